@@ -1,0 +1,3 @@
+from nabviz.cli import main
+
+main()

@@ -1,0 +1,13 @@
+"""How CPU loops are compiled: cached on disk, and free of the interpreter lock."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Loop = TypeVar("Loop", bound=Callable[..., Any])
+
+
+def compiled(loop: Loop) -> Loop:
+    """Compile `loop` on first call. Set NUMBA_BOUNDSCHECK=1 to check its indexing."""
+    return cast(Loop, numba.njit(cache=True, nogil=True, error_model="numpy")(loop))

@@ -1,0 +1,73 @@
+// What the FFT engine does around cuFFT: prepare x, multiply the spectra, read the energy.
+//
+// In each kernel a block owns one waveform, and a thread every THREADS-th value of it.
+// Macros: SAMPLE is the samples' type and THREADS the block size.
+
+#include "../../gpu/warp.cuh"
+#include "../plan.cuh"
+#include "../pickoff.cuh"
+
+__device__ inline int choice_of(const int* choices, int row) {
+  return choices ? max(choices[row], 0) : 0;
+}
+
+// Writes x for the waveforms from `first` on. The zeros after each record are never touched.
+// With `corrected`, takes off the exponential that pole-zero turns into a pedestal's offset.
+extern "C" __global__ void __launch_bounds__(THREADS)
+prepare(int first, int length, int size, const Filter* filters, const int* choices,
+        const Waveform* waveforms, const Levels* levels, const SAMPLE* samples, int corrected,
+        float* padded) {
+  const int row = first + blockIdx.x;
+  const SAMPLE* __restrict__ raw = samples + (long long)row * length;
+  float* __restrict__ x = padded + (long long)blockIdx.x * size;
+  if (waveforms[row].flags & BAD_SAMPLES) return;  // Its row keeps an earlier waveform, unread.
+  const Filter& f = filters[choice_of(choices, row)];
+  const double sign = f.sign, zero = levels[row].zero, keep = 1 - f.pole_zero;
+  const bool lifted = corrected && levels[row].offset != 0;
+  double tail = lifted ? levels[row].offset * pow(keep, double(threadIdx.x)) : 0;
+  const double fade = lifted ? pow(keep, double(THREADS)) : 0;
+#pragma unroll 8
+  for (int n = threadIdx.x; n < length; n += THREADS) {
+    x[n] = sign * (raw[n] - zero) - tail;
+    tail *= fade;
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+multiply(int first, int bins, const int* choices, const float2* __restrict__ kernels,
+         float2* __restrict__ spectra) {
+  kernels += (long long)choice_of(choices, first + blockIdx.x) * bins;
+  spectra += (long long)blockIdx.x * bins;
+#pragma unroll 4
+  for (int k = threadIdx.x; k < bins; k += THREADS) {
+    const float2 a = spectra[k], b = kernels[k];
+    spectra[k] = {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x};
+  }
+}
+
+// Replaces the energy, t0 and shaped trace that the sums engine wrote.
+extern "C" __global__ void __launch_bounds__(THREADS)
+read_energy(int first, int length, int size, const Filter* filters, const int* choices,
+            Waveform* waveforms, const Levels* levels, const float* convolved, float* traces) {
+  __shared__ Peak<float> warp_peaks[THREADS / 32];
+  const long long row = first + blockIdx.x;
+  if (waveforms[row].flags & BAD_SAMPLES) return;
+  const Filter& f = filters[choice_of(choices, row)];
+  const float* trace = convolved + (long long)blockIdx.x * size;
+  const auto shaped = [&](int n) { return double(trace[n]); };
+
+  auto top = Peak<float>::none();
+#pragma unroll 8
+  for (int n = threadIdx.x; n < length; n += THREADS) top.offer(trace[n], n);
+  top = top.of_warp();
+  if (lane() == 0) warp_peaks[warp()] = top;
+  if (traces)
+    for (int n = threadIdx.x; n < length; n += THREADS)
+      traces[2 * row * length + n] = chosen_trace(shaped, f, n);
+  __syncthreads();
+
+  if (warp() != 0) return;
+  const int peak = warp_peaks[lane() % (THREADS / 32)].of_warp().at;
+  if (f.pickoff == FIXED) read_at_pulse(shaped, length, f, levels[row].tallest, waveforms + row);
+  else read_at_peak(shaped, length, f, peak, waveforms + row);
+}

@@ -1,0 +1,93 @@
+"""The FFT engine on one CPU core, with SciPy's transforms."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+
+from nabviz.compiled import compiled
+from nabviz.filters.fft.kernels import spectra, transform_size
+from nabviz.filters.flags import Flag
+from nabviz.filters.pickoff import read_energy
+from nabviz.filters.plan import Features, Plan
+from nabviz.filters.sums import cpu as sums
+
+_BAD_SAMPLES = int(Flag.BAD_SAMPLES)
+_CACHED_SAMPLES = 1 << 16
+
+
+class Convolver:
+    """Holds the kernels' spectra. Any number of threads may share one."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._size = transform_size(plan)
+        self._spectra = spectra(plan, self._size)
+
+    def analyse(
+        self, samples: NDArray[Any], choices: NDArray[np.int32], with_traces: bool
+    ) -> Features:
+        """As the sums engine, with the energy, t0 and shaped trace from the convolution."""
+        plan = self._plan
+        features, levels = sums.analyse(plan, samples, choices, with_traces)
+        traces = features.traces[0] if features.traces is not None else np.empty((0, 0), "f4")
+        step = max(4, _CACHED_SAMPLES // self._size)
+        padded = np.zeros((step, self._size), np.float32)
+        corrected = plan.settings.kernel is None
+        for start in range(0, len(samples), step):
+            rows = slice(start, start + step)
+            chosen, waveforms = choices[rows].clip(min=0), features.waveforms[rows]
+            _prepare(samples[rows], plan.filters, chosen, waveforms, levels[rows], corrected, padded)
+            # Always the whole block, so that a row's rounding does not depend on the batch.
+            spectrum = fft.rfft(padded)
+            spectrum[: len(chosen)] *= self._spectra[chosen if len(self._spectra) > 1 else 0]
+            shaped = fft.irfft(spectrum, self._size, overwrite_x=True)
+            _read(shaped, plan.length, plan.filters, chosen, levels[rows], waveforms, traces[rows])
+        return features
+
+
+@compiled
+def _prepare(
+    samples: NDArray[Any],
+    filters: NDArray[Any],
+    choices: NDArray[np.int32],
+    waveforms: NDArray[Any],
+    levels: NDArray[Any],
+    corrected: bool,
+    out: NDArray[np.float32],
+) -> None:
+    """x, less the exponential that pole-zero correction turns into a pedestal's offset."""
+    for i in range(len(samples)):
+        f, raw, x = filters[choices[i]], samples[i], out[i]
+        if waveforms[i].flags & _BAD_SAMPLES:
+            x[:] = 0
+            continue
+        sign, zero, tail = f.sign, levels[i].zero, levels[i].offset
+        for n in range(len(raw)):
+            x[n] = sign * (raw[n] - zero)
+        if corrected and tail:
+            for n in range(len(raw)):
+                x[n] -= tail
+                tail *= 1 - f.pole_zero
+
+
+@compiled
+def _read(
+    shaped: NDArray[np.float32],
+    length: int,
+    filters: NDArray[Any],
+    choices: NDArray[np.int32],
+    levels: NDArray[Any],
+    waveforms: NDArray[Any],
+    traces: NDArray[np.float32],
+) -> None:
+    for i in range(len(waveforms)):
+        f, out, trace = filters[choices[i]], waveforms[i], shaped[i, :length]
+        if out.flags & _BAD_SAMPLES:
+            continue
+        out.energy, out.t0 = read_energy(trace, f, levels[i].tallest)
+        if len(traces):
+            gap = f.rise + f.flat_top if f.doubled else length
+            for n in range(length):
+                traces[i, n] = trace[n] - (trace[n - gap] if n >= gap else 0)

@@ -1,0 +1,31 @@
+"""Reading an energy and a time from a shaped trace, on the CPU. See `pickoff.cuh` for the GPU."""
+
+import math
+from typing import Any
+
+from numpy.typing import NDArray
+
+from nabviz.compiled import compiled
+from nabviz.filters.plan import FIXED, MAX, PICKOFF_LEVEL, TIE, TIME_TIE
+from nabviz.filters.search import highest
+
+
+@compiled
+def read_energy(shaped: NDArray[Any], f: Any, tallest: float) -> tuple[float, float]:
+    """Energy and t0. `shaped` is never the double trapezoid; `tallest` is NaN with no pulse."""
+    if f.pickoff == FIXED:
+        if not 0 <= tallest + f.delay + TIME_TIE < len(shaped):
+            return math.nan, tallest
+        sample, t0 = int(tallest + f.delay + TIME_TIE), tallest
+    else:
+        peak = highest(shaped)
+        level = PICKOFF_LEVEL * TIE * shaped[peak]
+        left, right = peak - 1, peak + 1
+        while left >= 0 and shaped[left] >= level:
+            left -= 1
+        while right < len(shaped) and shaped[right] >= level:
+            right += 1
+        sample = peak if f.pickoff == MAX else (left + right) // 2
+        t0 = (left + right) / 2 - f.delay
+    earlier = sample - f.rise - f.flat_top
+    return shaped[sample] - (shaped[earlier] if f.doubled and earlier >= 0 else 0.0), t0

@@ -1,0 +1,117 @@
+"""What goes into the kernels and what comes out, as records. `plan.cuh` mirrors them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.errors import SettingsError, one_of
+from nabviz.settings import CHOICES, LENGTHS, Settings
+
+MIDPOINT, MAX, FIXED = map(CHOICES["pickoff"].index, ("midpoint", "max", "fixed"))
+#: In place of a row of `Plan.filters`, marks a waveform that could not be read.
+DAMAGED = -1
+
+#: The pick-off walks out from the maximum to this share of it.
+PICKOFF_LEVEL = 0.8
+#: A level is lowered by this factor, so that rounding cannot decide an exact tie.
+TIE = 1 - 1e-7
+#: The same for a time that is about to be rounded down, in samples.
+TIME_TIE = 1e-3
+#: A trigger under this share of the pulse just before it is that pulse's overshoot.
+GHOST_SHARE = 0.01
+#: A step the wrong way must beat the tallest pulse by this factor; a square pulse has both.
+WRONG_WAY_MARGIN = 1.1
+#: A noisy record that holds its peak for this many samples is clipped.
+CLIP_RUN = 8
+
+FILTER = np.dtype(
+    [
+        ("sign", "f8"),  # +1 or −1: the polarity
+        ("pole_zero", "f8"),  # c = 1 − exp(−1/τ)
+        ("threshold", "f8"),
+        ("pedestal", "f8"),  # NaN for none
+        ("saturation", "f8"),  # times the sign; inf for none
+        ("delay", "f8"),  # from a step to the middle of its shaped pulse
+        *((name, "i4") for name in LENGTHS),
+        ("pickoff", "i4"),
+        ("doubled", "i4"),
+    ],
+    align=True,
+)
+WAVEFORM = np.dtype(
+    [
+        ("t0", "f8"),
+        ("energy", "f4"),
+        ("baseline", "f4"),
+        ("noise", "f4"),
+        ("pulse_count", "i4"),
+        ("flags", "u1"),
+    ],
+    align=True,
+)
+PULSE = np.dtype([("time", "f8"), ("energy", "f4"), ("flags", "u1")], align=True)
+#: What the sums engine tells the FFT engine: the level b, the mean of y that a pedestal leaves in
+#: the baseline window, and the time of the tallest pulse.
+LEVELS = np.dtype([("zero", "f8"), ("offset", "f8"), ("tallest", "f8")])
+
+
+class Features(NamedTuple):
+    """One batch's outcome. Pulses are in order of waveform, then time."""
+
+    waveforms: NDArray[Any]
+    pulses: NDArray[Any]
+    #: float32 (2, waveform, sample): the shaped and trigger traces, if they were asked for.
+    traces: NDArray[np.float32] | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Complete settings in samples, laid out for records of one length."""
+
+    settings: Settings
+    length: int
+    engine: str
+    #: FILTER records: the shared settings, then one for each of `settings.channels`.
+    filters: NDArray[Any]
+
+    @property
+    def max_pulses(self) -> int:
+        """The most that a record keeps. It depends on nothing but the record's length."""
+        return max(64, self.length // 64)
+
+    def choices(self, channels: NDArray[np.integer]) -> NDArray[np.int32]:
+        """For each waveform's channel, its row of `filters`."""
+        known = np.array(list(self.settings.channels))
+        row = np.searchsorted(known, channels).clip(max=len(known) - 1)
+        return np.where(known[row] == channels, row + 1, 0).astype(np.int32)
+
+
+def make_plan(
+    settings: Settings, length: int, full_scale: tuple[float, float], engine: str
+) -> Plan:
+    """`full_scale` is the lowest and highest value that the digitizer can write."""
+    engine = one_of("engine", engine, ("auto", "sums", "fft"))
+    if settings.filter in ("cusp", "fir"):
+        if engine == "sums":
+            raise SettingsError(f'The {settings.filter} filter needs engine="fft" or "auto"')
+        engine = "fft"
+    overrides = [{}, *settings.channels.values()]
+    filters = np.zeros(len(overrides), FILTER)
+    for row, changes in zip(filters, overrides, strict=True):
+        fields: dict[str, Any] = vars(settings) | dict(changes)
+        sign = 1 if fields["polarity"] == "positive" else -1
+        for name in (*LENGTHS, "threshold"):
+            row[name] = fields[name]
+        row["sign"] = sign
+        row["pole_zero"] = -math.expm1(-1 / fields["decay"])
+        row["pedestal"] = math.nan if fields["pedestal"] is None else fields["pedestal"]
+        level = math.inf if fields["saturation"] is None else sign * fields["saturation"]
+        row["saturation"] = min(level, sign * full_scale[sign > 0])
+        span = len(settings.kernel) if settings.kernel else 2 * row["rise"] + row["flat_top"]
+        row["delay"] = span / 2
+        row["pickoff"] = CHOICES["pickoff"].index(fields["pickoff"])
+        row["doubled"] = settings.filter == "double_trapezoid"
+    return Plan(settings, length, "sums" if engine == "auto" else engine, filters)

@@ -1,0 +1,1 @@
+"""The running-sum engine: the trapezoids, the pulses and the flags."""

@@ -1,0 +1,81 @@
+"""The running-sum engine on a GPU: the buffers and launches around `fused.cu`."""
+
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+
+from nabviz.filters.plan import LEVELS, PULSE, WAVEFORM, Features, Plan
+from nabviz.filters.sums.layout import MACROS, layouts, suits_fixed_point
+from nabviz.gpu.kernels import kernel
+from nabviz.gpu.memory import device_bytes, download, pinned
+
+_FUSED, _PACK = Path(__file__).with_name("fused.cu"), Path(__file__).with_name("pack.cu")
+_PACK_THREADS = 512
+#: Pulses a waveform that are downloaded before their number is known.
+_EXPECTED_PULSES = 2
+
+
+class Analyser:
+    """Filters batches of up to `capacity` waveforms, one at a time, on the current stream."""
+
+    def __init__(self, plan: Plan, dtype: np.dtype[Any], capacity: int, with_traces: bool) -> None:
+        self._plan = plan
+        limit = cupy.cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"]
+        # Compiling them all now means that no later change of settings has to.
+        builds = [
+            (layout, kernel(_FUSED, "analyse", **layout.macros))
+            for layout in layouts(plan.length, dtype, limit)
+        ]
+        self._layout, self._analyse = builds[0 if suits_fixed_point(plan) else -1]
+        self._analyse.allow_shared()
+        self._pack = kernel(_PACK, "pack", **MACROS, THREADS=_PACK_THREADS)
+
+        self._filters = cupy.asarray(plan.filters.view(np.uint8))
+        self._waveforms = device_bytes(capacity, WAVEFORM)
+        self._slots = device_bytes(capacity * plan.max_pulses, PULSE)
+        self._pulses = device_bytes(capacity * plan.max_pulses, PULSE)
+        self._counts = device_bytes(capacity, np.int32)
+        self._levels = device_bytes(capacity, LEVELS) if plan.engine == "fft" else None
+        self._traces = cupy.empty((capacity, 2, plan.length), np.float32) if with_traces else None
+        in_shared = self._layout.in_shared
+        self._scratch = None if in_shared else device_bytes(capacity * self._layout.block_bytes)
+        self._host_waveforms = pinned(capacity, WAVEFORM)
+        self._host_pulses = pinned(capacity * _EXPECTED_PULSES, PULSE)
+
+    def launch(self, samples: Any, count: int, choices: Any) -> None:
+        """Queue the filter on `count` device rows. `choices` may be None if all are zero."""
+        plan, layout = self._plan, self._layout
+        self._analyse(
+            count, layout.threads,
+            samples, plan.length, self._filters, choices, plan.max_pulses,
+            self._waveforms, self._slots, self._counts, self._levels, self._traces,
+            self._scratch, layout.block_bytes,
+            shared=layout.block_bytes * layout.in_shared,
+        )  # fmt: skip
+        self._pack(
+            -(-count // _PACK_THREADS), _PACK_THREADS,
+            self._slots, self._counts, count, plan.max_pulses, self._pulses,
+        )  # fmt: skip
+
+    def download(self, count: int) -> None:
+        """Queue the copy of the features to the host."""
+        download(self._host_waveforms[:count], self._waveforms)
+        download(self._host_pulses[: count * _EXPECTED_PULSES], self._pulses)
+
+    def collect(self, count: int) -> Features:
+        """The features, once the stream has finished `download`."""
+        waveforms = _copy(self._host_waveforms[:count])
+        found = int(waveforms["pulse_count"].sum())
+        if found <= count * _EXPECTED_PULSES:
+            pulses = _copy(self._host_pulses[:found])
+        else:
+            pulses = self._pulses[: found * PULSE.itemsize].get().view(PULSE)
+        traces = None if self._traces is None else self._traces[:count].get().swapaxes(0, 1)
+        return Features(waveforms, pulses, traces)
+
+
+def _copy(records: Any) -> Any:
+    """NumPy copies records a field at a time, and bytes many times faster."""
+    return records.view(np.uint8).copy().view(records.dtype)

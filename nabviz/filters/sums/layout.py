@@ -1,0 +1,68 @@
+"""Which build of the fused kernel suits a job, and how much memory each block needs."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nabviz.filters import plan as records
+from nabviz.filters.flags import Flag
+from nabviz.filters.plan import Plan
+from nabviz.gpu.sources import c_type
+
+#: The constants that `plan.cuh` and the kernels share with the CPU code.
+MACROS: dict[str, object] = {
+    **{str(flag.name): int(flag) for flag in Flag},
+    **{
+        name: getattr(records, name)
+        for name in (
+            "MAX", "FIXED", "DAMAGED", "PICKOFF_LEVEL", "TIE", "TIME_TIE", "GHOST_SHARE",
+            "WRONG_WAY_MARGIN", "CLIP_RUN",
+        )
+    },
+    **{
+        f"{name}_BYTES": getattr(records, name).itemsize
+        for name in ("FILTER", "WAVEFORM", "PULSE", "LEVELS")
+    },
+}  # fmt: skip
+
+_STATIC_SHARED = 1024
+_LONGEST_FIXED_POINT = 1 << 15
+
+
+class Layout(NamedTuple):
+    dtype: np.dtype[Any]
+    threads: int
+    fixed_point: bool
+    in_shared: bool
+    block_bytes: int
+
+    @property
+    def macros(self) -> dict[str, object]:
+        return MACROS | {
+            "SAMPLE": c_type(self.dtype),
+            "SUM": "unsigned" if self.fixed_point else "double",
+            "THREADS": self.threads,
+            "IN_SHARED": int(self.in_shared),
+        }
+
+
+def layouts(length: int, dtype: np.dtype[Any], shared_limit: int) -> list[Layout]:
+    """Every build that settings can call for on such records, fastest first."""
+
+    def layout(fixed_point: bool) -> Layout:
+        padded = length // 2 * 2 + 2
+        sizes = (padded * (4 if fixed_point else 8), (length + 2) * dtype.itemsize)
+        size = sum(-(-part // 16) * 16 for part in sizes)
+        threads = 64 if length <= 1024 else 128 if length <= 4096 else 256
+        return Layout(dtype, threads, fixed_point, size + _STATIC_SHARED <= shared_limit, size)
+
+    small = dtype.kind in "iu" and dtype.itemsize <= 2 and length <= _LONGEST_FIXED_POINT
+    return [layout(True)] * (small and layout(True).in_shared) + [layout(False)]
+
+
+def suits_fixed_point(plan: Plan) -> bool:
+    """Whether 32-bit sums keep the trigger's rounding under a millionth of a record's range."""
+    f = plan.filters
+    gap = np.maximum(f["rise"] + f["flat_top"], f["trigger_rise"] + f["trigger_flat_top"])
+    ratio = np.maximum(f["rise"] / f["trigger_rise"], 2 * f["trigger_rise"] / f["rise"])
+    return bool((ratio * (2 + f["pole_zero"] * gap)).max() <= 1000)

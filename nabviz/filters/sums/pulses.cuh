@@ -1,0 +1,113 @@
+// Finding and measuring the pulses of one record. A warp owns the record: its lanes search 32
+// samples at once, and all follow the same branches. See pulses.py for the CPU.
+
+constexpr int FAR = 1 << 29;
+
+struct Span {
+  int first, last;  // inclusive; {FAR, -1} when empty
+};
+
+struct Lobe {
+  double time, height;
+  int top, cross;  // its highest sample, and the first at or below zero
+};
+
+struct Found {
+  int count, flags;
+  double tallest;  // the tallest pulse's time
+};
+
+// The trigger's positive lobe that armed at `arm`.
+template <class Trace>
+__device__ Lobe follow_lobe(Trace trigger, int length, const Filter& f, int arm) {
+  auto peak = Peak<decltype(trigger(0))>::none();
+  int cross = length;
+  for (int from = arm; from < cross; from += 32) {
+    const int n = from + lane();
+    const auto value = trigger(min(n, length - 1));
+    const unsigned ended = __ballot_sync(ALL_LANES, value <= 0);
+    if (ended) cross = from + __ffs(ended) - 1;
+    if (n < cross) peak.offer(value, n);
+  }
+  peak = peak.of_warp();
+  const double height = peak.height;
+  if (cross < length) {
+    const double above = trigger(cross - 1), below = trigger(cross);
+    const double zero = cross + below / (above - below);
+    return {zero - 1.5 * f.trigger_rise - f.trigger_flat_top, height, peak.at, cross};
+  }
+  // The record ends first. Follow the lobe's leading edge back through half its height.
+  const auto low = [&](int n) { return trigger(n) < TIE * height / 2; };
+  const int half = warp_find<-1>(peak.at - 1, -1, low) + 1;
+  const double back = fmin(double(max(peak.at - half, 1)), f.trigger_rise / 2.0);
+  return {half - back, height, peak.at, cross};
+}
+
+// The first sample that is clear of a pulse at `time`.
+__device__ inline int settled_at(double time, const Filter& f) {
+  return int(floor(time + f.flat_top / 2.0 + TIME_TIE)) + 1;
+}
+
+// The energy and flags of the pulse that has settled at `settled`, between its neighbours.
+template <class Sum>
+__device__ Pulse measure(const Sums<Sum>& sums, const Filter& f, int previous, int settled,
+                         int following, Span clipped) {
+  const int onset = settled - f.flat_top;
+  int begin = max(onset - f.rise, 0), end = min(settled + f.rise, sums.length);
+  int flags = previous > begin || following - f.flat_top < end ? PILE_UP : 0;
+  begin = max(begin, previous), end = min(end, following - f.flat_top);
+  if (onset <= 0 || (end == sums.length && end < settled + f.rise)) flags |= CUT_OFF;
+  if (clipped.first < max(end, settled + 1) && clipped.last >= max(min(begin, onset), 0))
+    flags |= SATURATED;
+  const bool unknown = flags & SATURATED || begin >= onset || end <= settled;
+  const float energy = unknown ? NOT_A_NUMBER : sums.step(begin, onset, settled, end);
+  return {0, energy, (unsigned char)flags};
+}
+
+// Fills `pulses`. The trigger reaches `level` only within `armed`.
+template <class Sum, class Level>
+__device__ Found find_pulses(const Sums<Sum>& sums, const Filter& f, Level level, Span armed,
+                             Span clipped, Pulse* pulses, int max_pulses) {
+  const int length = sums.length, gap = f.trigger_rise + f.trigger_flat_top;
+  const int span = 2 * gap + f.trigger_rise;
+  const auto trigger = [&](int n) { return sums.double_trapezoid(n, f.trigger_rise, gap); };
+  const auto arms = [&](int n) { return trigger(n) >= level; };
+
+  Found found{0, 0, NOT_A_NUMBER};
+  double tallest = 0, wrong_way = 0;
+  // A pulse is measured once the next is known, since that one may shorten its window.
+  Lobe last{-FAR, 0, 0, 0};
+  int previous = -FAR;
+  for (int from = armed.first;;) {
+    Lobe next{FAR, 0, 0, length};
+    const int arm = warp_find<1>(from, armed.last + 1, arms);
+    if (arm <= armed.last) {
+      next = follow_lobe(trigger, length, f, arm);
+      from = next.cross + 1;
+      if (next.time - last.time < 2 * span && next.height < GHOST_SHARE * last.height) continue;
+      // A step the wrong way also has a positive lobe, but after its negative one.
+      if (next.top - last.time > span + gap && trigger(next.top - gap) < -next.height / 2 &&
+          (next.top + gap >= length || trigger(next.top + gap) > -next.height / 2)) {
+        wrong_way = fmax(wrong_way, next.height);
+        continue;
+      }
+    }
+    if (found.count) {
+      const int settled = settled_at(last.time, f);
+      Pulse pulse = measure(sums, f, previous, settled, settled_at(next.time, f), clipped);
+      pulse.time = last.time;
+      if (last.cross == length) pulse.flags |= CUT_OFF;
+      found.flags |= pulse.flags & CUT_OFF;
+      previous = settled;
+      if (found.count <= max_pulses && lane() == 0) pulses[found.count - 1] = pulse;
+    }
+    if (arm > armed.last) break;
+    ++found.count;
+    last = next;
+    if (last.height > tallest) found.tallest = last.time, tallest = last.height;
+  }
+  if (found.count != 1) found.flags |= found.count ? PILE_UP : NO_PULSE;
+  if (found.count > max_pulses) found.flags |= PULSES_DROPPED, found.count = max_pulses;
+  if (wrong_way > WRONG_WAY_MARGIN * tallest) found.flags |= WRONG_POLARITY;
+  return found;
+}

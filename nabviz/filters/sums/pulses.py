@@ -1,0 +1,107 @@
+"""Finding and measuring the pulses of one record, on the CPU. See `pulses.cuh` for the GPU."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.compiled import compiled
+from nabviz.filters.flags import Flag
+from nabviz.filters.plan import GHOST_SHARE, TIE, TIME_TIE, WRONG_WAY_MARGIN
+from nabviz.filters.search import first_reaching
+
+Floats = NDArray[np.float64]
+_SATURATED, _PILE_UP, _CUT_OFF = int(Flag.SATURATED), int(Flag.PILE_UP), int(Flag.CUT_OFF)
+_WRONG_POLARITY, _NO_PULSE = int(Flag.WRONG_POLARITY), int(Flag.NO_PULSE)
+_PULSES_DROPPED = int(Flag.PULSES_DROPPED)
+_FAR = 1 << 29
+
+
+@compiled
+def find_pulses(
+    sums: Floats, trigger: Floats, f: Any, clip_first: int, clip_last: int, pulses: NDArray[Any]
+) -> tuple[int, float, int]:
+    """Fill `pulses`. Returns how many it kept, the tallest one's time, and the record's flags."""
+    length, gap = len(trigger), f.trigger_rise + f.trigger_flat_top
+    span = 2 * gap + f.trigger_rise
+    count = flags = 0
+    tallest_time, tallest, wrong_way = math.nan, 0.0, 0.0
+    # A pulse is measured once the next is known, since that one may shorten its window.
+    previous, time, height, ended = -_FAR, -float(_FAR), 0.0, True
+    arm = first_reaching(trigger, span - 1, TIE * f.threshold)
+    while True:
+        new_time, new_height, cross = float(_FAR), 0.0, length
+        if arm < length:
+            top, cross, new_time = _lobe(trigger, arm, f)
+            new_height = trigger[top]
+            arm = first_reaching(trigger, cross + 1, TIE * f.threshold)
+            if new_time - time < 2 * span and new_height < GHOST_SHARE * height:
+                continue
+            # A step the wrong way also has a positive lobe, but after its negative one.
+            after = trigger[top + gap] if top + gap < length else 0.0
+            if top - time > span + gap and trigger[top - gap] < -new_height / 2 < after:
+                wrong_way = max(wrong_way, new_height)
+                continue
+        if count:
+            settled = _settled(time, f)
+            energy, own = _measure(
+                sums, f, previous, settled, _settled(new_time, f), clip_first, clip_last
+            )
+            own |= 0 if ended else _CUT_OFF
+            flags |= own & _CUT_OFF
+            previous = settled
+            if count <= len(pulses):
+                pulse = pulses[count - 1]
+                pulse.time, pulse.energy, pulse.flags = time, energy, own
+        if new_time == _FAR:
+            break
+        count += 1
+        time, height, ended = new_time, new_height, cross < length
+        if height > tallest:
+            tallest_time, tallest = time, height
+    flags |= _NO_PULSE * (count == 0) | _PILE_UP * (count > 1)
+    flags |= _PULSES_DROPPED * (count > len(pulses))
+    flags |= _WRONG_POLARITY * (wrong_way > WRONG_WAY_MARGIN * tallest)
+    return min(count, len(pulses)), tallest_time, flags
+
+
+@compiled
+def _lobe(trigger: Floats, arm: int, f: Any) -> tuple[int, int, float]:
+    """The top and the zero crossing of the positive lobe armed at `arm`, and its pulse's time."""
+    top = cross = arm
+    while cross < len(trigger) and trigger[cross] > 0:
+        if trigger[cross] > trigger[top]:
+            top = cross
+        cross += 1
+    if cross < len(trigger):
+        zero = cross + trigger[cross] / (trigger[cross - 1] - trigger[cross])
+        return top, cross, zero - 1.5 * f.trigger_rise - f.trigger_flat_top
+    # The record ends first. Follow the lobe's leading edge back through half its height.
+    half = top
+    while half > 0 and trigger[half - 1] >= TIE * trigger[top] / 2:
+        half -= 1
+    return top, cross, half - min(max(top - half, 1), f.trigger_rise / 2)
+
+
+@compiled
+def _settled(time: float, f: Any) -> int:
+    """The first sample that is clear of a pulse at `time`."""
+    return math.floor(time + f.flat_top / 2 + TIME_TIE) + 1  # type: ignore[no-any-return]
+
+
+@compiled
+def _measure(
+    sums: Floats, f: Any, previous: int, settled: int, following: int, first: int, last: int
+) -> tuple[float, int]:
+    """The energy and flags of the pulse that has settled at `settled`, between its neighbours."""
+    length, onset = len(sums) - 1, settled - f.flat_top
+    begin, end = max(onset - f.rise, 0), min(settled + f.rise, length)
+    flags = _PILE_UP * (previous > begin or following - f.flat_top < end)
+    begin, end = max(begin, previous), min(end, following - f.flat_top)
+    flags |= _CUT_OFF * (onset <= 0 or end == length < settled + f.rise)
+    flags |= _SATURATED * (first < max(end, settled + 1) and last >= max(min(begin, onset), 0))
+    if flags & _SATURATED or begin >= onset or end <= settled:
+        return math.nan, flags
+    after = (sums[end] - sums[settled]) / (end - settled)
+    return after - (sums[onset] - sums[begin]) / (onset - begin), flags

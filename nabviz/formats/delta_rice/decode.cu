@@ -1,0 +1,117 @@
+// Checks and decodes delta-Rice chunks that were uploaded still compressed.
+//
+// The host has followed each chunk's framing, so every segment is known to lie inside `words`.
+// The bits themselves are not trusted: no read passes a segment's end, and every loop is counted.
+
+#include "../../gpu/warp.cuh"
+
+struct Chunk {
+  unsigned long long total, running;  // Fletcher's two sums, which start at zero
+  long long start, size;              // in words; size is 0 where there is no checksum
+  long long expected;
+};
+
+struct Segment {
+  long long start;  // its word count is here, and its words follow
+  long long first;  // where its first sample goes; it may start before the batch, or end after it
+  int samples, chunk;
+};
+
+// Fletcher's running sum weighs each 16-bit word by its distance from the end, so the words can be
+// added in any order. A row of blocks owns a chunk, and a thread words spread evenly through it.
+extern "C" __global__ void checksum(const unsigned* __restrict__ words, Chunk* chunks) {
+  Chunk& chunk = chunks[blockIdx.y];
+  const long long start = chunk.start, size = chunk.size;
+  unsigned long long total = 0, running = 0;
+#pragma unroll 4
+  for (long long k = blockIdx.x * blockDim.x + threadIdx.x; k < size; k += gridDim.x * blockDim.x) {
+    const unsigned word = words[start + k], a = word & 0xffff, b = word >> 16;
+    const unsigned long long weight = unsigned(2 * (size - k) - 1) % 65535;
+    total += a + b;
+    running += weight * (a + b) + a;
+  }
+  total = warp_sum(total), running = warp_sum(running % 65535);
+  if (lane() == 0) atomicAdd(&chunk.total, total), atomicAdd(&chunk.running, running);
+}
+
+__device__ bool is_intact(const Chunk& chunk) {
+  if (chunk.size == 0) return true;
+  // HDF5 reads the words as big-endian, and swapping bytes multiplies by 256 modulo 65535.
+  const unsigned low = chunk.total % 65535 * 256 % 65535, high = chunk.running * 256 % 65535;
+  const unsigned sum = (high ? high : 65535) << 16 | (low ? low : 65535);
+  return chunk.expected == (chunk.total ? sum : 0);
+}
+
+struct Decoder {
+  const unsigned* words;
+  int size, bits, legacy, tap1, tap2;
+  // The next 64 bits are in `high` and `low`, from bit `at` on. `ahead` is loaded a word early.
+  unsigned high, low, ahead;
+  int loaded, at, longest;
+  unsigned x1, x2;
+
+  __device__ unsigned load() { return loaded++ < size ? words[loaded - 1] : 0; }
+  __device__ void begin() { high = load(), low = load(), ahead = load(); }
+
+  // The next sample, in the low 16 bits.
+  __device__ unsigned next() {
+    const unsigned window = __funnelshift_l(low, high, at);
+    const int zeros = __clz(window | 1 << 22);
+    const bool escaped = zeros >= ESCAPE;
+    const int width = escaped ? 16 : bits + legacy, used = zeros + 1 + width;
+    const unsigned code = window >> (32 - used) & ((1u << width) - 1);
+    unsigned step;
+    if (legacy) {
+      const unsigned magnitude = zeros << bits | (code & ((1u << bits) - 1));
+      step = escaped ? code - 32768 : code >> bits ? -magnitude : magnitude;
+    } else {
+      const unsigned z = escaped ? code : zeros << bits | code;
+      step = z >> 1 ^ -(z & 1);
+    }
+    longest = max(longest, zeros);
+    at += used;
+    if (at >= 32) at -= 32, high = low, low = ahead, ahead = load();
+    const unsigned x = step - tap1 * x1 - tap2 * x2;
+    x2 = x1, x1 = x;
+    return x;
+  }
+
+  // The wrong code, or a flipped bit, almost never ends in the segment's last word.
+  __device__ bool ended_well() const { return longest <= ESCAPE && loaded - 3 + (at > 0) == size; }
+};
+
+// Where a code ends depends on every code before it, so a thread owns a whole segment, which in
+// Nab's files is one waveform. A block is one warp, to spread a batch over the whole card.
+// Rows that cannot be trusted get `damaged` in `marks`.
+extern "C" __global__ void decode(const unsigned* __restrict__ words, const Chunk* chunks,
+                                  const Segment* segments, int segment_count, int bits, int legacy,
+                                  int tap1, int tap2, int spare_bits, int rows, int length,
+                                  short* __restrict__ out, int* marks, int damaged) {
+  const int index = blockIdx.x * blockDim.x + threadIdx.x;
+  if (index >= segment_count) return;
+  const Segment segment = segments[index];
+  const long long end = (long long)rows * length;
+  Decoder decoder{words + segment.start + 1, int(words[segment.start]), bits, legacy, tap1, tap2};
+  decoder.begin();
+  const auto sample = [&] { return short(short(decoder.next() << spare_bits) >> spare_bits); };
+
+  int n = 0;
+  const bool inside = segment.first >= 0 && segment.first + segment.samples <= end;
+  if (inside && (unsigned long long)(out + segment.first) % sizeof(short4) == 0) {
+    for (; n + 4 <= segment.samples; n += 4) {
+      short4 four;
+      four.x = sample(), four.y = sample(), four.z = sample(), four.w = sample();
+      *(short4*)(out + segment.first + n) = four;
+    }
+  }
+  for (; n < segment.samples; ++n) {
+    const short value = sample();
+    if (segment.first + n >= 0 && segment.first + n < end) out[segment.first + n] = value;
+  }
+
+  if (!decoder.ended_well() || !is_intact(chunks[segment.chunk])) {
+    const long long last = min(segment.first + segment.samples, end) - 1;
+    for (long long row = max(segment.first, 0ll) / length; row <= last / length; ++row)
+      marks[row] = damaged;
+  }
+}

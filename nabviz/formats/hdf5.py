@@ -1,0 +1,145 @@
+"""Any 2-D HDF5 dataset, and the fastest way to read it.
+
+h5py has one lock for the whole process. So it is asked only where the bytes lie, and where
+possible threads then read them on their own.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.formats.delta_rice.reader import CHUNK, FILTER_ID, RiceReader
+from nabviz.formats.readers import ExtentReader, Mask, NoReader, Reader, StoredFile
+from nabviz.formats.table import Table, holds_samples
+
+#: The most chunks that a dataset may claim to have.
+MAX_CHUNKS = 1 << 24
+
+
+@contextmanager
+def opened(file: StoredFile) -> Iterator[Any]:
+    with file.opened(), h5py.File(file.path, "r") as root:
+        yield root
+
+
+def everything_in(root: Any) -> dict[str, Any]:
+    """Every group and dataset, by path."""
+    found: dict[str, Any] = {}
+    root.visititems(found.__setitem__)
+    return found
+
+
+def text_attribute(node: Any, name: str) -> str:
+    value = node.attrs.get(name, "")
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def is_records(node: Any) -> bool:
+    return isinstance(node, h5py.Dataset) and node.ndim == 2 and holds_samples(node.dtype)
+
+
+def tables(file: StoredFile, root: Any) -> list[Table]:
+    found = []
+    for name, node in everything_in(root).items():
+        if is_records(node):
+            reader, problem = reader_for(file, node)
+            found.append(Table(name=name, format="hdf5", file=file, reader=reader, problem=problem))
+    return found
+
+
+def filters_of(dataset: Any) -> dict[int, tuple[int, ...]]:
+    """Each filter's options by its id, in the order applied. Registers the plugins needed."""
+    properties = dataset.id.get_create_plist()
+    entries = [properties.get_filter(k) for k in range(properties.get_nfilters())]
+    if any(entry[0] != FILTER_ID and not h5py.h5z.filter_avail(entry[0]) for entry in entries):
+        import hdf5plugin  # noqa: F401
+    return {entry[0]: entry[2] for entry in entries}
+
+
+def read_column(dataset: Any, span: slice) -> NDArray[Any]:
+    filters_of(dataset)
+    return np.asarray(dataset[span])
+
+
+def reader_for(file: StoredFile, dataset: Any) -> tuple[Reader, str]:
+    """A reader for a 2-D or null dataset, and what stops it from being used, if anything."""
+    if not dataset.size:
+        return NoReader(*(dataset.shape or (0, 0)), dataset.dtype), ""
+    try:
+        return _reader(file, dataset), ""
+    except ValueError as error:
+        return NoReader(*dataset.shape, dataset.dtype), str(error)
+
+
+def _reader(file: StoredFile, dataset: Any) -> Reader:
+    filters, shape, dtype = filters_of(dataset), dataset.shape, dataset.dtype
+    direct = dtype.isnative and dtype != np.float16
+    if dataset.chunks is None:
+        offset = dataset.id.get_offset()
+        if not dataset.id.get_storage_size() and not dataset.is_virtual:
+            raise ValueError("its samples were never written")
+        if direct and offset is not None and not dataset.external:
+            return ExtentReader(file, shape, dtype, np.array([offset]), shape[0])
+        return LibraryReader(file, dataset, np.ones(1, bool))
+
+    chunks = _chunks(file, dataset)
+    written = (chunks["size"] > 0).all(axis=1)
+    if FILTER_ID in filters:
+        if list(filters) not in ([FILTER_ID], [FILTER_ID, h5py.h5z.FILTER_FLETCHER32]):
+            raise ValueError(f"delta-Rice is combined with other HDF5 filters: {list(filters)}")
+        checked = len(filters) == 2
+        return RiceReader(file, shape, dtype, dataset.chunks, chunks, filters[FILTER_ID], checked)
+    for missing in (number for number in filters if not h5py.h5z.filter_avail(number)):
+        raise ValueError(f"it needs HDF5 filter {missing}, which is not installed")
+    if direct and not filters and dataset.chunks[1] == shape[1] and written.all():
+        return ExtentReader(file, shape, dtype, chunks["offset"][:, 0], dataset.chunks[0])
+    return LibraryReader(file, dataset, written)
+
+
+def _chunks(file: StoredFile, dataset: Any) -> NDArray[Any]:
+    """CHUNK records over the grid of chunks. One that is not in the file has size 0."""
+    rows, width = dataset.chunks
+    grid = (-(-dataset.shape[0] // rows), -(-dataset.shape[1] // width))
+    if grid[0] * grid[1] > MAX_CHUNKS:
+        raise ValueError(f"it has {grid[0] * grid[1]:,} chunks, and the limit is {MAX_CHUNKS:,}")
+    chunks = np.zeros(grid, CHUNK)
+
+    def note(chunk: Any) -> None:
+        row, column = chunk.chunk_offset[0] // rows, chunk.chunk_offset[1] // width
+        if row < grid[0] and column < grid[1] and chunk.byte_offset + chunk.size <= file.size:
+            chunks[row, column] = chunk.byte_offset, chunk.size, chunk.filter_mask
+
+    dataset.id.chunk_iter(note)
+    if not chunks["size"].any():
+        raise ValueError("its samples were never written")
+    return chunks
+
+
+class LibraryReader(Reader):
+    """Whatever else h5py can read: gzip, Zstandard, tiled chunks, foreign byte order."""
+
+    def __init__(self, file: StoredFile, dataset: Any, written: Mask) -> None:
+        """`written` says for each row of chunks whether it is in the file."""
+        super().__init__(*dataset.shape, dataset.dtype, (dataset.chunks or (1,))[0])
+        self._file, self._name, self._written = file, dataset.name, written
+        self._step = self.block_rows if dataset.chunks else self.count
+        self.storage = dataset.compression or "plain"
+        if self.storage == "unknown":
+            self.storage = "compressed"
+
+    def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
+        stop = start + len(out)
+        with opened(self._file) as root:
+            dataset = root[self._name]
+            for block in range(start // self._step, -(-stop // self._step)):
+                low, high = max(block * self._step, start), min((block + 1) * self._step, stop)
+                where = slice(low - start, high - start)
+                damaged[where] = not self._written[block]
+                try:
+                    dataset.read_direct(out[where], slice(low, high))
+                except OSError:  # A failed checksum, or a chunk that does not unpack.
+                    damaged[where] = True

@@ -1,0 +1,150 @@
+"""The Nab experiment's HDF5 files: `waveforms/<table>/{waveforms,headers}` and a pixel map."""
+
+import warnings
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.errors import NabvizWarning
+from nabviz.formats import hdf5
+from nabviz.formats.delta_rice import cpu as delta_rice
+from nabviz.formats.delta_rice.reader import FILTER_ID
+from nabviz.formats.readers import StoredFile
+from nabviz.formats.table import Columns, Table, daq_columns, nanoseconds
+
+SAMPLE_PERIOD = 4.0
+BITS = 14
+CHUNK_ROWS = 1000
+PIXEL_MAP = "Parameters/BoardChannelToPixelMap"
+TABLES = ("singles", "coincidences", "pulsers", "baselines", "cosmics")
+HEADER = np.dtype(
+    [
+        ("result", "u1"), ("bc", "u1"), ("timestamp", "<u8"), ("req", "<u8"),
+        ("event type", "u1"), ("hit type", "u1"), ("blank", "<u2"), ("eventid", "<u4"),
+        ("checksum", "<u4"),
+    ]
+)  # fmt: skip
+UNPLUGGED = -1
+
+
+def tables(file: StoredFile, root: Any) -> list[Table]:
+    """The file's tables, or none if it is not laid out as Nab's are."""
+    group = root.get("waveforms")
+    if not isinstance(group, h5py.Group) or not set(group) & {*TABLES, "pulser"}:
+        return []
+    found = []
+    for name, node in group.items():
+        samples, headers = node, None
+        if isinstance(node, h5py.Group):
+            samples = node.get("waveforms", node.get("waveform"))
+            headers = node.get("headers", node.get("header"))
+        if not isinstance(samples, h5py.Dataset) or (samples.size and samples.ndim != 2):
+            continue
+        reader, problem = hdf5.reader_for(file, samples)
+        header_path = headers.name if isinstance(headers, h5py.Dataset) and reader.count else None
+        if header_path and headers is not None and headers.shape != (reader.count,):
+            problem = f"it has {reader.count} waveforms but {headers.size or 0} headers"
+        found.append(
+            Table(
+                name=name,
+                format="nab",
+                file=file,
+                reader=reader,
+                problem=problem,
+                sample_period=SAMPLE_PERIOD,
+                signed_bits=BITS,
+                headers=partial(_read_headers, file, header_path),
+                is_default=name == "singles",
+                simulated="simulated" in root.attrs,
+            )
+        )
+    return found
+
+
+def _read_headers(file: StoredFile, path: str | None, span: slice) -> Columns:
+    if path is None:
+        return {}
+    with hdf5.opened(file) as root:
+        pixel_map = root.get(PIXEL_MAP)
+        mapped = isinstance(pixel_map, h5py.Dataset) and pixel_map.size
+        records = hdf5.read_column(root[path], span)
+        truth = root[path].parent.get("truth") if "simulated" in root.attrs else None
+        return header_columns(
+            records,
+            hdf5.read_column(pixel_map, slice(None)) if mapped else None,
+            None if truth is None else truth[span],
+        )
+
+
+def header_columns(
+    records: NDArray[Any], pixel_map: NDArray[Any] | None, truth: NDArray[Any] | None
+) -> Columns:
+    """The standard headers, the file's own, and a simulation's truth."""
+    own = {name: records[name] for name in records.dtype.names or ()}
+    columns: Columns = {}
+    if "bc" in own:
+        columns["channel"] = own["bc"].astype(np.int32)
+        if pixel_map is not None:
+            columns["pixel"] = _pixels(columns["channel"], pixel_map)
+    if "timestamp" in own:
+        columns["timestamp"] = nanoseconds(own["timestamp"], SAMPLE_PERIOD)
+    if truth is not None:
+        columns |= {f"true_{name}": truth[name] for name in truth.dtype.names or ()}
+    return columns | daq_columns(own)
+
+
+def _pixels(channels: NDArray[np.int32], pixel_map: NDArray[Any]) -> NDArray[np.int32]:
+    """Look up by the first column of the map's (bc, pixel) rows, which are in no order."""
+    if pixel_map.dtype.names:
+        pixel_map = np.column_stack([pixel_map[name] for name in pixel_map.dtype.names])
+    rows = pixel_map[:, :2].astype(int) if pixel_map.ndim == 2 else np.zeros((0, 2), int)
+    known, pixels = np.unique(rows[rows[:, -1] > 0], axis=0).T[[0, -1]]
+    lookup = np.full(1 << 16, UNPLUGGED, np.int32)
+    lookup[known.clip(0, len(lookup) - 1)] = pixels
+    if (twice := np.unique(known[1:][known[1:] == known[:-1]])).size:
+        message = f"The pixel map gives several pixels for bc {twice.tolist()}; they get none"
+        warnings.warn(message, NabvizWarning, stacklevel=2)
+        lookup[twice.clip(0, len(lookup) - 1)] = UNPLUGGED
+    return lookup.take(channels, mode="clip")
+
+
+def encode_chunk(samples: NDArray[np.int16], chunk_rows: int) -> bytes:
+    """Up to `chunk_rows` waveforms as Nab's DAQ stores them: delta-Rice, then Fletcher32."""
+    padded = np.pad(samples, ((0, chunk_rows - len(samples)), (0, 0)))
+    words = delta_rice.encode(padded.ravel(), 3, samples.shape[1])
+    return words.tobytes() + np.uint32(delta_rice.fletcher32(words.view(np.uint16))).tobytes()
+
+
+def write(
+    root: Any,
+    headers: NDArray[Any],
+    pixel_map: NDArray[Any],
+    truth: NDArray[Any],
+    length: int,
+    chunks: Iterable[NDArray[np.int16] | bytes],
+    chunk_rows: int,
+    compressed: bool,
+) -> None:
+    """Fill an open file with simulated `singles`. Compressed chunks are from `encode_chunk`."""
+    root.attrs["simulated"] = "Made by nabviz's simulator; not a measurement"
+    root[PIXEL_MAP] = pixel_map
+    for name in TABLES[1:]:
+        root[f"waveforms/{name}/headers"] = h5py.Empty(HEADER)
+        root[f"waveforms/{name}/waveforms"] = h5py.Empty(np.int16)
+    singles = root.create_group("waveforms/singles")
+    singles["headers"], singles["truth"] = headers, truth
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    if compressed:
+        properties.set_chunk((chunk_rows, length))
+        properties.set_filter(FILTER_ID, h5py.h5z.FLAG_OPTIONAL, (8, length))
+        properties.set_fletcher32()
+    dataset = singles.create_dataset("waveforms", (len(headers), length), np.int16, dcpl=properties)
+    for k, chunk in enumerate(chunks):
+        if compressed:
+            dataset.id.write_direct_chunk((k * chunk_rows, 0), chunk)
+        else:
+            dataset[k * chunk_rows : (k + 1) * chunk_rows] = chunk

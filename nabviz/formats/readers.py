@@ -1,0 +1,152 @@
+"""Where samples come from. A reader knows nothing of what they mean, and any thread may use it."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import FileIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.errors import InputError, first_line
+from nabviz.gpu import is_device_array
+
+#: Row numbers in increasing order. A range has a step of 1.
+Rows = range | NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+_BLOCK_BYTES = 1 << 17
+
+
+class StoredFile:
+    """A file that is opened afresh for each read, and must be the one that was first seen."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self._stamp = self._stamp_of(path.stat())
+        self.size = self._stamp[0]
+
+    @staticmethod
+    def _stamp_of(status: os.stat_result) -> tuple[int, int, int]:
+        return status.st_size, status.st_mtime_ns, status.st_ino
+
+    @contextmanager
+    def opened(self) -> Iterator[FileIO]:
+        try:
+            with FileIO(self.path) as stream:
+                if self._stamp_of(os.fstat(stream.fileno())) != self._stamp:
+                    raise InputError(f"{self.path} has changed since it was opened; open it again")
+                yield stream
+        except OSError as error:
+            raise InputError(f"Cannot read {self.path}: {first_line(error)}") from error
+
+
+def fill(stream: FileIO, offset: int, out: NDArray[Any]) -> None:
+    """Read straight into the contiguous array `out`, without the interpreter lock."""
+    stream.seek(offset)
+    rest = memoryview(out.reshape(-1).view(np.uint8))
+    while len(rest):
+        if not (got := stream.readinto(rest)):
+            raise OSError("the file ends before its last waveform")
+        rest = rest[got:]
+
+
+def as_array(rows: Rows) -> NDArray[np.int64]:
+    return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+
+
+def groups(keys: NDArray[Any]) -> Iterator[slice]:
+    """The runs of equal neighbours in `keys`."""
+    edges = [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1).tolist(), len(keys)]
+    return map(slice, edges[:-1], edges[1:]) if len(keys) else iter(())
+
+
+class Reader(ABC):
+    """`count` records of `length` samples."""
+
+    #: How the samples are stored, in a few words.
+    storage = "plain"
+
+    def __init__(self, count: int, length: int, dtype: np.dtype[Any], block_rows: int = 1) -> None:
+        self.count, self.length = count, length
+        self.dtype = np.dtype(np.float32) if dtype.str[1:] == "f2" else dtype.newbyteorder("=")
+        #: Rows that are stored together, and cost the same to read as one of them.
+        self.block_rows = block_rows
+
+    @abstractmethod
+    def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
+        """Fill `out` with the rows from `start` on, and set `damaged` for those that are."""
+
+    def read(self, rows: Rows, out: NDArray[Any], damaged: Mask) -> None:
+        """As `read_span`, for any `rows`. Rows that lie close together share a read."""
+        if isinstance(rows, range):
+            return self.read_span(rows.start, out, damaged)
+        block = max(self.block_rows, _BLOCK_BYTES // (self.length * self.dtype.itemsize))
+        for group in groups(rows // block):
+            near = rows[group] - rows[group][0]
+            span = np.empty((near[-1] + 1, self.length), self.dtype)
+            bad = np.zeros(len(span), bool)
+            self.read_span(int(rows[group][0]), span, bad)
+            out[group], damaged[group] = span[near], bad[near]
+        return None
+
+
+class ArrayReader(Reader):
+    """A NumPy or CuPy array, in any memory order."""
+
+    def __init__(self, array: Any) -> None:
+        super().__init__(array.shape[0], array.shape[1], array.dtype)
+        self.array = array
+        self.storage = "on the GPU" if is_device_array(array) else "in memory"
+
+    def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
+        self.read(range(start, start + len(out)), out, damaged)
+
+    def read(self, rows: Rows, out: NDArray[Any], damaged: Mask) -> None:
+        wanted = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+        if is_device_array(self.array):
+            with self.array.device:
+                out[:] = self.array[wanted].get()
+        else:
+            out[:] = self.array[wanted]
+
+
+class ExtentReader(Reader):
+    """Rows that lie end to end in a file, as this machine's numbers, in one stretch or several."""
+
+    def __init__(
+        self,
+        file: StoredFile,
+        shape: tuple[int, int],
+        dtype: np.dtype[Any],
+        offsets: NDArray[np.int64],
+        extent_rows: int,
+    ) -> None:
+        """Extent i starts at byte `offsets[i]` and holds `extent_rows` rows."""
+        super().__init__(*shape, dtype)
+        self._file = file
+        gaps = np.diff(offsets, prepend=-1) != extent_rows * self.length * dtype.itemsize
+        gaps[:1] = True
+        self._offsets = offsets[gaps]
+        self._starts = np.append(np.flatnonzero(gaps) * extent_rows, self.count)
+
+    def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
+        extent = int(self._starts.searchsorted(start, "right")) - 1
+        with self._file.opened() as stream:
+            while len(out):
+                first, end = self._starts[extent : extent + 2].tolist()
+                offset = int(self._offsets[extent]) + (start - first) * out[0].nbytes
+                fill(stream, offset, out[: end - start])
+                out, start, extent = out[end - start :], end, extent + 1
+
+
+class NoReader(Reader):
+    """An empty table, which may not even know its record length."""
+
+    storage = "empty"
+
+    def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
+        assert not len(out)

@@ -1,0 +1,119 @@
+"""What a format finds in a file: tables of equal-length records, and what their samples mean."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.errors import InputError
+from nabviz.formats.readers import Mask, Reader, Rows, StoredFile
+
+Columns = dict[str, NDArray[Any]]
+
+MAX_LENGTH = 1 << 24
+
+
+def no_headers(span: slice) -> Columns:
+    return {}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Table:
+    name: str
+    format: str
+    reader: Reader
+    #: None for an array, which `label` then describes.
+    file: StoredFile | None = None
+    label: str = ""
+    sample_period: float | None = None
+    #: Reads the header columns of a span of rows.
+    headers: Callable[[slice], Columns] = no_headers
+    #: The reader's rows that belong to this table, if not all do.
+    rows: NDArray[np.int64] | None = None
+    #: The width of a signed digitizer whose samples do not fill their type.
+    signed_bits: int | None = None
+    #: Tables with one kind are the channels of one measurement, and open together.
+    kind: str = ""
+    is_default: bool = False
+    simulated: bool = False
+    #: Why this table cannot be opened, if it cannot.
+    problem: str = ""
+
+    def __len__(self) -> int:
+        return self.reader.count if self.rows is None else len(self.rows)
+
+    @property
+    def source(self) -> str:
+        return str(self.file.path) if self.file else self.label
+
+    @property
+    def spare_bits(self) -> int:
+        """The top bits of each stored sample that must be filled with its sign."""
+        return 16 - self.signed_bits if self.signed_bits and self.reader.dtype == np.uint16 else 0
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.int16) if self.spare_bits else self.reader.dtype
+
+    @property
+    def full_scale(self) -> tuple[float, float]:
+        if self.dtype.kind == "f":
+            return -math.inf, math.inf
+        if self.signed_bits:
+            return -(2 ** (self.signed_bits - 1)), 2 ** (self.signed_bits - 1) - 1
+        return np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
+
+    def check(self) -> None:
+        """Raise InputError unless the table can be read."""
+        length, problem = self.reader.length, self.problem
+        if not holds_samples(self.dtype):
+            problem = f"samples must be integers or real numbers, not {self.dtype}"
+        elif length > MAX_LENGTH:
+            problem = f"its records have {length:,} samples, and the limit is {MAX_LENGTH:,}"
+        elif not length and len(self) and not problem:
+            problem = "its records have no samples"
+        if problem:
+            table = f", table {self.name}" if self.name else ""
+            raise InputError(f"Cannot open {self.source}{table}: {problem}")
+
+    def read(self, rows: Rows, out: NDArray[Any], damaged: Mask) -> None:
+        self.reader.read(rows, out.view(self.reader.dtype), damaged)
+        if self.spare_bits:
+            out <<= self.spare_bits
+            out >>= self.spare_bits
+
+
+def holds_samples(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "iuf" and dtype.itemsize <= 8
+
+
+def daq_columns(columns: Mapping[str, NDArray[Any]]) -> Columns:
+    """A file's own numeric columns, each as `daq_<name>` with a name that Python and NetCDF take."""
+    named: Columns = {}
+    for name, values in columns.items():
+        if values.ndim == 1 and (values.dtype.kind == "b" or holds_samples(values.dtype)):
+            key = "daq_" + re.sub(r"\W", "_", name, flags=re.ASCII)
+            while key in named:
+                key += "_"
+            dtype = {"b1": "u1", "f2": "f4"}.get(values.dtype.str[1:], values.dtype.str[1:])
+            named[key] = values.astype(dtype, copy=False)
+    return named
+
+
+def nanoseconds(ticks: NDArray[Any], tick: float) -> NDArray[np.int64]:
+    """A whole column of clock readings in int64 ns, with a counter's roll-overs undone.
+
+    Rows need not be in time order, so only a jump of over half the counter's range is one.
+    """
+    if ticks.dtype.kind == "f":
+        whole = np.floor(np.nan_to_num(ticks.astype(float), posinf=0, neginf=0))
+        part = np.rint(np.nan_to_num((ticks - whole) * tick, posinf=0, neginf=0))
+        return nanoseconds(whole.astype(np.int64), tick) + part.astype(np.int64)
+    counts = ticks.astype(np.int64)
+    if ticks.dtype.kind == "u" and ticks.dtype.itemsize < 8:
+        counts = np.unwrap(counts, period=1 << 8 * ticks.dtype.itemsize)
+    return counts * round(tick) if tick >= 1 else counts // round(1 / tick)

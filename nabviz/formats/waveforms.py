@@ -1,0 +1,227 @@
+"""A lazy selection of records from one or more tables."""
+
+import html
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.errors import InputError, NabvizWarning
+from nabviz.formats.readers import Mask, Rows, as_array, groups
+from nabviz.formats.table import Columns, Table
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Waveforms:
+    """Equal-length records, read only when needed. `nabviz.open` makes one.
+
+    Indexing with a slice, a mask, a list of indices or one index gives another `Waveforms`.
+    """
+
+    def __init__(self, tables: Sequence[Table], index: range | NDArray[np.int64] | None = None):
+        """`index` counts through the rows of all the tables' readers, end to end."""
+        self.tables = tuple(tables)
+        self._starts = np.cumsum([0, *(table.reader.count for table in tables)])
+        if index is None and any(table.rows is not None for table in tables):
+            index = np.concatenate(
+                [
+                    start + (np.arange(len(table)) if table.rows is None else table.rows)
+                    for start, table in zip(self._starts, tables, strict=False)
+                ]
+            )
+        self.index = range(self._starts[-1]) if index is None else index
+        self._model = next((table for table in tables if len(table)), tables[0])
+
+    @property
+    def length(self) -> int:
+        """Samples in a record."""
+        return self._model.reader.length
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._model.dtype
+
+    @property
+    def sample_period(self) -> float | None:
+        """ns between samples, or None if unknown."""
+        return self._model.sample_period
+
+    @property
+    def full_scale(self) -> tuple[float, float]:
+        return self._model.full_scale
+
+    @property
+    def table(self) -> str:
+        """What `table=` would take to open these again; empty for data that has no tables."""
+        several = len({table.name for table in self.tables}) > 1
+        return self._model.kind if several and self._model.kind else self._model.name
+
+    @property
+    def simulated(self) -> bool:
+        return any(table.simulated for table in self.tables)
+
+    @cached_property
+    def inputs(self) -> dict[str, int]:
+        """Each input's name and size in bytes, in the order that the `file` header counts."""
+        return {
+            t.source: t.file.size if t.file else len(t) * t.reader.length * t.dtype.itemsize
+            for t in self.tables
+        }
+
+    @property
+    def samples(self) -> NDArray[Any]:
+        """Read them all, as (waveform, sample). Damaged rows are zero, and a warning names them."""
+        out = np.empty((len(self), self.length), self.dtype)
+        if (damaged := np.flatnonzero(self.read_into(out))).size:
+            message = f"{self.name_rows(damaged)} cannot be decoded, and read as zero"
+            warnings.warn(message, NabvizWarning, stacklevel=2)
+        return out
+
+    @cached_property
+    def headers(self) -> "xr.Dataset":
+        """What the files say about each waveform, with `file` and `row` for where it came from."""
+        import xarray as xr
+
+        headers = xr.Dataset({name: ("waveform", v) for name, v in self.columns().items()})
+        if "timestamp" in headers:
+            headers["timestamp"].attrs["units"] = "ns"
+        return headers
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, key: Any) -> "Waveforms":
+        if isinstance(key, slice):
+            chosen = self.index[key]
+            keep = not isinstance(chosen, range) or chosen.step == 1
+            return Waveforms(self.tables, chosen if keep else as_array(chosen))
+        picks = np.atleast_1d(np.asarray(key))
+        if picks.ndim > 1 or isinstance(key, tuple) or (picks.size and picks.dtype.kind not in "biu"):
+            raise SelectionError("Select waveforms with a slice, a mask or a list of indices")
+        if picks.dtype.kind == "b":
+            if len(picks) != len(self):
+                raise SelectionError(f"A mask of {len(picks)} does not fit {len(self)} waveforms")
+            picks = np.flatnonzero(picks)
+        if (outside := picks[(picks < -len(self)) | (picks >= len(self))]).size:
+            raise SelectionError(f"There is no waveform {outside[0]} among {len(self)}")
+        picks = picks.astype(np.int64) % max(len(self), 1)
+        if isinstance(self.index, range):
+            return Waveforms(self.tables, picks + self.index.start)
+        return Waveforms(self.tables, self.index[picks])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        return np.asarray(self.samples, dtype)
+
+    def __repr__(self) -> str:
+        return f"<Waveforms: {self.describe()}>"
+
+    def _repr_html_(self) -> str:
+        return f"<b>Waveforms</b>: {html.escape(self.describe())}"
+
+    def describe(self) -> str:
+        """One line: how many records of what, and from where."""
+        period = f"{self.sample_period:g} ns" if self.sample_period else "sample period unknown"
+        names = list(self.inputs)
+        where = Path(names[0]).name if self._model.file else names[0]
+        where += f" and {len(names) - 1} more" if len(names) > 1 else ""
+        where += f", {self.table}" if self.table else ""
+        where += " (simulated)" if self.simulated and "simulated" not in where else ""
+        return f"{len(self):,} × {self.length} {self.dtype}, {period}, from {where}"
+
+    def pieces(
+        self, start: int = 0, stop: int | None = None
+    ) -> Iterator[tuple[Table, Rows, slice | NDArray[np.int64]]]:
+        """For waveforms `start` to `stop`: each table, its rows, and where in the span they go."""
+        index = self.index[start:stop]
+        if not len(index):
+            return
+        if isinstance(index, range):
+            first, last = self._starts.searchsorted([index[0], index[-1]], "right") - 1
+            for k in range(first, last + 1):
+                offset, end = self._starts[k : k + 2].tolist()
+                low, high = max(index.start, offset), min(index.stop, end)
+                if low < high:
+                    rows = range(low - offset, high - offset)
+                    yield self.tables[k], rows, slice(low - index.start, high - index.start)
+            return
+        order = None if (index[1:] >= index[:-1]).all() else np.argsort(index, kind="stable")
+        ordered = index if order is None else index[order]
+        owners = self._starts.searchsorted(ordered, "right") - 1
+        for group in groups(owners):
+            k = owners[group.start]
+            where = group if order is None else order[group]
+            yield self.tables[k], ordered[group] - self._starts[k], where
+
+    def read_into(self, out: NDArray[Any], start: int = 0) -> Mask:
+        """Fill `out` with the waveforms from `start` on. Returns which are damaged."""
+        damaged = np.zeros(len(out), bool)
+        for table, rows, where in self.pieces(start, start + len(out)):
+            part, bad = out[where], damaged[where]
+            table.read(rows, part, bad)
+            if not isinstance(where, slice):
+                out[where], damaged[where] = part, bad
+        out[damaged] = 0
+        return damaged
+
+    def spans(self, size: int) -> list[tuple[int, int]]:
+        """Batches of at most `size`. Where rows run in order, they keep to the tables' own grid."""
+        if not isinstance(self.index, range):
+            return [(k, min(k + size, len(self))) for k in range(0, len(self), size)]
+        spans = []
+        for _, rows, where in self.pieces():
+            assert isinstance(where, slice)
+            grid = range(where.start - int(rows[0]) % size, where.stop, size)
+            spans += [(max(k, where.start), min(k + size, where.stop)) for k in grid]
+        return spans
+
+    def columns(self, from_files: bool = True) -> Columns:
+        """The headers as plain arrays. Without `from_files`, only `file` and `row`."""
+        numbers = {name: k for k, name in enumerate(self.inputs)}
+        parts, places = [], []
+        for table, rows, where in list(self.pieces()) or [(self._model, range(0), slice(0, 0))]:
+            span = slice(int(rows[0]), int(rows[-1]) + 1) if len(rows) else slice(0, 0)
+            part = table.headers(span) if from_files else {}
+            if not isinstance(rows, range):
+                part = {name: values[rows - span.start] for name, values in part.items()}
+            file = np.full(len(rows), numbers[table.source], np.int32)
+            parts.append(part | {"file": file, "row": as_array(rows)})
+            places.append(where)
+        if len(parts) == 1 and isinstance(places[0], slice):
+            return parts[0]
+        columns = {}
+        for name in shared_names(parts):
+            columns[name] = np.empty(len(self), np.result_type(*{p[name].dtype for p in parts}))
+            for part, where in zip(parts, places, strict=True):
+                columns[name][where] = part[name]
+        return columns
+
+    def name_rows(self, positions: NDArray[np.int64]) -> str:
+        """Text such as "Rows 0 to 999 of run.h5" for some of these waveforms."""
+        named = []
+        for table, rows, _ in self[positions].pieces():
+            numbers = np.unique(as_array(rows))
+            for run in groups(numbers - np.arange(len(numbers))):
+                first, last = numbers[run][[0, -1]]
+                span = f"{first} to {last}" if last > first else f"{first}"
+                named.append(f"{span} of {Path(table.source).name}")
+        more = f" and {len(named) - 5} more stretches" if len(named) > 5 else ""
+        return f"Rows {', '.join(named[:5])}{more} ({len(positions):,} in all)"
+
+
+class SelectionError(InputError, IndexError):
+    """An index that does not fit. Being an IndexError, it also ends a `for` loop."""
+
+
+def shared_names(parts: Sequence[Any]) -> list[str]:
+    """The columns that every part has, with a warning for the rest."""
+    names = dict.fromkeys(name for part in parts for name in part)
+    if partial := [name for name in names if not all(name in part for part in parts)]:
+        message = f"Left out because only some of the inputs have them: {', '.join(partial)}"
+        warnings.warn(message, NabvizWarning, stacklevel=2)
+    return [name for name in names if name not in partial]

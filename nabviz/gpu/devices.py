@@ -1,0 +1,100 @@
+"""Which device does the work, and why a GPU cannot."""
+
+import os
+import re
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from nabviz.errors import DeviceError, SettingsError, first_line, install_hint
+
+
+@dataclass(frozen=True)
+class Device:
+    """The CPU (`index` None) or one GPU."""
+
+    index: int | None
+    model: str
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.index is not None
+
+    @property
+    def name(self) -> str:
+        """What `device=` takes."""
+        return f"cuda:{self.index}" if self.is_gpu else "cpu"
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.model})"
+
+
+def cpu_cores() -> int:
+    """The cores that this process may use, which under a batch system is fewer than all."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+CPU = Device(None, f"{cpu_cores()} core{'s' * (cpu_cores() > 1)}")
+
+
+def is_device_array(value: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(value, cupy.ndarray)
+
+
+def choose_device(device: str, near: int = 0) -> Device:
+    """The device for "auto", "cpu", "cuda" or "cuda:N". `near` is the GPU to take if none is named."""
+    match = re.fullmatch(r"auto|cpu|cuda(?::(\d{1,4}))?", str(device).strip().lower())
+    if match is None:
+        raise SettingsError(f'Unknown device {device!r}; choose "auto", "cpu", "cuda" or "cuda:N"')
+    if match[0] == "cpu":
+        return CPU
+    try:
+        return _gpu(int(match[1] or near))
+    except DeviceError:
+        if match[0] == "auto":
+            return CPU
+        raise
+
+
+def gpu_count() -> int:
+    """How many GPUs CuPy sees. Raises DeviceError, with the remedy, if it sees none."""
+    try:
+        import cupy
+    except Exception as error:  # A half-installed CuPy raises more than ImportError.
+        absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+        cause = "CuPy is not installed" if absent else f"CuPy does not load ({first_line(error)})"
+        raise DeviceError(
+            f"No GPU: {cause}; {install_hint('cuda12')}, or cuda13 if nvidia-smi shows CUDA 13"
+        ) from error
+    try:
+        return int(cupy.cuda.runtime.getDeviceCount())
+    except RuntimeError as error:
+        raise DeviceError(
+            f"No GPU: CUDA finds no usable card ({first_line(error)}); check that nvidia-smi works"
+        ) from error
+
+
+@cache
+def _gpu(index: int) -> Device:
+    """GPU `index`, once it has compiled and run a kernel."""
+    if index >= (count := gpu_count()):
+        raise DeviceError(f"There is no cuda:{index}; this machine has {count} GPU(s), from 0")
+    import cupy
+
+    from nabviz.gpu.kernels import kernel
+
+    try:
+        with cupy.cuda.Device(index):
+            card = cupy.cuda.runtime.getDeviceProperties(index)
+            answer = cupy.empty(1, "int32")
+            kernel(Path(__file__).with_name("probe.cu"), "probe")(1, 1, answer, 42)
+            if answer.get()[0] != 42:
+                raise RuntimeError("a test kernel gave a wrong answer")
+    except Exception as error:  # Missing CUDA libraries surface as errors of many types.
+        raise DeviceError(
+            f"cuda:{index} cannot run kernels ({first_line(error)}); if CUDA libraries are "
+            f"missing, {install_hint('cuda12')}, or cuda13 if nvidia-smi shows CUDA 13"
+        ) from error
+    return Device(index, card["name"].decode())

@@ -1,0 +1,29 @@
+"""The text that the CUDA compiler is given. Needs no GPU, so that CI can compile every kernel."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+_C_TYPES = {
+    "i1": "signed char", "i2": "short", "i4": "int", "i8": "long long",
+    "u1": "unsigned char", "u2": "unsigned short", "u4": "unsigned", "u8": "unsigned long long",
+    "f4": "float", "f8": "double",
+}  # fmt: skip
+
+
+def c_type(dtype: DTypeLike) -> str:
+    return _C_TYPES[np.dtype(dtype).str[1:]]
+
+
+def source_of(file: Path, macros: Mapping[str, object]) -> str:
+    """`file` with its own includes pasted in, so that the compile cache sees edits to them."""
+    defines = "".join(f"#define {name} {value}\n" for name, value in macros.items())
+    return defines + re.sub(
+        r'^#include "(.+)"$',
+        lambda line: source_of(file.parent / line[1], {}),
+        file.read_text(encoding="utf-8"),
+        flags=re.MULTILINE,
+    )

@@ -1,0 +1,49 @@
+"""Workers for the CPU. Each thread reads a batch and filters it while it is still in the cache."""
+
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.filters.plan import Features
+from nabviz.filters.sums.cpu import analyse
+from nabviz.gpu import cpu_cores
+from nabviz.pipeline.job import Batch, Job, Stages
+
+_BATCH_BYTES = 4 << 20
+
+
+class CpuWorkers:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._rows = job.rows_for(_BATCH_BYTES)
+        self.spans = job.waves.spans(self._rows)
+        self.threads = min(job.streams or cpu_cores(), len(self.spans))
+        self._convolver = None
+        if job.plan.engine == "fft":
+            from nabviz.filters.fft.cpu import Convolver
+
+            self._convolver = Convolver(job.plan)
+        # Load the compiled loops now, so that the time this takes is not counted in the rate.
+        self._analyse(np.zeros((1, job.plan.length), job.waves.dtype), np.zeros(1, np.int32))
+
+    def _analyse(self, samples: NDArray[Any], choices: NDArray[np.int32]) -> Features:
+        if self._convolver:
+            return self._convolver.analyse(samples, choices, self._job.with_traces)
+        return analyse(self._job.plan, samples, choices, self._job.with_traces)[0]
+
+    def worker(self, index: int) -> Callable[[int, int], Batch]:
+        job = self._job
+        samples = np.empty((self._rows, job.plan.length), job.waves.dtype)
+        choices = np.empty(self._rows, np.int32)
+
+        def work(start: int, stop: int) -> Batch:
+            count, began = stop - start, perf_counter()
+            job.write_choices(choices[:count], start, job.waves.read_into(samples[:count], start))
+            read = perf_counter()
+            features = self._analyse(samples[:count], choices[:count])
+            return Batch(start, features, Stages(read=read - began, compute=perf_counter() - read))
+
+        return work

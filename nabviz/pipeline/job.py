@@ -1,0 +1,111 @@
+"""Everything about a run that is decided, and can be refused, before it starts."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz import formats
+from nabviz.errors import SettingsError
+from nabviz.filters.plan import DAMAGED, Features, Plan, make_plan
+from nabviz.formats import Source, Waveforms
+from nabviz.formats.readers import Mask
+from nabviz.gpu import Device, choose_device, is_device_array
+from nabviz.settings import Settings
+from nabviz.suggestions import complete
+
+MAX_STREAMS = 256
+MAX_BATCH = 1 << 20
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Job:
+    waves: Waveforms
+    plan: Plan
+    device: Device
+    #: CUDA streams, or on the CPU threads. None leaves it, like the batch size, to the workers.
+    streams: int | None = None
+    batch_size: int | None = None
+    #: Each waveform's row of `plan.filters`, or None if all use the first.
+    choices: NDArray[np.int32] | None = None
+    with_traces: bool = False
+    #: A device array in which a GPU job leaves the samples.
+    keep: Any = None
+
+    @property
+    def row_bytes(self) -> int:
+        return self.waves.length * self.waves.dtype.itemsize
+
+    def rows_for(self, target_bytes: int) -> int:
+        """The batch size: the user's, or whole chunks of about `target_bytes`."""
+        if self.batch_size:
+            return min(self.batch_size, len(self.waves))
+        block = max(table.reader.block_rows for table in self.waves.tables)
+        rows = min(target_bytes // self.row_bytes, 1 << 16)
+        return min(max(1, rows // block) * block, MAX_BATCH, len(self.waves))
+
+    def write_choices(self, out: NDArray[np.int32], start: int, damaged: Mask | None) -> None:
+        out[:] = 0 if self.choices is None else self.choices[start : start + len(out)]
+        if damaged is not None:
+            out[damaged] = DAMAGED
+
+
+class Stages(NamedTuple):
+    """Seconds that a batch spent in each stage. The CPU has no upload or download."""
+
+    read: float = 0.0
+    upload: float = 0.0
+    compute: float = 0.0
+    download: float = 0.0
+
+
+class Batch(NamedTuple):
+    start: int
+    features: Features
+    stages: Stages
+
+
+def device_array_of(waves: Waveforms) -> Any:
+    """The CuPy array behind `waves`, or None."""
+    array = getattr(waves.tables[0].reader, "array", None)
+    return array if is_device_array(array) else None
+
+
+def make_job(
+    source: Source,
+    settings: Settings | None,
+    *,
+    device: str,
+    engine: str,
+    streams: int | None = None,
+    batch_size: int | None = None,
+    with_traces: bool = False,
+) -> Job:
+    for name, value, most in ("streams", streams, MAX_STREAMS), ("batch_size", batch_size, None):
+        if value is not None and (not isinstance(value, int | np.integer) or value < 1):
+            raise SettingsError(f"{name} must be a whole number above zero, not {value!r}")
+        if value and most and value > most:
+            raise SettingsError(f"{name} is {value}, and the limit is {most}")
+    waves = formats.open(source)
+    array = device_array_of(waves)
+    chosen = choose_device(device, near=0 if array is None else array.device.id)
+    if array is not None:
+        if chosen.is_gpu and chosen.index != array.device.id:
+            raise SettingsError(f"The array is on cuda:{array.device.id}, not {chosen.name}")
+        array.device.synchronize()  # Whatever stream is filling it must finish first.
+    plan = make_plan(complete(waves, settings), waves.length, waves.full_scale, engine)
+    choices = None
+    if plan.settings.channels and len(waves):
+        if "channel" not in waves.headers:
+            raise SettingsError("The settings differ by channel, but these waveforms have none")
+        choices = plan.choices(waves.headers["channel"].to_numpy())
+    return Job(
+        waves=waves,
+        plan=plan,
+        device=chosen,
+        streams=int(streams) if streams else None,
+        batch_size=min(int(batch_size), MAX_BATCH) if batch_size else None,
+        choices=choices,
+        with_traces=with_traces,
+    )

@@ -1,0 +1,109 @@
+"""Waveforms held where the filter runs, so that a spectrum can follow a slider."""
+
+import dataclasses
+import threading
+from contextlib import closing
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.filters.flags import Flag
+from nabviz.filters.plan import DAMAGED
+from nabviz.formats import Waveforms
+from nabviz.formats.readers import ArrayReader, Mask
+from nabviz.formats.table import Table
+from nabviz.gpu import choose_device, cpu_cores
+from nabviz.pipeline.batches import run_batches, workers_for
+from nabviz.pipeline.job import Job, device_array_of, make_job
+from nabviz.settings import Settings
+
+Energies = tuple[NDArray[np.float32], NDArray[np.uint8]]
+
+#: What a core filters in about 25 ms.
+_CPU_SAMPLES_PER_CORE = 12_000_000
+_MOST_CPU_SAMPLES = 128_000_000
+#: The rest is left for a run, and for the user's own arrays.
+_SHARE_OF_FREE_MEMORY = 0.7
+
+
+class Preview:
+    """The first `count` of `waves`: all that fit on a GPU, or all that a CPU filters in a blink.
+
+    They are loaded by the first call of `energies`. One thread at a time may use a preview.
+    """
+
+    def __init__(self, waves: Waveforms, device: str) -> None:
+        array = device_array_of(waves)
+        self.device = choose_device(device, near=0 if array is None else array.device.id)
+        self._in_place = self.device.is_gpu and array is not None
+        self._closing = threading.Event()
+        self._held: Waveforms | None = None
+        self._damaged: Mask | None = None
+        self.total = len(waves)
+        self._waves = waves if self._in_place else waves[: self._room(waves)]
+
+    @property
+    def count(self) -> int:
+        return len(self._waves)
+
+    @property
+    def bytes(self) -> int:
+        return self.count * self._waves.length * self._waves.dtype.itemsize
+
+    def _room(self, waves: Waveforms) -> int:
+        samples = min(_CPU_SAMPLES_PER_CORE * cpu_cores(), _MOST_CPU_SAMPLES)
+        if self.device.index is not None:
+            from nabviz.gpu.memory import free_bytes
+
+            samples = int(_SHARE_OF_FREE_MEMORY * free_bytes(self.device.index))
+            samples //= waves.dtype.itemsize
+        return max(1, samples // max(waves.length, 1))
+
+    def energies(self, settings: Settings) -> Energies:
+        """Each held waveform's energy and flags under `settings`."""
+        job = make_job(self._waves, settings, device=self.device.name, engine="auto")
+        if self._in_place or not self.count:
+            return self._filter(job)
+        if self._held is None and self.device.is_gpu:
+            from nabviz.gpu.memory import unpooled
+
+            # An ordinary run that leaves its samples behind, so compressed files go up compressed.
+            samples = unpooled(self.device.index, (self.count, job.plan.length), job.waves.dtype)
+            energy, flags = self._filter(dataclasses.replace(job, keep=samples))
+            if len(flags) == self.count:
+                self._hold(samples, flags & Flag.BAD_SAMPLES != 0)
+            return energy, flags
+        if self._held is None:
+            samples = np.empty((self.count, job.plan.length), job.waves.dtype)
+            self._hold(samples, self._waves.read_into(samples))
+        assert self._held is not None
+        choices = job.choices
+        if self._damaged is not None:
+            choices = np.where(self._damaged, DAMAGED, 0 if choices is None else choices)
+        return self._filter(dataclasses.replace(job, waves=self._held, choices=choices))
+
+    def _hold(self, samples: object, damaged: Mask) -> None:
+        self._held = Waveforms([Table(name="", format="array", reader=ArrayReader(samples))])
+        self._damaged = damaged if damaged.any() else None
+
+    def _filter(self, job: Job) -> Energies:
+        energy, flags = np.empty(self.count, np.float32), np.empty(self.count, np.uint8)
+        done = 0
+        if self.count:
+            with closing(run_batches(workers_for(job), self._closing)) as batches:
+                for start, (waveforms, _, _), _ in batches:
+                    done = start + len(waveforms)
+                    energy[start:done], flags[start:done] = waveforms["energy"], waveforms["flags"]
+        return energy[:done], flags[:done]
+
+    def interrupt(self) -> None:
+        """Cut `energies` short for good. Any thread may call this."""
+        self._closing.set()
+
+    def close(self) -> None:
+        """Give the memory back."""
+        self._held = None
+        if self.device.index is not None:
+            from nabviz.gpu.memory import release_cached
+
+            release_cached(self.device.index)

@@ -1,0 +1,44 @@
+"""Writing a file so that it is whole or absent, and replaces nothing unasked."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from nabviz.errors import OutputError, first_line
+
+PathLike = str | os.PathLike[str]
+
+
+def check_writable(path: Path, overwrite: bool) -> None:
+    """Refuse now what would fail after the work is done."""
+    try:
+        if path.is_dir():
+            raise OutputError(f"Cannot write {path}: it is a folder")
+        if path.exists() and not overwrite:
+            raise OutputError(f"{path} exists; choose another name, or ask to overwrite it")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+    except OSError as error:
+        raise OutputError(f"Cannot write {path}: {first_line(error)}") from error
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise OutputError(f"Cannot write {path}: {folder} is not a writable folder")
+
+
+@contextmanager
+def whole_file(target: PathLike, overwrite: bool) -> Iterator[Path]:
+    """Yield a temporary path, which becomes `target` only if the block succeeds."""
+    path = Path(target).expanduser()
+    check_writable(path, overwrite)
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        with draft.open("rb+") as written:
+            os.fsync(written.fileno())
+        check_writable(path, overwrite)
+        draft.replace(path)
+    except OSError as error:
+        raise OutputError(f"Cannot write {path}: {first_line(error)}") from error
+    finally:
+        draft.unlink(missing_ok=True)

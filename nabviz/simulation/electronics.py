@@ -1,0 +1,112 @@
+"""What the digitizer wrote: pulses through a preamplifier, with its noise, clipped to 14 bits."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from nabviz.compiled import compiled
+from nabviz.formats.nab import BITS, SAMPLE_PERIOD
+
+#: All in ADC. Neighbouring samples then differ by about 6, and files compress as Nab's do.
+WHITE = 3.4
+#: 1/f noise: relaxations of equal size a decade apart, and all that is slower than a record.
+FLICKER, FLICKER_TIMES, WANDER = 0.5, (100.0, 1000.0, 10000.0), 40.0
+#: The leakage current's charge in one sample. It decays as a pulse does.
+LEAKAGE = 0.04
+#: Pickup lines: MHz and amplitude.
+PICKUP = ((0.9, 5.0), (2.3, 12.0), (3.7, 16.0), (6.1, 26.0))
+
+_KNOT = 16  # Slow noise is drawn this many samples apart, and joined by lines.
+_FULL_SCALE = 2 ** (BITS - 1)
+
+
+@cache
+def _normals() -> NDArray[np.float32]:
+    """Sixteen random bits pick a Gaussian number from this table."""
+    return np.asarray(ndtri((np.arange(65536) + 0.5) / 65536), np.float32)
+
+
+def digitize(
+    truth: NDArray[Any], offsets: NDArray[np.float64], seed: int, first_row: int, length: int
+) -> NDArray[np.int16]:
+    """The records for `truth`. Each depends only on the seed and its row number."""
+    angles = np.outer([2e-3 * np.pi * mhz * SAMPLE_PERIOD for mhz, _ in PICKUP], np.arange(length))
+    out = np.empty((len(truth), length), np.int16)
+    key = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
+    _digitize(truth, offsets, key, first_row, _normals(), np.sin(angles), np.cos(angles), out)
+    return out
+
+
+@compiled
+def _random_bits(key: np.uint64, row: int, out: NDArray[np.uint64]) -> None:
+    """SplitMix64, with a stretch of its one long sequence for each row."""
+    state = key + (np.uint64(row) << np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
+    for k in range(len(out)):
+        state += np.uint64(0x9E3779B97F4A7C15)
+        z = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        out[k] = z ^ (z >> np.uint64(31))
+
+
+@compiled
+def _add_pulse(
+    trace: NDArray[np.float64], height: float, time: float, rise: float, decay: float
+) -> None:
+    """Charge arrives along a smooth step, and leaks away with `decay`."""
+    if not height > 0:
+        return
+    keep, level, arrived = math.exp(-1 / decay), 0.0, 0.0
+    for n in range(max(0, int(time - rise / 2)), len(trace)):
+        level *= keep
+        if arrived < 1:
+            u = min(max((n - time - 0.5) / rise + 0.5, 0.0), 1.0)
+            level += height * (u * u * (3 - 2 * u) - arrived)
+            arrived = u * u * (3 - 2 * u)
+        trace[n] += level
+
+
+@compiled
+def _digitize(
+    truth: NDArray[Any],
+    offsets: NDArray[np.float64],
+    key: np.uint64,
+    first_row: int,
+    normals: NDArray[np.float32],
+    sines: NDArray[np.float64],
+    cosines: NDArray[np.float64],
+    out: NDArray[np.int16],
+) -> None:
+    length = out.shape[1]
+    knots = np.empty(length // _KNOT + 2)
+    trace = np.empty((len(knots) - 1) * _KNOT)
+    bits = np.empty((length + 4 * len(knots) + 8) // 4 + 1, np.uint64)
+    draws = bits.view(np.uint16)
+    for i in range(len(truth)):
+        event, record = truth[i], out[i]
+        _random_bits(key, first_row + i, bits)
+        knots[:] = offsets[i] + WANDER * normals[draws[-1]]
+        for j, time in enumerate((*FLICKER_TIMES, np.float64(event.decay))):
+            size = FLICKER if j < len(FLICKER_TIMES) else LEAKAGE * math.sqrt(time / 2)
+            keep, level, kick = math.exp(-_KNOT / time), 0.0, size
+            later_kick = size * math.sqrt(1 - keep * keep)
+            for k in range(len(knots)):
+                level = level * keep + kick * normals[draws[length + j * len(knots) + k]]
+                knots[k] += level
+                kick = later_kick
+        for k in range(len(knots) - 1):
+            for n in range(_KNOT):
+                trace[k * _KNOT + n] = knots[k] + (knots[k + 1] - knots[k]) * (n / _KNOT)
+        for j in range(len(PICKUP)):
+            phase = draws[-2 - j] * (2 * math.pi / 65536)
+            a, b = PICKUP[j][1] * math.cos(phase), PICKUP[j][1] * math.sin(phase)
+            for n in range(length):
+                trace[n] += a * sines[j, n] + b * cosines[j, n]
+        _add_pulse(trace, event.height, event.time, event.rise, event.decay)
+        _add_pulse(trace, event.second_height, event.second_time, event.rise, event.decay)
+        for n in range(length):
+            value = np.rint(trace[n] + WHITE * normals[draws[n]])
+            record[n] = min(max(value, -_FULL_SCALE), _FULL_SCALE - 1)

@@ -1,0 +1,92 @@
+"""What happened: which particle reached which pixel, when, and with how much energy."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.formats.nab import HEADER, SAMPLE_PERIOD
+
+#: What each record holds. Heights are in ADC; times are of the half-way point, in samples.
+TRUTH = np.dtype(
+    [
+        (name, "f4")
+        for name in (
+            "energy", "height", "time", "rise", "second_height", "second_time", "gain", "decay",
+        )
+    ]
+)  # fmt: skip
+
+# One detector for every seed: a shuffled cabling, and each channel's own electronics.
+_hardware = np.random.default_rng(2020)
+_PIXELS = np.concatenate([np.arange(1, 128), np.arange(1001, 1128)])
+_CHANNELS = _hardware.permutation(len(_PIXELS))
+PIXEL_MAP = np.column_stack([_CHANNELS, _PIXELS]).astype(np.int32)
+GAINS = _hardware.normal(0.33, 0.005, len(_PIXELS))  # keV per ADC
+DECAYS = _hardware.uniform(1225, 1275, len(_PIXELS))
+OFFSETS = _hardware.uniform(-300, 50, len(_PIXELS))
+
+_ELECTRON_MASS, _ENDPOINT = 511.0, 782.0
+#: Conversion electrons of Cd-109, Sn-113 and Bi-207: keV, and share of this mixed source.
+SOURCE_LINES = {
+    62.5: 6, 84.2: 6, 363.8: 20, 387.5: 4, 481.7: 8, 553.8: 2.5, 975.7: 38, 1047.8: 10, 1059.8: 2.5,
+}  # fmt: skip
+_CENTRE_AND_RING = (64, 51, 52, 63, 65, 76, 77)
+_EVENTS_PER_SECOND = 5000
+_PROTON, _ELECTRON = 0, 2
+
+
+def make_events(kind: str, count: int, length: int, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Nab headers and TRUTH for `count` records."""
+    rng = np.random.default_rng(seed)
+    event, delay = np.arange(count), np.zeros(count)
+    is_proton = np.zeros(count, bool)
+    place = rng.integers(len(_PIXELS), size=count)
+    energy = second = np.zeros(count)
+    if kind == "beta":
+        # Four electrons in five are followed by their proton, in the record after theirs.
+        event = np.repeat(event, 1 + (rng.random(count) < 0.8))[:count]
+        is_proton = np.diff(event, prepend=-1) == 0
+        delay = is_proton * (12e3 + 28e3 * rng.beta(1.5, 5, count))
+        # A 30 keV proton leaves about a third of its energy in the dead layer.
+        energy = np.where(is_proton, rng.normal(20, 1.5, count), _beta_spectrum(rng, count))
+        upper = rng.random(count) < np.where(is_proton, 0.85, 0.5)
+        place = np.clip(rng.normal(63, 28, count), 0, 126).astype(int) + 127 * ~upper
+        second = _beta_spectrum(rng, count)
+    elif kind == "source":
+        energy, second = _source_spectrum(rng, count), _source_spectrum(rng, count)
+        place = rng.choice(_CENTRE_AND_RING, count, p=[0.76] + [0.04] * 6) - 1
+    if kind != "noise":
+        cosmic = ~is_proton & (rng.random(count) < 0.003)
+        energy = np.where(cosmic, rng.uniform(3000, 6000, count), energy)
+        second = second * (rng.random(count) < 0.02)
+
+    channel = _CHANNELS[place]
+    truth = np.zeros(count, TRUTH)
+    truth["energy"], truth["gain"], truth["decay"] = energy, GAINS[channel], DECAYS[channel]
+    truth["height"], truth["second_height"] = energy / GAINS[channel], second / GAINS[channel]
+    truth["time"] = np.where(energy > 0, length / 2 + rng.uniform(-5, 5, count), np.nan)
+    truth["second_time"] = np.where(second > 0, rng.uniform(0.5, 1, count) * length, np.nan)
+    truth["rise"] = rng.uniform(8, 22, count)
+
+    headers = np.zeros(count, HEADER)
+    starts = np.cumsum(rng.exponential(1e9 / _EVENTS_PER_SECOND, count))
+    headers["timestamp"] = headers["req"] = (starts[event] + delay) / SAMPLE_PERIOD
+    headers["result"], headers["bc"], headers["eventid"] = 1, channel, event
+    headers["hit type"] = np.where(is_proton, _PROTON, _ELECTRON)
+    return headers, truth
+
+
+def _beta_spectrum(rng: np.random.Generator, count: int) -> NDArray[np.float64]:
+    """Kinetic energies with the allowed shape p E (Q − T)²."""
+    kinetic = np.linspace(0, _ENDPOINT, 2000)
+    total = kinetic + _ELECTRON_MASS
+    shares = np.cumsum(np.sqrt(total**2 - _ELECTRON_MASS**2) * total * (_ENDPOINT - kinetic) ** 2)
+    return np.interp(rng.random(count), shares / shares[-1], kinetic)
+
+
+def _source_spectrum(rng: np.random.Generator, count: int) -> NDArray[np.float64]:
+    """Sharp lines, and the electrons that scatter back out with part of their energy."""
+    lines, shares = np.array(list(SOURCE_LINES.items())).T
+    energy = rng.choice(lines, count, p=shares / shares.sum())
+    return np.where(rng.random(count) < 0.18, energy * rng.uniform(0.1, 1, count), energy)

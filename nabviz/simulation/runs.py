@@ -1,0 +1,86 @@
+"""A whole simulated run, in memory or as a Nab file."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import h5py
+import numpy as np
+
+from nabviz import formats
+from nabviz.errors import SettingsError, one_of
+from nabviz.formats import Waveforms, nab
+from nabviz.formats.readers import ArrayReader
+from nabviz.formats.table import MAX_LENGTH, Table
+from nabviz.gpu import cpu_cores
+from nabviz.saving import PathLike, whole_file
+from nabviz.simulation.electronics import digitize
+from nabviz.simulation.events import OFFSETS, PIXEL_MAP, make_events
+
+KINDS = ("beta", "source", "noise")
+MAX_COUNT = 50_000_000
+MAX_BYTES_IN_MEMORY = 8 << 30
+_CHUNK_SAMPLES = 1 << 24
+
+
+def sample(kind: str = "beta") -> Waveforms:
+    """Simulated waveforms that are always there: "beta", "source" or "noise"."""
+    return simulate(kind, 5000)
+
+
+def simulate(
+    kind: str,
+    count: int,
+    *,
+    length: int = 7000,
+    seed: int = 0,
+    output: PathLike | None = None,
+    compress: bool = False,
+    overwrite: bool = False,
+) -> Waveforms:
+    """`count` Nab-like waveforms, with the truth among their headers as `true_*`.
+
+    With `output` they are written as a Nab HDF5 file, delta-Rice compressed if `compress`.
+    """
+    kind = one_of("kind of simulation", kind, KINDS)
+    for name, value, least, most in (
+        ("count", count, 1, MAX_COUNT),
+        ("length", length, 16, MAX_LENGTH),
+        ("seed", seed, 0, 2**63),
+    ):
+        if not isinstance(value, int | np.integer) or not least <= value <= most:
+            raise SettingsError(f"{name} must be a whole number from {least} to {most:,}")
+    if output is None and 2 * count * length > MAX_BYTES_IN_MEMORY:
+        raise SettingsError(f"Over {MAX_BYTES_IN_MEMORY >> 30} GB of samples needs output=")
+    headers, truth = make_events(kind, count, length, seed)
+    rows = max(1, min(nab.CHUNK_ROWS, count, _CHUNK_SAMPLES // length))
+
+    def chunk(start: int) -> Any:
+        span = slice(start, start + rows)
+        samples = digitize(truth[span], OFFSETS[headers["bc"][span]], seed, start, length)
+        return nab.encode_chunk(samples, rows) if compress and output else samples
+
+    def chunks() -> Iterator[Any]:
+        starts, ahead = range(0, count, rows), 2 * cpu_cores()
+        with ThreadPoolExecutor(cpu_cores()) as pool:
+            for k in range(0, len(starts), ahead):
+                yield from pool.map(chunk, starts[k : k + ahead])
+
+    if output is not None:
+        with whole_file(output, overwrite) as draft, h5py.File(draft, "w") as root:
+            nab.write(root, headers, PIXEL_MAP, truth, length, chunks(), rows, compress)
+        return formats.open(output)
+    samples = np.empty((count, length), np.int16)
+    for k, part in enumerate(chunks()):
+        samples[k * rows : (k + 1) * rows] = part
+    table = Table(
+        name="",
+        format="array",
+        label=f"a simulated {kind} run",
+        reader=ArrayReader(samples),
+        sample_period=nab.SAMPLE_PERIOD,
+        signed_bits=nab.BITS,
+        headers=lambda span: nab.header_columns(headers[span].copy(), PIXEL_MAP, truth[span].copy()),
+        simulated=True,
+    )
+    return Waveforms([table])

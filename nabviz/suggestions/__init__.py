@@ -1,0 +1,5 @@
+"""Starting settings, measured from the first records. docs/filters.md gives the method."""
+
+from nabviz.suggestions.choice import complete, suggest
+
+__all__ = ["complete", "suggest"]

@@ -1,0 +1,42 @@
+"""How much noise a filter lets through, measured on the samples before the pulses."""
+
+import numpy as np
+
+from nabviz.suggestions.pulse_shape import Floats, Integers, robust_sigma, running_sums
+
+_READINGS = 20_000
+#: The weights of the box averages that make up each filter, newest first.
+TRAPEZOID, DOUBLE_TRAPEZOID = (1, -1), (1, -2, 1)
+
+
+class NoiseMeter:
+    def __init__(self, y: Floats, quiet: Integers) -> None:
+        """`y` is pole-zero corrected, and each record holds no pulse before its `quiet`."""
+        self._sums, self._quiet = running_sums(y), quiet
+        self._length = y.shape[1]
+
+    def sigma(self, weights: tuple[int, ...], rise: int, flat_top: int) -> float:
+        """The filter's noise. With too little quiet, pulses are left to count as outliers."""
+        span = (len(weights) - 1) * (rise + flat_top) + rise
+        quiet = self._quiet
+        if np.mean(quiet >= span) < 0.25:
+            quiet = np.full_like(quiet, self._length)
+        rows = np.flatnonzero(quiet >= span)[:, None]
+        places = np.linspace(0, 1, min(self._length, _READINGS // len(rows) + 2))
+        ends = span + np.rint(places * (quiet[rows] - span)).astype(int)
+        return robust_sigma(self._filtered(weights, rise, flat_top, rows, ends))
+
+    def trigger_heights(self, rise: int, flat_top: int) -> Floats:
+        """Each record's highest trigger value, to within a few percent."""
+        ends = np.arange(3 * rise + 2 * flat_top, self._length + 1, max(1, rise // 8))
+        rows = np.arange(len(self._sums))[:, None]
+        return np.asarray(self._filtered(DOUBLE_TRAPEZOID, rise, flat_top, rows, ends).max(axis=1))
+
+    def _filtered(
+        self, weights: tuple[int, ...], rise: int, flat_top: int, rows: Integers, ends: Integers
+    ) -> Floats:
+        total = np.zeros(np.broadcast_shapes(rows.shape, ends.shape))
+        for k, weight in enumerate(weights):
+            end = ends - k * (rise + flat_top)
+            total += weight * (self._sums[rows, end] - self._sums[rows, end - rise])
+        return total / rise

@@ -1,0 +1,77 @@
+"""Numbers and times as people type them. Past this module, times are in samples."""
+
+import math
+import re
+from numbers import Real
+
+from nabviz.errors import SettingsError
+
+Time = int | float | str
+"""A number of samples, or text with a unit such as "5 us"."""
+
+NANOSECONDS = {"ps": 1e-3, "ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9}
+_TIME = re.compile(r"(.*?)\s*(ps|ns|us|ms|s|samples?|)", re.DOTALL)
+
+
+def parse_number(name: str, value: object) -> float:
+    """A number, or its text with a decimal point or comma. Infinity passes; NaN does not."""
+    number = math.nan
+    if isinstance(value, Real) and not isinstance(value, bool):
+        number = float(value)
+    elif isinstance(value, str):
+        if re.fullmatch(r"\s*[+-]?[1-9]\d{0,2},\d{3}\s*", value):
+            raise SettingsError(f"{name} {value!r} is ambiguous; write it without the comma")
+        try:
+            number = float(value.replace(",", ".").replace("−", "-"))
+        except ValueError:
+            number = math.nan
+    if math.isnan(number):
+        raise SettingsError(f"{name} must be a number, not {value!r}")
+    return number
+
+
+def split_time(name: str, value: object) -> tuple[float, str]:
+    """The number and the unit of a time. The unit of samples is ""."""
+    number, unit = value, ""
+    if isinstance(value, str):
+        # Case folding turns the micro sign into Greek mu.
+        parts = _TIME.fullmatch(value.strip().casefold().replace("μ", "u"))
+        assert parts is not None
+        number, unit = parts.groups()
+    try:
+        return parse_number(name, number), unit if unit in NANOSECONDS else ""
+    except SettingsError as error:
+        if "ambiguous" in str(error):
+            raise
+        raise SettingsError(
+            f'{name} must be a number of samples or a time such as "5 us", not {value!r}'
+        ) from None
+
+
+def plain(number: float) -> int | float:
+    """`number` as an int where it is whole, so that it prints without ".0"."""
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def to_samples(name: str, time: Time, sample_period: float | None) -> float:
+    """`time` in samples, not rounded. `sample_period` is in ns."""
+    number, unit = split_time(name, time)
+    if not unit or math.isinf(number):
+        return number
+    if sample_period is None:
+        raise SettingsError(
+            f"{name} is {time!r}, but the sample period is unknown; "
+            'give it in samples, or open the data with sample_period="4 ns" or the like'
+        )
+    # Drop the last bits, so that "5e-6 s" and "5 us" are the same number of samples.
+    return float(f"{number * NANOSECONDS[unit] / sample_period:.13g}")
+
+
+def parse_period(value: object) -> float:
+    """A sample period in ns, from text with a unit."""
+    number, unit = split_time("sample_period", value)
+    if not unit or not 0 < number < math.inf:
+        raise SettingsError(
+            f'sample_period must be a positive time with a unit, such as "4 ns", not {value!r}'
+        )
+    return float(f"{number * NANOSECONDS[unit]:.13g}")

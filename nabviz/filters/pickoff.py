@@ -3,11 +3,31 @@
 import math
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.compiled import compiled
 from nabviz.filters.plan import FIXED, MAX, PICKOFF_LEVEL, TIE, TIME_TIE
-from nabviz.filters.search import highest
+
+_BLOCK = 128
+
+
+@compiled
+def _highest(trace: NDArray[Any]) -> int:
+    """The first index of the maximum."""
+    # A coarse look gives a level that most blocks stay under, and counting is vector code.
+    best, top = 0, trace[0]
+    for n in range(0, len(trace), _BLOCK // 4):
+        if trace[np.uint64(n)] > top:
+            best, top = n, trace[np.uint64(n)]
+    for begin in range(0, len(trace), _BLOCK):
+        hits, end = 0, min(begin + _BLOCK, len(trace))
+        for k in range(end - begin):
+            hits += trace[np.uint64(begin + k)] >= top
+        for n in range(begin, end if hits else 0):
+            if trace[np.uint64(n)] > top or (n < best and trace[np.uint64(n)] == top):
+                best, top = n, trace[np.uint64(n)]
+    return best
 
 
 @compiled
@@ -18,7 +38,7 @@ def read_energy(shaped: NDArray[Any], f: Any, tallest: float) -> tuple[float, fl
             return math.nan, tallest
         sample, t0 = int(tallest + f.delay + TIME_TIE), tallest
     else:
-        peak = highest(shaped)
+        peak = _highest(shaped)
         level = PICKOFF_LEVEL * TIE * shaped[peak]
         left, right = peak - 1, peak + 1
         while left >= 0 and shaped[left] >= level:

@@ -1,8 +1,4 @@
-"""The running-sum engine on one CPU core. `fused.cu` does the same on a GPU.
-
-With Y[n] the sum of the first n pole-zero corrected samples, a mean over any window is two
-look-ups in Y, so a trapezoid is four and the trigger's double trapezoid six.
-"""
+"""The running-sum engine on one CPU core. `fused.cu` does the same on a GPU."""
 
 import math
 from typing import Any
@@ -10,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.compiled import compiled
+from nabviz.compiled import compiled, reduction
 from nabviz.filters.flags import Flag
 from nabviz.filters.pickoff import read_energy
 from nabviz.filters.plan import CLIP_RUN, DAMAGED, LEVELS, PULSE, WAVEFORM, Features, Plan
+from nabviz.filters.sums.lookups import fill_trapezoid, trigger_at
 from nabviz.filters.sums.pulses import find_pulses
 
 Floats = NDArray[np.float64]
@@ -47,16 +44,15 @@ def _analyse(
     traces: NDArray[np.float32],
 ) -> int:
     count, length = samples.shape
-    # Zeros before Y stand for the time before the record, so no look-up needs a bounds check.
     padded = np.zeros(2 * length + 1)
     sums = padded[length:]
-    shaped, trigger = np.empty(length), np.empty(length)
+    shaped = np.empty(length)
     found = 0
     for i in range(count):
         out, raw, f = waveforms[i], samples[i], filters[max(choices[i], 0)]
         mean, noise, tilt, offset = _baseline(raw, f)
         zero = mean if math.isnan(f.pedestal) else f.pedestal
-        _running_sums(raw, f, zero, offset, sums)
+        _running_sums(raw, f, zero, offset, shaped, sums)
         if choices[i] == DAMAGED or not math.isfinite(sums[length]):
             out.t0 = out.energy = out.baseline = out.noise = math.nan
             out.pulse_count, out.flags = 0, _BAD_SAMPLES
@@ -64,11 +60,10 @@ def _analyse(
                 traces[:, i] = math.nan
             continue
 
-        _trapezoid(padded, f.rise, f.flat_top, shaped)
-        _double_trapezoid(padded, f.trigger_rise, f.trigger_flat_top, trigger)
+        fill_trapezoid(padded, f, shaped)
         clip_first, clip_last = _clipped_span(raw, f, noise)
         kept, tallest, flags = find_pulses(
-            sums, trigger, f, clip_first, clip_last, pulses[found : found + max_pulses]
+            padded, f, clip_first, clip_last, pulses[found : found + max_pulses]
         )
         found += kept
         out.energy, out.t0 = read_energy(shaped, f, tallest)
@@ -81,8 +76,17 @@ def _analyse(
                 for n in range(length - 1, f.rise + f.flat_top - 1, -1):
                     shaped[n] -= shaped[n - f.rise - f.flat_top]
             for n in range(length):
-                traces[0, i, n], traces[1, i, n] = shaped[n], trigger[n]
+                traces[0, i, n], traces[1, i, n] = shaped[n], trigger_at(padded, f, n)
     return found
+
+
+@reduction
+def _moments(window: NDArray[Any], pivot: float) -> tuple[float, float]:
+    total = squares = 0.0
+    for n in range(len(window)):
+        total += window[n] - pivot
+        squares += (window[n] - pivot) ** 2
+    return total, squares
 
 
 @compiled
@@ -90,64 +94,37 @@ def _baseline(raw: NDArray[Any], f: Any) -> tuple[float, float, float, float]:
     """The window's mean, standard deviation and tilt, and the mean of y there under a pedestal."""
     size, half = f.baseline_length, f.baseline_length // 2
     pivot = np.float64(raw[0])  # Sums about a nearby level keep their precision.
-    total = early = squares = area = 0.0
-    for n in range(size):
-        if n == half:
-            early = total
-        value = raw[n] - pivot
-        area += total
-        total += value
-        squares += value * value
-    mean = total / size
-    tilt = (total - early) / (size - half) - early / half if half else 0.0
+    early, early_squares = _moments(raw[:half], pivot)
+    late, late_squares = _moments(raw[half:size], pivot)
+    mean = (early + late) / size
+    noise = math.sqrt(max((early_squares + late_squares) / size - mean * mean, 0.0))
     offset = 0.0
     if not math.isnan(f.pedestal):
-        shift = pivot - f.pedestal
-        offset = f.sign * (mean + shift + f.pole_zero * (area / size + shift * (size - 1) / 2))
-    return pivot + mean, math.sqrt(max(squares / size - mean * mean, 0.0)), tilt, offset
+        area = 0.0
+        for n in range(size):
+            area += (raw[n] - f.pedestal) * (size - 1 - n)
+        offset = f.sign * (pivot + mean - f.pedestal + f.pole_zero * area / size)
+    return pivot + mean, noise, late / (size - half) - early / half if half else 0.0, offset
 
 
 @compiled
-def _running_sums(raw: NDArray[Any], f: Any, zero: float, offset: float, sums: Floats) -> None:
-    """Y[n + 1] = Y[n] + y[n], with y[n] = x[n] + c Σ x[:n] − offset."""
+def _running_sums(
+    raw: NDArray[Any], f: Any, zero: float, offset: float, x: Floats, sums: Floats
+) -> None:
+    """Y[n + 1] = Y[n] + x[n] + lift, where lift = c Σ x[:n] − offset. `x` is scratch."""
     c, sign = f.pole_zero, f.sign
-    total, lift = 0.0, -offset
-    out = sums[1:]
+    for n in range(len(raw)):
+        x[n] = sign * (raw[n] - zero)
+    total, lift, out = 0.0, -offset, sums[1:]
     # Two samples a turn halve the chain of additions that each must wait for.
     for pair in range(len(raw) // 2):
-        first, second = sign * (raw[2 * pair] - zero), sign * (raw[2 * pair + 1] - zero)
-        both = first + second
+        first, both = x[2 * pair], x[2 * pair] + x[2 * pair + 1]
         out[2 * pair] = total + (first + lift)
-        total += (both + c * first) + (lift + lift)
+        total += (both + c * first) + 2 * lift
         out[2 * pair + 1] = total
         lift += c * both
     if len(raw) % 2:
-        out[-1] = total + sign * (raw[-1] - zero) + lift
-
-
-@compiled
-def _delayed(padded: Floats, delay: int) -> Floats:
-    """Y[n + 1 − delay] for each sample n. Loops over such slices compile to vector code."""
-    return padded[len(padded) // 2 + 1 - delay :]
-
-
-@compiled
-def _trapezoid(padded: Floats, rise: int, flat_top: int, out: Floats) -> None:
-    gap, scale = rise + flat_top, 1 / rise
-    a, b = _delayed(padded, 0), _delayed(padded, rise)
-    c, d = _delayed(padded, gap), _delayed(padded, gap + rise)
-    for n in range(len(out)):
-        out[n] = ((a[n] - b[n]) - (c[n] - d[n])) * scale
-
-
-@compiled
-def _double_trapezoid(padded: Floats, rise: int, flat_top: int, out: Floats) -> None:
-    gap, scale = rise + flat_top, 1 / rise
-    a, b = _delayed(padded, 0), _delayed(padded, rise)
-    c, d = _delayed(padded, gap), _delayed(padded, gap + rise)
-    e, f = _delayed(padded, 2 * gap), _delayed(padded, 2 * gap + rise)
-    for n in range(len(out)):
-        out[n] = ((a[n] - b[n]) - 2 * (c[n] - d[n]) + (e[n] - f[n])) * scale
+        out[-1] = total + x[-1] + lift
 
 
 @compiled
@@ -157,17 +134,16 @@ def _clipped_span(raw: NDArray[Any], f: Any, noise: float) -> tuple[int, int]:
     for n in range(len(raw)):
         low, high = min(low, raw[n]), max(high, raw[n])
     extreme = high if f.sign > 0 else low
-    peak = f.sign * extreme
-    if peak < f.saturation:
-        at_peak = 0
-        for n in range(len(raw)):
-            at_peak += raw[n] == extreme
-        if at_peak < CLIP_RUN or noise <= 1:
-            return len(raw), -1
-    level = min(peak, f.saturation)
-    first, last, run, longest = len(raw), -1, 0, 0
-    for n in range(len(raw)):
-        run = run + 1 if f.sign * raw[n] >= level else 0
-        if run:
-            first, last, longest = min(first, n), n, max(longest, run)
-    return (first, last) if peak >= f.saturation or longest >= CLIP_RUN else (len(raw), -1)
+    clipped = f.sign * extreme >= f.saturation
+    if not clipped and noise > 1:
+        for k in range(0, len(raw), CLIP_RUN):  # Every run that is long enough has such a k.
+            if raw[np.uint64(k)] == extreme:
+                run = 0
+                for value in raw[max(k - CLIP_RUN + 1, 0) : k + CLIP_RUN]:
+                    run = run + 1 if value == extreme else 0
+                    clipped |= run >= CLIP_RUN
+    first, last, level = len(raw), -1, min(f.sign * extreme, f.saturation)
+    for n in range(len(raw) * clipped):
+        if f.sign * raw[n] >= level:
+            first, last = min(first, n), n
+    return first, last

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from nabviz.compiled import compiled
 from nabviz.filters.flags import Flag
 from nabviz.filters.plan import GHOST_SHARE, TIE, TIME_TIE, WRONG_WAY_MARGIN
-from nabviz.filters.search import first_reaching
+from nabviz.filters.sums.lookups import next_arming, trigger_at
 
 Floats = NDArray[np.float64]
 _SATURATED, _PILE_UP, _CUT_OFF = int(Flag.SATURATED), int(Flag.PILE_UP), int(Flag.CUT_OFF)
@@ -20,27 +20,28 @@ _FAR = 1 << 29
 
 @compiled
 def find_pulses(
-    sums: Floats, trigger: Floats, f: Any, clip_first: int, clip_last: int, pulses: NDArray[Any]
+    padded: Floats, f: Any, clip_first: int, clip_last: int, pulses: NDArray[Any]
 ) -> tuple[int, float, int]:
     """Fill `pulses`. Returns how many it kept, the tallest one's time, and the record's flags."""
-    length, gap = len(trigger), f.trigger_rise + f.trigger_flat_top
+    length, gap = len(padded) // 2, f.trigger_rise + f.trigger_flat_top
+    sums = padded[length:]
     span = 2 * gap + f.trigger_rise
     count = flags = 0
     tallest_time, tallest, wrong_way = math.nan, 0.0, 0.0
     # A pulse is measured once the next is known, since that one may shorten its window.
     previous, time, height, ended = -_FAR, -float(_FAR), 0.0, True
-    arm = first_reaching(trigger, span - 1, TIE * f.threshold)
+    arm = next_arming(padded, f, span - 1, TIE * f.threshold)
     while True:
         new_time, new_height, cross = float(_FAR), 0.0, length
         if arm < length:
-            top, cross, new_time = _lobe(trigger, arm, f)
-            new_height = trigger[top]
-            arm = first_reaching(trigger, cross + 1, TIE * f.threshold)
+            new_time, new_height, top, cross = _lobe(padded, f, arm)
+            arm = next_arming(padded, f, cross + 1, TIE * f.threshold)
             if new_time - time < 2 * span and new_height < GHOST_SHARE * height:
                 continue
             # A step the wrong way also has a positive lobe, but after its negative one.
-            after = trigger[top + gap] if top + gap < length else 0.0
-            if top - time > span + gap and trigger[top - gap] < -new_height / 2 < after:
+            before = trigger_at(padded, f, top - gap)
+            after = trigger_at(padded, f, top + gap) if top + gap < length else 0.0
+            if top - time > span + gap and before < -new_height / 2 < after:
                 wrong_way = max(wrong_way, new_height)
                 continue
         if count:
@@ -67,21 +68,22 @@ def find_pulses(
 
 
 @compiled
-def _lobe(trigger: Floats, arm: int, f: Any) -> tuple[int, int, float]:
-    """The top and the zero crossing of the positive lobe armed at `arm`, and its pulse's time."""
-    top = cross = arm
-    while cross < len(trigger) and trigger[cross] > 0:
-        if trigger[cross] > trigger[top]:
-            top = cross
-        cross += 1
-    if cross < len(trigger):
-        zero = cross + trigger[cross] / (trigger[cross - 1] - trigger[cross])
-        return top, cross, zero - 1.5 * f.trigger_rise - f.trigger_flat_top
+def _lobe(padded: Floats, f: Any, arm: int) -> tuple[float, float, int, int]:
+    """For the positive lobe armed at `arm`: its pulse's time, its height, top and zero crossing."""
+    length, top, height, above = len(padded) // 2, arm, 0.0, 0.0
+    for n in range(arm, length):
+        value = trigger_at(padded, f, n)
+        if value <= 0:
+            zero = n + value / (above - value)
+            return zero - 1.5 * f.trigger_rise - f.trigger_flat_top, height, top, n
+        if value > height:
+            top, height = n, value
+        above = value
     # The record ends first. Follow the lobe's leading edge back through half its height.
     half = top
-    while half > 0 and trigger[half - 1] >= TIE * trigger[top] / 2:
+    while half > 0 and trigger_at(padded, f, half - 1) >= TIE * height / 2:
         half -= 1
-    return top, cross, half - min(max(top - half, 1), f.trigger_rise / 2)
+    return half - min(max(top - half, 1), f.trigger_rise / 2), height, top, length
 
 
 @compiled

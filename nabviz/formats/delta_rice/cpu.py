@@ -13,6 +13,8 @@ Integers = NDArray[np.int64]
 ESCAPE = 8
 #: Words past a segment's end that the decoder may look at.
 SPARE_WORDS = 3
+#: How a segment ended: in its last word with zeros after it, there with other bits, or elsewhere.
+CLEAN, UNPADDED, FAILED = 0, 1, 2
 
 
 @compiled
@@ -66,14 +68,14 @@ def _next(window: np.uint64, bits: int, legacy: bool) -> tuple[int, int, int]:
 @compiled
 def _decode_segment(
     words: Words, size: int, bits: int, legacy: bool, summed: bool, out: NDArray[np.int16]
-) -> bool:
+) -> int:
     """Decode `size` words to differences, or if `summed` to their running sum."""
     at = value = longest = 0
     keep = -1 if summed else 0
     # A window of 64 bits always holds two codes.
     for pair in range((len(out) + 1) // 2):
         if at > 32 * size:
-            return False
+            return FAILED
         k, shift = np.uint64(at >> 5), np.uint64(at & 31)
         high = np.uint64(words[k]) << np.uint64(32) | np.uint64(words[k + np.uint64(1)])
         window = high << shift | np.uint64(words[k + np.uint64(2)]) << shift >> np.uint64(32)
@@ -84,7 +86,9 @@ def _decode_segment(
             step, used, zeros = _next(window << np.uint64(used), bits, legacy)
             value = (value & keep) + step
             out[2 * pair + 1], at, longest = value, at + used, max(longest, zeros)
-    return longest <= ESCAPE and (at + 31) // 32 == size
+    if longest > ESCAPE or (at + 31) // 32 != size:
+        return FAILED
+    return UNPADDED if at % 32 and int(words[size - 1]) << at % 32 & 0xFFFFFFFF else CLEAN
 
 
 @compiled
@@ -97,22 +101,22 @@ def decode(
     taps: Integers,
     legacy: bool,
     out: NDArray[np.int16],
-) -> NDArray[np.bool_]:
-    """Decode the segment at `starts[k]` to `out[targets[k]:]`. Returns which of them failed.
+) -> Integers:
+    """Decode the segment at `starts[k]` to `out[targets[k]:]`. Returns how each ended.
 
     `words` must have SPARE_WORDS after its last segment. M is 2 ** `bits`.
     """
-    failed = np.empty(len(starts), np.bool_)
+    endings = np.empty(len(starts), np.int64)
     summed = len(taps) == 2 and taps[1] == -1
     for k in range(len(starts)):
         x = out[targets[k] : targets[k] + segment]
         size = int(words[starts[k]])
-        failed[k] = not _decode_segment(words[starts[k] + 1 :], size, bits, legacy, summed, x)
+        endings[k] = _decode_segment(words[starts[k] + 1 :], size, bits, legacy, summed, x)
         if not summed:
             for n in range(len(x)):
                 for j in range(1, min(len(taps), n + 1)):
                     x[n] -= taps[j] * x[n - j]
-    return failed
+    return endings
 
 
 @compiled

@@ -53,7 +53,7 @@ class RiceReader(Reader):
 
     @cached_property
     def legacy(self) -> bool:
-        """Whether the older sign-bit code was used. Only trying both can tell."""
+        """Whether the older sign-bit code was used. Only trying both tells: the right one ends well."""
         stored = self.chunks[(self.chunks["size"] > 0) & (self.chunks["skipped"] & 1 == 0)]
         with self.file.opened() as stream:
             for chunk in stored:
@@ -113,14 +113,15 @@ class RiceReader(Reader):
             return True
         if self.segment == self.width == self.length:
             targets = np.arange(len(rows)) * self.length
-            return self._decode(words, starts[rows], targets, self.legacy, out.reshape(-1))
+            endings = self._decode(words, starts[rows], targets, self.legacy, out.reshape(-1))
+            return np.asarray(endings == cpu.FAILED)
         first = rows * self.width // self.segment
         last = ((rows + 1) * self.width - 1) // self.segment
         needed = np.arange(first[0], last[-1] + 1)
         whole = np.empty(self.chunk_samples, np.int16)
-        failed = self._decode(words, starts[needed], needed * self.segment, self.legacy, whole)
+        endings = self._decode(words, starts[needed], needed * self.segment, self.legacy, whole)
         out[:] = whole.reshape(-1, self.width)[rows, : out.shape[1]]
-        failures = np.cumsum([0, *failed])
+        failures = np.cumsum([0, *(endings == cpu.FAILED)])
         return np.asarray(failures[last + 1 - first[0]] > failures[first - first[0]])
 
     def _load(self, stream: FileIO, chunk: Any) -> NDArray[np.uint32] | None:
@@ -137,5 +138,5 @@ class RiceReader(Reader):
             return None
         return words
 
-    def _decode(self, words: Any, starts: Any, targets: Any, legacy: bool, out: Any) -> Mask:
+    def _decode(self, words: Any, starts: Any, targets: Any, legacy: bool, out: Any) -> Any:
         return cpu.decode(words, starts, targets, self.segment, self.bits, self.taps, legacy, out)

@@ -1,0 +1,42 @@
+"""Runs the benchmarks that this machine can, and prints one table."""
+
+import argparse
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks import common, fresh, on_cpu
+from nabviz.gpu import CPU, choose_device
+
+GPU_PARTS = ("device", "rates", "streams", "scaling", "cold_disk")
+PARTS = (*GPU_PARTS, "cpu", "first", "slider")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all but slider if none")
+    parser.add_argument("--gigabytes", type=float, default=8, help="the plain file; all take 6 × this")
+    parser.add_argument("--folder", type=Path, help="where the files are made")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"unknown parts: {', '.join(unknown)}")
+    device = choose_device("cuda" if set(options.parts) & set(GPU_PARTS) else "auto")
+    parts = options.parts or [*GPU_PARTS * device.is_gpu, "cpu", "first"]
+    with tempfile.TemporaryDirectory(dir=options.folder) as name:
+        folder = Path(name)
+        for part in parts:
+            if part == "device":
+                import_module("benchmarks.on_device").run()
+            elif part in GPU_PARTS:
+                getattr(import_module("benchmarks.from_files"), part)(folder, options.gigabytes)
+            elif part == "cpu":
+                on_cpu.run(folder)
+            elif part == "first":
+                for each in dict.fromkeys([device.name, "cpu"]):
+                    fresh.first_result(folder, each)
+            else:
+                import_module("benchmarks.slider").run(folder)
+    print(f"\n{', '.join(dict.fromkeys([str(device), str(CPU)]))}\n\n{common.table()}")
+
+
+main()

@@ -1,0 +1,39 @@
+"""One `process` in a new interpreter: how long the user waits, and the memory that it takes."""
+
+import subprocess
+import sys
+from pathlib import Path
+from time import time
+from typing import NamedTuple
+
+import nabviz
+
+
+class Fresh(NamedTuple):
+    seconds: float
+    peak_bytes: float
+    result_bytes: float
+
+
+def in_new_process(path: Path, device: str, settings: nabviz.Settings) -> Fresh:
+    settings.save(saved := path.with_suffix(".toml"), overwrite=True)
+    command = [sys.executable, "-m", "benchmarks.fresh", str(path), device, str(saved)]
+    began = time()
+    ended, *sizes = map(float, subprocess.check_output(command, text=True).split())
+    return Fresh(ended - began, *sizes)
+
+
+def first_result(folder: Path, device: str) -> None:
+    from benchmarks.common import report
+
+    path = folder / "first.h5"
+    nabviz.simulate("beta", 2000, output=path, compress=True, overwrite=True)
+    seconds = sorted(in_new_process(path, device, nabviz.Settings()).seconds for _ in range(3))
+    report(f"First result in a new process on {device}, no settings given", f"{seconds[1]:.2f} s")
+
+
+if __name__ == "__main__":
+    result = nabviz.process(sys.argv[1], nabviz.Settings.load(sys.argv[3]), device=sys.argv[2])
+    assert result.complete
+    peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
+    print(time(), 1024 * int(peak), result.nbytes)

@@ -1,0 +1,52 @@
+"""The filters as look-ups in Y, the running sum of the pole-zero corrected samples.
+
+A mean over any window is two look-ups, so a trapezoid is four and the trigger's double trapezoid
+six. `padded` is Y after as many zeros as the record has samples. They stand for the time before
+it, so that no look-up needs a bounds check. See `sums.cuh` for the GPU.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.compiled import compiled
+
+Floats = NDArray[np.float64]
+_BLOCK = 128
+
+
+@compiled
+def _box(padded: Floats, n: int, size: int) -> Any:
+    """The sum of the `size` samples that end at n."""
+    # An unsigned index tells the compiler that it cannot wrap, and the loops become vector code.
+    end = len(padded) // 2 + n + 1
+    return padded[np.uint64(end)] - padded[np.uint64(end - size)]
+
+
+@compiled
+def fill_trapezoid(padded: Floats, f: Any, out: Floats) -> None:
+    rise, gap, scale = f.rise, f.rise + f.flat_top, 1 / f.rise
+    for n in range(len(out)):
+        out[n] = (_box(padded, n, rise) - _box(padded, n - gap, rise)) * scale
+
+
+@compiled
+def trigger_at(padded: Floats, f: Any, n: int) -> Any:
+    rise, gap = f.trigger_rise, f.trigger_rise + f.trigger_flat_top
+    outer = _box(padded, n, rise) + _box(padded, n - 2 * gap, rise)
+    return (outer - 2 * _box(padded, n - gap, rise)) * (1 / rise)
+
+
+@compiled
+def next_arming(padded: Floats, f: Any, start: int, level: float) -> int:
+    """The first sample from `start` on where the trigger reaches `level`, or the record's length."""
+    length = len(padded) // 2
+    for begin in range(start, length, _BLOCK):
+        hits, end = 0, min(begin + _BLOCK, length)
+        for k in range(end - begin):
+            hits += trigger_at(padded, f, begin + k) >= level
+        for n in range(begin, end if hits else 0):
+            if trigger_at(padded, f, n) >= level:
+                return n
+    return length

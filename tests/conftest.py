@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from nabviz import DeviceError
+from nabviz.gpu import choose_device
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def need(what, present, reason):
+    """Skip, unless NABVIZ_REQUIRE (as in "browser,gpu") says that this must not be missing."""
+    if not present:
+        required = what in os.environ.get("NABVIZ_REQUIRE", "").split(",")
+        (pytest.fail if required else pytest.skip)(reason)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        try:
+            choose_device("cuda")
+        except DeviceError as error:
+            need("gpu", False, str(error))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def real():
+    folder = Path(os.environ.get("NABVIZ_TEST_DATA", "/nonexistent")) / "real"
+    need("data", folder.is_dir(), "NABVIZ_TEST_DATA does not name a folder with real/ in it")
+    return folder

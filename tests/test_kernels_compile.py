@@ -1,0 +1,42 @@
+"""Without a GPU the kernels cannot run, but they can be compiled as CuPy would."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nabviz
+from nabviz.filters.sums.layout import MACROS, layouts
+from nabviz.gpu.sources import source_of
+from tests.conftest import need
+
+ROOT = Path(nabviz.__file__).parent
+BUILDS = [
+    *(
+        ("filters/sums/fused.cu", layout.macros)
+        for length, dtype in [(7000, "i2"), (900, "u1"), (100_000, "f4"), (2500, "u8")]
+        for layout in layouts(length, np.dtype(dtype), 65536)
+    ),
+    ("filters/sums/pack.cu", MACROS | {"THREADS": 512}),
+    ("filters/fft/convolve.cu", MACROS | {"THREADS": 256, "SAMPLE": "short"}),
+    ("formats/delta_rice/decode.cu", {"ESCAPE": 8}),
+    ("gpu/probe.cu", {}),
+]
+
+
+def test_every_kernel_file_is_listed():
+    assert {ROOT / name for name, _ in BUILDS} == set(ROOT.rglob("*.cu"))
+
+
+@pytest.mark.parametrize("card", ["sm_75", "sm_90"])
+@pytest.mark.parametrize(("name", "macros"), BUILDS)
+def test_it_compiles_without_a_warning(name, macros, card):
+    need("nvrtc", find_spec("cuda") and find_spec("cuda.bindings"), "needs the nvrtc extra")
+    from cuda.bindings import nvrtc
+
+    _, program = nvrtc.nvrtcCreateProgram(source_of(ROOT / name, macros).encode(), b"k.cu", 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(program, 2, [b"--std=c++17", f"-arch={card}".encode()])
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert (status, log.strip(b" \0").decode()) == (nvrtc.nvrtcResult.NVRTC_SUCCESS, "")

@@ -1,33 +1,36 @@
 // Reading an energy and a time from a shaped trace. A warp owns the trace, and its lanes look at
-// 32 samples at once. `shaped(n)` is never the double trapezoid. See pickoff.py for the CPU.
+// 32 samples at once. `shaped(n)` times `to_adc` is the trace, and is never the double trapezoid.
+// See pickoff.py for the CPU.
 
 // The trace that the user chose: the double trapezoid is the trapezoid less its own past.
 template <class Trace>
-__device__ double chosen_trace(Trace shaped, const Filter& f, int n) {
+__device__ double chosen_trace(Trace shaped, double to_adc, const Filter& f, int n) {
   const int earlier = n - f.rise - f.flat_top;
-  return shaped(n) - (f.doubled && earlier >= 0 ? shaped(earlier) : 0.0);
+  return to_adc * (shaped(n) - (f.doubled && earlier >= 0 ? shaped(earlier) : 0.0));
 }
 
 // The "midpoint" and "max" pick-offs, given where the trace peaks.
 template <class Trace>
-__device__ void read_at_peak(Trace shaped, int length, const Filter& f, int peak, Waveform* out) {
+__device__ void read_at_peak(Trace shaped, double to_adc, int length, const Filter& f, int peak,
+                             Waveform* out) {
   const double level = PICKOFF_LEVEL * TIE * shaped(peak);
   const auto below = [&](int n) { return shaped(n) < level; };
   const int left = warp_find<-1>(peak - 1, -1, below);
   const int right = warp_find<1>(peak + 1, length, below);
   if (lane() == 0) {
-    out->energy = chosen_trace(shaped, f, f.pickoff == MAX ? peak : (left + right) / 2);
+    out->energy = chosen_trace(shaped, to_adc, f, f.pickoff == MAX ? peak : (left + right) / 2);
     out->t0 = (left + right) / 2.0 - f.delay;
   }
 }
 
 // The "fixed" pick-off, given the tallest pulse's time, which is NaN with no pulse.
 template <class Trace>
-__device__ void read_at_pulse(Trace shaped, int length, const Filter& f, double t0, Waveform* out) {
+__device__ void read_at_pulse(Trace shaped, double to_adc, int length, const Filter& f, double t0,
+                              Waveform* out) {
   if (lane() == 0) {
     const double sample = t0 + f.delay + TIME_TIE;
     const bool inside = sample >= 0 && sample < length;
-    out->energy = inside ? chosen_trace(shaped, f, int(sample)) : NOT_A_NUMBER;
+    out->energy = inside ? chosen_trace(shaped, to_adc, f, int(sample)) : NOT_A_NUMBER;
     out->t0 = t0;
   }
 }

@@ -47,7 +47,7 @@ class StoredFile:
 def fill(stream: FileIO, offset: int, out: NDArray[Any]) -> None:
     """Read straight into the contiguous array `out`, without the interpreter lock."""
     stream.seek(offset)
-    rest = memoryview(out.reshape(-1).view(np.uint8))
+    rest = out.reshape(-1).view(np.uint8).data
     while len(rest):
         if not (got := stream.readinto(rest)):
             raise OSError("the file ends before its last waveform")

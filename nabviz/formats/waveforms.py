@@ -166,7 +166,8 @@ class Waveforms:
             table.read(rows, part, bad)
             if not isinstance(where, slice):
                 out[where], damaged[where] = part, bad
-        out[damaged] = 0
+        if damaged.any():
+            out[damaged] = 0
         return damaged
 
     def spans(self, size: int) -> list[tuple[int, int]]:

@@ -29,6 +29,7 @@ __device__ T warp_max(T value) {
 }
 
 #if __CUDA_ARCH__ >= 800  // These cards reduce integers in one instruction.
+__device__ inline int warp_sum(int value) { return __reduce_add_sync(ALL_LANES, value); }
 __device__ inline int warp_min(int value) { return __reduce_min_sync(ALL_LANES, value); }
 __device__ inline int warp_max(int value) { return __reduce_max_sync(ALL_LANES, value); }
 #endif
@@ -54,6 +55,19 @@ __device__ int warp_find(int from, int end, Test test) {
   }
   return end;
 }
+
+// The first and last of the samples that were added.
+struct Span {
+  static constexpr int FAR = 1 << 29;
+  int first, last;
+
+  __device__ static Span none() { return {FAR, -1}; }
+  __device__ void add(int n) { first = min(first, n), last = max(last, n); }
+  __device__ Span of_warp() const { return {warp_min(first), warp_max(last)}; }
+
+  // For a span in shared memory.
+  __device__ void merge(Span other) { atomicMin(&first, other.first), atomicMax(&last, other.last); }
+};
 
 __device__ inline int lowest(int) { return -0x7fffffff - 1; }
 __device__ inline float lowest(float) { return __int_as_float(0xff800000); }  // minus infinity

@@ -1,4 +1,4 @@
-"""Workers for the CPU. Each thread reads a batch and filters it while it is still in the cache."""
+"""Workers for the CPU. Each thread reads a batch, then filters it."""
 
 from collections.abc import Callable
 from time import perf_counter

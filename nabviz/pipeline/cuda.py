@@ -26,10 +26,11 @@ from nabviz.gpu.memory import device_bytes, is_out_of_memory, pinned, upload
 from nabviz.pipeline.job import Batch, Job, Stages, device_array_of
 
 #: Bytes of samples in a batch, and streams, by where the samples come from. A batch is large
-#: enough that Python's share of it is small. Decoding is slow for one batch and fast for many.
-_DEFAULTS = {"host": (16 << 20, 4), "packed": (56 << 20, 8), "device": (1 << 30, 2)}
+#: enough that Python's share of it, about a millisecond under one lock, does not set the pace.
+#: Decoding is slow for one batch and fast for many.
+_DEFAULTS = {"host": (32 << 20, 4), "packed": (100 << 20, 6), "device": (1 << 30, 2)}
 _MOST_READERS = 16
-_MOST_PINNED_BYTES = 512 << 20
+_MOST_PINNED_BYTES = 640 << 20
 _LEAST_BATCH_BYTES = 2 << 20
 
 
@@ -91,7 +92,7 @@ class CudaWorkers:
         self._job, self._route = job, _route(job)
         target, streams = _DEFAULTS[self._route]
         if self._route != "device":
-            share = len(job.waves) * job.row_bytes // (2 * _MOST_READERS)
+            share = len(job.waves) * job.row_bytes // (4 * _MOST_READERS)
             target = min(target, max(share, _LEAST_BATCH_BYTES))
         elif not _in_place(job) or job.plan.length > 1 << 14:
             target //= 8  # Such batches need device memory of their own.

@@ -47,7 +47,7 @@ class Job:
 
     def write_choices(self, out: NDArray[np.int32], start: int, damaged: Mask | None) -> None:
         out[:] = 0 if self.choices is None else self.choices[start : start + len(out)]
-        if damaged is not None:
+        if damaged is not None and damaged.any():
             out[damaged] = DAMAGED
 
 

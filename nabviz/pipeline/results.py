@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from nabviz.compiled import compiled
 from nabviz.filters.flags import PULSE_FLAGS, Flag, flag_names
 from nabviz.filters.plan import PULSE, WAVEFORM
 from nabviz.formats.table import Columns
@@ -42,6 +43,23 @@ _ATTRIBUTES: dict[str, dict[str, Any]] = {
 _PER_WAVEFORM = ("energy", "t0", "baseline", "noise", "pulse_count", "flags")
 
 
+@compiled
+def _append(
+    waveforms: NDArray[Any], pulses: NDArray[Any], start: int, first: int, columns: tuple[Any, ...]
+) -> None:
+    """Records into columns. One call, since every NumPy call has to win back the interpreter."""
+    energy, t0, baseline, noise, count, flags, owner, time, pulse_energy, pulse_flags = columns
+    at = first
+    for k in range(len(waveforms)):
+        w, row = waveforms[k], start + k
+        energy[row], t0[row], baseline[row], noise[row] = w.energy, w.t0, w.baseline, w.noise
+        count[row], flags[row] = w.pulse_count, w.flags
+        for _ in range(w.pulse_count):
+            p = pulses[at - first]
+            owner[at], time[at], pulse_energy[at], pulse_flags[at] = row, p.time, p.energy, p.flags
+            at += 1
+
+
 class Collector:
     """A result that grows. One thread adds batches in order, and any may look at what is there."""
 
@@ -62,14 +80,9 @@ class Collector:
         waveforms, pulses, _ = batch.features
         start, first = self._filled
         stop, last = start + len(waveforms), first + len(pulses)
-        for name, column in self._columns.items():
-            column[start:stop] = waveforms[name]
         if last > len(self._pulses["pulse_time"]):
             self._pulses = {name: np.resize(v, 2 * last) for name, v in self._pulses.items()}
-        owners = np.arange(start, stop).repeat(waveforms["pulse_count"])
-        for name, column in self._pulses.items():
-            field = name.removeprefix("pulse_")
-            column[first:last] = owners if field == "waveform" else pulses[field]
+        _append(waveforms, pulses, start, first, (*self._columns.values(), *self._pulses.values()))
         self._filled = (stop, last)
 
     def energies(self) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:

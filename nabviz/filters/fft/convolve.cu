@@ -63,11 +63,11 @@ read_energy(int first, int length, int size, const Filter* filters, const int* c
   if (lane() == 0) warp_peaks[warp()] = top;
   if (traces)
     for (int n = threadIdx.x; n < length; n += THREADS)
-      traces[2 * row * length + n] = chosen_trace(shaped, f, n);
+      traces[2 * row * length + n] = chosen_trace(shaped, 1, f, n);
   __syncthreads();
 
   if (warp() != 0) return;
   const int peak = warp_peaks[lane() % (THREADS / 32)].of_warp().at;
-  if (f.pickoff == FIXED) read_at_pulse(shaped, length, f, levels[row].tallest, waveforms + row);
-  else read_at_peak(shaped, length, f, peak, waveforms + row);
+  if (f.pickoff == FIXED) read_at_pulse(shaped, 1, length, f, levels[row].tallest, waveforms + row);
+  else read_at_peak(shaped, 1, length, f, peak, waveforms + row);
 }

@@ -49,7 +49,7 @@ class Analyser:
         plan, layout = self._plan, self._layout
         self._analyse(
             count, layout.threads,
-            samples, plan.length, self._filters, choices, plan.max_pulses,
+            samples, plan.length, layout.padded, self._filters, choices, plan.max_pulses,
             self._waveforms, self._slots, self._counts, self._levels, self._traces,
             self._scratch, layout.block_bytes,
             shared=layout.block_bytes * layout.in_shared,
@@ -77,5 +77,5 @@ class Analyser:
 
 
 def _copy(records: Any) -> Any:
-    """NumPy copies records a field at a time, and bytes many times faster."""
-    return records.view(np.uint8).copy().view(records.dtype)
+    """As plain bytes, which is quicker than NumPy's way and keeps hold of the interpreter lock."""
+    return np.frombuffer(bytearray(records.view(np.uint8).data), records.dtype)

@@ -32,6 +32,9 @@ _LONGEST_FIXED_POINT = 1 << 15
 class Layout(NamedTuple):
     dtype: np.dtype[Any]
     threads: int
+    #: Pairs of samples that a thread owns, and the length that the record is padded to.
+    stretch: int
+    padded: int
     fixed_point: bool
     in_shared: bool
     block_bytes: int
@@ -42,22 +45,31 @@ class Layout(NamedTuple):
             "SAMPLE": c_type(self.dtype),
             "SUM": "unsigned" if self.fixed_point else "double",
             "THREADS": self.threads,
+            "STRETCH": self.stretch,
             "IN_SHARED": int(self.in_shared),
         }
 
 
 def layouts(length: int, dtype: np.dtype[Any], shared_limit: int) -> list[Layout]:
     """Every build that settings can call for on such records, fastest first."""
+    threads = threads_for(length)
+    pairs = length // 2 + 1  # Y has one value more than the record.
+    stretch = -(-pairs // threads) | 1
+    padded = -(-pairs // stretch) * stretch * 2
 
     def layout(fixed_point: bool) -> Layout:
-        padded = length // 2 * 2 + 2
-        sizes = (padded * (4 if fixed_point else 8), (length + 2) * dtype.itemsize)
+        sizes = (padded * (4 if fixed_point else 8), padded * dtype.itemsize)
         size = sum(-(-part // 16) * 16 for part in sizes)
-        threads = 64 if length <= 1024 else 128 if length <= 4096 else 256
-        return Layout(dtype, threads, fixed_point, size + _STATIC_SHARED <= shared_limit, size)
+        in_shared = size + _STATIC_SHARED <= shared_limit
+        return Layout(dtype, threads, stretch, padded, fixed_point, in_shared, size)
 
     small = dtype.kind in "iu" and dtype.itemsize <= 2 and length <= _LONGEST_FIXED_POINT
     return [layout(True)] * (small and layout(True).in_shared) + [layout(False)]
+
+
+def threads_for(length: int) -> int:
+    """Every warp repeats some set-up, so a block has only as many as keep the card busy."""
+    return 64 if length <= 4096 else 128 if length <= 8192 else 256
 
 
 def suits_fixed_point(plan: Plan) -> bool:

@@ -1,11 +1,7 @@
 // Finding and measuring the pulses of one record. A warp owns the record: its lanes search 32
 // samples at once, and all follow the same branches. See pulses.py for the CPU.
 
-constexpr int FAR = 1 << 29;
-
-struct Span {
-  int first, last;  // inclusive; {FAR, -1} when empty
-};
+constexpr int FAR = Span::FAR;
 
 struct Lobe {
   double time, height;
@@ -18,13 +14,14 @@ struct Found {
 };
 
 // The trigger's positive lobe that armed at `arm`.
-template <class Trace>
-__device__ Lobe follow_lobe(Trace trigger, int length, const Filter& f, int arm) {
-  auto peak = Peak<decltype(trigger(0))>::none();
+__device__ Lobe follow_lobe(const Sums& sums, const Filter& f, int arm) {
+  const int length = sums.length, rise = f.trigger_rise, gap = rise + f.trigger_flat_top;
+  const auto trigger = [&](int n) { return sums.double_trapezoid<true>(n, rise, gap); };
+  auto peak = Peak<Level>::none();
   int cross = length;
   for (int from = arm; from < cross; from += 32) {
     const int n = from + lane();
-    const auto value = trigger(min(n, length - 1));
+    const Level value = trigger(min(n, length - 1));
     const unsigned ended = __ballot_sync(ALL_LANES, value <= 0);
     if (ended) cross = from + __ffs(ended) - 1;
     if (n < cross) peak.offer(value, n);
@@ -32,14 +29,14 @@ __device__ Lobe follow_lobe(Trace trigger, int length, const Filter& f, int arm)
   peak = peak.of_warp();
   const double height = peak.height;
   if (cross < length) {
-    const double above = trigger(cross - 1), below = trigger(cross);
-    const double zero = cross + below / (above - below);
-    return {zero - 1.5 * f.trigger_rise - f.trigger_flat_top, height, peak.at, cross};
+    const float above = trigger(cross - 1), below = trigger(cross);
+    const double zero = cross + double(below / (above - below));
+    return {zero - 1.5 * rise - f.trigger_flat_top, height, peak.at, cross};
   }
   // The record ends first. Follow the lobe's leading edge back through half its height.
-  const auto low = [&](int n) { return trigger(n) < TIE * height / 2; };
+  const auto low = [&](int n) { return sums.double_trapezoid(n, rise, gap) < TIE * height / 2; };
   const int half = warp_find<-1>(peak.at - 1, -1, low) + 1;
-  const double back = fmin(double(max(peak.at - half, 1)), f.trigger_rise / 2.0);
+  const double back = fmin(double(max(peak.at - half, 1)), rise / 2.0);
   return {half - back, height, peak.at, cross};
 }
 
@@ -49,8 +46,7 @@ __device__ inline int settled_at(double time, const Filter& f) {
 }
 
 // The energy and flags of the pulse that has settled at `settled`, between its neighbours.
-template <class Sum>
-__device__ Pulse measure(const Sums<Sum>& sums, const Filter& f, int previous, int settled,
+__device__ Pulse measure(const Sums& sums, const Filter& f, int previous, int settled,
                          int following, Span clipped) {
   const int onset = settled - f.flat_top;
   int begin = max(onset - f.rise, 0), end = min(settled + f.rise, sums.length);
@@ -65,13 +61,14 @@ __device__ Pulse measure(const Sums<Sum>& sums, const Filter& f, int previous, i
 }
 
 // Fills `pulses`. The trigger reaches `level` only within `armed`.
-template <class Sum, class Level>
-__device__ Found find_pulses(const Sums<Sum>& sums, const Filter& f, Level level, Span armed,
+__device__ Found find_pulses(const Sums& sums, const Filter& f, Level level, Span armed,
                              Span clipped, Pulse* pulses, int max_pulses) {
   const int length = sums.length, gap = f.trigger_rise + f.trigger_flat_top;
   const int span = 2 * gap + f.trigger_rise;
   const auto trigger = [&](int n) { return sums.double_trapezoid(n, f.trigger_rise, gap); };
-  const auto arms = [&](int n) { return trigger(n) >= level; };
+  const auto arms = [&](int n) {
+    return sums.double_trapezoid<true>(n, f.trigger_rise, gap) >= level;
+  };
 
   Found found{0, 0, NOT_A_NUMBER};
   double tallest = 0, wrong_way = 0;
@@ -82,7 +79,7 @@ __device__ Found find_pulses(const Sums<Sum>& sums, const Filter& f, Level level
     Lobe next{FAR, 0, 0, length};
     const int arm = warp_find<1>(from, armed.last + 1, arms);
     if (arm <= armed.last) {
-      next = follow_lobe(trigger, length, f, arm);
+      next = follow_lobe(sums, f, arm);
       from = next.cross + 1;
       if (next.time - last.time < 2 * span && next.height < GHOST_SHARE * last.height) continue;
       // A step the wrong way also has a positive lobe, but after its negative one.

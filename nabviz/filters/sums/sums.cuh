@@ -10,54 +10,87 @@ __device__ inline void store(double value, unsigned& sum) { sum = __double2ll_rn
 __device__ inline double unwrapped(double difference) { return difference; }
 __device__ inline int unwrapped(unsigned difference) { return difference; }
 
-template <class Sum>
+using Sum = SUM;
+using Level = decltype(unwrapped(Sum()));  // a filter's output, `rise / unit` times too large
+constexpr bool FIXED_POINT = sizeof(Sum) == 4;
+
+// A level such that `output >= level` means the same as `output >= exact`.
+__device__ inline Level as_level(double exact) {
+  return FIXED_POINT ? fmax(fmin(ceil(exact), 2147483647.0), -2147483648.0) : exact;
+}
+
 struct Sums {
   const Sum* y;  // y[n] sums the samples before n, for n from 0 to `length`
   int length;
   double unit;   // ADC per count of y
 
-  // The sum of the `size` samples that end at n. Samples before the record are zero.
-  __device__ Sum box(int n, int size) const { return y[max(n + 1, 0)] - y[max(n + 1 - size, 0)]; }
+  // The sum of the `size` samples that end at n. Samples before the record are zero, and a caller
+  // that never reaches back so far says so with INSIDE.
+  template <bool INSIDE = false>
+  __device__ Sum box(int n, int size) const {
+    return INSIDE ? y[n + 1] - y[n + 1 - size] : y[max(n + 1, 0)] - y[max(n + 1 - size, 0)];
+  }
 
-  // These two are `rise / unit` times too large.
-  __device__ auto trapezoid(int n, int rise, int gap) const {
+  __device__ Level trapezoid(int n, int rise, int gap) const {
     return unwrapped(box(n, rise) - box(n - gap, rise));
   }
-  __device__ auto double_trapezoid(int n, int rise, int gap) const {
-    return unwrapped(box(n, rise) - 2 * box(n - gap, rise) + box(n - 2 * gap, rise));
+
+  template <bool INSIDE = false>
+  __device__ Level double_trapezoid(int n, int rise, int gap) const {
+    const Sum outer = box<INSIDE>(n, rise) + box<INSIDE>(n - 2 * gap, rise);
+    return unwrapped(outer - 2 * box<INSIDE>(n - gap, rise));
   }
 
   // The mean over [begin, end) less the mean over [from, to), in ADC. Both are taken about the
   // sample at `begin`, which keeps the differences small.
-  __device__ double step(int from, int to, int begin, int end) const {
+  __device__ float step(int from, int to, int begin, int end) const {
     const Sum level = y[begin + 1] - y[begin];
     const double after = unwrapped(y[end] - y[begin] - Sum(end - begin) * level);
     const double before = unwrapped(y[to] - y[from] - Sum(to - from) * level);
-    return (after / (end - begin) - before / (to - from)) * unit;
+    const double late = end - begin, early = to - from;
+    return float((after * early - before * late) * unit) / float(late * early);
   }
 
-  // Calls visit(n, box(n), box(n - gap), box(n - 2 gap)) for every n from `start` on, spread over
-  // the block. A thread strides by `gap`, so that two of the three are already in its registers.
-  // Where `gap` is narrower than the block, the record is cut into bands to use the other threads.
-  template <class Visit>
-  __device__ void walk(int start, int size, int gap, Visit visit) const {
-    int column = threadIdx.x, end = length;
-    if (2 * gap <= THREADS) {
-      const unsigned bands = THREADS / unsigned(gap), band = threadIdx.x / unsigned(gap);
-      const int band_length = (length - start + bands - 1) / bands;
-      column -= band * gap;
-      start += band * band_length;  // Past the end for the threads left over.
-      end = min(start + band_length, length);
-    }
-    for (; column < gap && start + column < end; column += THREADS) {
-      int n = start + column;
-      Sum oldest = box(n - 2 * gap, size), older = box(n - gap, size);
+  // Where the trapezoid peaks, by one warp. It changes by at most `slope` a sample, so only the
+  // samples near those of a coarse grid that come close to the grid's best need a look.
+  __device__ int trapezoid_peak(int rise, int gap, double slope) const {
+    const int spacing = max(rise / 32, 4), reach = spacing / 2;
+    const auto coarse = [&](int n) { return trapezoid(min(n, length - 1), rise, gap); };
+    Level best = lowest(Level());
 #pragma unroll 2
-      for (; n < end; n += gap) {
-        const Sum newest = y[n + 1] - y[max(n + 1 - size, 0)];
-        visit(n, newest, older, oldest);
-        oldest = older, older = newest;
-      }
+    for (int n = lane() * spacing; n < length + reach; n += 32 * spacing) best = max(best, coarse(n));
+    const Level close = as_level(warp_max(best) - 1.001 * slope * reach - 4 * FIXED_POINT);
+    Span near = Span::none();
+#pragma unroll 2
+    for (int n = lane() * spacing; n < length + reach; n += 32 * spacing)
+      if (coarse(n) >= close) near.add(n);
+    near = near.of_warp();
+    auto peak = Peak<Level>::none();
+    const int end = min(near.last + reach + 1, length);
+#pragma unroll 2
+    for (int n = max(near.first - reach, 0) + lane(); n < end; n += 32)
+      peak.offer(trapezoid(n, rise, gap), n);
+    return peak.of_warp().at;
+  }
+
+  // This warp's share of the samples at which a filled double trapezoid reaches `level`. A warp
+  // takes ROWS rows of 32 at a time, whose addresses differ only by constants.
+  __device__ Span reaching(int rise, int gap, Level level) const {
+    constexpr int ROWS = 8, GROUP = 32 * ROWS;
+    const int filled = 2 * gap + rise - 1;
+    if (length - filled < GROUP) return {filled, length - 1};  // Too few to be worth narrowing.
+    Span over = Span::none();
+    for (int from = filled + warp() * GROUP; from < length; from += THREADS * ROWS) {
+      const int n = min(from, length - GROUP) + lane();
+      Level values[ROWS], top = 0;
+#pragma unroll
+      for (int k = 0; k < ROWS; ++k)
+        values[k] = double_trapezoid<true>(n + 32 * k, rise, gap), top = max(top, values[k]);
+      if (top < level) continue;
+#pragma unroll
+      for (int k = 0; k < ROWS; ++k)
+        if (values[k] >= level) over.add(n + 32 * k);
     }
+    return over.of_warp();
   }
 };

@@ -11,6 +11,7 @@ Integers = NDArray[np.int64]
 
 #: A run of this many zeros announces a plain 16-bit value.
 ESCAPE = 8
+_LONGEST_CODE = ESCAPE + 17
 #: Words past a segment's end that the decoder may look at.
 SPARE_WORDS = 3
 #: How a segment ended: in its last word with zeros after it, there with other bits, or elsewhere.
@@ -50,43 +51,41 @@ def find_segments(words: Words, samples: int, starts: Integers) -> bool:
 
 
 @compiled
-def _next(window: np.uint64, bits: int, legacy: bool) -> tuple[int, int, int]:
-    """The difference coded at the top of `window`, its length in bits, and its leading zeros."""
-    zeros = int(leading_zeros(window | np.uint64(1 << 48)))
-    rest = window << np.uint64(zeros + 1)
-    if zeros >= ESCAPE:
-        z = int(rest >> np.uint64(48))
-        return z - 32768 if legacy else (z >> 1) ^ -(z & 1), zeros + 17, zeros
-    if legacy:
-        code = int(rest >> np.uint64(63 - bits))
-        size = (zeros << bits) | (code & ((1 << bits) - 1))
-        return -size if code >> bits else size, zeros + 2 + bits, zeros
-    z = (zeros << bits) | int((rest >> np.uint64(1)) >> np.uint64(63 - bits))
-    return (z >> 1) ^ -(z & 1), zeros + 1 + bits, zeros
-
-
-@compiled
 def _decode_segment(
     words: Words, size: int, bits: int, legacy: bool, summed: bool, out: NDArray[np.int16]
 ) -> int:
     """Decode `size` words to differences, or if `summed` to their running sum."""
-    at = value = longest = 0
+    n = at = value = 0
     keep = -1 if summed else 0
-    # A window of 64 bits always holds two codes.
-    for pair in range((len(out) + 1) // 2):
+    while n < len(out):
         if at > 32 * size:
             return FAILED
         k, shift = np.uint64(at >> 5), np.uint64(at & 31)
         high = np.uint64(words[k]) << np.uint64(32) | np.uint64(words[k + np.uint64(1)])
         window = high << shift | np.uint64(words[k + np.uint64(2)]) << shift >> np.uint64(32)
-        step, used, zeros = _next(window, bits, legacy)
-        value = (value & keep) + step
-        out[2 * pair], at, longest = value, at + used, max(longest, zeros)
-        if 2 * pair + 1 < len(out):
-            step, used, zeros = _next(window << np.uint64(used), bits, legacy)
+        last_start = at + 64 - _LONGEST_CODE
+        for _ in range(6):  # So many nearly always fit in the window, and the branch is foreseen.
+            zeros = np.int64(leading_zeros(window))
+            if zeros < ESCAPE:
+                used = zeros + 1 + bits + legacy
+                code = np.int64(window >> np.uint64(64 - used))  # The 1, then the low bits.
+                z = code + ((zeros - 1) << bits)
+                step = (z >> 1) ^ -(z & 1)
+                if legacy:
+                    step = zeros << bits | code & ((1 << bits) - 1)
+                    step = -step if code >> bits & 1 else step
+            elif zeros == ESCAPE:
+                used = _LONGEST_CODE
+                z = np.int64(window >> np.uint64(64 - _LONGEST_CODE)) & 0xFFFF
+                step = z - 32768 if legacy else (z >> 1) ^ -(z & 1)
+            else:
+                return FAILED
             value = (value & keep) + step
-            out[2 * pair + 1], at, longest = value, at + used, max(longest, zeros)
-    if longest > ESCAPE or (at + 31) // 32 != size:
+            out[np.uint64(n)] = value
+            n, at, window = n + 1, at + used, window << np.uint64(used)
+            if n == len(out) or at > last_start:
+                break
+    if (at + 31) // 32 != size:
         return FAILED
     return UNPADDED if at % 32 and int(words[size - 1]) << at % 32 & 0xFFFFFFFF else CLEAN
 
@@ -111,7 +110,11 @@ def decode(
     for k in range(len(starts)):
         x = out[targets[k] : targets[k] + segment]
         size = int(words[starts[k]])
-        endings[k] = _decode_segment(words[starts[k] + 1 :], size, bits, legacy, summed, x)
+        coded = words[starts[k] + 1 :]
+        if bits == 3 and summed and not legacy:  # Nab's options, as constants for the compiler.
+            endings[k] = _decode_segment(coded, size, 3, False, True, x)
+        else:
+            endings[k] = _decode_segment(coded, size, bits, legacy, summed, x)
         if not summed:
             for n in range(len(x)):
                 for j in range(1, min(len(taps), n + 1)):
@@ -133,7 +136,7 @@ def encode(samples: NDArray[np.int16], bits: int, segment: int) -> Words:
             if z >> bits < ESCAPE:
                 size, code = (z >> bits) + 1 + bits, 1 << bits | z & ((1 << bits) - 1)
             else:
-                size, code = ESCAPE + 17, 1 << 16 | z
+                size, code = _LONGEST_CODE, 1 << 16 | z
             held, pending = held << size | code, pending + size
             # Always write the next word, and step past it once it is full.
             words[at] = held >> (pending & 31)

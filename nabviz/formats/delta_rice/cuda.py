@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.formats.delta_rice.cpu import ESCAPE
+from nabviz.compiled import compiled
+from nabviz.formats.delta_rice.cpu import ESCAPE, find_segments
 from nabviz.formats.delta_rice.reader import RiceReader
-from nabviz.formats.readers import Mask, fill
+from nabviz.formats.readers import Mask, fill, groups
 from nabviz.formats.table import Table
 from nabviz.gpu.kernels import kernel
 from nabviz.gpu.memory import device_bytes, upload
@@ -45,44 +46,58 @@ class Parcel:
         self.data = memory[: parcel_bytes(table, rows)]
         #: Rows whose chunk is absent or has broken framing. The device finds the others.
         self.damaged: Mask = np.zeros(len(rows), bool)
-        self.chunk_count, self.segment_count = len(stored), 0
-        self.segments_at = len(stored) * _CHUNK.itemsize
-        at = len(self.data) - int(stored["size"].sum())
-        chunks = memory[: self.segments_at].view(_CHUNK)
-        segments = memory[self.segments_at : at].view(_SEGMENT)
-        chunks[:] = 0
+        self.chunk_count, self.segments_at = len(stored), len(stored) * _CHUNK.itemsize
+        sizes = np.where(stored["size"] % 4, 0, stored["size"])
+        at = words_at = len(self.data) - int(stored["size"].sum())
+        # Chunks that are neighbours in the file share a read.
+        apart = np.cumsum(sizes) - sizes - stored["offset"]
         with reader.file.opened() as stream:
-            for k, chunk in enumerate(stored):
-                offset, size, _ = chunk.item()
-                first_row = (blocks.start + k) * reader.block_rows - rows.start
-                starts, checked = None, reader.has_checksum(chunk)
-                if size and size % 4 == 0:
-                    words = memory[at : at + size].view(np.uint32)
-                    fill(stream, offset, words)
-                    starts = reader.frame(words[: len(words) - checked])
-                if starts is None:
-                    self.damaged[max(first_row, 0) : first_row + reader.block_rows] = True
-                    continue
-                if checked:
-                    chunks[k] = 0, 0, at // 4, len(words) - 1, words[-1]
-                self._list_segments(segments, k, starts, at // 4, first_row * reader.length)
+            for run in groups(apart):
+                size = int(sizes[run].sum())
+                fill(stream, int(stored["offset"][run.start]), memory[at : at + size])
                 at += size
+        self.segment_count = _list_segments(
+            memory[:at].view(np.uint32), words_at // 4, sizes // 4,
+            reader.checksummed & (stored["skipped"] & 2 == 0),
+            blocks.start * reader.block_rows - rows.start, reader.block_rows, reader.length,
+            reader.segment, memory[: self.segments_at].view(_CHUNK),
+            memory[self.segments_at : words_at].view(_SEGMENT), self.damaged,
+        )  # fmt: skip
 
-    def _list_segments(
-        self, segments: NDArray[Any], chunk: int, starts: NDArray[Any], base: int, first: int
-    ) -> None:
-        """Add those of a chunk's segments that overlap the wanted rows."""
-        reader = self.reader
-        wanted = len(self.damaged) * reader.length
-        low = max(-first, 0) // reader.segment
-        high = min(-((first - wanted) // reader.segment), reader.segments)
-        new = segments[self.segment_count : self.segment_count + high - low]
-        step = reader.segment
-        new["start"] = starts[low:high] + base
-        new["first"] = np.arange(first + low * step, first + high * step, step)
-        new["samples"], new["chunk"] = step, chunk
-        new["samples"][-1] = min(step, reader.chunk_samples - (high - 1) * step)
-        self.segment_count += high - low
+
+@compiled
+def _list_segments(
+    words: NDArray[np.uint32],
+    at: int,
+    sizes: NDArray[np.int64],
+    checked: Mask,
+    first_row: int,
+    chunk_rows: int,
+    length: int,
+    segment: int,
+    chunks: NDArray[Any],
+    segments: NDArray[Any],
+    damaged: Mask,
+) -> int:
+    """Describe the chunks that lie end to end from word `at`, and their segments that are wanted."""
+    count, samples = 0, chunk_rows * length
+    starts = np.empty(-(-samples // segment), np.int64)
+    for k in range(len(sizes)):
+        chunk, size = chunks[k], max(sizes[k] - checked[k], 0)
+        chunk.total = chunk.running = chunk.size = 0
+        if find_segments(words[at : at + size], samples, starts):
+            if checked[k]:
+                chunk.start, chunk.size, chunk.expected = at, size, words[at + size]
+            for j in range(len(starts)):
+                first, held = first_row * length + j * segment, min(segment, samples - j * segment)
+                if first + held > 0 and first < len(damaged) * length:
+                    new = segments[count]
+                    new.start, new.first, new.samples, new.chunk = at + starts[j], first, held, k
+                    count += 1
+        else:
+            damaged[max(first_row, 0) : first_row + chunk_rows] = True
+        at, first_row = at + sizes[k], first_row + chunk_rows
+    return count
 
 
 class Decoder:

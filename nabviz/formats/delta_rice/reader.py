@@ -81,7 +81,7 @@ class RiceReader(Reader):
 
     def frame(self, words: NDArray[np.uint32]) -> NDArray[np.int64] | None:
         """Where each segment of a chunk starts, or None if its framing is broken."""
-        if self.segments > len(words) or self.chunk_samples > 32 * len(words):
+        if self.segments > len(words):
             return None
         starts = np.empty(self.segments, np.int64)
         return starts if cpu.find_segments(words, self.chunk_samples, starts) else None

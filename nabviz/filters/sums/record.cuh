@@ -1,0 +1,63 @@
+// The raw samples of one record: bringing them in, and what is read from them and not from Y.
+
+using Sample = SAMPLE;
+
+// Asks for DEPTH words before storing any, so that their trips to device memory overlap.
+template <class Word, int DEPTH>
+__device__ void copy_words(void* to, const void* from, int bytes) {
+  const int count = bytes / sizeof(Word);
+  for (int start = threadIdx.x; start < count; start += DEPTH * THREADS) {
+    Word held[DEPTH];
+#pragma unroll
+    for (int k = 0; k < DEPTH; ++k)
+      if (start + k * THREADS < count) held[k] = ((const Word*)from + start)[k * THREADS];
+#pragma unroll
+    for (int k = 0; k < DEPTH; ++k)
+      if (start + k * THREADS < count) ((Word*)to + start)[k * THREADS] = held[k];
+  }
+}
+
+// By the block. Copies the record in the widest words that it is aligned to, and repeats its last
+// sample up to `padded`.
+__device__ void stage(Sample* raw, const Sample* record, int length, int padded) {
+  const int bytes = length * sizeof(Sample), alignment = (unsigned long long)record | bytes;
+  const Sample last = record[length - 1];
+  if (alignment % 16 == 0) copy_words<int4, 7>(raw, record, bytes);
+  else if (alignment % 8 == 0) copy_words<int2, 10>(raw, record, bytes);
+  else copy_words<Sample, 16>(raw, record, bytes);
+#pragma unroll 1
+  for (int n = length + threadIdx.x; n < padded; n += THREADS) raw[n] = last;
+}
+
+struct Scatter {
+  float noise, tilt;
+};
+
+// By one warp: the baseline window's standard deviation, and how far its halves' means differ.
+__device__ Scatter baseline_scatter(const Sample* raw, int size, double mean) {
+  const int half = size / 2;
+  double early = 0, squares = 0;
+#pragma unroll 4
+  for (int n = lane(); n < size; n += 32) {
+    const double value = raw[n] - mean;
+    squares += value * value;
+    if (n < half) early += value;
+  }
+  // About the mean, the late half sums to minus the early half.
+  const float tilt = warp_sum(float(early)) * size / (float(max(half, 1)) * (size - half));
+  return {sqrtf(warp_sum(float(squares)) / size), fabsf(tilt)};
+}
+
+// By one warp. Adds the samples of [begin, end) that reach `level` to `span`, and sets `held` if
+// one of them starts a long run.
+__device__ void mark_clipped(const Sample* raw, int length, double sign, double level, int begin,
+                             int end, Span* span, int* held) {
+#pragma unroll 1
+  for (int n = begin + lane(); n < min(end, length); n += 32) {
+    int run = 0;
+#pragma unroll 1
+    while (run < CLIP_RUN && n + run < length && sign * raw[n + run] >= level) ++run;
+    if (run) span->merge({n, n});
+    if (run == CLIP_RUN) atomicOr(held, 1);
+  }
+}

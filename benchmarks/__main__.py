@@ -14,8 +14,12 @@ PARTS = (*GPU_PARTS, "cpu", "first", "slider")
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all but slider if none")
-    parser.add_argument("--gigabytes", type=float, default=8, help="the plain file; all take 6 × this")
+    parser.add_argument(
+        "parts", nargs="*", help=f"any of {', '.join(PARTS)}; all but slider if none"
+    )
+    parser.add_argument(
+        "--gigabytes", type=float, default=8, help="the plain file; all take 6 × this"
+    )
     parser.add_argument("--folder", type=Path, help="where the files are made")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):

@@ -74,4 +74,6 @@ def cold_disk(folder: Path, gigabytes: float) -> None:
         seconds = perf_counter() - began
         check(result, nabviz.open(path), settings)
         stored = f"{path.stat().st_size / seconds / 1e9:.1f} GB/s from the disk"
-        report(f"{name} file, page cache dropped, 7000 samples", f"{size / seconds:.1f} GB/s", stored)
+        report(
+            f"{name} file, page cache dropped, 7000 samples", f"{size / seconds:.1f} GB/s", stored
+        )

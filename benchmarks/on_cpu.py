@@ -59,12 +59,20 @@ def run(folder: Path) -> None:
     for cores in sorted({1, min(8, cpu_cores()), cpu_cores()}):
         speed = timed_process(lambda: waves, settings, device="cpu", streams=cores) * 1e9 / 5000
         against = f"{speed / one:.1f} × one core" if one else f"{speed / baseline:.1f} × SciPy"
-        report(f"Array to Dataset on {cores} core(s), 2500 samples", f"{speed:,.0f} waveforms/s", against)
+        report(
+            f"Array to Dataset on {cores} core(s), 2500 samples",
+            f"{speed:,.0f} waveforms/s",
+            against,
+        )
         one = one or speed
 
     plain = nabviz.simulate("beta", 10_000).samples
-    packed = nabviz.simulate("beta", 10_000, output=folder / "decode.h5", compress=True, overwrite=True)
+    packed = nabviz.simulate(
+        "beta", 10_000, output=folder / "decode.h5", compress=True, overwrite=True
+    )
     out = np.empty_like(plain)
     seconds = median_seconds(lambda: packed.read_into(out))
     np.testing.assert_array_equal(out, plain)
-    report("Delta-Rice read, checked and decoded on one core", f"{out.nbytes / seconds / 1e6:.0f} MB/s")
+    report(
+        "Delta-Rice read, checked and decoded on one core", f"{out.nbytes / seconds / 1e6:.0f} MB/s"
+    )

@@ -5,8 +5,14 @@ import numpy as np
 from scipy.fft import next_fast_len
 
 import nabviz
-from benchmarks.common import STANDARD, check, median_seconds, report, standard_settings
-from benchmarks.common import timed_process
+from benchmarks.common import (
+    STANDARD,
+    check,
+    median_seconds,
+    report,
+    standard_settings,
+    timed_process,
+)
 from nabviz.filters.fft.cuda import Convolver
 from nabviz.filters.fft.kernels import spectra
 from nabviz.filters.sums.cuda import Analyser
@@ -36,7 +42,9 @@ def cufft_baseline(samples, settings) -> float:
     """Float32 cuFFT convolution and a maximum in plain CuPy, at the best of three batch sizes."""
     length = samples.shape[1]
     size = next_fast_len(length + 2 * settings.rise + settings.flat_top - 1, real=True)
-    kernel = cupy.asarray(spectra(make_job(samples, settings, device="cuda", engine="fft").plan, size))
+    kernel = cupy.asarray(
+        spectra(make_job(samples, settings, device="cuda", engine="fft").plan, size)
+    )
 
     def work(batch: int) -> None:
         for start in range(0, len(samples), batch):
@@ -50,7 +58,9 @@ def cufft_baseline(samples, settings) -> float:
 def kernels(samples, settings) -> float:
     """Every kernel of one engine, with the features left on the device as the baseline's are."""
     job = make_job(samples[-BATCH:], settings, device="cuda", engine="auto")
-    engine = (Convolver if job.plan.engine == "fft" else Analyser)(job.plan, samples.dtype, BATCH, False)
+    engine = (Convolver if job.plan.engine == "fft" else Analyser)(
+        job.plan, samples.dtype, BATCH, False
+    )
     batches = [samples[start : start + BATCH] for start in range(0, len(samples), BATCH)]
     speed = rate(samples, lambda: [engine.launch(batch, BATCH, None) for batch in batches])
     engine.download(BATCH)
@@ -65,7 +75,11 @@ def new_spectrum(samples, settings) -> float:
     """Milliseconds from new settings to histogram counts, as in the tuner."""
     from nabviz.analysis.spectra import histogram
 
-    preview, rises, energies = Preview(nabviz.open(samples), "cuda"), iter(range(1000, 1250, 10)), []
+    preview, rises, energies = (
+        Preview(nabviz.open(samples), "cuda"),
+        iter(range(1000, 1250, 10)),
+        [],
+    )
 
     def work() -> None:
         chosen = settings.replace(rise=next(rises))
@@ -92,7 +106,10 @@ def run() -> None:
             )
         speed = timed_process(lambda s=samples: nabviz.open(s), settings, device="cuda")
         report(f"CuPy array to Dataset, {length} samples", f"{speed:.0f} GB/s")
-    report("A new spectrum from 250,000 × 7000 on the device", f"{new_spectrum(samples, settings):.1f} ms")
+    report(
+        "A new spectrum from 250,000 × 7000 on the device",
+        f"{new_spectrum(samples, settings):.1f} ms",
+    )
     del samples
     cupy.fft.config.get_plan_cache().clear()
     cupy.get_default_memory_pool().free_all_blocks()

@@ -30,7 +30,7 @@ class NabvizWarning(UserWarning):
 
 def install_hint(extra: str) -> str:
     """The command that adds one of nabviz's optional parts."""
-    return f'run `pip install ".[{extra}]"` in the nabviz checkout'
+    return f'run `pip install ".{f"[{extra}]" * bool(extra)}"` in the nabviz checkout'
 
 
 def one_of(name: str, value: object, choices: Iterable[str]) -> str:

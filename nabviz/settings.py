@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -120,8 +121,7 @@ class Settings:
         """Read a TOML settings file."""
         file = Path(path).expanduser()
         try:
-            if file.stat().st_size > MAX_FILE_BYTES:
-                raise SettingsError(f"a settings file is at most {MAX_FILE_BYTES >> 20} MB")
+            _check_size(file)
             table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
             fields = _by_field(table, (*_FIELDS, "format_version"))
             if (version := fields.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
@@ -155,6 +155,28 @@ class Settings:
 _FIELDS = tuple(field.name for field in dataclasses.fields(Settings))
 
 
+def load_kernel(path: PathLike) -> tuple[float, ...]:
+    """A FIR kernel from `.npy`, or from text with its values on one line or one to a line."""
+    file = Path(path).expanduser()
+    try:
+        _check_size(file)
+        if file.suffix.lower() == ".npy":
+            return _checked_kernel(np.load(file, allow_pickle=False))
+        lines = [line.partition("#")[0] for line in file.read_text("utf-8-sig").splitlines()]
+        cells = [line for line in lines if line.strip()]
+        if len(cells) == 1:  # Commas part the values, unless something else does.
+            parted = ";" in cells[0] or "\t" in cells[0] or re.search(r"\d\s+[-\d]", cells[0])
+            cells = re.split(r"[;\s]+" if parted else r"[,\s]+", cells[0].strip(" ;,"))
+        return _checked_kernel([parse_number("each value", cell) for cell in cells])
+    except (OSError, ValueError, EOFError) as error:
+        raise SettingsError(f"Cannot load a kernel from {file}: {first_line(error)}") from error
+
+
+def _check_size(file: Path) -> None:
+    if (not file.is_file() and file.exists()) or file.stat().st_size > MAX_FILE_BYTES:
+        raise SettingsError(f"it must be a file of at most {MAX_FILE_BYTES >> 20} MB")
+
+
 def as_attributes(settings: Settings) -> dict[str, Any]:
     """`settings` as NetCDF attributes, which `Settings.from_result` reads."""
     return {
@@ -165,10 +187,8 @@ def as_attributes(settings: Settings) -> dict[str, Any]:
 
 def as_python(settings: Settings) -> str:
     """Python source that makes `settings`, a field to a line."""
-    lines = [f"    {name}={value!r},\n" for name, value in settings._chosen().items()]
-    return f"nabviz.Settings(\n{''.join(lines)})".replace("=inf,", "='inf',").replace(
-        ": inf", ": 'inf'"
-    )
+    lines = "".join(f"    {name}={value!r},\n" for name, value in settings._chosen().items())
+    return re.sub(r"\binf\b", "'inf'", f"nabviz.Settings(\n{lines})")
 
 
 def in_samples(settings: Settings, length: int, sample_period: float | None) -> Settings:

@@ -65,7 +65,9 @@ def pulse_energies(y, times, s):
             late &= n <= times[k + 1] + 1e-3 - s.flat_top / 2
         if k:
             early &= n > times[k - 1] + 1e-3 + s.flat_top / 2
-        energies.append(y[late].mean() - y[early].mean() if late.any() and early.any() else math.nan)
+        energies.append(
+            y[late].mean() - y[early].mean() if late.any() and early.any() else math.nan
+        )
     return energies
 
 

@@ -1,4 +1,3 @@
-
 import h5py
 import numpy as np
 import pytest
@@ -42,7 +41,9 @@ def test_the_encoder_writes_what_the_real_plugin_wrote():
 
 @pytest.mark.parametrize("data", [b"\0" * 8, b"\xff" * 8, b"\xff" * 4000, bytes(range(256)) * 999])
 def test_fletcher32_is_hdf5s(data):
-    assert cpu.fletcher32(np.frombuffer(data, "u2")).to_bytes(4, "little") == with_fletcher(data)[-4:]
+    assert (
+        cpu.fletcher32(np.frombuffer(data, "u2")).to_bytes(4, "little") == with_fletcher(data)[-4:]
+    )
 
 
 @st.composite
@@ -105,7 +106,9 @@ def test_damage_is_found_alike_on_both_devices(device, tmp_path, layout, data):
 )
 def test_a_bad_chunk_costs_only_its_rows(device, tmp_path, spoil):
     samples = mixed(7, 1000)
-    path = write_rice(tmp_path / "a.h5", samples, (2, 1000), edit=lambda k, d: spoil(d) if k == 1 else d)
+    path = write_rice(
+        tmp_path / "a.h5", samples, (2, 1000), edit=lambda k, d: spoil(d) if k == 1 else d
+    )
     with pytest.warns(NabvizWarning, match="Rows 2 to 3 of a.h5"):
         result = nabviz.process(path, SETTINGS, device=device)
     assert result.flags.values[2:4].tolist() == [Flag.BAD_SAMPLES] * 2
@@ -121,7 +124,9 @@ def test_a_segment_of_zeros_does_not_decode(device, tmp_path):
         size = 4 * int.from_bytes(stored[4:8], "little")
         return stored[:8] + bytes(size) + stored[8 + size :]
 
-    path = write_rice(tmp_path / "a.h5", mixed(3, 500), (3, 500), checksum=False, edit=blank_first_segment)
+    path = write_rice(
+        tmp_path / "a.h5", mixed(3, 500), (3, 500), checksum=False, edit=blank_first_segment
+    )
     assert decoded(nabviz.open(path), device)[1].tolist() == [True, False, False]
 
 

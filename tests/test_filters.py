@@ -51,7 +51,9 @@ def test_the_cusp_matches_the_reference(device, pickoff, pedestal):
 
 def test_a_fir_kernel_is_applied_as_given(device):
     kernel = np.random.default_rng(0).normal(0.01, 0.02, 101)
-    agrees(mixed(8, seed=2), SETTINGS.replace(filter="fir", kernel=kernel, pedestal=250), device=device)
+    agrees(
+        mixed(8, seed=2), SETTINGS.replace(filter="fir", kernel=kernel, pedestal=250), device=device
+    )
 
 
 def test_the_sums_engine_refuses_a_cusp():
@@ -134,11 +136,17 @@ def test_no_pulse_gives_no_fixed_energy(device):
 @engines
 def test_each_channel_gets_its_own_settings(device, engine, tmp_path):
     decays, signs = [1250, 600, 1250, 3000], [1, 1, -1, 1]
-    samples = np.array([record((1200, 900 * s), decay=d) for d, s in zip(decays, signs, strict=True)])
-    path = write_lh5(tmp_path / "a.lh5", {"raw/waveform": (samples, 4, {"channel": [0, 12, 5, 40]})})
+    samples = np.array(
+        [record((1200, 900 * s), decay=d) for d, s in zip(decays, signs, strict=True)]
+    )
+    path = write_lh5(
+        tmp_path / "a.lh5", {"raw/waveform": (samples, 4, {"channel": [0, 12, 5, 40]})}
+    )
     overrides = {12: {"decay": "2.4 us"}, 5: {"polarity": "negative", "rise": 500}, 99: {"rise": 9}}
     overrides[40] = {"decay": 3000, "pickoff": "fixed"}
-    result = nabviz.process(path, SETTINGS.replace(channels=overrides), device=device, engine=engine)
+    result = nabviz.process(
+        path, SETTINGS.replace(channels=overrides), device=device, engine=engine
+    )
     np.testing.assert_allclose(result.energy, 900, atol=0.01)
     np.testing.assert_allclose(result.t0, 1199, atol=0.51)
     assert Settings.from_result(result).channels[12] == {"decay": 600}
@@ -157,7 +165,9 @@ def test_white_noise_efficiency_and_false_triggers(device):
     )
     empty = noisy(np.zeros((1000, 7000)), sigma)
     assert (nabviz.process(empty, settings, device=device).pulse_count > 0).mean() < 0.01
-    pulses = noisy(np.tile(record((3500, 8 * trigger_sigma), length=7000), (1000, 1)), sigma, seed=1)
+    pulses = noisy(
+        np.tile(record((3500, 8 * trigger_sigma), length=7000), (1000, 1)), sigma, seed=1
+    )
     result = nabviz.process(pulses, settings, device=device)
     on_time = abs(result.pulse_time - 3499) < rise / 2
     assert len(set(result.pulse_waveform.values[on_time])) >= 990

@@ -77,5 +77,8 @@ def test_closing_a_preview_frees_the_card(cupy):
 def test_no_setting_causes_a_compile(cupy, monkeypatch):
     nabviz.process(SAMPLES, SETTINGS, device="cuda")
     monkeypatch.setattr(cupy, "RawModule", lambda **_: pytest.fail("compiled again"))
-    for changes in {"rise": 450, "trigger_rise": 1, "decay": 3}, {"pickoff": "fixed", "pedestal": 3}:
+    for changes in (
+        {"rise": 450, "trigger_rise": 1, "decay": 3},
+        {"pickoff": "fixed", "pedestal": 3},
+    ):
         assert nabviz.process(SAMPLES, SETTINGS.replace(**changes), device="cuda").complete

@@ -35,7 +35,9 @@ def test_it_compiles_without_a_warning(name, macros, card):
     need("nvrtc", find_spec("cuda") and find_spec("cuda.bindings"), "needs the nvrtc extra")
     from cuda.bindings import nvrtc
 
-    _, program = nvrtc.nvrtcCreateProgram(source_of(ROOT / name, macros).encode(), b"k.cu", 0, [], [])
+    _, program = nvrtc.nvrtcCreateProgram(
+        source_of(ROOT / name, macros).encode(), b"k.cu", 0, [], []
+    )
     (status,) = nvrtc.nvrtcCompileProgram(program, 2, [b"--std=c++17", f"-arch={card}".encode()])
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
     nvrtc.nvrtcGetProgramLog(program, log)

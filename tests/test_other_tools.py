@@ -54,7 +54,9 @@ def test_trapezoid_matches_nabpy(device, rise, flat_top):
         waves = nabviz.open(DATA / "Run1_0.h5", table=table)
         energy, t0 = (NABPY[f"{key}_{x}"][first : first + len(waves)] for x in ("energy", "t0"))
         for polarity, rows in ("positive", energy > 0), ("negative", energy < 0):
-            settings = SETTINGS.replace(rise=rise, flat_top=flat_top, polarity=polarity, threshold=60)
+            settings = SETTINGS.replace(
+                rise=rise, flat_top=flat_top, polarity=polarity, threshold=60
+            )
             result = nabviz.process(waves[rows], settings, device=device)
             np.testing.assert_allclose(result.energy, abs(energy[rows]), atol=0.5, rtol=0)
             np.testing.assert_allclose(result.t0, t0[rows], atol=1, rtol=0)

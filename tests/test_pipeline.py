@@ -72,7 +72,9 @@ def test_batch_size_and_streams_change_nothing(device, engine):
     expected = nabviz.process(SAMPLES, SETTINGS, device=device, engine=engine)
     for streams, batch_size in (1, 1), (2, 7), (3, 59), (8, 3), (1, 10**9):
         options = {"engine": engine, "streams": streams, "batch_size": batch_size}
-        xr.testing.assert_identical(nabviz.process(SAMPLES, SETTINGS, device=device, **options), expected)
+        xr.testing.assert_identical(
+            nabviz.process(SAMPLES, SETTINGS, device=device, **options), expected
+        )
 
 
 def test_many_waveforms_in_one_batch(device):
@@ -95,7 +97,9 @@ def test_a_result_describes_itself(device):
         "no_pulse": 32, "tilted_baseline": 64, "pulses_dropped": 128,
     }  # fmt: skip
     np.testing.assert_array_equal(result.pixel, waves.headers.pixel)
-    np.testing.assert_array_equal(np.bincount(result.pulse_waveform, minlength=20), result.pulse_count)
+    np.testing.assert_array_equal(
+        np.bincount(result.pulse_waveform, minlength=20), result.pulse_count
+    )
 
 
 def test_progress(device, gate, one_reader):
@@ -175,7 +179,8 @@ def test_a_file_that_changes_is_not_read(device, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "option", [{"device": "tpu"}, {"engine": "fast"}, {"streams": 0}, {"streams": 999}, {"batch_size": 1.5}]
+    "option",
+    [{"device": "tpu"}, {"engine": "fast"}, {"streams": 0}, {"streams": 999}, {"batch_size": 1.5}],
 )
 def test_bad_options_are_refused_at_once(option):
     with pytest.raises(SettingsError, match=next(iter(option))):
@@ -195,7 +200,12 @@ def test_shape_refuses_a_whole_file():
 def test_a_preview_gives_what_process_gives(device):
     waves = nabviz.simulate("source", 50, length=1500)
     preview = Preview(waves, device)
-    for changes in {}, {"rise": 77}, {"filter": "cusp"}, {"channels": {waves.headers.channel.item(0): {"decay": 500}}}:
+    for changes in (
+        {},
+        {"rise": 77},
+        {"filter": "cusp"},
+        {"channels": {waves.headers.channel.item(0): {"decay": 500}}},
+    ):
         expected = nabviz.process(waves, SETTINGS.replace(**changes), device=device)
         energy, flags = preview.energies(SETTINGS.replace(**changes))
         np.testing.assert_array_equal(energy, expected.energy)

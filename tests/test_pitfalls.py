@@ -133,7 +133,9 @@ def test_overshoot_is_not_a_second_pulse_but_a_small_pulse_is(device):
         return record((900, 30000), *more, decay=5158) + overshoot
 
     settings = SETTINGS.replace(decay=5158, trigger_rise=100, trigger_flat_top=40, threshold=10)
-    result = nabviz.shape(np.array([big(), big((1400, 600)), big((2000, 100))]), settings, device=device)
+    result = nabviz.shape(
+        np.array([big(), big((1400, 600)), big((2000, 100))]), settings, device=device
+    )
     assert result.trigger[0, 1200:].max() > settings.threshold
     assert result.pulse_count.values.tolist() == [1, 2, 2]
 

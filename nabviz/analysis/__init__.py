@@ -1,1 +1,1 @@
-"""From energies to spectra."""
+"""From energies to spectra, and from traces to what is drawn of them."""

@@ -19,11 +19,6 @@ class Histogram(NamedTuple):
     total: int
     left_out: int
 
-    def plus(self, other: "Histogram") -> "Histogram":
-        """Both together. They must have the same edges."""
-        sums = self.counts + other.counts, self.total + other.total, self.left_out + other.left_out
-        return Histogram(self.edges, *sums)
-
 
 def histogram(
     energy: NDArray[np.float32], flags: NDArray[np.uint8], limits: tuple[float, float], bins: int

@@ -29,6 +29,8 @@ class Table:
     #: None for an array, which `label` then describes.
     file: StoredFile | None = None
     label: str = ""
+    #: Python that makes an array's table again, where that is known.
+    recipe: str = ""
     sample_period: float | None = None
     #: Reads the header columns of a span of rows.
     headers: Callable[[slice], Columns] = no_headers

@@ -1,5 +1,6 @@
 """A lazy selection of records from one or more tables."""
 
+import dataclasses
 import html
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.errors import InputError, NabvizWarning
-from nabviz.formats.readers import Mask, Rows, as_array, groups
+from nabviz.formats.readers import ArrayReader, Mask, Rows, as_array, groups
 from nabviz.formats.table import Columns, Table
 
 if TYPE_CHECKING:
@@ -102,7 +103,11 @@ class Waveforms:
             keep = not isinstance(chosen, range) or chosen.step == 1
             return Waveforms(self.tables, chosen if keep else as_array(chosen))
         picks = np.atleast_1d(np.asarray(key))
-        if picks.ndim > 1 or isinstance(key, tuple) or (picks.size and picks.dtype.kind not in "biu"):
+        if (
+            picks.ndim > 1
+            or isinstance(key, tuple)
+            or (picks.size and picks.dtype.kind not in "biu")
+        ):
             raise SelectionError("Select waveforms with a slice, a mask or a list of indices")
         if picks.dtype.kind == "b":
             if len(picks) != len(self):
@@ -124,15 +129,51 @@ class Waveforms:
     def _repr_html_(self) -> str:
         return f"<b>Waveforms</b>: {html.escape(self.describe())}"
 
+    def describe_records(self) -> str:
+        period = f"{self.sample_period:g} ns" if self.sample_period else "sample period unknown"
+        return f"{len(self):,} × {self.length} {self.dtype}, {period}"
+
     def describe(self) -> str:
         """One line: how many records of what, and from where."""
-        period = f"{self.sample_period:g} ns" if self.sample_period else "sample period unknown"
         names = list(self.inputs)
         where = Path(names[0]).name if self._model.file else names[0]
         where += f" and {len(names) - 1} more" if len(names) > 1 else ""
         where += f", {self.table}" if self.table else ""
         where += " (simulated)" if self.simulated and "simulated" not in where else ""
-        return f"{len(self):,} × {self.length} {self.dtype}, {period}, from {where}"
+        return f"{self.describe_records()}, from {where}"
+
+    def as_python(self) -> str | None:
+        """An expression that gives these waveforms again, if there is a short one."""
+        whole, source = Waveforms(self.tables), self._model.recipe
+        if self._model.file:
+            names = [table.source for table in self.tables]
+            names = list(self.inputs) if self._model.kind else names
+            options = {
+                "table": self.table,
+                "format": "hdf5" * (self._model.format == "hdf5"),
+                "length": self.length * (self._model.format == "npy"),
+                "sample_period": self.sample_period and f"{self.sample_period:.13g} ns",
+            }
+            arguments = "".join(f", {key}={value!r}" for key, value in options.items() if value)
+            source = f"nabviz.open({names if len(names) > 1 else names[0]!r}{arguments})"
+        if not source:
+            return None
+        if isinstance(self.index, range) and isinstance(whole.index, range):
+            return source + f"[{self.index.start}:{self.index.stop}]" * (self.index != whole.index)
+        return source if np.array_equal(as_array(self.index), as_array(whole.index)) else None
+
+    def in_memory(self) -> "Waveforms":
+        """Read once, for work that would read the same few again and again. Damaged rows are NaN."""
+        samples, columns = np.empty((len(self), self.length), self.dtype), self.columns()
+        if (damaged := self.read_into(samples)).any():
+            samples = np.where(damaged[:, None], np.nan, samples)
+        held = dataclasses.replace(
+            self._model,
+            reader=ArrayReader(samples),
+            rows=None,
+            headers=lambda span: {name: values[span] for name, values in columns.items()},
+        )
+        return Waveforms([held])
 
     def pieces(
         self, start: int = 0, stop: int | None = None

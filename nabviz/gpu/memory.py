@@ -59,7 +59,9 @@ def unpooled(device: int | None, shape: tuple[int, int], dtype: np.dtype[Any]) -
             memory = cupy.cuda.Memory(shape[0] * shape[1] * dtype.itemsize)
             return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
     except RuntimeError as error:
-        raise DeviceError(f"cuda:{device} cannot hold the waveforms: {first_line(error)}") from error
+        raise DeviceError(
+            f"cuda:{device} cannot hold the waveforms: {first_line(error)}"
+        ) from error
 
 
 def release_cached(device: int) -> None:

@@ -103,7 +103,7 @@ class CudaWorkers:
                 if rows == streams == 1:
                     raise MemoryError("there is no free memory for even one waveform")
                 # Fewer lanes cost less speed than very small batches do.
-                if streams > 1 and rows * job.row_bytes <= _LEAST_BATCH_BYTES or rows == 1:
+                if (streams > 1 and rows * job.row_bytes <= _LEAST_BATCH_BYTES) or rows == 1:
                     streams = (streams + 1) // 2
                 else:
                     rows = (rows + 1) // 2

@@ -70,7 +70,9 @@ def load(source: Source) -> xr.Dataset:
     parts = [_read(path) for path in paths]
     if unfinished := [p.name for p, part in zip(paths, parts, strict=True) if not part.complete]:
         more = f" and {len(unfinished) - 3} more" if len(unfinished) > 3 else ""
-        message = f"Incomplete, from a run that stopped or failed: {', '.join(unfinished[:3])}{more}"
+        message = (
+            f"Incomplete, from a run that stopped or failed: {', '.join(unfinished[:3])}{more}"
+        )
         warnings.warn(message, NabvizWarning, stacklevel=2)
     return parts[0] if len(parts) == 1 else _join(parts, paths)
 

@@ -77,10 +77,13 @@ def simulate(
         name="",
         format="array",
         label=f"a simulated {kind} run",
+        recipe=f"nabviz.simulate({kind!r}, {count}, length={length}, seed={seed})",
         reader=ArrayReader(samples),
         sample_period=nab.SAMPLE_PERIOD,
         signed_bits=nab.BITS,
-        headers=lambda span: nab.header_columns(headers[span].copy(), PIXEL_MAP, truth[span].copy()),
+        headers=lambda span: nab.header_columns(
+            headers[span].copy(), PIXEL_MAP, truth[span].copy()
+        ),
         simulated=True,
     )
     return Waveforms([table])

@@ -40,7 +40,9 @@ def _suggest(waves: Waveforms, settings: Settings | None) -> Settings:
         raise SettingsError(f"settings must be a nabviz.Settings, not a {type(settings).__name__}")
     settings = settings or Settings()
     if (length := record_length(waves)) < _MIN_LENGTH:
-        raise InputError(f"Records of {length} samples are too short to filter; is the data sideways?")
+        raise InputError(
+            f"Records of {length} samples are too short to filter; is the data sideways?"
+        )
     given = in_samples(settings, length, waves.sample_period)
     if not (unset := [name for name in MEASURED if getattr(settings, name) is None]):
         return settings

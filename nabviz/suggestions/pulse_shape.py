@@ -119,7 +119,9 @@ def rise_time(x: Floats, steps: Steps) -> int:
     spans = ladder(1, reach // 3, 1.2)
     risen = [gain(k) >= 0.97 * gain(3 * k) - noise / math.sqrt(group) for k in spans]
     risen[-1][:] = True
-    return max(math.ceil(np.quantile(np.take(spans, np.argmax(risen, axis=0)), 0.9)), steps.scale // 4)
+    return max(
+        math.ceil(np.quantile(np.take(spans, np.argmax(risen, axis=0)), 0.9)), steps.scale // 4
+    )
 
 
 def decay_time(x: Floats, steps: Steps, rise: int, baseline_length: int) -> float:
@@ -152,6 +154,8 @@ def decay_time(x: Floats, steps: Steps, rise: int, baseline_length: int) -> floa
     if not slopes:
         return math.inf
     c = float(np.median(slopes))
-    if c * np.median(spans) < 1e-3 or c < 2 * robust_sigma(np.array(slopes)) / math.sqrt(len(slopes)):
+    if c * np.median(spans) < 1e-3 or c < 2 * robust_sigma(np.array(slopes)) / math.sqrt(
+        len(slopes)
+    ):
         return math.inf
     return -1 / math.log1p(-min(c, 0.8))

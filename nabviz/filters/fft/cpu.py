@@ -38,7 +38,9 @@ class Convolver:
         for start in range(0, len(samples), step):
             rows = slice(start, start + step)
             chosen, waveforms = choices[rows].clip(min=0), features.waveforms[rows]
-            _prepare(samples[rows], plan.filters, chosen, waveforms, levels[rows], corrected, padded)
+            _prepare(
+                samples[rows], plan.filters, chosen, waveforms, levels[rows], corrected, padded
+            )
             # Always the whole block, so that a row's rounding does not depend on the batch.
             spectrum = fft.rfft(padded)
             spectrum[: len(chosen)] *= self._spectra[chosen if len(self._spectra) > 1 else 0]

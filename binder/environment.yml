@@ -1,0 +1,22 @@
+# Binder has no GPU, and reads only this folder. postBuild installs nabviz itself.
+name: nabviz
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - anywidget>=0.9.18
+  - bokeh>=3.8,<4
+  - h5netcdf>=1.4
+  - h5py>=3.12
+  - hdf5plugin>=5
+  - ipywidgets>=8.1
+  - jupyterlab>=4.3
+  - numba>=0.61
+  - numpy>=2
+  - rich>=13.7
+  - scipy>=1.14
+  - tomli-w>=1
+  - typer>=0.16
+  - xarray>=2025.1
+  - pip

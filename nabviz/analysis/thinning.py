@@ -1,0 +1,27 @@
+"""Fewer points to draw, with the same picture."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def thinned(trace: NDArray[Any], window: tuple[float, float], columns: int) -> NDArray[np.int64]:
+    """The samples to draw: the lowest and highest in each of `columns` across the `window` in view.
+
+    The rest of the trace is kept more coarsely, so that there is something to pan into.
+    """
+    start, stop = np.clip([np.floor(window[0]), np.ceil(window[1]) + 1], 0, len(trace)).astype(int)
+    parts = (0, start, columns // 4), (start, stop, columns), (stop, len(trace), columns // 4)
+    return np.unique(np.concatenate([a + _extremes(trace[a:b], n) for a, b, n in parts]))
+
+
+def _extremes(trace: NDArray[Any], columns: int) -> NDArray[np.int64]:
+    if len(trace) <= 2 * columns:
+        return np.arange(len(trace))
+    width = -(-len(trace) // columns)
+    blocks = np.pad(trace, (0, -len(trace) % width), "edge").reshape(-1, width)
+    starts = np.arange(len(blocks)) * width
+    return np.concatenate(
+        [starts + blocks.argmin(1), starts + blocks.argmax(1), [0, len(trace) - 1]]
+    )

@@ -1,0 +1,42 @@
+"""The `nabviz` command. Each subcommand imports what it needs, so that `--help` is quick."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from nabviz.cli import doctor, info, lab, run, simulate
+from nabviz.cli.terminal import complain
+from nabviz.errors import NabvizError
+from nabviz.version import __version__
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(lab.lab)
+for _command in run.run, info.info, simulate.simulate, doctor.doctor:
+    app.command()(_command)
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Tune filters on detector waveforms in Jupyter, then run whole files on a GPU."""
+    if version:
+        print(f"nabviz {__version__}")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: complain("warning", message)
+        try:
+            app(arguments, prog_name="nabviz")
+        except NabvizError as error:
+            complain("error", error)
+            sys.exit(1)

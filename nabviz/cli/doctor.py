@@ -1,0 +1,48 @@
+"""`nabviz doctor`."""
+
+import platform
+from importlib.metadata import PackageNotFoundError, version
+
+import typer
+
+import nabviz
+from nabviz.errors import DeviceError, install_hint
+
+
+def doctor() -> None:
+    """Say what works on this machine and how to add the rest. Also fills the kernel caches."""
+    from nabviz.gpu import choose_device, gpu_count
+
+    print(f"nabviz {nabviz.__version__}, Python {platform.python_version()}")
+    for part, packages in (
+        ("Processing", ("numpy", "numba", "scipy", "xarray", "h5py", "hdf5plugin", "h5netcdf")),
+        ("Notebooks", ("jupyterlab", "ipywidgets", "anywidget", "bokeh")),
+    ):
+        try:
+            print(f"{part}: {', '.join(f'{name} {version(name)}' for name in packages)}")
+        except PackageNotFoundError as error:
+            extra = "lab" if part == "Notebooks" else ""
+            print(f"{part}: {error.name} is missing; {install_hint(extra)}")
+    print("Testing each device on simulated data; the first time this compiles for half a minute.")
+    devices = ["cpu"]
+    try:
+        devices += [f"cuda:{index}" for index in range(gpu_count())]
+    except DeviceError as error:
+        print(error)
+    passed = [_self_test(name) for name in devices]
+    print(f'device="auto" uses {choose_device("auto")}')
+    raise typer.Exit(0 if all(passed) else 1)
+
+
+def _self_test(device: str) -> bool:
+    """Simulated pulses must come back with the heights that they were given."""
+    waves = nabviz.simulate("source", 200)
+    try:
+        results = [nabviz.process(waves, device=device, engine=name) for name in ("sums", "fft")]
+    except DeviceError as error:
+        print(f"{device}: FAILED: {error}")
+        return False
+    off = max(float(abs(result.energy / result.true_height - 1).median()) for result in results)
+    verdict = "works" if off < 0.01 else "FAILED"
+    print(f"{results[0].device}: {verdict}; energies are typically within {off:.2%} of the truth")
+    return off < 0.01

@@ -1,0 +1,50 @@
+"""`nabviz lab`."""
+
+import os
+import shutil
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nabviz.errors import NabvizError, install_hint
+from nabviz.saving import whole_file
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def lab(
+    context: typer.Context,
+    folder: Annotated[
+        Path | None, typer.Option(help="Where to copy the notebooks; ./nabviz-notebooks if unset.")
+    ] = None,
+) -> None:
+    """Open JupyterLab on the first notebook. Other options are passed on to JupyterLab."""
+    for package in "jupyterlab", "anywidget", "bokeh":
+        if find_spec(package) is None:
+            raise NabvizError(f"The notebooks need {package}; {install_hint('lab')}")
+    first = notebooks_in(folder)[0].absolute()
+    # Served from here where possible, so that the user's own files show in the file browser.
+    root = Path.cwd() if first.is_relative_to(Path.cwd()) else first.parent
+    command = [sys.executable, "-m", "jupyterlab", str(first), f"--ServerApp.root_dir={root}"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        command.append("--allow-root")
+    # Kernels are started as `python`, which must be this one.
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    os.execv(sys.executable, command + context.args)
+
+
+def notebooks_in(folder: Path | None) -> list[Path]:
+    """A checkout's own notebooks, or copies in `folder` that replace nothing."""
+    installed = (_PACKAGE / "notebooks").is_dir()
+    originals = sorted((_PACKAGE if installed else _PACKAGE.parent).glob("notebooks/0*.ipynb"))
+    if folder is None and not installed:
+        return originals
+    copies = [(folder or Path("nabviz-notebooks")) / path.name for path in originals]
+    for original, copy in zip(originals, copies, strict=True):
+        if not copy.exists():
+            with whole_file(copy, overwrite=False) as draft:
+                shutil.copyfile(original, draft)
+    return copies

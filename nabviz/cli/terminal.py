@@ -1,0 +1,20 @@
+"""What the commands share: the options of `open`, and safe printing."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+Table = Annotated[str | None, typer.Option(help="Which table of an HDF5 file.")]
+Format = Annotated[str | None, typer.Option("--format", help="nab, lh5, hdf5 or npy.")]
+Length = Annotated[int | None, typer.Option(help="Samples in a record, for flat data.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
+
+
+def printable(text: object) -> str:
+    """`text` on one line, with no character that a terminal would act on."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def complain(kind: str, message: object) -> None:
+    print(f"nabviz: {kind}: {printable(message)}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Bokeh figures, built once with named models, and frames: the data to put in those models."""

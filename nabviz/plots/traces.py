@@ -1,0 +1,124 @@
+"""One waveform: its raw, shaped and trigger traces on a shared time axis."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from bokeh.layouts import gridplot
+from bokeh.models import Range1d
+
+from nabviz.analysis.thinning import thinned
+from nabviz.plots.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    PURPLE,
+    TEXT,
+    VERMILION,
+    Frame,
+    adc,
+    blank_figure,
+    source,
+    span,
+)
+from nabviz.settings import Settings
+
+_TRACES = {"raw": (BLUE, 124), "shaped": (VERMILION, 124), "trigger": (GREEN, 150)}
+_COLUMNS = 900
+_MOST_LABELS = 8
+
+
+def traces_figure() -> Any:
+    time, pulses = Range1d(0, 1, name="time"), source("pulses", "x")
+    plots = {}
+    for name, (colour, height) in _TRACES.items():
+        plot = plots[name] = blank_figure(
+            height, f"{name.title()} (ADC)", x_range=time, name=f"{name}_plot"
+        )
+        plot.line(
+            "x",
+            "y",
+            source=source(name, "x", "y"),
+            color=colour,
+            line_width=1 + 0.5 * (name == "shaped"),
+        )
+        plot.vspan("x", source=pulses, color=PURPLE, line_dash="dotted", line_width=1.5)
+        plot.xaxis.visible = name == "trigger"
+        plot.y_range.range_padding = 0.2
+        plot.yaxis.ticker.desired_num_ticks = 4
+    text = TEXT | {"text_baseline": "middle"}
+    labels = source("pulse_labels", "x", "y", "text")
+    plots["raw"].text(
+        "x",
+        "y",
+        "text",
+        source=labels,
+        color=PURPLE,
+        x_offset=-5,
+        text_align="right",
+        text_font_style="bold",
+        **text,
+    )
+    pickoff = source("pickoff", "x", "y")
+    plots["shaped"].scatter("x", "y", source=pickoff, size=8, color=VERMILION, fill_color="white")
+    threshold = source("threshold", "x", "y", "text")
+    plots["trigger"].hspan("y", source=threshold, color=GREY, line_dash="dashed")
+    plots["trigger"].text(
+        "x", "y", "text", source=threshold, color=GREY, x_offset=6, y_offset=-9, **text
+    )
+    plots["trigger"].xaxis.name = "time_axis"
+    grid = gridplot(
+        [[plot] for plot in plots.values()], toolbar_location="right", sizing_mode="stretch_width"
+    )
+    grid.toolbar.logo = None
+    return grid
+
+
+def time_unit(sample_period: float | None) -> tuple[float, str]:
+    """What one sample is on the time axis, and the axis's unit."""
+    return (sample_period / 1e3, "µs") if sample_period else (1.0, "samples")
+
+
+def time_frame(length: int, sample_period: float | None) -> Frame:
+    step, unit = time_unit(sample_period)
+    return {"time": span(0, length * step), "time_axis": {"axis_label": f"Time ({unit})"}}
+
+
+def traces_frame(shaped: xr.Dataset, settings: Settings, window: tuple[float, float]) -> Frame:
+    """`shaped` is `nabviz.shape` of one waveform, `settings` its channel's, `window` the view."""
+    step, _ = time_unit(shaped.attrs.get("sample_period"))
+    frame: Frame = {}
+    for name in _TRACES:
+        trace = shaped[name].values[0]
+        kept = thinned(trace, (window[0] / step, window[1] / step), _COLUMNS)
+        frame[name] = {"data": {"x": kept * step, "y": trace[kept]}}
+    times, energies = shaped["pulse_time"].values * step, shaped["pulse_energy"].values
+    frame["pulses"] = {"data": {"x": times}}
+
+    # Labels sit to the left of their pulses, in the room that a pulse leaves before it.
+    raw = shaped["raw"].values[0].astype(float)
+    far, near = (
+        (raw.max(), raw.min()) if settings.polarity == "positive" else (raw.min(), raw.max())
+    )
+    tallest = np.sort(np.argsort(-energies)[:_MOST_LABELS])
+    frame["pulse_labels"] = {
+        "data": {
+            "x": times[tallest],
+            "y": far + (near - far) * 0.2 * (np.arange(len(tallest)) % 3),
+            "text": [f"{adc(e)} ADC" if np.isfinite(e) else "no energy" for e in energies[tallest]],
+        }
+    }
+    assert isinstance(settings.rise, int) and isinstance(settings.flat_top, int)
+    width = len(settings.kernel) if settings.kernel else 2 * settings.rise + settings.flat_top
+    read_at = shaped["t0"].values + width / 2
+    if settings.pickoff == "max":
+        read_at = np.abs(shaped["shaped"].values - shaped["energy"].item()).argmin(axis=1)
+    frame["pickoff"] = {"data": {"x": read_at * step, "y": shaped["energy"].values}}
+    level = {"x": np.array([window[0]]), "y": np.array([settings.threshold]), "text": ["threshold"]}
+    frame["threshold"] = {"data": level}
+    return frame
+
+
+def blank_traces_frame() -> Frame:
+    names = (*_TRACES, "pulses", "pulse_labels", "pickoff", "threshold")
+    return {name: {"data": {"x": [], "y": [], "text": []}} for name in names}

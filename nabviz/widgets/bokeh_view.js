@@ -1,0 +1,104 @@
+// The browser's half of BokehView: embeds the layout once, then applies each frame to it.
+
+/** BokehJS of the kernel's version. The page fetches it from the kernel once. */
+function bokehFor(model) {
+  const version = model.get("version");
+  const loaded = () => [window.Bokeh, window.Bokeh?.[version]].find((b) => b?.version === version);
+  if (loaded()) return Promise.resolve(loaded());
+  const waiting = (window.nabvizBokeh ??= { asked: 0, views: [] });
+  return new Promise((resolve) => {
+    waiting.views.push(resolve);
+    model.on("msg:custom", (message, buffers) => {
+      if (message.kind !== "bokeh") return;
+      if (!loaded()) {
+        const script = document.createElement("script");
+        script.textContent = new TextDecoder().decode(buffers[0]);
+        document.head.append(script);
+      }
+      for (const wake of waiting.views.splice(0)) wake(loaded());
+    });
+    // One request serves every view, but the kernel that was asked may have gone away.
+    if (Date.now() - waiting.asked > 2000) {
+      waiting.asked = Date.now();
+      model.send({ kind: "bokeh" });
+    }
+  });
+}
+
+function decoded(value) {
+  if (value instanceof DataView) {
+    return new Float64Array(value.buffer.slice(value.byteOffset, value.byteOffset + value.byteLength));
+  }
+  if (value?.constructor !== Object) return value;
+  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, decoded(item)]));
+}
+
+/** Gives the plots the page's own paper and ink. */
+function matchTheme(doc) {
+  const style = getComputedStyle(document.body);
+  const ink = style.getPropertyValue("--jp-ui-font-color1").trim() || "#444";
+  const paper = style.getPropertyValue("--jp-layout-color0").trim() || "white";
+  for (const part of doc.all_models) {
+    if ("axis_label_text_color" in part.properties) {
+      part.setv({ axis_label_text_color: ink, major_label_text_color: ink });
+    } else if ("border_fill_color" in part.properties) {
+      part.setv({ border_fill_color: paper, background_fill_color: paper });
+    }
+  }
+}
+
+async function embed(model, el) {
+  const Bokeh = await bokehFor(model);
+  const views = await Bokeh.embed.embed_item(model.get("document"), el);
+  const doc = [...views][0].model.document;
+
+  // Only the newest frame is drawn, and of that only what has changed.
+  const stamps = new Map();
+  let drawing = null;
+  const draw = () => {
+    drawing = null;
+    for (const [name, { stamp, values }] of Object.entries(model.get("frame"))) {
+      if (stamps.get(name) !== stamp) doc.get_model_by_name(name).setv(decoded(values));
+      stamps.set(name, stamp);
+    }
+  };
+  const schedule = () => (drawing ??= requestAnimationFrame(draw));
+  model.on("change:frame", schedule);
+  draw();
+
+  let reporting = null;
+  if (model.get("watched")) {
+    const range = doc.get_model_by_name(model.get("watched"));
+    const report = () => {
+      clearTimeout(reporting);
+      reporting = setTimeout(() => model.send({ kind: "zoom", start: range.start, end: range.end }), 80);
+    };
+    range.change.connect(report);
+    report();
+  }
+
+  const theme = new MutationObserver(() => matchTheme(doc));
+  theme.observe(document.body, { attributes: true, attributeFilter: ["data-jp-theme-name"] });
+  matchTheme(doc);
+
+  return () => {
+    model.off("change:frame", schedule);
+    cancelAnimationFrame(drawing);
+    clearTimeout(reporting);
+    theme.disconnect();
+    for (const view of [...views]) view.remove();
+    doc.clear();
+    const index = Bokeh.documents.indexOf(doc);
+    if (index >= 0) Bokeh.documents.splice(index, 1);
+  };
+}
+
+export default {
+  render({ model, el }) {
+    // Not awaited: the rest of the tuner can show while BokehJS is on its way.
+    const host = el.appendChild(document.createElement("div"));
+    const embedding = embed(model, host);
+    embedding.catch((error) => (host.textContent = `The plot could not be drawn: ${error}`));
+    return () => embedding.then((dispose) => dispose());
+  },
+};

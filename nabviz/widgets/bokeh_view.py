@@ -1,0 +1,59 @@
+"""Any Bokeh layout as a widget. Its data is widget state, so a reload or a second view is right."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import bokeh
+import numpy as np
+import traitlets
+from bokeh.embed import json_item
+from bokeh.util.paths import static_path
+
+from nabviz.plots.style import Frame
+
+
+class BokehView(anywidget.AnyWidget):
+    # As text: given a path, anywidget would start a thread to watch the file.
+    _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+    _css = Path(__file__).with_name("tuner.css").read_text(encoding="utf-8")
+
+    document = traitlets.Dict().tag(sync=True)
+    #: By model name: a stamp that changes with the entry, and the properties to set.
+    frame = traitlets.Dict().tag(sync=True)
+    version = traitlets.Unicode(bokeh.__version__).tag(sync=True)
+    #: The name of a range whose zooming is reported.
+    watched = traitlets.Unicode().tag(sync=True)
+
+    def __init__(
+        self, figure: Any, watched: str = "", on_zoom: Callable[[float, float], None] | None = None
+    ) -> None:
+        super().__init__(document=json_item(figure), watched=watched)
+        self._on_zoom, self._stamp, self._showing = on_zoom, 0, threading.Lock()
+        self.on_msg(self._receive)
+
+    def show(self, frame: Frame, *, again: bool = False) -> None:
+        """Only models whose values differ are redrawn, unless `again`. Any thread may call this."""
+        with self._showing:
+            self._stamp += 1
+            entries = dict(self.frame)
+            for name, properties in frame.items():
+                values = _encoded(properties)
+                if again or entries.get(name, {}).get("values") != values:
+                    entries[name] = {"stamp": self._stamp, "values": values}
+            self.frame = entries
+
+    def _receive(self, _: Any, message: dict[str, Any], buffers: Any) -> None:
+        if message["kind"] == "bokeh":
+            # From the installed package, since a DAQ network has no internet.
+            self.send({"kind": "bokeh"}, [(static_path() / "js" / "bokeh.min.js").read_bytes()])
+        elif self._on_zoom and message["start"] < message["end"]:
+            self._on_zoom(message["start"], message["end"])
+
+
+def _encoded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _encoded(item) for key, item in value.items()}
+    return value.astype("<f8").tobytes() if isinstance(value, np.ndarray) else value

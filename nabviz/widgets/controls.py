@@ -1,0 +1,121 @@
+"""The sliders and entries for the settings. They show a `Settings`, and report what is changed."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets
+
+from nabviz.settings import CHOICES, LENGTHS, Settings
+from nabviz.widgets.parts import Inputs, entry, label, row, show_only_if, styled
+
+_TITLES = {
+    "rise": "Rise", "flat_top": "Flat top", "decay": "Decay", "threshold": "Threshold",
+    "filter": "Filter", "polarity": "Polarity", "pickoff": "Pick-off",
+    "trigger_rise": "Trigger rise", "trigger_flat_top": "Trigger top", "baseline_length": "Baseline",
+    "pedestal": "Pedestal", "saturation": "Saturation", "kernel": "FIR kernel",
+}  # fmt: skip
+_SLIDERS = ("rise", "flat_top", "decay", "threshold")
+_FOLDED = (
+    "polarity", "pickoff", "trigger_rise", "trigger_flat_top", "baseline_length", "pedestal",
+    "saturation",
+)  # fmt: skip
+_NAMES = {"double_trapezoid": "Double trapezoid", "fir": "FIR kernel from a file"}
+
+
+class Controls:
+    def __init__(self, on_change: Callable[[str, Any], None]) -> None:
+        """`on_change` gets a field and its new value, which may be any text."""
+        self._on_change, self._inputs = on_change, Inputs()
+        self._entries: dict[str, Any] = {}
+        self._microseconds: dict[str, tuple[Any, Any]] = {}
+        self._sliders: dict[str, Any] = {}
+        self._dragging = ""
+        self.main = [part for name in _SLIDERS for part in (self._row(name), self._slider(name))]
+        self._kernel = self._row("kernel")
+        self.main += [self._row("filter"), self._kernel]
+        self.folded = [self._row(name) for name in _FOLDED]
+        show_only_if(self._kernel, False)
+
+    def _row(self, name: str) -> Any:
+        parts = [label(_TITLES[name], 78)]
+        if name in CHOICES:
+            options = [(_NAMES.get(key, key.title()), key) for key in CHOICES[name]]
+            parts.append(box := styled(ipywidgets.Dropdown(options=options), "grow"))
+        elif name == "kernel":
+            parts.append(box := styled(entry("a text or .npy file"), "grow"))
+        else:
+            is_time = name in LENGTHS or name == "decay"
+            if is_time:
+                time = styled(entry(), "number", "grow", f"{name}-us")
+                self._inputs.on_change(time, lambda text: self._on_change(name, _in_us(text)))
+                self._microseconds[name] = time, styled(label("µs", 16), "unit")
+                parts += self._microseconds[name]
+            box = styled(
+                entry("none" if name in ("pedestal", "saturation") else ""), "number", "grow"
+            )
+            parts += [box, styled(label("samples" if is_time else "ADC", 56), "unit")]
+        self._entries[name] = styled(box, name)
+        self._inputs.on_change(box, lambda value: self._on_change(name, value.strip() or None))
+        return row(*parts)
+
+    def _slider(self, name: str) -> Any:
+        kind = ipywidgets.IntSlider if name in LENGTHS else ipywidgets.FloatLogSlider
+        slider = kind(readout=False, step=1 if name in LENGTHS else 0.002)
+
+        def dragged(value: float) -> None:
+            self._dragging = name
+            try:
+                self._on_change(name, value if name in LENGTHS else float(f"{value:.4g}"))
+            finally:
+                self._dragging = ""
+
+        self._inputs.on_change(slider, dragged)
+        self._sliders[name] = slider
+        return styled(slider, f"{name}-slider")
+
+    def ask_for_kernel(self) -> None:
+        show_only_if(self._kernel, True)
+
+    def show(self, settings: Settings, length: int, period: float | None, *, anew: bool) -> None:
+        """`settings` are in samples. With `anew`, the sliders' ranges are chosen around them."""
+        show_only_if(self._kernel, settings.filter == "fir")
+        with self._inputs.showing():
+            for name, box in self._entries.items():
+                value = getattr(settings, name)
+                if name != "kernel":
+                    box.value = (
+                        value if name in CHOICES else "" if value is None else f"{value:.8g}"
+                    )
+            if settings.kernel is None:
+                self._entries["kernel"].value = ""
+            for name, (box, unit) in self._microseconds.items():
+                box.value = f"{getattr(settings, name) * period / 1e3:.5g}" if period else ""
+                for widget in box, unit:
+                    show_only_if(widget, bool(period))
+            for name in self._sliders.keys() - {self._dragging}:
+                self._place(name, settings, length, anew)
+
+    def _place(self, name: str, settings: Any, length: int, anew: bool) -> None:
+        slider, value = self._sliders[name], getattr(settings, name)
+        if name == "rise":
+            low, high = 1, (length - settings.flat_top) // 2
+        elif name == "flat_top":
+            reach = max(length // 10, 2 * value if anew or value > slider.max else slider.max)
+            low, high = 0, min(length - 2 * settings.rise, reach)
+        else:
+            value = 1000.0 * length if math.isinf(value) else value
+            low, high = slider.min, slider.max
+            if anew or not low <= math.log10(value) <= high:
+                reach = 0.5 if name == "decay" else 1
+                low, high = math.log10(value) - reach, math.log10(value) + reach
+                if math.isinf(getattr(settings, name)):
+                    low, high = 1, math.log10(value)
+        with slider.hold_trait_notifications():
+            slider.min, slider.max, slider.value = low, high, value
+
+
+def _in_us(text: str) -> str | None:
+    """A bare number in the µs box is µs. One typed with a unit keeps it."""
+    text = text.strip()
+    return (f"{text} us" if text[-1] in "0123456789." else text) if text else None

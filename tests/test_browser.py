@@ -1,0 +1,129 @@
+"""The notebook and the tuner in JupyterLab, in a real browser with no internet."""
+
+import re
+from importlib.util import find_spec
+
+import pytest
+
+import nabviz
+from tests import lab
+from tests.conftest import need
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    need("browser", lab.chromium() and find_spec("playwright"), "needs Chromium and playwright")
+    folder = tmp_path_factory.mktemp("lab")
+    with lab.jupyter_lab(folder) as url:
+        yield folder, url
+
+
+@pytest.fixture
+def page(server):
+    with lab.browser_page() as page:
+        errors = []
+        page.on("pageerror", lambda error: errors.append(error.stack))
+        yield page
+        assert [error for error in errors if re.search("Bokeh|blob:", error)] == []
+        page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
+
+
+def shows(page, name, pattern):
+    """Wait for one of the tuner's lines to match, and return the match."""
+    line = page.locator(f".nabviz-{name}", has_text=re.compile(pattern)).last
+    return re.search(pattern, line.text_content())
+
+
+def changed(page, source, old):
+    page.wait_for_function(
+        f"old => String({lab.MODEL}({source!r}).data.y) !== String(old)", arg=old
+    )
+    return lab.column(page, source)
+
+
+def test_the_notebook_runs(server, page):
+    lab.open_notebook(page, server[1]("01_tune.ipynb"))
+    lab.command(page, "notebook:run-all-cells")
+    outputs = page.evaluate(
+        "jupyterapp.shell.currentWidget.model.toJSON().cells.flatMap(c => c.outputs ?? [])"
+    )
+    assert not [o for o in outputs if o["output_type"] == "error" or o.get("name") == "stderr"]
+    assert "5,000 of 5,000 waveforms" in str(outputs)
+    assert float(re.search(r"within (\S+) keV", str(outputs))[1]) < 1
+    page.locator(".nabviz-notice", has_text="simulated_beta.h5").scroll_into_view_if_needed()
+    assert len(lab.column(page, "raw")) > 1000
+
+
+def test_tune_run_and_reload(server, page):
+    folder, url = server
+    lab.write_notebook(
+        folder / "a.ipynb",
+        "import nabviz\ntuner = nabviz.tune()\ntuner",
+        "print('got', tuner.settings.rise, tuner.result.sizes['waveform'])",
+    )
+    lab.open_notebook(page, url("a.ipynb"))
+    lab.run_cell(page, 0)
+    shaped, raw = lab.column(page, "shaped"), lab.column(page, "raw")
+    assert page.locator(".nabviz").bounding_box()["height"] < 750
+
+    lab.drag(page, "rise", 0.4)
+    changed(page, "shaped", shaped)
+    assert int(page.locator(".nabviz-rise input").input_value()) > 500
+    assert lab.column(page, "raw") == raw
+
+    page.evaluate(f"{lab.MODEL}('time').setv({{start: 13, end: 15}})")
+    changed(page, "raw", raw)
+    lab.type_in(page, "rise-us", "1")
+    page.wait_for_function("document.querySelector('.nabviz-rise input').value === '250'")
+    assert page.evaluate(f"{lab.MODEL}('time').start") == 13
+    lab.type_in(page, "rise", "99999")
+    shows(page, "notice", "largest rise that fits")
+
+    page.locator(".nabviz-run").click()
+    rate = shows(page, "readout", r"Done 5,000 of 5,000 .* on c.*?([\d,]+) waveforms/s")[1]
+    assert int(rate.replace(",", "")) > 0
+    assert lab.column(page, "rate")
+    shows(page, "spectrum", "of the run, 5,000")
+    lab.run_cell(page, 1)
+    page.get_by_text("got 250 5000").wait_for()
+
+    peak, energy = max(lab.column(page, "shaped")), shows(page, "waveform", r"Energy \S+")[0]
+    counts = lab.column(page, "spectrum", "counts")
+    lab.command(page, "docmanager:save")
+    lab.open_notebook(page, url("a.ipynb"))
+    shaped = lab.column(page, "shaped")
+    assert max(shaped) == peak
+    assert lab.column(page, "spectrum", "counts") == counts
+    assert shows(page, "waveform", r"Energy \S+")[0] == energy
+    assert page.locator(".nabviz-rise input").input_value() == "250"
+    lab.drag(page, "rise", 0.6)
+    changed(page, "shaped", shaped)
+
+
+def test_stop_stops_and_so_does_running_the_cell_again(server, page):
+    folder, url = server
+    nabviz.simulate("beta", 2000, output=folder / "long.h5", compress=True)
+    lab.write_notebook(
+        folder / "b.ipynb",
+        "import nabviz, threading\nwaves = nabviz.open(['long.h5'] * 2000)",
+        "tuner = nabviz.tune(waves, device='cpu')\ntuner",
+        "print('runs:', sum(t.name == 'nabviz-run' for t in threading.enumerate()))",
+    )
+    lab.open_notebook(page, url("b.ipynb"))
+    lab.run_cell(page, 0)
+    lab.run_cell(page, 1)
+    page.locator(".nabviz-run").click()
+    shows(page, "readout", r"Running .* s left")
+    shows(page, "spectrum", "of the run, [1-9]")
+    page.locator(".nabviz-stop").click()
+    assert (
+        0 < int(shows(page, "readout", r"Stopped ([\d,]+) of 4,000,000")[1].replace(",", "")) < 4e6
+    )
+
+    page.locator(".nabviz-run").click()
+    shows(page, "readout", "Running")
+    lab.run_cell(page, 1)
+    lab.run_cell(page, 2)
+    assert page.get_by_text(re.compile(r"runs: \d")).text_content().strip() == "runs: 0"

@@ -1,0 +1,41 @@
+import subprocess
+import sys
+
+import nabviz
+
+OPTIONAL = ["cupy", "bokeh", "ipywidgets", "anywidget", "IPython", "jupyterlab", "dask"]
+
+
+def python(script):
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_importing_loads_nothing_heavy():
+    loaded = python("import sys, nabviz; print(*sys.modules)").split()
+    assert not {*OPTIONAL, "numba", "xarray"} & set(loaded)
+
+
+def test_a_headless_node_processes_and_names_what_the_rest_needs():
+    out = python(f"""
+import sys
+sys.modules.update(dict.fromkeys({OPTIONAL}))
+import nabviz
+waves = nabviz.simulate("beta", 5)
+print(nabviz.process(waves).device)
+for call in lambda: nabviz.process(waves, device="cuda"), lambda: nabviz.tune(waves):
+    try:
+        call()
+    except nabviz.NabvizError as error:
+        print(error)
+""").splitlines()
+    assert out[0].startswith("cpu")
+    assert ".[cuda12]" in out[1]
+    assert ".[lab]" in out[2]
+
+
+def test_every_public_name_exists():
+    assert all(getattr(nabviz, name) for name in nabviz.__all__)

@@ -17,6 +17,7 @@ dependencies:
   - jupyterlab>=4.3
   - numba>=0.61
   - numpy>=2
+  - pandas>=2.2
   - rich>=13.7
   - scipy>=1.14
   - tomli-w>=1

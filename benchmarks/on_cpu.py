@@ -14,7 +14,7 @@ LENGTH = 2500
 
 
 def scipy_baseline(samples: np.ndarray) -> float:
-    """Waveforms/s of batched float32 convolution and a maximum, at the best of three batch sizes."""
+    """Waveforms/s of batched float32 convolution and a maximum, at the best of 3 batch sizes."""
     # Freeing one large block teaches malloc to keep smaller ones, which makes SciPy much faster.
     np.ones(30 << 20, np.uint8)
     kernel = np.concatenate([np.ones(300), np.zeros(100), -np.ones(300)]).astype(np.float32)[None]

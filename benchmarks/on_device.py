@@ -67,7 +67,7 @@ def kernels(samples, settings) -> float:
     cupy.cuda.Device().synchronize()
     collector = Collector(job)
     collector.add(Batch(0, engine.collect(BATCH), Stages()))
-    check(collector.dataset({}), job.waves, settings)
+    check(collector.dataset(lambda _: {}), job.waves, settings)
     return speed
 
 

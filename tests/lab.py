@@ -28,7 +28,7 @@ def chromium():
 
 @contextmanager
 def jupyter_lab(folder):
-    """Starts `nabviz lab` in `folder`, with settings of its own. Yields a function of a notebook's URL."""
+    """Starts `nabviz lab` in `folder`. Yields a function from a notebook's name to its URL."""
     home, token = folder / ".jupyter", secrets.token_hex()
     names = ("CONFIG_DIR", "DATA_DIR", "RUNTIME_DIR")
     environment = os.environ | {f"JUPYTER_{name}": str(home) for name in names}

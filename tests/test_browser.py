@@ -78,6 +78,8 @@ def test_tune_run_and_reload(server, page):
     lab.type_in(page, "rise-us", "1")
     page.wait_for_function("document.querySelector('.nabviz-rise input').value === '250'")
     assert page.evaluate(f"{lab.MODEL}('time').start") == 13
+    lab.type_in(page, "decay", "1234.5")
+    page.wait_for_function("document.querySelector('.nabviz-decay-us input').value === '4.938'")
     lab.type_in(page, "rise", "99999")
     shows(page, "notice", "largest rise that fits")
 
@@ -100,6 +102,7 @@ def test_tune_run_and_reload(server, page):
     assert page.locator(".nabviz-rise input").input_value() == "250"
     lab.drag(page, "rise", 0.6)
     changed(page, "shaped", shaped)
+    assert page.locator(".nabviz-decay input").input_value() == "1234.5"
 
 
 def test_stop_stops_and_so_does_running_the_cell_again(server, page):
@@ -107,7 +110,7 @@ def test_stop_stops_and_so_does_running_the_cell_again(server, page):
     nabviz.simulate("beta", 2000, output=folder / "long.h5", compress=True)
     lab.write_notebook(
         folder / "b.ipynb",
-        "import nabviz, threading\nwaves = nabviz.open(['long.h5'] * 2000)",
+        "import nabviz, threading\nwaves = nabviz.open(['long.h5'] * 500)",
         "tuner = nabviz.tune(waves, device='cpu')\ntuner",
         "print('runs:', sum(t.name == 'nabviz-run' for t in threading.enumerate()))",
     )
@@ -119,7 +122,7 @@ def test_stop_stops_and_so_does_running_the_cell_again(server, page):
     shows(page, "spectrum", "of the run, [1-9]")
     page.locator(".nabviz-stop").click()
     assert (
-        0 < int(shows(page, "readout", r"Stopped ([\d,]+) of 4,000,000")[1].replace(",", "")) < 4e6
+        0 < int(shows(page, "readout", r"Stopped ([\d,]+) of 1,000,000")[1].replace(",", "")) < 1e6
     )
 
     page.locator(".nabviz-run").click()

@@ -98,7 +98,7 @@ def test_ctrl_c_keeps_what_was_finished(tmp_path):
     )
     arguments = [
         "run",
-        *[str(tmp_path / "a.h5")] * 3000,
+        *[str(tmp_path / "a.h5")] * 600,
         "--device",
         "cpu",
         "-o",

@@ -36,7 +36,7 @@ def test_a_result_comes_back_whole(tmp_path):
 def test_format_version_1_opens():
     result = nabviz.load(DATA / "result_v1.nc")
     assert dict(result.sizes) == {"waveform": 7, "pulse": 6}
-    assert Settings.from_result(result) == SETTINGS.replace(baseline_length=700)
+    assert Settings.from_result(result) == SETTINGS.replace(trigger_rise=250, baseline_length=700)
     assert result.pixel.values.tolist() == [64, 63, 65, 51, 52, 1064, 1063]
     np.testing.assert_allclose(result.pulse_energy, [35, 100, 600, 2400, 35, 100], atol=15)
     assert result.flags.values.tolist() == [0, 0, 0, 0, 48, 0, 0]

@@ -113,7 +113,8 @@ def test_the_sample_files_are_what_their_commands_make(tmp_path, monkeypatch):
         if line.startswith("nabviz "):
             with pytest.raises(SystemExit, match="0"):
                 main(shlex.split(line)[1:])
-    assert len(kept := list(SAMPLES_FOLDER.glob("*.h5"))) == 3
+    kept = list(SAMPLES_FOLDER.glob("*.h5"))
+    assert len(kept) == 3
     for path in kept:
         # Another machine's sine may round a sample the other way.
         assert abs(nabviz.open(path).samples - nabviz.open(path.name).samples).max() <= 1

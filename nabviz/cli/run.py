@@ -59,7 +59,7 @@ def run(
         "baseline_length": baseline_length, "pedestal": pedestal, "pickoff": pickoff,
         "saturation": saturation,
     }  # fmt: skip
-    changes = {name: value for name, value in flags.items() if value is not None}
+    changes: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     if filter and filter.lower() != "fir":
         changes.setdefault("kernel", None)
     chosen = (nabviz.Settings.load(settings) if settings else nabviz.Settings()).replace(**changes)

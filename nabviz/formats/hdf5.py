@@ -67,12 +67,13 @@ def read_column(dataset: Any, span: slice) -> NDArray[Any]:
 
 def reader_for(file: StoredFile, dataset: Any) -> tuple[Reader, str]:
     """A reader for a 2-D or null dataset, and what stops it from being used, if anything."""
+    count, length = dataset.shape if dataset.ndim == 2 else (0, 0)
     if not dataset.size:
-        return NoReader(*(dataset.shape or (0, 0)), dataset.dtype), ""
+        return NoReader(count, length, dataset.dtype), ""
     try:
         return _reader(file, dataset), ""
     except ValueError as error:
-        return NoReader(*dataset.shape, dataset.dtype), str(error)
+        return NoReader(count, length, dataset.dtype), str(error)
 
 
 def _reader(file: StoredFile, dataset: Any) -> Reader:
@@ -87,7 +88,7 @@ def _reader(file: StoredFile, dataset: Any) -> Reader:
         return LibraryReader(file, dataset, np.ones(1, bool))
 
     chunks = _chunks(file, dataset)
-    written = (chunks["size"] > 0).all(axis=1)
+    written = np.asarray((chunks["size"] > 0).all(axis=1))
     if FILTER_ID in filters:
         if list(filters) not in ([FILTER_ID], [FILTER_ID, h5py.h5z.FILTER_FLETCHER32]):
             raise ValueError(f"delta-Rice is combined with other HDF5 filters: {list(filters)}")
@@ -108,12 +109,13 @@ def _chunks(file: StoredFile, dataset: Any) -> NDArray[Any]:
         raise ValueError(f"it has {grid[0] * grid[1]:,} chunks, and the limit is {MAX_CHUNKS:,}")
     chunks = np.zeros(grid, CHUNK)
 
-    def note(chunk: Any) -> None:
-        row, column = chunk.chunk_offset[0] // rows, chunk.chunk_offset[1] // width
-        if row < grid[0] and column < grid[1] and chunk.byte_offset + chunk.size <= file.size:
-            chunks[row, column] = chunk.byte_offset, chunk.size, chunk.filter_mask
-
-    dataset.id.chunk_iter(note)
+    listed: list[Any] = []
+    dataset.id.chunk_iter(listed.append)
+    facts = [(*each.chunk_offset, each.byte_offset, each.size, each.filter_mask) for each in listed]
+    row, column, offset, size, mask = np.array(facts, np.int64).reshape(-1, 5).T
+    inside = (row < dataset.shape[0]) & (column < dataset.shape[1]) & (offset + size <= file.size)
+    for name, values in zip(CHUNK.names or (), (offset, size, mask), strict=True):
+        chunks[name][row[inside] // rows, column[inside] // width] = values[inside]
     if not chunks["size"].any():
         raise ValueError("its samples were never written")
     return chunks
@@ -124,7 +126,8 @@ class LibraryReader(Reader):
 
     def __init__(self, file: StoredFile, dataset: Any, written: Mask) -> None:
         """`written` says for each row of chunks whether it is in the file."""
-        super().__init__(*dataset.shape, dataset.dtype, (dataset.chunks or (1,))[0])
+        count, length = dataset.shape
+        super().__init__(count, length, dataset.dtype, (dataset.chunks or (1,))[0])
         self._file, self._name, self._written = file, dataset.name, written
         self._step = self.block_rows if dataset.chunks else self.count
         self.storage = dataset.compression or "plain"

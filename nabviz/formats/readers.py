@@ -1,6 +1,7 @@
 """Where samples come from. A reader knows nothing of what they mean, and any thread may use it."""
 
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ class StoredFile:
         self.path = path.absolute()
         self._stamp = self._stamp_of(path.stat())
         self.size = self._stamp[0]
+        self._open_in: dict[int, FileIO] = {}
 
     @staticmethod
     def _stamp_of(status: os.stat_result) -> tuple[int, int, int]:
@@ -35,23 +37,29 @@ class StoredFile:
 
     @contextmanager
     def opened(self) -> Iterator[FileIO]:
+        """Inside another `opened` of the same thread, this is the same stream at no cost."""
+        if (thread := threading.get_ident()) in self._open_in:
+            yield self._open_in[thread]
+            return
         try:
             with FileIO(self.path) as stream:
                 if self._stamp_of(os.fstat(stream.fileno())) != self._stamp:
                     raise InputError(f"{self.path} has changed since it was opened; open it again")
+                self._open_in[thread] = stream
                 yield stream
         except OSError as error:
             raise InputError(f"Cannot read {self.path}: {first_line(error)}") from error
+        finally:
+            self._open_in.pop(thread, None)
 
 
 def fill(stream: FileIO, offset: int, out: NDArray[Any]) -> None:
     """Read straight into the contiguous array `out`, without the interpreter lock."""
-    stream.seek(offset)
     rest = out.reshape(-1).view(np.uint8).data
     while len(rest):
-        if not (got := stream.readinto(rest)):
+        if not (got := os.preadv(stream.fileno(), [rest], offset)):
             raise OSError("the file ends before its last waveform")
-        rest = rest[got:]
+        rest, offset = rest[got:], offset + got
 
 
 def as_array(rows: Rows) -> NDArray[np.int64]:

@@ -94,7 +94,7 @@ def holds_samples(dtype: np.dtype[Any]) -> bool:
 
 
 def daq_columns(columns: Mapping[str, NDArray[Any]]) -> Columns:
-    """A file's own numeric columns, each as `daq_<name>` with a name that Python and NetCDF take."""
+    """A file's own numeric columns as `daq_<name>`, spelt so that Python and NetCDF take them."""
     named: Columns = {}
     for name, values in columns.items():
         if values.ndim == 1 and (values.dtype.kind == "b" or holds_samples(values.dtype)):
@@ -114,8 +114,8 @@ def nanoseconds(ticks: NDArray[Any], tick: float) -> NDArray[np.int64]:
     if ticks.dtype.kind == "f":
         whole = np.floor(np.nan_to_num(ticks.astype(float), posinf=0, neginf=0))
         part = np.rint(np.nan_to_num((ticks - whole) * tick, posinf=0, neginf=0))
-        return nanoseconds(whole.astype(np.int64), tick) + part.astype(np.int64)
+        return np.asarray(nanoseconds(whole.astype(np.int64), tick) + part.astype(np.int64))
     counts = ticks.astype(np.int64)
     if ticks.dtype.kind == "u" and ticks.dtype.itemsize < 8:
-        counts = np.unwrap(counts, period=1 << 8 * ticks.dtype.itemsize)
+        counts = np.unwrap(counts, period=1 << 8 * ticks.dtype.itemsize).astype(np.int64)
     return counts * round(tick) if tick >= 1 else counts // round(1 / tick)

@@ -3,7 +3,8 @@
 import dataclasses
 import html
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -163,7 +164,7 @@ class Waveforms:
         return source if np.array_equal(as_array(self.index), as_array(whole.index)) else None
 
     def in_memory(self) -> "Waveforms":
-        """Read once, for work that would read the same few again and again. Damaged rows are NaN."""
+        """Read once, for work that would read the same few many times. Damaged rows are NaN."""
         samples, columns = np.empty((len(self), self.length), self.dtype), self.columns()
         if (damaged := self.read_into(samples)).any():
             samples = np.where(damaged[:, None], np.nan, samples)
@@ -199,6 +200,11 @@ class Waveforms:
             where = group if order is None else order[group]
             yield self.tables[k], ordered[group] - self._starts[k], where
 
+    def held_open(self, start: int) -> AbstractContextManager[object]:
+        """Keeps the file of waveform `start` open for a series of reads."""
+        table, _, _ = next(self.pieces(start, start + 1))
+        return table.file.opened() if table.file else nullcontext()
+
     def read_into(self, out: NDArray[Any], start: int = 0) -> Mask:
         """Fill `out` with the waveforms from `start` on. Returns which are damaged."""
         damaged = np.zeros(len(out), bool)
@@ -207,7 +213,7 @@ class Waveforms:
             table.read(rows, part, bad)
             if not isinstance(where, slice):
                 out[where], damaged[where] = part, bad
-        if damaged.any():
+        if np.count_nonzero(damaged):
             out[damaged] = 0
         return damaged
 
@@ -222,11 +228,15 @@ class Waveforms:
             spans += [(max(k, where.start), min(k + size, where.stop)) for k in grid]
         return spans
 
-    def columns(self, from_files: bool = True) -> Columns:
-        """The headers as plain arrays. Without `from_files`, only `file` and `row`."""
+    def columns(self, from_files: bool = True, give_up: Callable[[], bool] = bool) -> Columns:
+        """The headers as plain arrays: only `file` and `row` without `from_files`, and none once
+        `give_up`, which is asked between files, says so."""
         numbers = {name: k for k, name in enumerate(self.inputs)}
-        parts, places = [], []
+        parts: list[Columns] = []
+        places = []
         for table, rows, where in list(self.pieces()) or [(self._model, range(0), slice(0, 0))]:
+            if give_up():
+                return {}
             span = slice(int(rows[0]), int(rows[-1]) + 1) if len(rows) else slice(0, 0)
             part = table.headers(span) if from_files else {}
             if not isinstance(rows, range):

@@ -44,7 +44,7 @@ def is_device_array(value: object) -> bool:
 
 
 def choose_device(device: str, near: int = 0) -> Device:
-    """The device for "auto", "cpu", "cuda" or "cuda:N". `near` is the GPU to take if none is named."""
+    """The device for "auto", "cpu", "cuda" or "cuda:N". `near` is the default GPU."""
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d{1,4}))?", str(device).strip().lower())
     if match is None:
         raise SettingsError(f'Unknown device {device!r}; choose "auto", "cpu", "cuda" or "cuda:N"')

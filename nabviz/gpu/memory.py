@@ -28,11 +28,11 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
 
 
-def upload(target: Any, source: NDArray[Any]) -> None:
-    """Queue a copy of all of `source` to the start of `target`, on the current stream."""
+def upload(target: Any, source: NDArray[Any], offset: int = 0) -> None:
+    """Queue a copy of all of `source` to byte `offset` of `target`, on the current stream."""
     assert source.flags.c_contiguous
-    assert source.nbytes <= target.nbytes
-    _copy(target.data.ptr, source.ctypes.data, source.nbytes, _runtime.memcpyHostToDevice)
+    assert offset + source.nbytes <= target.nbytes
+    _copy(target.data.ptr + offset, source.ctypes.data, source.nbytes, _runtime.memcpyHostToDevice)
 
 
 def download(target: NDArray[Any], source: Any) -> None:
@@ -47,15 +47,17 @@ def _copy(target: int, source: int, size: int, kind: int) -> None:
         _runtime.memcpyAsync(target, source, size, kind, cupy.cuda.get_current_stream().ptr)
 
 
-def free_bytes(device: int) -> int:
+def free_bytes(device: int | None) -> int:
+    """What the card has free, and what CuPy holds for reuse."""
     with cupy.cuda.Device(device):
-        return int(_runtime.memGetInfo()[0])
+        return int(_runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
 
 
 def unpooled(device: int | None, shape: tuple[int, int], dtype: np.dtype[Any]) -> Any:
     """A device array whose memory goes back to the card, not to CuPy's pool, when it is dropped."""
     try:
         with cupy.cuda.Device(device):
+            cupy.get_default_memory_pool().free_all_blocks()
             memory = cupy.cuda.Memory(shape[0] * shape[1] * dtype.itemsize)
             return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
     except RuntimeError as error:

@@ -1,36 +1,38 @@
-"""Workers for a GPU: reader threads with pinned buffers, sharing a few lanes.
+"""Workers for a GPU: reader threads that share a few streams.
 
-A thread reads a batch into its own pinned buffer, then borrows a lane, which is a stream with its
-device buffers. It queues upload, kernels and download there, waits for them, and hands the lane
-back. Other lanes run meanwhile, so one batch's upload overlaps another's kernels.
+A thread owns a slot: pinned buffers, and room for one batch on the device. It reads the batch a
+piece at a time, and each piece goes up on the slot's stream while the next is read. Then it takes
+its turn at that stream's lane, which holds the filter, and waits for the features to come down.
+Work on different streams overlaps, so one batch's upload runs beside another's kernels.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import pairwise
-from queue import SimpleQueue
 from time import perf_counter
 from typing import Any
 
 import cupy
 import numpy as np
-from numpy.typing import NDArray
 
 from nabviz.errors import DeviceError, first_line
-from nabviz.filters.plan import DAMAGED, Features
+from nabviz.filters.plan import DAMAGED
 from nabviz.filters.sums.cuda import Analyser
-from nabviz.formats.delta_rice.cuda import Decoder, Parcel, parcel_bytes
+from nabviz.formats.delta_rice.cuda import Decoder, Room, room_for
 from nabviz.formats.delta_rice.reader import RiceReader
+from nabviz.formats.readers import Mask
+from nabviz.formats.table import Table
 from nabviz.gpu import cpu_cores
-from nabviz.gpu.memory import device_bytes, is_out_of_memory, pinned, upload
+from nabviz.gpu.memory import device_bytes, free_bytes, is_out_of_memory, pinned, upload
+from nabviz.gpu.staging import Staging
 from nabviz.pipeline.job import Batch, Job, Stages, device_array_of
 
 #: Bytes of samples in a batch, and streams, by where the samples come from. A batch is large
 #: enough that Python's share of it, about a millisecond under one lock, does not set the pace.
 #: Decoding is slow for one batch and fast for many.
-_DEFAULTS = {"host": (32 << 20, 4), "packed": (100 << 20, 6), "device": (1 << 30, 2)}
+_DEFAULTS = {"host": (96 << 20, 4), "packed": (256 << 20, 8), "device": (1 << 30, 2)}
+_PIECE_BYTES = 8 << 20
 _MOST_READERS = 16
-_MOST_PINNED_BYTES = 640 << 20
 _LEAST_BATCH_BYTES = 2 << 20
 
 
@@ -44,125 +46,142 @@ def _on_device(job: Job) -> Iterator[None]:
 
 
 class Lane:
-    """A stream and the buffers of the one batch that is in it."""
+    """A stream, and the filter's buffers for the one batch whose turn it is."""
 
-    def __init__(self, job: Job, rows: int, route: str, parcel_capacity: int) -> None:
-        self._job = job
-        self.stream = cupy.cuda.Stream(non_blocking=True)
-        self._marks = [cupy.cuda.Event() for _ in range(4)]
-        needs_samples = route != "device" and job.keep is None
-        self._samples = device_bytes(rows * job.row_bytes) if needs_samples else None
-        self._choices = device_bytes(rows, np.int32)
-        self._decoder = Decoder(parcel_capacity) if route == "packed" else None
+    def __init__(self, job: Job, rows: int) -> None:
+        self.stream, self.turn = cupy.cuda.Stream(non_blocking=True), threading.Lock()
+        self.marks = [cupy.cuda.Event() for _ in range(3)]
         engine = Analyser
         if job.plan.engine == "fft":
             from nabviz.filters.fft.cuda import Convolver
 
             engine = Convolver
-        self._analyser = engine(job.plan, job.waves.dtype, rows, job.with_traces)
+        self.analyser = engine(job.plan, job.waves.dtype, rows, job.with_traces)
 
-    def run(
-        self, start: int, data: Any, choices: NDArray[np.int32]
-    ) -> tuple[Features, list[float]]:
-        """`data` is a Parcel, pinned samples or device samples. Also returns three stage times."""
-        count, keep, marks = len(choices), self._job.keep, iter(self._marks)
-        samples = self._samples if keep is None else keep[start : start + count]
-        next(marks).record()
-        upload(self._choices, choices)
+
+class Slot:
+    """What one thread needs to take batches of up to `rows` through a lane."""
+
+    def __init__(self, job: Job, lane: Lane, rows: int, route: str, room: Room | None) -> None:
+        self._job, self._lane, self._route = job, lane, route
+        self._decoder = Decoder(room) if room else None
+        self._piece_rows = min(rows, job.whole_chunks(_PIECE_BYTES // job.row_bytes))
+        piece = self._piece_rows * job.row_bytes * (route == "host")
+        if room:
+            piece = max(min(room.bytes, _PIECE_BYTES), room.largest_chunk)
+        self._staging = Staging(piece)
+        needs_samples = route != "device" and job.keep is None
+        self._samples = device_bytes(rows * job.row_bytes) if needs_samples else None
+        self._choices, self._device_choices = pinned(rows, np.int32), device_bytes(rows, np.int32)
+
+    def __call__(self, start: int, stop: int) -> Batch:
+        with _on_device(self._job), self._lane.stream:
+            try:
+                return self._run(start, stop)
+            except BaseException:
+                self._lane.stream.synchronize()  # Nothing may be in flight when buffers are freed.
+                raise
+
+    def _run(self, start: int, stop: int) -> Batch:
+        job, lane, count, began = self._job, self._lane, stop - start, perf_counter()
+        samples = self._samples if job.keep is None else job.keep[start:stop]
+        damaged = None
         if self._decoder:
-            self._decoder.upload(data)
-        elif isinstance(data, np.ndarray):
-            upload(samples, data)
+            damaged = self._decoder.upload(*_packed_rows(job, start, stop), self._staging)
+        elif self._route == "host":
+            damaged = self._upload(samples, start, stop)
         else:
-            samples = data
-        next(marks).record()
-        if self._decoder:
-            self._decoder.launch(data, samples, self._choices, DAMAGED)
-        self._analyser.launch(samples, count, self._choices)
-        next(marks).record()
-        self._analyser.download(count)
-        next(marks).record()
-        self.stream.synchronize()
-        seconds = [cupy.cuda.get_elapsed_time(*pair) / 1e3 for pair in pairwise(self._marks)]
-        return self._analyser.collect(count), seconds
+            samples = _device_rows(job, start, stop)
+        job.write_choices(self._choices[:count], start, damaged)
+        upload(self._device_choices, self._choices[:count])
+        read = perf_counter() - began
+        with lane.turn:
+            launched, computed, downloaded = lane.marks
+            launched.record()
+            if self._decoder:
+                self._decoder.launch(samples, self._device_choices, DAMAGED)
+            lane.analyser.launch(samples, count, self._device_choices)
+            computed.record()
+            lane.analyser.download(count)
+            downloaded.record()
+            downloaded.synchronize()
+            features = lane.analyser.collect(count)
+            compute = cupy.cuda.get_elapsed_time(launched, computed) / 1e3
+            download = cupy.cuda.get_elapsed_time(computed, downloaded) / 1e3
+        return Batch(start, features, Stages(read, self._staging.seconds(), compute, download))
+
+    def _upload(self, samples: Any, start: int, stop: int) -> Mask:
+        waves, row_bytes, damaged = (
+            self._job.waves,
+            self._job.row_bytes,
+            np.empty(stop - start, bool),
+        )
+        with waves.held_open(start):
+            for first in range(0, len(damaged), self._piece_rows):
+                bad = damaged[first : first + self._piece_rows]
+                piece = self._staging.buffer()[: len(bad) * row_bytes]
+                bad[:] = waves.read_into(
+                    piece.view(waves.dtype).reshape(len(bad), -1), start + first
+                )
+                self._staging.send(len(piece), samples, first * row_bytes)
+        return damaged
 
 
 class CudaWorkers:
     def __init__(self, job: Job) -> None:
         self._job, self._route = job, _route(job)
         target, streams = _DEFAULTS[self._route]
-        if self._route != "device":
-            share = len(job.waves) * job.row_bytes // (4 * _MOST_READERS)
-            target = min(target, max(share, _LEAST_BATCH_BYTES))
-        elif not _in_place(job) or job.plan.length > 1 << 14:
-            target //= 8  # Such batches need device memory of their own.
-        rows, streams = job.rows_for(target), job.streams or streams
+        streams = job.streams or streams
+        readers = 0 if self._route == "device" else min(cpu_cores(), _MOST_READERS)
+        threads = max(readers, job.streams or (1 if readers else streams))
         with _on_device(job):
-            while not self._allocate(rows, streams):
+            if readers:  # A few batches for each thread, in a fraction of the free memory.
+                room = min(len(job.waves) * job.row_bytes, free_bytes(job.device.index))
+                target = min(target, max(room // (4 * threads), _LEAST_BATCH_BYTES))
+            elif not _in_place(job) or job.plan.length > 1 << 14:
+                target //= 8  # Such batches need device memory of their own.
+            rows = job.rows_for(target)
+            while not self._allocate(rows, streams, threads):
                 cupy.get_default_memory_pool().free_all_blocks()
-                if rows == streams == 1:
+                if rows == threads == 1:
                     raise MemoryError("there is no free memory for even one waveform")
-                # Fewer lanes cost less speed than very small batches do.
-                if (streams > 1 and rows * job.row_bytes <= _LEAST_BATCH_BYTES) or rows == 1:
-                    streams = (streams + 1) // 2
+                # Fewer threads cost less speed than very small batches do.
+                if threads > 1 and (rows == 1 or rows * job.row_bytes <= _LEAST_BATCH_BYTES):
+                    threads = (threads + 1) // 2
                 else:
                     rows = (rows + 1) // 2
             cupy.cuda.get_current_stream().synchronize()  # The lanes' set-up ran on this one.
 
-    def _allocate(self, rows: int, streams: int) -> bool:
+    def _allocate(self, rows: int, streams: int, threads: int) -> bool:
         """Take all the memory that the run will use. False if there is not enough."""
-        job = self._job
+        job, route = self._job, self._route
         self.spans = job.waves.spans(rows)
-        size = rows * job.row_bytes * (self._route == "host")
-        if self._route == "packed":
-            size = max(parcel_bytes(*self._packed_rows(*span)) for span in self.spans)
-        readers = min(cpu_cores(), _MOST_READERS, _MOST_PINNED_BYTES // size) if size else 0
-        self.threads = min(max(readers, streams), len(self.spans))
+        if route != "device" and not job.batch_size and len(self.spans) > 2 * threads:
+            # Short batches at the end let all the threads finish together.
+            tail = self.spans[-threads][0]
+            short = job.waves[tail:].spans(min(rows, job.whole_chunks(rows // 3)))
+            self.spans[-threads:] = [(tail + start, tail + stop) for start, stop in short]
+        self.threads = min(threads, len(self.spans))
+        room = room_for(_packed_rows(job, *s) for s in self.spans) if route == "packed" else None
         try:
-            lanes = [Lane(job, rows, self._route, size) for _ in range(min(streams, self.threads))]
-            self._buffers = [
-                (pinned(size, np.uint8), pinned(rows, np.int32)) for _ in range(self.threads)
+            lanes = [Lane(job, rows) for _ in range(min(streams, self.threads))]
+            self._slots = [
+                Slot(job, lanes[k % len(lanes)], rows, route, room) for k in range(self.threads)
             ]
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error):
                 return False
             raise
-        self._lanes: SimpleQueue[Lane] = SimpleQueue()
-        for lane in lanes:
-            self._lanes.put(lane)
         return True
 
-    def _packed_rows(self, start: int, stop: int) -> tuple[Any, range]:
-        ((table, rows, _),) = self._job.waves.pieces(start, stop)
-        assert isinstance(rows, range)
-        return table, rows
-
     def worker(self, index: int) -> Callable[[int, int], Batch]:
-        job, (memory, all_choices) = self._job, self._buffers[index]
+        return self._slots[index]
 
-        def work(start: int, stop: int) -> Batch:
-            began, choices = perf_counter(), all_choices[: stop - start]
-            data: Any = None
-            damaged = None
-            if self._route == "packed":
-                data = Parcel(*self._packed_rows(start, stop), memory)
-                damaged = data.damaged
-            elif self._route == "host":
-                data = memory[: len(choices) * job.row_bytes].view(job.waves.dtype)
-                damaged = job.waves.read_into(data.reshape(len(choices), -1), start)
-            job.write_choices(choices, start, damaged)
-            read = perf_counter() - began
-            lane = self._lanes.get()
-            try:
-                with _on_device(job), lane.stream:
-                    if data is None:
-                        data = _device_rows(job, start, stop)
-                    features, seconds = lane.run(start, data, choices)
-            finally:
-                self._lanes.put(lane)
-            return Batch(start, features, Stages(read, *seconds))
 
-        return work
+def _packed_rows(job: Job, start: int, stop: int) -> tuple[Table, range]:
+    ((table, rows, _),) = job.waves.pieces(start, stop)
+    assert isinstance(rows, range)
+    return table, rows
 
 
 def _route(job: Job) -> str:

@@ -12,7 +12,7 @@ _WINDOW_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Progress:
-    """Rates are over the last second while the run goes on, and over all of it once it has ended."""
+    """Rates are over the last second while a run goes on, and over all of it once it has ended."""
 
     done: int
     total: int

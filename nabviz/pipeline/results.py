@@ -1,9 +1,11 @@
 """Batches gathered into columns, and columns labelled as a Dataset."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -90,15 +92,15 @@ class Collector:
         done = self.done
         return self._columns["energy"][:done], self._columns["flags"][:done]
 
-    def dataset(self, headers: Columns) -> xr.Dataset:
-        """What is finished. `headers` may run on past that."""
+    def dataset(self, headers: Callable[[int], Columns]) -> xr.Dataset:
+        """What is finished. `headers` gives those of at least so many waveforms."""
         job, (done, found) = self._job, self._filled
         variables = {
             name: (dimension, values[:count], _ATTRIBUTES.get(name, {}))
             for dimension, count, columns in (
                 ("waveform", done, self._columns),
                 ("pulse", found, self._pulses),
-                ("waveform", done, headers),
+                ("waveform", done, headers(done)),
             )
             for name, values in columns.items()
         }
@@ -115,4 +117,4 @@ class Collector:
         }
         if job.waves.sample_period:
             attributes["sample_period"] = job.waves.sample_period
-        return xr.Dataset(variables, {"waveform": np.arange(done)}, attributes)
+        return xr.Dataset(variables, {"waveform": pd.RangeIndex(done)}, attributes)

@@ -57,10 +57,20 @@ class _Execution(threading.Thread):
             self.stopping.set()
 
     def _read_headers(self) -> None:
-        try:
-            self.headers = self.job.waves.columns()
-        finally:
-            self.headers = self.headers or self.job.waves.columns(from_files=False)
+        self.headers = self.job.waves.columns(give_up=self.stopping.is_set)
+
+    def so_far(self) -> xr.Dataset:
+        """A stopped run has not read all the headers, and a failed one may not be able to."""
+
+        def headers(done: int) -> Columns:
+            try:
+                return self.headers or self.job.waves[:done].columns()
+            except Exception:
+                if not self.errors:
+                    raise
+                return self.job.waves[:done].columns(from_files=False)
+
+        return self.collector.dataset(headers)
 
     def _filter(self) -> None:
         if len(self.job.waves):
@@ -73,7 +83,7 @@ class _Execution(threading.Thread):
 
     def _finish(self) -> None:
         self.meter.end()
-        self.dataset = self.collector.dataset(self.headers)
+        self.dataset = self.so_far()
         if self.errors:
             self.dataset.attrs["complete"] = 0
         # With nothing finished there is nothing to keep, and an older result is worth more.
@@ -134,9 +144,7 @@ class Run:
     def partial(self) -> xr.Dataset:
         """What is finished so far, even after an error."""
         execution = self._execution
-        if execution.dataset is not None:
-            return execution.dataset
-        return execution.collector.dataset(execution.headers or execution.job.waves.columns())
+        return execution.so_far() if execution.dataset is None else execution.dataset
 
     @property
     def error(self) -> BaseException | None:

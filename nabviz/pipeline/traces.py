@@ -19,7 +19,7 @@ MAX_SAMPLES = 1 << 28
 def shape(
     waves: Source, settings: Settings | None = None, *, device: str = "auto", engine: str = "auto"
 ) -> xr.Dataset:
-    """What `process` gives, and the `raw`, `shaped` and `trigger` traces over (waveform, sample)."""
+    """What `process` gives, with `raw`, `shaped` and `trigger` traces over (waveform, sample)."""
     waves = formats.open(waves)
     if len(waves) * waves.length > MAX_SAMPLES:
         raise SettingsError(
@@ -40,7 +40,7 @@ def shape(
     if waves.sample_period:
         coordinates["time"] = ("sample", samples * waves.sample_period / 1e3, {"units": "us"})
         period = {"sample_period_ns": waves.sample_period}
-    result = collector.dataset({name: v.values for name, v in waves.headers.variables.items()})
+    result = collector.dataset(lambda _: waves.columns())
     return result.assign(
         raw=(dimensions, waves.samples, adc | period),
         shaped=(dimensions, traces[0], adc),

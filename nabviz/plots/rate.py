@@ -17,7 +17,7 @@ def rate_figure() -> Any:
         196,
         "Rate (kHz)",
         x_axis_label="Time in run (s)",
-        x_range=Range1d(0, 1, name="seconds"),
+        x_range=Range1d(start=0, end=1, name="seconds"),
         y_range=DataRange1d(start=0, range_padding=0.5, default_span=300),
         toolbar_location=None,
     )

@@ -16,8 +16,8 @@ def spectrum_figure() -> Any:
         196,
         "Counts",
         x_axis_label="Energy (ADC)",
-        x_range=Range1d(0, 1, name="energy"),
-        y_range=Range1d(_FLOOR, 10, name="counts"),
+        x_range=Range1d(start=0, end=1, name="energy"),
+        y_range=Range1d(start=_FLOOR, end=10, name="counts"),
         y_axis_type="log",
     )
     bins = source("spectrum", "left", "right", "counts")

@@ -21,7 +21,6 @@ from nabviz.plots.style import (
     source,
     span,
 )
-from nabviz.settings import Settings
 
 _TRACES = {"raw": (BLUE, 124), "shaped": (VERMILION, 124), "trigger": (GREEN, 150)}
 _COLUMNS = 900
@@ -29,7 +28,7 @@ _MOST_LABELS = 8
 
 
 def traces_figure() -> Any:
-    time, pulses = Range1d(0, 1, name="time"), source("pulses", "x")
+    time, pulses = Range1d(start=0, end=1, name="time"), source("pulses", "x")
     plots = {}
     for name, (colour, height) in _TRACES.items():
         plot = plots[name] = blank_figure(
@@ -84,8 +83,8 @@ def time_frame(length: int, sample_period: float | None) -> Frame:
     return {"time": span(0, length * step), "time_axis": {"axis_label": f"Time ({unit})"}}
 
 
-def traces_frame(shaped: xr.Dataset, settings: Settings, window: tuple[float, float]) -> Frame:
-    """`shaped` is `nabviz.shape` of one waveform, `settings` its channel's, `window` the view."""
+def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float]) -> Frame:
+    """`shaped` is `nabviz.shape` of one waveform, `settings` its channel's in samples."""
     step, _ = time_unit(shaped.attrs.get("sample_period"))
     frame: Frame = {}
     for name in _TRACES:
@@ -108,7 +107,6 @@ def traces_frame(shaped: xr.Dataset, settings: Settings, window: tuple[float, fl
             "text": [f"{adc(e)} ADC" if np.isfinite(e) else "no energy" for e in energies[tallest]],
         }
     }
-    assert isinstance(settings.rise, int) and isinstance(settings.flat_top, int)
     width = len(settings.kernel) if settings.kernel else 2 * settings.rise + settings.flat_top
     read_at = shaped["t0"].values + width / 2
     if settings.pickoff == "max":

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,7 +52,7 @@ class Steps:
 
 def find_steps(records: Floats, sign: int | None) -> Steps:
     """Look at the finest scale at which the taller pulses stand clear of the noise."""
-    count, length = records.shape
+    length = records.shape[1]
     sums, tiny = running_sums(records), 1e-6 * float(np.abs(records).max()) + 1e-30
     best = None
     for scale in ladder(min(2, length // 2), max(length // 16, min(2, length // 2)), 4):
@@ -83,7 +84,7 @@ def find_steps(records: Floats, sign: int | None) -> Steps:
     onsets = over & ~np.pad(over, ((0, 0), (1, 0)))[:, :-1]
     onsets &= np.arange(steps.shape[1]) > steepest[:, None] + 4 * scale // stride
 
-    def position(found: NDArray[np.bool_], column: Integers) -> Integers:
+    def position(found: Any, column: Integers) -> Integers:
         return np.where(found, scale + stride * column, length)
 
     return Steps(

@@ -12,14 +12,16 @@ from nabviz.widgets.parts import Inputs, entry, label, row, show_only_if, styled
 _TITLES = {
     "rise": "Rise", "flat_top": "Flat top", "decay": "Decay", "threshold": "Threshold",
     "filter": "Filter", "polarity": "Polarity", "pickoff": "Pick-off",
-    "trigger_rise": "Trigger rise", "trigger_flat_top": "Trigger top", "baseline_length": "Baseline",
-    "pedestal": "Pedestal", "saturation": "Saturation", "kernel": "FIR kernel",
+    "trigger_rise": "Trigger rise", "trigger_flat_top": "Trigger top",
+    "baseline_length": "Baseline", "pedestal": "Pedestal", "saturation": "Saturation",
+    "kernel": "FIR kernel",
 }  # fmt: skip
 _SLIDERS = ("rise", "flat_top", "decay", "threshold")
 _FOLDED = (
     "polarity", "pickoff", "trigger_rise", "trigger_flat_top", "baseline_length", "pedestal",
     "saturation",
 )  # fmt: skip
+_LOG_STEP = 0.002
 _NAMES = {"double_trapezoid": "Double trapezoid", "fir": "FIR kernel from a file"}
 
 
@@ -31,6 +33,7 @@ class Controls:
         self._microseconds: dict[str, tuple[Any, Any]] = {}
         self._sliders: dict[str, Any] = {}
         self._dragging = ""
+        self._placed = dict.fromkeys(_SLIDERS, 1.0)
         self.main = [part for name in _SLIDERS for part in (self._row(name), self._slider(name))]
         self._kernel = self._row("kernel")
         self.main += [self._row("filter"), self._kernel]
@@ -61,10 +64,16 @@ class Controls:
 
     def _slider(self, name: str) -> Any:
         kind = ipywidgets.IntSlider if name in LENGTHS else ipywidgets.FloatLogSlider
-        slider = kind(readout=False, step=1 if name in LENGTHS else 0.002)
+        slider = kind(readout=False, step=1 if name in LENGTHS else _LOG_STEP)
 
         def dragged(value: float) -> None:
-            self._dragging = name
+            # A new view of a log slider snaps to its steps and reports that, though nobody moved it.
+            if (
+                name not in LENGTHS
+                and abs(math.log10(value / self._placed[name])) < 0.51 * _LOG_STEP
+            ):
+                return
+            self._dragging, self._placed[name] = name, value
             try:
                 self._on_change(name, value if name in LENGTHS else float(f"{value:.4g}"))
             finally:
@@ -98,6 +107,8 @@ class Controls:
 
     def _place(self, name: str, settings: Any, length: int, anew: bool) -> None:
         slider, value = self._sliders[name], getattr(settings, name)
+        low: float
+        high: float
         if name == "rise":
             low, high = 1, (length - settings.flat_top) // 2
         elif name == "flat_top":
@@ -111,6 +122,7 @@ class Controls:
                 low, high = math.log10(value) - reach, math.log10(value) + reach
                 if math.isinf(getattr(settings, name)):
                     low, high = 1, math.log10(value)
+        self._placed[name] = value
         with slider.hold_trait_notifications():
             slider.min, slider.max, slider.value = low, high, value
 

@@ -27,8 +27,8 @@ class Picker:
         self._table = styled(ipywidgets.Dropdown(tooltip="Table"), "table", width=230)
         self._period = styled(entry("sample period, as 4 ns"), "period", width=160)
         self._inputs.on_change(self._browse, self._pick)
-        self._inputs.on_change(self._path, lambda text: text and self.open(text.strip(" \"'")))
-        self._inputs.on_change(self._table, lambda name: name and self.open(self._source, name))
+        self._inputs.on_change(self._path, self._typed)
+        self._inputs.on_change(self._table, lambda name: self.open(self._source, name))
         self._inputs.on_change(self._period, self._set_period)
         self.widget = row(self._browse, self._path, self._table, self._period)
         self._show_folder(Path.cwd())
@@ -51,6 +51,10 @@ class Picker:
             show_only_if(self._period, waves.sample_period is None)
             self._waves = waves
             self._on_open(waves)
+
+    def _typed(self, text: str) -> None:
+        if path := text.strip(" \"'"):  # A file manager's "copy as path" adds quotes.
+            self.open(path)
 
     def _set_period(self, text: str) -> None:
         with self._notice.attempt():

@@ -28,7 +28,8 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
     def __init__(self, waves: Source, settings: Settings | None, device: str) -> None:
         self._closed = True
         choose_device(device)
-        self._device, self._waves, self._settings = device, None, settings
+        self._device, self._settings = device, settings
+        self._waves: Waveforms | None = None
         #: Whether the settings are the user's, and so worth keeping for the next file.
         self._tuned = settings is not None
         self._run_waves: Waveforms | None = None
@@ -220,7 +221,7 @@ def tune(waves: Source = None, settings: Settings | None = None, *, device: str 
 
 
 def _tuners_of_this_cell() -> list[Tuner]:
-    kernel = getattr(get_ipython(), "kernel", None)  # type: ignore[no-untyped-call]
+    kernel = getattr(get_ipython(), "kernel", None)
     request = kernel.get_parent() if kernel else {}
     if not (cell := request.get("metadata", {}).get("cellId")):
         return []

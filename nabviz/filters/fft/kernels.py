@@ -21,7 +21,7 @@ def _kernel(plan: Plan, f: Any) -> NDArray[np.float64]:
         return np.array(plan.settings.kernel)
     response = step_response(plan.settings.filter, f["rise"], f["flat_top"])
     delayed = np.concatenate([[0], response[:-1]])
-    return response - delayed + float(f["pole_zero"]) * delayed
+    return np.asarray(response - delayed + f["pole_zero"] * delayed)
 
 
 def transform_size(plan: Plan) -> int:

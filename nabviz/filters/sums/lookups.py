@@ -40,7 +40,7 @@ def trigger_at(padded: Floats, f: Any, n: int) -> Any:
 
 @compiled
 def next_arming(padded: Floats, f: Any, start: int, level: float) -> int:
-    """The first sample from `start` on where the trigger reaches `level`, or the record's length."""
+    """The first sample from `start` on where the trigger reaches `level`, or the length."""
     length = len(padded) // 2
     for begin in range(start, length, _BLOCK):
         hits, end = 0, min(begin + _BLOCK, length)

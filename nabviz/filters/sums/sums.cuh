@@ -54,16 +54,19 @@ struct Sums {
   // Where the trapezoid peaks, by one warp. It changes by at most `slope` a sample, so only the
   // samples near those of a coarse grid that come close to the grid's best need a look.
   __device__ int trapezoid_peak(int rise, int gap, double slope) const {
-    const int spacing = max(rise / 32, 4), reach = spacing / 2;
-    const auto coarse = [&](int n) { return trapezoid(min(n, length - 1), rise, gap); };
-    Level best = lowest(Level());
+    const int spacing = max(gap / 24, 4), reach = spacing / 2;
+    auto best = Peak<Level>::none();
+    Level second = best.height;
 #pragma unroll 2
-    for (int n = lane() * spacing; n < length + reach; n += 32 * spacing) best = max(best, coarse(n));
-    const Level close = as_level(warp_max(best) - 1.001 * slope * reach - 4 * FIXED_POINT);
+    for (int n = lane() * spacing; n < length + reach; n += 32 * spacing) {
+      const Level value = trapezoid(min(n, length - 1), rise, gap);
+      second = max(second, min(value, best.height));
+      best.offer(value, n);
+    }
+    const Level close = as_level(warp_max(best.height) - 1.001 * slope * reach - 4 * FIXED_POINT);
     Span near = Span::none();
-#pragma unroll 2
-    for (int n = lane() * spacing; n < length + reach; n += 32 * spacing)
-      if (coarse(n) >= close) near.add(n);
+    if (best.height >= close) near.add(best.at);
+    if (second >= close) near = {0, length};  // This lane has forgotten where that one was.
     near = near.of_warp();
     auto peak = Peak<Level>::none();
     const int end = min(near.last + reach + 1, length);

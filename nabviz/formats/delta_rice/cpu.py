@@ -55,7 +55,7 @@ def _decode_segment(
     words: Words, size: int, bits: int, legacy: bool, summed: bool, out: NDArray[np.int16]
 ) -> int:
     """Decode `size` words to differences, or if `summed` to their running sum."""
-    n = at = value = 0
+    n, at, value = 0, np.int64(0), np.int64(0)
     keep = -1 if summed else 0
     while n < len(out):
         if at > 32 * size:
@@ -75,7 +75,7 @@ def _decode_segment(
                     step = zeros << bits | code & ((1 << bits) - 1)
                     step = -step if code >> bits & 1 else step
             elif zeros == ESCAPE:
-                used = _LONGEST_CODE
+                used = np.int64(_LONGEST_CODE)
                 z = np.int64(window >> np.uint64(64 - _LONGEST_CODE)) & 0xFFFF
                 step = z - 32768 if legacy else (z >> 1) ^ -(z & 1)
             else:

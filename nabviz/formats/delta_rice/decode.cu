@@ -18,13 +18,13 @@ struct Segment {
 };
 
 // Fletcher's running sum weighs each 16-bit word by its distance from the end, so the words can be
-// added in any order. A row of blocks owns a chunk, and a thread words spread evenly through it.
+// added in any order. A column of blocks owns a chunk, and a thread words spread evenly through it.
 extern "C" __global__ void checksum(const unsigned* __restrict__ words, Chunk* chunks) {
-  Chunk& chunk = chunks[blockIdx.y];
+  Chunk& chunk = chunks[blockIdx.x];
   const long long start = chunk.start, size = chunk.size;
   unsigned long long total = 0, running = 0;
 #pragma unroll 4
-  for (long long k = blockIdx.x * blockDim.x + threadIdx.x; k < size; k += gridDim.x * blockDim.x) {
+  for (long long k = blockIdx.y * blockDim.x + threadIdx.x; k < size; k += gridDim.y * blockDim.x) {
     const unsigned word = words[start + k], a = word & 0xffff, b = word >> 16;
     const unsigned long long weight = unsigned(2 * (size - k) - 1) % 65535;
     total += a + b;

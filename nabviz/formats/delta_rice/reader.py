@@ -14,6 +14,8 @@ FILTER_ID = 32025
 #: Where a chunk lies. Bit k of `skipped` is set if the dataset's filter k was not applied to it.
 CHUNK = np.dtype([("offset", "i8"), ("size", "i8"), ("skipped", "u4")])
 MAX_CHUNK_SAMPLES = 1 << 30
+#: M, the segment length (the whole chunk), the number of taps, and the taps.
+_DEFAULTS = [8, -1, 2, 1, -1]
 
 
 class RiceReader(Reader):
@@ -34,10 +36,8 @@ class RiceReader(Reader):
         self.file, self.chunks, self.checksummed = file, chunks, checksummed
         self.width = chunk_shape[1]
         self.chunk_samples = self.block_rows * self.width
-        m, segment, tap_count, *taps = [
-            *np.array(options, np.uint32).view(np.int32).tolist(),
-            *(8, -1, 2, 1, -1)[len(options) if len(options) < 3 else 5 :],
-        ]
+        given: list[int] = np.array(options, np.uint32).view(np.int32).tolist()
+        m, segment, tap_count, *taps = given + _DEFAULTS[len(given) :] * (len(given) < 3)
         if dtype.str not in ("<i2", "<u2"):
             raise ValueError(f"delta-Rice holds little-endian 16-bit integers, not {dtype}")
         if self.chunk_samples > MAX_CHUNK_SAMPLES:
@@ -53,7 +53,7 @@ class RiceReader(Reader):
 
     @cached_property
     def legacy(self) -> bool:
-        """Whether the older sign-bit code was used. Only trying both tells: the right one ends well."""
+        """Whether the older sign-bit code was used. Of the two, the right one ends well."""
         stored = self.chunks[(self.chunks["size"] > 0) & (self.chunks["skipped"] & 1 == 0)]
         with self.file.opened() as stream:
             for chunk in stored:

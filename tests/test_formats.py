@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import nabviz
 from nabviz import InputError, NabvizError, NabvizWarning, SettingsError
-from tests.makers import DATA, SETTINGS, mixed, write_lh5
+from tests.makers import DATA, SETTINGS, assert_same, mixed, write_lh5
 
 SAMPLES = mixed(11, 300)
 NAB = DATA / "Run1_0.h5"
@@ -133,7 +133,7 @@ def test_any_2d_hdf5_dataset(tmp_path, options):
         np.testing.assert_array_equal(waves[rows].samples, samples[rows])
 
 
-def test_scattered_chunks_and_a_user_block(tmp_path):
+def test_scattered_chunks_and_a_user_block(tmp_path, device):
     with h5py.File(tmp_path / "a.h5", "w", userblock_size=1024) as root:
         root["flat"] = SAMPLES
         chunked = root.create_dataset("chunked", SAMPLES.shape, "i2", chunks=(2, 300))
@@ -144,6 +144,9 @@ def test_scattered_chunks_and_a_user_block(tmp_path):
         np.testing.assert_array_equal(
             nabviz.open(tmp_path / "a.h5", table=table)[1:].samples, SAMPLES[1:]
         )
+        options = {"settings": SETTINGS.replace(rise=20), "device": device}
+        waves = nabviz.open(tmp_path / "a.h5", table=table)[1:]
+        assert_same(nabviz.process(waves, **options), nabviz.process(SAMPLES[1:], **options))
     with pytest.raises(InputError, match=r"several tables.*chunked \(11 × 300\), flat"):
         nabviz.open(tmp_path / "a.h5")
 

@@ -82,3 +82,19 @@ def test_no_setting_causes_a_compile(cupy, monkeypatch):
         {"pickoff": "fixed", "pedestal": 3},
     ):
         assert nabviz.process(SAMPLES, SETTINGS.replace(**changes), device="cuda").complete
+
+
+def test_a_batch_larger_than_the_pinned_buffers(tmp_path):
+    samples = np.tile(SAMPLES, (70, 1))
+    np.save(tmp_path / "a.npy", samples)
+    expected = nabviz.process(samples, SETTINGS, device="cuda", batch_size=100)
+    for source in samples, tmp_path / "a.npy":
+        assert_same(nabviz.process(source, SETTINGS, device="cuda", batch_size=2800), expected)
+
+
+def test_a_file_that_ends_early_is_an_error(tmp_path):
+    np.save(tmp_path / "a.npy", SAMPLES)
+    waves = nabviz.open(tmp_path / "a.npy")
+    waves.tables[0].reader._offsets[0] += 1000
+    with pytest.raises(nabviz.InputError, match="ends before its last waveform"):
+        nabviz.process(waves, SETTINGS, device="cuda")

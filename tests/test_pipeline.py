@@ -38,6 +38,7 @@ def at_row_20(monkeypatch):
             read(self, rows, out, damaged)
 
         monkeypatch.setattr(ArrayReader, "read", intercepted)
+        monkeypatch.setattr(ArrayReader, "stretches", lambda *_: None)
 
     return arrange
 

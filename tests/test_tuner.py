@@ -2,6 +2,8 @@
 
 import html
 import re
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -192,3 +194,8 @@ def test_thinning_keeps_extremes_and_shows_every_sample_when_zoomed():
     assert len(kept) <= 1002
     assert {777, 99_999} <= set(kept)
     assert {777, *range(5000, 5600)} <= set(thinned(trace, (5000, 5600), 500))
+
+
+def test_a_script_with_an_open_tuner_exits():
+    script = "import nabviz; tuner = nabviz.tune(nabviz.simulate('beta', 9), device='cpu')"
+    assert subprocess.run([sys.executable, "-c", script], timeout=120, check=False).returncode == 0

@@ -1,13 +1,13 @@
 """Where samples come from. A reader knows nothing of what they mean, and any thread may use it."""
 
 import os
-import threading
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import FileIO
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,14 @@ Mask = NDArray[np.bool_]
 _BLOCK_BYTES = 1 << 17
 
 
+class Stretches(NamedTuple):
+    """Bytes that make up some rows when put end to end. With no file, offsets are addresses."""
+
+    file: "StoredFile | None"
+    offsets: list[int]
+    sizes: list[int]
+
+
 class StoredFile:
     """A file that is opened afresh for each read, and must be the one that was first seen."""
 
@@ -29,7 +37,6 @@ class StoredFile:
         self.path = path.absolute()
         self._stamp = self._stamp_of(path.stat())
         self.size = self._stamp[0]
-        self._open_in: dict[int, FileIO] = {}
 
     @staticmethod
     def _stamp_of(status: os.stat_result) -> tuple[int, int, int]:
@@ -37,20 +44,13 @@ class StoredFile:
 
     @contextmanager
     def opened(self) -> Iterator[FileIO]:
-        """Inside another `opened` of the same thread, this is the same stream at no cost."""
-        if (thread := threading.get_ident()) in self._open_in:
-            yield self._open_in[thread]
-            return
         try:
             with FileIO(self.path) as stream:
                 if self._stamp_of(os.fstat(stream.fileno())) != self._stamp:
                     raise InputError(f"{self.path} has changed since it was opened; open it again")
-                self._open_in[thread] = stream
                 yield stream
         except OSError as error:
             raise InputError(f"Cannot read {self.path}: {first_line(error)}") from error
-        finally:
-            self._open_in.pop(thread, None)
 
 
 def fill(stream: FileIO, offset: int, out: NDArray[Any]) -> None:
@@ -101,6 +101,10 @@ class Reader(ABC):
             out[group], damaged[group] = span[near], bad[near]
         return None
 
+    def stretches(self, rows: range) -> Stretches | None:
+        """Where `rows` lie, if they can be copied from there as they are."""
+        return None
+
 
 class ArrayReader(Reader):
     """A NumPy or CuPy array, in any memory order."""
@@ -121,6 +125,12 @@ class ArrayReader(Reader):
         else:
             out[:] = self.array[wanted]
 
+    def stretches(self, rows: range) -> Stretches | None:
+        part = self.array[rows.start : rows.stop]
+        if is_device_array(part) or not part.flags.c_contiguous or part.dtype != self.dtype:
+            return None
+        return Stretches(None, [part.ctypes.data], [part.nbytes])
+
 
 class ExtentReader(Reader):
     """Rows that lie end to end in a file, as this machine's numbers, in one stretch or several."""
@@ -138,17 +148,26 @@ class ExtentReader(Reader):
         self._file = file
         gaps = np.diff(offsets, prepend=-1) != extent_rows * self.length * dtype.itemsize
         gaps[:1] = True
-        self._offsets = offsets[gaps]
-        self._starts = np.append(np.flatnonzero(gaps) * extent_rows, self.count)
+        self._offsets: list[int] = offsets[gaps].tolist()
+        self._starts: list[int] = [*(np.flatnonzero(gaps) * extent_rows).tolist(), self.count]
 
     def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
-        extent = int(self._starts.searchsorted(start, "right")) - 1
+        _, offsets, sizes = self.stretches(range(start, start + len(out)))
+        rest = out.reshape(-1).view(np.uint8)
         with self._file.opened() as stream:
-            while len(out):
-                first, end = self._starts[extent : extent + 2].tolist()
-                offset = int(self._offsets[extent]) + (start - first) * out[0].nbytes
-                fill(stream, offset, out[: end - start])
-                out, start, extent = out[end - start :], end, extent + 1
+            for offset, size in zip(offsets, sizes, strict=True):
+                fill(stream, offset, rest[:size])
+                rest = rest[size:]
+
+    def stretches(self, rows: range) -> Stretches:
+        found, row_bytes = Stretches(self._file, [], []), self.length * self.dtype.itemsize
+        row, extent = rows.start, bisect_right(self._starts, rows.start) - 1
+        while row < rows.stop:
+            end = min(self._starts[extent + 1], rows.stop)
+            found.offsets.append(self._offsets[extent] + (row - self._starts[extent]) * row_bytes)
+            found.sizes.append((end - row) * row_bytes)
+            row, extent = end, extent + 1
+        return found
 
 
 class NoReader(Reader):

@@ -4,7 +4,6 @@ import dataclasses
 import html
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.errors import InputError, NabvizWarning
-from nabviz.formats.readers import ArrayReader, Mask, Rows, as_array, groups
+from nabviz.formats.readers import ArrayReader, Mask, Rows, Stretches, as_array, groups
 from nabviz.formats.table import Columns, Table
 
 if TYPE_CHECKING:
@@ -200,10 +199,14 @@ class Waveforms:
             where = group if order is None else order[group]
             yield self.tables[k], ordered[group] - self._starts[k], where
 
-    def held_open(self, start: int) -> AbstractContextManager[object]:
-        """Keeps the file of waveform `start` open for a series of reads."""
-        table, _, _ = next(self.pieces(start, start + 1))
-        return table.file.opened() if table.file else nullcontext()
+    def stretches(self, start: int, stop: int) -> Stretches | None:
+        """Where the bytes of one of the `spans` lie, if they need no decoding or gathering."""
+        table, rows, _ = next(self.pieces(start, stop))
+        return (
+            table.reader.stretches(rows)
+            if isinstance(rows, range) and not table.spare_bits
+            else None
+        )
 
     def read_into(self, out: NDArray[Any], start: int = 0) -> Mask:
         """Fill `out` with the waveforms from `start` on. Returns which are damaged."""

@@ -28,11 +28,11 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
 
 
-def upload(target: Any, source: NDArray[Any], offset: int = 0) -> None:
-    """Queue a copy of all of `source` to byte `offset` of `target`, on the current stream."""
+def upload(target: Any, source: NDArray[Any]) -> None:
+    """Queue a copy of all of `source` to the start of `target`, on the current stream."""
     assert source.flags.c_contiguous
-    assert offset + source.nbytes <= target.nbytes
-    _copy(target.data.ptr + offset, source.ctypes.data, source.nbytes, _runtime.memcpyHostToDevice)
+    assert source.nbytes <= target.nbytes
+    _copy(target.data.ptr, source.ctypes.data, source.nbytes, _runtime.memcpyHostToDevice)
 
 
 def download(target: NDArray[Any], source: Any) -> None:

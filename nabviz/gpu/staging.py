@@ -1,56 +1,94 @@
-"""Sending any amount of data to the device through two small pinned buffers.
+"""Sending stretches of a file, or of memory, to the device through two small pinned buffers.
 
-Pinning memory takes about a millisecond for each megabyte, so little of it is used, many times.
+Pinning takes about a millisecond a megabyte, so little memory is pinned and it is used many times.
+Python would then spend longer between the pieces than on them, under a lock that all threads
+share. So the loop is compiled, and calls the C library and the CUDA driver itself.
 """
 
+import os
 from typing import Any
 
 import cupy
 import numpy as np
+from llvmlite.binding import load_library_permanently
+from numba.types import ExternalFunction, int32, int64
 from numpy.typing import NDArray
 
-from nabviz.gpu.memory import pinned, upload
+from nabviz.compiled import compiled
+from nabviz.gpu.memory import pinned
 
+Integers = NDArray[np.int64]
 
-class _Buffer:
-    def __init__(self, size: int) -> None:
-        self.memory = pinned(size, np.uint8)
-        self.began, self.sent = cupy.cuda.Event(), cupy.cuda.Event()
-        self.in_flight = False
+PIECE_BYTES = 2 << 20
+
+load_library_permanently("libcuda.so.1")
+_pread = ExternalFunction("pread", int64(int32, int64, int64, int64))
+_memmove = ExternalFunction("memmove", int64(int64, int64, int64))
+_copy = ExternalFunction("cuMemcpyHtoDAsync_v2", int32(int64, int64, int64, int64))
+_record = ExternalFunction("cuEventRecord", int32(int64, int64))
+_wait = ExternalFunction("cuEventSynchronize", int32(int64))
+_elapsed = ExternalFunction("cuEventElapsedTime", int32(int64, int64, int64))
 
 
 class Staging:
-    """One thread fills a buffer while the other buffer is on its way, on the current stream."""
+    """Belongs to one thread, which fills one buffer while the other is on its way."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self._buffers = [_Buffer(size), _Buffer(size)]
-        self._seconds = 0.0
+    def __init__(self) -> None:
+        self._buffers = pinned(2 * PIECE_BYTES, np.uint8).reshape(2, -1)
+        self._events = [cupy.cuda.Event() for _ in range(4)]
+        self._handles = np.array([event.ptr for event in self._events], np.int64).reshape(2, 2)
 
-    def buffer(self) -> NDArray[np.uint8]:
-        """The buffer to fill next, once the device has finished with it."""
-        self._finish(self._buffers[0])
-        return self._buffers[0].memory
+    def send(self, file: int | None, offsets: Integers, sizes: Integers, target: Any) -> float:
+        """Copy stretches end to end into a device array, on the current stream, and wait for them.
 
-    def send(self, size: int, target: Any, offset: int) -> None:
-        """Queue the first `size` bytes of that buffer for byte `offset` of a device array."""
-        buffer = self._buffers[0]
-        buffer.began.record()
-        upload(target, buffer.memory[:size], offset)
-        buffer.sent.record()
-        buffer.in_flight = True
-        self._buffers.reverse()
-
-    def seconds(self) -> float:
-        """Wait for the uploads, and return how long those since the last call took."""
-        for buffer in self._buffers:
-            self._finish(buffer)
-        seconds, self._seconds = self._seconds, 0.0
+        `file` is a descriptor; with None the offsets are addresses. Returns the seconds on the bus.
+        """
+        assert sum(sizes.tolist()) <= target.nbytes
+        status, unread, seconds = _send(
+            -1 if file is None else file, offsets, sizes, target.data.ptr,
+            cupy.cuda.get_current_stream().ptr, self._buffers, self._handles,
+        )  # fmt: skip
+        if status:
+            raise cupy.cuda.driver.CUDADriverError(status)
+        if file is not None and unread >= 0:
+            os.pread(file, 1, unread)  # Raises the system's own error, if it has one.
+            raise OSError("the file ends before its last waveform")
         return seconds
 
-    def _finish(self, buffer: _Buffer) -> None:
-        if buffer.in_flight:
-            if not buffer.sent.done:  # Asking, unlike waiting, keeps the interpreter lock.
-                buffer.sent.synchronize()
-            self._seconds += cupy.cuda.get_elapsed_time(buffer.began, buffer.sent) / 1e3
-            buffer.in_flight = False
+
+@compiled
+def _send(
+    file: int,
+    offsets: Integers,
+    sizes: Integers,
+    target: int,
+    stream: int,
+    buffers: NDArray[np.uint8],
+    events: Integers,
+) -> tuple[int, int, float]:
+    """Returns the driver's first error or 0, an offset that cannot be read or −1, and seconds."""
+    milliseconds, in_flight = np.zeros(1, np.float32), np.zeros(2, np.bool_)
+    total, status, unread, turn, k, done = 0.0, 0, -1, 0, 0, 0
+    while in_flight.any() or (k < len(sizes) and not status and unread < 0):
+        began, sent, address = events[turn, 0], events[turn, 1], np.int64(buffers[turn].ctypes.data)
+        if in_flight[turn]:
+            status = status or _wait(sent)
+            status = status or _elapsed(np.int64(milliseconds.ctypes.data), began, sent)
+            total, in_flight[turn] = total + milliseconds[0], False
+        filled = 0
+        while filled < buffers.shape[1] and k < len(sizes) and not status and unread < 0:
+            size, source = min(sizes[k] - done, buffers.shape[1] - filled), offsets[k] + done
+            if file < 0:
+                _memmove(address + filled, source, size)
+            elif size:
+                got = _pread(np.int32(file), address + filled, size, source)
+                size, unread = max(got, 0), -1 if got > 0 else source
+            filled, done = filled + size, done + size
+            if done == sizes[k]:
+                k, done = k + 1, 0
+        if filled:
+            status = _record(began, stream) or _copy(target, address, filled, stream)
+            status = status or _record(sent, stream)
+            target, in_flight[turn] = target + filled, True
+        turn = 1 - turn
+    return status, unread, total / 1e3

@@ -8,7 +8,7 @@ Work on different streams overlaps, so one batch's upload runs beside another's 
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from time import perf_counter
 from typing import Any
 
@@ -20,7 +20,7 @@ from nabviz.filters.plan import DAMAGED
 from nabviz.filters.sums.cuda import Analyser
 from nabviz.formats.delta_rice.cuda import Decoder, Room, room_for
 from nabviz.formats.delta_rice.reader import RiceReader
-from nabviz.formats.readers import Mask
+from nabviz.formats.readers import Stretches
 from nabviz.formats.table import Table
 from nabviz.gpu import cpu_cores
 from nabviz.gpu.memory import device_bytes, free_bytes, is_out_of_memory, pinned, upload
@@ -28,10 +28,15 @@ from nabviz.gpu.staging import Staging
 from nabviz.pipeline.job import Batch, Job, Stages, device_array_of
 
 #: Bytes of samples in a batch, and streams, by where the samples come from. A batch is large
-#: enough that Python's share of it, about a millisecond under one lock, does not set the pace.
+#: enough that Python's share of it, a millisecond or two under one lock, does not set the pace.
 #: Decoding is slow for one batch and fast for many.
-_DEFAULTS = {"host": (96 << 20, 4), "packed": (256 << 20, 8), "device": (1 << 30, 2)}
-_PIECE_BYTES = 8 << 20
+_DEFAULTS = {
+    "device": (1 << 30, 2),
+    "packed": (256 << 20, 8),
+    "direct": (96 << 20, 4),
+    "gathered": (16 << 20, 4),
+}
+_TAPER = 3
 _MOST_READERS = 16
 _LEAST_BATCH_BYTES = 2 << 20
 
@@ -63,13 +68,9 @@ class Slot:
     """What one thread needs to take batches of up to `rows` through a lane."""
 
     def __init__(self, job: Job, lane: Lane, rows: int, route: str, room: Room | None) -> None:
-        self._job, self._lane, self._route = job, lane, route
+        self._job, self._lane = job, lane
         self._decoder = Decoder(room) if room else None
-        self._piece_rows = min(rows, job.whole_chunks(_PIECE_BYTES // job.row_bytes))
-        piece = self._piece_rows * job.row_bytes * (route == "host")
-        if room:
-            piece = max(min(room.bytes, _PIECE_BYTES), room.largest_chunk)
-        self._staging = Staging(piece)
+        self._staging = None if route == "device" else Staging()
         needs_samples = route != "device" and job.keep is None
         self._samples = device_bytes(rows * job.row_bytes) if needs_samples else None
         self._choices, self._device_choices = pinned(rows, np.int32), device_bytes(rows, np.int32)
@@ -85,13 +86,22 @@ class Slot:
     def _run(self, start: int, stop: int) -> Batch:
         job, lane, count, began = self._job, self._lane, stop - start, perf_counter()
         samples = self._samples if job.keep is None else job.keep[start:stop]
-        damaged = None
-        if self._decoder:
-            damaged = self._decoder.upload(*_packed_rows(job, start, stop), self._staging)
-        elif self._route == "host":
-            damaged = self._upload(samples, start, stop)
-        else:
+        damaged, uploading = None, 0.0
+        if self._staging is None:
             samples = _device_rows(job, start, stop)
+        elif self._decoder:
+            uploading = self._decoder.upload(*_packed_rows(job, start, stop), self._staging)
+        else:
+            if (stretches := job.waves.stretches(start, stop)) is None:
+                gathered = np.empty((count, job.waves.length), job.waves.dtype)
+                damaged = job.waves.read_into(gathered, start)
+                stretches = Stretches(None, [gathered.ctypes.data], [gathered.nbytes])
+            file, offsets, sizes = stretches
+            with file.opened() if file else nullcontext() as stream:
+                descriptor = stream.fileno() if stream else None
+                uploading = self._staging.send(
+                    descriptor, np.array(offsets), np.array(sizes), samples
+                )
         job.write_choices(self._choices[:count], start, damaged)
         upload(self._device_choices, self._choices[:count])
         read = perf_counter() - began
@@ -108,23 +118,7 @@ class Slot:
             features = lane.analyser.collect(count)
             compute = cupy.cuda.get_elapsed_time(launched, computed) / 1e3
             download = cupy.cuda.get_elapsed_time(computed, downloaded) / 1e3
-        return Batch(start, features, Stages(read, self._staging.seconds(), compute, download))
-
-    def _upload(self, samples: Any, start: int, stop: int) -> Mask:
-        waves, row_bytes, damaged = (
-            self._job.waves,
-            self._job.row_bytes,
-            np.empty(stop - start, bool),
-        )
-        with waves.held_open(start):
-            for first in range(0, len(damaged), self._piece_rows):
-                bad = damaged[first : first + self._piece_rows]
-                piece = self._staging.buffer()[: len(bad) * row_bytes]
-                bad[:] = waves.read_into(
-                    piece.view(waves.dtype).reshape(len(bad), -1), start + first
-                )
-                self._staging.send(len(piece), samples, first * row_bytes)
-        return damaged
+        return Batch(start, features, Stages(read, uploading, compute, download))
 
 
 class CudaWorkers:
@@ -159,7 +153,7 @@ class CudaWorkers:
         if route != "device" and not job.batch_size and len(self.spans) > 2 * threads:
             # Short batches at the end let all the threads finish together.
             tail = self.spans[-threads][0]
-            short = job.waves[tail:].spans(min(rows, job.whole_chunks(rows // 3)))
+            short = job.waves[tail:].spans(min(rows, job.whole_chunks(rows // _TAPER)))
             self.spans[-threads:] = [(tail + start, tail + stop) for start, stop in short]
         self.threads = min(threads, len(self.spans))
         room = room_for(_packed_rows(job, *s) for s in self.spans) if route == "packed" else None
@@ -185,13 +179,16 @@ def _packed_rows(job: Job, start: int, stop: int) -> tuple[Table, range]:
 
 
 def _route(job: Job) -> str:
-    """How samples reach the device: already there, as compressed chunks, or as they are."""
+    """How samples reach the device: already there, as compressed chunks, straight from where they
+    lie, or gathered in host memory first."""
     waves = job.waves
     if device_array_of(waves) is not None:
         return "device"
     readers = [table.reader for table in waves.tables if len(table)]
     packed = all(isinstance(reader, RiceReader) and reader.suits_gpu for reader in readers)
-    return "packed" if packed and isinstance(waves.index, range) else "host"
+    if packed and isinstance(waves.index, range):
+        return "packed"
+    return "direct" if waves.stretches(0, 1) else "gathered"
 
 
 def _in_place(job: Job) -> bool:

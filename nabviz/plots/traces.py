@@ -23,7 +23,7 @@ from nabviz.plots.style import (
 )
 
 _TRACES = {"raw": (BLUE, 124), "shaped": (VERMILION, 124), "trigger": (GREEN, 150)}
-_COLUMNS = 900
+_COLUMNS = 700
 _MOST_LABELS = 8
 
 
@@ -34,14 +34,14 @@ def traces_figure() -> Any:
         plot = plots[name] = blank_figure(
             height, f"{name.title()} (ADC)", x_range=time, name=f"{name}_plot"
         )
+        # One pixel wide: a browser draws wider lines many times more slowly.
         plot.line(
             "x",
             "y",
             source=source(name, "x", "y"),
             color=colour,
-            line_width=1 + 0.5 * (name == "shaped"),
         )
-        plot.vspan("x", source=pulses, color=PURPLE, line_dash="dotted", line_width=1.5)
+        plot.vspan("x", source=pulses, color=PURPLE, line_dash="dotted")
         plot.xaxis.visible = name == "trigger"
         plot.y_range.range_padding = 0.2
         plot.yaxis.ticker.desired_num_ticks = 4

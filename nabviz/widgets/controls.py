@@ -67,7 +67,7 @@ class Controls:
         slider = kind(readout=False, step=1 if name in LENGTHS else _LOG_STEP)
 
         def dragged(value: float) -> None:
-            # A new view of a log slider snaps to its steps and reports that, though nobody moved it.
+            # A new view of a log slider snaps to its steps, and reports that as a move.
             if (
                 name not in LENGTHS
                 and abs(math.log10(value / self._placed[name])) < 0.51 * _LOG_STEP

@@ -1,6 +1,7 @@
 """The spectrum: of a preview that follows the sliders, or of a run as it grows."""
 
 import threading
+import time
 
 import ipywidgets
 import numpy as np
@@ -15,6 +16,8 @@ from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.parts import Latest, Notice, marked, styled
 
 _BINS = 400
+#: A preview on the CPU takes every core, so the browser gets this long to draw the traces first.
+_HEAD_START_SECONDS = 0.06
 
 
 class SpectrumPanel:
@@ -55,8 +58,8 @@ class SpectrumPanel:
         self._turn += 1
         if held := self._held:
             held[1].interrupt()
-        self._tasks.submit(self._release)
         self._tasks.wait()
+        self._release()
 
     def _release(self) -> None:
         if self._held:
@@ -68,6 +71,8 @@ class SpectrumPanel:
             self._release()
             self._held = wanted, Preview(*wanted)
         preview = self._held[1]
+        if not preview.device.is_gpu:
+            time.sleep(_HEAD_START_SECONDS)
         energies = preview.energies(settings)
         if turn == self._turn:
             whole = preview.count == preview.total

@@ -96,6 +96,9 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
             self._spectrum.close()
             close_all(self)
 
+    def __del__(self) -> None:
+        """ipywidgets would close it here, which at exit may wait for threads that no longer run."""
+
     def __repr__(self) -> str:
         return f"<Tuner on {self._waves.describe() if self._waves is not None else 'nothing'}>"
 

@@ -16,7 +16,7 @@
 #include "sums.cuh"
 #include "pulses.cuh"
 
-constexpr int WARPS = THREADS / 32, UNROLL = STRETCH < 64 ? STRETCH : 4;
+constexpr int WARPS = THREADS / 32, UNROLL = 7;  // Any more overflows the instruction cache.
 
 // Moving two values at a time, with an odd STRETCH, avoids bank conflicts.
 template <class T>

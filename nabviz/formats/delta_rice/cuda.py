@@ -1,4 +1,4 @@
-"""Delta-Rice on a GPU: the host only reads chunks and follows their framing."""
+"""Delta-Rice on a GPU. The host only says where the chunks are; `decode.cu` does the rest."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,19 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.compiled import compiled
-from nabviz.formats.delta_rice.cpu import ESCAPE, find_segments
+from nabviz.formats.delta_rice.cpu import ESCAPE
 from nabviz.formats.delta_rice.reader import RiceReader
-from nabviz.formats.readers import Mask, fill
 from nabviz.formats.table import Table
 from nabviz.gpu.kernels import kernel
 from nabviz.gpu.memory import device_bytes, pinned, upload
 from nabviz.gpu.staging import Staging
 
 _DECODE = Path(__file__).with_name("decode.cu")
-_CHUNK = np.dtype([(name, "i8") for name in ("total", "running", "start", "size", "expected")])
-_SEGMENT = np.dtype([("start", "i8"), ("first", "i8"), ("samples", "i4"), ("chunk", "i4")])
-_CHECKSUM_BLOCKS, _CHECKSUM_THREADS = 64, 256
+_CHUNK = np.dtype(
+    [(name, "i8") for name in ("start", "size", "checked", "total", "running", "framed")]
+)
+_CHECKSUM_BLOCKS, _CHECKSUM_THREADS = 32, 256
 
 
 class Room(NamedTuple):
@@ -28,120 +27,61 @@ class Room(NamedTuple):
     chunks: int
     segments: int
     bytes: int
-    largest_chunk: int
 
 
 def room_for(batches: Iterable[tuple[Table, range]]) -> Room:
     needs = []
     for table, rows in batches:
-        reader, _, stored = _chunks_of(table, rows)
-        sizes = stored["size"].tolist()
-        segments = len(rows) * reader.length // reader.segment + 2 * len(sizes)
-        needs.append((len(sizes), segments, sum(sizes), max(sizes)))
+        reader, stored = _chunks_of(table, rows)
+        needs.append((len(stored), len(stored) * reader.segments, int(stored["size"].sum())))
     return Room(*map(max, zip(*needs, strict=True)))
 
 
-def _chunks_of(table: Table, rows: range) -> tuple[RiceReader, int, NDArray[Any]]:
-    """The reader, its first chunk's start relative to `rows`, and the chunks that hold them."""
+def _chunks_of(table: Table, rows: range) -> tuple[RiceReader, NDArray[Any]]:
     reader = table.reader
     assert isinstance(reader, RiceReader)
     first, last = rows.start // reader.block_rows, (rows.stop - 1) // reader.block_rows
-    return reader, first * reader.block_rows - rows.start, reader.chunks[first : last + 1, 0]
+    return reader, reader.chunks[first : last + 1, 0]
 
 
 class Decoder:
     """Uploads and decodes one batch at a time, on the current stream."""
 
     def __init__(self, room: Room) -> None:
-        self._checksum = kernel(_DECODE, "checksum", ESCAPE=ESCAPE)
-        self._decode = kernel(_DECODE, "decode", ESCAPE=ESCAPE)
-        self._words = device_bytes(room.bytes)
-        # Two tables in one buffer, to go up in one copy.
-        self._segments_at = room.chunks * _CHUNK.itemsize
-        self._tables = pinned(self._segments_at + room.segments * _SEGMENT.itemsize, np.uint8)
-        self._device_tables = device_bytes(len(self._tables))
+        self._checksum, self._frame, self._decode = (
+            kernel(_DECODE, name, ESCAPE=ESCAPE) for name in ("checksum", "frame", "decode")
+        )
+        self._words, self._starts = device_bytes(room.bytes), device_bytes(room.segments, np.int32)
+        self._listing, self._chunks = pinned(room.chunks, _CHUNK), device_bytes(room.chunks, _CHUNK)
 
-    def upload(self, table: Table, rows: range, staging: Staging) -> Mask:
-        """Send the chunks of `rows`. Returns the rows whose chunk is absent or wrongly framed."""
-        reader, first_row, stored = _chunks_of(table, rows)
-        offsets = stored["offset"].tolist()
-        sizes = [0 if size % 4 else size for size in stored["size"].tolist()]
-        words, checked = np.array(sizes) // 4, reader.checksummed & (stored["skipped"] & 2 == 0)
-        chunks = self._tables[: self._segments_at].view(_CHUNK)
-        segments = self._tables[self._segments_at :].view(_SEGMENT)
-        damaged = np.zeros(len(rows), bool)
-        first = sent = listed = 0
-        with reader.file.opened() as stream:
-            while first < len(sizes):
-                # Chunks that are neighbours in the file share a read, as far as they fit.
-                end, size = first + 1, sizes[first]
-                while end < len(sizes) and offsets[end] == offsets[first] + size:
-                    if size + sizes[end] > staging.size:
-                        break
-                    end, size = end + 1, size + sizes[end]
-                buffer = staging.buffer()[:size]
-                fill(stream, offsets[first], buffer)
-                listed = _list_segments(
-                    buffer.view(np.uint32), sent // 4, first, words[first:end], checked, first_row,
-                    reader.block_rows, reader.length, reader.segment, chunks, segments, listed,
-                    damaged,
-                )  # fmt: skip
-                staging.send(size, self._words, sent)
-                first, sent = end, sent + size
-        upload(self._device_tables, self._tables[: self._segments_at + listed * _SEGMENT.itemsize])
-        self._batch = reader, reader.legacy, table.spare_bits, len(rows), len(sizes), listed
-        return damaged
+    def upload(self, table: Table, rows: range, staging: Staging) -> float:
+        """Send the chunks that hold `rows`. Returns the seconds on the bus."""
+        reader, stored = _chunks_of(table, rows)
+        sizes, listing, start = [], [], 0
+        for _, size, skipped in stored.tolist():
+            words = 0 if size % 4 else size // 4  # With no words, a chunk fails its framing.
+            checked = reader.checksummed and not skipped & 2 and words > 0
+            sizes.append(4 * words)
+            listing.append((start, words - checked, checked, 0, 0, 0))
+            start += words
+        self._listing[: len(listing)] = listing
+        upload(self._chunks, self._listing[: len(listing)])
+        self._batch = reader, reader.legacy, table.spare_bits, rows, len(listing)
+        with reader.file.opened() as file:
+            return staging.send(
+                file.fileno(), stored["offset"].copy(), np.array(sizes), self._words
+            )
 
     def launch(self, samples: Any, marks: Any, damaged: int) -> None:
         """Queue the decoding into `samples`. Rows that fail get `damaged` in the int32 `marks`."""
-        reader, legacy, spare_bits, rows, chunks, segments = self._batch
-        if not segments:
-            return
+        reader, legacy, spare_bits, rows, count = self._batch
         tap1, tap2 = (int(reader.taps[k]) if k < len(reader.taps) else 0 for k in (1, 2))
-        tables = self._device_tables
         if reader.checksummed:
-            self._checksum((chunks, _CHECKSUM_BLOCKS), _CHECKSUM_THREADS, self._words, tables)
+            self._checksum((count, _CHECKSUM_BLOCKS), _CHECKSUM_THREADS, self._words, self._chunks)
+        chunks = self._words, self._chunks, self._starts, reader.chunk_samples, reader.segments
+        self._frame(count, 1, *chunks)
         self._decode(
-            -(-segments // 32), 32,
-            self._words, tables, np.uint64(tables.data.ptr + self._segments_at), segments,
-            reader.bits, int(legacy), tap1, tap2, spare_bits,
-            rows, reader.length, samples, marks, damaged,
+            (count, -(-reader.segments // 32)), 32, *chunks,
+            reader.segment, reader.bits, int(legacy), tap1, tap2, spare_bits,
+            rows.start % reader.block_rows, len(rows), reader.length, samples, marks, damaged,
         )  # fmt: skip
-
-
-@compiled
-def _list_segments(
-    words: NDArray[np.uint32],
-    base: int,
-    first_chunk: int,
-    sizes: NDArray[np.int64],
-    checked: Mask,
-    first_row: int,
-    chunk_rows: int,
-    length: int,
-    segment: int,
-    chunks: NDArray[Any],
-    segments: NDArray[Any],
-    listed: int,
-    damaged: Mask,
-) -> int:
-    """Describe the chunks in `words`, bound for word `base`, and their segments that are wanted."""
-    at, samples = 0, chunk_rows * length
-    starts = np.empty(-(-samples // segment), np.int64)
-    for k in range(first_chunk, first_chunk + len(sizes)):
-        chunk, row, size = chunks[k], first_row + k * chunk_rows, sizes[k - first_chunk]
-        coded = max(size - checked[k], 0)
-        chunk.total = chunk.running = chunk.size = 0
-        if find_segments(words[at : at + coded], samples, starts):
-            if checked[k]:
-                chunk.start, chunk.size, chunk.expected = base + at, coded, words[at + coded]
-            for j in range(len(starts)):
-                first, held = row * length + j * segment, min(segment, samples - j * segment)
-                if first + held > 0 and first < len(damaged) * length:
-                    new, listed = segments[listed], listed + 1
-                    new.start, new.first, new.samples = base + at + starts[j], first, held
-                    new.chunk = k
-        else:
-            damaged[max(row, 0) : row + chunk_rows] = True
-        at += size
-    return listed

@@ -1,20 +1,15 @@
 // Checks and decodes delta-Rice chunks that were uploaded still compressed.
 //
-// The host has followed each chunk's framing, so every segment is known to lie inside `words`.
-// The bits themselves are not trusted: no read passes a segment's end, and every loop is counted.
+// Nothing in a chunk is trusted: `frame` keeps every segment inside its chunk, no read passes a
+// segment's end, and every loop is counted.
 
 #include "../../gpu/warp.cuh"
 
 struct Chunk {
+  long long start, size;              // in words, without the checksum
+  long long checked;                  // whether a checksum follows
   unsigned long long total, running;  // Fletcher's two sums, which start at zero
-  long long start, size;              // in words; size is 0 where there is no checksum
-  long long expected;
-};
-
-struct Segment {
-  long long start;  // its word count is here, and its words follow
-  long long first;  // where its first sample goes; it may start before the batch, or end after it
-  int samples, chunk;
+  long long framed;                   // whether its segments were found
 };
 
 // Fletcher's running sum weighs each 16-bit word by its distance from the end, so the words can be
@@ -34,12 +29,28 @@ extern "C" __global__ void checksum(const unsigned* __restrict__ words, Chunk* c
   if (lane() == 0) atomicAdd(&chunk.total, total), atomicAdd(&chunk.running, running);
 }
 
-__device__ bool is_intact(const Chunk& chunk) {
-  if (chunk.size == 0) return true;
+__device__ bool is_intact(const unsigned* words, const Chunk& chunk) {
+  if (!chunk.checked) return true;
   // HDF5 reads the words as big-endian, and swapping bytes multiplies by 256 modulo 65535.
   const unsigned low = chunk.total % 65535 * 256 % 65535, high = chunk.running * 256 % 65535;
   const unsigned sum = (high ? high : 65535) << 16 | (low ? low : 65535);
-  return chunk.expected == (chunk.total ? sum : 0);
+  return words[chunk.start + chunk.size] == (chunk.total ? sum : 0);
+}
+
+// Each segment's word count says where the next one is, so one thread follows a whole chunk.
+extern "C" __global__ void frame(const unsigned* __restrict__ words, Chunk* chunks, int* starts,
+                                 int chunk_samples, int segments) {
+  Chunk& chunk = chunks[blockIdx.x];
+  const long long size = chunk.size;
+  words += chunk.start, starts += (long long)blockIdx.x * segments;
+  if (size == 0 || words[0] != unsigned(chunk_samples)) return;
+  long long at = 1;
+  for (int k = 0; k < segments; ++k) {
+    if (at >= size) return;
+    starts[k] = at;
+    at += 1ll + words[at];
+  }
+  chunk.framed = at == size;
 }
 
 struct Decoder {
@@ -82,36 +93,39 @@ struct Decoder {
 
 // Where a code ends depends on every code before it, so a thread owns a whole segment, which in
 // Nab's files is one waveform. A block is one warp, to spread a batch over the whole card.
-// Rows that cannot be trusted get `damaged` in `marks`.
+// The batch starts `skipped_rows` into the first chunk. Rows that cannot be trusted get `damaged`
+// in `marks`.
 extern "C" __global__ void decode(const unsigned* __restrict__ words, const Chunk* chunks,
-                                  const Segment* segments, int segment_count, int bits, int legacy,
-                                  int tap1, int tap2, int spare_bits, int rows, int length,
-                                  short* __restrict__ out, int* marks, int damaged) {
-  const int index = blockIdx.x * blockDim.x + threadIdx.x;
-  if (index >= segment_count) return;
-  const Segment segment = segments[index];
+                                  const int* starts, int chunk_samples, int segments, int segment,
+                                  int bits, int legacy, int tap1, int tap2, int spare_bits,
+                                  int skipped_rows, int rows, int length, short* __restrict__ out,
+                                  int* marks, int damaged) {
+  const long long which = blockIdx.x, index = blockIdx.y * blockDim.x + threadIdx.x;
+  const long long first = which * chunk_samples + index * segment - (long long)skipped_rows * length;
   const long long end = (long long)rows * length;
-  Decoder decoder{words + segment.start + 1, int(words[segment.start]), bits, legacy, tap1, tap2};
-  decoder.begin();
-  const auto sample = [&] { return short(short(decoder.next() << spare_bits) >> spare_bits); };
+  const int samples = min((long long)segment, chunk_samples - index * segment);
+  if (index >= segments || first + samples <= 0 || first >= end) return;
+  const Chunk chunk = chunks[which];
 
-  int n = 0;
-  const bool inside = segment.first >= 0 && segment.first + segment.samples <= end;
-  if (inside && (unsigned long long)(out + segment.first) % sizeof(short4) == 0) {
-    for (; n + 4 <= segment.samples; n += 4) {
-      short4 four;
-      four.x = sample(), four.y = sample(), four.z = sample(), four.w = sample();
-      *(short4*)(out + segment.first + n) = four;
+  if (chunk.framed && is_intact(words, chunk)) {
+    const unsigned* counted = words + chunk.start + starts[which * segments + index];
+    Decoder decoder{counted + 1, int(*counted), bits, legacy, tap1, tap2};
+    decoder.begin();
+    const auto sample = [&] { return short(short(decoder.next() << spare_bits) >> spare_bits); };
+    int n = 0;
+    if (first >= 0 && first + samples <= end && (unsigned long long)(out + first) % 8 == 0) {
+      for (; n + 4 <= samples; n += 4) {
+        short4 four;
+        four.x = sample(), four.y = sample(), four.z = sample(), four.w = sample();
+        *(short4*)(out + first + n) = four;
+      }
     }
+    for (; n < samples; ++n) {
+      const short value = sample();
+      if (first + n >= 0 && first + n < end) out[first + n] = value;
+    }
+    if (decoder.ended_well()) return;
   }
-  for (; n < segment.samples; ++n) {
-    const short value = sample();
-    if (segment.first + n >= 0 && segment.first + n < end) out[segment.first + n] = value;
-  }
-
-  if (!decoder.ended_well() || !is_intact(chunks[segment.chunk])) {
-    const long long last = min(segment.first + segment.samples, end) - 1;
-    for (long long row = max(segment.first, 0ll) / length; row <= last / length; ++row)
-      marks[row] = damaged;
-  }
+  for (long long row = max(first, 0ll) / length; row * length < min(first + samples, end); ++row)
+    marks[row] = damaged;
 }

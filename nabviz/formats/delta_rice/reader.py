@@ -53,7 +53,7 @@ class RiceReader(Reader):
 
     @cached_property
     def legacy(self) -> bool:
-        """Whether the older sign-bit code was used. Of the two, the right one ends well."""
+        """Whether the older sign-bit code was used. Nothing in the file says, so both are tried."""
         stored = self.chunks[(self.chunks["size"] > 0) & (self.chunks["skipped"] & 1 == 0)]
         with self.file.opened() as stream:
             for chunk in stored:
@@ -61,20 +61,35 @@ class RiceReader(Reader):
                 if words is None or (starts := self.frame(words[: -cpu.SPARE_WORDS])) is None:
                     continue
                 starts = starts[: max(1, min(64, (1 << 18) // self.segment))]
-                targets = np.arange(len(starts)) * self.segment
-                out = np.empty(min(len(starts) * self.segment, self.chunk_samples), np.int16)
-                new, old = (
-                    self._decode(words, starts, targets, code, out).sum() for code in (False, True)
+                (new, new_size), (old, old_size) = (
+                    self._try(words, starts, code) for code in (0, 1)
                 )
+                # The wrong code seldom ends well. When it does, it makes the differences large.
                 if new != old:
-                    return bool(old < new)
+                    return old < new
+                if new < cpu.FAILED * len(starts):
+                    return 2 * old_size < new_size
         return False
+
+    def _try(self, words: Any, starts: NDArray[np.int64], legacy: int) -> tuple[int, int]:
+        """How badly these segments end under one code, and the sum of their differences' sizes."""
+        targets, no_taps = np.arange(len(starts)) * self.segment, np.ones(1, np.int64)
+        out = np.zeros(min(len(starts) * self.segment, self.chunk_samples), np.int16)
+        endings = cpu.decode(
+            words, starts, targets, self.segment, self.bits, no_taps, bool(legacy), out
+        )
+        return int(endings.sum()), int(np.abs(out, dtype=np.int32).sum())
 
     @cached_property
     def suits_gpu(self) -> bool:
         """Whether `decode.cu` can take it: whole rows, few taps, and many short segments."""
         plain = self.width == self.length and not (self.chunks["skipped"] & 1).any()
-        return plain and len(self.taps) <= 3 and 16 <= self.segment <= 1 << 16
+        return (
+            plain
+            and len(self.taps) <= 3
+            and 16 <= self.segment <= 1 << 16
+            and self.segments <= 1 << 20
+        )
 
     def has_checksum(self, chunk: Any) -> bool:
         return self.checksummed and not chunk["skipped"] & 2
@@ -113,13 +128,13 @@ class RiceReader(Reader):
             return True
         if self.segment == self.width == self.length:
             targets = np.arange(len(rows)) * self.length
-            endings = self._decode(words, starts[rows], targets, self.legacy, out.reshape(-1))
+            endings = self._decode(words, starts[rows], targets, out.reshape(-1))
             return np.asarray(endings == cpu.FAILED)
         first = rows * self.width // self.segment
         last = ((rows + 1) * self.width - 1) // self.segment
         needed = np.arange(first[0], last[-1] + 1)
         whole = np.empty(self.chunk_samples, np.int16)
-        endings = self._decode(words, starts[needed], needed * self.segment, self.legacy, whole)
+        endings = self._decode(words, starts[needed], needed * self.segment, whole)
         out[:] = whole.reshape(-1, self.width)[rows, : out.shape[1]]
         failures = np.cumsum([0, *(endings == cpu.FAILED)])
         return np.asarray(failures[last + 1 - first[0]] > failures[first - first[0]])
@@ -138,5 +153,7 @@ class RiceReader(Reader):
             return None
         return words
 
-    def _decode(self, words: Any, starts: Any, targets: Any, legacy: bool, out: Any) -> Any:
-        return cpu.decode(words, starts, targets, self.segment, self.bits, self.taps, legacy, out)
+    def _decode(self, words: Any, starts: Any, targets: Any, out: Any) -> Any:
+        return cpu.decode(
+            words, starts, targets, self.segment, self.bits, self.taps, self.legacy, out
+        )

@@ -38,7 +38,7 @@ def at_row_20(monkeypatch):
             read(self, rows, out, damaged)
 
         monkeypatch.setattr(ArrayReader, "read", intercepted)
-        monkeypatch.setattr(ArrayReader, "stretches", lambda *_: None)
+        monkeypatch.setattr(ArrayReader, "view", lambda *_: None)
 
     return arrange
 

@@ -125,11 +125,15 @@ class ArrayReader(Reader):
         else:
             out[:] = self.array[wanted]
 
-    def stretches(self, rows: range) -> Stretches | None:
+    def view(self, rows: range) -> NDArray[Any] | None:
+        """The rows themselves, if they are on the host and laid out as the filters need."""
         part = self.array[rows.start : rows.stop]
-        if is_device_array(part) or not part.flags.c_contiguous or part.dtype != self.dtype:
-            return None
-        return Stretches(None, [part.ctypes.data], [part.nbytes])
+        usable = not is_device_array(part) and part.flags.c_contiguous and part.dtype == self.dtype
+        return np.asarray(part) if usable else None
+
+    def stretches(self, rows: range) -> Stretches | None:
+        part = self.view(rows)
+        return None if part is None else Stretches(None, [part.ctypes.data], [part.nbytes])
 
 
 class ExtentReader(Reader):

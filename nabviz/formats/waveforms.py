@@ -199,6 +199,13 @@ class Waveforms:
             where = group if order is None else order[group]
             yield self.tables[k], ordered[group] - self._starts[k], where
 
+    def view(self, start: int, stop: int) -> NDArray[Any] | None:
+        """One of the `spans` without a copy, if it is an array in memory already."""
+        table, rows, _ = next(self.pieces(start, stop))
+        if isinstance(table.reader, ArrayReader) and isinstance(rows, range):
+            return None if table.spare_bits else table.reader.view(rows)
+        return None
+
     def stretches(self, start: int, stop: int) -> Stretches | None:
         """Where the bytes of one of the `spans` lie, if they need no decoding or gathering."""
         table, rows, _ = next(self.pieces(start, stop))

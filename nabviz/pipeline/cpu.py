@@ -12,15 +12,17 @@ from nabviz.filters.sums.cpu import analyse
 from nabviz.gpu import cpu_cores
 from nabviz.pipeline.job import Batch, Job, Stages
 
-_BATCH_BYTES = 4 << 20
+_BATCH_BYTES = 8 << 20
 
 
 class CpuWorkers:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._rows = job.rows_for(_BATCH_BYTES)
+        threads = job.streams or cpu_cores()
+        share = len(job.waves) * job.row_bytes // (2 * threads)
+        self._rows = job.rows_for(min(max(share, _BATCH_BYTES // 8), _BATCH_BYTES))
         self.spans = job.waves.spans(self._rows)
-        self.threads = min(job.streams or cpu_cores(), len(self.spans))
+        self.threads = min(threads, len(self.spans))
         self._convolver = None
         if job.plan.engine == "fft":
             from nabviz.filters.fft.cpu import Convolver
@@ -41,9 +43,13 @@ class CpuWorkers:
 
         def work(start: int, stop: int) -> Batch:
             count, began = stop - start, perf_counter()
-            job.write_choices(choices[:count], start, job.waves.read_into(samples[:count], start))
+            batch, damaged = job.waves.view(start, stop), None
+            if batch is None or not batch.flags.carray:  # Read-only ones would compile anew.
+                batch = samples[:count]
+                damaged = job.waves.read_into(batch, start)
+            job.write_choices(choices[:count], start, damaged)
             read = perf_counter()
-            features = self._analyse(samples[:count], choices[:count])
+            features = self._analyse(batch, choices[:count])
             return Batch(start, features, Stages(read=read - began, compute=perf_counter() - read))
 
         return work

@@ -32,11 +32,10 @@ from nabviz.pipeline.job import Batch, Job, Stages, device_array_of
 #: Decoding is slow for one batch and fast for many.
 _DEFAULTS = {
     "device": (1 << 30, 2),
-    "packed": (256 << 20, 8),
+    "packed": (256 << 20, 16),
     "direct": (96 << 20, 4),
     "gathered": (16 << 20, 4),
 }
-_TAPER = 3
 _MOST_READERS = 16
 _LEAST_BATCH_BYTES = 2 << 20
 
@@ -150,11 +149,6 @@ class CudaWorkers:
         """Take all the memory that the run will use. False if there is not enough."""
         job, route = self._job, self._route
         self.spans = job.waves.spans(rows)
-        if route != "device" and not job.batch_size and len(self.spans) > 2 * threads:
-            # Short batches at the end let all the threads finish together.
-            tail = self.spans[-threads][0]
-            short = job.waves[tail:].spans(min(rows, job.whole_chunks(rows // _TAPER)))
-            self.spans[-threads:] = [(tail + start, tail + stop) for start, stop in short]
         self.threads = min(threads, len(self.spans))
         room = room_for(_packed_rows(job, *s) for s in self.spans) if route == "packed" else None
         try:

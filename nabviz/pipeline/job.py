@@ -1,7 +1,6 @@
 """Everything about a run that is decided, and can be refused, before it starts."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,18 +37,11 @@ class Job:
     def row_bytes(self) -> int:
         return self.waves.length * self.waves.dtype.itemsize
 
-    @cached_property
-    def _chunk_rows(self) -> int:
-        return max(table.reader.block_rows for table in self.waves.tables)
-
-    def whole_chunks(self, rows: int) -> int:
-        """About `rows`, and a multiple of the rows that are stored together."""
-        return max(1, rows // self._chunk_rows) * self._chunk_rows
-
     def rows_for(self, target_bytes: int) -> int:
         """The batch size: the user's, or whole chunks of about `target_bytes`."""
-        rows = self.batch_size or self.whole_chunks(min(target_bytes // self.row_bytes, 1 << 16))
-        return min(rows, MAX_BATCH, len(self.waves))
+        chunk = max(table.reader.block_rows for table in self.waves.tables)
+        chunks = max(1, min(target_bytes // self.row_bytes, 1 << 16) // chunk)
+        return min(self.batch_size or chunks * chunk, MAX_BATCH, len(self.waves))
 
     def write_choices(self, out: NDArray[np.int32], start: int, damaged: Mask | None) -> None:
         out[:] = 0 if self.choices is None else self.choices[start : start + len(out)]

@@ -53,24 +53,37 @@ extern "C" __global__ void frame(const unsigned* __restrict__ words, Chunk* chun
   chunk.framed = at == size;
 }
 
+// Words of its segment that a thread keeps in shared memory.
+constexpr int WINDOW = 48;
+
 struct Decoder {
   const unsigned* words;
   int size, bits, legacy, tap1, tap2;
-  // The next 64 bits are in `high` and `low`, from bit `at` on. `ahead` is loaded a word early.
-  unsigned high, low, ahead;
-  int loaded, at, longest;
+  unsigned (*window)[32];  // window[k][lane()] is word `base + k`
+  int base;
+  unsigned at;             // the next code starts at bit `at` of the window
+  int longest;
   unsigned x1, x2;
 
-  __device__ unsigned load() { return loaded++ < size ? words[loaded - 1] : 0; }
-  __device__ void begin() { high = load(), low = load(), ahead = load(); }
+  __device__ void refill() {
+    base += at / 32, at %= 32;
+#pragma unroll
+    for (int k = 0; k < WINDOW; ++k) window[k][lane()] = base + k < size ? words[base + k] : 0;
+  }
+
+  // Makes room for four more codes. A warp waits as long for one lane's trip to device memory as
+  // for all 32, so when one lane runs low they all refill.
+  __device__ void prepare() {
+    if (__any_sync(__activemask(), at >= 32 * (WINDOW - 5))) refill();
+  }
 
   // The next sample, in the low 16 bits.
   __device__ unsigned next() {
-    const unsigned window = __funnelshift_l(low, high, at);
-    const int zeros = __clz(window | 1 << 22);
+    const unsigned top = __funnelshift_l(window[at / 32 + 1][lane()], window[at / 32][lane()], at);
+    const int zeros = __clz(top | 1 << 22);
     const bool escaped = zeros >= ESCAPE;
     const int width = escaped ? 16 : bits + legacy, used = zeros + 1 + width;
-    const unsigned code = window >> (32 - used) & ((1u << width) - 1);
+    const unsigned code = top >> (32 - used) & ((1u << width) - 1);
     unsigned step;
     if (legacy) {
       const unsigned magnitude = zeros << bits | (code & ((1u << bits) - 1));
@@ -81,14 +94,13 @@ struct Decoder {
     }
     longest = max(longest, zeros);
     at += used;
-    if (at >= 32) at -= 32, high = low, low = ahead, ahead = load();
     const unsigned x = step - tap1 * x1 - tap2 * x2;
     x2 = x1, x1 = x;
     return x;
   }
 
   // The wrong code, or a flipped bit, almost never ends in the segment's last word.
-  __device__ bool ended_well() const { return longest <= ESCAPE && loaded - 3 + (at > 0) == size; }
+  __device__ bool ended_well() const { return longest <= ESCAPE && base + int(at + 31) / 32 == size; }
 };
 
 // Where a code ends depends on every code before it, so a thread owns a whole segment, which in
@@ -100,6 +112,7 @@ extern "C" __global__ void decode(const unsigned* __restrict__ words, const Chun
                                   int bits, int legacy, int tap1, int tap2, int spare_bits,
                                   int skipped_rows, int rows, int length, short* __restrict__ out,
                                   int* marks, int damaged) {
+  __shared__ unsigned window[WINDOW][32];
   const long long which = blockIdx.x, index = blockIdx.y * blockDim.x + threadIdx.x;
   const long long first = which * chunk_samples + index * segment - (long long)skipped_rows * length;
   const long long end = (long long)rows * length;
@@ -109,18 +122,20 @@ extern "C" __global__ void decode(const unsigned* __restrict__ words, const Chun
 
   if (chunk.framed && is_intact(words, chunk)) {
     const unsigned* counted = words + chunk.start + starts[which * segments + index];
-    Decoder decoder{counted + 1, int(*counted), bits, legacy, tap1, tap2};
-    decoder.begin();
+    Decoder decoder{counted + 1, int(*counted), bits, legacy, tap1, tap2, window};
+    decoder.refill();
     const auto sample = [&] { return short(short(decoder.next() << spare_bits) >> spare_bits); };
     int n = 0;
     if (first >= 0 && first + samples <= end && (unsigned long long)(out + first) % 8 == 0) {
       for (; n + 4 <= samples; n += 4) {
         short4 four;
+        decoder.prepare();
         four.x = sample(), four.y = sample(), four.z = sample(), four.w = sample();
         *(short4*)(out + first + n) = four;
       }
     }
     for (; n < samples; ++n) {
+      decoder.prepare();
       const short value = sample();
       if (first + n >= 0 && first + n < end) out[first + n] = value;
     }

@@ -1,0 +1,54 @@
+"""Takes every kernel down each of its paths, for compute-sanitizer. See CONTRIBUTING.md."""
+
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import nabviz
+from tests.makers import DATA, SETTINGS, mixed, noisy, record, write_rice
+
+
+def main():
+    import cupy
+
+    cupy.cuda.set_allocator(None)  # CuPy's pool would hide an overrun inside its own blocks.
+    warnings.simplefilter("ignore", nabviz.NabvizWarning)
+    for length, dtype in (2500, "i2"), (7000, "i2"), (1001, "f4"), (40_001, "i2"):
+        edges = [record((length - 2, 3000), length=length), record((900, -500), length=length)]
+        crowded = record(*((n, 200) for n in range(200, length, 9)), length=length, decay=20)
+        clipped = noisy(record((900, 9000), length=length), dtype=dtype).clip(max=5000)
+        samples = np.concatenate(
+            [mixed(3, length, dtype=dtype), noisy([*edges, crowded], dtype=dtype), clipped]
+        )
+        if dtype == "f4":
+            samples[0, 5] = np.nan
+        for changes in (
+            {},
+            {"filter": "double_trapezoid", "pickoff": "fixed", "pedestal": 10},
+            {"rise": length // 2, "flat_top": 0, "trigger_rise": 1, "trigger_flat_top": 0},
+            {"filter": "cusp"},
+        ):
+            assert nabviz.shape(samples, SETTINGS.replace(**changes), device="cuda").complete
+
+    short = SETTINGS.replace(rise=2, flat_top=1, trigger_rise=2, trigger_flat_top=1)
+    for path in (DATA / "delta_rice").glob("*.h5"):
+        assert nabviz.process(path, short, device="cuda", batch_size=3, streams=2).complete
+    rng = np.random.default_rng(0)
+
+    def spoil(k, stored):
+        stored = np.frombuffer(stored, "u1").copy()
+        stored[rng.integers(len(stored) if k % 2 else 16, size=3)] = rng.integers(256, size=3)
+        return stored[: len(stored) - 4 * (k % 5 == 0)].tobytes()
+
+    with tempfile.TemporaryDirectory() as folder:
+        for checksum in False, True:
+            path = Path(folder) / "a.h5"
+            write_rice(path, mixed(120, 301), (2, 301), checksum=checksum, edit=spoil)
+            assert (nabviz.process(path, short, device="cuda").flags & 1).any()
+    print("Every kernel has run.")
+
+
+if __name__ == "__main__":
+    main()

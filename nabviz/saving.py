@@ -11,6 +11,11 @@ from nabviz.errors import OutputError, first_line
 PathLike = str | os.PathLike[str]
 
 
+def user_path(path: PathLike) -> Path:
+    """With `~` expanded. Unlike `Path.expanduser`, it leaves an unknown user's name as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def check_writable(path: Path, overwrite: bool) -> None:
     """Refuse now what would fail after the work is done."""
     try:
@@ -28,7 +33,7 @@ def check_writable(path: Path, overwrite: bool) -> None:
 @contextmanager
 def whole_file(target: PathLike, overwrite: bool) -> Iterator[Path]:
     """Yield a temporary path, which becomes `target` only if the block succeeds."""
-    path = Path(target).expanduser()
+    path = user_path(target)
     check_writable(path, overwrite)
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:

@@ -13,7 +13,7 @@ import numpy as np
 import tomli_w
 
 from nabviz.errors import SettingsError, first_line, one_of
-from nabviz.saving import PathLike, whole_file
+from nabviz.saving import PathLike, user_path, whole_file
 from nabviz.units import Time, parse_number, plain, split_time, to_samples
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ class Settings:
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Read a TOML settings file."""
-        file = Path(path).expanduser()
+        file = user_path(path)
         try:
             _check_size(file)
             table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
@@ -157,7 +157,7 @@ _FIELDS = tuple(field.name for field in dataclasses.fields(Settings))
 
 def load_kernel(path: PathLike) -> tuple[float, ...]:
     """A FIR kernel from `.npy`, or from text with its values on one line or one to a line."""
-    file = Path(path).expanduser()
+    file = user_path(path)
     try:
         _check_size(file)
         if file.suffix.lower() == ".npy":
@@ -212,7 +212,11 @@ def in_samples(settings: Settings, length: int, sample_period: float | None) -> 
 
 def _samples(name: str, value: Any, sample_period: float | None) -> Any:
     if name == "decay":
-        return to_samples(name, value, sample_period)
+        if (decay := to_samples(name, value, sample_period)) < 0.5:
+            raise SettingsError(
+                f'decay {value!r} is under half a sample; give a unit, as in "5 us"'
+            )
+        return decay
     if name not in LENGTHS:
         return value
     samples = math.floor(min(to_samples(name, value, sample_period), 2.0**53) + 0.5)

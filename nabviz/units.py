@@ -3,6 +3,7 @@
 import math
 import re
 from numbers import Real
+from typing import Any
 
 from nabviz.errors import SettingsError
 
@@ -13,10 +14,17 @@ NANOSECONDS = {"ps": 1e-3, "ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9}
 _TIME = re.compile(r"(.*?)\s*(ps|ns|us|ms|s|samples?|)", re.DOTALL)
 
 
-def parse_number(name: str, value: object) -> float:
+def _shown(value: object) -> str:
+    return repr(value).splitlines()[0][:80]
+
+
+def parse_number(name: str, value: Any) -> float:
     """A number, or its text with a decimal point or comma. Infinity passes; NaN does not."""
     number = math.nan
-    if isinstance(value, Real) and not isinstance(value, bool):
+    if hasattr(value, "dtype"):  # NumPy's numbers, and the mean or the like of a result's column.
+        is_number = value.shape == () and value.dtype.kind in "iuf"
+        number = float(value) if is_number else math.nan
+    elif isinstance(value, Real) and not isinstance(value, bool):
         number = float(value)
     elif isinstance(value, str):
         if re.fullmatch(r"\s*[+-]?[1-9]\d{0,2},\d{3}\s*", value):
@@ -26,7 +34,7 @@ def parse_number(name: str, value: object) -> float:
         except ValueError:
             number = math.nan
     if math.isnan(number):
-        raise SettingsError(f"{name} must be a number, not {value!r}")
+        raise SettingsError(f"{name} must be a number, not {_shown(value)}")
     return number
 
 
@@ -44,7 +52,7 @@ def split_time(name: str, value: object) -> tuple[float, str]:
         if "ambiguous" in str(error):
             raise
         raise SettingsError(
-            f'{name} must be a number of samples or a time such as "5 us", not {value!r}'
+            f'{name} must be a number of samples or a time such as "5 us", not {_shown(value)}'
         ) from None
 
 

@@ -56,6 +56,7 @@ def test_run_with_a_kernel_into_a_folder(cli, tmp_path):
         (["run", NAB, "--rise", "50us", "-o", "a.nc"], "the largest rise that fits"),
         (["run", NAB, "--threshold", "high", "-o", "a.nc"], "threshold must be a number"),
         (["run", NAB, "--device", "cuda:99", "-o", "a.nc"], "GPU"),
+        (["run", NAB, "--settings", "~nobody-here/s", "-o", "a.nc"], "No such file"),
         (["info", __file__], "not a waveform file"),
         (["info", "a\nb\x1b[2J"], r"a\nb\x1b[2J"),
         (["simulate", "gamma", "-o", "a.h5"], "beta, source, noise"),
@@ -89,12 +90,13 @@ def test_doctor(cli, device):
     assert any(line.startswith(device) and ": works" in line for line in out.splitlines())
 
 
-def test_ctrl_c_keeps_what_was_finished(tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_keeps_what_was_finished(tmp_path, number):
     nabviz.simulate("beta", 1000, output=tmp_path / "a.h5", compress=True)
-    # The run reports its first batch on a pipe, so that the signal comes while it is under way.
+    # The run reports its first batches on a pipe, so that the signal comes while it is under way.
     script = (
         "from nabviz.pipeline.progress import Meter; from nabviz.cli import main; add = Meter.add\n"
-        "Meter.add = lambda m, b: (add(m, b), b.start or print('going', flush=True)); main()"
+        "Meter.add = lambda m, b: (add(m, b), b.start > 4000 or print('going', flush=True)); main()"
     )
     arguments = [
         "run",
@@ -111,7 +113,8 @@ def test_ctrl_c_keeps_what_was_finished(tmp_path):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as child:
         next(line for line in child.stdout if "going" in line)
-        os.kill(child.pid, signal.SIGINT)
+        next(line for line in child.stdout if "going" in line)
+        os.kill(child.pid, number)
         child.communicate(timeout=120)
     assert child.returncode == 130
     with pytest.warns(NabvizWarning, match="Incomplete"):

@@ -179,6 +179,7 @@ def test_arrays():
     np.testing.assert_array_equal(nabviz.open(sideways).samples, SAMPLES)
     traces = nabviz.shape(nabviz.open(SAMPLES, sample_period="2 ns"), SETTINGS.replace(rise=9))
     assert nabviz.open(traces.raw).sample_period == 2
+    assert nabviz.open(traces.raw[:, ::4]).sample_period == 8
     assert np.isnan(nabviz.open(np.ma.masked_greater(SAMPLES, 900)).samples).any()
 
 
@@ -211,7 +212,7 @@ def test_selecting_is_as_in_numpy(subruns, first, second):
     np.testing.assert_array_equal(waves.headers.row, whole.headers.row.values[first][second])
 
 
-@pytest.mark.parametrize("key", [11, [0, -12], [True], 1.5, (0, 1), "a"])
+@pytest.mark.parametrize("key", [11, [0, -12], [True], 1.5, slice(1.5, 3), (0, 1), "a"])
 def test_bad_selections(key):
     with pytest.raises(NabvizError):
         nabviz.open(SAMPLES)[key]

@@ -70,6 +70,7 @@ def test_a_pulse_before_a_clipped_one_keeps_its_energy(device):
     [
         ({"decay": 0}, "decay must be above zero"),
         ({"decay": "-5 us"}, "decay must be above zero"),
+        ({"decay": 5e-6}, "under half a sample; give a unit"),
         ({"rise": 0}, "rise must be above zero"),
         ({"rise": 0.2}, "rise must be at least one sample"),
         ({"rise": 1226}, "the largest rise that fits is 1225"),

@@ -75,6 +75,16 @@ def test_a_stopped_folder_is_not_taken_for_complete(inputs, tmp_path, monkeypatc
     assert not joined.complete
     assert_same(joined, nabviz.process(SAMPLES[:5], SETTINGS, device="cpu"))
 
+    monkeypatch.undo()
+    whole = nabviz.process(inputs, SETTINGS, device="cpu", output=tmp_path / "out", overwrite=True)
+    monkeypatch.setattr(ExtentReader, "read_span", stopping)
+    started.clear()
+    options = {"device": "cpu", "streams": 1, "output": tmp_path / "out", "overwrite": True}
+    runs[0] = nabviz.start(inputs, SETTINGS, **options)
+    started.set()
+    assert not runs[0].result().complete
+    assert_same(nabviz.load(tmp_path / "out"), whole)
+
 
 def test_nothing_is_overwritten_unasked(inputs, tmp_path):
     (path := tmp_path / "a.nc").write_text("precious")
@@ -122,3 +132,17 @@ def test_what_load_refuses(tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             nabviz.load(path)
+
+
+def test_results_of_inputs_that_a_run_leaves_out_are_kept(inputs, tmp_path):
+    whole = nabviz.process(inputs, SETTINGS, output=tmp_path / "out")
+    nabviz.process(nabviz.open(inputs)[:5], SETTINGS, output=tmp_path / "out", overwrite=True)
+    assert_same(nabviz.load(tmp_path / "out"), whole)
+
+
+def test_a_part_of_a_result_loads_alone_but_does_not_join(tmp_path):
+    result = nabviz.process(SAMPLES, SETTINGS, output=tmp_path / "a.nc")
+    result[["energy"]].to_netcdf(tmp_path / "b.nc", engine="h5netcdf")
+    assert nabviz.load(tmp_path / "b.nc").energy.equals(result.energy)
+    with pytest.raises(InputError, match="b.nc.* has no"):
+        nabviz.load(tmp_path)

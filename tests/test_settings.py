@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import nabviz
 from nabviz import OutputError, Settings, SettingsError
@@ -48,6 +49,7 @@ def test_lengths_round_to_the_nearest_sample_and_decay_does_not():
     [
         ({"rise": "5 parsecs"}, "rise must be a number of samples or a time"),
         ({"rise": "1,250 ns"}, "ambiguous"),
+        ({"rise": np.timedelta64(5, "us")}, "rise must be"),
         ({"rise": True}, "rise must be"),
         ({"rise": math.inf}, "finite"),
         ({"threshold": math.nan}, "threshold must be a number"),
@@ -129,3 +131,10 @@ def test_bad_files_are_named(tmp_path, text, message):
 def test_a_kernel_file_however_it_is_saved(tmp_path, text):
     (path := tmp_path / "k.txt").write_text(text)
     assert load_kernel(path) == (0.5, -1.5)
+
+
+def test_a_statistic_of_a_result_is_a_number():
+    column = xr.DataArray([1.0, 2.0])
+    assert Settings(pedestal=column.mean(), rise=column.max()) == Settings(pedestal=1.5, rise=2)
+    with pytest.raises(SettingsError, match=r"^threshold must be a number, not [^\n]*$"):
+        Settings(threshold=column)

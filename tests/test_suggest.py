@@ -89,3 +89,35 @@ def test_any_input_gets_settings_that_run(count, length, kind, given, seed):
     settings = nabviz.suggest(samples, Settings(**given))
     assert None not in [getattr(settings, name) for name in MEASURED]
     assert nabviz.process(samples, settings, device="cpu").complete
+
+
+def detector(heights, sigma=3.0):
+    return noisy(
+        np.outer(heights, record((2000, 1), length=4000, decay=1000)) + 1000, sigma, "f8"
+    ).round()
+
+
+HEIGHTS = np.random.default_rng(1).uniform(500, 3000, 300)
+
+
+def test_clipped_pulses_do_not_set_the_decay():
+    samples = detector(np.where(np.arange(300) % 4, HEIGHTS, 4e4)).clip(max=4095)
+    assert nabviz.suggest(samples).decay == pytest.approx(1000, rel=0.02)
+
+
+@pytest.mark.parametrize("sigma", [0.2, 0.5, 1.0, 1.6])
+def test_quiet_integers_are_not_taken_for_pulses(sigma):
+    with pytest.warns(NabvizWarning, match="decay time is unknown"):
+        nabviz.suggest(detector(np.zeros(500), sigma))
+    rare = nabviz.suggest(detector(500.0 * (np.arange(500) % 100 == 0), sigma))
+    assert (rare.polarity, rare.decay) == ("positive", pytest.approx(1000, rel=0.05))
+
+
+@pytest.mark.parametrize("odd", ["dead", "noisy"])
+def test_unequal_channels_are_not_flagged_as_pile_up(odd):
+    samples = detector(HEIGHTS)
+    if odd == "dead":
+        samples[::3] = 1000
+    else:
+        samples[::10] = detector(HEIGHTS[::10], 9)
+    assert (nabviz.process(samples).pulse_count > 1).mean() < 0.01

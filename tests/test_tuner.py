@@ -12,7 +12,7 @@ import pytest
 import nabviz
 from nabviz.analysis.thinning import thinned
 from tests import reference
-from tests.makers import DATA, SETTINGS, assert_same, mixed, write_lh5
+from tests.makers import DATA, SETTINGS, assert_same, mixed, noisy, record, write_lh5
 
 ipywidgets = pytest.importorskip("ipywidgets")
 
@@ -199,3 +199,23 @@ def test_thinning_keeps_extremes_and_shows_every_sample_when_zoomed():
 def test_a_script_with_an_open_tuner_exits():
     script = "import nabviz; tuner = nabviz.tune(nabviz.simulate('beta', 9), device='cpu')"
     assert subprocess.run([sys.executable, "-c", script], timeout=120, check=False).returncode == 0
+
+
+def test_the_users_settings_are_not_lost(tune):
+    np.save("a.npy", mixed(9))
+    np.save("b.npy", mixed(9, 1000))
+    ui = tune("a.npy", nabviz.Settings(rise="2 us", pedestal=300))
+    assert "sample period is unknown" in ui.text("notice")
+    ui["period"].value = "4 ns"
+    assert (ui.tuner.settings.rise, ui.tuner.settings.pedestal) == (500, 300)
+    ui["path"].value = "b.npy"
+    ui["rise-slider"].value = 77
+    ui["path"].value = "a.npy"
+    ui["path"].value = "b.npy"
+    assert ui.tuner.settings.rise == 77
+
+
+def test_suggest_measures_the_baseline_window_anew(tune):
+    ui = tune(noisy([record((150, 900))] * 20), SETTINGS.replace(baseline_length=250))
+    ui["Suggest from the data"].click()
+    assert ui.tuner.settings.baseline_length < 150

@@ -1,5 +1,6 @@
 """`nabviz run`."""
 
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -70,11 +71,18 @@ def run(
         waves, chosen, device=device, engine=engine, streams=streams, batch_size=batch_size,
         output=output, overwrite=overwrite,
     )  # fmt: skip
+    # A scheduler's time limit or a dropped connection keeps the work, as Ctrl-C does.
+    handled = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    for number in handled:
+        signal.signal(number, lambda *_: running.stop())
     try:
         print(printable(waves.describe()), f"In samples and ADC: {running.settings}", sep="\n")
         _show_progress(running)
     except KeyboardInterrupt:
         running.stop()
+    finally:
+        for number in handled:
+            signal.signal(number, signal.SIG_DFL)
     complete = running.result().attrs["complete"]
     print(running.progress)
     if not complete:
@@ -98,4 +106,5 @@ def _show_progress(running: "Run") -> None:
             if (now := running.progress).waveforms_per_second:
                 rate = f"{now.waveforms_per_second:,.0f}/s, {now.bytes_per_second / 1e6:,.0f} MB/s"
                 text = f"{rate} on {now.device}, {now.seconds_left:.0f} s left"
-                bar.update(task, completed=now.done, description=text)
+                writing = now.seconds_left == 0
+                bar.update(task, completed=now.done, description="writing" if writing else text)

@@ -1,7 +1,6 @@
 """Arrays in memory, and `.npy` files."""
 
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from nabviz.errors import InputError
 from nabviz.formats.readers import ArrayReader, ExtentReader, Reader, StoredFile
 from nabviz.formats.table import Table, holds_samples
 from nabviz.gpu import is_device_array
+from nabviz.units import NANOSECONDS
 
 
 def is_array(value: object) -> bool:
@@ -20,15 +20,27 @@ def is_array(value: object) -> bool:
 
 def array_table(array: Any, length: int | None) -> Table:
     """A NumPy, CuPy or xarray array. It is not copied."""
-    attributes: Mapping[str, Any] = getattr(array, "attrs", {})
+    period = None
     if hasattr(array, "dims"):
         array = array.transpose(..., "sample") if "sample" in array.dims else array
+        period = _period_of(array)
         array = array.data if is_device_array(array.data) else array.to_numpy()
     if np.ma.is_masked(array):
         array = array.astype(float).filled(np.nan)
     reader = ArrayReader(_as_records(array, length, "the array"))
-    period = attributes.get("sample_period_ns")
     return Table(name="", format="array", label="an array", reader=reader, sample_period=period)
+
+
+def _period_of(array: Any) -> float | None:
+    """In ns, from an evenly spaced `time` coordinate with units, such as `shape` gives."""
+    time = array.coords.get("time")
+    if time is None or time.dims != array.dims[-1:] or time.size < 2:
+        return None
+    steps, unit = np.diff(time.values), NANOSECONDS.get(time.attrs.get("units"))
+    if not unit or steps.dtype.kind not in "iuf" or steps[0] <= 0:
+        return None
+    even = np.allclose(steps, steps[0], rtol=1e-6, atol=0)
+    return float(f"{steps.mean() * unit:.9g}") if even else None
 
 
 def is_npy(start: bytes) -> bool:

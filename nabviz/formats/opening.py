@@ -17,7 +17,7 @@ from nabviz.formats import arrays, hdf5, lh5, nab
 from nabviz.formats.readers import StoredFile
 from nabviz.formats.table import Table
 from nabviz.formats.waveforms import Waveforms
-from nabviz.saving import PathLike
+from nabviz.saving import PathLike, user_path
 from nabviz.units import parse_period
 
 #: A path, several, a glob, a folder, a 2-D NumPy, CuPy or xarray array, or `Waveforms`.
@@ -112,8 +112,8 @@ def paths_of(
             kind = type(source).__name__
             raise InputError(f"Cannot open this {kind}; give paths, or a 2-D NumPy array")
         return [path for item in items for path in paths_of(item, suffixes)]
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path's raises for an unknown user
-    if os.path.isdir(path):  # noqa: PTH112 - and for a name that is too long
+    path = user_path(source)
+    if os.path.isdir(path):  # noqa: PTH112 - Path's raises for a name that is too long
         if not (files := files_in(path, suffixes)):
             raise InputError(f"The folder {path} has no {', '.join(suffixes)} files")
         return files

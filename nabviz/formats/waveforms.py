@@ -99,7 +99,10 @@ class Waveforms:
 
     def __getitem__(self, key: Any) -> "Waveforms":
         if isinstance(key, slice):
-            chosen = self.index[key]
+            try:
+                chosen = self.index[key]
+            except (TypeError, ValueError):
+                raise SelectionError(f"Cannot select waveforms with {key}") from None
             keep = not isinstance(chosen, range) or chosen.step == 1
             return Waveforms(self.tables, chosen if keep else as_array(chosen))
         picks = np.atleast_1d(np.asarray(key))

@@ -13,7 +13,7 @@ from nabviz.formats import Source, Waveforms
 from nabviz.formats.opening import paths_of
 from nabviz.formats.waveforms import shared_names
 from nabviz.pipeline.results import FORMAT_VERSION
-from nabviz.saving import PathLike, check_writable, whole_file
+from nabviz.saving import PathLike, check_writable, user_path, whole_file
 from nabviz.settings import Settings
 
 
@@ -21,7 +21,7 @@ class Output:
     """Where a run's result will go. Making one refuses what could not be written."""
 
     def __init__(self, target: PathLike, waves: Waveforms, overwrite: bool) -> None:
-        path = Path(target).expanduser()
+        path = user_path(target)
         self._overwrite, self._is_one_file = overwrite, path.suffix.lower() == ".nc"
         self.paths = [path]
         if not self._is_one_file:
@@ -36,14 +36,19 @@ class Output:
         self._waves = waves
 
     def write(self, result: xr.Dataset) -> None:
-        parts = [result] if self._is_one_file else self._split(result)
-        for path, part in zip(self.paths, parts, strict=True):
+        for path, part in [(self.paths[0], result)] if self._is_one_file else self._split(result):
             with whole_file(path, self._overwrite) as draft:
                 part.to_netcdf(draft, engine="h5netcdf")
 
-    def _split(self, result: xr.Dataset) -> Iterator[xr.Dataset]:
-        """A result for each input. One that a stopped run never reached is empty and incomplete."""
+    def _split(self, result: xr.Dataset) -> Iterator[tuple[Path, xr.Dataset]]:
+        """A result for each input that was reached.
+
+        Older results of the others stay. If the run stopped between two inputs, one empty and
+        incomplete file keeps the folder from passing for complete.
+        """
         left = {table.source for table, _, _ in self._waves.pieces(result.sizes["waveform"])}
+        has_rows = {table.source for table in self._waves.tables if len(table)}
+        marked = False
         files = result["file"].to_numpy()
         owners = result["pulse_waveform"].to_numpy()
 
@@ -54,13 +59,21 @@ class Output:
         for k, (name, rows, pulses) in enumerate(
             zip(self._waves.inputs, by_file(files), by_file(files[owners]), strict=True)
         ):
+            is_mark = name in left and not marked and not self.paths[k].exists()
+            if not len(rows) and name in has_rows and not is_mark:
+                continue
+            marked |= name in left
             part = result.isel(waveform=rows, pulse=pulses)
             part["pulse_waveform"].values = rows.searchsorted(owners[pulses])
             part["file"].values = np.zeros(len(rows), files.dtype)
-            yield part.assign_coords(waveform=np.arange(len(rows))).assign_attrs(
-                inputs=result.attrs["inputs"][k : k + 1],
-                input_sizes=result.attrs["input_sizes"][k : k + 1],
-                complete=int(name not in left),
+            part = part.assign_coords(waveform=np.arange(len(rows)))
+            yield (
+                self.paths[k],
+                part.assign_attrs(
+                    inputs=result.attrs["inputs"][k : k + 1],
+                    input_sizes=result.attrs["input_sizes"][k : k + 1],
+                    complete=int(name not in left),
+                ),
             )
 
 
@@ -97,6 +110,9 @@ def _read(path: Path) -> xr.Dataset:
 
 def _join(parts: list[xr.Dataset], paths: list[Path]) -> xr.Dataset:
     """End to end, with waveforms and files numbered straight through."""
+    for path, part in zip(paths, parts, strict=True):
+        for name in {"waveform", "pulse_waveform", "file"} - set(part.variables):
+            raise InputError(f"Cannot join {path} to the other results: it has no {name}")
     filled = [part for part in parts if part.sizes["waveform"]] or parts
     first, waveforms, files = filled[0], 0, 0
     for path, part in zip(paths, parts, strict=True):

@@ -36,13 +36,11 @@ def shape(
     dimensions, adc = ("waveform", "sample"), {"units": "ADC"}
     samples = np.arange(waves.length)
     coordinates = {"sample": ("sample", samples, {"units": "samples"})}
-    period = {}
     if waves.sample_period:
         coordinates["time"] = ("sample", samples * waves.sample_period / 1e3, {"units": "us"})
-        period = {"sample_period_ns": waves.sample_period}
     result = collector.dataset(lambda _: waves.columns())
     return result.assign(
-        raw=(dimensions, waves.samples, adc | period),
+        raw=(dimensions, waves.samples, adc),
         shaped=(dimensions, traces[0], adc),
         trigger=(dimensions, traces[1], adc),
     ).assign_coords(coordinates)

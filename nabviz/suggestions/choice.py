@@ -11,7 +11,14 @@ from nabviz.errors import InputError, NabvizWarning, SettingsError
 from nabviz.formats import Source, Waveforms
 from nabviz.settings import MEASURED, Settings, in_samples
 from nabviz.suggestions.noise import DOUBLE_TRAPEZOID, TRAPEZOID, NoiseMeter
-from nabviz.suggestions.pulse_shape import Floats, decay_time, find_steps, ladder, rise_time
+from nabviz.suggestions.pulse_shape import (
+    Floats,
+    decay_time,
+    find_steps,
+    ladder,
+    rise_time,
+    roughness_of,
+)
 
 _MOST_RECORDS, _MOST_SAMPLES = 1000, 4_000_000
 _MIN_LENGTH = 3
@@ -71,7 +78,8 @@ def _first_records(waves: Waveforms) -> Floats:
         damaged = waves.read_into(samples, start)
         records = samples[~damaged & np.isfinite(samples).all(axis=1)].astype(float)
         if len(records):
-            return records
+            alive = np.ptp(records, axis=1) > 0  # A dead channel says nothing about the others.
+            return records[alive] if alive.any() else records
     return np.empty((0, 0))
 
 
@@ -102,7 +110,10 @@ def _measure(
     x -= zero if given.pedestal is None else steps.sign * given.pedestal
     decay = given.decay or _rounded(decay_time(x, steps, width, baseline_length), 4)
     y = x - math.expm1(-1 / decay) * (np.cumsum(x, axis=1) - x)
-    meter = NoiseMeter(y, quiet)
+    # Settings must hold in the noisier channels too, where a low threshold would flag everything.
+    roughness = roughness_of(records)
+    noisier = roughness >= np.quantile(roughness, 0.95) / 1.5
+    meter = NoiseMeter(y[noisier], quiet[noisier])
     # What rounding leaves where there is no noise to speak of.
     floor = 1e-3 * float(np.median(np.ptp(x, axis=1))) or 1.0
 

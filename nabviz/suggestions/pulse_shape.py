@@ -14,9 +14,19 @@ _SIGNIFICANT, _CLEAR = 6, 30  # in standard deviations of the noise
 _MOST_EXAMPLES = 200
 
 
-def robust_sigma(values: Floats) -> float:
-    """The standard deviation of the Gaussian core of `values`."""
-    return 1.4826 * float(np.median(np.abs(values - np.median(values))))
+def robust_sigma(values: Floats, grain: float = 0.0) -> float:
+    """The standard deviation of the core of `values`, which may come in multiples of `grain`."""
+    offsets = np.abs(values - np.median(values))
+    sigma = 1.4826 * float(np.median(offsets))
+    for _ in range(2):  # The median alone jumps about on values that are nearly whole numbers.
+        sigma = math.sqrt(np.mean(offsets[offsets <= 3.5 * sigma + 2 * grain] ** 2))
+    return sigma
+
+
+def roughness_of(records: Floats) -> Floats:
+    """How noisy each record is, from the sample-to-sample changes near its start."""
+    changes = np.abs(np.diff(records[:, : max(3, records.shape[1] // 10)], axis=1))
+    return np.asarray(np.sort(changes)[:, : max(1, changes.shape[1] * 9 // 10)].mean(axis=1))
 
 
 def running_sums(records: Floats) -> Floats:
@@ -42,28 +52,34 @@ class Steps:
     position: Integers
     first: Integers  # the record's earliest step
     following: Integers  # the next step after the steepest
+    clipped: NDArray[np.bool_]
 
     @property
     def examples(self) -> Integers:
-        """The rows of the tallest quarter."""
-        found = np.count_nonzero(self.height)
-        return np.argsort(-self.height)[: min(max(found // 4, min(found, 12)), _MOST_EXAMPLES)]
+        """The rows of the tallest quarter, without those that may be clipped unless most are."""
+        height = np.where(self.clipped, 0, self.height)
+        if np.count_nonzero(height) < 0.05 * np.count_nonzero(self.height):
+            height = self.height
+        found = np.count_nonzero(height)
+        return np.argsort(-height)[: min(max(found // 4, min(found, 12)), _MOST_EXAMPLES)]
 
 
 def find_steps(records: Floats, sign: int | None) -> Steps:
     """Look at the finest scale at which the taller pulses stand clear of the noise."""
     length = records.shape[1]
     sums, tiny = running_sums(records), 1e-6 * float(np.abs(records).max()) + 1e-30
+    grain, roughness = float(np.array_equal(sums[0], np.rint(sums[0]))), roughness_of(records)
     best = None
     for scale in ladder(min(2, length // 2), max(length // 16, min(2, length // 2)), 4):
         stride = max(1, scale // 4)
         ahead, behind = sums[:, 2 * scale :: stride], sums[:, : length + 1 - 2 * scale : stride]
         steps = (ahead - 2 * sums[:, scale : length + 1 - scale : stride] + behind) / scale
-        sigma = max(robust_sigma(steps.ravel()[:: 1 + 2 * (steps.size // 100_000)]), tiny)
+        some = steps.ravel()[:: 1 + 2 * (steps.size // 100_000)]
         # Integers with little or no noise still jump by one.
-        sigma = max(sigma, 0.3 / math.sqrt(scale) * np.array_equal(sums[0], np.rint(sums[0])))
+        least = max(robust_sigma(some, grain / scale), 0.5 * grain / math.sqrt(scale), tiny)
+        sigma = least * np.maximum(roughness / (np.median(roughness) or 1), 1)
         up, down = steps.max(axis=1), -steps.min(axis=1)
-        clarity = np.quantile(np.maximum(up, down), 0.97) / sigma
+        clarity = np.quantile(np.maximum(up, down) / sigma, 0.995)
         if best is None or clarity > best[0]:
             best = clarity, scale, stride, steps, sigma, up, down
         if clarity > _CLEAR:
@@ -75,7 +91,7 @@ def find_steps(records: Floats, sign: int | None) -> Steps:
         # A pulse rises faster than it falls. Where both are alike, the side it stays on decides.
         start = records[:, : max(1, length // 50)].mean(axis=1)
         lean = up - down + (records.max(axis=1) + records.min(axis=1) - 2 * start) / 2
-        votes = np.sign(lean)[np.maximum(up, down) > _SIGNIFICANT * sigma]
+        votes = np.sign(lean) * np.clip(np.maximum(up, down) / sigma - _SIGNIFICANT, 0, _CLEAR)
         sign = -1 if votes.sum() < 0 else 1
     steps, height = (steps, up) if sign > 0 else (-steps, down)
     height = np.where(height > _SIGNIFICANT * sigma, height, 0.0)
@@ -94,6 +110,7 @@ def find_steps(records: Floats, sign: int | None) -> Steps:
         position(height > 0, steepest),
         position(height > 0, over.argmax(axis=1)),
         position(onsets.any(axis=1), onsets.argmax(axis=1)),
+        (records == (records.max if sign > 0 else records.min)(axis=1)[:, None]).sum(axis=1) >= 4,
     )
 
 

@@ -28,29 +28,39 @@ class Picker:
         self._period = styled(entry("sample period, as 4 ns"), "period", width=160)
         self._inputs.on_change(self._browse, self._pick)
         self._inputs.on_change(self._path, self._typed)
-        self._inputs.on_change(self._table, lambda name: self.open(self._source, name))
+        self._inputs.on_change(self._table, self._choose_table)
         self._inputs.on_change(self._period, self._set_period)
         self.widget = row(self._browse, self._path, self._table, self._period)
         self._show_folder(Path.cwd())
         for widget in self._table, self._period:
             show_only_if(widget, False)
 
-    def open(self, source: Any, table: str | None = None) -> None:
+    def open(self, source: Any, table: str | None = None, period: str | None = None) -> None:
         """Open whatever `nabviz.open` takes."""
         with self._notice.attempt():
             try:
-                waves = formats.open(source, table=table)
+                waves = formats.open(source, table=table, sample_period=period)
             except InputError:
-                if isinstance(source, str | Path | list):
+                if isinstance(source, str | Path | list) and table is None:
+                    with self._inputs.showing():
+                        self._waves, self._period.value = None, ""
+                    show_only_if(self._period, False)
                     self._show_files(source, paths_of(source), None)  # A table may be the answer.
                 raise
             paths = list(dict.fromkeys(t.file.path for t in waves.tables if t.file))
             self._show_files(source if isinstance(source, str) else paths, paths, waves.table)
             with self._inputs.showing():
-                self._period.value = ""
-            show_only_if(self._period, waves.sample_period is None)
+                self._period.value = period or ""
+            show_only_if(self._period, bool(period) or waves.sample_period is None)
             self._waves = waves
             self._on_open(waves)
+
+    def _choose_table(self, name: str | None) -> None:
+        """A period that the user gave holds for the file's other tables."""
+        waves, period = self._waves, self._period.value
+        if waves is not None and waves.tables[0].format == "hdf5" and waves.sample_period:
+            period = period or f"{waves.sample_period:.13g} ns"
+        self.open(self._source, name, period or None)
 
     def _typed(self, text: str) -> None:
         if path := text.strip(" \"'"):  # A file manager's "copy as path" adds quotes.

@@ -30,8 +30,10 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         choose_device(device)
         self._device, self._settings = device, settings
         self._waves: Waveforms | None = None
-        #: Whether the settings are the user's, and so worth keeping for the next file.
-        self._tuned = settings is not None
+        #: Settings given from Python that no file has taken yet, and those that the user has tuned,
+        #: by record length and sample period.
+        self._waiting = settings
+        self._tuned: dict[tuple[int, float | None], Settings] = {}
         self._run_waves: Waveforms | None = None
         self._notice = notice = Notice()
         self._picker = Picker(notice, self._open)
@@ -103,17 +105,18 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         return f"<Tuner on {self._waves.describe() if self._waves is not None else 'nothing'}>"
 
     def _open(self, waves: Waveforms) -> None:
-        old = self._waves
-        alike = old is None or (old.length, old.sample_period) == (
-            waves.length,
-            waves.sample_period,
-        )
-        self._tuned &= alike or (old is not None and old.tables[0].reader is waves.tables[0].reader)
+        # Settings in samples stay right when the user supplies the period that was missing.
+        keys = (waves.length, waves.sample_period), (waves.length, None)
+        given = self._waiting or self._tuned.get(keys[0]) or self._tuned.get(keys[1])
         try:
-            settings = self._fitted(waves, self._settings if self._tuned else None)
+            settings = self._fitted(waves, given)
         except SettingsError as error:
-            settings, self._tuned = self._fitted(waves, None), False
-            self._notice.say(f"{error}. Using suggested settings instead", "error")
+            settings = self._fitted(waves, None)
+            self._notice.say(f"{error}. Using suggested settings for now", "error")
+        else:
+            self._waiting = None
+            if given:
+                self._tuned[keys[0]] = settings
         self._waves, self._settings = waves, settings
         self._notice.rest_on(waves.describe())
         self._runner.ready(f"Run filters all {len(waves):,} on {choose_device(self._device)}")
@@ -156,13 +159,15 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
 
     def _suggest(self) -> None:
         with self._notice.attempt():
-            self._adopt((self._settings or Settings()).replace(**dict.fromkeys(MEASURED)))
+            unset = dict.fromkeys((*MEASURED, "baseline_length"))
+            self._adopt((self._settings or Settings()).replace(**unset))
 
     def _adopt(self, settings: Settings, anew: bool = True) -> None:
         if self._waves is None:
-            self._settings, self._tuned = settings, True
+            self._settings = self._waiting = settings
             return
-        self._settings, self._tuned = self._fitted(self._waves, settings), True
+        self._settings, self._waiting = self._fitted(self._waves, settings), None
+        self._tuned[self._waves.length, self._waves.sample_period] = self._settings
         self._traces.show(self._settings)
         self._show_controls(anew)
         self._show_code()

@@ -4,7 +4,7 @@ import numpy as np
 
 from nabviz.suggestions.pulse_shape import Floats, Integers, robust_sigma, running_sums
 
-_READINGS = 20_000
+_READINGS = 10_000
 #: The weights of the box averages that make up each filter, newest first.
 TRAPEZOID, DOUBLE_TRAPEZOID = (1, -1), (1, -2, 1)
 
@@ -35,8 +35,9 @@ class NoiseMeter:
     def _filtered(
         self, weights: tuple[int, ...], rise: int, flat_top: int, rows: Integers, ends: Integers
     ) -> Floats:
-        total = np.zeros(np.broadcast_shapes(rows.shape, ends.shape))
+        places = rows * (self._length + 1) + ends
+        total = np.zeros(places.shape)
         for k, weight in enumerate(weights):
-            end = ends - k * (rise + flat_top)
-            total += weight * (self._sums[rows, end] - self._sums[rows, end - rise])
+            end = places - k * (rise + flat_top)
+            total += weight * (self._sums.take(end) - self._sums.take(end - rise))
         return total / rise

@@ -104,6 +104,16 @@ def test_tune_run_and_reload(server, page):
     changed(page, "shaped", shaped)
     assert page.locator(".nabviz-decay input").input_value() == "1234.5"
 
+    # Another file moves every slider's range, which must not count as the user moving them.
+    other = nabviz.simulate("beta", 50, length=900, output=folder / "other.h5")
+    lab.type_in(page, "path", "other.h5")
+    shows(page, "spectrum", "of all 50,")
+    page.get_by_text("Next ›").click()
+    page.wait_for_function("document.querySelector('.nabviz-index input').value === '1'")
+    for name in "rise", "flat_top", "decay", "threshold":
+        shown = float(page.locator(f".nabviz-{name} input").input_value())
+        assert shown == getattr(nabviz.suggest(other), name)
+
 
 def test_stop_stops_and_so_does_running_the_cell_again(server, page):
     folder, url = server

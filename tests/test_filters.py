@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import nabviz
 from nabviz import Flag, Settings, SettingsError
 from tests import reference
-from tests.makers import SETTINGS, mixed, noisy, record, write_lh5
+from tests.makers import SETTINGS, assert_same, mixed, noisy, record, write_lh5
 
 engines = pytest.mark.parametrize("engine", ["sums", "fft"])
 
@@ -18,6 +18,7 @@ engines = pytest.mark.parametrize("engine", ["sums", "fft"])
 def agrees(samples, settings, tolerance=0.02, **options):
     result = nabviz.shape(samples, settings, **options)
     reference.check(result, samples, settings, range(len(samples)), tolerance)
+    assert_same(nabviz.process(samples, settings, **options), result)  # It takes short cuts.
     return result
 
 

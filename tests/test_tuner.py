@@ -96,7 +96,9 @@ def test_typed_entries(tune, waves):
     ui["filter"].value = "cusp"
     s = ui.tuner.settings
     assert (s.flat_top, s.decay, s.threshold, s.filter) == (50, np.inf, 5000, "cusp")
-    assert (ui["flat_top-slider"].value, ui["threshold-slider"].value) == (50, 5000)
+    assert ui["flat_top-slider"].value == 50
+    ui["threshold-slider"].value += 1
+    assert 5000 < (s := ui.tuner.settings).threshold < 5050
     assert "no pulse" in ui.text("waveform")
     ui["rise"].value = "9999"
     assert "the largest rise that fits is 1225" in ui.text("notice")

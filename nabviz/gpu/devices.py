@@ -3,11 +3,14 @@
 import os
 import re
 import sys
+import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
-from nabviz.errors import DeviceError, SettingsError, first_line, install_hint
+from nabviz.errors import DeviceError, NabvizError, SettingsError, first_line, install_hint
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,12 @@ def cpu_cores() -> int:
 
 
 CPU = Device(None, f"{cpu_cores()} core{'s' * (cpu_cores() > 1)}")
+_STARTING = threading.Lock()
 
 
 def is_device_array(value: object) -> bool:
-    cupy = sys.modules.get("cupy")
-    return cupy is not None and isinstance(value, cupy.ndarray)
+    """Without importing CuPy, which may also be half imported by another thread."""
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 def choose_device(device: str, near: int = 0) -> Device:
@@ -51,11 +55,23 @@ def choose_device(device: str, near: int = 0) -> Device:
     if match[0] == "cpu":
         return CPU
     try:
-        return _gpu(int(match[1] or near))
+        with _STARTING:
+            return _gpu(int(match[1] or near))
     except DeviceError:
         if match[0] == "auto":
             return CPU
         raise
+
+
+def start_up(device: str) -> None:
+    """Begin the half second that CUDA takes to start, while the caller does something else."""
+    if device != "cpu" and "cupy" not in sys.modules and find_spec("cupy"):
+
+        def attempt() -> None:
+            with suppress(NabvizError):  # `choose_device` will raise it again.
+                choose_device(device)
+
+        threading.Thread(target=attempt, name="nabviz-start-up").start()
 
 
 def gpu_count() -> int:

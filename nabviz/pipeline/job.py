@@ -11,7 +11,7 @@ from nabviz.errors import SettingsError
 from nabviz.filters.plan import DAMAGED, Features, Plan, make_plan
 from nabviz.formats import Source, Waveforms
 from nabviz.formats.readers import Mask
-from nabviz.gpu import Device, choose_device, is_device_array
+from nabviz.gpu import Device, choose_device, is_device_array, start_up
 from nabviz.settings import Settings
 from nabviz.suggestions import complete
 
@@ -87,12 +87,13 @@ def make_job(
             raise SettingsError(f"{name} is {value}, and the limit is {most}")
     waves = formats.open(source)
     array = device_array_of(waves)
-    chosen = choose_device(device, near=0 if array is None else array.device.id)
     if array is not None:
-        if chosen.is_gpu and chosen.index != array.device.id:
-            raise SettingsError(f"The array is on cuda:{array.device.id}, not {chosen.name}")
         array.device.synchronize()  # Whatever stream is filling it must finish first.
+    start_up(device)
     plan = make_plan(complete(waves, settings), waves.length, waves.full_scale, engine)
+    chosen = choose_device(device, near=0 if array is None else array.device.id)
+    if array is not None and chosen.index not in (None, array.device.id):
+        raise SettingsError(f"The array is on cuda:{array.device.id}, not {chosen.name}")
     choices = None
     if plan.settings.channels and len(waves):
         if "channel" not in waves.headers:

@@ -34,7 +34,7 @@ function decoded(value) {
 }
 
 /** Gives the plots the page's own paper and ink. */
-function matchTheme(doc) {
+function matchTheme(doc, views) {
   const style = getComputedStyle(document.body);
   const ink = style.getPropertyValue("--jp-ui-font-color1").trim() || "#444";
   const paper = style.getPropertyValue("--jp-layout-color0").trim() || "white";
@@ -44,6 +44,11 @@ function matchTheme(doc) {
     } else if ("border_fill_color" in part.properties) {
       part.setv({ border_fill_color: paper, background_fill_color: paper });
     }
+  }
+  // Bokeh paints over the old picture, which would leave a hairline of the old paper.
+  for (const view of views.all_views()) {
+    view.canvas_view?.primary.clear();
+    if (view.canvas_view) view.request_repaint();
   }
 }
 
@@ -77,9 +82,9 @@ async function embed(model, el) {
     report();
   }
 
-  const theme = new MutationObserver(() => matchTheme(doc));
+  const theme = new MutationObserver(() => matchTheme(doc, views));
   theme.observe(document.body, { attributes: true, attributeFilter: ["data-jp-theme-name"] });
-  matchTheme(doc);
+  matchTheme(doc, views);
 
   return () => {
     model.off("change:frame", schedule);

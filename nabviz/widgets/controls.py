@@ -21,7 +21,7 @@ _FOLDED = (
     "polarity", "pickoff", "trigger_rise", "trigger_flat_top", "baseline_length", "pedestal",
     "saturation",
 )  # fmt: skip
-_LOG_STEP = 0.002
+_LOG_STEPS = 600
 _NAMES = {"double_trapezoid": "Double trapezoid", "fir": "FIR kernel from a file"}
 
 
@@ -33,7 +33,7 @@ class Controls:
         self._microseconds: dict[str, tuple[Any, Any]] = {}
         self._sliders: dict[str, Any] = {}
         self._dragging = ""
-        self._placed = dict.fromkeys(_SLIDERS, 1.0)
+        self._scales = dict.fromkeys(_SLIDERS, (1.0, 10.0))
         self.main = [part for name in _SLIDERS for part in (self._row(name), self._slider(name))]
         self._kernel = self._row("kernel")
         self.main += [self._row("filter"), self._kernel]
@@ -63,24 +63,22 @@ class Controls:
         return row(*parts)
 
     def _slider(self, name: str) -> Any:
-        kind = ipywidgets.IntSlider if name in LENGTHS else ipywidgets.FloatLogSlider
-        slider = kind(readout=False, step=1 if name in LENGTHS else _LOG_STEP)
+        """Lengths slide in samples. The others slide in steps along a logarithmic scale, since
+        ipywidgets' log slider reports its own rounding as if the user had moved it."""
+        slider = self._sliders[name] = ipywidgets.IntSlider(max=_LOG_STEPS, readout=False)
 
-        def dragged(value: float) -> None:
-            # A new view of a log slider snaps to its steps, and reports that as a move.
-            if (
-                name not in LENGTHS
-                and abs(math.log10(value / self._placed[name])) < 0.51 * _LOG_STEP
-            ):
-                return
-            self._dragging, self._placed[name] = name, value
+        def dragged(position: int) -> None:
+            value: float = position
+            if name not in LENGTHS:
+                low, high = self._scales[name]
+                value = float(f"{low * (high / low) ** (position / _LOG_STEPS):.4g}")
+            self._dragging = name
             try:
-                self._on_change(name, value if name in LENGTHS else float(f"{value:.4g}"))
+                self._on_change(name, value)
             finally:
                 self._dragging = ""
 
         self._inputs.on_change(slider, dragged)
-        self._sliders[name] = slider
         return styled(slider, f"{name}-slider")
 
     def ask_for_kernel(self) -> None:
@@ -107,24 +105,23 @@ class Controls:
 
     def _place(self, name: str, settings: Any, length: int, anew: bool) -> None:
         slider, value = self._sliders[name], getattr(settings, name)
-        low: float
-        high: float
         if name == "rise":
-            low, high = 1, (length - settings.flat_top) // 2
+            least, most = 1, (length - settings.flat_top) // 2
         elif name == "flat_top":
             reach = max(length // 10, 2 * value if anew or value > slider.max else slider.max)
-            low, high = 0, min(length - 2 * settings.rise, reach)
+            least, most = 0, min(length - 2 * settings.rise, reach)
         else:
-            value = 1000.0 * length if math.isinf(value) else value
-            low, high = slider.min, slider.max
-            if anew or not low <= math.log10(value) <= high:
-                reach = 0.5 if name == "decay" else 1
-                low, high = math.log10(value) - reach, math.log10(value) + reach
-                if math.isinf(getattr(settings, name)):
-                    low, high = 1, math.log10(value)
-        self._placed[name] = value
-        with slider.hold_trait_notifications():
-            slider.min, slider.max, slider.value = low, high, value
+            low, high = self._scales[name]
+            if math.isinf(value):
+                low, high = 10, (value := 1000 * length)
+            elif anew or not low <= value <= high:
+                reach = 3 if name == "decay" else 10
+                low, high = value / reach, value * reach
+            self._scales[name], least, most = (low, high), 0, _LOG_STEPS
+            value = round(_LOG_STEPS * math.log(value / low, high / low))
+        # In one message, or the browser would clamp the old value and report that.
+        with slider.hold_sync(), slider.hold_trait_notifications():
+            slider.min, slider.max, slider.value = least, most, value
 
 
 def _in_us(text: str) -> str | None:

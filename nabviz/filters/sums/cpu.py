@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from nabviz.compiled import compiled, reduction
 from nabviz.filters.flags import Flag
 from nabviz.filters.pickoff import read_energy
-from nabviz.filters.plan import CLIP_RUN, DAMAGED, LEVELS, PULSE, WAVEFORM, Features, Plan
-from nabviz.filters.sums.lookups import fill_trapezoid, trigger_at
+from nabviz.filters.plan import CLIP_RUN, DAMAGED, FIXED, LEVELS, PULSE, WAVEFORM, Features, Plan
+from nabviz.filters.sums.lookups import around_peak, fill_trapezoid, trigger_at
 from nabviz.filters.sums.pulses import find_pulses
 
 Floats = NDArray[np.float64]
@@ -52,7 +52,7 @@ def _analyse(
         out, raw, f = waveforms[i], samples[i], filters[max(choices[i], 0)]
         mean, noise, tilt, offset = _baseline(raw, f)
         zero = mean if math.isnan(f.pedestal) else f.pedestal
-        _running_sums(raw, f, zero, offset, shaped, sums)
+        _running_sums(raw, f, zero, offset, sums)
         if choices[i] == DAMAGED or not math.isfinite(sums[length]):
             out.t0 = out.energy = out.baseline = out.noise = math.nan
             out.pulse_count, out.flags = 0, _BAD_SAMPLES
@@ -60,13 +60,20 @@ def _analyse(
                 traces[:, i] = math.nan
             continue
 
-        fill_trapezoid(padded, f, shaped)
-        clip_first, clip_last = _clipped_span(raw, f, noise)
+        low, high = _extremes(raw)
+        begin, end = 0, length
+        if not (f.doubled or f.pickoff == FIXED or traces.shape[1]):
+            reach = max(high, zero) - min(low, zero)
+            slope = ((2 + f.pole_zero * f.rise) * reach + abs(offset)) / f.rise
+            begin, end = around_peak(padded, f, slope, shaped)
+        fill_trapezoid(padded, f, begin, end, shaped)
+        clip_first, clip_last = _clipped_span(raw, f, high if f.sign > 0 else low, noise)
         kept, tallest, flags = find_pulses(
             padded, f, clip_first, clip_last, pulses[found : found + max_pulses]
         )
         found += kept
-        out.energy, out.t0 = read_energy(shaped, f, tallest)
+        out.energy, t0 = read_energy(shaped[begin:end], f, tallest)
+        out.t0 = begin + t0
         out.baseline, out.noise, out.pulse_count = mean, noise, kept
         flags |= _SATURATED * (clip_last >= 0) | _TILTED_BASELINE * (abs(tilt) > f.threshold)
         out.flags = flags
@@ -108,42 +115,46 @@ def _baseline(raw: NDArray[Any], f: Any) -> tuple[float, float, float, float]:
 
 
 @compiled
-def _running_sums(
-    raw: NDArray[Any], f: Any, zero: float, offset: float, x: Floats, sums: Floats
-) -> None:
-    """Y[n + 1] = Y[n] + x[n] + lift, where lift = c Σ x[:n] − offset. `x` is scratch."""
-    c, sign = f.pole_zero, f.sign
+def _running_sums(raw: NDArray[Any], f: Any, zero: float, offset: float, sums: Floats) -> None:
+    """Y[n + 1] = Y[n] + x[n] + lift, where lift = c Σ x[:n] − offset. Y overwrites x as it goes."""
+    c, sign, out = f.pole_zero, f.sign, sums[1:]
     for n in range(len(raw)):
-        x[n] = sign * (raw[n] - zero)
-    total, lift, out = 0.0, -offset, sums[1:]
+        out[n] = sign * (raw[n] - zero)
+    total, lift = 0.0, -offset
     # Two samples a turn halve the chain of additions that each must wait for.
     for pair in range(len(raw) // 2):
-        first, both = x[2 * pair], x[2 * pair] + x[2 * pair + 1]
+        first, both = out[2 * pair], out[2 * pair] + out[2 * pair + 1]
         out[2 * pair] = total + (first + lift)
         total += (both + c * first) + 2 * lift
         out[2 * pair + 1] = total
         lift += c * both
     if len(raw) % 2:
-        out[-1] = total + x[-1] + lift
+        out[-1] += total + lift
 
 
 @compiled
-def _clipped_span(raw: NDArray[Any], f: Any, noise: float) -> tuple[int, int]:
-    """The first and last clipped samples. With none, the last is −1."""
+def _extremes(raw: NDArray[Any]) -> tuple[Any, Any]:
     low = high = raw[0]
     for n in range(len(raw)):
         low, high = min(low, raw[n]), max(high, raw[n])
-    extreme = high if f.sign > 0 else low
-    clipped = f.sign * extreme >= f.saturation
-    if not clipped and noise > 1:
-        for k in range(0, len(raw), CLIP_RUN):  # Every run that is long enough has such a k.
-            if raw[np.uint64(k)] == extreme:
-                run = 0
-                for value in raw[max(k - CLIP_RUN + 1, 0) : k + CLIP_RUN]:
-                    run = run + 1 if value == extreme else 0
-                    clipped |= run >= CLIP_RUN
-    first, last, level = len(raw), -1, min(f.sign * extreme, f.saturation)
-    for n in range(len(raw) * clipped):
-        if f.sign * raw[n] >= level:
-            first, last = min(first, n), n
-    return first, last
+    return low, high
+
+
+@compiled
+def _clipped_span(raw: NDArray[Any], f: Any, extreme: Any, noise: float) -> tuple[int, int]:
+    """The first and last clipped samples. With none, the last is −1."""
+    at_limit = f.sign * extreme >= f.saturation
+    if not at_limit:
+        # Most records hold their peak once or twice, and counting is vector code.
+        at_peak = np.int32(0)
+        for n in range(len(raw)):
+            at_peak = np.int32(at_peak + (raw[n] == extreme))
+        if at_peak < CLIP_RUN or noise <= 1:
+            return len(raw), -1
+    level = min(f.sign * extreme, f.saturation)
+    first, last, run, longest = len(raw), -1, 0, 0
+    for n in range(len(raw)):
+        run = run + 1 if f.sign * raw[n] >= level else 0
+        if run:
+            first, last, longest = min(first, n), n, max(longest, run)
+    return (first, last) if at_limit or longest >= CLIP_RUN else (len(raw), -1)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.compiled import compiled
+from nabviz.filters.plan import PICKOFF_LEVEL
 
 Floats = NDArray[np.float64]
 _BLOCK = 128
@@ -25,10 +26,34 @@ def _box(padded: Floats, n: int, size: int) -> Any:
 
 
 @compiled
-def fill_trapezoid(padded: Floats, f: Any, out: Floats) -> None:
-    rise, gap, scale = f.rise, f.rise + f.flat_top, 1 / f.rise
-    for n in range(len(out)):
-        out[n] = (_box(padded, n, rise) - _box(padded, n - gap, rise)) * scale
+def _trapezoid_at(padded: Floats, f: Any, n: int) -> Any:
+    return (_box(padded, n, f.rise) - _box(padded, n - f.rise - f.flat_top, f.rise)) * (1 / f.rise)
+
+
+@compiled
+def fill_trapezoid(padded: Floats, f: Any, begin: int, end: int, out: Floats) -> None:
+    for k in range(end - begin):
+        out[np.uint64(begin + k)] = _trapezoid_at(padded, f, begin + k)
+
+
+@compiled
+def around_peak(padded: Floats, f: Any, slope: float, scratch: Floats) -> tuple[int, int]:
+    """A span outside which the trapezoid is under the pick-off's level.
+
+    It changes by at most `slope` a sample, so a coarse grid rules most of the record out.
+    """
+    length, spacing = len(padded) // 2, max(f.rise // 12, 8)
+    count, best = min((length - 2) // spacing + 2, length), -np.inf
+    for k in range(count):
+        scratch[k] = _trapezoid_at(padded, f, min(k * spacing, length - 1))
+        best = max(best, scratch[k])
+    close = min(best, PICKOFF_LEVEL * best) - 1.001 * slope * (spacing / 2)
+    first, last = 0, count - 1
+    while scratch[first] < close:
+        first += 1
+    while scratch[last] < close:
+        last -= 1
+    return max((first - 1) * spacing, 0), min((last + 1) * spacing + 1, length)
 
 
 @compiled

@@ -124,7 +124,10 @@ class Settings:
             _check_size(file)
             table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
             fields = _by_field(table, (*_FIELDS, "format_version"))
-            if (version := fields.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+            if not fields:
+                raise SettingsError("the file is empty")
+            version = fields.pop("format_version", FORMAT_VERSION)
+            if parse_number("format_version", version) != FORMAT_VERSION:
                 raise SettingsError(f"format_version {version!r} needs a newer nabviz")
             return cls(**fields)
         except (OSError, ValueError) as error:

@@ -95,7 +95,8 @@ def test_format_version_1_opens():
 
 
 def test_a_file_as_someone_typed_it(tmp_path):
-    text = '\ufeff# mine\r\n\r\nRise = "5 µs"\r\nflat-top = "50"\r\nFILTER = "Double Trapezoid"\r\n'
+    text = '\ufeff# mine\r\nformat_version = "1"\r\n\r\nRise = "5 µs"\r\n'
+    text += 'flat-top = "50"\r\nFILTER = "Double Trapezoid"\r\n'
     (path := tmp_path / "s.toml").write_bytes(text.encode())
     assert Settings.load(path) == Settings(rise="5 us", flat_top=50, filter="double_trapezoid")
 
@@ -104,6 +105,7 @@ def test_a_file_as_someone_typed_it(tmp_path):
     ("text", "message"),
     [
         ("format_version = 2", "newer nabviz"),
+        ("\n", "is empty"),
         ("rise = 5 us", "line 1"),
         ("rise = 1\nRISE = 2", "twice"),
         (None, "No such file"),

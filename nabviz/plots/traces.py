@@ -47,7 +47,8 @@ def traces_figure() -> Any:
         plot.yaxis.ticker.desired_num_ticks = 4
     text = TEXT | {"text_baseline": "middle"}
     labels = source("pulse_labels", "x", "y", "text")
-    plots["raw"].text(
+    # On the shaped trace, so that the rise and flat-top sliders leave the other two unpainted.
+    plots["shaped"].text(
         "x",
         "y",
         "text",
@@ -94,16 +95,13 @@ def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float])
     times, energies = shaped["pulse_time"].values * step, shaped["pulse_energy"].values
     frame["pulses"] = {"data": {"x": times}}
 
-    # Labels sit to the left of their pulses, in the room that a pulse leaves before it.
-    raw = shaped["raw"].values[0].astype(float)
-    far, near = (
-        (raw.max(), raw.min()) if settings.polarity == "positive" else (raw.min(), raw.max())
-    )
+    # Labels sit to the left of their pulses, at three heights in turn.
+    top, bottom = shaped["shaped"].values.max(), shaped["shaped"].values.min()
     tallest = np.sort(np.argsort(-energies)[:_MOST_LABELS])
     frame["pulse_labels"] = {
         "data": {
             "x": times[tallest],
-            "y": far + (near - far) * 0.2 * (np.arange(len(tallest)) % 3),
+            "y": top - (top - bottom) * 0.2 * (np.arange(len(tallest)) % 3),
             "text": [f"{adc(e)} ADC" if np.isfinite(e) else "no energy" for e in energies[tallest]],
         }
     }

@@ -6,7 +6,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
-  - cupy>=14
+  - cupy>=13.6
   - cuda-version=12  # CUDA 13 drops the V100.
   - anywidget>=0.9.18
   - bokeh>=3.8,<4

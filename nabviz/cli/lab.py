@@ -6,6 +6,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 
 import typer
 
@@ -28,7 +29,9 @@ def lab(
     first = notebooks_in(folder)[0].absolute()
     # Served from here where possible, so that the user's own files show in the file browser.
     root = Path.cwd() if first.is_relative_to(Path.cwd()) else first.parent
-    command = [sys.executable, "-m", "jupyterlab", str(first), f"--ServerApp.root_dir={root}"]
+    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={root}"]
+    # As the default page, so that the address printed for a remote user opens the notebook too.
+    command.append(f"--LabApp.default_url=/lab/tree/{quote(first.relative_to(root).as_posix())}")
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         command.append("--allow-root")
     # Kernels are started as `python`, which must be this one.

@@ -10,6 +10,7 @@ dependencies:
   - h5netcdf>=1.4
   - h5py>=3.12
   - hdf5plugin>=5
+  - iminuit>=2.30
   - ipywidgets>=8.1
   - jupyterlab>=4.3
   - numba>=0.61

@@ -5,10 +5,10 @@
 >>> result = nabviz.process(waves, nabviz.Settings(rise="2 us"))
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from nabviz.errors import (
+    AnalysisError,
     DeviceError,
     InputError,
     NabvizError,
@@ -16,18 +16,23 @@ from nabviz.errors import (
     OutputError,
     SettingsError,
 )
+from nabviz.lazy import on_first_use
 from nabviz.version import __version__
 
 if TYPE_CHECKING:
+    from nabviz import analysis
+    from nabviz.analysis.spreadsheets import export_csv
     from nabviz.filters.flags import Flag
-    from nabviz.formats import Waveforms, open
+    from nabviz.formats import Waveforms, open, save_waveforms
     from nabviz.pipeline import Run, load, process, shape, start
+    from nabviz.reports import report
     from nabviz.settings import Settings
     from nabviz.simulation import sample, simulate
     from nabviz.suggestions import suggest
     from nabviz.widgets import tune
 
 __all__ = [
+    "AnalysisError",
     "DeviceError",
     "Flag",
     "InputError",
@@ -39,10 +44,14 @@ __all__ = [
     "SettingsError",
     "Waveforms",
     "__version__",
+    "analysis",
+    "export_csv",
     "load",
     "open",
     "process",
+    "report",
     "sample",
+    "save_waveforms",
     "shape",
     "simulate",
     "start",
@@ -50,23 +59,21 @@ __all__ = [
     "tune",
 ]
 
-# Imported on first use, so that `import nabviz` is instant and needs no optional package.
-_HOMES = {
-    "filters.flags": ("Flag",),
-    "formats": ("Waveforms", "open"),
-    "pipeline": ("Run", "load", "process", "shape", "start"),
-    "settings": ("Settings",),
-    "simulation": ("sample", "simulate"),
-    "suggestions": ("suggest",),
-    "widgets": ("tune",),
-}
-
-
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"nabviz.{home}"), name)
-    raise AttributeError(f"module 'nabviz' has no attribute {name!r}")
+__getattr__ = on_first_use(
+    __name__,
+    {
+        "analysis": (),
+        "analysis.spreadsheets": ("export_csv",),
+        "filters.flags": ("Flag",),
+        "formats": ("Waveforms", "open", "save_waveforms"),
+        "pipeline": ("Run", "load", "process", "shape", "start"),
+        "reports": ("report",),
+        "settings": ("Settings",),
+        "simulation": ("sample", "simulate"),
+        "suggestions": ("suggest",),
+        "widgets": ("tune",),
+    },
+)
 
 
 def __dir__() -> list[str]:

@@ -24,6 +24,10 @@ class DeviceError(NabvizError):
     """The GPU that was asked for is missing or has failed."""
 
 
+class AnalysisError(NabvizError):
+    """The data do not give an answer: too few counts, a failed fit, an ambiguous match."""
+
+
 class NabvizWarning(UserWarning):
     """The work went on, but its outcome needs a second look."""
 

@@ -15,7 +15,10 @@ def doctor() -> None:
 
     print(f"nabviz {nabviz.__version__}, Python {platform.python_version()}")
     for part, packages in (
-        ("Processing", ("numpy", "numba", "scipy", "xarray", "h5py", "hdf5plugin", "h5netcdf")),
+        (
+            "Processing",
+            ("numpy", "numba", "scipy", "iminuit", "xarray", "h5py", "hdf5plugin", "h5netcdf"),
+        ),
         ("Notebooks", ("jupyterlab", "ipywidgets", "anywidget", "bokeh")),
     ):
         try:

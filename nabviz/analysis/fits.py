@@ -1,0 +1,199 @@
+"""One line fitted with iminuit: a Gaussian on a straight background, with an optional tail."""
+
+import html
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from iminuit import Minuit
+from numpy.typing import ArrayLike
+
+from nabviz.analysis import line_shape as shape
+from nabviz.analysis.inputs import Energies, Window, energies_of, window_of
+from nabviz.analysis.line_shape import FWHM_PER_SIGMA, MIN_COUNTS, Floats
+from nabviz.errors import AnalysisError
+
+_SEARCH_BINS, _LEAST_BINS, _MOST_BINS, _BINS_PER_SIGMA = 2048, 48, 4096, 3
+#: A tail is kept if it lowers the deviance by this much, which is 2 σ for its two parameters.
+_TAIL_EVIDENCE = 6
+
+
+@dataclass(frozen=True, repr=False)
+class PeakFit:
+    """A fitted line, in the unit of its energies. Errors are one standard deviation."""
+
+    centre: float
+    centre_error: float
+    #: Of the whole line, tail included.
+    fwhm: float
+    fwhm_error: float
+    #: In the whole line, without the background.
+    counts: float
+    counts_error: float
+    #: The share of the counts in the low-side tail.
+    tail: float
+    #: Pearson's, over the bins that expect three counts or more. NaN if too few do.
+    chi2_per_dof: float
+    window: Window
+    #: The Gaussian's σ, the tail's reach in σ, and the background's density at the window's ends.
+    _details: tuple[float, float, float, float]
+
+    def density(self, x: ArrayLike) -> Floats:
+        """The fitted curve with its background, in counts per unit of energy."""
+        sigma, reach, *ends = self._details
+        z = (np.asarray(x, float) - self.centre) / sigma
+        line = self.counts * _profile(z, self.tail, reach) / sigma
+        return np.asarray(line + np.interp(x, self.window, ends))  # type: ignore[arg-type]
+
+    def describe(self, unit: str = "") -> str:
+        unit = f" {unit}" * bool(unit)
+        parts = [
+            f"centre {with_error(self.centre, self.centre_error)}{unit}",
+            f"FWHM {with_error(self.fwhm, self.fwhm_error)}{unit}",
+            f"{with_error(self.counts, self.counts_error)} counts",
+            f"tail {self.tail:.0%}" * bool(self.tail),
+            f"χ²/dof {self.chi2_per_dof:.3g}" * math.isfinite(self.chi2_per_dof),
+        ]
+        return " · ".join(filter(None, parts))
+
+    def __repr__(self) -> str:
+        return f"<PeakFit: {self.describe()}>"
+
+    def _repr_html_(self) -> str:
+        return f"<b>Peak</b>: {html.escape(self.describe())}"
+
+
+def with_error(value: float, error: float) -> str:
+    """Both to the error's second digit, as in "238.61 ± 0.04"."""
+    digits = max(0, 1 - math.floor(math.log10(error))) if 0 < error < math.inf else 2
+    return f"{value:,.{digits}f} ± {error:,.{digits}f}"
+
+
+def fit_peak(energies: Energies, window: Window, *, tail: bool = False) -> PeakFit:
+    """Fit the strongest line between `window`'s two energies, by binned Poisson likelihood.
+
+    energies: an array in any unit, or a result, whose flagged waveforms are left out.
+    tail: allow a low-side tail. If the data show none, the fit has `tail` 0.
+
+    Raises AnalysisError if there are too few counts, no clear peak, or the fit fails.
+    """
+    low, high = window_of("window", window)
+    values = energies_of(energies)
+    values = values[(values >= low) & (values <= high)].astype(float)
+    where = f"between {low:.6g} and {high:.6g}"
+    if len(values) < MIN_COUNTS:
+        raise AnalysisError(
+            f"Too few counts to fit: {len(values)} {where}, and it takes {MIN_COUNTS}"
+        )
+    counts, origin, step, centre, sigma = _binned(values, low, high)
+    minuit = _minimised(counts, centre, sigma)
+    if tail and minuit.valid:
+        tailed = _minimised(counts, minuit.values["centre"], minuit.values["sigma"], tail=0.2)
+        if _fval(minuit) - _fval(tailed) > _TAIL_EVIDENCE:
+            minuit = tailed
+    size, centre, sigma, falling, rising, share, reach = best = np.array(minuit.values)
+    fwhm = sigma * _width(share, reach)
+    if shape.bare_deviance(counts) - _fval(minuit) < shape.MIN_EVIDENCE:
+        raise AnalysisError(f"No peak stands clear of the background {where}")
+    if fwhm > shape.MAX_WIDTH * len(counts) or not fwhm / 4 < centre < len(counts) - fwhm / 4:
+        raise AnalysisError(f"The line does not fit {where}; take in some of both of its sides")
+    if size < MIN_COUNTS - 0.5:
+        raise AnalysisError(f"Too few counts to fit: the peak {where} has {size:.0f}")
+    if fwhm < 0.7:
+        raise AnalysisError(f"The line {where} is too narrow to have its width measured")
+    if not minuit.valid or minuit.covariance is None:
+        raise AnalysisError(f"The fit {where} did not converge")
+
+    covariance, slopes = np.asarray(minuit.covariance), np.zeros(len(best))
+    slopes[2] = fwhm / sigma
+    if share:
+        slopes[5] = (sigma * _width(share + 1e-3, reach) - fwhm) / 1e-3
+        slopes[6] = (sigma * _width(share, reach + 1e-3) - fwhm) / 1e-3
+    expected = _expected(len(counts), best)
+    filled = expected >= 3
+    chi2, dof = (
+        ((counts - expected)[filled] ** 2 / expected[filled]).sum(),
+        filled.sum() - minuit.nfit,
+    )
+    per_count = 2 / (step * len(counts))
+    return PeakFit(
+        centre=float(origin + centre * step),
+        centre_error=step * math.sqrt(covariance[1, 1]),
+        fwhm=float(fwhm * step),
+        fwhm_error=step * math.sqrt(slopes @ covariance @ slopes),
+        counts=float(size),
+        counts_error=math.sqrt(covariance[0, 0]),
+        tail=float(share),
+        chi2_per_dof=float(chi2 / dof) if dof > 2 else math.nan,
+        window=(low, high),
+        _details=(sigma * step, reach, falling * per_count, rising * per_count),
+    )
+
+
+def _binned(values: Floats, low: float, high: float) -> tuple[Floats, float, float, float, float]:
+    """Counts in bins that suit the line; their origin and width; the line's centre and σ in bins."""
+    whole = bool((values == np.rint(values)).all()) and high - low >= 8
+
+    def histogram(bins: int) -> tuple[Floats, float, float]:
+        origin, step = low, (high - low) / bins
+        if whole:  # Each bin must hold equally many whole numbers, or it is a comb.
+            origin, step = math.ceil(low) - 0.5, math.ceil(step)
+            bins = int((math.floor(high) + 0.5 - origin) // step)
+        return np.histogram(values, bins, (origin, origin + bins * step))[0] * 1.0, origin, step
+
+    counts, origin, fine = histogram(_SEARCH_BINS)
+    centre, sigma = (float(x) * fine for x in shape.locate(counts))
+    wanted = _BINS_PER_SIGMA * (high - low) / sigma
+    counts, origin, step = histogram(int(np.clip(wanted, _LEAST_BINS, _MOST_BINS)))
+    return counts, origin, step, centre / step, sigma / step
+
+
+def _expected(bins: int, parameters: Any) -> Floats:
+    size, centre, sigma, falling, rising, tail, reach = parameters
+    below = shape.share_below(np.arange(bins + 1), centre, sigma, tail, reach)
+    return np.asarray(size * (below[1:] - below[:-1]) + (falling, rising) @ shape.ramps(bins))
+
+
+def _minimised(counts: Floats, centre: float, sigma: float, tail: float = 0) -> Minuit:
+    bins, total = len(counts), counts.sum()
+    size = max(counts[np.abs(np.arange(bins) + 0.5 - centre) < 2 * sigma + 0.5].sum(), 1)
+    rest = max(total - size, 0.02 * total) / 2
+    size = max(size - 8 * rest * sigma / bins, size / 10)
+    minuit = Minuit(
+        lambda parameters: float(shape.deviance(counts, _expected(bins, parameters))),
+        (size, centre, sigma, rest, rest, tail, 2),
+        name=("size", "centre", "sigma", "falling", "rising", "tail", "reach"),
+    )
+    spread = sigma / math.sqrt(size)
+    minuit.errors = math.sqrt(size), spread, spread, math.sqrt(rest), math.sqrt(rest), 0.05, 0.5
+    minuit.limits["size", "falling", "rising"] = 0, None
+    minuit.limits["sigma"], minuit.limits["tail"], minuit.limits["reach"] = (
+        (0.1, None),
+        (0, 1),
+        (0.3, 12),
+    )
+    minuit.fixed["tail", "reach"] = not tail
+    return minuit.migrad().hesse()
+
+
+def _fval(minuit: Minuit) -> float:
+    return math.inf if minuit.fval is None else minuit.fval
+
+
+def _profile(z: Floats, tail: float, reach: float) -> Floats:
+    """The density of a line of unit σ."""
+    above, below = (shape.share_below(z, shift, 1, tail, reach) for shift in (-1e-4, 1e-4))
+    return (above - below) / 2e-4
+
+
+def _width(tail: float, reach: float) -> float:
+    """The FWHM of a line of unit σ."""
+    if not tail:
+        return FWHM_PER_SIGMA
+    z = np.linspace(-6 - 2 * reach, 4, 4000)
+    density = _profile(z, tail, reach)
+    top, half = density.argmax(), density.max() / 2
+    return float(
+        np.interp(-half, -density[top:], z[top:]) - np.interp(half, density[:top], z[:top])
+    )

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 Table = Annotated[str | None, typer.Option(help="Which table of an HDF5 file.")]
-Format = Annotated[str | None, typer.Option("--format", help="nab, lh5, hdf5 or npy.")]
+Format = Annotated[str | None, typer.Option("--format", help="nab, lh5, hdf5, npy or excerpt.")]
 Length = Annotated[int | None, typer.Option(help="Samples in a record, for flat data.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 

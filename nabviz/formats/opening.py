@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nabviz.errors import InputError, SettingsError, first_line, one_of
-from nabviz.formats import arrays, hdf5, lh5, nab
+from nabviz.formats import arrays, excerpt, hdf5, lh5, nab
 from nabviz.formats.readers import StoredFile
 from nabviz.formats.table import Table
 from nabviz.formats.waveforms import Waveforms
@@ -24,7 +24,12 @@ from nabviz.units import parse_period
 Source = Any
 
 #: Tried in this order. Each gives no tables for a file that is not its own.
-_HDF5_FORMATS = {"nab": nab.tables, "lh5": lh5.tables, "hdf5": hdf5.tables}
+_HDF5_FORMATS = {
+    "excerpt": excerpt.tables,
+    "nab": nab.tables,
+    "lh5": lh5.tables,
+    "hdf5": hdf5.tables,
+}
 FORMATS = (*_HDF5_FORMATS, "npy")
 #: What a folder is searched for. A file that is named is known by its content.
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".lh5", ".npy")
@@ -44,7 +49,7 @@ def open(
 
     source: a path, a list of paths, a glob, a folder, or a 2-D NumPy, CuPy or xarray array.
     table: which table of an HDF5 file, by its name or part of its path.
-    format: "nab", "lh5", "hdf5" or "npy", to overrule what the content suggests.
+    format: "nab", "lh5", "hdf5", "npy" or "excerpt", to overrule what the content suggests.
     length: cuts a flat array into records. Other data must agree with it, as with `dtype`.
     sample_period: with a unit, as in "4 ns". It overrules the file.
     """

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from nabviz.errors import InputError
 from nabviz.formats.readers import Mask, Reader, Rows, StoredFile
+from nabviz.settings import Settings
 
 Columns = dict[str, NDArray[Any]]
 
@@ -42,6 +43,8 @@ class Table:
     kind: str = ""
     is_default: bool = False
     simulated: bool = False
+    #: Those that were saved with the waveforms.
+    settings: Settings | None = None
     #: Why this table cannot be opened, if it cannot.
     problem: str = ""
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from nabviz.errors import InputError, NabvizWarning
 from nabviz.formats.readers import ArrayReader, Mask, Rows, Stretches, as_array, groups
 from nabviz.formats.table import Columns, Table
+from nabviz.settings import Settings
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -66,6 +67,12 @@ class Waveforms:
     @property
     def simulated(self) -> bool:
         return any(table.simulated for table in self.tables)
+
+    @property
+    def settings(self) -> Settings | None:
+        """Those that `save_waveforms` put in the file; of several files, only if all agree."""
+        saved = {table.settings for table in self.tables}
+        return saved.pop() if len(saved) == 1 else None
 
     @cached_property
     def inputs(self) -> dict[str, int]:

@@ -1,0 +1,1 @@
+"""Reports: one HTML file that shows a result to someone who has no Python."""

@@ -1,0 +1,70 @@
+"""One channel's curve from ADC to keV, through the peaks that were matched to lines."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from nabviz.analysis.lines import Line
+from nabviz.analysis.matching import match
+from nabviz.analysis.peaks import FWHM_PER_SIGMA, Floats, find_peaks
+from nabviz.errors import AnalysisError
+
+
+class Curve(NamedTuple):
+    #: keV = c₀ + c₁ ADC + c₂ ADC².
+    coefficients: Floats
+    #: The rest have a value for each line: its keV, then its peak in ADC.
+    energy: Floats
+    centre: Floats
+    centre_error: Floats
+    fwhm: Floats
+    counts: Floats
+
+    @property
+    def residual(self) -> Floats:
+        """Calibrated less true energy, in keV."""
+        return np.asarray(polynomial.polyval(self.centre, self.coefficients) - self.energy)
+
+    @property
+    def slope(self) -> Floats:
+        """keV per ADC at each line."""
+        return np.asarray(self.coefficients[1] + 2 * self.coefficients[2] * self.centre)
+
+    @property
+    def misses_a_line(self) -> bool:
+        limit = np.maximum(self.slope * self.fwhm, 1e-3 * self.energy.max())
+        return bool((np.abs(self.residual) > limit).any())
+
+
+def fit_curve(energies: Floats, lines: Sequence[Line], degree: int) -> Curve:
+    """Find the peaks, match them, and fit by weighted least squares."""
+    peaks = find_peaks(energies)
+    found, matched = match(peaks, lines, degree)
+    centre, error, fwhm, counts, _ = (column[found] for column in peaks)
+    if degree == 2 and len(found) < 3:
+        raise AnalysisError(f"A quadratic needs three lines, and only {len(found)} were found")
+    gain = matched[-1].energy / centre[-1]
+    pulls = np.array([_pull(k, lines, gain * w) for k, w in zip(matched, fwhm, strict=True)])
+    energy = np.array([line.energy for line in matched]) + pulls
+    coefficients = np.array([0, energy[0] / centre[0], 0])
+    if len(found) > 1:
+        # However many counts it has, a peak's shape leaves its centre a little in doubt.
+        doubt = np.sqrt(error**2 + (0.02 * fwhm) ** 2 + (0.5 * pulls / gain) ** 2)
+        coefficients[: degree + 1] = polynomial.polyfit(centre, energy, degree, w=1 / doubt)
+    curve = Curve(coefficients, energy, centre, error, fwhm, counts)
+    if coefficients[1] <= 0 or (curve.slope <= 0).any():
+        raise AnalysisError("The quadratic turns back on itself; use a straight line")
+    return curve
+
+
+def _pull(line: Line, lines: Sequence[Line], fwhm: float) -> float:
+    """How far, in keV, the source's lines that a peak of `fwhm` keV cannot resolve move it."""
+    if not line.source:
+        return 0.0
+    energy, intensity = np.array([(k.energy, k.intensity) for k in lines if k[1:3] == line[1:3]]).T
+    distance = energy - line.energy
+    weight = intensity * np.exp(-((distance * FWHM_PER_SIGMA / fwhm) ** 2) / 4)
+    weight[np.abs(distance) > 1.2 * fwhm] = 0
+    return float(weight @ distance / weight.sum())

@@ -1,0 +1,118 @@
+"""Known lines: the built-in sources, and lists of energies as people type them."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from nabviz.errors import SettingsError
+from nabviz.units import parse_number
+
+MAX_LINES = 100
+_MAX_TEXT = 10_000
+
+#: keV, and emissions in 100 decays. What a source is used for comes first. The photons of an
+#: electron source are known too: they lie the same distances apart as its electrons, so that a
+#: germanium spectrum would otherwise match the electrons, with every energy too low.
+SOURCES: dict[str, dict[str, dict[float, float]]] = {
+    "Bi-207": {
+        "electrons": {
+            481.694: 1.54, 553.837: 0.44, 565.847: 0.11, 975.651: 7.08, 1047.795: 1.84,
+            1059.805: 0.44, 1682.224: 0.024,
+        },
+        "photons": {569.698: 97.8, 1063.656: 74.5, 1770.228: 6.9},
+    },
+    "Sn-113": {
+        "electrons": {363.758: 28.8, 387.461: 5.6, 390.872: 1.1},
+        "photons": {255.134: 2.1, 391.698: 65.0},
+    },
+    "Cd-109": {
+        "electrons": {62.52: 41.8, 84.228: 44.1, 87.316: 9.0},
+        "photons": {22.103: 84.3, 25.0: 17.9, 88.034: 3.7},
+    },
+    "Th-228": {
+        "photons": {
+            238.632: 43.6, 240.986: 4.1, 277.371: 2.4, 300.087: 3.3, 510.77: 8.1, 583.187: 30.5,
+            727.33: 6.7, 860.557: 4.5, 1620.5: 1.5, 2614.511: 35.8,
+        },
+    },
+    "Co-60": {"photons": {1173.228: 99.9, 1332.492: 100.0}},
+    "Cs-137": {"photons": {661.657: 85.1}},
+}  # fmt: skip
+_ELEMENTS = {
+    "bismuth": "bi", "tin": "sn", "cadmium": "cd", "thorium": "th", "cobalt": "co",
+    "caesium": "cs", "cesium": "cs",
+}  # fmt: skip
+_SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹–−‑", "0123456789---")  # noqa: RUF001
+_UNITS = {"": 1.0, "kev": 1.0, "mev": 1e3, "ev": 1e-3}
+_ENERGY = re.compile(r"(-?[\d.,]*\d\.?(?:e[+-]?\d+)?)(kev|mev|ev|)")
+
+
+class Line(NamedTuple):
+    energy: float
+    #: The source, or "" for an energy that was given as a number.
+    source: str = ""
+    #: Intensities can be compared among the lines of one source and kind.
+    kind: str = ""
+    intensity: float = math.nan
+
+    @property
+    def is_secondary(self) -> bool:
+        """Whether this is a photon of a source that is used for its electrons."""
+        return bool(self.source) and self.kind != next(iter(SOURCES[self.source]))
+
+
+def lines_of(wanted: Any) -> list[Line]:
+    """The lines that `wanted` names: keV values and sources, alone, in a list or in one text."""
+    items = wanted.tolist() if hasattr(wanted, "tolist") else wanted
+    several = isinstance(items, Iterable) and not isinstance(items, str | bytes)
+    lines: list[Line] = []
+    for count, item in enumerate(items if several else [items]):
+        lines += _in_text(item) if isinstance(item, str) else [_line(item)]
+        if max(count, len(set(lines))) > MAX_LINES:
+            raise SettingsError(f"A calibration takes at most {MAX_LINES} lines")
+    if not lines:
+        raise SettingsError(f"Give lines in keV, or sources among {', '.join(SOURCES)}")
+    # 583.2 beside "Th-228" is one line, and as two they would be rivals for its peak.
+    kept: list[Line] = []
+    for line in sorted(set(lines), key=lambda line: (not line.source, line.energy)):
+        if line.source or not any(math.isclose(line.energy, k.energy, rel_tol=5e-4) for k in kept):
+            kept.append(line)
+    return sorted(kept)
+
+
+def _line(value: Any, unit: str = "") -> Line:
+    energy = parse_number("A line's energy", value) * _UNITS[unit]
+    if not 1e-6 < energy < 1e12:
+        raise SettingsError(f"A line's energy must be a positive number of keV, not {value!r}")
+    return Line(energy)
+
+
+def _in_text(text: str) -> list[Line]:
+    if len(text) > _MAX_TEXT:
+        raise SettingsError(f"The list of lines is longer than {_MAX_TEXT:,} characters")
+    rest, lines = text.translate(_SUPERSCRIPTS).casefold(), list[Line]()
+    for element, symbol in _ELEMENTS.items():
+        rest = re.sub(rf"(?<![a-z]){element}(?![a-z])", symbol, rest)
+    for name, kinds in SOURCES.items():
+        symbol, mass = name.lower().split("-")
+        spelling = rf"(?<![\w.])({symbol}[-_ ]?{mass}|{mass}[-_ ]?{symbol})(?!\w|\.\d)"
+        rest, found = re.subn(spelling, " ", rest)
+        if found:
+            lines += [Line(e, name, kind, i) for kind in kinds for e, i in kinds[kind].items()]
+    rest = re.sub(r"(?<!\s)\s+(?=[km]?ev\b)", "", rest)
+    for word in re.split(r"""(?:[\s;+&/\[\]()"'\ufeff]|\band\b|(?<!\d),|,(?!\d))+""", rest):
+        # Between digits a comma is a decimal mark, unless the word cannot be one number.
+        is_list = word.count(",") > 1 or ("." in word and not re.match(r"\d,\d{3}\.\d+\D*$", word))
+        for part in filter(None, word.split(",") if is_list else [word]):
+            if not (parts := _ENERGY.fullmatch(part)):
+                raise SettingsError(
+                    f"{part[:40]!r} is neither an energy in keV nor one of {', '.join(SOURCES)}"
+                )
+            if re.search(r"^[1-9]\d*,\d{3}", part):
+                raise SettingsError(
+                    f"{part[:40]!r} could be one energy or two; use a decimal point, "
+                    "and put a space after a comma that parts energies"
+                )
+            lines.append(_line(*parts.groups()))
+    return lines

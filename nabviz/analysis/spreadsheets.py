@@ -2,19 +2,17 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from nabviz.errors import InputError, OutputError
+from nabviz.analysis.calibration import Calibration
+from nabviz.errors import InputError, OutputError, SettingsError
 from nabviz.filters.flags import flag_names
 from nabviz.saving import PathLike, check_writable, user_path, whole_file
-
-if TYPE_CHECKING:
-    from nabviz.analysis.calibration import Calibration
 
 _CHUNK_ROWS = 20_000
 _FLAG_WORDS = np.array([" ".join(flag_names(flags)) for flags in range(256)], object)
@@ -25,7 +23,7 @@ def export_csv(
     path: PathLike,
     *,
     pulses: bool = False,
-    calibration: "Calibration | None" = None,
+    calibration: Calibration | None = None,
     overwrite: bool = False,
 ) -> None:
     """Write a row for each waveform, or with `pulses` for each pulse followed by its waveform.
@@ -35,6 +33,7 @@ def export_csv(
     """
     target = check_output(path, overwrite)
     check_result(result, "pulse_waveform" if pulses else "energy")
+    check_calibration(calibration, result)
     with (
         whole_file(target, overwrite) as draft,
         draft.open("w", encoding="utf-8", errors="replace", newline="") as stream,
@@ -62,6 +61,16 @@ def check_result(result: object, *names: str) -> None:
             raise InputError(f"This Dataset is not a whole result: it has no column of {name}")
 
 
+def check_calibration(calibration: object, result: xr.Dataset) -> None:
+    if not isinstance(calibration, Calibration | None):
+        kind = type(calibration).__name__
+        raise SettingsError(
+            f"calibration must come from calibrate or Calibration.load, not be a {kind}"
+        )
+    if calibration and calibration.channels and "channel" not in result:
+        raise InputError("This calibration is by channel, and the result has no channels")
+
+
 def _chunks(result: xr.Dataset, pulses: bool) -> Iterator[xr.Dataset]:
     """Datasets of equally long columns: at least one, so that an empty table has its heading."""
     kinds = [("pulse",), ("waveform",)] if pulses else [("waveform",)]
@@ -80,7 +89,7 @@ def _chunks(result: xr.Dataset, pulses: bool) -> Iterator[xr.Dataset]:
         yield part
 
 
-def _columns(part: xr.Dataset, calibration: "Calibration | None") -> dict[str, Any]:
+def _columns(part: xr.Dataset, calibration: Calibration | None) -> dict[str, Any]:
     columns: dict[str, Any] = {"waveform": part["waveform"].to_numpy()}
     channel = part["channel"].to_numpy() if "channel" in part else None
     for name in map(str, part):

@@ -1,0 +1,30 @@
+"""`nabviz export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import nabviz
+from nabviz.cli.terminal import Overwrite, printable
+
+
+def export(
+    results: Annotated[list[str], typer.Argument(help="Result files, or a folder of them.")],
+    output: Annotated[Path, typer.Option("-o", "--output", help="A .csv file.")],
+    pulses: Annotated[
+        bool, typer.Option("--pulses", help="A row for each pulse, not each waveform.")
+    ] = False,
+    calibration: Annotated[
+        Path | None, typer.Option(help="A saved calibration, which adds energies in keV.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a result as CSV."""
+    from nabviz.analysis import Calibration
+    from nabviz.analysis.spreadsheets import check_output, export_csv
+
+    check_output(output, overwrite)
+    curve = Calibration.load(calibration) if calibration else None
+    export_csv(nabviz.load(results), output, pulses=pulses, calibration=curve, overwrite=overwrite)
+    print(printable(f"Wrote {output}"))

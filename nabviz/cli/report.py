@@ -1,0 +1,99 @@
+"""`nabviz report`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import nabviz
+from nabviz.cli.terminal import Format, Length, Overwrite, Table, printable
+from nabviz.errors import InputError, SettingsError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def report(
+    inputs: Annotated[
+        list[str], typer.Argument(help="A result (.nc, or a folder of them), or waveform files.")
+    ],
+    output: Annotated[Path, typer.Option("-o", "--output", help="An .html file.")],
+    calibration: Annotated[Path | None, typer.Option(help="A saved calibration.")] = None,
+    lines: Annotated[
+        str | None, typer.Option(help='Calibrate on these, as in Th-228 or "238.6 2614.5".')
+    ] = None,
+    per_channel: Annotated[
+        bool, typer.Option("--per-channel", help="With --lines, calibrate each channel apart.")
+    ] = False,
+    peak: Annotated[
+        list[str] | None,
+        typer.Option(help="A window to fit, in keV if calibrated. Repeatable.", metavar="LOW:HIGH"),
+    ] = None,
+    title: Annotated[str | None, typer.Option(help="The heading; else the input's name.")] = None,
+    settings: Annotated[Path | None, typer.Option(help="A TOML file, for waveforms.")] = None,
+    table: Table = None,
+    format: Format = None,
+    length: Length = None,
+    dtype: Annotated[str | None, typer.Option(help="The samples' type, as in int16.")] = None,
+    sample_period: Annotated[str | None, typer.Option(help="With a unit, as in 4ns.")] = None,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    overwrite: Overwrite = False,
+) -> None:
+    """Write one HTML file of spectra, fits and example traces that opens offline."""
+    from nabviz import reports
+    from nabviz.analysis import Calibration, calibrate
+    from nabviz.analysis.lines import lines_of
+
+    # All that can be refused is, before a long run.
+    reports.check_output(output, overwrite)
+    windows = reports.check_peaks([_window(text) for text in peak] if peak else None)
+    if lines is not None:
+        lines_of(lines)
+    if calibration and lines:
+        raise SettingsError("Give --calibration or --lines, not both")
+    if per_channel and not lines:
+        raise SettingsError("--per-channel needs --lines")
+    curve = Calibration.load(calibration) if calibration else None
+
+    options: dict[str, Any] = {
+        "table": table, "format": format, "length": length, "dtype": dtype,
+        "sample_period": sample_period,
+    }  # fmt: skip
+    result, waves = _result_of(inputs, settings, options, device)
+    if lines:
+        curve = calibrate(result, lines, channel=per_channel)
+    reports.report(
+        result, output, waves=waves, calibration=curve, peaks=windows, title=title,
+        overwrite=overwrite,
+    )  # fmt: skip
+    print(printable(f"Wrote {output}"))
+
+
+def _window(text: str) -> tuple[float, float]:
+    from nabviz.analysis.inputs import window_of
+
+    try:
+        return window_of("--peak", text.split(":"))
+    except SettingsError:
+        raise SettingsError(f"--peak must be LOW:HIGH, as in 235:242, not {text!r}") from None
+
+
+def _result_of(
+    inputs: list[str], settings: Path | None, options: dict[str, Any], device: str
+) -> tuple["xr.Dataset", "nabviz.Waveforms | None"]:
+    """Loaded, or else processed from waveforms, which are then returned too."""
+    from nabviz.formats.opening import SUFFIXES, paths_of
+
+    paths = paths_of(inputs, (".nc", *SUFFIXES))
+    kinds = {path.suffix.lower() == ".nc" for path in paths}
+    if len(kinds) > 1:
+        raise InputError("These are both results and waveform files; name one kind, as in '*.nc'")
+    if kinds == {True}:
+        for name, value in ({"settings": settings} | options).items():
+            if value is not None:
+                raise SettingsError(f"--{name.replace('_', '-')} is for waveforms, not a result")
+        return nabviz.load(paths), None
+    waves = nabviz.open(paths, **options)
+    chosen = nabviz.Settings.load(settings) if settings else waves.settings
+    print(printable(waves.describe()), flush=True)
+    return nabviz.process(waves, chosen, device=device), waves

@@ -1,0 +1,123 @@
+"""The report's tables: how the result was made, from what, and what the flags say of it."""
+
+from datetime import datetime
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from nabviz.filters.flags import Flag, flag_names
+from nabviz.settings import LENGTHS, Settings, as_attributes
+from nabviz.version import __version__
+
+#: The most rows of a table that would otherwise grow with the run.
+MOST_ROWS = 300
+_MOST_INPUTS = 12
+_ADC = ("threshold", "pedestal", "saturation")
+
+
+def words(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def listing(items: list[Any], most: int = 12) -> str:
+    more = f" and {len(items) - most:,} more" * (len(items) > most)
+    return ", ".join(map(str, items[:most])) + more
+
+
+def inputs_of(result: xr.Dataset) -> list[tuple[str, int]]:
+    """Names and sizes in bytes. NetCDF gives back a list of one as a bare value."""
+    names, sizes = (np.atleast_1d(result.attrs.get(key, [])) for key in ("inputs", "input_sizes"))
+    return list(zip(names.tolist(), sizes.tolist(), strict=False))
+
+
+def default_title(result: xr.Dataset) -> str:
+    return listing([PurePath(name).name for name, _ in inputs_of(result)], 1) or "Waveforms"
+
+
+def file_size(size: float) -> str:
+    unit, scale = ("GB", 1e9) if size >= 1e9 else ("MB", 1e6) if size >= 1e6 else ("kB", 1e3)
+    return f"{size / scale:,.1f} {unit}"
+
+
+def provenance(result: xr.Dataset) -> dict[str, Any]:
+    attrs, inputs, count = result.attrs, inputs_of(result), result.sizes["waveform"]
+    files = [(name, file_size(size)) for name, size in inputs[:_MOST_INPUTS]]
+    if rest := inputs[_MOST_INPUTS:]:
+        files.append((f"and {len(rest):,} more", file_size(sum(size for _, size in rest))))
+    period, date = attrs.get("sample_period"), datetime.now().astimezone()
+    rows = {
+        "Data": "Simulated, not measured" if attrs.get("simulated") else "Not marked as simulated",
+        "Table": attrs.get("table"),
+        "Waveforms": f"{count:,}, with {int(result['pulse_count'].sum()):,} pulses",
+        "Complete": "Yes" if attrs.get("complete") else "No",
+        "Sample period": f"{period:g} ns" if period else "Unknown",
+        "Device": attrs.get("device"),
+        "Engine": attrs.get("engine"),
+        "Processed by": f"nabviz {attrs.get('nabviz_version', 'of unknown version')}",
+        "Report by": f"nabviz {__version__}, {date:%Y-%m-%d %H:%M %Z}",
+    }
+    return {
+        "files": files,
+        "rows": {name: value for name, value in rows.items() if value},
+        "date": f"{date.day} {date:%B %Y}",
+    }
+
+
+def cautions(result: xr.Dataset) -> list[str]:
+    """What a reader must know before believing the counts."""
+    numbers, said = result["waveform"].to_numpy(), []
+    if result.attrs.get("simulated"):
+        said.append("Simulated data, not a measurement.")
+    if comment := result.attrs.get("comment"):
+        said.append(str(comment))
+    elif len(numbers) and numbers.max() >= len(numbers):
+        said.append("This is a selection from a larger result.")
+    if not result.attrs.get("complete"):
+        said.append("Incomplete: not all of the input was processed.")
+    return said
+
+
+def flag_table(result: xr.Dataset) -> list[tuple[str, ...]]:
+    """Each flag that was raised: its name, count, share and effect. A waveform can have several."""
+    patterns = np.bincount(result["flags"].to_numpy().astype(np.uint8), minlength=256)
+    return [
+        (
+            words(flag_names(flag)[0]).capitalize(),
+            f"{count:,}",
+            f"{count / patterns.sum():.2%}",
+            "removed" if flag & Flag.UNTRUSTED else "kept",
+        )
+        for flag in Flag
+        if (count := patterns[np.arange(256) & flag != 0].sum())
+    ]
+
+
+def settings_tables(settings: Settings, period: float | None) -> dict[str, Any]:
+    """Each setting as (name, value, the same in µs), and the channels that have their own."""
+
+    def cells(name: str, value: Any) -> tuple[str, str]:
+        if name == "kernel":
+            return f"{len(settings.kernel or ()):,} taps", ""
+        if value == np.inf:
+            return "no correction", ""
+        if name in LENGTHS or name == "decay":
+            return f"{value:.8g} samples", f"{value * period / 1e3:.6g} µs" if period else ""
+        return f"{value:.8g} ADC" if name in _ADC else words(value), ""
+
+    shared = as_attributes(settings.replace(channels={}))
+    names = [name for name in shared if any(name in row for row in settings.channels.values())]
+    names += sorted({name for row in settings.channels.values() for name in row} - set(names))
+    return {
+        "shared": [(words(name).capitalize(), *cells(name, v)) for name, v in shared.items()],
+        "heads": ["Channel", *(words(name).capitalize() for name in names)],
+        "channels": [
+            [
+                channel,
+                *(", ".join(filter(None, cells(n, row[n]))) if n in row else "" for n in names),
+            ]
+            for channel, row in list(settings.channels.items())[:MOST_ROWS]
+        ],
+        "channel_count": len(settings.channels),
+    }

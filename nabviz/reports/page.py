@@ -1,0 +1,117 @@
+"""`report`: gathers the parts, and fills the template."""
+
+from collections.abc import Iterable
+from importlib.resources import files
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import xarray as xr
+from bokeh.resources import Resources
+from numpy.typing import NDArray
+
+from nabviz import formats
+from nabviz.analysis.calibration import Calibration
+from nabviz.analysis.inputs import Window, energies_of, window_of
+from nabviz.analysis.spreadsheets import check_calibration, check_result
+from nabviz.errors import OutputError, SettingsError
+from nabviz.filters.flags import Flag
+from nabviz.formats import Source
+from nabviz.reports import facts, lines
+from nabviz.reports.examples import examples
+from nabviz.reports.spectra import spectra
+from nabviz.saving import PathLike, check_writable, user_path, whole_file
+from nabviz.settings import Settings
+
+
+def report(
+    result: xr.Dataset,
+    output: PathLike,
+    *,
+    waves: Source = None,
+    calibration: Calibration | None = None,
+    peaks: Iterable[Window] | None = None,
+    title: str | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write one HTML file that shows `result` offline, with figures that still zoom.
+
+    waves: what the result was made from, for the example traces. If None, its input files are used.
+    calibration: puts energies in keV, and adds the residuals.
+    peaks: windows to fit, as in [(235, 242)], in keV if calibrated and otherwise in ADC. If None,
+        the calibration's lines or the strongest peaks.
+    """
+    target, windows = check_output(output, overwrite), check_peaks(peaks)
+    check_result(result, "energy", "flags", "noise", "baseline", "pulse_count")
+    check_calibration(calibration, result)
+    settings, energy, unit = Settings.from_result(result), energies_of(result), "ADC"
+    if calibration is not None:
+        energy, unit = calibration(energy, result.get("channel")), "keV"
+        windows = lines.windows_of(calibration) if windows is None else windows
+    shown = examples(result, None if waves is None else formats.open(waves), calibration)
+    fits = lines.fits(energy, unit, windows)
+    page = _template().render(
+        title=title or facts.default_title(result),
+        cautions=facts.cautions(result),
+        summary=_summary(result, energy, calibration is not None),
+        spectrum=spectra(result, energy, unit, fits["windows"]),
+        fits=fits,
+        calibration=calibration and lines.residuals(calibration, settings),
+        examples=shown,
+        settings=facts.settings_tables(settings, result.attrs.get("sample_period")),
+        flags=facts.flag_table(result),
+        provenance=facts.provenance(result),
+        bokeh=Resources("inline", components=["bokeh"], log_level="warn").render_js(),
+        script=_text_of("page.js"),
+    )
+    with whole_file(target, overwrite) as draft:
+        draft.write_text(page, encoding="utf-8", errors="replace")
+
+
+def check_output(path: PathLike, overwrite: bool) -> Path:
+    """Refuse a bad name now. A browser needs the suffix, and with it no run can be replaced."""
+    target = user_path(path)
+    if target.suffix.lower() not in (".html", ".htm"):
+        raise OutputError(f"The report's name must end in .html, not {str(path)!r}")
+    check_writable(target, overwrite)
+    return target
+
+
+def check_peaks(peaks: Any) -> list[Window] | None:
+    if peaks is None:
+        return None
+    if isinstance(peaks, str) or not isinstance(peaks, Iterable):
+        raise SettingsError("peaks must be a list of windows, as in [(235, 242)]")
+    pairs = list(islice(peaks, lines.MAX_PEAKS + 1))
+    if len(pairs) > lines.MAX_PEAKS:
+        raise SettingsError(f"A report fits at most {lines.MAX_PEAKS} peaks")
+    is_one = len(pairs) == 2 and all(np.isscalar(end) for end in pairs)
+    return [window_of("Each peak", pair) for pair in ([pairs] if is_one else pairs)]
+
+
+def _summary(result: xr.Dataset, energy: NDArray[Any], calibrated: bool) -> dict[str, str]:
+    """Where every waveform went: the last three numbers add up to the first."""
+    total, kept = len(energy), np.count_nonzero(np.isfinite(energy))
+    flagged = np.count_nonzero(result["flags"].to_numpy().astype(np.uint8) & Flag.UNTRUSTED)
+    summary = {"Waveforms": f"{total:,}", "In the spectrum": f"{kept:,}"}
+    summary["Removed by flags"] = f"{flagged:,}" + f" ({flagged / (total or 1):.1%})" * bool(
+        flagged
+    )
+    if rest := total - kept - flagged:
+        summary["No energy" + " or no calibration" * calibrated] = f"{rest:,}"
+    return summary
+
+
+def _text_of(name: str) -> str:
+    return files("nabviz.reports").joinpath(name).read_text(encoding="utf-8")
+
+
+def _template() -> jinja2.Template:
+    """Whatever it is given is escaped: as HTML, or by `tojson` so that no script ends early."""
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment.from_string(_text_of("page.html"))

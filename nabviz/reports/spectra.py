@@ -1,0 +1,112 @@
+"""The spectrum of all channels in bins fine enough to zoom into, and each channel's as an image."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from bokeh.layouts import column
+from bokeh.models import BoxZoomTool, FixedTicker
+from numpy.typing import NDArray
+
+from nabviz.analysis.inputs import Window
+from nabviz.analysis.spectra import natural_limits
+from nabviz.plots.density import density_figure, density_frame
+from nabviz.plots.spectrum import spectrum_figure
+from nabviz.plots.style import Frame, adc, span
+from nabviz.reports.facts import MOST_ROWS
+from nabviz.reports.figures import filled
+
+#: There are at least half as many: 15 or more across a germanium line of a Th-228 spectrum.
+_FINE_BINS = 1 << 16
+
+
+def spectra(
+    result: xr.Dataset, energy: NDArray[Any], unit: str, windows: Sequence[Window]
+) -> dict[str, Any]:
+    """`energy` is in `unit`, and NaN where it is left out. The axis takes in the `windows`."""
+    limits = natural_limits(energy, np.zeros(len(energy), np.uint8))
+    low, high = min(limits + sum(windows, ())), max(limits + sum(windows, ()))
+    # A power of two, so that whole ADC counts fall evenly into bins of every size.
+    width = 2.0 ** math.ceil(math.log2((high - low) / _FINE_BINS))
+    low = math.floor(low / width) * width
+    bins = math.ceil((high - low) / width)
+    high = low + bins * width
+    counts = np.histogram(energy.astype(float, copy=False), bins, (low, high))[0]
+    notes = ["The bins get finer as you zoom."]
+    if outside := np.count_nonzero(np.isfinite(energy)) - counts.sum():
+        notes.append(f"Beyond the ends of the axis: {outside:,}.")
+
+    plots = [spectrum_figure("spectrum", 340)]
+    plots[0].yaxis.name = "spectrum_counts_axis"
+    plots[0].select_one(BoxZoomTool).dimensions = "width"
+    ends = np.reshape(windows, (-1, 2))
+    frame: Frame = {
+        "spectrum_energy": span(low, high),
+        "spectrum_axis": {"axis_label": f"Energy ({unit})"},
+        "spectrum_band": {"data": {"low": ends[:, 0], "high": ends[:, 1]}},
+    }
+    rows: list[list[str]] = []
+    names = np.unique(result["channel"]) if "channel" in result else np.zeros(0)
+    if len(names) > MOST_ROWS:
+        notes.append(f"Only the first {MOST_ROWS} of {len(names):,} channels are shown apart.")
+    if len(names) > 1:
+        names = names[:MOST_ROWS]
+        owner = names.searchsorted(result["channel"].to_numpy())
+        plots.append(_channel_figure(names, plots[0]))
+        frame |= _channel_frame(owner, len(names), energy, (low, high), unit)
+        rows = _channel_rows(result, names, owner, energy)
+    return {
+        "figure": filled(column(plots, sizing_mode="stretch_width"), frame),
+        "fine": {"low": low, "width": width, "unit": unit, "counts": counts.tolist()},
+        "notes": notes,
+        "heads": ["Channel", *["Pixel"] * ("pixel" in result), "Waveforms", "In the spectrum",
+                  "Median noise (ADC)"],
+        "channels": rows,
+    }  # fmt: skip
+
+
+def _channel_figure(names: NDArray[Any], above: Any) -> Any:
+    """A row for each channel, under the spectrum and zooming with it."""
+    plot = density_figure("channels", int(np.clip(70 + 14 * len(names), 160, 400)))
+    plot.x_range = above.x_range
+    ticks = range(0, len(names), math.ceil(len(names) / 16))
+    plot.yaxis.ticker = FixedTicker(ticks=list(ticks))
+    plot.yaxis.major_label_overrides = {k: str(int(names[k])) for k in ticks}
+    plot.ygrid.visible = False
+    plot.min_border_right = above.min_border_right = 110
+    return plot
+
+
+def _channel_frame(
+    owner: NDArray[Any], count: int, energy: NDArray[Any], limits: Window, unit: str
+) -> Frame:
+    columns = int(np.clip(20 * math.sqrt(len(energy) / count), 200, 800))
+    rows = (-0.5, count - 0.5)
+    kept = np.isfinite(energy)
+    image = np.histogram2d(owner[kept], energy[kept], (count, columns), (rows, limits))[0]
+    frame = density_frame("channels", image, limits, rows, (f"Energy ({unit})", "Channel"))
+    del frame["channels_x"]
+    return frame
+
+
+def _channel_rows(
+    result: xr.Dataset, names: NDArray[Any], owner: NDArray[Any], energy: NDArray[Any]
+) -> list[list[str]]:
+    order = np.argsort(owner.astype(np.uint16), kind="stable")
+    parts = np.split(order, np.cumsum(np.bincount(owner)))
+    noise, rows = result["noise"].to_numpy(), []
+    for name, part in zip(names, parts, strict=False):
+        pixel = [int(result["pixel"][part[0]])] if "pixel" in result else []
+        known = noise[part][np.isfinite(noise[part])]
+        rows.append(
+            [
+                str(name),
+                *(str(number) if number > 0 else "none" for number in pixel),
+                f"{len(part):,}",
+                f"{np.count_nonzero(np.isfinite(energy[part])):,}",
+                adc(float(np.median(known))) if len(known) else "",
+            ]
+        )
+    return rows

@@ -1,0 +1,131 @@
+"""The Share tab: a report, an excerpt of the waveforms, and a table."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets
+
+from nabviz.analysis.spreadsheets import export_csv
+from nabviz.errors import NabvizError, OutputError
+from nabviz.formats import Waveforms, save_waveforms
+from nabviz.reports import report
+from nabviz.reports.facts import file_size
+from nabviz.saving import user_path
+from nabviz.widgets.parts import button, checkbox, label, marked, row, styled
+from nabviz.widgets.tabs.base import Bench, Tab
+
+_MOST_WAVEFORMS = 1_000_000
+
+
+class ShareTab(Tab):
+    def build(self) -> None:
+        self._overwrite = styled(checkbox("Overwrite files that exist"), "share-overwrite")
+        self._most = ipywidgets.BoundedIntText(200, min=1, max=_MOST_WAVEFORMS)
+        self._most.observe(lambda _: self.again(), "value")
+        self._pulses = styled(checkbox("A row for each pulse"), "share-pulses")
+        self._pulses.observe(lambda _: self.again(), "value")
+        self._buttons: list[Any] = []
+        self._about: dict[str, Any] = {}
+        most = label("At most"), styled(self._most, "share-most", width=90)
+        self.widget = ipywidgets.VBox(
+            [
+                self._part("report", "report.html", "Write report", self._report),
+                self._part("waveforms", "excerpt.h5", "Save waveforms", self._excerpt, *most),
+                self._part("csv", "result.csv", "Export CSV", self._csv, self._pulses),
+                row(self._overwrite),
+                self.caption,
+            ]
+        )
+        self.widget.layout.padding = "12px 0 0 12px"
+        self.caption.layout.padding = "8px 0 0 2px"
+
+    def _part(
+        self, name: str, file: str, verb: str, write: Callable[[Bench, str], str], *more: Any
+    ) -> Any:
+        entry = styled(ipywidgets.Text(file), f"share-{name}", width=260)
+        go = button(verb, lambda: self._start(entry.value.strip(), write))
+        self._buttons.append(go)
+        self._about[name] = styled(ipywidgets.HTML(), "line", f"share-{name}-about")
+        part = ipywidgets.VBox([row(entry, styled(go, width=140), *more), self._about[name]])
+        part.layout.margin, part.layout.max_width = "0 0 20px", "680px"
+        return part
+
+    def refresh(self, bench: Bench) -> None:
+        scope = bench.scope
+        if _is_partial(bench):
+            scope = f"only {scope}; press Run first for all of them"
+        line = "the strongest lines" if bench.scale is None else "the calibration's lines"
+        if bench.line:
+            line = f"the line from {bench.line[0]:.5g} to {bench.line[1]:.5g} {bench.unit}"
+        pool, waves = _pool(bench), self._chosen(bench)
+        share = "All" if len(waves) == len(pool) else f"The first {len(waves):,} of"
+        which = "" if bench.channel is None else f" in channel {bench.channel}"
+        which = which if bench.picked is None else " picked in the Inspect tab"
+        size = file_size(len(waves) * waves.length * waves.dtype.itemsize)
+        texts = {
+            "report": f"One page that opens offline, with {line} fitted. Of {scope}.",
+            "waveforms": f"{share} {len(pool):,} waveforms{which}, with these settings, for "
+            f"nabviz.open. {size} before compression.",
+            "csv": f"A row for each {'pulse' if self._pulses.value else 'waveform'}"
+            f"{', with keV' * bool(bench.calibration)}. Of {scope}.",
+        }
+        for name, text in texts.items():
+            self._about[name].value = marked(text, "quiet")
+
+    def _start(self, file: str, write: Callable[[Bench, str], str]) -> None:
+        """The buttons rest meanwhile, since a newer task would overtake one that is waiting."""
+
+        def task(bench: Bench) -> None:
+            try:
+                if not file:
+                    raise OutputError("Type a name for the file")
+                what, path = write(bench, file), user_path(file).absolute()
+                self.say(f"Wrote {path} ({file_size(path.stat().st_size)}), of {what}", "")
+            except NabvizError as error:
+                self.say(error, "error")
+            finally:
+                self._enable(True)
+
+        if self.bench:
+            self._enable(False)
+            self.say(f"Writing {file} …")
+            self.in_background(task)
+
+    def _enable(self, enabled: bool) -> None:
+        for go in self._buttons:
+            go.disabled = not enabled
+
+    def _chosen(self, bench: Bench) -> Waveforms:
+        return _pool(bench)[: self._most.value]
+
+    def _report(self, bench: Bench, file: str) -> str:
+        result = bench.result
+        if _is_partial(bench):
+            result = result.assign_attrs(comment=f"Of only {bench.scope}.", complete=0)
+        elif bench.channel is not None:
+            result = result.assign_attrs(comment=f"Of {bench.scope}.")
+        report(
+            result, file, waves=bench.chosen[: result.sizes["waveform"]], calibration=bench.scale,
+            peaks=bench.line and [bench.line], overwrite=self._overwrite.value,
+        )  # fmt: skip
+        return bench.scope
+
+    def _excerpt(self, bench: Bench, file: str) -> str:
+        waves = self._chosen(bench)
+        save_waveforms(waves, file, bench.settings, overwrite=self._overwrite.value)
+        return f"{len(waves):,} waveforms"
+
+    def _csv(self, bench: Bench, file: str) -> str:
+        export_csv(
+            bench.result, file, pulses=self._pulses.value, calibration=bench.calibration,
+            overwrite=self._overwrite.value,
+        )  # fmt: skip
+        return bench.scope
+
+
+def _is_partial(bench: Bench) -> bool:
+    return bench.result.sizes["waveform"] < len(bench.chosen)
+
+
+def _pool(bench: Bench) -> Waveforms:
+    return bench.chosen if bench.picked is None else bench.picked

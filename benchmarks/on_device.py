@@ -83,7 +83,8 @@ def new_spectrum(samples, settings) -> float:
 
     def work() -> None:
         chosen = settings.replace(rise=next(rises))
-        energies[:] = [chosen, *preview.energies(chosen)]
+        result = preview.result(chosen)
+        energies[:] = [chosen, result.energy.values, result.flags.values]
         histogram(*energies[1:], (0, 3000), 600)
 
     seconds = median_seconds(work, 11)

@@ -5,7 +5,7 @@ import json
 import math
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -178,6 +178,27 @@ def load_kernel(path: PathLike) -> tuple[float, ...]:
 def _check_size(file: Path) -> None:
     if (not file.is_file() and file.exists()) or file.stat().st_size > MAX_FILE_BYTES:
         raise SettingsError(f"it must be a file of at most {MAX_FILE_BYTES >> 20} MB")
+
+
+def for_channel(settings: Settings, channel: int | None) -> Settings:
+    """What is in force for one channel, as shared fields."""
+    return settings.replace(**settings.channels.get(channel, {}))  # type: ignore[arg-type]
+
+
+def with_own(settings: Settings, changes: Mapping[str, Any], channel: int) -> Settings:
+    """With `changes` among one channel's overrides. None takes an override away."""
+    own = {**settings.channels.get(channel, {}), **changes}
+    return settings.replace(channels={**settings.channels, channel: own})
+
+
+def with_shared(
+    settings: Settings, changes: Mapping[str, Any], channels: Iterable[int]
+) -> Settings:
+    """With `changes` in the shared fields, and no override of them left in `channels`."""
+    rows = dict(settings.channels)
+    for channel in rows.keys() & channels:
+        rows[channel] = {name: v for name, v in rows[channel].items() if name not in changes}
+    return settings.replace(**changes, channels={k: row for k, row in rows.items() if row})
 
 
 def as_attributes(settings: Settings) -> dict[str, Any]:

@@ -1,11 +1,14 @@
 import os
+import threading
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+import nabviz
 from nabviz import DeviceError
 from nabviz.gpu import choose_device
+from tests.driver import Driver
 
 settings.register_profile(
     "seeded",
@@ -43,3 +46,21 @@ def real():
     folder = Path(os.environ.get("NABVIZ_TEST_DATA", "/nonexistent")) / "real"
     need("data", folder.is_dir(), "NABVIZ_TEST_DATA does not name a folder with real/ in it")
     return folder
+
+
+@pytest.fixture
+def tune(tmp_path, monkeypatch):
+    pytest.importorskip("ipywidgets")
+    monkeypatch.chdir(tmp_path)
+    made = []
+
+    def make(*arguments, **options):
+        made.append(nabviz.tune(*arguments, **options))
+        return Driver(made[-1])
+
+    yield make
+    for tuner in made:
+        tuner.close()
+    assert not [
+        t for t in threading.enumerate() if t.name.startswith(("nabviz-tuner", "nabviz-watch"))
+    ]

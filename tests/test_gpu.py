@@ -67,7 +67,7 @@ def test_batches_shrink_when_memory_is_short(cupy):
 def test_closing_a_preview_frees_the_card(cupy):
     waves = nabviz.open(np.broadcast_to(SAMPLES[0], (20_000, 1001)))
     preview = Preview(waves, "cuda")
-    preview.energies(SETTINGS)
+    preview.result(SETTINGS)
     assert preview.count == 20_000
     held = cupy.cuda.runtime.memGetInfo()[0]
     preview.close()

@@ -19,6 +19,7 @@ BUILDS = [
         for layout in layouts(length, np.dtype(dtype), 65536)
     ),
     ("filters/sums/pack.cu", MACROS | {"THREADS": 512}),
+    *(("filters/sweep/sweep.cu", MACROS | {"SAMPLE": "short", "CUSP": cusp}) for cusp in (0, 1)),
     ("filters/fft/convolve.cu", MACROS | {"THREADS": 256, "SAMPLE": "short"}),
     ("formats/delta_rice/decode.cu", {"ESCAPE": 8}),
     ("gpu/probe.cu", {}),

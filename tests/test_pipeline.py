@@ -208,7 +208,8 @@ def test_a_preview_gives_what_process_gives(device):
         {"channels": {waves.headers.channel.item(0): {"decay": 500}}},
     ):
         expected = nabviz.process(waves, SETTINGS.replace(**changes), device=device)
-        energy, flags = preview.energies(SETTINGS.replace(**changes))
+        held = preview.result(SETTINGS.replace(**changes))
+        energy, flags = held.energy.values, held.flags.values
         np.testing.assert_array_equal(energy, expected.energy)
         np.testing.assert_array_equal(flags, expected.flags)
     preview.close()

@@ -4,7 +4,6 @@ import html
 import re
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import pytest
@@ -15,53 +14,6 @@ from tests import reference
 from tests.makers import DATA, SETTINGS, assert_same, mixed, noisy, record, write_lh5
 
 ipywidgets = pytest.importorskip("ipywidgets")
-
-
-def everything(widget):
-    yield widget
-    for child in getattr(widget, "children", ()):
-        yield from everything(child)
-
-
-class Driver:
-    def __init__(self, tuner):
-        self.tuner = tuner
-
-    def __getitem__(self, name):
-        widgets = list(everything(self.tuner))
-        return next(
-            w
-            for w in widgets
-            if f"nabviz-{name}" in w._dom_classes or getattr(w, "description", "") == name
-        )
-
-    def text(self, name):
-        self.tuner._runner.wait()
-        self.tuner._spectrum.wait()
-        return html.unescape(re.sub("<[^>]*>", "", self[name].value))
-
-    def plotted(self, source, column):
-        self.tuner._spectrum.wait()
-        view = next(w for w in everything(self.tuner) if source in getattr(w, "frame", ()))
-        values = view.frame[source]["values"]["data"][column]
-        return np.frombuffer(values) if isinstance(values, bytes) else values
-
-
-@pytest.fixture
-def tune(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    made = []
-
-    def make(*arguments, **options):
-        made.append(nabviz.tune(*arguments, **options))
-        return Driver(made[-1])
-
-    yield make
-    for tuner in made:
-        tuner.close()
-    assert not [
-        t for t in threading.enumerate() if t.name.startswith(("nabviz-tuner", "nabviz-watch"))
-    ]
 
 
 @pytest.fixture(scope="module")

@@ -33,7 +33,8 @@ def fit_lines(counts: Floats, centre: float, sigma: float) -> Lines:
     total = counts.sum(axis=1)
     size = counts[:, np.abs(np.arange(bins) + 0.5 - centre) < 2 * sigma].sum(axis=1)
     rest = np.maximum(total - size, 0.02 * total) / 2
-    best = np.column_stack(np.broadcast_arrays(0.9 * size + 1, centre, sigma, rest, rest))
+    size = np.maximum(size - 8 * rest * sigma / bins, size / 10 + 1)
+    best = np.column_stack(np.broadcast_arrays(size, centre, sigma, rest, rest))
     variance, damping = np.full(rows, np.nan), np.full(rows, 1e-2)
     busy = np.flatnonzero(total >= shape.MIN_COUNTS)
     expected = np.zeros(counts.shape)
@@ -51,6 +52,8 @@ def fit_lines(counts: Floats, centre: float, sigma: float) -> Lines:
         damped = curvature * (1 + damping[busy, None, None] * np.eye(5))
         step = np.linalg.solve(damped, downhill[..., None])[..., 0]
         tried = np.maximum(best[busy] + step, _LEAST)
+        # A line that shrank to nothing in one step could not find its way back.
+        tried[:, [0, 2]] = np.maximum(tried[:, [0, 2]], best[busy][:, [0, 2]] / 3)
         their_expected = _expected(tried, bins)
         their_deviance = shape.deviance(counts[busy], their_expected)
         better = their_deviance < deviance[busy]
@@ -63,7 +66,7 @@ def fit_lines(counts: Floats, centre: float, sigma: float) -> Lines:
     sound = (variance > 0) & (size >= shape.MIN_COUNTS - 0.5)
     sound &= shape.bare_deviance(counts) - deviance >= shape.MIN_EVIDENCE
     sound &= (
-        (0.7 < fwhm) & (fwhm < shape.MAX_WIDTH * bins) & (abs(at - bins / 2) < bins / 2 - fwhm / 4)
+        (fwhm > 0.7) & (fwhm < shape.MAX_WIDTH * bins) & (abs(at - bins / 2) < bins / 2 - fwhm / 4)
     )
     found = at, fwhm, FWHM_PER_SIGMA * np.sqrt(abs(variance)), size
     return Lines(*(np.where(sound, values, np.nan) for values in found))

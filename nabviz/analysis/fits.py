@@ -86,8 +86,16 @@ def fit_peak(energies: Energies, window: Window, *, tail: bool = False) -> PeakF
         raise AnalysisError(
             f"Too few counts to fit: {len(values)} {where}, and it takes {MIN_COUNTS}"
         )
-    counts, origin, step, centre, sigma = _binned(values, low, high)
-    minuit = _minimised(counts, centre, sigma)
+    counts, origin, step = _histogram(values, low, high, _SEARCH_BINS)
+    centre, sigma = map(float, shape.locate(counts))
+    for _ in range(2):  # Again, if the line proves much narrower than it looked.
+        centre, sigma = origin + centre * step, sigma * step
+        bins = int(np.clip(_BINS_PER_SIGMA * (high - low) / sigma, _LEAST_BINS, _MOST_BINS))
+        counts, origin, step = _histogram(values, low, high, bins)
+        minuit = _minimised(counts, (centre - origin) / step, sigma / step)
+        centre, sigma = minuit.values["centre", "sigma"]
+        if sigma > 1:
+            break
     if tail and minuit.valid:
         tailed = _minimised(counts, minuit.values["centre"], minuit.values["sigma"], tail=0.2)
         if _fval(minuit) - _fval(tailed) > _TAIL_EVIDENCE:
@@ -131,22 +139,14 @@ def fit_peak(energies: Energies, window: Window, *, tail: bool = False) -> PeakF
     )
 
 
-def _binned(values: Floats, low: float, high: float) -> tuple[Floats, float, float, float, float]:
-    """Counts in bins that suit the line; their origin and width; the line's centre and σ in bins."""
-    whole = bool((values == np.rint(values)).all()) and high - low >= 8
-
-    def histogram(bins: int) -> tuple[Floats, float, float]:
-        origin, step = low, (high - low) / bins
-        if whole:  # Each bin must hold equally many whole numbers, or it is a comb.
-            origin, step = math.ceil(low) - 0.5, math.ceil(step)
-            bins = int((math.floor(high) + 0.5 - origin) // step)
-        return np.histogram(values, bins, (origin, origin + bins * step))[0] * 1.0, origin, step
-
-    counts, origin, fine = histogram(_SEARCH_BINS)
-    centre, sigma = (float(x) * fine for x in shape.locate(counts))
-    wanted = _BINS_PER_SIGMA * (high - low) / sigma
-    counts, origin, step = histogram(int(np.clip(wanted, _LEAST_BINS, _MOST_BINS)))
-    return counts, origin, step, centre / step, sigma / step
+def _histogram(values: Floats, low: float, high: float, bins: int) -> tuple[Floats, float, float]:
+    """Counts in about so many bins, the first bin's lower edge, and their width."""
+    step = (high - low) / bins
+    if high - low >= 8 and (values == np.rint(values)).all():
+        # Each bin must hold equally many whole numbers, or the spectrum is a comb.
+        low, step = math.ceil(low) - 0.5, math.ceil(step)
+        bins = int((math.floor(high) + 0.5 - low) // step)
+    return np.histogram(values, bins, (low, low + bins * step))[0] * 1.0, low, step
 
 
 def _expected(bins: int, parameters: Any) -> Floats:

@@ -62,23 +62,26 @@ def locate(counts: NDArray[Any]) -> tuple[Floats, Floats]:
     bins = counts.shape[-1]
     before, start, stop, after = _stretches(bins)
     # With the bins first, each look-up below copies whole rows.
-    below = np.zeros((bins + 1, *counts.shape[:-1]))
+    below = np.zeros((bins + 1, *counts.shape[:-1]), np.float32 if counts.ndim > 1 else float)
     np.cumsum(counts.T, axis=0, out=below[1:])
 
-    def level(low: NDArray[Any], high: NDArray[Any]) -> Any:
-        """The root of a density, whose Poisson error depends on nothing but the width."""
-        return np.sqrt((below[high] - below[low]).astype("f4").T / (high - low).astype("f4"))
+    def density(low: NDArray[Any], high: NDArray[Any]) -> Any:
+        return (below[high] - below[low]).T / (high - low).astype("f4")
 
-    inner = level(start, stop)
-    left, right = (
-        (inner - level(low, high)) * ((1 / (stop - start) + 1 / (high - low)) ** -0.5).astype("f4")
-        for low, high in ((before, start), (stop, after))
-    )
-    best, x = np.minimum(left, right).argmax(axis=-1)[..., None], np.arange(bins) + 0.5
+    inner, sides = density(start, stop), np.maximum(density(before, start), density(stop, after))
+    weight = (1 / (stop - start) + 1 / np.minimum(start - before, after - stop)).astype(
+        "f4"
+    ) ** -0.5
+    # Significance alone would take a cluster of lines for one, and height alone a chance spike.
+    significance, height = (np.sqrt(inner) - np.sqrt(sides)) * weight, (inner - sides) * weight
+    height[significance < 0.55 * significance.max(axis=-1, keepdims=True)] = -np.inf
+    best, x = height.argmax(axis=-1)[..., None], np.arange(bins) + 0.5
     weights = (counts + 1e-9) * ((start[best] < x) & (x < stop[best]))
     weights /= weights.sum(axis=-1, keepdims=True)
     centre = weights @ x
-    return centre, np.sqrt(weights @ x**2 - centre**2 + 1 / 12)
+    return centre, 1.2 * np.sqrt(
+        weights @ x**2 - centre**2 + 1 / 12
+    )  # The stretch cuts off its sides.
 
 
 @cache

@@ -33,12 +33,14 @@ def run_batches(workers: Workers, stop: threading.Event) -> Generator[Batch, Non
     """Every batch in order. After `stop` or an error, those before the first gap still come."""
     spans = enumerate(workers.spans)
     taking, over = threading.Lock(), threading.Event()
+    # Batches may get only so far ahead of their reader, or they would pile up in memory.
+    room = threading.Semaphore(4 * workers.threads)
     outcomes: SimpleQueue[tuple[int, Batch | BaseException] | None] = SimpleQueue()
 
     def serve(index: int) -> None:
         number, work = -1, None
         try:
-            while not (stop.is_set() or over.is_set()):
+            while room.acquire() and not (stop.is_set() or over.is_set()):
                 with taking:
                     number, span = next(spans, (-1, None))
                 if span is None:
@@ -49,6 +51,7 @@ def run_batches(workers: Workers, stop: threading.Event) -> Generator[Batch, Non
             over.set()
             outcomes.put((number, error))
         finally:
+            room.release()  # Wakes the next thread, which has the same reason to end.
             outcomes.put(None)
 
     threads = [
@@ -71,7 +74,9 @@ def run_batches(workers: Workers, stop: threading.Event) -> Generator[Batch, Non
                     raise batch
                 yield batch
                 due += 1
+                room.release()
     finally:
         over.set()
+        room.release()
         for thread in filter(threading.Thread.is_alive, threads):
             thread.join()

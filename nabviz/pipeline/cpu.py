@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from nabviz.filters.plan import Features
 from nabviz.filters.sums.cpu import analyse
+from nabviz.filters.sweep.cpu import swept
 from nabviz.gpu import cpu_cores
 from nabviz.pipeline.job import Batch, Job, Stages
 
@@ -50,6 +51,8 @@ class CpuWorkers:
             job.write_choices(choices[:count], start, damaged)
             read = perf_counter()
             features = self._analyse(batch, choices[:count])
-            return Batch(start, features, Stages(read=read - began, compute=perf_counter() - read))
+            cells = job.sweep and swept(job.sweep, job.plan, start, features, batch, choices)
+            stages = Stages(read=read - began, compute=perf_counter() - read)
+            return Batch(start, features, stages, cells)
 
         return work

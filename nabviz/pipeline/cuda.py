@@ -18,6 +18,7 @@ import numpy as np
 from nabviz.errors import DeviceError, first_line
 from nabviz.filters.plan import DAMAGED
 from nabviz.filters.sums.cuda import Analyser
+from nabviz.filters.sweep.cuda import swept
 from nabviz.formats.delta_rice.cuda import Decoder, Room, room_for
 from nabviz.formats.delta_rice.reader import RiceReader
 from nabviz.formats.readers import Stretches
@@ -117,7 +118,10 @@ class Slot:
             features = lane.analyser.collect(count)
             compute = cupy.cuda.get_elapsed_time(launched, computed) / 1e3
             download = cupy.cuda.get_elapsed_time(computed, downloaded) / 1e3
-        return Batch(start, features, Stages(read, uploading, compute, download))
+            cells = job.sweep and swept(
+                job.sweep, job.plan, start, features, samples, self._device_choices, job.waves.dtype
+            )
+        return Batch(start, features, Stages(read, uploading, compute, download), cells)
 
 
 class CudaWorkers:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from nabviz import formats
 from nabviz.errors import SettingsError
 from nabviz.filters.plan import DAMAGED, Features, Plan, make_plan
+from nabviz.filters.sweep import Sweep, Swept
 from nabviz.formats import Source, Waveforms
 from nabviz.formats.readers import Mask
 from nabviz.gpu import Device, choose_device, is_device_array, start_up
@@ -32,6 +33,9 @@ class Job:
     with_traces: bool = False
     #: A device array in which a GPU job leaves the samples.
     keep: Any = None
+    #: Further filters to read some waveforms with, and the most rows that a batch may then have.
+    sweep: Sweep | None = None
+    most_rows: int = MAX_BATCH
 
     @property
     def row_bytes(self) -> int:
@@ -41,7 +45,7 @@ class Job:
         """The batch size: the user's, or whole chunks of about `target_bytes`."""
         chunk = max(table.reader.block_rows for table in self.waves.tables)
         chunks = max(1, min(target_bytes // self.row_bytes, 1 << 16) // chunk)
-        return min(self.batch_size or chunks * chunk, MAX_BATCH, len(self.waves))
+        return min(self.batch_size or chunks * chunk, self.most_rows, len(self.waves))
 
     def write_choices(self, out: NDArray[np.int32], start: int, damaged: Mask | None) -> None:
         out[:] = 0 if self.choices is None else self.choices[start : start + len(out)]
@@ -62,12 +66,20 @@ class Batch(NamedTuple):
     start: int
     features: Features
     stages: Stages
+    swept: Swept | None = None
 
 
 def device_array_of(waves: Waveforms) -> Any:
     """The CuPy array behind `waves`, or None."""
     array = getattr(waves.tables[0].reader, "array", None)
     return array if is_device_array(array) else None
+
+
+def plan_for(waves: Waveforms, settings: Settings | None, engine: str) -> Plan:
+    plan = make_plan(complete(waves, settings), waves.length, waves.full_scale, engine)
+    if plan.settings.channels and len(waves) and "channel" not in waves.headers:
+        raise SettingsError("The settings differ by channel, but these waveforms have none")
+    return plan
 
 
 def make_job(
@@ -90,14 +102,12 @@ def make_job(
     if array is not None:
         array.device.synchronize()  # Whatever stream is filling it must finish first.
     start_up(device)
-    plan = make_plan(complete(waves, settings), waves.length, waves.full_scale, engine)
+    plan = plan_for(waves, settings, engine)
     chosen = choose_device(device, near=0 if array is None else array.device.id)
     if array is not None and chosen.index not in (None, array.device.id):
         raise SettingsError(f"The array is on cuda:{array.device.id}, not {chosen.name}")
     choices = None
     if plan.settings.channels and len(waves):
-        if "channel" not in waves.headers:
-            raise SettingsError("The settings differ by channel, but these waveforms have none")
         choices = plan.choices(waves.headers["channel"].to_numpy())
     return Job(
         waves=waves,

@@ -3,21 +3,21 @@
 import dataclasses
 import threading
 from contextlib import closing
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
+import xarray as xr
 
 from nabviz.filters.flags import Flag
 from nabviz.filters.plan import DAMAGED
 from nabviz.formats import Waveforms
 from nabviz.formats.readers import ArrayReader, Mask
-from nabviz.formats.table import Table
+from nabviz.formats.table import Columns, Table
 from nabviz.gpu import choose_device, cpu_cores
 from nabviz.pipeline.batches import run_batches, workers_for
 from nabviz.pipeline.job import Job, device_array_of, make_job
+from nabviz.pipeline.results import Collector
 from nabviz.settings import Settings
-
-Energies = tuple[NDArray[np.float32], NDArray[np.uint8]]
 
 #: What a core filters in about 25 ms.
 _CPU_SAMPLES_PER_CORE = 12_000_000
@@ -29,7 +29,7 @@ _SHARE_OF_FREE_MEMORY = 0.7
 class Preview:
     """The first `count` of `waves`: all that fit on a GPU, or all that a CPU filters in a blink.
 
-    They are loaded by the first call of `energies`. One thread at a time may use a preview.
+    They are loaded by the first call of `result`. One thread at a time may use a preview.
     """
 
     def __init__(self, waves: Waveforms, device: str) -> None:
@@ -59,45 +59,47 @@ class Preview:
             samples //= waves.dtype.itemsize
         return max(1, samples // max(waves.length, 1))
 
-    def energies(self, settings: Settings) -> Energies:
-        """Each held waveform's energy and flags under `settings`."""
+    @cached_property
+    def _headers(self) -> Columns:
+        return self._waves.columns()
+
+    def result(self, settings: Settings) -> xr.Dataset:
+        """What `process` would give for the held waveforms."""
         job = make_job(self._waves, settings, device=self.device.name, engine="auto")
+        collector = Collector(job)
         if self._in_place or not self.count:
-            return self._filter(job)
-        if self._held is None and self.device.is_gpu:
+            self._filter(job, collector)
+        elif self._held is None and self.device.is_gpu:
             from nabviz.gpu.memory import unpooled
 
             # An ordinary run that leaves its samples behind, so compressed files go up compressed.
             samples = unpooled(self.device.index, (self.count, job.plan.length), job.waves.dtype)
-            energy, flags = self._filter(dataclasses.replace(job, keep=samples))
-            if len(flags) == self.count:
-                self._hold(samples, flags & Flag.BAD_SAMPLES != 0)
-            return energy, flags
-        if self._held is None:
-            samples = np.empty((self.count, job.plan.length), job.waves.dtype)
-            self._hold(samples, self._waves.read_into(samples))
-        assert self._held is not None
-        choices = job.choices
-        if self._damaged is not None:
-            choices = np.where(self._damaged, DAMAGED, 0 if choices is None else choices)
-        return self._filter(dataclasses.replace(job, waves=self._held, choices=choices))
+            self._filter(dataclasses.replace(job, keep=samples), collector)
+            if collector.done == self.count:
+                self._hold(samples, collector.energies()[1] & Flag.BAD_SAMPLES != 0)
+        else:
+            if self._held is None:
+                samples = np.empty((self.count, job.plan.length), job.waves.dtype)
+                self._hold(samples, self._waves.read_into(samples))
+            assert self._held is not None
+            choices = job.choices
+            if self._damaged is not None:
+                choices = np.where(self._damaged, DAMAGED, 0 if choices is None else choices)
+            self._filter(dataclasses.replace(job, waves=self._held, choices=choices), collector)
+        return collector.dataset(lambda _: self._headers)
 
     def _hold(self, samples: object, damaged: Mask) -> None:
         self._held = Waveforms([Table(name="", format="array", reader=ArrayReader(samples))])
         self._damaged = damaged if damaged.any() else None
 
-    def _filter(self, job: Job) -> Energies:
-        energy, flags = np.empty(self.count, np.float32), np.empty(self.count, np.uint8)
-        done = 0
+    def _filter(self, job: Job, collector: Collector) -> None:
         if self.count:
             with closing(run_batches(workers_for(job), self._closing)) as batches:
-                for start, (waveforms, _, _), _ in batches:
-                    done = start + len(waveforms)
-                    energy[start:done], flags[start:done] = waveforms["energy"], waveforms["flags"]
-        return energy[:done], flags[:done]
+                for batch in batches:
+                    collector.add(batch)
 
     def interrupt(self) -> None:
-        """Cut `energies` short for good. Any thread may call this."""
+        """Cut `result` short for good. Any thread may call this."""
         self._closing.set()
 
     def close(self) -> None:

@@ -118,3 +118,13 @@ class Collector:
         if job.waves.sample_period:
             attributes["sample_period"] = job.waves.sample_period
         return xr.Dataset(variables, {"waveform": pd.RangeIndex(done)}, attributes)
+
+
+def rows_of(result: xr.Dataset, mask: NDArray[np.bool_]) -> xr.Dataset:
+    """The waveforms that `mask` picks, with only their pulses."""
+    kept = result.isel(waveform=np.flatnonzero(mask))
+    if "pulse_waveform" not in result:
+        return kept
+    return kept.isel(
+        pulse=np.isin(result["pulse_waveform"].to_numpy(), kept["waveform"].to_numpy())
+    )

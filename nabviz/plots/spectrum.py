@@ -1,36 +1,79 @@
-"""Counts against energy, on a log axis."""
+"""Counts against energy on a log axis, with a selected band, a fitted curve and labelled lines.
+
+`name` starts the names of a figure's models, and its frames must be given the same.
+"""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
-from bokeh.models import NumeralTickFormatter, Range1d
+import numpy as np
+from bokeh.models import BoxSelectTool, NumeralTickFormatter, Range1d
+from numpy.typing import ArrayLike
 
 from nabviz.analysis.spectra import Histogram
-from nabviz.plots.style import BLUE, Frame, blank_figure, source, span
+from nabviz.plots.style import BLUE, PURPLE, TEXT, VERMILION, Frame, blank_figure, source, span
 
 _FLOOR = 0.6
 
 
-def spectrum_figure() -> Any:
+def spectrum_figure(name: str = "spectrum", height: int = 196, selecting: bool = False) -> Any:
+    """With `selecting`, a drag selects a band of energy where otherwise it zooms."""
     plot = blank_figure(
-        196,
+        height,
         "Counts",
         x_axis_label="Energy (ADC)",
-        x_range=Range1d(start=0, end=1, name="energy"),
-        y_range=Range1d(start=_FLOOR, end=10, name="counts"),
+        x_range=Range1d(start=0, end=1, name=f"{name}_energy"),
+        y_range=Range1d(start=_FLOOR, end=10, name=f"{name}_counts"),
         y_axis_type="log",
+        name=f"{name}_plot",
     )
-    bins = source("spectrum", "left", "right", "counts")
+    band = source(f"{name}_band", "low", "high")
+    plot.vstrip("low", "high", source=band, color=VERMILION, fill_alpha=0.15, line_alpha=0.6)
+    bins = source(name, "left", "right", "counts")
     plot.quad("left", "right", "counts", _FLOOR, source=bins, color=BLUE, line_width=0.5)
+    plot.line("x", "y", source=source(f"{name}_curve", "x", "y"), color=VERMILION, line_width=2)
+    marks = source(f"{name}_marks", "x", "y", "text")
+    plot.vspan("x", source=marks, color=PURPLE, line_dash="dotted")
+    upright = {"angle": math.pi / 2, "text_align": "right", "x_offset": -2, "y_offset": 4}
+    plot.text("x", "y", "text", source=marks, color=PURPLE, **upright, **TEXT)
+    plot.xaxis.name = f"{name}_axis"
     plot.yaxis.formatter = NumeralTickFormatter(format="0,0")
     plot.yaxis.ticker.desired_num_ticks = 4
+    if selecting:
+        select = BoxSelectTool(dimensions="width", renderers=[], description="Select")
+        plot.toolbar.tools.insert(0, select)
+        plot.toolbar.active_drag = select
+        plot.toolbar.active_scroll = next(t for t in plot.tools if hasattr(t, "zoom_on_axis"))
     return plot
 
 
-def spectrum_frame(histogram: Histogram) -> Frame:
+def spectrum_frame(
+    histogram: Histogram,
+    name: str = "spectrum",
+    unit: str = "ADC",
+    marks: Sequence[tuple[float, str]] = (),
+) -> Frame:
+    """`marks` are energies with their labels."""
     edges, filled = histogram.edges, histogram.counts > 0
     bins = {"left": edges[:-1], "right": edges[1:], "counts": histogram.counts}
     # The axis moves in half decades, so that it mostly stands still under a slider.
     top = 10 ** (math.ceil(2 * math.log10(1.2 * histogram.counts.max(initial=5))) / 2)
-    data = {name: values[filled] for name, values in bins.items()}
-    return {"spectrum": {"data": data}, "counts": span(_FLOOR, top)}
+    places, texts = np.array([x for x, _ in marks], float), [text for _, text in marks]
+    return {
+        name: {"data": {column: values[filled] for column, values in bins.items()}},
+        f"{name}_counts": span(_FLOOR, top),
+        f"{name}_axis": {"axis_label": f"Energy ({unit})"},
+        f"{name}_marks": {"data": {"x": places, "y": np.full(len(marks), top), "text": texts}},
+    }
+
+
+def band_frame(window: tuple[float, float] | None, name: str = "spectrum") -> Frame:
+    low, high = np.reshape(window or (), (2, -1)).astype(float)
+    return {f"{name}_band": {"data": {"low": low, "high": high}}}
+
+
+def curve_frame(x: ArrayLike, counts: ArrayLike, name: str = "spectrum") -> Frame:
+    """`counts` are per bin of the histogram that the curve lies on."""
+    y = np.maximum(np.asarray(counts, float), _FLOOR / 10)
+    return {f"{name}_curve": {"data": {"x": np.asarray(x, float), "y": y}}}

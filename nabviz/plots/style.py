@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bokeh.models import BoxZoomTool, ColumnDataSource
+from bokeh.models import BoxZoomTool, ColorBar, ColumnDataSource
 from bokeh.plotting import figure
 
 #: New property values by model name. A source's columns go under "data".
@@ -37,6 +37,16 @@ def blank_figure(height: int, y_label: str, **options: Any) -> Any:
     plot.axis.axis_label_text_font = plot.axis.major_label_text_font = FONT
     plot.axis.axis_label_text_font_style, plot.axis.axis_label_text_font_size = "normal", "12px"
     return plot
+
+
+def colour_bar(plot: Any, colours: Any, title: str, **options: Any) -> Any:
+    fonts = {f"{part}_text_font": FONT for part in ("title", "major_label")}
+    style: dict[str, Any] = {"title_text_font_style": "normal", "title_text_font_size": "12px"}
+    bar = ColorBar(
+        color_mapper=colours, title=title, width=10, padding=2, **fonts | style | options
+    )
+    plot.add_layout(bar, "right")
+    return bar
 
 
 def source(name: str, *columns: str) -> ColumnDataSource:

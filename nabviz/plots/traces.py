@@ -22,25 +22,25 @@ from nabviz.plots.style import (
     span,
 )
 
-_TRACES = {"raw": (BLUE, 124), "shaped": (VERMILION, 124), "trigger": (GREEN, 150)}
+_TRACES = {"raw": BLUE, "shaped": VERMILION, "trigger": GREEN}
+_TIME_AXIS_HEIGHT = 30
 _COLUMNS = 700
 _MOST_LABELS = 8
 
 
-def traces_figure() -> Any:
+def traces_figure(height: int = 112) -> Any:
+    """`height` is that of each of the three plots."""
     time, pulses = Range1d(start=0, end=1, name="time"), source("pulses", "x")
     plots = {}
-    for name, (colour, height) in _TRACES.items():
+    for name, colour in _TRACES.items():
         plot = plots[name] = blank_figure(
-            height, f"{name.title()} (ADC)", x_range=time, name=f"{name}_plot"
+            height + _TIME_AXIS_HEIGHT * (name == "trigger"),
+            f"{name.title()} (ADC)",
+            x_range=time,
+            name=f"{name}_plot",
         )
         # One pixel wide: a browser draws wider lines many times more slowly.
-        plot.line(
-            "x",
-            "y",
-            source=source(name, "x", "y"),
-            color=colour,
-        )
+        plot.line("x", "y", source=source(name, "x", "y"), color=colour)
         plot.vspan("x", source=pulses, color=PURPLE, line_dash="dotted")
         plot.xaxis.visible = name == "trigger"
         plot.y_range.range_padding = 0.2
@@ -66,7 +66,7 @@ def traces_figure() -> Any:
     plots["trigger"].text(
         "x", "y", "text", source=threshold, color=GREY, x_offset=6, y_offset=-9, **text
     )
-    plots["trigger"].xaxis.name = "time_axis"
+    plots["trigger"].xaxis.name, plots["shaped"].yaxis.name = "time_axis", "shaped_axis"
     grid = gridplot(
         [[plot] for plot in plots.values()], toolbar_location="right", sizing_mode="stretch_width"
     )
@@ -87,7 +87,8 @@ def time_frame(length: int, sample_period: float | None) -> Frame:
 def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float]) -> Frame:
     """`shaped` is `nabviz.shape` of one waveform, `settings` its channel's in samples."""
     step, _ = time_unit(shaped.attrs.get("sample_period"))
-    frame: Frame = {}
+    unit = shaped["energy"].attrs["units"]
+    frame: Frame = {"shaped_axis": {"axis_label": f"Shaped ({unit})"}}
     for name in _TRACES:
         trace = shaped[name].values[0]
         kept = thinned(trace, (window[0] / step, window[1] / step), _COLUMNS)
@@ -102,7 +103,9 @@ def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float])
         "data": {
             "x": times[tallest],
             "y": top - (top - bottom) * 0.2 * (np.arange(len(tallest)) % 3),
-            "text": [f"{adc(e)} ADC" if np.isfinite(e) else "no energy" for e in energies[tallest]],
+            "text": [
+                f"{adc(e)} {unit}" if np.isfinite(e) else "no energy" for e in energies[tallest]
+            ],
         }
     }
     width = len(settings.kernel) if settings.kernel else 2 * settings.rise + settings.flat_top

@@ -1,5 +1,5 @@
 """Starting settings, measured from the first records. docs/filters.md gives the method."""
 
-from nabviz.suggestions.choice import complete, suggest
+from nabviz.suggestions.choice import complete, measured_decay, suggest
 
-__all__ = ["complete", "suggest"]
+__all__ = ["complete", "measured_decay", "suggest"]

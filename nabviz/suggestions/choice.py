@@ -37,6 +37,12 @@ def complete(waves: Waveforms, settings: Settings | None) -> Settings:
     return in_samples(_suggest(waves, settings), record_length(waves), waves.sample_period)
 
 
+def measured_decay(waves: Waveforms, settings: Settings) -> float:
+    """τ in samples under complete `settings`, or inf if the first records show none."""
+    given = settings.replace(decay=None)
+    return float(_measure(_first_records(waves), given, waves.length, False, waves.dtype)["decay"])
+
+
 def record_length(waves: Waveforms) -> int:
     """An empty table may have no length, and then any settings fit it."""
     return waves.length or formats.MAX_LENGTH

@@ -25,24 +25,30 @@ function bokehFor(model) {
   });
 }
 
-function decoded(value) {
-  if (value instanceof DataView) {
-    return new Float64Array(value.buffer.slice(value.byteOffset, value.byteOffset + value.byteLength));
-  }
+function decoded(value, Bokeh) {
+  const bytes = (view) => view.buffer.slice(view.byteOffset, view.byteOffset + view.byteLength);
+  if (value instanceof DataView) return new Float64Array(bytes(value));
+  if (Array.isArray(value)) return value.map((item) => decoded(item, Bokeh));
   if (value?.constructor !== Object) return value;
-  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, decoded(item)]));
+  if (value.image_shape) {
+    const { Float32NDArray } = Bokeh.require("core/util/ndarray");
+    return new Float32NDArray(bytes(value.pixels), value.image_shape);
+  }
+  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, decoded(item, Bokeh)]));
 }
 
-/** Gives the plots the page's own paper and ink. */
+/** Gives the plots the page's own paper and ink. A model tagged "ink" is drawn in that ink. */
 function matchTheme(doc, views) {
   const style = getComputedStyle(document.body);
   const ink = style.getPropertyValue("--jp-ui-font-color1").trim() || "#444";
   const paper = style.getPropertyValue("--jp-layout-color0").trim() || "white";
   for (const part of doc.all_models) {
-    if ("axis_label_text_color" in part.properties) {
-      part.setv({ axis_label_text_color: ink, major_label_text_color: ink });
-    } else if ("border_fill_color" in part.properties) {
-      part.setv({ border_fill_color: paper, background_fill_color: paper });
+    const paint = (colour, ...names) =>
+      names.forEach((name) => name in part.properties && part.setv({ [name]: colour }));
+    paint(ink, "axis_label_text_color", "major_label_text_color", "label_text_color", "title_text_color");
+    if (part.type === "Title" || part.tags.includes("ink")) paint(ink, "text_color", "line_color");
+    if (["Figure", "Plot", "ColorBar", "Legend"].includes(part.type)) {
+      paint(paper, "border_fill_color", "background_fill_color");
     }
   }
   // Bokeh paints over the old picture, which would leave a hairline of the old paper.
@@ -63,7 +69,7 @@ async function embed(model, el) {
   const draw = () => {
     drawing = null;
     for (const [name, { stamp, values }] of Object.entries(model.get("frame"))) {
-      if (stamps.get(name) !== stamp) doc.get_model_by_name(name).setv(decoded(values));
+      if (stamps.get(name) !== stamp) doc.get_model_by_name(name).setv(decoded(values, Bokeh));
       stamps.set(name, stamp);
     }
   };
@@ -71,12 +77,22 @@ async function embed(model, el) {
   model.on("change:frame", schedule);
   draw();
 
+  const tell = (kind, name, ...pair) => model.send({ kind, name, pair });
+  for (const [kind, names] of Object.entries(model.get("events"))) {
+    for (const name of names) {
+      doc.get_model_by_name(name).on_event(kind, ({ x, y, geometry, final }) => {
+        if (!geometry) tell(kind, name, x, y);
+        else if (final) tell(kind, name, geometry.x0, geometry.x1);
+      });
+    }
+  }
+
   let reporting = null;
   if (model.get("watched")) {
     const range = doc.get_model_by_name(model.get("watched"));
     const report = () => {
       clearTimeout(reporting);
-      reporting = setTimeout(() => model.send({ kind: "zoom", start: range.start, end: range.end }), 80);
+      reporting = setTimeout(() => tell("zoom", range.name, range.start, range.end), 80);
     };
     range.change.connect(report);
     report();

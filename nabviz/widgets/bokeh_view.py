@@ -1,7 +1,7 @@
 """Any Bokeh layout as a widget. Its data is widget state, so a reload or a second view is right."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from bokeh.embed import json_item
 from bokeh.util.paths import static_path
 
 from nabviz.plots.style import Frame
+
+Listener = Callable[[float, float], None]
 
 
 class BokehView(anywidget.AnyWidget):
@@ -26,12 +28,25 @@ class BokehView(anywidget.AnyWidget):
     version = traitlets.Unicode(bokeh.__version__).tag(sync=True)
     #: The name of a range whose zooming is reported.
     watched = traitlets.Unicode().tag(sync=True)
+    #: By Bokeh's name for an event, the names of the plots on which it is reported.
+    events = traitlets.Dict().tag(sync=True)
 
     def __init__(
-        self, figure: Any, watched: str = "", on_zoom: Callable[[float, float], None] | None = None
+        self,
+        figure: Any,
+        watched: str = "",
+        on_zoom: Listener | None = None,
+        *,
+        on_tap: Mapping[str, Listener] | None = None,
+        on_select: Mapping[str, Listener] | None = None,
     ) -> None:
-        super().__init__(document=json_item(figure), watched=watched)
-        self._on_zoom, self._stamp, self._showing = on_zoom, 0, threading.Lock()
+        """`on_zoom` gets the ends of the range `watched`. The others are by plot name: `on_tap`
+        gets x and y, and `on_select` the ends of a drag with the plot's box select tool."""
+        kinds = {"tap": on_tap or {}, "selectiongeometry": on_select or {}}
+        self._listeners = {"zoom": {watched: on_zoom} if on_zoom else {}} | kinds
+        events = {kind: list(plots) for kind, plots in kinds.items()}
+        super().__init__(document=json_item(figure), watched=watched, events=events)
+        self._stamp, self._showing = 0, threading.Lock()
         self.on_msg(self._receive)
 
     def show(self, frame: Frame, *, again: bool = False) -> None:
@@ -49,11 +64,19 @@ class BokehView(anywidget.AnyWidget):
         if message["kind"] == "bokeh":
             # From the installed package, since a DAQ network has no internet.
             self.send({"kind": "bokeh"}, [(static_path() / "js" / "bokeh.min.js").read_bytes()])
-        elif self._on_zoom and message["start"] < message["end"]:
-            self._on_zoom(message["start"], message["end"])
+        elif None not in (pair := message["pair"]) and (
+            message["kind"] == "tap" or pair[0] < pair[1]
+        ):
+            self._listeners[message["kind"]][message["name"]](*pair)
 
 
 def _encoded(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _encoded(item) for key, item in value.items()}
-    return value.astype("<f8").tobytes() if isinstance(value, np.ndarray) else value
+    if isinstance(value, list):
+        return [_encoded(item) for item in value]
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.ndim == 2:
+        return {"image_shape": value.shape, "pixels": value.astype("<f4").tobytes()}
+    return value.astype("<f8").tobytes()

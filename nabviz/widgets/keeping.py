@@ -28,8 +28,8 @@ class Keeping:
             [
                 row(label("Settings", 78), self._file),
                 row(
-                    styled(button("Save settings", self._save, 100), "grow"),
-                    styled(button("Load settings", self._load, 100), "grow"),
+                    styled(button("Save settings", self._save), "grow"),
+                    styled(button("Load settings", self._load), "grow"),
                 ),
                 row(label("Run writes", 78), self._output),
                 styled(self._overwrite, "overwrite", width=240),

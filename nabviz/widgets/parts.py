@@ -30,10 +30,19 @@ def label(text: str, width: int | None = None) -> Any:
     return styled(ipywidgets.Label(text), width=width)
 
 
-def button(text: str, action: Callable[[], None], width: int, **options: Any) -> Any:
+def button(text: str, action: Callable[[], None], **options: Any) -> Any:
     made = ipywidgets.Button(description=text, **options)
     made.on_click(lambda _: action())
-    return styled(made, width=width)
+    return styled(made, "button")
+
+
+def toggles(options: Any, **more: Any) -> Any:
+    """Buttons side by side, of which one is down."""
+    return styled(ipywidgets.ToggleButtons(options=options, **more), "toggles")
+
+
+def checkbox(text: str, value: bool = False) -> Any:
+    return styled(ipywidgets.Checkbox(value, description=text, indent=False), "checkbox")
 
 
 def entry(placeholder: str = "") -> Any:

@@ -23,8 +23,8 @@ class RunPanel:
         self._notice, self._begin, self._on_update = notice, begin, on_update
         self.run: Run | None = None
         self._watcher: threading.Thread | None = None
-        self._run = styled(button("Run", self._start, 100, button_style="primary"), "run", "grow")
-        self._stop = styled(button("Stop", self.stop, 100, disabled=True), "stop", "grow")
+        self._run = styled(button("Run", self._start, button_style="primary"), "run", "grow")
+        self._stop = styled(button("Stop", self.stop, disabled=True), "stop", "grow")
         self._bar = styled(ipywidgets.FloatProgress(max=1), "progress", width=120)
         self._readout = styled(ipywidgets.HTML(), "line", "readout", "grow")
         self.buttons = styled(row(self._run, self._stop), "buttons")

@@ -1,21 +1,19 @@
-"""Stepping through the waveforms of a channel, with each one's traces and flags."""
+"""Choosing a channel, and stepping through its waveforms."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 import numpy as np
-import xarray as xr
 
-from nabviz.filters.flags import flag_names
 from nabviz.formats import Waveforms
 from nabviz.formats.readers import Mask
-from nabviz.pipeline import shape
-from nabviz.plots import traces
-from nabviz.plots.style import adc
 from nabviz.settings import Settings
-from nabviz.widgets.bokeh_view import BokehView
-from nabviz.widgets.parts import Inputs, Notice, button, label, marked, row, show_only_if, styled
+from nabviz.widgets.parts import Inputs, Notice, button, label, row, show_only_if, styled
+from nabviz.widgets.trace_view import TraceView
+
+if TYPE_CHECKING:
+    from nabviz.analysis import Calibration
 
 _MOST_CHANNELS = 5000
 
@@ -26,8 +24,7 @@ class TracePanel:
         self._waves: Waveforms | None = None
         self._record: Waveforms | None = None
         self._settings: Settings | None = None
-        self._drawn: tuple[xr.Dataset, Settings] | None = None
-        self._window = (0.0, 1.0)
+        self._calibration: Calibration | None = None
         #: Which waveforms are of the chosen channel, or None for all.
         self.mask: Mask | None = None
         self._positions: Any = range(0)
@@ -42,19 +39,18 @@ class TracePanel:
             self._channel_row,
             row(label("Waveform", 78), self._index, self._count),
             row(
-                styled(button("‹ Previous", lambda: self._step(-1), 100), "grow"),
-                styled(button("Next ›", lambda: self._step(1), 100), "grow"),
+                styled(button("‹ Previous", lambda: self._step(-1)), "grow"),
+                styled(button("Next ›", lambda: self._step(1)), "grow"),
             ),
         ]
-        self._caption = styled(ipywidgets.HTML(), "line", "caption", "waveform")
-        self.view = BokehView(traces.traces_figure(), "time", self._zoom)
-        self.widget = ipywidgets.VBox([self._caption, styled(self.view, "traces")])
+        self._view = TraceView()
+        self.widget = styled(self._view.widget, "traces")
 
     @property
     def channel(self) -> int | None:
         return None if self.mask is None else int(self._channel.value)
 
-    def open(self, waves: Waveforms, settings: Settings) -> None:
+    def open(self, waves: Waveforms, settings: Settings, calibration: "Calibration | None") -> None:
         options: list[tuple[str, int | None]] = [("All", None)]
         if "channel" in (headers := waves.headers):
             numbers, first, counts = np.unique(
@@ -68,15 +64,17 @@ class TracePanel:
         with self._inputs.showing():
             self._channel.options, self._channel.index = options, 0
         show_only_if(self._channel_row, len(options) > 1)
-        self._waves, self._settings = waves, settings
-        frame = traces.time_frame(waves.length, waves.sample_period)
-        self._window = frame["time"]["start"], frame["time"]["end"]
-        self.view.show(frame, again=True)
+        self._waves, self._settings, self._calibration = waves, settings, calibration
+        self._view.open(waves)
         self._select(None)
 
-    def show(self, settings: Settings) -> None:
-        self._settings = settings
+    def show(self, settings: Settings, calibration: "Calibration | None") -> None:
+        self._settings, self._calibration = settings, calibration
         self._draw()
+
+    def choose(self, channel: int | None) -> None:
+        """As if the user had picked it from the menu."""
+        self._channel.value = channel
 
     def _choose_channel(self, channel: int | None) -> None:
         with self._notice.attempt():
@@ -109,36 +107,4 @@ class TracePanel:
             self._draw()
 
     def _draw(self) -> None:
-        if self._record is None or self._settings is None:
-            self._drawn, self._caption.value = None, marked("No waveform to show", "quiet")
-            self.view.show(traces.blank_traces_frame())
-            return
-        # One waveform is done on the CPU sooner than it gets to a GPU and back.
-        shaped = shape(self._record, self._settings, device="cpu")
-        channel = shaped["channel"].item() if "channel" in shaped else None
-        overrides = self._settings.channels.get(channel, {}) if channel is not None else {}
-        self._drawn = shaped, self._settings.replace(**overrides)
-        self.view.show(traces.traces_frame(*self._drawn, self._window))
-        self._caption.value = _caption(shaped, channel, list(overrides))
-
-    def _zoom(self, start: float, end: float) -> None:
-        self._window = start, end
-        if self._drawn:
-            self.view.show(traces.traces_frame(*self._drawn, self._window))
-
-
-def _caption(shaped: xr.Dataset, channel: int | None, overridden: list[str]) -> str:
-    energy, t0, noise, pulses = (shaped[x].item() for x in ("energy", "t0", "noise", "pulse_count"))
-    step, unit = traces.time_unit(shaped.attrs.get("sample_period"))
-    facts = [f"{pulses} pulse{'s' * (pulses != 1)}"]
-    if np.isfinite(t0):
-        facts = [f"t0 {t0 * step:.6g} {unit}", f"noise {adc(noise)} ADC", *facts]
-    if channel is not None:
-        facts.append(
-            f"channel {channel}" + f", with its own {', '.join(overridden)}" * bool(overridden)
-        )
-    headline = f"<b>Energy {adc(energy)} ADC</b>" if np.isfinite(energy) else "<b>No energy</b>"
-    flags = [marked(name.replace("_", " "), "flag") for name in flag_names(shaped["flags"].item())]
-    return " ".join(
-        [headline, marked("· " + " · ".join(facts + ["no flags"] * (not flags)), "quiet"), *flags]
-    )
+        self._view.show(self._record, self._settings, self._calibration)

@@ -1,6 +1,7 @@
 """The tuner: which waveforms and settings are current, and the panels that show them."""
 
-from typing import Any
+import threading
+from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 import xarray as xr
@@ -10,16 +11,23 @@ from nabviz.errors import InputError, SettingsError
 from nabviz.formats import Source, Waveforms
 from nabviz.gpu import choose_device
 from nabviz.pipeline import Run, start
-from nabviz.pipeline.job import make_job
-from nabviz.settings import MEASURED, Settings, load_kernel
+from nabviz.pipeline.job import plan_for
+from nabviz.pipeline.results import rows_of
+from nabviz.settings import MEASURED, Settings, for_channel, load_kernel, with_own
 from nabviz.simulation import sample
+from nabviz.widgets.board import Board
 from nabviz.widgets.controls import Controls
+from nabviz.widgets.feed import Feed
 from nabviz.widgets.keeping import Keeping
-from nabviz.widgets.parts import Notice, button, close_all, row, styled
+from nabviz.widgets.parts import Notice, button, close_all, row, show_only_if, styled
 from nabviz.widgets.picker import Picker
 from nabviz.widgets.run_panel import RunPanel
-from nabviz.widgets.spectrum_panel import SpectrumPanel
+from nabviz.widgets.tabs import Tabs
+from nabviz.widgets.tabs.base import Actions
 from nabviz.widgets.trace_panel import TracePanel
+
+if TYPE_CHECKING:
+    from nabviz.analysis import Calibration
 
 
 class Tuner(ipywidgets.VBox):  # type: ignore[misc]
@@ -34,12 +42,17 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         #: by record length and sample period.
         self._waiting = settings
         self._tuned: dict[tuple[int, float | None], Settings] = {}
+        #: The chosen channel's waveforms, and all those of the latest run.
+        self._chosen: Waveforms | None = None
         self._run_waves: Waveforms | None = None
+        #: Tabs change the settings from their own threads.
+        self._changing = threading.RLock()
         self._notice = notice = Notice()
         self._picker = Picker(notice, self._open)
         self._controls = Controls(self._change)
         self._traces = TracePanel(notice, self._choose_channel)
-        self._spectrum = SpectrumPanel(notice)
+        self._feed = Feed(notice, self._show_result)
+        self._board = Board(lambda *a, **k: self._tabs.show(*a, **k), self._show_traces)
         self._runner = RunPanel(notice, self._begin, self._follow)
         self._keeping = Keeping(notice, lambda: self.settings, self._adopt)
         self._keeping.on_output(self._show_code)
@@ -49,19 +62,26 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         self._picker.open(waves)
 
     def _arrange(self) -> list[Any]:
-        suggest = button("Suggest from the data", self._suggest, 100)
+        suggest = button("Suggest from the data", self._suggest)
+        self._forget = styled(button("", self._forget_channels), "forget")
+        show_only_if(self._forget, False)
         more = ipywidgets.VBox([*self._controls.folded, row(styled(suggest, "grow"))])
         folded = ipywidgets.Accordion(
             [more, self._keeping.files, self._keeping.code],
             titles=("More settings", "Save and load", "Python for this run"),
         )
-        runner = self._runner
-        side = ipywidgets.VBox(
-            [*self._traces.controls, *self._controls.main, runner.buttons, folded]
+        runner, board, traces = self._runner, self._board, self._traces
+        side = [*traces.controls, *self._controls.main, self._forget, board.unit_switch]
+        side += [runner.buttons, folded]
+        lower = row(styled(board.spectrum.widget, "grow"), styled(runner.view, width=220))
+        actions = Actions(
+            self._adopt, traces.choose, board.calibrate, board.select_line, board.pick
         )
-        lower = row(styled(self._spectrum.view, "grow"), styled(runner.view, width=220))
-        plots = ipywidgets.VBox([self._traces.widget, self._spectrum.caption, lower, runner.status])
-        middle = row(styled(side, "side"), styled(plots, "grow"))
+        self._tabs = Tabs(
+            ipywidgets.VBox([traces.widget, board.caption, lower]), actions, self._notice
+        )
+        plots = ipywidgets.VBox([self._tabs.widget, runner.status])
+        middle = row(styled(ipywidgets.VBox(side), "side"), styled(plots, "grow"))
         middle.layout.align_items = "flex-start"
         return [self._picker.widget, self._notice.widget, middle]
 
@@ -80,6 +100,15 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         self._adopt(settings)
 
     @property
+    def calibration(self) -> "Calibration | None":
+        """What the Calibrate tab made or loaded. Assigning to it turns keV on."""
+        return self._board.calibration
+
+    @calibration.setter
+    def calibration(self, calibration: "Calibration | None") -> None:
+        self._board.calibrate(calibration)
+
+    @property
     def run(self) -> Run | None:
         """The latest run, which a cell can await."""
         return self._runner.run
@@ -95,7 +124,8 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
             self._closed = True
             self._runner.stop()
             self._runner.wait()
-            self._spectrum.close()
+            self._feed.close()
+            self._tabs.close()
             close_all(self)
 
     def __del__(self) -> None:
@@ -107,7 +137,8 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
     def _open(self, waves: Waveforms) -> None:
         # Settings in samples stay right when the user supplies the period that was missing.
         keys = (waves.length, waves.sample_period), (waves.length, None)
-        given = self._waiting or self._tuned.get(keys[0]) or self._tuned.get(keys[1])
+        given = self._waiting or getattr(waves, "settings", None)
+        given = given or self._tuned.get(keys[0]) or self._tuned.get(keys[1])
         try:
             settings = self._fitted(waves, given)
         except SettingsError as error:
@@ -120,8 +151,8 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         self._waves, self._settings = waves, settings
         self._notice.rest_on(waves.describe())
         self._runner.ready(f"Run filters all {len(waves):,} on {choose_device(self._device)}")
-        self._controls.show(settings, waves.length, waves.sample_period, anew=True)
-        self._traces.open(waves, settings)
+        self._board.open(waves)
+        self._traces.open(waves, settings, self._board.scale)
         self._choose_channel()
         self._show_code()
 
@@ -129,12 +160,15 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
     def _fitted(waves: Waveforms, settings: Settings | None) -> Settings:
         if not len(waves):
             raise InputError(f"There are no waveforms in this table: {waves.describe()}")
-        return make_job(waves, settings, device="cpu", engine="auto").plan.settings
+        return plan_for(waves, settings, "auto").settings
 
     def _choose_channel(self) -> None:
         assert self._waves is not None
         mask = self._traces.mask
-        self._spectrum.open(self._waves if mask is None else self._waves[mask], self._device)
+        self._chosen = self._waves if mask is None else self._waves[mask]
+        self._feed.open(self._chosen, self._device)
+        self._board.expect()
+        self._show_controls(anew=True)
         self._preview()
 
     def _change(self, name: str, value: Any) -> None:
@@ -151,7 +185,11 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
                     changes = {"filter": "fir" if value else "trapezoid"}
                 if name in ("filter", "kernel"):
                     changes["kernel"] = load_kernel(value) if name == "kernel" and value else None
-                self._adopt(self._settings.replace(**changes), anew=False)
+                channel = self._traces.channel
+                if channel is not None and name in self._settings.channels.get(channel, ()):
+                    self._adopt(with_own(self._settings, changes, channel), anew=False)
+                else:
+                    self._adopt(self._settings.replace(**changes), anew=False)
             except SettingsError:
                 if name != "kernel":
                     self._show_controls(anew=False)  # Back to what is still in force.
@@ -162,29 +200,57 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
             unset = dict.fromkeys((*MEASURED, "baseline_length"))
             self._adopt((self._settings or Settings()).replace(**unset))
 
+    def _forget_channels(self) -> None:
+        with self._notice.attempt():
+            self._adopt((self._settings or Settings()).replace(channels={}))
+
     def _adopt(self, settings: Settings, anew: bool = True) -> None:
-        if self._waves is None:
-            self._settings = self._waiting = settings
-            return
-        self._settings, self._waiting = self._fitted(self._waves, settings), None
-        self._tuned[self._waves.length, self._waves.sample_period] = self._settings
-        self._traces.show(self._settings)
-        self._show_controls(anew)
-        self._show_code()
-        self._preview()
+        with self._changing:
+            if self._waves is None or self._closed:
+                self._settings = self._waiting = settings
+                return
+            self._settings, self._waiting = self._fitted(self._waves, settings), None
+            self._tuned[self._waves.length, self._waves.sample_period] = self._settings
+            self._show_traces()
+            self._show_controls(anew)
+            self._show_code()
+            self._preview()
+
+    def _show_traces(self) -> None:
+        if self._settings:
+            self._traces.show(self._settings, self._board.scale)
 
     def _show_controls(self, anew: bool) -> None:
         if self._waves is not None and self._settings:
             length, period = self._waves.length, self._waves.sample_period
-            self._controls.show(self._settings, length, period, anew=anew)
+            shown = for_channel(self._settings, self._traces.channel)
+            self._controls.show(shown, length, period, anew=anew)
+            count = len(self._settings.channels)
+            self._forget.description = (
+                f"Forget the own settings of {count} channel{'s' * (count > 1)}"
+            )
+            show_only_if(self._forget, bool(count))
 
     def _show_code(self) -> None:
         if self._waves is not None and self._settings:
             self._keeping.show_code(self._waves, self._settings)
 
     def _preview(self) -> None:
-        if self._settings and not (self._runner.busy and self._run_waves is self._waves):
-            self._spectrum.preview(self._settings)
+        """A run of these waveforms is shown in place of a preview, until its settings are left."""
+        run = self.run if self._run_waves is self._waves else None
+        if run and self._runner.busy:
+            return
+        if run and run.settings == self._settings and run.progress.done == run.progress.total:
+            self._follow(run)
+        elif self._settings:
+            self._feed.preview(self._settings)
+
+    def _show_result(
+        self, chosen: Waveforms, result: xr.Dataset, title: str, run: xr.Dataset | None = None
+    ) -> None:
+        if chosen is self._chosen:
+            where = {"waves": self._waves, "channel": self._traces.channel, "device": self._device}
+            self._board.show(title, run, chosen=chosen, result=result, **where)
 
     def _begin(self) -> Run:
         if self._waves is None:
@@ -197,17 +263,29 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
 
     def _follow(self, run: Run) -> None:
         """Show the run's spectrum for as long as it is of what the tuner shows."""
-        mask, channel = self._traces.mask, self._traces.channel
-        if self._run_waves is not self._waves:
+        waves, chosen, mask, ended = self._waves, self._chosen, self._traces.mask, run.wait(0)
+        if waves is None or chosen is None or self._run_waves is not waves:
             return
-        if run.wait(0) and run.settings != self._settings:
-            self._preview()
+        if ended and (run.settings != self._settings or run.error or not run.progress.done):
+            self._feed.preview(self._settings or run.settings)
             return
-        energy, flags = run.energies()
-        if mask is not None:
-            energy, flags = energy[mask[: len(energy)]], flags[mask[: len(flags)]]
-        part = "" if channel is None else f" in channel {channel}"
-        self._spectrum.show_run((energy, flags), f"of the run, {len(energy):,} waveforms{part}")
+        self._feed.overtake()
+        whole = run.partial() if ended else _growing(run, waves)
+        result = whole if mask is None else rows_of(whole, mask[: whole.sizes["waveform"]])
+        part = "" if mask is None else f" in channel {self._traces.channel}"
+        title = f"of the run, {result.sizes['waveform']:,} waveforms{part}"
+        if ended:
+            self._show_result(chosen, result, title, whole)
+        else:
+            self._board.show_growing(result, title)
+
+
+def _growing(run: Run, waves: Waveforms) -> xr.Dataset:
+    """Enough of a result for a spectrum, with nothing copied or read."""
+    columns = dict(zip(("energy", "flags"), run.energies(), strict=True))
+    if "channel" in waves.headers:
+        columns["channel"] = waves.headers["channel"].to_numpy()[: len(columns["flags"])]  # type: ignore[assignment]
+    return xr.Dataset({name: ("waveform", values) for name, values in columns.items()})
 
 
 #: By notebook cell: the execution that made its tuners, and those tuners.

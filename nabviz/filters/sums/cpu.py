@@ -50,9 +50,9 @@ def _analyse(
     found = 0
     for i in range(count):
         out, raw, f = waveforms[i], samples[i], filters[max(choices[i], 0)]
-        mean, noise, tilt, offset = _baseline(raw, f)
+        mean, noise, tilt, offset = baseline(raw, f)
         zero = mean if math.isnan(f.pedestal) else f.pedestal
-        _running_sums(raw, f, zero, offset, sums)
+        running_sums(raw, f, zero, offset, sums)
         if choices[i] == DAMAGED or not math.isfinite(sums[length]):
             out.t0 = out.energy = out.baseline = out.noise = math.nan
             out.pulse_count, out.flags = 0, _BAD_SAMPLES
@@ -97,7 +97,7 @@ def _moments(window: NDArray[Any], pivot: float) -> tuple[float, float]:
 
 
 @compiled
-def _baseline(raw: NDArray[Any], f: Any) -> tuple[float, float, float, float]:
+def baseline(raw: NDArray[Any], f: Any) -> tuple[float, float, float, float]:
     """The window's mean, standard deviation and tilt, and the mean of y there under a pedestal."""
     size, half = f.baseline_length, f.baseline_length // 2
     pivot = np.float64(raw[0])  # Sums about a nearby level keep their precision.
@@ -115,7 +115,7 @@ def _baseline(raw: NDArray[Any], f: Any) -> tuple[float, float, float, float]:
 
 
 @compiled
-def _running_sums(raw: NDArray[Any], f: Any, zero: float, offset: float, sums: Floats) -> None:
+def running_sums(raw: NDArray[Any], f: Any, zero: float, offset: float, sums: Floats) -> None:
     """Y[n + 1] = Y[n] + x[n] + lift, where lift = c Σ x[:n] − offset. Y overwrites x as it goes."""
     c, sign, out = f.pole_zero, f.sign, sums[1:]
     for n in range(len(raw)):

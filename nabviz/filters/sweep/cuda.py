@@ -1,0 +1,45 @@
+"""The sweep on a GPU: the buffers and the launch around `sweep.cu`."""
+
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+
+from nabviz.filters.plan import Features, Plan
+from nabviz.filters.sums.layout import MACROS
+from nabviz.filters.sweep import Sweep, Swept
+from nabviz.gpu.kernels import kernel
+from nabviz.gpu.sources import c_type
+
+_WARPS = 4
+#: Sets how many events are under way at once.
+_SCRATCH_BYTES = 96 << 20
+
+
+def swept(
+    sweep: Sweep,
+    plan: Plan,
+    start: int,
+    features: Features,
+    samples: Any,
+    choices: Any,
+    dtype: np.dtype[Any],
+) -> Swept:
+    """Of a batch whose `samples` and `choices` are still on the device. Uses the current stream."""
+    rows, times = sweep.targets(start, features)
+    if not len(rows):
+        return Swept(rows, np.empty((0, len(sweep.cells)), np.float32))
+    cusp = int(plan.settings.filter == "cusp")
+    doubles = _WARPS * (1 + cusp) * (plan.length + 1)
+    blocks = min(-(-len(rows) // _WARPS), max(1, _SCRATCH_BYTES // (8 * doubles)))
+    filters, *inputs, cells = map(
+        cupy.asarray, (plan.filters.view(np.uint8), rows, times, sweep.cells)
+    )
+    scratch = cupy.empty(blocks * doubles, np.float64)
+    energies = cupy.empty((len(rows), len(cells)), np.float32)
+    kernel(Path(__file__).with_name("sweep.cu"), "sweep", **MACROS, SAMPLE=c_type(dtype), CUSP=cusp)(
+        blocks, 32 * _WARPS,
+        samples, plan.length, filters, choices, *inputs, len(rows), cells, len(cells), scratch, energies,
+    )  # fmt: skip
+    return Swept(rows, energies.get())

@@ -1,0 +1,149 @@
+"""What a tab is given, what it may ask for, and what it must do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import ipywidgets
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from nabviz.analysis.inputs import Window
+from nabviz.errors import NabvizError
+from nabviz.filters.flags import Flag
+from nabviz.formats import Waveforms
+from nabviz.settings import Settings
+from nabviz.widgets.parts import Latest, Notice, marked, styled
+
+if TYPE_CHECKING:
+    from nabviz.analysis import Calibration
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Bench:
+    """The tuner at one moment. What has not changed is the same object in the next one."""
+
+    #: All that is open, the chosen channel or None, and the waveforms of that channel.
+    waves: Waveforms
+    channel: int | None
+    chosen: Waveforms
+    device: str
+    #: Of the first of `chosen`, row for row: a preview, or what a run made. And its settings.
+    result: xr.Dataset
+    settings: Settings
+    #: The same for the first of `waves`, in all channels. It may take a second the first time.
+    whole: Callable[[], xr.Dataset]
+    calibration: "Calibration | None" = None
+    in_kev: bool = False
+    #: The selected line, in `unit`.
+    line: Window | None = None
+    #: `line` follows its events as the settings change. This stays as it was selected.
+    selection: Window | None = None
+    #: The waveforms that pass the Inspect tab's cuts, once it has been used.
+    picked: Waveforms | None = None
+
+    @property
+    def unit(self) -> str:
+        return "keV" if self.in_kev else "ADC"
+
+    @property
+    def scale(self) -> "Calibration | None":
+        """The calibration if keV is on, to pass as `calibration=`."""
+        return self.calibration if self.in_kev else None
+
+    @cached_property
+    def energy(self) -> NDArray[Any]:
+        """The result's, in `unit`, flagged or not."""
+        return energy_of(self.result, self.scale)
+
+    @property
+    def flags(self) -> NDArray[np.uint8]:
+        return self.result["flags"].to_numpy()
+
+    @cached_property
+    def trusted(self) -> NDArray[Any]:
+        """`energy`, with NaN for the flagged."""
+        return np.where(self.flags & np.uint8(Flag.UNTRUSTED), np.nan, self.energy)
+
+    @property
+    def scope(self) -> str:
+        """As in "the first 3,428 of 5,000 waveforms"."""
+        where = "" if self.channel is None else f" in channel {self.channel}"
+        return share_of(self.result, self.chosen) + where
+
+
+def energy_of(result: xr.Dataset, calibration: "Calibration | None") -> NDArray[Any]:
+    energy = result["energy"].to_numpy()
+    if calibration is None:
+        return energy
+    channel = result["channel"].to_numpy() if calibration.channels else None
+    return np.asarray(calibration(energy, channel), energy.dtype)
+
+
+def share_of(result: xr.Dataset, waves: Waveforms) -> str:
+    done = result.sizes["waveform"]
+    return f"{'all' if done == len(waves) else f'the first {done:,} of'} {len(waves):,} waveforms"
+
+
+class Actions(NamedTuple):
+    """What a tab may ask of the tuner, from any thread. Each leads to a new `Bench`."""
+
+    adopt: Callable[[Settings], None]
+    choose_channel: Callable[[int | None], None]
+    #: Also turns keV on.
+    calibrate: Callable[["Calibration"], None]
+    select_line: Callable[[Window | None], None]
+    #: The one that does not refresh the tab which calls it.
+    pick: Callable[[Waveforms | None], None]
+
+
+class Tab(ABC):
+    """Made on its first visit. A subclass sets `widget`, with `caption` somewhere in it."""
+
+    widget: Any
+
+    def __init__(self, name: str, actions: Actions, notice: Notice) -> None:
+        self.actions, self.notice = actions, notice
+        #: The newest, which the tuner sets before it shows the tab or asks it to refresh.
+        self.bench: Bench | None = None
+        self.caption = styled(ipywidgets.HTML(), "line", "caption", f"{name}-caption")
+        self._refreshes, self._work = Latest(self._fail), Latest(self._fail)
+        self.build()
+
+    @abstractmethod
+    def build(self) -> None:
+        """Make the widgets."""
+
+    @abstractmethod
+    def refresh(self, bench: Bench) -> None:
+        """Show `bench`. Called in the background; a NabvizError goes to the caption."""
+
+    def again(self) -> None:
+        """Ask for a refresh, as when one of the tab's own controls has changed."""
+        if bench := self.bench:
+            self._refreshes.submit(lambda: self.refresh(bench))
+
+    def in_background(self, task: Callable[[Bench], None]) -> None:
+        """For what a button starts. A NabvizError goes to the caption; warnings are not caught."""
+        if bench := self.bench:
+            self._work.submit(lambda: task(bench))
+
+    def say(self, text: object, kind: str = "quiet") -> None:
+        self.caption.value = marked(text, kind)
+
+    def wait(self) -> None:
+        self._work.wait()
+        self._refreshes.wait()
+
+    def close(self) -> None:
+        self.bench = None
+        self.wait()
+
+    def _fail(self, error: BaseException) -> None:
+        if isinstance(error, NabvizError):
+            self.say(error, "warning")
+        else:
+            self.notice.fail(error)

@@ -1,0 +1,43 @@
+"""The Fit tab: drag over a line, and its fit follows the sliders."""
+
+import ipywidgets
+import numpy as np
+
+from nabviz.analysis.fits import PeakFit, fit_peak
+from nabviz.analysis.spectra import histogram
+from nabviz.errors import AnalysisError
+from nabviz.plots.fit import fit_figure, fit_frame
+from nabviz.widgets.bokeh_view import BokehView
+from nabviz.widgets.parts import checkbox, marked, show_only_if, styled
+from nabviz.widgets.tabs.base import Bench, Tab
+from nabviz.widgets.tabs.line_picker import LinePicker
+
+
+class FitTab(Tab):
+    def build(self) -> None:
+        self._tail = checkbox("Low-side tail")
+        self._tail.observe(lambda _: self.again(), "value")
+        self._picker = LinePicker(self, "fit", 230, self._tail)
+        self._view = BokehView(fit_figure(300))
+        self._scope = styled(ipywidgets.HTML(), "line", "caption")
+        self.widget = ipywidgets.VBox([self._picker.widget, self.caption, self._view, self._scope])
+
+    def refresh(self, bench: Bench) -> None:
+        self._picker.show(bench)
+        self._scope.value = marked(f"From {bench.scope}, without the flagged ones", "quiet")
+        show_only_if(self._view, bench.line is not None)
+        if bench.line is None:
+            self.say("Drag across a line and a little of its sides to fit it. The wheel zooms.")
+            return
+        fit: PeakFit | None = None
+        try:
+            fit = fit_peak(bench.trusted, bench.line, tail=self._tail.value)
+            self.caption.value = f"<b>{marked(fit.describe(bench.unit))}</b>"
+        except AnalysisError as error:
+            self.say(error, "warning")
+        bins = 50
+        if fit:  # More counts can fill finer bins.
+            per_fwhm = np.clip(fit.counts ** (1 / 3), 3, 12)
+            bins = int(np.clip(per_fwhm * np.ptp(bench.line) / fit.fwhm, 12, 300))
+        counted = histogram(bench.energy, bench.flags, bench.line, bins)
+        self._view.show(fit_frame(counted, fit, bench.unit))

@@ -1,0 +1,44 @@
+"""The spectrum on which a line is selected, by a drag or by typing its two ends."""
+
+import ipywidgets
+
+from nabviz.analysis.inputs import window_of
+from nabviz.formats import Waveforms
+from nabviz.widgets.parts import Inputs, entry, label, row, styled
+from nabviz.widgets.spectrum_view import SpectrumView
+from nabviz.widgets.tabs.base import Bench, Tab
+
+
+class LinePicker:
+    def __init__(self, tab: Tab, name: str, height: int, *beside: object) -> None:
+        """`beside` are the tab's own controls, which go in the same row as the entries."""
+        self._tab, self._inputs = tab, Inputs()
+        self._waves: Waveforms | None = None
+        self._view = SpectrumView(name, height, lambda *ends: tab.actions.select_line(ends))
+        self._ends = [
+            styled(entry(), "number", f"{name}-{end}", width=80) for end in ("low", "high")
+        ]
+        for box in self._ends:
+            self._inputs.on_change(box, self._typed)
+        self._unit = styled(label("ADC", 40), "unit")
+        controls = row(
+            label("Line from"), self._ends[0], label("to"), self._ends[1], self._unit, *beside
+        )
+        self.widget = ipywidgets.VBox([styled(controls, "controls"), self._view.widget])
+
+    def show(self, bench: Bench) -> None:
+        if bench.waves is not self._waves:
+            self._waves = bench.waves
+            self._view.forget_zoom()
+        self._view.show(bench.energy, bench.flags, bench.unit)
+        self._view.shade(bench.line)
+        self._unit.value = bench.unit
+        with self._inputs.showing():
+            for k, box in enumerate(self._ends):
+                box.value = f"{bench.line[k]:.6g}" if bench.line else ""
+
+    def _typed(self, _: str) -> None:
+        ends = [box.value.strip() for box in self._ends]
+        if all(ends) or not any(ends):
+            with self._tab.notice.attempt():
+                self._tab.actions.select_line(window_of("The line", ends) if all(ends) else None)

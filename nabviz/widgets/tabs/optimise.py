@@ -1,0 +1,137 @@
+"""The Optimise tab: the selected line's resolution map, and a button that finds its best settings."""
+
+import math
+import threading
+from typing import Any
+
+import ipywidgets
+import numpy as np
+import xarray as xr
+
+from nabviz.analysis.optimum import MOST_EVENTS, Optimum, search
+from nabviz.analysis.resolution import best_cell, map_of
+from nabviz.errors import AnalysisError
+from nabviz.formats import Waveforms
+from nabviz.plots.resolution import cell_at, map_figure, map_frame, place_frame
+from nabviz.settings import for_channel, with_shared
+from nabviz.widgets.bokeh_view import BokehView
+from nabviz.widgets.parts import button, checkbox, marked, show_only_if, styled
+from nabviz.widgets.tabs.base import Bench, Tab
+from nabviz.widgets.tabs.line_picker import LinePicker
+
+_MOST_SAMPLES = 1 << 31
+
+
+class OptimiseTab(Tab):
+    def build(self) -> None:
+        self._apart = styled(checkbox("Each channel"), "optimise-apart")
+        self._button = styled(button("Optimise", self._pressed, button_style="primary"), "optimise")
+        self._picker = LinePicker(self, "optimise", 150, self._button, self._apart)
+        self._view = styled(BokehView(map_figure(340), on_tap={"map_plot": self._tapped}), "map")
+        self._outcome = styled(ipywidgets.HTML(), "line", "caption", "optimum")
+        self.widget = ipywidgets.VBox(
+            [self._picker.widget, self.caption, self._view, self._outcome]
+        )
+        #: The map on show, after everything that it depends on.
+        self._map: tuple[tuple[Any, ...], xr.Dataset] | None = None
+        self._stopping = threading.Event()
+        self._tuned: Waveforms | None = None
+
+    def refresh(self, bench: Bench) -> None:
+        self._picker.show(bench)
+        show_only_if(self._apart, "channel" in bench.result)
+        if bench.waves is not self._tuned:
+            self._outcome.value = ""
+        now = for_channel(bench.settings, bench.channel)
+        # The map is of every rise and flat top, so moving those only moves the ring.
+        others = with_shared(bench.settings, {"rise": 1, "flat_top": 0}, bench.settings.channels)
+        key = bench.chosen, len(bench.flags), bench.selection, bench.scale, others
+        if not self._map or self._map[0] != key:
+            self._map = None
+            try:
+                self._make_map(bench, key)
+            finally:
+                show_only_if(self._view, self._map is not None)
+        if self._map:
+            self._view.show(place_frame("map_now", vars(now), self._map[1]))
+
+    def close(self) -> None:
+        self._stopping.set()
+        super().close()
+
+    def _make_map(self, bench: Bench, key: tuple[Any, ...]) -> None:
+        if bench.line is None:
+            self.say("Drag across a line to map its width over rise and flat top.")
+            return
+        self.say("Mapping …")
+        events = _in_line(bench)[:MOST_EVENTS]
+        everything = -math.inf, math.inf
+        widths = map_of(events, bench.settings, everything, None, None, bench.scale, bench.device)
+        self._view.show(map_frame(widths, best_cell(widths)))
+        self._map = key, widths
+        about = f"of {widths.events:,} events. ★ is the narrowest; a click sets the sliders."
+        self.caption.value = f"<b>Resolution map</b> {marked(about, 'quiet')}"
+
+    def _tapped(self, x: float, y: float) -> None:
+        if (bench := self.bench) and self._map and (cell := cell_at(self._map[1], x, y)):
+            with self.notice.attempt():
+                channels = bench.settings.channels if bench.channel is None else [bench.channel]
+                self.actions.adopt(with_shared(bench.settings, cell, channels))
+
+    def _pressed(self) -> None:
+        if self._button.description == "Stop":
+            self._stopping.set()
+        elif self.bench:
+            self._stopping.clear()
+            self._button.description, self._tuned = "Stop", self.bench.waves
+            self.in_background(self._optimise)
+
+    def _optimise(self, bench: Bench) -> None:
+        def heard(done: int, total: int) -> None:
+            if self._stopping.is_set():
+                raise AnalysisError("Stopped; the settings are as they were")
+            self._outcome.value = marked(
+                f"Tuning{f' channel {done + 1} of {total}' * (total > 1)} …", "quiet"
+            )
+
+        try:
+            if bench.line is None:
+                raise AnalysisError("Select a line first")
+            heard(0, 1)
+            apart = self._apart.value and "channel" in bench.result
+            best = search(
+                _in_line(bench),
+                bench.settings,
+                bench.line,
+                None,
+                None,
+                apart,
+                bench.scale,
+                bench.device,
+                heard,
+            )
+            heard(0, 1)
+            if self.bench and self.bench.waves is bench.waves:
+                self.actions.adopt(best.settings)
+                self._outcome.value = _summary(best)
+        except AnalysisError as error:
+            self._outcome.value = marked(error, "warning")
+        finally:
+            self._button.description = "Optimise"
+
+
+def _in_line(bench: Bench) -> Waveforms:
+    assert bench.line is not None
+    rows = np.flatnonzero((bench.trusted >= bench.line[0]) & (bench.trusted <= bench.line[1]))
+    if not len(rows):
+        raise AnalysisError("There are no trusted events in the selected line")
+    return bench.chosen[rows[: max(1, _MOST_SAMPLES // bench.chosen.length)]]
+
+
+def _summary(best: Optimum) -> str:
+    if not best.channels:
+        headline, _, rest = best.describe().partition(", ")
+        return f"<b>{marked(headline)}</b>{marked(', ' + rest)}"
+    lines = "<br>".join(map(marked, repr(best).splitlines()))
+    count = f"{len(best.channels)} of {len(best.channels) + len(best.failed)} channels"
+    return f'<b>Tuned {count}</b><div class="nabviz-list">{lines}</div>'

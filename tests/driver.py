@@ -1,0 +1,60 @@
+"""Drives a tuner from Python, finding widgets by their classes or their labels."""
+
+import html
+import re
+
+import numpy as np
+
+
+def everything(widget):
+    yield widget
+    for child in getattr(widget, "children", ()):
+        yield from everything(child)
+
+
+class Driver:
+    def __init__(self, tuner):
+        self.tuner = tuner
+
+    def __getitem__(self, name):
+        widgets = list(everything(self.tuner))
+        return next(
+            w
+            for w in widgets
+            if f"nabviz-{name}" in w._dom_classes or getattr(w, "description", "") == name
+        )
+
+    def settle(self):
+        """Wait for the work in the background. A tab's work may start a preview, and so on."""
+        for _ in range(2):
+            self.tuner._runner.wait()
+            self.tuner._feed.wait()
+            self.tuner._tabs.wait()
+
+    def tab(self, title):
+        self.settle()
+        self["tabs"].selected_index = self["tabs"].titles.index(title)
+        self.settle()
+
+    def view(self, model):
+        """The plot that has a Bokeh model of this name."""
+        views = (w for w in everything(self.tuner) if hasattr(w, "document"))
+        return next(w for w in views if f"'name': {model!r}" in str(w.document))
+
+    def gesture(self, kind, model, *pair):
+        """What the browser sends for a "zoom", a "tap" or a "selectiongeometry"."""
+        self.settle()
+        self.view(model)._receive(None, {"kind": kind, "name": model, "pair": pair}, [])
+        self.settle()
+
+    def text(self, name):
+        self.settle()
+        return html.unescape(re.sub("<[^>]*>", "", self[name].value))
+
+    def shown(self, model):
+        self.settle()
+        return self.view(model).frame[model]["values"]
+
+    def plotted(self, source, column):
+        values = self.shown(source)["data"][column]
+        return np.frombuffer(values) if isinstance(values, bytes) else values

@@ -35,7 +35,7 @@ class Curve(NamedTuple):
     @property
     def misses_a_line(self) -> bool:
         limit = np.maximum(self.slope * self.fwhm, 1e-3 * self.energy.max())
-        return bool((np.abs(self.residual) > limit).any())
+        return bool(((np.abs(self.residual) > limit) & (self.counts > 15)).any())
 
 
 def fit_curve(energies: Floats, lines: Sequence[Line], degree: int) -> Curve:
@@ -45,18 +45,44 @@ def fit_curve(energies: Floats, lines: Sequence[Line], degree: int) -> Curve:
     centre, error, fwhm, counts, _ = (column[found] for column in peaks)
     if degree == 2 and len(found) < 3:
         raise AnalysisError(f"A quadratic needs three lines, and only {len(found)} were found")
+    if len(found) == 1 and matched[0].source and (energies > 2 * centre[0]).sum() > counts[0]:
+        raise AnalysisError(
+            f"Too many events lie above the peak at {centre[0]:.5g} ADC for it to be "
+            f"{matched[0].source}; if it is, give its energy as a number"
+        )
     gain = matched[-1].energy / centre[-1]
-    pulls = np.array([_pull(k, lines, gain * w) for k, w in zip(matched, fwhm, strict=True)])
+    hidden = [line for line in lines if line not in matched]
+    pulls = np.array([_pull(k, [k, *hidden], gain * w) for k, w in zip(matched, fwhm, strict=True)])
     energy = np.array([line.energy for line in matched]) + pulls
     coefficients = np.array([0, energy[0] / centre[0], 0])
     if len(found) > 1:
         # However many counts it has, a peak's shape leaves its centre a little in doubt.
         doubt = np.sqrt(error**2 + (0.02 * fwhm) ** 2 + (0.5 * pulls / gain) ** 2)
-        coefficients[: degree + 1] = polynomial.polyfit(centre, energy, degree, w=1 / doubt)
+        coefficients[: degree + 1] = _least_squares(
+            centre, energy, degree, gain * doubt, gain * error
+        )
     curve = Curve(coefficients, energy, centre, error, fwhm, counts)
     if coefficients[1] <= 0 or (curve.slope <= 0).any():
         raise AnalysisError("The quadratic turns back on itself; use a straight line")
     return curve
+
+
+def _least_squares(adc: Floats, kev: Floats, degree: int, doubt: Floats, noise: Floats) -> Floats:
+    """Coefficients, given each point's whole `doubt` in keV and the statistical part of it.
+
+    Lines close together say little about the offset, and so about the gain. Where the offset is
+    zero within its noise, the origin counts as one more point, good to 0.1% of the top line.
+    """
+    powers = adc.max() ** np.arange(degree + 1)
+    design = polynomial.polyvander(adc, degree) / powers / doubt[:, None]
+    solver = np.linalg.pinv(design) / doubt
+    offset = abs(solver[0] @ kev)
+    # An offset this large is likelier to come from broad peaks that overlap and push each other.
+    blur = 6 * doubt if offset > 0.05 * kev.max() else noise
+    if offset < 3 * np.linalg.norm(solver[0] * blur):
+        origin = np.eye(degree + 1)[0] / (1e-3 * kev.max())
+        solver = np.linalg.pinv(np.vstack([design, origin]))[:, :-1] / doubt
+    return np.asarray(solver @ kev / powers)
 
 
 def _pull(line: Line, lines: Sequence[Line], fwhm: float) -> float:

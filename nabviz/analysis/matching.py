@@ -24,7 +24,8 @@ _OFFSETS = ((0.001, 0.55), (0.007, 0.37), (0.035, 0.08))
 _BENDS = {1: ((0.001, 0.97), (0.02, 0.03)), 2: ((0.002, 0.5), (0.03, 0.5))}
 #: Chance peaks lie evenly in log ADC, over this many factors of e.
 _CHANCE_RANGE = 3.0
-_KEPT = 400
+#: How many readings go on, and how far below the best, in log odds, they may lie.
+_KEPT, _HOPELESS = 400, 18.0
 #: The best reading must be this much likelier than all of its rivals together.
 _ODDS = 20.0
 #: Peaks that come with Cs-137's one line, in keV: barium and lead X-rays, and backscatter.
@@ -71,15 +72,16 @@ def match(peaks: Peaks, lines: Sequence[Line], degree: int) -> tuple[Indices, li
     support = np.logaddexp.reduce(odds[~rival])
 
     # The more of the spectrum a reading leaves unexplained, the likelier that the source is another.
-    unexplained = 1 - peaks.strength[best[found]].sum() / peaks.strength.sum()
-    if support < 4.5 * unexplained - 1:
+    # A list of energies is often partial, so it is held to less.
+    unexplained = np.delete(peaks.strength, best[found]).sum() / peaks.strength.sum()
+    if support < 4.5 * unexplained ** (1 if lines[found[0]].source else 1.5) - 1:
         raise _no_match(peaks)
     if rival.any() and support - np.logaddexp.reduce(odds[rival]) < math.log(_ODDS):
         other = peak[rival][odds[rival].argmax()]
         raise AnalysisError(
             f"The match is ambiguous: either {_told(peaks, energy, best, other)}, or "
-            f"{_told(peaks, energy, other, best)}; another line, more events or taking each "
-            "channel apart would settle it"
+            f"{_told(peaks, energy, other, best)}; another line would settle it, or more events, "
+            "or calibrating mixed channels apart"
         )
     return best[found], [lines[k] for k in found]
 
@@ -121,8 +123,9 @@ def _grow(peaks: Peaks, lines: Sequence[Line], degree: int) -> _Readings:
         r, p = r[in_order.all(1)], p[in_order.all(1)]
         s, d = spread[r, p], miss[r, p]
         density = np.exp(-0.5 * d * d / s) / np.sqrt(2 * math.pi * s)
+        density *= fits_counts[r, p] * _widths_agree(peaks, now.peak[r], p)
         matched = _Readings(
-            now.log_odds[r] + np.log(present[r] * fits_counts[r, p] * density / by_chance[p]),
+            now.log_odds[r] + np.log(present[r] * density / by_chance[p]),
             now.peak[r],
             now.curve[r] + lever[r] * (d / s)[:, None],
             now.covariance[r] - lever[r, :, None] * lever[r, None, :] / s[:, None, None],
@@ -134,6 +137,7 @@ def _grow(peaks: Peaks, lines: Sequence[Line], degree: int) -> _Readings:
         none_yet += math.log1p(-present[-1])
         joined = [np.concatenate(parts) for parts in zip(matched, absent, new, strict=True)]
         kept = np.argsort(-joined[0])[:_KEPT]
+        kept = kept[joined[0][kept] > joined[0].max() - _HOPELESS]
         now = _Readings(*(part[kept] for part in joined))
     return now
 
@@ -178,6 +182,18 @@ def _expectations(
             any_seen
         ]
     return present, suits
+
+
+def _widths_agree(peaks: Peaks, so_far: Indices, peak: Indices) -> Floats:
+    """Near 1 if `peak` is as wide as the reading's first allows; small for a hump or a spike.
+
+    A detector's lines widen with energy, and at most in proportion to it.
+    """
+    first = so_far[np.arange(len(peak)), (so_far >= 0).argmax(1)]
+    wider, higher = (np.log(column[peak] / column[first]) for column in (peaks.fwhm, peaks.centre))
+    beyond = wider - np.clip(wider, np.minimum(higher, 0), np.maximum(higher, 0))
+    variance = 0.3**2 + 1.5 / peaks.counts[peak] + 1.5 / peaks.counts[first]
+    return np.asarray(0.003 + np.exp(-0.5 * beyond**2 / variance))
 
 
 def _lone_peak(peaks: Peaks, energy: float) -> int:

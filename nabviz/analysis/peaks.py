@@ -40,7 +40,7 @@ def find_peaks(energies: Floats) -> Peaks:
         return Peaks(*np.empty((5, 0)))
     centre, error, sigma, counts = _fit(events, centre, half / 1.6)
     fwhm = FWHM_PER_SIGMA * sigma
-    real = (counts > 3) & (fwhm < _WIDEST * centre)
+    real = (counts > 3) & (error < fwhm / 2) & (fwhm < _WIDEST * centre)
     # Two windows can settle on one peak. The first is the more significant.
     same = np.abs(centre[:, None] - centre) < np.minimum(fwhm[:, None], fwhm) * 0.7
     kept = np.flatnonzero(real & ~np.tril(same & real, -1).any(1))
@@ -76,7 +76,9 @@ def _search(events: Floats) -> tuple[Floats, Floats, Floats]:
         places = np.union1d(places, positive[-len(positive) // 20 :: len(positive) // 4000])
     half = _WIDTHS * places
     low, high = (np.searchsorted(events, places + side * half) for side in (-1, 1))
-    full = high - low >= 4
+    # Wide windows need not be tried at every event: keep one for each third of a half-width.
+    cell = np.floor(np.log(places) / _WIDTHS * 3)
+    full = (high - low >= 4) & ((np.diff(cell, prepend=-np.inf) > 0) | (high - low < 30))
     at, half, low, high = (
         np.broadcast_to(places, half.shape)[full],
         half[full],
@@ -102,7 +104,14 @@ def _search(events: Floats) -> tuple[Floats, Floats, Floats]:
     at, half, strength, local = at[good], half[good], strength[good], local[good]
     left_over, chosen = strength.copy(), list[int]()
     while len(chosen) < MAX_PEAKS and left_over.any():
-        chosen.append(best := int(left_over.argmax()))
+        best = int(left_over.argmax())
+        # A wide window round a doublet can beat its stronger line, but that line is the peak.
+        # A slice from the top of one broad peak is not: it hardly beats the nearest bands.
+        within = (np.abs(at - at[best]) < half[best]) & (2.5 * half < half[best])
+        share = left_over * within / strength[best]
+        sure = (share > 0.15) & (local > np.maximum(0.1 * strength, 30))
+        share *= sure | ((share > 0.55) & (local > 0.25 * strength))
+        chosen.append(best := int(share.argmax()) if share.any() else best)
         overlaps = np.abs(at - at[best]) < half + half[best]
         rides_on_it = (4 * half < half[best]) & (local > (_ABOVE_BOTH + 1) ** 2)
         left_over[overlaps & ~rides_on_it] = 0
@@ -142,4 +151,5 @@ def _fit(events: Floats, centre: Floats, sigma: Floats) -> tuple[Floats, Floats,
             centre = centre + shift * sigma
             sigma = np.clip(sigma * spread, np.maximum(width / 2, narrowest), widest)
     information = ((counts[:, None] * shape * pull) ** 2 / model).sum(1)
-    return centre, sigma / np.sqrt(information + 1e-9), sigma, counts
+    # A few events can lie close together by luck, and then claim too much.
+    return centre, sigma * np.sqrt((1 + 6 / counts) / (information + 1e-9)), sigma, counts

@@ -1,0 +1,96 @@
+"""How far a calibration puts each line from its true energy."""
+
+from typing import Any
+
+import numpy as np
+from bokeh.models import HoverTool, Range1d, Span
+
+from nabviz.analysis.calibration import Calibration
+from nabviz.plots.style import BLUE, GREY, Frame, blank_figure, source, span
+
+_COLUMNS = ("energy", "residual", "low", "high", "fwhm", "counts")
+
+
+def residual_figure(name: str = "calibrate", height: int = 170) -> Any:
+    plot = blank_figure(
+        height,
+        "Residual (keV)",
+        x_axis_label="True energy (keV)",
+        x_range=Range1d(start=0, end=1, name=f"{name}_true_energy"),
+        y_range=Range1d(start=-1, end=1, name=f"{name}_residual"),
+    )
+    plot.add_layout(Span(location=0, dimension="width", line_color=GREY))
+    others = source(f"{name}_others", "energy", "residual")
+    plot.scatter("energy", "residual", source=others, color=GREY, size=4, alpha=0.5)
+    own = source(f"{name}_residuals", *_COLUMNS)
+    plot.segment("energy", "low", "energy", "high", source=own, color=BLUE, line_width=1.5)
+    points = plot.scatter("energy", "residual", source=own, color=BLUE, size=7)
+    tips = [
+        ("Line", "@energy{0.00} keV"),
+        ("Residual", "@residual{+0.000} keV"),
+        ("FWHM", "@fwhm{0.00} keV"),
+        ("Counts", "@counts{0,0}"),
+    ]
+    plot.add_tools(HoverTool(renderers=[points], tooltips=tips, visible=False))
+    plot.yaxis.ticker.desired_num_ticks = 4
+    return plot
+
+
+def residual_frame(
+    calibration: Calibration,
+    channel: int | None = None,
+    limits: tuple[float, float] | None = None,
+    name: str = "calibrate",
+) -> Frame:
+    """With a `channel`, the others' lines are grey. `limits` are those of the energy axis."""
+    curves = list(calibration.curves.values())
+    lines = {column: calibration.lines[column].to_numpy() for column in calibration.lines}
+    energy, residual, slope = (
+        lines["energy"],
+        lines["residual"],
+        np.hstack([c.slope for c in curves]),
+    )
+    error = slope * lines["centre_error"]
+    own = (
+        lines["channel"] == channel if calibration.channels and channel is not None else energy > 0
+    )
+    columns = (
+        energy,
+        residual,
+        residual - error,
+        residual + error,
+        slope * lines["fwhm"],
+        lines["counts"],
+    )
+    reach = 1.2 * float((np.abs(residual) + error).max()) or 1.0
+    return {
+        f"{name}_residuals": {"data": {k: v[own] for k, v in zip(_COLUMNS, columns, strict=True)}},
+        f"{name}_others": {"data": {"energy": energy[~own], "residual": residual[~own]}},
+        f"{name}_true_energy": span(*limits or (0, 1.08 * float(energy.max()))),
+        f"{name}_residual": span(-reach, reach),
+    }
+
+
+def line_marks(
+    calibration: Calibration, channel: int | None, in_kev: bool
+) -> list[tuple[float, str]]:
+    """Where the matched lines lie in a spectrum of `channel`, or of all, and their labels.
+
+    A line too close to a stronger one for both labels to be read has none.
+    """
+    lines = calibration.lines
+    if channel is not None and calibration.channels:
+        lines = lines.isel(line=lines["channel"] == channel)
+    elif len(calibration.channels) > 1 and not in_kev:
+        return []  # Each channel has the line somewhere else.
+    energy, counts = lines["energy"].to_numpy(), lines["counts"].to_numpy()
+    places = energy if in_kev else lines["centre"].to_numpy()
+    marks: list[tuple[float, str]] = []
+    for k in np.argsort(-counts):
+        nearest = min((abs(places[k] - place) for place, _ in marks), default=np.inf)
+        labelled = min((abs(places[k] - place) for place, text in marks if text), default=np.inf)
+        if nearest > 1e-3 * places.max():
+            marks.append(
+                (float(places[k]), f"{energy[k]:.1f}" * bool(labelled > 0.02 * places.max()))
+            )
+    return sorted(marks)

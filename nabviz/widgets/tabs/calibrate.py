@@ -1,0 +1,123 @@
+"""The Calibrate tab: name the source, and every energy axis turns to keV."""
+
+import ipywidgets
+
+from nabviz.analysis.calibration import Calibration, calibrate_quietly, describe_failures, misfit
+from nabviz.analysis.lines import SOURCES
+from nabviz.analysis.spectra import natural_limits
+from nabviz.errors import NabvizError, SettingsError
+from nabviz.formats import Waveforms
+from nabviz.plots.calibration import line_marks, residual_figure, residual_frame
+from nabviz.widgets.bokeh_view import BokehView
+from nabviz.widgets.parts import button, checkbox, label, marked, row, show_only_if, styled, toggles
+from nabviz.widgets.spectrum_view import SpectrumView
+from nabviz.widgets.tabs.base import Bench, Tab, share_of
+
+
+class CalibrateTab(Tab):
+    def build(self) -> None:
+        self._waves: Waveforms | None = None
+        #: What came of the last press of Calibrate, and the calibration that was in force after it.
+        self._outcome: tuple[Calibration | None, str] = (None, "")
+        hint = "keV or sources, as in 238.6, 2614.5 or Bi-207"
+        self._lines = styled(ipywidgets.Text(placeholder=hint), "calibrate-lines", "grow")
+        self._lines.on_msg(
+            lambda _, message, __: message.get("event") == "submit" and self._start()
+        )
+        self._sources = styled(
+            ipywidgets.Dropdown(options=[("Add a source", ""), *((s, s) for s in SOURCES)]),
+            "calibrate-sources",
+            width=120,
+        )
+        self._sources.observe(lambda change: self._add(change.new), "value")
+        self._degree = styled(toggles([("Linear", 1), ("Quadratic", 2)]), "calibrate-degree")
+        self._each = styled(checkbox("Each channel", True), "calibrate-each")
+        self._button = styled(
+            button("Calibrate", self._start, button_style="primary"), "calibrate-go"
+        )
+        self._spectrum = SpectrumView("calibrate", 235)
+        self._residuals = BokehView(residual_figure("calibrate", 150))
+        self._file = styled(ipywidgets.Text("calibration.toml"), "calibrate-file", "grow")
+        self._overwrite = styled(checkbox("Overwrite"), "calibrate-overwrite")
+        files = button("Save calibration", self._save), button("Load calibration", self._load)
+        show_only_if(self._residuals, False)
+        self.widget = ipywidgets.VBox(
+            [
+                styled(row(label("Lines"), self._lines, self._sources), "controls"),
+                styled(row(self._button, self._degree, self._each), "controls"),
+                self._spectrum.widget,
+                self._residuals,
+                self.caption,
+                styled(row(label("File"), self._file, *files, self._overwrite), "controls"),
+            ]
+        )
+
+    def refresh(self, bench: Bench) -> None:
+        if bench.waves is not self._waves:
+            self._waves = bench.waves
+            self._spectrum.forget_zoom()
+            channel = bench.waves.headers.get("channel")
+            self._each.value = several = channel is not None and bool(channel.min() < channel.max())
+            show_only_if(self._each, several)
+        calibration = bench.calibration
+        marks = line_marks(calibration, bench.channel, bench.in_kev) if calibration else []
+        self._spectrum.show(bench.energy, bench.flags, bench.unit, marks)
+        show_only_if(self._residuals, calibration is not None)
+        if calibration:
+            limits = natural_limits(bench.energy, bench.flags) if bench.in_kev and marks else None
+            self._residuals.show(residual_frame(calibration, bench.channel, limits))
+        self._summarise(bench)
+
+    def _summarise(self, bench: Bench) -> None:
+        calibration, (made, outcome) = bench.calibration, self._outcome
+        parts = [outcome] if made is calibration else []
+        if calibration:
+            if bench.channel not in calibration.failed:
+                which = f"Channel {bench.channel}: " * (bench.channel in calibration.channels)
+                parts.insert(0, f"<b>{marked(which + calibration.describe(bench.channel))}</b>")
+            failed = calibration.failed
+            if bench.channel is not None and bench.channel in failed:
+                failed = {bench.channel: failed[bench.channel]}
+            doubts = [describe_failures(failed), misfit(calibration)]
+            parts += [marked(doubt, "warning") for doubt in doubts if doubt]
+        prompt = marked("Name the source or its lines. No first guess is needed.", "quiet")
+        self.caption.value = "<br>".join(filter(None, parts)) or prompt
+
+    def _add(self, source: str) -> None:
+        if source:
+            typed = self._lines.value.strip(" ,;")
+            if source.lower() not in typed.lower():
+                self._lines.value = f"{typed}, {source}" if typed else source
+            self._sources.value = ""
+
+    def _start(self) -> None:
+        self.in_background(self._calibrate)
+
+    def _calibrate(self, bench: Bench) -> None:
+        self._button.disabled = True
+        self.say("Finding the peaks…")
+        try:
+            each = self._each.value and "channel" in bench.result
+            result = bench.whole() if each else bench.result
+            made = calibrate_quietly(result, self._lines.value, each, self._degree.value)
+            scope = share_of(result, bench.waves) if each else bench.scope
+            self._outcome = made, marked(f"From {scope}, without the flagged ones", "quiet")
+            self.actions.calibrate(made)
+        except NabvizError as error:
+            kept = ". The calibration in force is the earlier one" * bool(bench.calibration)
+            self._outcome = bench.calibration, marked(f"{error}{kept}", "error")
+        finally:
+            self._button.disabled = False
+            self.again()
+
+    def _save(self) -> None:
+        with self.notice.attempt():
+            if not (self.bench and self.bench.calibration):
+                raise SettingsError("There is no calibration to save until you press Calibrate")
+            self.bench.calibration.save(self._file.value.strip(), overwrite=self._overwrite.value)
+            self.notice.say(f"Saved the calibration to {self._file.value}", "quiet")
+
+    def _load(self) -> None:
+        with self.notice.attempt():
+            self.actions.calibrate(Calibration.load(self._file.value.strip()))
+            self.notice.say(f"Loaded the calibration from {self._file.value}", "quiet")

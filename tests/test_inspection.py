@@ -10,6 +10,8 @@ from scipy.special import ndtr
 import nabviz
 from nabviz import Flag
 from nabviz.analysis import energy_history, overlays, persistence, rate_history, select
+from nabviz.analysis.calibration import Calibration
+from nabviz.analysis.curves import Curve
 from nabviz.errors import AnalysisError, InputError, NabvizWarning, SettingsError
 from tests import reference
 from tests.makers import SETTINGS, mixed, noisy, record
@@ -21,6 +23,17 @@ def table(count, **columns):
     columns = {"energy": np.ones(count, "f4"), "flags": np.zeros(count, "u1")} | columns
     variables = {name: ("waveform", values) for name, values in columns.items()}
     return xr.Dataset(variables, {"waveform": np.arange(count)})
+
+
+def known_calibration(gains):
+    """From keV per ADC by channel."""
+    one = np.ones(1)
+    return Calibration(
+        {
+            c: Curve(np.array([0, gain, 0]), gain * one, one, one, one, one)
+            for c, gain in gains.items()
+        }
+    )
 
 
 def edges(coordinate):
@@ -264,3 +277,82 @@ def test_the_rate_of_a_real_run(real):
     result = nabviz.process(real / "hpge_th228.lh5", device="cpu")
     history = rate_history(result, 1)
     assert history.rate.item() == pytest.approx(999e9 / np.ptp(result.timestamp.values))
+
+
+def test_kev_by_channel_with_one_channel_uncalibrated():
+    calibration = known_calibration({1: 0.5, 2: 2.0})
+    energy, channel = np.array([200, 50, 200, 100], "f4"), np.array([1, 2, 2, 3])
+    result = table(4, energy=energy, channel=channel)
+    selection = select(result, energy=(90, 110), calibration=calibration)
+    assert selection.waveforms.tolist() == [0, 1]
+    assert selection.counts.removed == {"no energy in keV": 1, "energy": 1, "without": 0}
+    image = energy_history(result, (1, 5), energy=(0, 500), calibration=calibration)
+    assert (image.values.ravel().tolist(), image.left_out) == ([0, 2, 0, 0, 1], 1)
+
+
+def test_shaped_persistence_in_kev(waves, result):
+    channel, settings = np.bincount(result.channel).argmax(), nabviz.Settings.from_result(result)
+    calibration = known_calibration({channel: 0.5})
+    image = persistence(waves[:40], settings, trace="shaped", calibration=calibration)
+    adc = persistence(waves[:40][result.channel[:40] == channel], settings, trace="shaped")
+    np.testing.assert_array_equal(image.values, adc.values)
+    np.testing.assert_allclose(image.amplitude, adc.amplitude / 2)
+    assert (image.amplitude.units, image.left_out) == ("keV", 40 - adc.drawn)
+
+
+def test_the_tab_cuts_steps_and_hands_on_its_selection(tune, waves, result):
+    ui = tune(waves, device="cpu")
+    energy, flags, channel = (result[name].values for name in ("energy", "flags", "channel"))
+    ui.tab("Inspect")
+    first_tab = ui.plotted("spectrum", "counts")
+    ui["inspect-only"].value = int(Flag.PILE_UP)
+    piled = np.flatnonzero(flags & 4)
+    assert ui.text("inspect-caption").startswith(f"{len(piled)} of 600 waveforms")
+    assert ui["inspect-pile_up"].description == f"pile up ({len(piled)})"
+    ui["inspect-previous"].click()
+    assert ui.text("inspect-note") == f"Row {piled[-1]} of a simulated source run"
+    assert "pile up" in ui.text("inspect-waveform")
+    ui["inspect-only"].value, ui["inspect-pile_up"].value = 0, False
+
+    busiest = np.bincount(channel).argmax()
+    ui["channel"].value = busiest
+    ui.gesture("selectiongeometry", "inspect_plot", 1000, 1300)
+    passing = (flags & 27 == 0) & (channel == busiest)
+    rows = np.flatnonzero(passing & (energy >= 1000) & (energy < 1300))
+    assert ui.tuner._tabs._bench.picked.headers.row.values.tolist() == rows.tolist()
+    left, right, counts = (ui.plotted("inspect", name) for name in ("left", "right", "counts"))
+    assert counts.sum() == (passing & (energy >= left[0]) & (energy < right[-1])).sum()
+
+    ui["inspect-page"].value = "Persistence"
+    assert ui.text("inspect-note").startswith(f"All {len(rows)} selected")
+    ui.gesture("zoom", "inspect_overlay_x", 4.9, 5.1)
+    assert ui.plotted("inspect_overlay", "dw") == pytest.approx(0.2, abs=0.01)
+    ui["inspect-page"].value = "Drift"
+    assert np.nansum(np.frombuffer(ui.plotted("inspect_drift", "image")[0]["pixels"], "f4")) == len(
+        rows
+    )
+    ui["inspect-page"].value = "Rate"
+    seconds = np.ptp(result.timestamp.values[channel == busiest]) / 1e9
+    assert ui.plotted("inspect_rate_mean", "y") == pytest.approx(len(rows) / seconds, rel=0.01)
+
+    ui.tuner.calibration = known_calibration({busiest: 0.5})
+    ui.settle()
+    assert ui["inspect-low"].value == ""
+    ui["inspect-low"].value, ui["inspect-high"].value = "500", "650"
+    assert ui.text("inspect-caption").startswith(f"{len(rows)} of ")
+    ui["inspect-channels"].value = "<b>"
+    assert "Cannot read '<b>'" in ui.text("inspect-caption")
+    ui["inspect-channels"].value = "999"
+    assert ui.text("inspect-note") == "No waveform passes these cuts"
+    ui.tuner.calibration, ui["channel"].value = None, None
+    np.testing.assert_array_equal(ui.plotted("spectrum", "counts"), first_tab)
+
+
+def test_the_tab_on_a_bare_array(tune):
+    ui = tune(mixed(30), SETTINGS, device="cpu")
+    ui.tab("Inspect")
+    assert ui["inspect-channels"].disabled
+    ui["inspect-page"].value = "Drift"
+    assert ui.shown("inspect_drift_x_axis") == {"axis_label": "Waveform number"}
+    ui["inspect-page"].value = "Rate"
+    assert "no timestamps" in ui.text("inspect-note")

@@ -28,7 +28,7 @@ class Clock(NamedTuple):
         """How much of each bin was being recorded."""
         total = np.cumsum(np.diff(self.live))
         so_far = np.column_stack([np.append(0, total[:-1]), total])
-        return np.diff(np.interp(edges, self.live.ravel(), so_far.ravel()))
+        return np.asarray(np.diff(np.interp(edges, self.live.ravel(), so_far.ravel())))
 
 
 def clock_of(result: xr.Dataset, restarts: bool | None = None) -> Clock:

@@ -13,8 +13,10 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from nabviz.analysis.clocks import Clock, clock_of
 from nabviz.errors import InputError, SettingsError, one_of
 from nabviz.filters.flags import Flag, flag_names
+from nabviz.pipeline.results import rows_of
 from nabviz.units import parse_number
 
 if TYPE_CHECKING:
@@ -51,6 +53,11 @@ class Selection:
     in_spectrum: NDArray[np.bool_] = field(kw_only=True)
 
     @cached_property
+    def positions(self) -> NDArray[np.intp]:
+        """Where `mask` is true."""
+        return np.flatnonzero(self.mask)
+
+    @cached_property
     def waveforms(self) -> NDArray[np.int64]:
         """Their numbers among the waveforms that were processed, whatever was cut before."""
         return np.asarray(self.source.get_index("waveform")[self.mask])
@@ -58,10 +65,7 @@ class Selection:
     @cached_property
     def result(self) -> xr.Dataset:
         """The selected waveforms' rows, and their pulses."""
-        cut = self.source.isel(waveform=self.mask).assign_coords(waveform=self.waveforms)
-        if "pulse_waveform" not in cut:
-            return cut
-        return cut.isel(pulse=np.isin(cut["pulse_waveform"].values, self.waveforms))
+        return rows_of(self.source, self.mask)
 
     def __len__(self) -> int:
         return self.counts.selected
@@ -107,6 +111,10 @@ class Cutter:
         return np.asarray(self.calibration(energy, channel if self.calibration.channels else None))
 
     @cached_property
+    def clock(self) -> Clock:
+        return clock_of(self.result)
+
+    @cached_property
     def _channels(self) -> tuple[NDArray[np.intp], NDArray[Any]]:
         """Each waveform's place in a list of the channels, and that list."""
         if "channel" not in self.result:
@@ -120,14 +128,13 @@ class Cutter:
         having: Flags = 0,
         channels: Channels = None,
         energy: Limits | None = None,
-        channel: int | None = None,
     ) -> Selection:
-        """See `select`. With `channel`, the waveforms of the others are not even counted."""
+        """See `select`."""
         wanted, ranges = flag_bits(having), channel_ranges(channels)
         unwanted = flag_bits(without) & ~wanted
         flags = self.result["flags"].values
-        mask = np.ones(len(flags), bool) if channel is None else self._on([(channel, channel)])
-        in_spectrum, total = mask.copy(), int(np.count_nonzero(mask))
+        total = len(flags)
+        mask, in_spectrum = np.ones(total, bool), np.ones(total, bool)
         removed: dict[str, int] = {}
 
         def cut(name: str, passes: NDArray[np.bool_], on_spectrum: bool = True) -> None:

@@ -16,8 +16,6 @@ from nabviz.errors import AnalysisError, NabvizWarning
 if TYPE_CHECKING:
     from nabviz.analysis.calibration import Calibration
 
-END_TO_END = "The clock restarts from file to file, so the files are laid end to end"
-
 
 def rate_history(
     result: xr.Dataset | Selection, bins: int = 100, *, restarts: bool | None = None
@@ -64,6 +62,8 @@ def rate_against(clock: Clock, selection: Selection, bins: int) -> xr.Dataset:
     counts = np.bincount(_bin(clock.seconds[selection.mask], clock.limits, count), minlength=count)
     live = clock.live_seconds(np.linspace(*clock.limits, count + 1))
     per_second = 1 / np.where(live > 0, live, np.nan)
+    total, seconds = len(selection), float(live.sum())
+    mean = {"mean_rate": total / seconds, "mean_rate_error": max(total, 1) ** 0.5 / seconds}
     return xr.Dataset(
         {
             "rate": ("time", counts * per_second, {"units": "Hz"}),
@@ -72,7 +72,7 @@ def rate_against(clock: Clock, selection: Selection, bins: int) -> xr.Dataset:
             "live_time": ("time", live, {"units": "s"}),
         },
         {"time": centres("time", clock.limits, count, "s")},
-        _attributes(clock, selection),
+        _attributes(clock, selection) | mean,
     )
 
 
@@ -120,7 +120,10 @@ def energy_against(
 def _clock(selection: Selection, restarts: bool | None) -> Clock:
     clock = clock_of(selection.source, restarts)
     if clock.restarts and restarts is None:
-        message = f"{END_TO_END}; pass restarts=False if they were recorded at the same time"
+        message = (
+            "The clock restarts from file to file, so the files are laid end to end; "
+            "pass restarts=False if they were recorded at the same time"
+        )
         warnings.warn(message, NabvizWarning, stacklevel=3)
     return clock
 

@@ -1,7 +1,7 @@
 """Many waveforms in one picture, as on an oscilloscope with its persistence turned up."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -16,6 +16,9 @@ from nabviz.pipeline import shape
 from nabviz.settings import Settings
 from nabviz.suggestions import complete
 from nabviz.units import Time, to_samples
+
+if TYPE_CHECKING:
+    from nabviz.analysis.calibration import Calibration
 
 _BATCH_SAMPLES = 1 << 21
 _GOLDEN = (5**0.5 - 1) / 2
@@ -32,6 +35,7 @@ def persistence(
     window: tuple[Time, Time] | None = None,
     amplitude: tuple[float, float] | None = None,
     bins: tuple[int, int] = (500, 200),
+    calibration: "Calibration | None" = None,
 ) -> xr.DataArray:
     """How many waveforms pass through each cell of (amplitude, time).
 
@@ -42,6 +46,7 @@ def persistence(
     window: the part of the record, in samples or as ("13 us", "15 us"); all of it if None.
     amplitude: the vertical range. If None it holds everything, which takes a second reading.
     bins: the most columns, each a whole number of samples wide, and the rows.
+    calibration: puts shaped traces in keV, unless they are normalised.
     """
     waves, trace = formats.open(waves), one_of("trace", trace, ("raw", "shaped"))
     most, rows = bin_counts(bins, 2)
@@ -50,14 +55,16 @@ def persistence(
     start, stop = _samples_in(window, waves)
     columns = range(start, stop, -(-(stop - start) // most))
     limits = None if amplitude is None else window_of("amplitude", amplitude)
+    scale = calibration if trace == "shaped" and not normalise else None
+    amplitude_unit = "1" if normalise else "ADC" if scale is None else "keV"
     # Once, or each batch would be filtered with settings suggested by itself.
-    source = waves, complete(waves, settings), trace, normalise, columns
+    source = waves, complete(waves, settings), trace, normalise, columns, scale
     if limits is None:
         lowest, highest = np.inf, -np.inf
         for low, high in _envelopes(*source):
             lowest, highest = low.min(initial=lowest), high.max(initial=highest)
         if lowest > highest:
-            raise AnalysisError("None of these waveforms can be drawn: all are damaged or flat")
+            raise AnalysisError("Every one of these waveforms is damaged, flat or uncalibrated")
         limits = padded(float(lowest), float(highest))
 
     # A waveform adds one where it enters a column and takes one off past where it leaves, so the
@@ -75,7 +82,7 @@ def persistence(
     return xr.DataArray(
         steps.reshape(rows + 1, -1).cumsum(axis=0)[:-1],
         {
-            "amplitude": centres("amplitude", limits, rows, "1" if normalise else "ADC"),
+            "amplitude": centres("amplitude", limits, rows, amplitude_unit),
             "time": centres("time", times, len(columns), unit),
         },
         ("amplitude", "time"),
@@ -96,7 +103,12 @@ def _samples_in(window: tuple[Time, Time] | None, waves: Waveforms) -> tuple[int
 
 
 def _envelopes(
-    waves: Waveforms, settings: Settings, trace: str, normalise: bool, columns: range
+    waves: Waveforms,
+    settings: Settings,
+    trace: str,
+    normalise: bool,
+    columns: range,
+    scale: "Calibration | None",
 ) -> Iterator[Envelope]:
     """A batch at a time: each waveform's lowest and highest value in each column."""
     size = max(1, _BATCH_SAMPLES // waves.length)
@@ -111,6 +123,10 @@ def _envelopes(
             end(end.reduceat(values[:, : columns.stop], starts, axis=1), values[:, following])
             for end in (np.minimum, np.maximum)
         )
+        if scale is not None:
+            channel = batch["channel"].values.repeat(len(starts)) if "channel" in batch else None
+            low, high = (scale(ends.ravel(), channel).reshape(ends.shape) for ends in (low, high))
+            usable &= np.isfinite(low[:, :1])
         zero = np.where(usable & (trace == "raw"), zero, 0)
         height = np.ones_like(zero)
         if normalise:

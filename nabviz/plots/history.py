@@ -1,0 +1,53 @@
+"""Rate and energy against the time in a run."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from bokeh.models import Range1d
+
+from nabviz.plots.density import density_frame
+from nabviz.plots.style import GREEN, GREY, Frame, blank_figure, source, span
+
+
+def rate_history_figure(name: str, height: int) -> Any:
+    plot = blank_figure(
+        height,
+        "Rate (Hz)",
+        x_axis_label="Time (s)",
+        x_range=Range1d(start=0, end=1, name=f"{name}_x"),
+        y_range=Range1d(start=0, end=1, name=f"{name}_y"),
+    )
+    plot.hspan("y", source=source(f"{name}_mean", "y"), color=GREY, line_dash="dashed")
+    points = source(name, "x", "y", "low", "high")
+    plot.segment("x", "low", "x", "high", source=points, color=GREEN)
+    plot.scatter("x", "y", source=points, color=GREEN, size=5)
+    plot.xaxis.name = f"{name}_x_axis"
+    return plot
+
+
+def rate_history_frame(name: str, history: xr.Dataset) -> Frame:
+    """`history` is from `rate_history`."""
+    live = history.dropna("time")
+    time, rate, error = (live[column].values for column in ("time", "rate", "rate_error"))
+    # A sliver of live time at a file's edge has a huge error, which must not set the scale.
+    fuller = live["live_time"].values >= live["live_time"].values.max() / 4
+    return {
+        name: {"data": {"x": time, "y": rate, "low": rate - error, "high": rate + error}},
+        f"{name}_mean": {"data": {"y": np.array([history.attrs["mean_rate"]])}},
+        f"{name}_x": span(*history["time"].attrs["limits"]),
+        f"{name}_y": span(0, 1.15 * float((rate + error)[fuller].max())),
+        f"{name}_x_axis": {"axis_label": _time_label(history)},
+    }
+
+
+def energy_history_frame(name: str, image: xr.DataArray) -> Frame:
+    """For a `density_figure`. `image` is from `energy_history`."""
+    energy, along = (image[dimension].attrs for dimension in image.dims)
+    across = _time_label(image) if "time" in image.dims else "Waveform number"
+    labels = across, f"Energy ({energy['units']})"
+    return density_frame(name, image.values, along["limits"], energy["limits"], labels)
+
+
+def _time_label(history: xr.Dataset | xr.DataArray) -> str:
+    return "Time, with the files end to end (s)" if history.attrs["restarts"] else "Time in run (s)"

@@ -133,3 +133,30 @@ def type_in(page, name, text):
     box = page.locator(f".nabviz-{name} input").last
     box.fill(text)
     box.press("Enter")
+
+
+def tab(page, title):
+    page.locator(".nabviz-tabs .lm-TabBar-tab", has_text=title).last.click()
+
+
+def on_screen(page, plot, x, y):
+    """Where a point of a plot's data is on the page, once the plot has been laid out."""
+    place = """([name, x, y]) => {
+        const view = [...Bokeh.index.all_views()].findLast(v => v.model.name === name);
+        const box = view?.canvas_view.el.getBoundingClientRect();
+        if (!(view?.frame.bbox.width > 100)) return null;
+        return [box.x + view.frame.x_scale.compute(x), box.y + view.frame.y_scale.compute(y)];
+    }"""
+    return page.wait_for_function(place, arg=[plot, x, y]).json_value()
+
+
+def tap(page, plot, x, y):
+    page.mouse.click(*on_screen(page, plot, x, y))
+
+
+def select(page, spectrum, low, high):
+    """Drag across a spectrum from one energy to another."""
+    page.mouse.move(*on_screen(page, f"{spectrum}_plot", low, 2))
+    page.mouse.down()
+    page.mouse.move(*on_screen(page, f"{spectrum}_plot", high, 2), steps=5)
+    page.mouse.up()

@@ -87,15 +87,14 @@ def fit_peak(energies: Energies, window: Window, *, tail: bool = False) -> PeakF
             f"Too few counts to fit: {len(values)} {where}, and it takes {MIN_COUNTS}"
         )
     counts, origin, step = _histogram(values, low, high, _SEARCH_BINS)
-    centre, sigma = map(float, shape.locate(counts))
-    for _ in range(2):  # Again, if the line proves much narrower than it looked.
-        centre, sigma = origin + centre * step, sigma * step
-        bins = int(np.clip(_BINS_PER_SIGMA * (high - low) / sigma, _LEAST_BINS, _MOST_BINS))
-        counts, origin, step = _histogram(values, low, high, bins)
-        minuit = _minimised(counts, (centre - origin) / step, sigma / step)
-        centre, sigma = minuit.values["centre", "sigma"]
-        if sigma > 1:
-            break
+    starts = [(origin + at * step, sigma * step) for at, sigma in shape.guesses(counts)]
+    widths = sorted(sigma for _, sigma in starts)
+    bins = int(np.clip(_BINS_PER_SIGMA * (high - low) / widths[0], _LEAST_BINS, _MOST_BINS))
+    counts, origin, step = _histogram(values, low, high, bins)
+    starts = starts if widths[1] > 2 * widths[0] else starts[1:]
+    minuit = min(
+        (_minimised(counts, (at - origin) / step, s / step) for at, s in starts), key=_fval
+    )
     if tail and minuit.valid:
         tailed = _minimised(counts, minuit.values["centre"], minuit.values["sigma"], tail=0.2)
         if _fval(minuit) - _fval(tailed) > _TAIL_EVIDENCE:

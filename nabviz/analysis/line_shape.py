@@ -23,7 +23,7 @@ MAX_WIDTH = 0.8
 
 
 def share_below(x: Any, centre: Any, sigma: Any, tail: float = 0, reach: float = 1) -> Floats:
-    """The share of a line below x. A share `tail` loses an exponential amount, of mean reach × σ."""
+    """The share of a line below x. Its share `tail` is pulled down, by reach × σ on average."""
     z = (x - centre) / sigma
     below: Floats = ndtr(z)
     return (
@@ -35,7 +35,7 @@ def share_below(x: Any, centre: Any, sigma: Any, tail: float = 0, reach: float =
 
 @cache
 def ramps(bins: int) -> Floats:
-    """A falling and a rising line, each of unit sum. Any mix is a background that stays positive."""
+    """A falling and a rising line, each of unit sum. Any mix of them stays positive."""
     rising = (2 * np.arange(bins) + 1) / bins**2
     return np.array([rising[::-1], rising])
 
@@ -57,31 +57,31 @@ def bare_deviance(counts: Floats) -> Floats:
     return deviance(counts, counts.sum(axis=-1, keepdims=True) * (falling + share * slope))
 
 
-def locate(counts: NDArray[Any]) -> tuple[Floats, Floats]:
-    """The centre and σ of the stretch that stands out most over those on both of its sides."""
-    bins = counts.shape[-1]
-    before, start, stop, after = _stretches(bins)
-    # With the bins first, each look-up below copies whole rows.
-    below = np.zeros((bins + 1, *counts.shape[:-1]), np.float32 if counts.ndim > 1 else float)
-    np.cumsum(counts.T, axis=0, out=below[1:])
+def guesses(counts: NDArray[Any]) -> list[tuple[float, float]]:
+    """A centre and σ for the stretch that stands out most surely, and one for the tallest.
 
-    def density(low: NDArray[Any], high: NDArray[Any]) -> Any:
-        return (below[high] - below[low]).T / (high - low).astype("f4")
-
-    inner, sides = density(start, stop), np.maximum(density(before, start), density(stop, after))
-    weight = (1 / (stop - start) + 1 / np.minimum(start - before, after - stop)).astype(
-        "f4"
-    ) ** -0.5
-    # Significance alone would take a cluster of lines for one, and height alone a chance spike.
-    significance, height = (np.sqrt(inner) - np.sqrt(sides)) * weight, (inner - sides) * weight
-    height[significance < 0.55 * significance.max(axis=-1, keepdims=True)] = -np.inf
-    best, x = height.argmax(axis=-1)[..., None], np.arange(bins) + 0.5
-    weights = (counts + 1e-9) * ((start[best] < x) & (x < stop[best]))
-    weights /= weights.sum(axis=-1, keepdims=True)
-    centre = weights @ x
-    return centre, 1.2 * np.sqrt(
-        weights @ x**2 - centre**2 + 1 / 12
-    )  # The stretch cuts off its sides.
+    The first may be a cluster of lines, and the second a chance spike.
+    """
+    before, start, stop, after = _stretches(len(counts))
+    below = np.concatenate([[0], np.cumsum(counts)])
+    left, inner, right = (
+        (below[high] - below[low]) / (high - low)
+        for low, high in ((before, start), (start, stop), (stop, after))
+    )
+    sides = np.maximum(left, right)
+    weight = (1 / (stop - start) + 1 / np.minimum(start - before, after - stop)) ** -0.5
+    significance = (np.sqrt(inner) - np.sqrt(sides)) * weight
+    height = np.where(significance < significance.max() / 3, -np.inf, (inner - sides) * weight)
+    found = []
+    for best in significance.argmax(), height.argmax():
+        x, weights = (
+            np.arange(start[best], stop[best]) + 0.5,
+            counts[start[best] : stop[best]] + 1e-9,
+        )
+        centre = float(np.average(x, weights=weights))
+        spread = math.sqrt(np.average((x - centre) ** 2, weights=weights) + 1 / 12)
+        found.append((centre, 1.2 * spread))  # The stretch cuts off the line's sides.
+    return found
 
 
 @cache

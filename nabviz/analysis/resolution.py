@@ -109,10 +109,11 @@ def map_of(
         for batch in batches:
             assert batch.swept is not None
             picked, energies = batch.swept
+            adc = batch.features.waveforms["energy"][picked]
+            energy = scaled(adc, batch.start + picked)
             if calibration:  # Cells differ little from the energy that the event was picked by.
-                adc = batch.features.waveforms["energy"][picked]
-                energies *= (scaled(adc, batch.start + picked) / adc).astype(np.float32)[:, None]
-            spectra.add(energies)
+                energies *= (energy / adc).astype(np.float32)[:, None]
+            spectra.add(energies, energy)
     if spectra.events < MIN_COUNTS:
         raise AnalysisError(
             f"Too few events to map: {spectra.events} with one trusted pulse "

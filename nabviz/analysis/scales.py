@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def in_kev(shaped: xr.Dataset, calibration: "Calibration | None") -> xr.Dataset:
-    """`shape` of one waveform with its energies and shaped trace in keV, if it has a calibration."""
+    """`shape` of one waveform with its energies and shaped trace in keV, where it can be."""
     if calibration is None:
         return shaped
     channel = shaped["channel"].item() if calibration.channels else None

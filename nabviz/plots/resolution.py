@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from bokeh.models import HoverTool, LogColorMapper, PrintfTickFormatter, Range1d
+from bokeh.models import FixedTicker, HoverTool, LogColorMapper, PrintfTickFormatter, Range1d
 from bokeh.palettes import Viridis256
 from numpy.typing import NDArray
 
@@ -48,8 +48,10 @@ def map_figure(height: int) -> Any:
     plot.scatter("x", "y", source=now, size=20, fill_color=None, line_color=VERMILION, line_width=3)
     plot.xaxis.name, plot.yaxis.name = "map_x_axis", "map_y_axis"
     for axis in plot.xaxis[0], plot.yaxis[0], colour_bar(plot, colours, "FWHM", name="map_bar"):
-        axis.formatter, axis.ticker = PrintfTickFormatter(format="%g"), []
-        axis.ticker.name = f"{axis.name}_ticks"
+        axis.formatter, axis.ticker = (
+            PrintfTickFormatter(format="%g"),
+            FixedTicker(name=f"{axis.name}_ticks"),
+        )
     return plot
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from nabviz.filters.plan import Features, Plan
 from nabviz.filters.sums.layout import MACROS
 from nabviz.filters.sweep import Sweep, Swept
-from nabviz.gpu.kernels import kernel
+from nabviz.gpu.kernels import Kernel, kernel
 from nabviz.gpu.sources import c_type
 
 _WARPS = 4
@@ -38,8 +38,14 @@ def swept(
     )
     scratch = cupy.empty(blocks * doubles, np.float64)
     energies = cupy.empty((len(rows), len(cells)), np.float32)
-    kernel(Path(__file__).with_name("sweep.cu"), "sweep", **MACROS, SAMPLE=c_type(dtype), CUSP=cusp)(
+    _kernel(dtype, cusp)(
         blocks, 32 * _WARPS,
-        samples, plan.length, filters, choices, *inputs, len(rows), cells, len(cells), scratch, energies,
+        samples, plan.length, filters, choices, *inputs, len(rows), cells, len(cells),
+        scratch, energies,
     )  # fmt: skip
     return Swept(rows, energies.get())
+
+
+def _kernel(dtype: np.dtype[Any], cusp: int) -> Kernel:
+    macros = MACROS | {"SAMPLE": c_type(dtype), "CUSP": cusp}
+    return kernel(Path(__file__).with_name("sweep.cu"), "sweep", **macros)

@@ -1,4 +1,4 @@
-"""The Optimise tab: the selected line's resolution map, and a button that finds its best settings."""
+"""The Optimise tab: the selected line's resolution map, and a button for its best settings."""
 
 import math
 import threading

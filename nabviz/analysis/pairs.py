@@ -1,0 +1,189 @@
+"""Electrons and the protons that follow them, paired by time alone."""
+
+import math
+import warnings
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from nabviz.analysis.channels import channels_of, check_inputs
+from nabviz.analysis.clocks import Clock, clock_of
+from nabviz.analysis.inputs import Window, window_of
+from nabviz.errors import AnalysisError, NabvizWarning, SettingsError
+from nabviz.filters.flags import Flag
+from nabviz.units import NANOSECONDS, parse_number, split_time
+
+if TYPE_CHECKING:
+    from nabviz.analysis.calibration import Calibration
+
+Floats, Integers = NDArray[np.float64], NDArray[np.int64]
+
+#: Nab's protons arrive 12 to 40 µs after their electrons.
+WINDOW = ("10 us", "50 us")
+#: They have 30 keV less what the dead layer takes. The ADC are at Nab's 0.33 keV each.
+PROTON = {"keV": (5.0, 40.0), "ADC": (15.0, 120.0)}
+#: Unless it is given, the off-time window is this many times as wide as the other.
+_OFF_TIME_WIDTHS = 10
+#: More than this many pairs for each pulse, and a million, are refused.
+_MOST_PAIRS = 10
+
+
+class _Pulses(NamedTuple):
+    """In order of time."""
+
+    #: Places along the result's `pulse` and `waveform`.
+    index: Integers
+    row: Integers
+    #: µs on the run's clock.
+    time: Floats
+    energy: Floats
+
+
+def coincidences(
+    result: xr.Dataset,
+    *,
+    window: tuple[str, str] = WINDOW,
+    proton: Window | None = None,
+    electron_min: float | None = None,
+    off_time: tuple[str, str] | None = None,
+    calibration: "Calibration | None" = None,
+    restarts: bool | None = None,
+) -> xr.Dataset:
+    """Every electron and proton with the proton inside `window` after the electron.
+
+    A pulse is at timestamp + pulse_time × sample period. It may be in several pairs, so that
+    chance pairs are flat in `time_of_flight`, and those in `off_time` measure them:
+    `accidentals` = off-time pairs × the ratio of the windows' widths.
+
+    window, off_time: two times with units. The second is far past the first if None.
+    proton: (low, high) in ADC, or keV with a `calibration`; 15 to 120 ADC or 5 to 40 keV if None.
+    electron_min: the least energy of an electron. If None any pulse may be one, even a proton.
+    restarts: whether each file has its own clock, and so its own pairs; None finds that out.
+    """
+    check_inputs(result, calibration, "pulse_waveform", "pulse_time", "pulse_energy", "pulse_flags")
+    unit = "ADC" if calibration is None else "keV"
+    on, off = _windows(window, off_time)
+    low, high = PROTON[unit] if proton is None else window_of("proton", proton)
+    least = -math.inf if electron_min is None else parse_number("electron_min", electron_min)
+    clock = clock_of(result, restarts)
+    if "sample_period" not in result.attrs:
+        raise AnalysisError('The sample period is unknown; open the data with sample_period="4 ns"')
+
+    pulses = _pulses(result, clock, calibration)
+    flags = result["pulse_flags"].values[pulses.index]
+    protons = np.flatnonzero((pulses.energy >= low) & (pulses.energy <= high))
+    # A clipped pulse has no energy, but is surely above the least.
+    is_electron = (pulses.energy >= least) | (flags & Flag.SATURATED > 0) | (least == -math.inf)
+    electrons = np.flatnonzero(is_electron)
+
+    first, counts = _before(pulses.time[electrons], pulses.time[protons], on)
+    if (total := int(counts.sum())) > 1_000_000 + _MOST_PAIRS * len(pulses.time):
+        raise AnalysisError(
+            f"The window holds {total:,} pairs of only {len(pulses.time):,} pulses; narrow it"
+        )
+    p = np.repeat(protons, counts)
+    e = electrons[np.repeat(first - (np.cumsum(counts) - counts), counts) + np.arange(total)]
+    kept = e != p
+    if clock.restarts and "file" in result:
+        kept &= np.equal(*result["file"].values[pulses.row[[e, p]]])
+    e, p = e[kept], p[kept]
+
+    accidentals, error = _accidentals(pulses.time[electrons], pulses.time[protons], clock, on, off)
+    live_time = float(np.diff(clock.live).sum())
+    variables: dict[str, Any] = {
+        "time_of_flight": ("pair", pulses.time[p] - pulses.time[e], {"units": "us"}),
+        "accidentals": ((), accidentals, {"units": "1"}),
+        "accidentals_error": ((), error, {"units": "1"}),
+        "accidental_rate": ((), accidentals / live_time, {"units": "Hz"}),
+        "accidental_rate_error": ((), error / live_time, {"units": "Hz"}),
+        "live_time": ((), live_time, {"units": "s"}),
+    }
+    for name, which in ("electron", e), ("proton", p):
+        index = pulses.index[which]
+        variables[f"{name}_energy"] = "pair", pulses.energy[which], {"units": unit}
+        variables[f"{name}_waveform"] = "pair", result["pulse_waveform"].values[index]
+        variables[f"{name}_pulse"] = "pair", index
+    attrs = {"window": on, "off_time": off, "proton": (low, high), "electron_min": least}
+    attrs |= {"protons": len(protons), "electrons": len(electrons), "restarts": int(clock.restarts)}
+    return xr.Dataset(variables, attrs=attrs | {"simulated": result.attrs.get("simulated", 0)})
+
+
+def _windows(window: Any, off_time: Any) -> tuple[Window, Window]:
+    """Both in µs."""
+    on = _microseconds("window", window)
+    if off_time is None:
+        # Not before zero, where a proton that is taken for an electron meets its own electron.
+        start = max(4 * max(map(abs, on)), 200)
+        return on, (start, start + _OFF_TIME_WIDTHS * (on[1] - on[0]))
+    off = _microseconds("off_time", off_time)
+    if off[0] <= 0 <= off[1] or (off[0] < on[1] and on[0] < off[1]):
+        raise SettingsError("off_time must lie clear of the window, and of zero")
+    return on, off
+
+
+def _microseconds(name: str, pair: Any) -> Window:
+    example = f'{name} must be two times with units, such as ("10 us", "50 us")'
+    try:
+        ends = [split_time(name, end) for end in ([] if isinstance(pair, str) else pair)]
+    except (TypeError, SettingsError):
+        ends = []
+    if len(ends) != 2 or not all(unit for _, unit in ends):
+        raise SettingsError(f"{example}, not {pair!r:.60}")
+    return window_of(name, [number * NANOSECONDS[unit] / 1e3 for number, unit in ends])
+
+
+def _pulses(result: xr.Dataset, clock: Clock, calibration: "Calibration | None") -> _Pulses:
+    """Those of the result's waveforms, each once."""
+    waveforms = result.get_index("waveform")
+    if not waveforms.is_unique:
+        raise AnalysisError("The result repeats waveform numbers; join results with nabviz.load")
+    row = waveforms.get_indexer(result["pulse_waveform"].values)
+    index = np.flatnonzero(row >= 0)  # A selection of waveforms keeps the others' pulses.
+    row, period = row[index], result.attrs["sample_period"] / 1e3
+    time = 1e6 * clock.seconds[row] + period * result["pulse_time"].values[index]
+    channel, energy = channels_of(result)[row], result["pulse_energy"].values[index].astype(float)
+
+    # Overlapping records of one channel hold the same pulse, nearer than the trigger can part two.
+    order = np.lexsort([time, channel])
+    near = np.diff(time[order]) < period * max(result.attrs.get("trigger_rise", 0) / 2, 2)
+    again = near & (np.diff(channel[order]) == 0) & (np.diff(row[order]) != 0)
+    if again.any():  # Keep the copy that was measured best.
+        same = np.append(0, np.cumsum(~again))
+        doubt = 2 * np.isnan(energy) + (result["pulse_flags"].values[index] != 0)
+        order = order[np.lexsort([doubt[order], same])][np.append(True, ~again)]
+    order = order[np.argsort(time[order], kind="stable")]
+
+    energy, channel = energy[order], channel[order]
+    if calibration is not None:
+        adc, energy = energy, calibration(energy, channel if "channel" in result else None)
+        if lost := np.count_nonzero(np.isnan(energy) & ~np.isnan(adc)):
+            message = f"{lost:,} pulses are in channels with no calibration, and cannot be protons"
+            warnings.warn(message, NabvizWarning, stacklevel=3)
+    return _Pulses(index[order], row[order], time[order], energy)
+
+
+def _before(electrons: Floats, protons: Floats, window: Window) -> tuple[Integers, Integers]:
+    """For each proton, the first electron that it follows within `window`, and how many."""
+    first = electrons.searchsorted(protons - window[1])
+    return first, electrons.searchsorted(protons - window[0], "right") - first
+
+
+def _accidentals(
+    electrons: Floats, protons: Floats, clock: Clock, on: Window, off: Window
+) -> tuple[float, float]:
+    """How many pairs in `on` are by chance, and the error; NaN if `off` never fits in the run."""
+    if not len(protons):
+        return 0.0, 0.0
+    # Only a proton whose whole off-time window was being recorded has a fair count.
+    begins, ends = 1e6 * clock.live.T
+    stretch = np.maximum(begins.searchsorted(protons, "right") - 1, 0)
+    fair = (protons - off[1] >= begins[stretch]) & (protons - off[0] <= ends[stretch])
+    if not fair.any():
+        return math.nan, math.nan
+    counts = _before(electrons, protons[fair], off)[1]
+    scale = (on[1] - on[0]) / (off[1] - off[0]) / fair.mean()
+    # Pulses come two at a time, so the counts scatter more than Poisson's would.
+    variance = max(counts.var() * len(counts), counts.sum(), 1)
+    return float(scale * counts.sum()), float(scale * math.sqrt(variance))

@@ -277,9 +277,9 @@ def test_the_tab(tune, waves, source):
         made.lines.residual.values
     )
 
-    tuner["Save calibration"].click()
-    tuner["Save calibration"].click()
+    tuner["calibrate-save"].click()
+    tuner["calibrate-save"].click()
     assert "exists" in tuner.text("notice")
     tuner.tuner.calibration = None
-    tuner["Load calibration"].click()
+    tuner["calibrate-load"].click()
     assert tuner.tuner.calibration.lines.identical(made.lines)

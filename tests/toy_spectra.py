@@ -26,7 +26,7 @@ CASES = ("source", "list", "two lines", "wrong source", "wrong list")
 
 
 def spectrum(rng, lines, count, fwhm, continuum=0.4):
-    """keV of `count` events. `fwhm` is a function of keV; scattered events keep a part of theirs."""
+    """keV of `count` events. `fwhm` is a function of keV; the `continuum` loses some energy."""
     energy, weight = np.array(list(lines.items()), float).T
     kev = rng.choice(energy, count, p=weight / weight.sum())
     kev = np.where(rng.random(count) < continuum, kev * rng.uniform(0, 0.85, count), kev)

@@ -137,7 +137,7 @@ class Calibration:
 
     def describe(self, channel: int | None = None) -> str:
         """One curve's formula and how well it fits; or, with no channel, the range of all."""
-        if channel in self.failed:
+        if channel is not None and channel in self.failed:
             return self.failed[channel]
         if channel is not None and channel in self.curves:
             return _described(self.curves[channel])
@@ -158,7 +158,7 @@ class Calibration:
             (c,) = self.curves.values()
             head = ["Line (keV)", "Centre (ADC)", "FWHM (keV)", "Counts", "Residual (keV)"]
             rows = [
-                [f"{kev:.2f}", f"{adc:.6g}", f"{fwhm:.3g}", f"{counts:,.0f}", f"{miss:+z.2f}"]
+                [f"{kev:.2f}", f"{adc:#.7g}", f"{fwhm:.2f}", f"{counts:,.0f}", f"{miss:+z.2f}"]
                 for kev, adc, fwhm, counts, miss in zip(
                     c.energy, c.centre, c.fwhm * c.slope, c.counts, c.residual, strict=True
                 )

@@ -56,8 +56,9 @@ def fit_curve(energies: Floats, lines: Sequence[Line], degree: int) -> Curve:
     energy = np.array([line.energy for line in matched]) + pulls
     coefficients = np.array([0, energy[0] / centre[0], 0])
     if len(found) > 1:
-        # However many counts it has, a peak's shape leaves its centre a little in doubt.
-        doubt = np.sqrt(error**2 + (0.02 * fwhm) ** 2 + (0.5 * pulls / gain) ** 2)
+        # Counts cannot remove the doubt from a peak's shape, a blend, or the digitizer's kinks.
+        shape, blend, kinks = 0.02 * fwhm, 0.5 * pulls / gain, 1e-4 * centre[-1]
+        doubt = np.sqrt(error**2 + shape**2 + blend**2 + kinks**2)
         coefficients[: degree + 1] = _least_squares(
             centre, energy, degree, gain * doubt, gain * error
         )

@@ -71,7 +71,7 @@ def match(peaks: Peaks, lines: Sequence[Line], degree: int) -> tuple[Indices, li
     rival = off.any(1) & ~(peak[:, found] == best[found]).all(1)
     support = np.logaddexp.reduce(odds[~rival])
 
-    # The more of the spectrum a reading leaves unexplained, the likelier that the source is another.
+    # The more that a reading leaves unexplained, the likelier that the source is another.
     # A list of energies is often partial, so it is held to less.
     unexplained = np.delete(peaks.strength, best[found]).sum() / peaks.strength.sum()
     if support < 4.5 * unexplained ** (1 if lines[found[0]].source else 1.5) - 1:

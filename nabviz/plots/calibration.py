@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from bokeh.models import HoverTool, Range1d, Span
+from bokeh.models import HoverTool, Range1d
 
 from nabviz.analysis.calibration import Calibration
 from nabviz.plots.style import BLUE, GREY, Frame, blank_figure, source, span
@@ -19,7 +19,7 @@ def residual_figure(name: str = "calibrate", height: int = 170) -> Any:
         x_range=Range1d(start=0, end=1, name=f"{name}_true_energy"),
         y_range=Range1d(start=-1, end=1, name=f"{name}_residual"),
     )
-    plot.add_layout(Span(location=0, dimension="width", line_color=GREY))
+    plot.hspan(y=0, line_color=GREY)
     others = source(f"{name}_others", "energy", "residual")
     plot.scatter("energy", "residual", source=others, color=GREY, size=4, alpha=0.5)
     own = source(f"{name}_residuals", *_COLUMNS)

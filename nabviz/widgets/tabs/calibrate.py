@@ -21,9 +21,7 @@ class CalibrateTab(Tab):
         self._outcome: tuple[Calibration | None, str] = (None, "")
         hint = "keV or sources, as in 238.6, 2614.5 or Bi-207"
         self._lines = styled(ipywidgets.Text(placeholder=hint), "calibrate-lines", "grow")
-        self._lines.on_msg(
-            lambda _, message, __: message.get("event") == "submit" and self._start()
-        )
+        self._lines.on_msg(self._on_enter)
         self._sources = styled(
             ipywidgets.Dropdown(options=[("Add a source", ""), *((s, s) for s in SOURCES)]),
             "calibrate-sources",
@@ -39,7 +37,10 @@ class CalibrateTab(Tab):
         self._residuals = BokehView(residual_figure("calibrate", 150))
         self._file = styled(ipywidgets.Text("calibration.toml"), "calibrate-file", "grow")
         self._overwrite = styled(checkbox("Overwrite"), "calibrate-overwrite")
-        files = button("Save calibration", self._save), button("Load calibration", self._load)
+        files = [
+            styled(button("Save", self._save), "calibrate-save"),
+            styled(button("Load", self._load), "calibrate-load"),
+        ]
         show_only_if(self._residuals, False)
         self.widget = ipywidgets.VBox(
             [
@@ -54,7 +55,7 @@ class CalibrateTab(Tab):
 
     def refresh(self, bench: Bench) -> None:
         if bench.waves is not self._waves:
-            self._waves = bench.waves
+            self._waves, self._outcome = bench.waves, (None, "")
             self._spectrum.forget_zoom()
             channel = bench.waves.headers.get("channel")
             self._each.value = several = channel is not None and bool(channel.min() < channel.max())
@@ -89,6 +90,11 @@ class CalibrateTab(Tab):
             if source.lower() not in typed.lower():
                 self._lines.value = f"{typed}, {source}" if typed else source
             self._sources.value = ""
+
+    def _on_enter(self, _: object, message: dict[str, str], buffers: object) -> None:
+        """The box's value cannot tell Enter from leaving it, but its own message can."""
+        if message.get("event") == "submit":
+            self._start()
 
     def _start(self) -> None:
         self.in_background(self._calibrate)

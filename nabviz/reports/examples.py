@@ -41,7 +41,7 @@ def examples(
     if waves is not None:
         wanted, held = _places(result, waves)
         at_hand = np.isin(wanted, held)
-        if not at_hand.any():
+        if len(at_hand) and not at_hand.any():
             raise InputError("These waveforms are not the ones that the result was made from")
     for title, k in _chosen(result, at_hand):
         row = result.isel(waveform=k)
@@ -89,7 +89,7 @@ def _chosen(result: xr.Dataset, at_hand: Mask) -> Iterator[tuple[str, int]]:
             k = at_quantile(alone if alone.any() else raised[flag], 0.5)
             if k not in shown:
                 shown.add(k)
-                yield f"Flagged {words(flag_names(flag)[0])}", k
+                yield f"Flagged: {words(flag_names(flag)[0])}", k
 
 
 def _from_input(row: xr.Dataset) -> Waveforms:
@@ -145,13 +145,13 @@ def _card(
 
     energy = float(row["energy"])
     kev = float(calibration(np.array([energy]), channel)[0]) if calibration else np.nan
-    place = f"row {int(row['row']):,} of {Path(inputs_of(row)[int(row['file'])][0]).name}"
+    place = f"Row {int(row['row']):,} of {Path(inputs_of(row)[int(row['file'])][0]).name}"
     facts = [
         f"{adc(kev)} keV" if np.isfinite(kev) else "",
         f"{adc(energy)} ADC" if np.isfinite(energy) else "no energy",
         "" if channel is None else f"channel {channel}",
         ", ".join(map(words, flag_names(int(row["flags"])))) or "no flags",
-        place,
     ]
     figure = filled(traces.traces_figure(104), traces.time_frame(length, period), frame)
-    return {"title": title, "caption": " · ".join(filter(None, facts)), "figure": figure}
+    caption = " · ".join(filter(None, facts))
+    return {"title": title, "caption": caption, "place": place, "figure": figure}

@@ -21,11 +21,6 @@ def words(name: str) -> str:
     return name.replace("_", " ")
 
 
-def listing(items: list[Any], most: int = 12) -> str:
-    more = f" and {len(items) - most:,} more" * (len(items) > most)
-    return ", ".join(map(str, items[:most])) + more
-
-
 def inputs_of(result: xr.Dataset) -> list[tuple[str, int]]:
     """Names and sizes in bytes. NetCDF gives back a list of one as a bare value."""
     names, sizes = (np.atleast_1d(result.attrs.get(key, [])) for key in ("inputs", "input_sizes"))
@@ -33,7 +28,9 @@ def inputs_of(result: xr.Dataset) -> list[tuple[str, int]]:
 
 
 def default_title(result: xr.Dataset) -> str:
-    return listing([PurePath(name).name for name, _ in inputs_of(result)], 1) or "Waveforms"
+    paths = [PurePath(name) for name, _ in inputs_of(result)] or [PurePath("waveforms")]
+    title = paths[0].name if paths[0].is_absolute() else paths[0].name.capitalize()
+    return title + f" and {len(paths) - 1:,} more" * (len(paths) > 1)
 
 
 def file_size(size: float) -> str:

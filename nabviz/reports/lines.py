@@ -35,7 +35,9 @@ def fits(energy: NDArray[Any], unit: str, windows: Sequence[Window] | None) -> d
         try:
             found.append(fit_peak(energy, window))
         except AnalysisError as error:
-            failures += [f"{error} ({unit})."] * asked
+            failures += [
+                f"No fit from {adc(window[0])} to {adc(window[1])} {unit}. {error}."
+            ] * asked
         if not asked and len(found) == _MOST_UNASKED:
             break
     found.sort(key=lambda fit: fit.centre)
@@ -122,8 +124,15 @@ def residuals(calibration: Calibration, settings: Settings) -> dict[str, Any]:
             for k in range(len(c.energy))
         ]  # fmt: skip
     else:
-        heads = ["Channel", "Curve"]
-        rows = [[str(channel), calibration.describe(channel)] for channel in curves]
+        bent = any(c.coefficients[2] for c in curves.values())
+        heads = ["Channel", "Offset (keV)", "Gain (keV/ADC)", *["Bend (keV/ADC²)"] * bent, "Lines",
+                 "Largest residual (keV)"]  # fmt: skip
+        rows = [
+            [str(channel), f"{c.coefficients[0]:+z.3f}", f"{c.coefficients[1]:#.6g}",
+             *[f"{c.coefficients[2]:+.3e}"] * bent, str(len(c.energy)),
+             f"{np.abs(c.residual).max():.3f}"]
+            for channel, c in curves.items()
+        ]  # fmt: skip
     made_at = calibration.settings or settings
     differ = [words(name) for name in _SCALING if getattr(made_at, name) != getattr(settings, name)]
     stale = f"It was made at other settings ({', '.join(differ)}), so its keV may be off here."

@@ -36,10 +36,11 @@ def spectra(
     counts = np.histogram(energy.astype(float, copy=False), bins, (low, high))[0]
     notes = ["The bins get finer as you zoom."]
     if outside := np.count_nonzero(np.isfinite(energy)) - counts.sum():
-        notes.append(f"Beyond the ends of the axis: {outside:,}.")
+        notes.append(f"The axis leaves out {outside:,} stray waveform{'s' * int(outside > 1)}.")
 
     plots = [spectrum_figure("spectrum", 340)]
     plots[0].yaxis.name = "spectrum_counts_axis"
+    plots[0].yaxis.ticker = FixedTicker(ticks=[10**k for k in range(10)])
     plots[0].select_one(BoxZoomTool).dimensions = "width"
     ends = np.reshape(windows, (-1, 2))
     frame: Frame = {
@@ -69,7 +70,7 @@ def spectra(
 
 def _channel_figure(names: NDArray[Any], above: Any) -> Any:
     """A row for each channel, under the spectrum and zooming with it."""
-    plot = density_figure("channels", int(np.clip(70 + 14 * len(names), 160, 400)))
+    plot = density_figure("channels", int(np.clip(70 + 18 * len(names), 190, 400)))
     plot.x_range = above.x_range
     ticks = range(0, len(names), math.ceil(len(names) / 16))
     plot.yaxis.ticker = FixedTicker(ticks=list(ticks))

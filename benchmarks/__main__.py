@@ -5,11 +5,11 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks import common, fresh, on_cpu
+from benchmarks import common, fresh, maps, on_cpu
 from nabviz.gpu import CPU, choose_device
 
-GPU_PARTS = ("device", "rates", "streams", "scaling", "cold_disk")
-PARTS = (*GPU_PARTS, "cpu", "first", "slider")
+GPU_PARTS = ("device", "rates", "streams", "scaling", "cold_disk", "map")
+PARTS = (*GPU_PARTS, "cpu", "analysis", "first", "slider")
 
 
 def main() -> None:
@@ -25,12 +25,17 @@ def main() -> None:
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(unknown)}")
     device = choose_device("cuda" if set(options.parts) & set(GPU_PARTS) else "auto")
-    parts = options.parts or [*GPU_PARTS * device.is_gpu, "cpu", "first"]
+    parts = options.parts or [*GPU_PARTS * device.is_gpu, "cpu", "analysis", "first"]
     with tempfile.TemporaryDirectory(dir=options.folder) as name:
         folder = Path(name)
         for part in parts:
             if part == "device":
                 import_module("benchmarks.on_device").run()
+            elif part == "map":
+                maps.on_gpu()
+            elif part == "analysis":
+                maps.on_one_core()
+                import_module("benchmarks.cuts").run()
             elif part in GPU_PARTS:
                 getattr(import_module("benchmarks.from_files"), part)(folder, options.gigabytes)
             elif part == "cpu":

@@ -11,7 +11,7 @@ import numpy as np
 from nabviz.analysis import line_shape as shape
 from nabviz.analysis.line_shape import FWHM_PER_SIGMA, Floats
 
-_MOST_STEPS = 80
+_MOST_STEPS = 200
 #: Converged: a full step would lower the deviance by less than this.
 _CLOSE = 1e-3
 #: For size, centre, σ, and the background's falling and rising ramps.

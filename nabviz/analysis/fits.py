@@ -33,7 +33,7 @@ class PeakFit:
     counts_error: float
     #: The share of the counts in the low-side tail.
     tail: float
-    #: Pearson's, over the bins that expect three counts or more. NaN if too few do.
+    #: Pearson's, over bins joined until they expect about five counts. NaN if that leaves too few.
     chi2_per_dof: float
     window: Window
     #: The Gaussian's σ, the tail's reach in σ, and the background's density at the window's ends.
@@ -117,12 +117,6 @@ def fit_peak(energies: Energies, window: Window, *, tail: bool = False) -> PeakF
     if share:
         slopes[5] = (sigma * _width(share + 1e-3, reach) - fwhm) / 1e-3
         slopes[6] = (sigma * _width(share, reach + 1e-3) - fwhm) / 1e-3
-    expected = _expected(len(counts), best)
-    filled = expected >= 3
-    chi2, dof = (
-        ((counts - expected)[filled] ** 2 / expected[filled]).sum(),
-        filled.sum() - minuit.nfit,
-    )
     per_count = 2 / (step * len(counts))
     return PeakFit(
         centre=float(origin + centre * step),
@@ -132,7 +126,7 @@ def fit_peak(energies: Energies, window: Window, *, tail: bool = False) -> PeakF
         counts=float(size),
         counts_error=math.sqrt(covariance[0, 0]),
         tail=float(share),
-        chi2_per_dof=float(chi2 / dof) if dof > 2 else math.nan,
+        chi2_per_dof=_chi2_per_dof(counts, _expected(len(counts), best), minuit.nfit),
         window=(low, high),
         _details=(sigma * step, reach, falling * per_count, rising * per_count),
     )
@@ -174,6 +168,18 @@ def _minimised(counts: Floats, centre: float, sigma: float, tail: float = 0) -> 
     )
     minuit.fixed["tail", "reach"] = not tail
     return minuit.migrad().hesse()
+
+
+def _chi2_per_dof(counts: Floats, expected: Floats, parameters: int) -> float:
+    starts, gathered = [0], 0.0
+    for k, more in enumerate(expected.tolist()):
+        if (gathered := gathered + more) >= 5:
+            starts.append(k + 1)
+            gathered = 0.0
+    if (dof := len(starts) - 1 - parameters) < 3:
+        return math.nan
+    seen, foreseen = (np.add.reduceat(each, starts[:-1]) for each in (counts, expected))
+    return float(((seen - foreseen) ** 2 / foreseen).sum() / dof)
 
 
 def _fval(minuit: Minuit) -> float:

@@ -175,16 +175,20 @@ class _Search:
         tuning = self.events[::2].in_memory()
         found = []
         for start in _starts(tuning, given, channel):
+            rises, flat_tops = self.grid.values()
             widths = map_of(
                 tuning,
                 start,
                 (-math.inf, math.inf),
-                *self.grid.values(),
+                rises,
+                flat_tops,
                 self.calibration,
                 self.device,
             )
             if widths["fwhm"].notnull().any():
                 found.append((_with(start, best_cell(widths), channel, tuning), widths))
+                if widths["fwhm"].size > 1:  # The user may have done better, between the cells.
+                    found.append((start, widths))
         if not found:
             raise AnalysisError("No cell of the map has a peak that could be fitted")
         # A pedestal can gather events as well as narrow their line, and its height shows both.

@@ -162,7 +162,7 @@ def grid_for(
         times = process(first, settings, device="cpu")["pulse_time"].to_numpy()
         early, late = np.quantile(times, (0.25, 0.75)) if len(times) else (waves.length / 2,) * 2
         room = max(0.95 * min(early, waves.length - late), 4)
-        least = max(suggest(first, settings.replace(rise=1, flat_top=None)).flat_top or 0, 2)  # type: ignore[type-var]
+        least = max(suggest(first, settings.replace(rise=1, flat_top=None)).flat_top or 0, 2)
         tops = np.geomspace(
             max(min(float(least), room / 4) / 4, 1), min(16 * float(least), room / 2), _FLAT_TOPS
         )
@@ -185,7 +185,9 @@ def _axis(name: str, times: Iterable[Time], waves: Waveforms) -> NDArray[np.int6
     if not 0 < len(values) <= MAX_CELLS or any(value is None for value in values):
         raise SettingsError(f"{name}s must hold from 1 to {MAX_CELLS:,} times")
     # One that is too long for the record is not refused: its cells are NaN.
-    settled = (in_samples(Settings(**{name: x}), 1 << 28, waves.sample_period) for x in values)
+    settled = (
+        in_samples(Settings().replace(**{name: x}), 1 << 28, waves.sample_period) for x in values
+    )
     return np.array(list(dict.fromkeys(getattr(each, name) for each in settled)), np.int64)
 
 

@@ -282,9 +282,10 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
 
 def _growing(run: Run, waves: Waveforms) -> xr.Dataset:
     """Enough of a result for a spectrum, with nothing copied or read."""
-    columns = dict(zip(("energy", "flags"), run.energies(), strict=True))
+    energy, flags = run.energies()
+    columns: dict[str, Any] = {"energy": energy, "flags": flags}
     if "channel" in waves.headers:
-        columns["channel"] = waves.headers["channel"].to_numpy()[: len(columns["flags"])]  # type: ignore[assignment]
+        columns["channel"] = waves.headers["channel"].to_numpy()[: len(flags)]
     return xr.Dataset({name: ("waveform", values) for name, values in columns.items()})
 
 

@@ -37,10 +37,10 @@ def swept(
         cupy.asarray, (plan.filters.view(np.uint8), rows, times, sweep.cells)
     )
     scratch = cupy.empty(blocks * doubles, np.float64)
-    energies = cupy.empty((len(rows), len(cells)), np.float32)
+    energies = cupy.empty((len(rows), len(sweep.cells)), np.float32)
     _kernel(dtype, cusp)(
         blocks, 32 * _WARPS,
-        samples, plan.length, filters, choices, *inputs, len(rows), cells, len(cells),
+        samples, plan.length, filters, choices, *inputs, len(rows), cells, len(sweep.cells),
         scratch, energies,
     )  # fmt: skip
     return Swept(rows, energies.get())

@@ -20,21 +20,25 @@ class FitTab(Tab):
         self._picker = LinePicker(self, "fit", 230, self._tail)
         self._view = BokehView(fit_figure(300))
         self._scope = styled(ipywidgets.HTML(), "line", "caption")
-        self.widget = ipywidgets.VBox([self._picker.widget, self.caption, self._view, self._scope])
+        self.widget = ipywidgets.VBox([self._picker.widget, self.caption, self._scope, self._view])
 
     def refresh(self, bench: Bench) -> None:
         self._picker.show(bench)
-        self._scope.value = marked(f"From {bench.scope}, without the flagged ones", "quiet")
+        about = f"from {bench.scope}"
         show_only_if(self._view, bench.line is not None)
         if bench.line is None:
+            self._scope.value = ""
             self.say("Drag across a line and a little of its sides to fit it. The wheel zooms.")
             return
         fit: PeakFit | None = None
         try:
             fit = fit_peak(bench.trusted, bench.line, tail=self._tail.value)
-            self.caption.value = f"<b>{marked(fit.describe(bench.unit))}</b>"
+            centre, width, *rest = fit.describe(bench.unit).split(" · ")
+            self.caption.value = f"<b>{marked(width)}</b> {marked(' · '.join(['', centre]))}"
+            about = " · ".join([*rest, about])
         except AnalysisError as error:
             self.say(error, "warning")
+        self._scope.value = marked(about, "quiet")
         bins = 50
         if fit:  # More counts can fill finer bins.
             per_fwhm = np.clip(fit.counts ** (1 / 3), 3, 12)

@@ -1,0 +1,119 @@
+"""The Fit and Optimise tabs, and what all tabs share, driven from Python."""
+
+import re
+
+import numpy as np
+import pytest
+
+import nabviz
+from nabviz.analysis import calibrate, fit_peak
+
+CENTRE_PIXEL = 25
+
+
+@pytest.fixture(scope="module")
+def waves():
+    return nabviz.simulate("source", 2500, length=2500)
+
+
+def number(text, name):
+    return float(re.search(rf"{name} ([\d,.]+)", text)[1].replace(",", ""))
+
+
+def test_a_fit_follows_the_sliders_and_the_unit(tune, waves, device):
+    ui = tune(waves, device=device)
+    ui.tab("Fit")
+    assert "Drag across" in ui.text("fit-caption")
+    ui.gesture("selectiongeometry", "fit_plot", 2995, 3025)
+    expected = fit_peak(nabviz.process(waves, ui.tuner.settings), (2995, 3025))
+    assert number(ui.text("fit-caption"), "FWHM") == pytest.approx(expected.fwhm, abs=0.01)
+    assert ui.plotted("line", "counts").sum() >= expected.counts - 1
+
+    ui["decay"].value = "900"  # The line leaves its window, which goes after it.
+    text = ui.text("fit-caption")
+    expected = fit_peak(nabviz.process(waves, ui.tuner.settings), (3050, 3400))
+    assert number(text, "centre") == pytest.approx(expected.centre, abs=0.1)
+    assert float(ui["fit-low"].value) > 3025
+
+    ui.tuner.calibration = calibrate(nabviz.process(waves, ui.tuner.settings), "Bi-207, Sn-113")
+    assert number(ui.text("fit-caption"), "centre") == pytest.approx(975.7, abs=0.1)
+    assert ui.shown("fit_axis") == ui.shown("spectrum_axis") == {"axis_label": "Energy (keV)"}
+    ui["index"].value = row = int(np.argmax(waves.headers.channel.values == CENTRE_PIXEL))
+    truth = pytest.approx(waves.headers.true_energy[row].item(), abs=3)
+    assert number(ui.text("waveform"), "Energy") == truth
+    assert ui.plotted("shaped", "y").max() == truth
+    assert not ui.text("stale")
+    ui["rise"].value = "200"
+    assert "other settings: rise" in ui.text("stale")
+    ui["energy-unit"].value = "ADC"
+    assert number(ui.text("fit-caption"), "centre") > 3050
+    assert "ADC" in ui.text("waveform").split("·")[0]
+
+    ui["fit-low"].value, ui["fit-high"].value = "9000", "9100"
+    assert re.fullmatch("Too few counts.*", ui.text("fit-caption"))
+    assert not len(ui.plotted("line_curve", "y"))
+    ui["fit-high"].value = "many"
+    assert "must be (low, high)" in ui.text("notice")
+
+
+def test_a_click_on_the_map_sets_the_sliders_and_optimise_betters_them(tune, waves, device):
+    ui = tune(waves, nabviz.Settings(rise=100), device=device)
+    ui.tab("Optimise")
+    ui["optimise"].click()
+    assert "Select a line" in ui.text("optimum")
+    ui.gesture("selectiongeometry", "optimise_plot", 2850, 3100)
+    cells = {edge: ui.plotted("map", edge) for edge in ("left", "right", "bottom", "top", "fwhm")}
+    k = np.nanargmin(cells["fwhm"]) + 3
+    ui.gesture("tap", "map_plot", cells["left"][k] * 1.001, cells["top"][k] * 0.999)
+    rise, flat_top = ui.tuner.settings.rise, ui.tuner.settings.flat_top
+    assert cells["left"][k] < rise * 0.004 < cells["right"][k]
+    assert cells["bottom"][k] < flat_top * 0.004 < cells["top"][k]
+    assert (ui["rise-slider"].value, ui["flat_top-slider"].value) == (rise, flat_top)
+    assert ui.plotted("map_now", "x") == pytest.approx([rise * 0.004])
+    np.testing.assert_array_equal(ui.plotted("map", "fwhm"), cells["fwhm"])
+
+    ui["rise"].value = "100"
+    ui.settle()
+    ui["optimise"].click()
+    text = ui.text("optimum")
+    assert number(text, "FWHM") < number(text, "from") / 2
+    assert number(text, "rise") == ui.tuner.settings.rise == ui["rise-slider"].value
+
+
+def test_sliders_move_a_chosen_channels_own_settings(tune, waves):
+    ui = tune(waves)
+    shared = ui.tuner.settings
+    ui.tab("Optimise")
+    ui.gesture("selectiongeometry", "optimise_plot", 2850, 3100)
+    ui["optimise-apart"].value = True
+    ui["optimise"].click()
+    assert re.match(r"Tuned \d of 7 channels", ui.text("optimum"))
+    ui["channel"].value = CENTRE_PIXEL
+    assert ui["decay"].value == f"{ui.tuner.settings.channels[CENTRE_PIXEL]['decay']:g}"
+    ui["rise-slider"].value = 123
+    assert ui.tuner.settings.channels[CENTRE_PIXEL]["rise"] == 123
+    ui["forget"].click()
+    assert ui.tuner.settings == shared
+
+
+def test_a_finished_run_serves_every_channel(tune, waves):
+    ui = tune(waves)
+    ui["run"].click()
+    ui.settle()
+    ui["channel"].value = CENTRE_PIXEL
+    count = int((waves.headers.channel == CENTRE_PIXEL).sum())
+    assert f"of the run, {count:,} waveforms in channel 25" in ui.text("spectrum")
+
+
+def test_a_calibration_by_channel_needs_channels(tune, waves):
+    result = nabviz.process(waves[waves.headers.channel == CENTRE_PIXEL])
+    ui = tune(waves)
+    ui.tuner.calibration = calibration = calibrate(result, [363.8, 975.7], channel=True)
+    assert f"{2500 - int((result.flags & 31 == 0).sum()):,} flagged or not calibrated" in ui.text(
+        "spectrum"
+    )
+    np.save("bare.npy", waves[:50].samples)
+    ui["path"].value = "bare.npy"
+    assert ui.shown("spectrum_axis") == {"axis_label": "Energy (ADC)"}
+    with pytest.raises(nabviz.InputError, match="by channel"):
+        ui.tuner.calibration = calibration

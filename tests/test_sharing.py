@@ -293,11 +293,11 @@ def test_names_stay_text_in_a_report(report):
 
 def test_a_report_does_not_grow_with_the_run(report, result):
     sizes, rng = [], np.random.default_rng(0)
-    for count in 30_000, 300_000:
+    for count in 5_000, 50_000:
         long = result.drop_vars("row").isel(waveform=rng.integers(250, size=count))
         report(long.assign_attrs(inputs=["run.h5"] * count, input_sizes=[1] * count), peaks=[])
         sizes.append(Path("r.html").stat().st_size)
-    assert sizes[1] < 1.01 * sizes[0] < 2e6
+    assert sizes[1] < 1.005 * sizes[0] < 2e6
 
 
 def test_a_report_refuses(report, result):

@@ -21,7 +21,7 @@ from nabviz.pipeline import shape
 from nabviz.plots import traces
 from nabviz.plots.style import adc
 from nabviz.reports.facts import inputs_of, words
-from nabviz.reports.figures import filled
+from nabviz.reports.figures import drawing
 from nabviz.settings import Settings
 
 _TYPICAL = {"Typical, low energy": 0.25, "Typical, high energy": 0.9}
@@ -152,6 +152,6 @@ def _card(
         "" if channel is None else f"channel {channel}",
         ", ".join(map(words, flag_names(int(row["flags"])))) or "no flags",
     ]
-    figure = filled(traces.traces_figure(104), traces.time_frame(length, period), frame)
+    figure = drawing(traces.time_frame(length, period) | frame, traces.traces_figure, 104)
     caption = " · ".join(filter(None, facts))
     return {"title": title, "caption": caption, "place": place, "figure": figure}

@@ -13,10 +13,11 @@ from nabviz.analysis.inputs import Window
 from nabviz.analysis.peaks import find_peaks
 from nabviz.analysis.spectra import Histogram
 from nabviz.errors import AnalysisError
+from nabviz.plots.calibration import residual_figure, residual_frame
 from nabviz.plots.fit import fit_figure, fit_frame
-from nabviz.plots.style import BLUE, GREY, adc, blank_figure
+from nabviz.plots.style import adc
 from nabviz.reports.facts import MOST_ROWS, words
-from nabviz.reports.figures import filled
+from nabviz.reports.figures import drawing
 from nabviz.settings import Settings
 
 MAX_PEAKS = 30
@@ -85,9 +86,7 @@ def _card(energy: NDArray[Any], fit: PeakFit, unit: str) -> dict[str, Any]:
     per_fwhm = np.clip(fit.counts ** (1 / 3), 3, 12)
     bins = int(np.clip(per_fwhm * (high - low) / fit.fwhm, 12, 300))
     counts, edges = np.histogram(energy, bins, fit.window)
-    plot = fit_figure(230)
-    plot.min_border_left, plot.xaxis.ticker.desired_num_ticks = 50, 4
-    plot.toolbar.autohide = True
+    frame = fit_frame(Histogram(edges, counts, len(energy), 0), fit, unit)
     return {
         "title": f"{adc(fit.centre)} {unit}",
         "cells": [
@@ -98,29 +97,26 @@ def _card(energy: NDArray[Any], fit: PeakFit, unit: str) -> dict[str, Any]:
             f"{fit.chi2_per_dof:.2f}" if math.isfinite(fit.chi2_per_dof) else "",
             f"{adc(low)} to {adc(high)}",
         ],
-        "figure": filled(plot, fit_frame(Histogram(edges, counts, len(energy), 0), fit, unit)),
+        "figure": drawing(frame, _small_figure),
     }
+
+
+def _small_figure() -> Any:
+    plot = fit_figure(230)
+    plot.min_border_left, plot.xaxis.ticker.desired_num_ticks = 50, 4
+    plot.toolbar.autohide = True
+    return plot
 
 
 def residuals(calibration: Calibration, settings: Settings) -> dict[str, Any]:
     """`settings` are the result's, which need not be those that it was calibrated at."""
     curves = dict(list(calibration.curves.items())[:MOST_ROWS])
-    energy, miss, error = np.concatenate(
-        [[c.energy, c.residual, c.centre_error * c.slope] for c in curves.values()], axis=1
-    )
-    plot = blank_figure(220, "Residual (keV)", x_axis_label="Line (keV)")
-    alpha = 1 if len(curves) == 1 else 0.4
-    plot.hspan([0], color=GREY, line_dash="dashed")
-    plot.segment(energy, miss - error, energy, miss + error, color=BLUE, alpha=alpha)
-    plot.scatter(energy, miss, color=BLUE, size=7, alpha=alpha)
-    plot.y_range.range_padding = 0.3
-
     if len(curves) == 1:
         (c,) = curves.values()
         heads = ["Line (keV)", "Centre (ADC)", "FWHM (keV)", "Counts", "Residual (keV)"]
         rows = [
             [f"{c.energy[k]:,.2f}", with_error(c.centre[k], c.centre_error[k]),
-             f"{c.fwhm[k] * c.slope[k]:#.3g}", f"{c.counts[k]:,.0f}", f"{miss[k]:+z.3f}"]
+             f"{c.fwhm[k] * c.slope[k]:#.3g}", f"{c.counts[k]:,.0f}", f"{c.residual[k]:+z.3f}"]
             for k in range(len(c.energy))
         ]  # fmt: skip
     else:
@@ -140,7 +136,7 @@ def residuals(calibration: Calibration, settings: Settings) -> dict[str, Any]:
     return {
         "note": f"{calibration.describe()}. A residual is the calibrated less the true energy.",
         "cautions": list(filter(None, cautions)),
-        "figure": filled(plot),
+        "figure": drawing(residual_frame(calibration), residual_figure, "calibrate", 220),
         "summary": f"The {len(rows)} {'lines' if len(curves) == 1 else 'curves'}",
         "heads": heads,
         "rows": rows,

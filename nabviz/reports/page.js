@@ -35,9 +35,15 @@ function rebinOnZoom(doc, fine) {
 }
 
 async function draw(host) {
-  const views = await Bokeh.embed.embed_item(read(host.querySelector(".item")), host);
+  const { empty, changes } = read(host.querySelector(".item"));
+  const views = await Bokeh.embed.embed_item(empty, host);
+  const doc = [...views][0].model.document;
+  const events = changes.map(([name, attr, value]) => {
+    return { kind: "ModelChanged", model: doc.get_model_by_name(name).ref(), attr, new: value };
+  });
+  doc.apply_json_patch({ events });
   const fine = host.querySelector(".fine");
-  if (fine) rebinOnZoom([...views][0].model.document, read(fine));
+  if (fine) rebinOnZoom(doc, read(fine));
 }
 
 (async () => {

@@ -63,7 +63,7 @@ def report(
         settings=facts.settings_tables(settings, result.attrs.get("sample_period")),
         flags=facts.flag_table(result),
         provenance=facts.provenance(result),
-        bokeh=Resources("inline", components=["bokeh"], log_level="warn").render_js(),
+        bokeh=Resources("inline", components=["bokeh"], log_level="error").render_js(),
         script=_text_of("page.js"),
     )
     with whole_file(target, overwrite) as draft:

@@ -16,7 +16,7 @@ from nabviz.plots.density import density_figure, density_frame
 from nabviz.plots.spectrum import spectrum_figure
 from nabviz.plots.style import Frame, adc, span
 from nabviz.reports.facts import MOST_ROWS
-from nabviz.reports.figures import filled
+from nabviz.reports.figures import drawing
 
 #: There are at least half as many: 15 or more across a germanium line of a Th-228 spectrum.
 _FINE_BINS = 1 << 16
@@ -38,10 +38,6 @@ def spectra(
     if outside := np.count_nonzero(np.isfinite(energy)) - counts.sum():
         notes.append(f"The axis leaves out {outside:,} stray waveform{'s' * int(outside > 1)}.")
 
-    plots = [spectrum_figure("spectrum", 340)]
-    plots[0].yaxis.name = "spectrum_counts_axis"
-    plots[0].yaxis.ticker = FixedTicker(ticks=[10**k for k in range(10)])
-    plots[0].select_one(BoxZoomTool).dimensions = "width"
     ends = np.reshape(windows, (-1, 2))
     frame: Frame = {
         "spectrum_energy": span(low, high),
@@ -55,11 +51,10 @@ def spectra(
     if len(names) > 1:
         names = names[:MOST_ROWS]
         owner = names.searchsorted(result["channel"].to_numpy())
-        plots.append(_channel_figure(names, plots[0]))
-        frame |= _channel_frame(owner, len(names), energy, (low, high), unit)
+        frame |= _channel_frame(owner, names, energy, (low, high), unit)
         rows = _channel_rows(result, names, owner, energy)
     return {
-        "figure": filled(column(plots, sizing_mode="stretch_width"), frame),
+        "figure": drawing(frame, _figure, len(rows)),
         "fine": {"low": low, "width": width, "unit": unit, "counts": counts.tolist()},
         "notes": notes,
         "heads": ["Channel", *["Pixel"] * ("pixel" in result), "Waveforms", "In the spectrum",
@@ -68,27 +63,33 @@ def spectra(
     }  # fmt: skip
 
 
-def _channel_figure(names: NDArray[Any], above: Any) -> Any:
-    """A row for each channel, under the spectrum and zooming with it."""
-    plot = density_figure("channels", int(np.clip(70 + 18 * len(names), 190, 400)))
-    plot.x_range = above.x_range
-    ticks = range(0, len(names), math.ceil(len(names) / 16))
-    plot.yaxis.ticker = FixedTicker(ticks=list(ticks))
-    plot.yaxis.major_label_overrides = {k: str(int(names[k])) for k in ticks}
-    plot.ygrid.visible = False
-    plot.min_border_right = above.min_border_right = 110
-    return plot
+def _figure(channels: int) -> Any:
+    """Any channels get a row each, under the spectrum and zooming with it."""
+    above = spectrum_figure("spectrum", 340)
+    above.yaxis.name = "spectrum_counts_axis"
+    above.yaxis.ticker = FixedTicker(ticks=[10**k for k in range(10)])
+    above.select_one(BoxZoomTool).dimensions = "width"
+    if not channels:
+        return above
+    below = density_figure("channels", int(np.clip(70 + 18 * channels, 190, 400)))
+    below.x_range, below.ygrid.visible = above.x_range, False
+    below.yaxis.ticker = FixedTicker(ticks=list(range(0, channels, math.ceil(channels / 16))))
+    below.min_border_right = above.min_border_right = 110
+    return column([above, below], sizing_mode="stretch_width")
 
 
 def _channel_frame(
-    owner: NDArray[Any], count: int, energy: NDArray[Any], limits: Window, unit: str
+    owner: NDArray[Any], names: NDArray[Any], energy: NDArray[Any], limits: Window, unit: str
 ) -> Frame:
+    count = len(names)
     columns = int(np.clip(20 * math.sqrt(len(energy) / count), 200, 800))
     rows = (-0.5, count - 0.5)
     kept = np.isfinite(energy)
     image = np.histogram2d(owner[kept], energy[kept], (count, columns), (rows, limits))[0]
     frame = density_frame("channels", image, limits, rows, (f"Energy ({unit})", "Channel"))
     del frame["channels_x"]
+    labels = {k: str(int(name)) for k, name in enumerate(names)}
+    frame["channels_y_axis"]["major_label_overrides"] = labels
     return frame
 
 

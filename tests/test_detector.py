@@ -10,6 +10,7 @@ from nabviz import AnalysisError, InputError, NabvizWarning, SettingsError
 from nabviz.analysis import Calibration, by_channel, calibrate, coincidences
 from nabviz.analysis.pixels import pixel_layout
 from nabviz.simulation.events import PIXEL_MAP, make_events
+from tests.test_noise import with_channels
 
 
 @pytest.fixture(scope="module")
@@ -221,3 +222,55 @@ def test_refusals(change, options, error, words):
     run = ideal_run(4000, 0)
     with pytest.raises(error, match=words):
         coincidences(change(run) if change else run, **options)
+
+
+def test_the_map_shows_each_pixel_and_a_click_picks_it_then_lets_go(tune, nominal):
+    waves = nabviz.simulate("source", 400)
+    ui = tune(waves, device="cpu")
+    ui.tab("Detector")
+    x, y, pixel, rate = (ui.plotted("detector_pixels", c) for c in ("x", "y", "pixel", "value"))
+    pixels, counts = np.unique(waves.headers.pixel, return_counts=True)
+    assert pixel[rate > 0].tolist() == pixels.tolist()
+    np.testing.assert_allclose(rate[rate > 0] / np.nansum(rate), counts / 400)
+
+    place = x[pixel == 52].item() + 0.4, y[pixel == 52].item() - 0.4
+    ui.gesture("tap", "detector_map", *place)
+    assert f"Channel {PIXEL_MAP[51, 0]} is picked" in ui.text("detector-caption")
+    assert ui.plotted("detector_chosen", "y") == y[pixel == 52]
+    np.testing.assert_array_equal(ui.plotted("detector_pixels", "value"), rate)
+    ui.gesture("tap", "detector_map", *place)
+    assert not len(ui.plotted("detector_chosen", "y"))
+
+    for quantity, words in ("Resolution", "needs a line"), ("Gain", "needs a calibration"):
+        ui["detector-quantity"].value = quantity
+        assert words in ui.text("detector-caption")
+    ui.tuner.calibration = nominal
+    np.testing.assert_allclose(ui.plotted("detector_pixels", "value")[rate > 0], 0.33, rtol=0.01)
+
+
+def test_with_no_pixel_map_or_timestamps_there_are_bars_and_no_flight(tune):
+    samples = nabviz.simulate("source", 30).samples
+    ui = tune(with_channels(samples, np.repeat([40, 7], [10, 20])), device="cpu")
+    ui.tab("Detector")
+    assert ui.plotted("detector_bars", "channel") == ["7", "40"]
+    assert ui.plotted("detector_bars", "value").tolist() == [20, 10]
+    ui.gesture("tap", "detector_chart", 1.5, 3)
+    assert "Channel 40 is picked" in ui.text("detector-caption")
+    ui.tab("Flight")
+    assert "no timestamps" in ui.text("flight-caption")
+
+
+def test_the_flight_tab_follows_its_entries_and_the_unit(tune, nominal):
+    ui = tune(nabviz.simulate("beta", 400), device="cpu")
+    result = nabviz.process(ui.tuner.waves, ui.tuner.settings, device="cpu")
+    ui.tab("Flight")
+    ui["flight-to"].value, ui["flight-electron"].value = "20,5", "500"
+    pairs = coincidences(result, window=("10 us", "20.5 us"), electron_min=500)
+    counts = ui.plotted("flight_spectrum", "counts")
+    assert counts.sum() == pairs.sizes["pair"] > 50
+    assert ui.plotted("flight_level", "y") * len(counts) == pytest.approx(pairs.accidentals.item())
+    ui.tuner.calibration = nominal
+    assert ui.shown("flight_density_x_axis")["axis_label"] == "Electron energy (keV)"
+    assert ui["flight-electron"].value == ""
+    ui["flight-from"].value = "soon"
+    assert "two times" in ui.text("flight-caption")

@@ -170,3 +170,18 @@ def test_germanium_baselines_match_their_own_variance(real):
 def test_refusals(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_the_tab_marks_the_lines_and_follows_the_rise_and_the_filter(tune):
+    ui = tune(nabviz.simulate("beta", 150), device="cpu")
+    ui.tab("Noise")
+    np.testing.assert_allclose(sorted(ui.plotted("noise_lines", "x")), np.array(PICKUP)[:, 0], 0.01)
+    assert "Pickup at 6.1 MHz" in ui.text("noise-caption")
+    ui.tuner.settings = settings = ui.tuner.settings.replace(rise=50)
+    assert ui.plotted("noise_now", "x") == [0.2]
+    shaped = nabviz.shape(ui.tuner.waves, settings).shaped[:, 200:3000]
+    assert ui.plotted("noise_now", "y") == pytest.approx(float(shaped.std()), rel=0.05)
+    ui.tuner.settings = settings.replace(rise=3000)
+    assert "too long" in ui.text("noise-filter")
+    ui.tuner.settings = settings.replace(filter="fir", kernel=[1, -1])
+    assert "no rise time" in ui.text("noise-filter")

@@ -189,7 +189,7 @@ def _read(samples: Any, offset: Floats, quiet: Integers, taps: Floats) -> Floats
 
 def _in_samples(rises: Any, waves: Waveforms) -> list[int]:
     try:
-        times = [rises] if isinstance(rises, str) or np.isscalar(rises) else rises
+        times: Any = [rises] if isinstance(rises, str) or np.isscalar(rises) else rises
         times = [time for time, _ in zip(times, range(MAX_RISES + 1), strict=False)]
     except TypeError:
         times = []

@@ -6,19 +6,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
 from nabviz.analysis.channels import channels_of, check_inputs
 from nabviz.analysis.clocks import Clock, clock_of
 from nabviz.analysis.inputs import Window, window_of
 from nabviz.errors import AnalysisError, NabvizWarning, SettingsError
 from nabviz.filters.flags import Flag
+from nabviz.suggestions.pulse_shape import Floats, Integers
 from nabviz.units import NANOSECONDS, parse_number, split_time
 
 if TYPE_CHECKING:
     from nabviz.analysis.calibration import Calibration
-
-Floats, Integers = NDArray[np.float64], NDArray[np.int64]
 
 #: Nab's protons arrive 12 to 40 µs after their electrons.
 WINDOW = ("10 us", "50 us")
@@ -62,6 +60,29 @@ def coincidences(
     electron_min: the least energy of an electron. If None any pulse may be one, even a proton.
     restarts: whether each file has its own clock, and so its own pairs; None finds that out.
     """
+    pairs = pair_quietly(result, window, proton, electron_min, off_time, calibration, restarts)
+    if doubt := describe_uncalibrated(pairs):
+        warnings.warn(doubt, NabvizWarning, stacklevel=2)
+    return pairs
+
+
+def describe_uncalibrated(pairs: xr.Dataset) -> str:
+    count = pairs.attrs["uncalibrated"]
+    return f"{count:,} pulses are in channels with no calibration, and cannot be protons" * bool(
+        count
+    )
+
+
+def pair_quietly(
+    result: xr.Dataset,
+    window: Any,
+    proton: Any,
+    electron_min: Any,
+    off_time: Any = None,
+    calibration: "Calibration | None" = None,
+    restarts: bool | None = None,
+) -> xr.Dataset:
+    """`coincidences` for a caller that shows its warning itself."""
     check_inputs(result, calibration, "pulse_waveform", "pulse_time", "pulse_energy", "pulse_flags")
     unit = "ADC" if calibration is None else "keV"
     on, off = _windows(window, off_time)
@@ -105,8 +126,11 @@ def coincidences(
         variables[f"{name}_energy"] = "pair", pulses.energy[which], {"units": unit}
         variables[f"{name}_waveform"] = "pair", result["pulse_waveform"].values[index]
         variables[f"{name}_pulse"] = "pair", index
-    attrs = {"window": on, "off_time": off, "proton": (low, high), "electron_min": least}
+    attrs: dict[str, Any] = {"window": on, "off_time": off}
+    attrs |= {"proton": (low, high), "electron_min": least}
     attrs |= {"protons": len(protons), "electrons": len(electrons), "restarts": int(clock.restarts)}
+    had_energy = ~np.isnan(result["pulse_energy"].values[pulses.index])
+    attrs["uncalibrated"] = np.count_nonzero(had_energy & np.isnan(pulses.energy))
     return xr.Dataset(variables, attrs=attrs | {"simulated": result.attrs.get("simulated", 0)})
 
 
@@ -157,10 +181,7 @@ def _pulses(result: xr.Dataset, clock: Clock, calibration: "Calibration | None")
 
     energy, channel = energy[order], channel[order]
     if calibration is not None:
-        adc, energy = energy, calibration(energy, channel if "channel" in result else None)
-        if lost := np.count_nonzero(np.isnan(energy) & ~np.isnan(adc)):
-            message = f"{lost:,} pulses are in channels with no calibration, and cannot be protons"
-            warnings.warn(message, NabvizWarning, stacklevel=3)
+        energy = calibration(energy, channel if "channel" in result else None)
     return _Pulses(index[order], row[order], time[order], energy)
 
 

@@ -39,7 +39,7 @@ def pickup_lines(power: Floats, averaged: float) -> list[tuple[float, float]]:
     is_line[: _REACH + 1] = False
 
     lines = []
-    for peak in np.flatnonzero(is_line):
+    for peak in np.flatnonzero(is_line).tolist():
         bins = np.arange(peak - _REACH, min(peak + _REACH, last) + 1)
         excess = np.maximum(power[bins] - floor[peak], 0)
         if peak == last:  # Interleaved converters alternate by ±A, whose mean square is A².

@@ -1,0 +1,46 @@
+"""The time-of-flight spectrum over its accidentals, and time of flight against electron energy."""
+
+from typing import Any
+
+import numpy as np
+from bokeh.layouts import column
+from bokeh.models import NumeralTickFormatter, Range1d
+
+from nabviz.analysis.flights import Flights
+from nabviz.plots.density import density_figure, density_frame
+from nabviz.plots.style import BLUE, TEXT, VERMILION, Frame, blank_figure, source, span
+
+_TIME = "Time of flight (µs)"
+
+
+def flight_figure() -> Any:
+    plot = blank_figure(
+        230,
+        "Pairs",
+        x_axis_label=_TIME,
+        x_range=Range1d(start=0, end=1, name="flight_time"),
+        y_range=Range1d(start=0, end=1, name="flight_counts"),
+    )
+    bins = source("flight_spectrum", "left", "right", "counts")
+    plot.quad("left", "right", "counts", 0, source=bins, color=BLUE, line_width=0.5)
+    level = source("flight_level", "x", "y")
+    plot.hspan("y", source=level, color=VERMILION, line_width=2, line_dash="dashed")
+    words = {"text": {"value": "accidentals"}, "text_align": "right", **TEXT}
+    plot.text("x", "y", source=level, color=VERMILION, x_offset=-6, y_offset=-8, **words)
+    plot.yaxis.formatter = NumeralTickFormatter(format="0,0.[0]")
+    return column(plot, density_figure("flight_density", 260), sizing_mode="stretch_width")
+
+
+def flight_frame(flights: Flights) -> Frame:
+    edges, counts = flights.edges, flights.counts
+    times, known = (float(edges[0]), float(edges[-1])), int(np.isfinite(flights.level))
+    labels = f"Electron energy ({flights.unit})", _TIME
+    frame: Frame = {
+        "flight_spectrum": {"data": {"left": edges[:-1], "right": edges[1:], "counts": counts}},
+        "flight_level": {
+            "data": {"x": np.full(known, times[1]), "y": np.full(known, flights.level)}
+        },
+        "flight_time": span(*times),
+        "flight_counts": span(0, 1.1 * float(np.fmax(counts.max(initial=1), flights.level))),
+    }
+    return frame | density_frame("flight_density", flights.density, flights.energies, times, labels)

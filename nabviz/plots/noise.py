@@ -1,0 +1,119 @@
+"""The power spectrum of baselines with its pickup lines, and a filter's noise against its rise."""
+
+import math
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from bokeh.models import FixedTicker, HoverTool, PrintfTickFormatter, Range1d
+from numpy.typing import NDArray
+
+from nabviz.plots.style import BLUE, TEXT, VERMILION, Frame, blank_figure, source, span
+from nabviz.plots.traces import time_unit
+
+#: Labels closer than this share of the axis would overlap, so the weaker line goes without.
+_LABEL_ROOM = 0.045
+_MOST_DECADES = 12
+
+
+def _log_figure(name: str, height: int) -> Any:
+    plot = blank_figure(
+        height,
+        " ",
+        x_range=Range1d(start=1, end=10, name=f"{name}_x"),
+        y_range=Range1d(start=1, end=10, name=f"{name}_y"),
+        x_axis_type="log",
+        y_axis_type="log",
+    )
+    plot.xaxis.name, plot.yaxis.name = f"{name}_x_axis", f"{name}_y_axis"
+    plot.axis.formatter = PrintfTickFormatter(format="%g")
+    plot.line("x", "y", source=source(name, "x", "y"), color=BLUE, line_width=1.5)
+    return plot
+
+
+def _log_frame(name: str, x: NDArray[Any], y: NDArray[Any], labels: tuple[str, str]) -> Frame:
+    return {
+        name: {"data": {"x": x, "y": np.where(y > 0, y, np.nan)}},
+        f"{name}_x_axis": {"axis_label": labels[0]},
+        f"{name}_y_axis": {"axis_label": labels[1]},
+    }
+
+
+def _around(values: NDArray[Any], below: float, above: float) -> dict[str, float]:
+    """A log range with these factors to spare."""
+    shown = values[values > 0] if (values > 0).any() else np.ones(1)
+    top = float(shown.max())
+    return span(max(float(shown.min()), top / 10**_MOST_DECADES) / below, top * above)
+
+
+def power_figure() -> Any:
+    plot = _log_figure("noise_power", 280)
+    lines = source("noise_lines", "x", "y", "label", "text")
+    marks = plot.scatter(
+        "x", "y", source=lines, marker="inverted_triangle", size=9, color=VERMILION
+    )
+    style = {"text_align": "center", "y_offset": -6, **TEXT}
+    plot.text("x", "y", "label", source=lines, color=VERMILION, **style)
+    plot.add_tools(HoverTool(renderers=[marks], tooltips="@text", visible=False))
+    return plot
+
+
+def power_frame(spectrum: xr.Dataset) -> Frame:
+    """Of one spectrum, with no `channel`."""
+    x, y = spectrum["frequency"].values[1:], spectrum["power"].values[1:]
+    in_mhz = spectrum["frequency"].units == "MHz"
+    labels = ("Frequency (MHz)", "Power (ADC²/MHz)")
+    if not in_mhz:
+        labels = ("Frequency (cycles per sample)", "Power (ADC² × samples)")
+    strongest = spectrum.sortby("line_amplitude", ascending=False)
+    places, labelled = strongest["line_frequency"].values, list[float]()
+    for place in places:
+        if all(abs(math.log(place / other, len(x))) > _LABEL_ROOM for other in labelled):
+            labelled.append(place)
+    lines = {
+        "x": places,
+        "y": 2 * spectrum["power"].sel(frequency=places, method="nearest").values,
+        "label": [f"{place:.3g}" * (place in labelled) for place in places.tolist()],
+        "text": line_words(strongest),
+    }
+    return _log_frame("noise_power", x, y, labels) | {
+        "noise_lines": {"data": lines},
+        "noise_power_x": _around(x, 1, 1.15),
+        "noise_power_y": _around(y, 2, 20 if len(places) else 2),
+    }
+
+
+def line_words(spectrum: xr.Dataset) -> list[str]:
+    """As in "6.1 MHz (26 ADC)"."""
+    unit = " MHz" if spectrum["frequency"].units == "MHz" else "/sample"
+    lines = zip(spectrum["line_frequency"].values, spectrum["line_amplitude"].values, strict=True)
+    return [f"{frequency:.3g}{unit} ({amplitude:.3g} ADC)" for frequency, amplitude in lines]
+
+
+def curve_figure() -> Any:
+    plot = _log_figure("noise_curve", 220)
+    plot.yaxis.ticker = FixedTicker(name="noise_ticks")
+    now = source("noise_now", "x", "y")
+    plot.vspan("x", source=now, color=VERMILION, line_dash="dashed")
+    plot.scatter("x", "y", source=now, color=VERMILION, size=9)
+    return plot
+
+
+def curve_frame(curve: xr.Dataset, rise: int, now: float, gain: float, unit: str) -> Frame:
+    """`now` is the noise at the sliders' `rise`, and `gain` takes ADC to `unit`."""
+    step, time = time_unit(curve.attrs.get("sample_period"))
+    x, y = step * curve["rise"].values, gain * curve["noise"].values
+    heights = _around(y, 1.4, 1.3)
+    return _log_frame("noise_curve", x, y, (f"Rise ({time})", f"Noise σ ({unit})")) | {
+        "noise_now": {"data": {"x": np.array([step * rise]), "y": np.array([gain * now])}},
+        "noise_curve_x": _around(np.append(x, step * rise), 1.1, 1.3),
+        "noise_curve_y": heights,
+        "noise_ticks": {"ticks": _ticks(heights["start"], heights["end"])},
+    }
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """Bokeh spaces them evenly on a log axis of under two decades, and leaves its foot bare."""
+    steps = (1,) if high > 500 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 5, 7)
+    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    return [float(f"{step}e{decade}") for decade in decades for step in steps]

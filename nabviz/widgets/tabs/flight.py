@@ -1,0 +1,99 @@
+"""The Flight tab: electrons paired with their protons, and the time between them."""
+
+from typing import Any
+
+import ipywidgets
+import numpy as np
+import xarray as xr
+
+from nabviz.analysis.fits import with_error
+from nabviz.analysis.flights import flights_of
+from nabviz.analysis.pairs import PROTON, WINDOW, describe_uncalibrated, pair_quietly
+from nabviz.errors import NabvizError
+from nabviz.plots.flight import flight_figure, flight_frame
+from nabviz.units import split_time
+from nabviz.widgets.bokeh_view import BokehView
+from nabviz.widgets.parts import Inputs, entry, label, marked, row, show_only_if, styled
+from nabviz.widgets.tabs.base import Bench, Tab, share_of
+from nabviz.widgets.tabs.kept import Kept
+
+
+class FlightTab(Tab):
+    def build(self) -> None:
+        self._kept, self._inputs = Kept(), Inputs()
+        self._times = [self._entry("from"), self._entry("to")]
+        self._energies = [self._entry(name) for name in ("proton-low", "proton-high", "electron")]
+        #: The unit that the energies are typed in, and what was typed in the other.
+        self._unit, self._typed = "ADC", ["", "", ""]
+        self._units = [styled(label("", 36), "unit") for _ in range(2)]
+        for box, time in zip(self._times, WINDOW, strict=True):
+            box.placeholder = time.removesuffix(" us")
+        (start, stop), (low, high, least) = self._times, self._energies
+        least.placeholder = "any"
+        controls = row(
+            row(label("Flight"), start, label("to"), stop, styled(label("µs", 24), "unit")),
+            row(label("Proton"), low, label("to"), high, self._units[0]),
+            row(label("Electron ≥"), least, self._units[1]),
+        )
+        controls.layout.flex_flow = "row wrap"
+        controls.layout.justify_content = "center"
+        self._view = BokehView(flight_figure())
+        self._scope = styled(ipywidgets.HTML(), "line", "caption", "flight-scope")
+        self._plots = ipywidgets.VBox([self._view, self._scope])
+        self.widget = ipywidgets.VBox([controls, self.caption, self._plots])
+
+    def _entry(self, name: str) -> Any:
+        box = styled(entry(), "number", f"flight-{name}", width=46)
+        self._inputs.on_change(box, lambda _: self.again())
+        return box
+
+    def refresh(self, bench: Bench) -> None:
+        self._show_unit(bench.unit)
+        result = self._kept.whole(bench)
+        try:
+            window = [_time(box.value.strip() or box.placeholder) for box in self._times]
+            proton = [box.value.strip() or box.placeholder for box in self._energies[:2]]
+            least = self._energies[2].value.strip() or None
+            pairs = pair_quietly(result, window, proton, least, calibration=bench.scale)
+        except NabvizError:
+            show_only_if(self._plots, False)
+            raise
+        show_only_if(self._plots, True)
+        self._view.show(flight_frame(flights_of(pairs)))
+        self.caption.value = f"<b>{pairs.sizes['pair']:,} pairs</b> {marked(_accidentals(pairs))}"
+        scope = f"From {share_of(result, bench.waves)}, {float(pairs['live_time']):.3g} s"
+        scope += ", in all channels" * (bench.channel is not None)
+        self._scope.value = marked(scope, "quiet")
+        if doubt := describe_uncalibrated(pairs):
+            self._scope.value += f"<br>{marked(doubt, 'warning')}"
+
+    def _show_unit(self, unit: str) -> None:
+        """Each unit keeps its own entries, so that 60 ADC is never taken for 60 keV."""
+        if unit != self._unit:
+            typed, self._typed = self._typed, [box.value for box in self._energies]
+            with self._inputs.showing():
+                for box, text in zip(self._energies, typed, strict=True):
+                    box.value = text
+        self._unit = self._units[0].value = self._units[1].value = unit
+        for box, energy in zip(self._energies, PROTON[unit], strict=False):
+            box.placeholder = f"{energy:g}"
+
+
+def _time(text: str) -> str:
+    """A bare number is in the unit beside its box."""
+    try:
+        return text if split_time("", text)[1] else f"{text} us"
+    except NabvizError:
+        return text
+
+
+def _accidentals(pairs: xr.Dataset) -> str:
+    if np.isnan(pairs["accidentals"]):
+        return "· the run is too short to measure accidentals"
+    if not pairs.protons:
+        return "· no pulse has a proton's energy"
+    count, rate = (
+        with_error(float(pairs[name]), float(pairs[f"{name}_error"]))
+        for name in ("accidentals", "accidental_rate")
+    )
+    return f"· {count} of them accidental, or {rate} Hz"

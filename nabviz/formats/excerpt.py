@@ -84,7 +84,7 @@ def _write_headers(root: Any, waves: Waveforms) -> None:
     columns.setdefault("source_row", columns.pop("row"))
     sources, columns["source_file"] = np.unique(columns["source_file"], return_inverse=True)
     root.create_dataset("sources", data=sources, dtype=h5py.string_dtype())
-    records = np.rec.fromarrays(list(columns.values()), names=list(columns))
+    records = np.rec.fromarrays(list(columns.values()), [(k, v.dtype) for k, v in columns.items()])
     root.create_dataset("headers", data=records, **_PACKING)
 
 

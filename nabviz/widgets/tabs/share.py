@@ -42,7 +42,7 @@ class ShareTab(Tab):
     def _part(
         self, name: str, file: str, verb: str, write: Callable[[Bench, str], str], *more: Any
     ) -> Any:
-        entry = styled(ipywidgets.Text(file), f"share-{name}", width=260)
+        entry = styled(ipywidgets.Text(file), f"share-{name}", width=200)
         go = button(verb, lambda: self._start(entry.value.strip(), write))
         self._buttons.append(go)
         self._about[name] = styled(ipywidgets.HTML(), "line", f"share-{name}-about")

@@ -28,7 +28,7 @@ def flight_figure() -> Any:
     words = {"text": {"value": "accidentals"}, "text_align": "right", **TEXT}
     plot.text("x", "y", source=level, color=VERMILION, x_offset=-6, y_offset=-8, **words)
     plot.yaxis.formatter = NumeralTickFormatter(format="0,0.[0]")
-    return column(plot, density_figure("flight_density", 260), sizing_mode="stretch_width")
+    return column(plot, density_figure("flight_density", 250), sizing_mode="stretch_width")
 
 
 def flight_frame(flights: Flights) -> Frame:

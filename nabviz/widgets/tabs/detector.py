@@ -54,7 +54,7 @@ class DetectorTab(Tab):
         else:
             self._bars.show(detector.bars_frame(summary, quantity, bench.channel))
             scope += ", which have no pixel map"
-        scope += " · with no timestamps there are counts, but no rates" * (quantity == "count")
+        scope += " · no timestamps, so counts" * (quantity == "count")
         self._scope.value = marked(scope, "quiet")
         self._explain(bench, summary[quantity], "pixel" if on_map else "bar")
 

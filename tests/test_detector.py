@@ -225,7 +225,7 @@ def test_refusals(change, options, error, words):
 
 
 def test_the_map_shows_each_pixel_and_a_click_picks_it_then_lets_go(tune, nominal):
-    waves = nabviz.simulate("source", 400)
+    waves = nabviz.simulate("source", 400, length=1000)
     ui = tune(waves, device="cpu")
     ui.tab("Detector")
     x, y, pixel, rate = (ui.plotted("detector_pixels", c) for c in ("x", "y", "pixel", "value"))
@@ -249,7 +249,7 @@ def test_the_map_shows_each_pixel_and_a_click_picks_it_then_lets_go(tune, nomina
 
 
 def test_with_no_pixel_map_or_timestamps_there_are_bars_and_no_flight(tune):
-    samples = nabviz.simulate("source", 30).samples
+    samples = nabviz.simulate("source", 30, length=1000).samples
     ui = tune(with_channels(samples, np.repeat([40, 7], [10, 20])), device="cpu")
     ui.tab("Detector")
     assert ui.plotted("detector_bars", "channel") == ["7", "40"]
@@ -261,7 +261,7 @@ def test_with_no_pixel_map_or_timestamps_there_are_bars_and_no_flight(tune):
 
 
 def test_the_flight_tab_follows_its_entries_and_the_unit(tune, nominal):
-    ui = tune(nabviz.simulate("beta", 400), device="cpu")
+    ui = tune(nabviz.simulate("beta", 400, length=2000), device="cpu")
     result = nabviz.process(ui.tuner.waves, ui.tuner.settings, device="cpu")
     ui.tab("Flight")
     ui["flight-to"].value, ui["flight-electron"].value = "20,5", "500"

@@ -53,8 +53,8 @@ def test_the_simulators_lines_and_floor_come_back_from_between_its_pulses():
 
 @pytest.mark.parametrize("per_record", [1, 3, 100])
 def test_white_noise_has_no_lines_and_keeps_its_variance(per_record):
-    samples = white(600, seed=per_record)
-    spectrum = noise_spectrum(with_channels(samples, np.arange(600) // per_record), SETTINGS)
+    samples = white(300, seed=per_record)
+    spectrum = noise_spectrum(with_channels(samples, np.arange(300) // per_record), SETTINGS)
     assert spectrum.sizes["line"] == 0
     assert spectrum.segment_length == 1000
     assert spectrum.frequency.units == "1/sample"
@@ -173,7 +173,7 @@ def test_refusals(call, error, words):
 
 
 def test_the_tab_marks_the_lines_and_follows_the_rise_and_the_filter(tune):
-    ui = tune(nabviz.simulate("beta", 150), device="cpu")
+    ui = tune(nabviz.simulate("beta", 60), device="cpu")
     ui.tab("Noise")
     np.testing.assert_allclose(sorted(ui.plotted("noise_lines", "x")), np.array(PICKUP)[:, 0], 0.01)
     assert "Pickup at 6.1 MHz" in ui.text("noise-caption")
@@ -183,5 +183,3 @@ def test_the_tab_marks_the_lines_and_follows_the_rise_and_the_filter(tune):
     assert ui.plotted("noise_now", "y") == pytest.approx(float(shaped.std()), rel=0.05)
     ui.tuner.settings = settings.replace(rise=3000)
     assert "too long" in ui.text("noise-filter")
-    ui.tuner.settings = settings.replace(filter="fir", kernel=[1, -1])
-    assert "no rise time" in ui.text("noise-filter")

@@ -32,7 +32,7 @@ class _Pulses(NamedTuple):
     """In order of time."""
 
     #: Places along the result's `pulse` and `waveform`.
-    index: Integers
+    pulse: Integers
     row: Integers
     #: µs on the run's clock.
     time: Floats
@@ -93,7 +93,7 @@ def pair_quietly(
         raise AnalysisError('The sample period is unknown; open the data with sample_period="4 ns"')
 
     pulses = _pulses(result, clock, calibration)
-    flags = result["pulse_flags"].values[pulses.index]
+    flags = result["pulse_flags"].values[pulses.pulse]
     protons = np.flatnonzero((pulses.energy >= low) & (pulses.energy <= high))
     # A clipped pulse has no energy, but is surely above the least.
     is_electron = (pulses.energy >= least) | (flags & Flag.SATURATED > 0) | (least == -math.inf)
@@ -122,14 +122,14 @@ def pair_quietly(
         "live_time": ((), live_time, {"units": "s"}),
     }
     for name, which in ("electron", e), ("proton", p):
-        index = pulses.index[which]
+        index = pulses.pulse[which]
         variables[f"{name}_energy"] = "pair", pulses.energy[which], {"units": unit}
         variables[f"{name}_waveform"] = "pair", result["pulse_waveform"].values[index]
         variables[f"{name}_pulse"] = "pair", index
     attrs: dict[str, Any] = {"window": on, "off_time": off}
     attrs |= {"proton": (low, high), "electron_min": least}
     attrs |= {"protons": len(protons), "electrons": len(electrons), "restarts": int(clock.restarts)}
-    had_energy = ~np.isnan(result["pulse_energy"].values[pulses.index])
+    had_energy = ~np.isnan(result["pulse_energy"].values[pulses.pulse])
     attrs["uncalibrated"] = np.count_nonzero(had_energy & np.isnan(pulses.energy))
     return xr.Dataset(variables, attrs=attrs | {"simulated": result.attrs.get("simulated", 0)})
 

@@ -14,7 +14,7 @@ from nabviz.widgets.parts import Notice
 from nabviz.widgets.tabs.base import Actions, Bench
 from nabviz.widgets.tabs.inspect import InspectTab
 from tests.driver import Driver
-from tests.test_inspection import known_calibration
+from tests.makers import known_calibration
 
 COUNT, CHANNELS, LINES = 10_000_000, 254, np.array([363.8, 975.7])
 GAINS = np.random.default_rng(1).normal(0.33, 0.005, CHANNELS)

@@ -6,6 +6,8 @@ import h5py
 import numpy as np
 
 from nabviz import Settings
+from nabviz.analysis.calibration import Calibration
+from nabviz.analysis.curves import Curve
 
 DATA = Path(__file__).parent / "data"
 
@@ -121,3 +123,14 @@ def assert_same(first, second):
     names = ["energy", "t0", "baseline", "noise", "flags", "pulse_count"]
     for name in names + [f"pulse_{x}" for x in ("waveform", "time", "energy", "flags")]:
         np.testing.assert_array_equal(first[name], second[name], err_msg=name)
+
+
+def known_calibration(gains):
+    """From keV per ADC by channel."""
+    one = np.ones(1)
+    return Calibration(
+        {
+            c: Curve(np.array([0, gain, 0]), gain * one, one, one, one, one)
+            for c, gain in gains.items()
+        }
+    )

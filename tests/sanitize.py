@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import nabviz
+from nabviz.analysis import resolution_map
 from tests.makers import DATA, SETTINGS, mixed, noisy, record, write_rice
 
 
@@ -31,6 +32,16 @@ def main():
             {"filter": "cusp"},
         ):
             assert nabviz.shape(samples, SETTINGS.replace(**changes), device="cuda").complete
+        for name in "trapezoid", "double_trapezoid", "cusp":
+            lines = noisy(
+                [record((at, 500), length=length) for at in [200, 900, length - 80] * 7],
+                dtype=dtype,
+            )
+            grid = [1, 50, length // 2, length], [0, 30]
+            small = SETTINGS.replace(
+                filter=name, rise=20, flat_top=10, baseline_length=100, trigger_rise=10
+            )
+            assert resolution_map(lines, small, (400, 600), *grid, device="cuda").events > 10
 
     short = SETTINGS.replace(rise=2, flat_top=1, trigger_rise=2, trigger_flat_top=1)
     for path in (DATA / "delta_rice").glob("*.h5"):

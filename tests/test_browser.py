@@ -43,7 +43,7 @@ def changed(page, source, old):
     return lab.column(page, source)
 
 
-def test_the_notebook_runs(server, page):
+def test_the_first_notebook_opens_a_file(server, page):
     lab.open_notebook(page, server[1]("01_tune.ipynb"))
     lab.command(page, "notebook:run-all-cells")
     outputs = page.evaluate(
@@ -54,6 +54,66 @@ def test_the_notebook_runs(server, page):
     assert float(re.search(r"within (\S+) keV", str(outputs))[1]) < 1
     page.locator(".nabviz-notice", has_text="simulated_beta.h5").scroll_into_view_if_needed()
     assert len(lab.column(page, "raw")) > 1000
+
+
+def test_from_a_line_to_a_report(server, page):
+    folder, url = server
+    lab.write_notebook(
+        folder / "c.ipynb", "import nabviz\nnabviz.tune(settings=nabviz.Settings(rise=1500))"
+    )
+    lab.open_notebook(page, url("c.ipynb"))
+    lab.run_cell(page, 0)
+    page.locator(".nabviz-run").click()
+    shows(page, "readout", "Done")
+    page.locator(".nabviz").evaluate("tuner => tuner.scrollIntoView()")
+
+    lab.tab(page, "Fit")
+    lab.column(page, "fit", "counts")
+    lab.select(page, "fit", 2860, 3090)
+    wide = float(shows(page, "fit-caption", r"FWHM (\S+) ± \S+ ADC.*centre 3,01")[1])
+
+    lab.tab(page, "Optimise")
+    lab.column(page, "map", "fwhm")
+    lab.tap(page, "map_plot", 4, 0.5)
+    page.wait_for_function(
+        "Math.abs(document.querySelector('.nabviz-rise input').value - 1000) < 90"
+    )
+    page.locator(".nabviz-optimise").click()
+    assert float(shows(page, "optimum", r"FWHM (\S+) .*held back")[1]) < 0.7 * wide
+
+    lab.tab(page, "Calibrate")
+    lab.type_in(page, "calibrate-lines", "bi207, Sn-113, Cd-109")
+    shows(page, "calibrate-caption", "7 of 7 channels")
+    lab.tab(page, "Fit")
+    shows(page, "fit-caption", r"FWHM [01]\.\d+ ± \S+ keV.*centre 975\.[67]")
+    for title, source, column in ("Inspect", "inspect", "counts"), ("Noise", "noise_power", "y"):
+        lab.tab(page, title)
+        assert lab.column(page, source, column)
+
+    lab.tab(page, "Detector")
+    pixels = {name: lab.column(page, "detector_pixels", name) for name in ("x", "y", "pixel")}
+    at = pixels["pixel"].index(64)
+    lab.tap(page, "detector_map", pixels["x"][at], pixels["y"][at])
+    shows(page, "detector-caption", "Channel 25 is picked")
+    assert "pixel 64" in page.locator(".nabviz-channel option:checked").text_content()
+
+    lab.tab(page, "Share")
+    page.get_by_text("Write report").click()
+    shows(page, "share-caption", "Wrote .*report.html.* in channel 25")
+    offline = page.context.browser.new_context(offline=True).new_page()
+    requests, errors = [], []
+    offline.on("request", lambda request: requests.append(request.url))
+    offline.on("pageerror", lambda error: errors.append(error))
+    offline.goto((folder / "report.html").as_uri())
+    offline.locator("body.drawn").wait_for()
+    assert lab.column(offline, "spectrum", "counts")
+    assert re.search(r"975\.[67]", offline.locator("body").inner_text())
+    offline.locator("canvas").first.scroll_into_view_if_needed()
+    lab.select(offline, "spectrum", 900, 1100)
+    offline.wait_for_function(f"{lab.MODEL}('spectrum_energy').start > 800")
+    assert (
+        [url for url in requests if not url.startswith(("file:", "data:", "blob:"))] == errors == []
+    )
 
 
 def test_tune_run_and_reload(server, page):

@@ -124,7 +124,7 @@ def test_a_signal_keeps_what_was_finished(tmp_path, number):
 
 
 def test_lab_copies_notebooks_and_overwrites_none(tmp_path):
-    (first,) = notebooks_in(tmp_path / "mine")
+    first, *_ = notebooks_in(tmp_path / "mine")
     assert "nabviz.tune" in first.read_text()
     first.write_text("my notes")
     assert notebooks_in(tmp_path / "mine")[0].read_text() == "my notes"

@@ -16,7 +16,7 @@ SHORT = SETTINGS.replace(rise=2, flat_top=1, trigger_rise=2, trigger_flat_top=1,
 def decoded(waves, device):
     """The samples as they reach the filter: on a GPU, as its own decoder leaves them."""
     preview = Preview(waves, device)
-    _, flags = preview.energies(SHORT)
+    flags = preview.result(SHORT).flags.values
     samples = preview._held.samples
     preview.close()
     return samples, flags & Flag.BAD_SAMPLES > 0

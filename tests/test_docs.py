@@ -26,6 +26,6 @@ def test_a_page(page, tmp_path, monkeypatch):
         elif language == "toml":
             Path("s.toml").write_text(code)
             assert Settings.load("s.toml") != Settings()
-        for line in re.findall(r"^nabviz ((?:run|info|simulate) .*)", code, re.MULTILINE):
+        for line in re.findall(r"(?m)^nabviz ((?:run|info|simulate|report|export) .*)", code):
             with pytest.raises(SystemExit, match=r"^0$"):
                 main(shlex.split(line, comments=True))

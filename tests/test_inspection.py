@@ -10,11 +10,9 @@ from scipy.special import ndtr
 import nabviz
 from nabviz import Flag
 from nabviz.analysis import energy_history, overlays, persistence, rate_history, select
-from nabviz.analysis.calibration import Calibration
-from nabviz.analysis.curves import Curve
 from nabviz.errors import AnalysisError, InputError, NabvizWarning, SettingsError
 from tests import reference
-from tests.makers import SETTINGS, mixed, noisy, record
+from tests.makers import SETTINGS, known_calibration, mixed, noisy, record
 
 EPOCH = 1_537_868_606_816_850_424
 
@@ -23,17 +21,6 @@ def table(count, **columns):
     columns = {"energy": np.ones(count, "f4"), "flags": np.zeros(count, "u1")} | columns
     variables = {name: ("waveform", values) for name, values in columns.items()}
     return xr.Dataset(variables, {"waveform": np.arange(count)})
-
-
-def known_calibration(gains):
-    """From keV per ADC by channel."""
-    one = np.ones(1)
-    return Calibration(
-        {
-            c: Curve(np.array([0, gain, 0]), gain * one, one, one, one, one)
-            for c, gain in gains.items()
-        }
-    )
 
 
 def edges(coordinate):

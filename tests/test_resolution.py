@@ -163,16 +163,19 @@ def test_optimise_by_channel_finds_each_decay_and_narrows_the_line(source, devic
 
 def test_the_width_is_reported_on_events_that_were_not_tuned_on(source):
     waves, settings = source
-    line = waves[
-        (waves.headers.channel == CENTRE_PIXEL) & (abs(waves.headers.true_energy - 975.7) < 0.01)
-    ]
-    samples = line[nabviz.process(line, settings).flags == 0].samples * 1.0
-    clean = optimise(samples, settings, LINE, range(200, 800, 40), [20, 40, 60])
+    first = nabviz.process(waves, settings)
+    line = (first.channel == CENTRE_PIXEL) & (first.flags == 0) & (abs(first.energy - 3011) < 15)
+    samples, grid = waves[line].samples * 1.0, (range(200, 800, 40), [20, 40, 60])
+    clean = optimise(samples, settings.replace(rise=150), LINE, *grid)
     samples[1::2] *= np.random.default_rng(0).normal(1, 0.004, (len(samples) // 2, 1))
-    spoilt = optimise(samples, settings, LINE, range(200, 800, 40), [20, 40, 60])
+    spoilt = optimise(samples, settings.replace(rise=150), LINE, *grid)
     assert spoilt.settings == clean.settings
-    assert clean.fit.fwhm < 1.02 * clean.before.fwhm  # No cell of this grid beats the start.
-    assert spoilt.fit.fwhm == pytest.approx(2.355 * 0.004 * spoilt.fit.centre, rel=0.15)
+    assert clean.fit.fwhm < clean.before.fwhm / 2
+    assert spoilt.fit.fwhm == pytest.approx(2.355 * 0.004 * spoilt.fit.centre, rel=0.1)
+
+
+def test_a_coarse_grid_does_not_displace_better_settings(source):
+    assert optimise(*source, LINE, [60, 100], [20, 40]).settings.rise == source[1].rise
 
 
 @pytest.mark.parametrize("peak", [(3600, 3720), (3500, 3800)])

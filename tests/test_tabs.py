@@ -92,6 +92,11 @@ def test_sliders_move_a_chosen_channels_own_settings(tune, waves):
     assert ui["decay"].value == f"{ui.tuner.settings.channels[CENTRE_PIXEL]['decay']:g}"
     ui["rise-slider"].value = 123
     assert ui.tuner.settings.channels[CENTRE_PIXEL]["rise"] == 123
+    ui["channel"].index = 0
+    assert ui["channel"].label == "All"
+    ui["rise-slider"].value += 1
+    assert "own value do not follow" in ui.text("notice")
+    ui["rise-slider"].value -= 1
     ui["forget"].click()
     assert ui.tuner.settings == shared
 
@@ -117,3 +122,16 @@ def test_a_calibration_by_channel_needs_channels(tune, waves):
     assert ui.shown("spectrum_axis") == {"axis_label": "Energy (ADC)"}
     with pytest.raises(nabviz.InputError, match="by channel"):
         ui.tuner.calibration = calibration
+
+
+def test_picked_waveforms_travel_with_their_settings(tune, waves):
+    ui = tune(waves, nabviz.Settings(rise=321))
+    ui.tab("Inspect")
+    ui.gesture("selectiongeometry", "inspect_plot", 1000, 1200)
+    ui.tab("Share")
+    ui["Save waveforms"].click()
+    assert "200 waveforms" in ui.text("share-caption")
+    other = tune("excerpt.h5").tuner
+    assert other.settings == ui.tuner.settings
+    energy = nabviz.process(other.waves, other.settings).energy
+    assert 1000 < energy.min() < energy.max() < 1200

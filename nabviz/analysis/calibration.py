@@ -28,6 +28,7 @@ _UNITS = {
     "residual": "keV",
 }  # fmt: skip
 _MOST_ROWS = 16
+_SCALING = ("rise", "flat_top", "decay", "filter", "kernel", "pedestal", "pickoff", "channels")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -264,6 +265,13 @@ def misfit(calibration: Calibration) -> str:
     advice = "check the lines" if next(iter(bad.values())).coefficients[2] else "try a quadratic"
     worst = max(np.abs(curve.residual).max() for curve in bad.values())
     return f"The curve misses a line by {worst:.3g} keV{where}; {advice}."
+
+
+def changed_since(calibration: Calibration, settings: Settings) -> str:
+    """In words, which of the fields that set a filter's gain differ from those it was made with."""
+    made_at = calibration.settings or settings
+    differ = [name for name in _SCALING if getattr(made_at, name) != getattr(settings, name)]
+    return ", ".join(differ).replace("_", " ")
 
 
 def _listed(channels: list[Any]) -> str:

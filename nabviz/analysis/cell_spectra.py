@@ -39,7 +39,7 @@ class CellSpectra:
         """Each cell's line, and the window that it was fitted in."""
         self._fill()
         low, step = self._low, self._step
-        line = fit_lines(self._counts[:, :-1] * 1.0, _BINS / 2, _BINS / (2 * _REACH))
+        line = fit_lines(self._counts[:, :-1].astype(np.float64), _BINS / 2, _BINS / (2 * _REACH))
         return {
             "fwhm": line.fwhm * step,
             "fwhm_error": line.fwhm_error * step,

@@ -79,8 +79,8 @@ def fit_peak(energies: Energies, window: Window, *, tail: bool = False) -> PeakF
     Raises AnalysisError if there are too few counts, no clear peak, or the fit fails.
     """
     low, high = window_of("window", window)
-    values = energies_of(energies)
-    values = values[(values >= low) & (values <= high)].astype(float)
+    given = energies_of(energies)
+    values = given[(given >= low) & (given <= high)].astype(np.float64)
     where = f"between {low:.6g} and {high:.6g}"
     if len(values) < MIN_COUNTS:
         raise AnalysisError(

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from bokeh.models import BoxZoomTool, ColorBar, ColumnDataSource
+from bokeh.models import BoxZoomTool, ColumnDataSource
+from bokeh.models.annotations.legends import ColorBar
 from bokeh.plotting import figure
 
 #: New property values by model name. A source's columns go under "data".

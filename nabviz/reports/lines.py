@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.analysis.calibration import Calibration, describe_failures, misfit
+from nabviz.analysis.calibration import Calibration, changed_since, describe_failures, misfit
 from nabviz.analysis.fits import PeakFit, fit_peak, with_error
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.peaks import find_peaks
@@ -16,7 +16,7 @@ from nabviz.errors import AnalysisError
 from nabviz.plots.calibration import residual_figure, residual_frame
 from nabviz.plots.fit import fit_figure, fit_frame
 from nabviz.plots.style import adc
-from nabviz.reports.facts import MOST_ROWS, words
+from nabviz.reports.facts import MOST_ROWS
 from nabviz.reports.figures import drawing
 from nabviz.settings import Settings
 
@@ -24,8 +24,6 @@ MAX_PEAKS = 30
 _MOST_UNASKED = 6
 #: A window reaches this many FWHM to each side, unless it meets a neighbour's first.
 _REACH = 3.5
-#: The fields that change a filter's gain or zero.
-_SCALING = ("rise", "flat_top", "decay", "filter", "kernel", "pedestal", "pickoff", "channels")
 
 
 def fits(energy: NDArray[Any], unit: str, windows: Sequence[Window] | None) -> dict[str, Any]:
@@ -129,9 +127,8 @@ def residuals(calibration: Calibration, settings: Settings) -> dict[str, Any]:
              f"{np.abs(c.residual).max():.3f}"]
             for channel, c in curves.items()
         ]  # fmt: skip
-    made_at = calibration.settings or settings
-    differ = [words(name) for name in _SCALING if getattr(made_at, name) != getattr(settings, name)]
-    stale = f"It was made at other settings ({', '.join(differ)}), so its keV may be off here."
+    differ = changed_since(calibration, settings)
+    stale = f"It was made at other settings ({differ}), so its keV may be off here."
     cautions = [stale * bool(differ), describe_failures(calibration.failed), misfit(calibration)]
     return {
         "note": f"{calibration.describe()}. A residual is the calibrated less the true energy.",

@@ -51,7 +51,9 @@ def make_events(kind: str, count: int, length: int, seed: int) -> tuple[NDArray[
         # A 30 keV proton leaves about a third of its energy in the dead layer.
         energy = np.where(is_proton, rng.normal(20, 1.5, count), _beta_spectrum(rng, count))
         upper = rng.random(count) < np.where(is_proton, 0.85, 0.5)
-        place = np.clip(rng.normal(63, 28, count), 0, 126).astype(int) + 127 * ~upper
+        # What would fall off the detector is folded back, so that no edge pixel collects it.
+        across = abs((rng.normal(63, 28, count) + 127) % 254 - 127)
+        place = across.astype(int).clip(max=126) + 127 * ~upper
         second = _beta_spectrum(rng, count)
     elif kind == "source":
         energy, second = _source_spectrum(rng, count), _source_spectrum(rng, count)

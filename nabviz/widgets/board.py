@@ -7,13 +7,14 @@ import dataclasses
 import threading
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ipywidgets
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from nabviz.analysis.calibration import Calibration, changed_since
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.scales import followed
 from nabviz.errors import InputError
@@ -25,13 +26,8 @@ from nabviz.widgets.parts import Inputs, label, marked, row, show_only_if, style
 from nabviz.widgets.spectrum_view import SpectrumView
 from nabviz.widgets.tabs.base import Bench, energy_of
 
-if TYPE_CHECKING:
-    from nabviz.analysis import Calibration
-
 #: What a core, or a GPU, reads and filters in about half a second.
 _SAMPLES_PER_CORE, _SAMPLES_ON_A_GPU = 100_000_000, 4_000_000_000
-#: The fields that change a filter's gain or zero.
-_SCALING = ("rise", "flat_top", "decay", "filter", "kernel", "pedestal", "pickoff", "channels")
 
 
 class Board:
@@ -54,7 +50,7 @@ class Board:
         show_only_if(self.unit_switch, False)
 
     @property
-    def scale(self) -> "Calibration | None":
+    def scale(self) -> Calibration | None:
         """The calibration, while keV is on."""
         return self.calibration if self._unit.value == "keV" else None
 
@@ -102,7 +98,7 @@ class Board:
         with self._lock:
             self._draw(energy_of(part, self.scale), part["flags"].to_numpy(), title)
 
-    def calibrate(self, calibration: "Calibration | None") -> None:
+    def calibrate(self, calibration: Calibration | None) -> None:
         if calibration and calibration.channels and not self._has_channels:
             raise InputError("This calibration is by channel, and these waveforms have none")
         self._set_calibration(calibration)
@@ -121,7 +117,7 @@ class Board:
                 self._bench = self._changed(self._bench, picked=waves)
                 self._on_bench(self._bench, refresh=False)
 
-    def _set_calibration(self, calibration: "Calibration | None") -> None:
+    def _set_calibration(self, calibration: Calibration | None) -> None:
         with self._lock, self._inputs.showing():
             self.calibration, self._unit.value = calibration, "keV" if calibration else "ADC"
             show_only_if(self.unit_switch, calibration is not None)
@@ -137,11 +133,8 @@ class Board:
         self._draw(bench.energy, bench.flags, self._title)
         if self._anchor:
             bench = self._changed(bench, line=followed(*self._anchor, bench.trusted))
-        made_at = bench.calibration and bench.calibration.settings
-        differ = [
-            n for n in _SCALING if made_at and getattr(made_at, n) != getattr(bench.settings, n)
-        ]
-        note = f"Calibrated at other settings: {', '.join(differ).replace('_', ' ')}"
+        differ = changed_since(bench.calibration, bench.settings) if bench.calibration else ""
+        note = f"Calibrated at other settings: {differ}"
         self._stale.value = marked(note, "warning") if differ else ""
         show_only_if(self._stale, bool(differ))
         self._bench = bench

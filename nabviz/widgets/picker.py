@@ -55,12 +55,12 @@ class Picker:
             self._waves = waves
             self._on_open(waves)
 
-    def _choose_table(self, name: str | None) -> None:
+    def _choose_table(self, name: str) -> None:
         """A period that the user gave holds for the file's other tables."""
         waves, period = self._waves, self._period.value
         if waves is not None and waves.tables[0].format == "hdf5" and waves.sample_period:
             period = period or f"{waves.sample_period:.13g} ns"
-        self.open(self._source, name, period or None)
+        self.open(self._source, name or None, period or None)
 
     def _typed(self, text: str) -> None:
         if path := text.strip(" \"'"):  # A file manager's "copy as path" adds quotes.
@@ -70,7 +70,7 @@ class Picker:
         with self._notice.attempt():
             self._on_open(formats.open(self._waves, sample_period=text or None))
 
-    def _pick(self, choice: Path | str | None) -> None:
+    def _pick(self, choice: Path | str) -> None:
         if isinstance(choice, Path) and _is_folder(choice):
             with self._notice.attempt():
                 self._show_folder(choice)
@@ -89,8 +89,8 @@ class Picker:
         known = table in [name for _, name in options]
         self._source = source
         with self._inputs.showing():
-            self._table.options = options if known else [("Choose a table", None), *options]
-            self._table.value = table if known else None
+            self._table.options = options if known else [("Choose a table", ""), *options]
+            self._table.value = table if known else ""
             if isinstance(source, str) or len(paths) < 2:
                 self._path.value = source if isinstance(source, str) else str(*paths)
         show_only_if(self._table, bool(options))
@@ -103,7 +103,7 @@ class Picker:
             files = files_in(folder)
             inner = sorted(filter(_is_folder, folder.glob("[!.]*")), key=natural_order)
             self._browse.options = [
-                (f"Open from {folder.name}/ …", None),
+                (f"Open from {folder.name}/ …", ""),
                 *[("↑ parent folder", folder.parent)] * (folder.parent != folder),
                 *[(f"{path.name}/", path) for path in inner[:_MOST_ENTRIES]],
                 *[(path.name, path) for path in files[:_MOST_ENTRIES]],

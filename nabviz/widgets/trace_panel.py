@@ -51,7 +51,7 @@ class TracePanel:
         return None if self.mask is None else int(self._channel.value)
 
     def open(self, waves: Waveforms, settings: Settings, calibration: "Calibration | None") -> None:
-        options: list[tuple[str, int | None]] = [("All", None)]
+        options: list[tuple[str, int | str]] = [("All", "")]  # A menu set to None would go blank.
         if "channel" in (headers := waves.headers):
             numbers, first, counts = np.unique(
                 headers["channel"], return_index=True, return_counts=True
@@ -74,11 +74,11 @@ class TracePanel:
 
     def choose(self, channel: int | None) -> None:
         """As if the user had picked it from the menu."""
-        self._channel.value = channel
+        self._channel.value = "" if channel is None else channel
 
-    def _choose_channel(self, channel: int | None) -> None:
+    def _choose_channel(self, choice: int | str) -> None:
         with self._notice.attempt():
-            self._select(channel)
+            self._select(None if isinstance(choice, str) else choice)
             self._on_channel()
 
     def _select(self, channel: int | None) -> None:

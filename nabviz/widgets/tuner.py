@@ -137,7 +137,7 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
     def _open(self, waves: Waveforms) -> None:
         # Settings in samples stay right when the user supplies the period that was missing.
         keys = (waves.length, waves.sample_period), (waves.length, None)
-        given = self._waiting or getattr(waves, "settings", None)
+        given = self._waiting or waves.settings
         given = given or self._tuned.get(keys[0]) or self._tuned.get(keys[1])
         try:
             settings = self._fitted(waves, given)
@@ -190,6 +190,11 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
                     self._adopt(with_own(self._settings, changes, channel), anew=False)
                 else:
                     self._adopt(self._settings.replace(**changes), anew=False)
+                    deaf = sum(name in own for own in self._settings.channels.values())
+                    if deaf and channel is None:
+                        self._notice.say(
+                            f"Channels with their own value do not follow this: {deaf}"
+                        )
             except SettingsError:
                 if name != "kernel":
                     self._show_controls(anew=False)  # Back to what is still in force.
@@ -226,9 +231,8 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
             shown = for_channel(self._settings, self._traces.channel)
             self._controls.show(shown, length, period, anew=anew)
             count = len(self._settings.channels)
-            self._forget.description = (
-                f"Forget the own settings of {count} channel{'s' * (count > 1)}"
-            )
+            whose = "1 channel's" if count == 1 else f"{count} channels'"
+            self._forget.description = f"Forget {whose} own settings"
             show_only_if(self._forget, bool(count))
 
     def _show_code(self) -> None:

@@ -39,9 +39,9 @@ class FitTab(Tab):
         except AnalysisError as error:
             self.say(error, "warning")
         self._scope.value = marked(about, "quiet")
-        bins = 50
-        if fit:  # More counts can fill finer bins.
-            per_fwhm = np.clip(fit.counts ** (1 / 3), 3, 12)
-            bins = int(np.clip(per_fwhm * np.ptp(bench.line) / fit.fwhm, 12, 300))
-        counted = histogram(bench.energy, bench.flags, bench.line, bins)
+        (low, high), bins = bench.line, 50
+        if fit:  # Close to the line, and in finer bins where there are counts to fill them.
+            low, high = max(low, fit.centre - 6 * fit.fwhm), min(high, fit.centre + 6 * fit.fwhm)
+            bins = max(int(np.clip(fit.counts ** (1 / 3), 3, 12) * (high - low) / fit.fwhm), 12)
+        counted = histogram(bench.energy, bench.flags, (low, high), bins)
         self._view.show(fit_frame(counted, fit, bench.unit))

@@ -10,7 +10,7 @@ def on_first_use(package: str, homes: Mapping[str, tuple[str, ...]]) -> Callable
 
     def find(name: str) -> Any:
         for home, names in homes.items():
-            if name in (names or (home,)):
+            if name in (names or home.split(".")[-1:]):
                 module = import_module(f"{package}.{home}")
                 return getattr(module, name) if names else module
         raise AttributeError(f"module {package!r} has no attribute {name!r}")

@@ -95,7 +95,7 @@ def test_from_a_line_to_a_report(server, page):
     at = pixels["pixel"].index(64)
     lab.tap(page, "detector_map", pixels["x"][at], pixels["y"][at])
     shows(page, "detector-caption", "Channel 25 is picked")
-    assert "pixel 64" in page.locator(".nabviz-channel option:checked").text_content()
+    assert "64" in page.locator(".nabviz-channel option:checked").text_content()
 
     lab.tab(page, "Share")
     page.get_by_text("Write report").click()

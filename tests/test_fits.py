@@ -138,4 +138,4 @@ def test_a_window_follows_its_events():
     assert (low + high) / 2 == pytest.approx(80, abs=0.5)
     assert np.mean((after > low) & (after < high)) > 0.99
     assert followed((96, 104), before, before) == (96, 104)
-    assert followed((0, 1), before, after) == (0, 1)
+    assert followed((0, 1), before, after) is None

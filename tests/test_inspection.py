@@ -113,7 +113,7 @@ def test_a_bad_cut_is_refused(result, cuts, cause):
 def test_what_cannot_be_cut_is_refused(waves):
     with pytest.raises(InputError, match="no channel header"):
         select(table(3), channels=1)
-    with pytest.raises(InputError, match="a result of process"):
+    with pytest.raises(InputError, match="a result from process"):
         select(waves)
 
 
@@ -331,7 +331,7 @@ def test_the_tab_cuts_steps_and_hands_on_its_selection(tune, waves, result):
     assert "Cannot read '<b>'" in ui.text("inspect-caption")
     ui["inspect-channels"].value = "999"
     assert ui.text("inspect-note") == "No waveform passes these cuts"
-    ui.tuner.calibration, ui["channel"].value = None, None
+    ui.tuner.calibration, ui["channel"].index = None, 0
     np.testing.assert_array_equal(ui.plotted("spectrum", "counts"), first_tab)
 
 

@@ -175,7 +175,18 @@ def test_the_width_is_reported_on_events_that_were_not_tuned_on(source):
 
 
 def test_a_coarse_grid_does_not_displace_better_settings(source):
-    assert optimise(*source, LINE, [60, 100], [20, 40]).settings.rise == source[1].rise
+    assert optimise(*source, LINE, [60], [20]).settings.rise == source[1].rise
+    apart = optimise(*source, LINE, [100, 120], [20, 40], per_channel=True).settings
+    assert {own.get("rise", apart.rise) for own in apart.channels.values()} == {source[1].rise}
+
+
+def test_one_channels_levels_are_not_given_to_the_others(source):
+    waves, settings = source
+    best = optimise(
+        waves[waves.headers.channel == CENTRE_PIXEL], settings.replace(decay=1400), LINE
+    )
+    assert (best.settings.decay, best.settings.pedestal) == (1400, None)
+    assert best.settings.channels == {CENTRE_PIXEL: {"decay": pytest.approx(1262, abs=4)}}
 
 
 @pytest.mark.parametrize("peak", [(3600, 3720), (3500, 3800)])

@@ -1,12 +1,15 @@
 """The Fit and Optimise tabs, and what all tabs share, driven from Python."""
 
 import re
+import threading
 
 import numpy as np
 import pytest
 
 import nabviz
 from nabviz.analysis import calibrate, fit_peak
+from nabviz.analysis.optimum import search
+from tests.makers import known_calibration
 
 CENTRE_PIXEL = 25
 
@@ -135,3 +138,63 @@ def test_picked_waveforms_travel_with_their_settings(tune, waves):
     assert other.settings == ui.tuner.settings
     energy = nabviz.process(other.waves, other.settings).energy
     assert 1000 < energy.min() < energy.max() < 1200
+
+
+def test_cuts_hold_for_later_results_and_a_late_outcome_spares_later_changes(
+    tune, waves, monkeypatch
+):
+    ui = tune(waves)
+    ui.tab("Inspect")
+    ui.gesture("selectiongeometry", "inspect_plot", 2990, 3030)
+    ui.tab("Share")
+    ui["decay"].value = "900"
+    energy = nabviz.analysis.select(nabviz.process(waves, ui.tuner.settings), energy=(2990, 3030))
+    assert ui.text("share-waveforms-about").startswith(f"All {len(energy)} waveforms picked")
+
+    ui.tab("Optimise")
+    ui.gesture("selectiongeometry", "optimise_plot", 3000, 3300)
+    for meanwhile in ("threshold", "77"), ("browse", "beta"):
+
+        def slow(*arguments, name=meanwhile[0], value=meanwhile[1]):
+            best = search(*arguments)
+            ui[name].value = value
+            return best
+
+        monkeypatch.setattr("nabviz.widgets.tabs.optimise.search", slow)
+        ui["optimise"].click()
+        ui.settle()
+        if meanwhile[0] == "threshold":
+            assert (ui.tuner.settings.threshold, ui.tuner.settings.decay) == pytest.approx(
+                (77, 1262), abs=4
+            )
+    assert ui.tuner.settings.replace(baseline_length=None) == nabviz.suggest(ui.tuner.waves)
+    assert not ui.text("optimum")
+
+
+def test_the_tabs_follow_the_controls_during_a_run(tune, waves, monkeypatch):
+    release, ui = threading.Event(), tune(waves)
+    ui.tab("Share")
+    monkeypatch.setattr("nabviz.pipeline.progress.Meter.begin", lambda _: release.wait(60))
+    ui["run"].click()
+    ui["channel"].value, ui["rise"].value = 8, "100"
+    ui.tuner._feed.wait()
+    ui["Save waveforms"].click()
+    ui.tuner._tabs.wait()
+    release.set()
+    saved = nabviz.open("excerpt.h5")
+    assert (saved.settings.rise, set(saved.headers.channel.values)) == (100, {8})
+
+
+def test_a_line_that_cannot_be_followed_is_not_read_in_another_unit(tune, waves):
+    ui = tune(waves)
+    ui.tab("Fit")
+    ui.tuner.calibration = known_calibration({CENTRE_PIXEL: 0.324})
+    ui.gesture("selectiongeometry", "fit_plot", 960, 990)
+    ui["channel"].value = 8
+    ui.tab("Calibrate")
+    assert "no calibration" in ui.text("calibrate-caption")
+    ui.tab("Fit")
+    ui["energy-unit"].value = "ADC"
+    assert "Drag across" in ui.text("fit-caption")
+    with pytest.raises(nabviz.SettingsError, match="Calibration.load"):
+        ui.tuner.calibration = "calibration.toml"

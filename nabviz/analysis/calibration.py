@@ -17,7 +17,14 @@ from nabviz.analysis.curves import Curve, fit_curve
 from nabviz.analysis.inputs import Energies, energies_of
 from nabviz.analysis.lines import lines_of
 from nabviz.analysis.peaks import Floats
-from nabviz.errors import AnalysisError, InputError, NabvizWarning, SettingsError, first_line
+from nabviz.errors import (
+    AnalysisError,
+    InputError,
+    NabvizWarning,
+    OutputError,
+    SettingsError,
+    first_line,
+)
 from nabviz.saving import PathLike, user_path, whole_file
 from nabviz.settings import MAX_FILE_BYTES, Settings
 
@@ -99,6 +106,8 @@ class Calibration:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a TOML file that `Calibration.load` reads."""
+        if user_path(path).suffix.lower() != ".toml":  # A slip of the hand must not replace a run.
+            raise OutputError(f"A calibration's name must end in .toml, not {str(path)!r}")
         table: dict[str, Any] = {"format_version": FORMAT_VERSION}
         table["curves"] = {
             "all" if channel is None else str(channel): {
@@ -142,6 +151,8 @@ class Calibration:
             return self.failed[channel]
         if channel is not None and channel in self.curves:
             return _described(self.curves[channel])
+        if channel is not None and self.channels:
+            return "no calibration"
         if len(self.curves) + len(self.failed) == 1:
             return _described(*self.curves.values())
         gains = self.gain(self.channels)

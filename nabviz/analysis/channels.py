@@ -9,8 +9,8 @@ import xarray as xr
 
 from nabviz.analysis.clocks import clock_of
 from nabviz.analysis.fits import fit_peak
-from nabviz.analysis.inputs import Window, energies_of, window_of
-from nabviz.errors import AnalysisError, InputError, SettingsError
+from nabviz.analysis.inputs import Window, check_calibration, check_result, energies_of, window_of
+from nabviz.errors import AnalysisError
 from nabviz.formats.nab import UNPLUGGED
 
 if TYPE_CHECKING:
@@ -29,7 +29,8 @@ def by_channel(
 
     peak: (low, high) in ADC, or in keV with a `calibration`. The fits are in the same unit.
     """
-    check_inputs(result, calibration, "energy", "flags", "noise")
+    check_result(result, "energy", "flags", "noise")
+    check_calibration(calibration, result)
     window = None if peak is None else window_of("peak", peak)
     channel = channels_of(result)
     owner, channels = pd.factorize(channel, sort=True)
@@ -84,15 +85,3 @@ def channels_of(result: xr.Dataset) -> np.ndarray[Any, Any]:
     if "channel" in result:
         return result["channel"].values
     return np.zeros(result.sizes["waveform"], np.int32)
-
-
-def check_inputs(result: object, calibration: object, *variables: str) -> None:
-    if not isinstance(result, xr.Dataset) or not set(variables) <= set(result.variables):
-        raise InputError(f"This needs a result from nabviz.process, with {', '.join(variables)}")
-    if "waveform" not in result.dims:
-        raise InputError("This needs a result of several waveforms, not one row of it")
-    if calibration is not None and not hasattr(calibration, "gain"):
-        kind = type(calibration).__name__
-        raise SettingsError(
-            f"calibration must come from calibrate or Calibration.load, not a {kind}"
-        )

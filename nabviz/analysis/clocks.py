@@ -41,8 +41,7 @@ def clock_of(result: xr.Dataset, restarts: bool | None = None) -> Clock:
     # Subtracted as integers: near 1e18 ns, a float64 steps by 128.
     start = stamps.min()
     seconds = (stamps - start).astype(np.uint64) / 1e9
-    files = result["file"].values if "file" in result else np.zeros(len(stamps), int)
-    owner, _ = pd.factorize(files, sort=True)
+    owner = files_of(result)
     counts = np.bincount(owner)
     first, last = np.full(len(counts), np.inf), np.zeros(len(counts))
     np.minimum.at(first, owner, seconds)
@@ -65,6 +64,14 @@ def clock_of(result: xr.Dataset, restarts: bool | None = None) -> Clock:
     begins, ends = first[order], np.maximum.accumulate((first + spans)[order])
     begins[1:] = np.maximum(begins[1:], ends[:-1])
     return Clock(seconds, np.column_stack([begins, ends]), int(start), bool(restarts))
+
+
+def files_of(result: xr.Dataset) -> NDArray[np.intp]:
+    """A number from 0 for the file that each waveform was recorded in, which an excerpt knows."""
+    names = result.get("source_file", result.get("file"))
+    if names is None:
+        return np.zeros(len(result["timestamp"]), np.intp)
+    return np.asarray(pd.factorize(names.values, sort=names.name == "file")[0])
 
 
 def _overlap(

@@ -14,6 +14,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz.analysis.clocks import Clock, clock_of
+from nabviz.analysis.inputs import check_calibration, check_result
 from nabviz.errors import InputError, SettingsError, one_of
 from nabviz.filters.flags import Flag, flag_names
 from nabviz.pipeline.results import rows_of
@@ -94,10 +95,8 @@ class Cutter:
     """A result, with the work that all cuts on it share done once."""
 
     def __init__(self, result: xr.Dataset, calibration: "Calibration | None" = None) -> None:
-        if not isinstance(result, xr.Dataset) or any(
-            name not in result or result[name].dims != ("waveform",) for name in ("energy", "flags")
-        ):
-            raise InputError("This needs a result of process, with energy and flags by waveform")
+        check_result(result, "energy", "flags")
+        check_calibration(calibration, result)
         self.result, self.calibration = result, calibration
         self.unit = "ADC" if calibration is None else "keV"
 

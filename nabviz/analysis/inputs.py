@@ -20,9 +20,8 @@ Window = tuple[float, float]
 def energies_of(energies: Energies) -> NDArray[np.floating]:
     """As a flat array of floats. Of a result, the energies that its flags distrust are NaN."""
     if isinstance(energies, xr.Dataset):
-        if not {"energy", "flags"} <= set(energies.variables):
-            raise InputError("This Dataset is not a nabviz result: it needs energy and flags")
-        untrusted = energies["flags"].to_numpy().astype(np.uint8) & np.uint8(Flag.UNTRUSTED)
+        check_result(energies, "energy", "flags")
+        untrusted = energies["flags"].to_numpy() & np.uint8(Flag.UNTRUSTED)
         return np.where(untrusted, np.nan, energies["energy"].to_numpy())
     try:
         values = np.asanyarray(energies.get() if is_device_array(energies) else energies)
@@ -44,3 +43,29 @@ def window_of(name: str, pair: Any) -> Window:
     if not 0 < high - low < math.inf:
         raise SettingsError(f"{name} must be (low, high), two different finite numbers")
     return low, high
+
+
+def check_result(result: object, *names: str) -> None:
+    """Refuse what is not a result, or has lost one of the columns that are needed."""
+    if not isinstance(result, xr.Dataset):
+        raise InputError(f"Give a result from process or load, not this {type(result).__name__}")
+    for name in names:
+        if name not in result.variables or result[name].ndim != 1:
+            raise InputError(f"This Dataset is not a whole result: it has no column of {name}")
+    for name in {"flags", "pulse_flags", "file", "timestamp"} & set(result.variables):
+        if result[name].dtype.kind not in "iu":
+            raise InputError(
+                f"This result's {name} are no longer whole numbers, as happens with .where; "
+                "cut it with select or .isel"
+            )
+
+
+def check_calibration(calibration: Any, headers: xr.Dataset) -> None:
+    """Refuse what is neither None nor a calibration that suits a result's or waveforms' headers."""
+    if calibration is not None and not hasattr(calibration, "curves"):
+        kind = type(calibration).__name__
+        raise SettingsError(
+            f"calibration must come from calibrate or Calibration.load, not be a {kind}"
+        )
+    if calibration and calibration.channels and "channel" not in headers:
+        raise InputError("This calibration is by channel, and these waveforms have no channels")

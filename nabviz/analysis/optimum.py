@@ -117,6 +117,7 @@ def search(
     """`optimise` without its warning. `on_channel` hears how far it is, and may raise to end it."""
     if per_channel and "channel" not in waves.headers:
         raise InputError("These waveforms have no channels to tune apart")
+    channels_for(waves, calibration)
     result = process(waves, settings, device=device)
     given = Settings.from_result(result)
     energy = _energies(result, waves, calibration)
@@ -131,7 +132,11 @@ def search(
     events, owners = waves[rows[kept]].in_memory(), owners[kept]  # One trip through the file.
     grid = grid_for(events, given, rises, flat_tops)
     if not per_channel:
-        return _Search(events, peak, grid, calibration, device).best(given, None)
+        present = _channels_of(events)
+        # One channel's decay and pedestal would be wrong for the others in its files.
+        is_one_of_several = len(present) == 1 < len(_channels_of(Waveforms(waves.tables)))
+        owner = present[0] if is_one_of_several else None
+        return _Search(events, peak, grid, calibration, device, None, owner).best(given)
 
     parts, failed = {}, {}
     counts = {k: int((owners == k).sum()) for k in numbers}
@@ -141,12 +146,16 @@ def search(
         on_channel(done, len(numbers))
         cells = grid if counts[k] >= _FEW_EVENTS else borrowed
         try:
-            parts[k] = _Search(events[owners == k], peak, cells, calibration, device).best(given, k)
+            one = _Search(events[owners == k], peak, cells, calibration, device, k, k)
+            parts[k] = one.best(given, may_stay=cells is grid)
         except AnalysisError as error:
             failed[k] = str(error)
         else:
             if borrowed is grid and counts[k] >= _FEW_EVENTS:
-                borrowed = {name: np.array([parts[k].settings.channels[k][name]]) for name in grid}
+                borrowed = {
+                    name: np.array([getattr(for_channel(parts[k].settings, k), name)])
+                    for name in grid
+                }
     if not parts:
         k = busiest_first[0]
         raise AnalysisError(f"No channel could be tuned. Channel {k}: {failed[k]}")
@@ -168,27 +177,24 @@ class _Search:
     grid: Mapping[str, NDArray[np.int64]]
     calibration: "Calibration | None"
     device: str
+    #: The channels whose overrides get the rise and flat top, and the decay and pedestal. With
+    #: None, they go to the shared fields.
+    filter_owner: int | None
+    level_owner: int | None
 
-    def best(self, given: Settings, channel: int | None) -> Optimum:
-        """`channel` gets the outcome as its overrides. With None, it goes to the shared fields."""
+    def best(self, given: Settings, may_stay: bool = True) -> Optimum:
+        """With `may_stay`, the given rise and flat top compete with the grid's."""
         _check_enough(len(self.events), self.peak)
-        tuning = self.events[::2].in_memory()
+        tuning, everything = self.events[::2].in_memory(), (-math.inf, math.inf)
+        rises, flat_tops = self.grid.values()
         found = []
-        for start in _starts(tuning, given, channel):
-            rises, flat_tops = self.grid.values()
+        for start in _starts(tuning, given, self.level_owner):
             widths = map_of(
-                tuning,
-                start,
-                (-math.inf, math.inf),
-                rises,
-                flat_tops,
-                self.calibration,
-                self.device,
+                tuning, start, everything, rises, flat_tops, self.calibration, self.device
             )
             if widths["fwhm"].notnull().any():
-                found.append((_with(start, best_cell(widths), channel, tuning), widths))
-                if widths["fwhm"].size > 1:  # The user may have done better, between the cells.
-                    found.append((start, widths))
+                found.append((_with(start, best_cell(widths), self.filter_owner, tuning), widths))
+                found += [(start, widths)] * may_stay
         if not found:
             raise AnalysisError("No cell of the map has a peak that could be fitted")
         # A pedestal can gather events as well as narrow their line, and its height shows both.
@@ -208,7 +214,7 @@ class _Search:
             _energies(process(events, each, device=self.device), events, self.calibration)
             for each in (given, settings)
         )
-        return fit_peak(after, followed(self.peak, before, after))
+        return fit_peak(after, followed(self.peak, before, after) or self.peak)
 
     def _height(self, events: Waveforms, given: Settings, settings: Settings) -> float:
         try:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from nabviz import formats
 from nabviz.analysis.binning import bin_counts, centres, padded
-from nabviz.analysis.inputs import window_of
+from nabviz.analysis.inputs import check_calibration, window_of
 from nabviz.errors import AnalysisError, SettingsError, one_of
 from nabviz.formats import Source, Waveforms
 from nabviz.pipeline import shape
@@ -55,6 +55,7 @@ def persistence(
     start, stop = _samples_in(window, waves)
     columns = range(start, stop, -(-(stop - start) // most))
     limits = None if amplitude is None else window_of("amplitude", amplitude)
+    check_calibration(calibration, waves.headers)
     scale = calibration if trace == "shaped" and not normalise else None
     amplitude_unit = "1" if normalise else "ADC" if scale is None else "keV"
     # Once, or each batch would be filtered with settings suggested by itself.

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from nabviz.analysis.channels import channels_of, check_inputs
-from nabviz.analysis.clocks import Clock, clock_of
-from nabviz.analysis.inputs import Window, window_of
+from nabviz.analysis.channels import channels_of
+from nabviz.analysis.clocks import Clock, clock_of, files_of
+from nabviz.analysis.inputs import Window, check_calibration, check_result, window_of
 from nabviz.errors import AnalysisError, NabvizWarning, SettingsError
 from nabviz.filters.flags import Flag
 from nabviz.suggestions.pulse_shape import Floats, Integers
@@ -83,7 +83,8 @@ def pair_quietly(
     restarts: bool | None = None,
 ) -> xr.Dataset:
     """`coincidences` for a caller that shows its warning itself."""
-    check_inputs(result, calibration, "pulse_waveform", "pulse_time", "pulse_energy", "pulse_flags")
+    check_result(result, "pulse_waveform", "pulse_time", "pulse_energy", "pulse_flags")
+    check_calibration(calibration, result)
     unit = "ADC" if calibration is None else "keV"
     on, off = _windows(window, off_time)
     low, high = PROTON[unit] if proton is None else window_of("proton", proton)
@@ -107,8 +108,8 @@ def pair_quietly(
     p = np.repeat(protons, counts)
     e = electrons[np.repeat(first - (np.cumsum(counts) - counts), counts) + np.arange(total)]
     kept = e != p
-    if clock.restarts and "file" in result:
-        kept &= np.equal(*result["file"].values[pulses.row[[e, p]]])
+    if clock.restarts:
+        kept &= np.equal(*files_of(result)[pulses.row[[e, p]]])
     e, p = e[kept], p[kept]
 
     accidentals, error = _accidentals(pulses.time[electrons], pulses.time[protons], clock, on, off)

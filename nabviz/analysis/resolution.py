@@ -14,9 +14,9 @@ from scipy.ndimage import uniform_filter
 
 from nabviz import formats
 from nabviz.analysis.cell_spectra import CellSpectra
-from nabviz.analysis.inputs import Window, window_of
+from nabviz.analysis.inputs import Window, check_calibration, window_of
 from nabviz.analysis.line_shape import MIN_COUNTS
-from nabviz.errors import AnalysisError, InputError, SettingsError
+from nabviz.errors import AnalysisError, SettingsError
 from nabviz.filters.flags import Flag
 from nabviz.filters.sweep import Sweep
 from nabviz.formats import Source, Waveforms
@@ -141,11 +141,10 @@ def map_of(
 
 def channels_for(waves: Waveforms, calibration: "Calibration | None") -> NDArray[Any] | None:
     """Each waveform's channel, if the calibration needs it."""
-    if not (calibration and calibration.channels):
+    if calibration is None:
         return None
-    if "channel" not in waves.headers:
-        raise InputError("This calibration is by channel, and these waveforms have none")
-    return waves.headers["channel"].to_numpy()
+    check_calibration(calibration, waves.headers)
+    return waves.headers["channel"].to_numpy() if calibration.channels else None
 
 
 def grid_for(

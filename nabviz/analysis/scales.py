@@ -28,16 +28,17 @@ def in_kev(shaped: xr.Dataset, calibration: "Calibration | None") -> xr.Dataset:
     return shaped.assign(converted)
 
 
-def followed(window: Window, before: NDArray[Any], after: NDArray[Any]) -> Window:
+def followed(window: Window, before: NDArray[Any], after: NDArray[Any]) -> Window | None:
     """Where the events that were in `window` have gone, now that their energies are `after`.
 
-    The window is scaled with them, and widened by as much as they have scattered.
+    The window is scaled with them, and widened by as much as they have scattered. With no events
+    to follow, it is None.
     """
     count = min(len(before), len(after))
     rows = np.flatnonzero((before[:count] >= window[0]) & (before[:count] <= window[1]))[:5000]
     rows = rows[np.isfinite(after[rows]) & (before[rows] != 0)]
     if not len(rows) or not (gain := float(np.median(after[rows] / before[rows]))) > 0:
-        return window
+        return None
     scatter = 1.48 * float(np.median(abs(after[rows] - gain * before[rows])))
     middle, reach = gain * sum(window) / 2, gain * (window[1] - window[0]) / 2
     reach = float(np.hypot(reach, 4 * scatter))

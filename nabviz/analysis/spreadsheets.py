@@ -10,7 +10,8 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz.analysis.calibration import Calibration
-from nabviz.errors import InputError, OutputError, SettingsError
+from nabviz.analysis.inputs import check_calibration, check_result
+from nabviz.errors import OutputError
 from nabviz.filters.flags import flag_names
 from nabviz.saving import PathLike, check_writable, user_path, whole_file
 
@@ -32,7 +33,7 @@ def export_csv(
     name, and with a `calibration` the energies in keV. NaN is an empty cell.
     """
     target = check_output(path, overwrite)
-    check_result(result, "pulse_waveform" if pulses else "energy")
+    check_result(result, "waveform", "pulse_waveform" if pulses else "energy")
     check_calibration(calibration, result)
     with (
         whole_file(target, overwrite) as draft,
@@ -50,25 +51,6 @@ def check_output(path: PathLike, overwrite: bool) -> Path:
         raise OutputError(f"The table's name must end in .csv or .txt, not {str(path)!r}")
     check_writable(target, overwrite)
     return target
-
-
-def check_result(result: object, *names: str) -> None:
-    """Refuse what is not a result, or has lost one of the variables that are needed."""
-    if not isinstance(result, xr.Dataset):
-        raise InputError(f"Give a result from process or load, not this {type(result).__name__}")
-    for name in ("waveform", *names):
-        if name not in result.variables or result[name].ndim != 1:
-            raise InputError(f"This Dataset is not a whole result: it has no column of {name}")
-
-
-def check_calibration(calibration: object, result: xr.Dataset) -> None:
-    if not isinstance(calibration, Calibration | None):
-        kind = type(calibration).__name__
-        raise SettingsError(
-            f"calibration must come from calibrate or Calibration.load, not be a {kind}"
-        )
-    if calibration and calibration.channels and "channel" not in result:
-        raise InputError("This calibration is by channel, and the result has no channels")
 
 
 def _chunks(result: xr.Dataset, pulses: bool) -> Iterator[xr.Dataset]:

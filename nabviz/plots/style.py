@@ -42,10 +42,8 @@ def blank_figure(height: int, y_label: str, **options: Any) -> Any:
 
 def colour_bar(plot: Any, colours: Any, title: str, **options: Any) -> Any:
     fonts = {f"{part}_text_font": FONT for part in ("title", "major_label")}
-    style: dict[str, Any] = {"title_text_font_style": "normal", "title_text_font_size": "12px"}
-    bar = ColorBar(
-        color_mapper=colours, title=title, width=10, padding=2, **fonts | style | options
-    )
+    style: Any = {"title_text_font_style": "normal", "title_text_font_size": "12px"} | fonts
+    bar = ColorBar(color_mapper=colours, title=title, width=10, padding=2, **style | options)
     plot.add_layout(bar, "right")
     return bar
 

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 from nabviz import formats
 from nabviz.analysis.calibration import Calibration
-from nabviz.analysis.inputs import Window, energies_of, window_of
-from nabviz.analysis.spreadsheets import check_calibration, check_result
+from nabviz.analysis.inputs import Window, check_calibration, check_result, energies_of, window_of
 from nabviz.errors import OutputError, SettingsError
 from nabviz.filters.flags import Flag
 from nabviz.formats import Source
@@ -44,7 +43,7 @@ def report(
         the calibration's lines or the strongest peaks.
     """
     target, windows = check_output(output, overwrite), check_peaks(peaks)
-    check_result(result, "energy", "flags", "noise", "baseline", "pulse_count")
+    check_result(result, "waveform", "energy", "flags", "noise", "baseline", "pulse_count")
     check_calibration(calibration, result)
     settings, energy, unit = Settings.from_result(result), energies_of(result), "ADC"
     if calibration is not None:

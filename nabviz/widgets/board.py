@@ -15,16 +15,15 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz.analysis.calibration import Calibration, changed_since
-from nabviz.analysis.inputs import Window
+from nabviz.analysis.inputs import Window, check_calibration
 from nabviz.analysis.scales import followed
-from nabviz.errors import InputError
 from nabviz.formats import Waveforms
 from nabviz.gpu import choose_device, cpu_cores
 from nabviz.pipeline import process
 from nabviz.settings import Settings
 from nabviz.widgets.parts import Inputs, label, marked, row, show_only_if, styled, toggles
 from nabviz.widgets.spectrum_view import SpectrumView
-from nabviz.widgets.tabs.base import Bench, energy_of
+from nabviz.widgets.tabs.base import Bench, Cut, energy_of
 
 #: What a core, or a GPU, reads and filters in about half a second.
 _SAMPLES_PER_CORE, _SAMPLES_ON_A_GPU = 100_000_000, 4_000_000_000
@@ -37,10 +36,12 @@ class Board:
         self._on_bench, self._on_unit = on_bench, on_unit
         self._lock, self._inputs = threading.RLock(), Inputs()
         self._bench: Bench | None = None
-        self._title, self._has_channels = "", True
+        self._title, self._headers = "", xr.Dataset({"channel": 0})
         self.calibration: Calibration | None = None
-        #: The line as it was selected, with the energies that it was selected on.
-        self._anchor: tuple[Window, NDArray[Any]] | None = None
+        #: The bench on which the line was selected, whose events it follows.
+        self._anchor: Bench | None = None
+        #: While a run grows, the first tab's spectrum is that run's.
+        self.is_following = False
         self.spectrum = SpectrumView("spectrum")
         self.caption = styled(ipywidgets.HTML(), "line", "caption", "spectrum")
         self._unit = styled(toggles(["ADC", "keV"]), "energy-unit")
@@ -57,8 +58,8 @@ class Board:
     def open(self, waves: Waveforms) -> None:
         """A calibration carries over to other waveforms, unless they lack its channels."""
         with self._lock:
-            self._has_channels, self._anchor = "channel" in waves.headers, None
-            if self.calibration and self.calibration.channels and not self._has_channels:
+            self._headers, self._anchor, self.is_following = waves.headers, None, False
+            if self.calibration and self.calibration.channels and "channel" not in self._headers:
                 self._set_calibration(None)
 
     def expect(self) -> None:
@@ -86,10 +87,10 @@ class Board:
                 in_kev=self.scale is not None,
                 line=old.line if old and same_waves else None,
                 selection=old.selection if old and same_waves else None,
-                picked=old.picked if old and old.chosen is fields["chosen"] else None,
+                cut=old.cut if old and same_waves else None,
             )
             if old and old.chosen is not bench.chosen:  # Other events, so none can be followed.
-                self._anchor = bench.line and (bench.line, bench.trusted)
+                self._anchor = bench
             self._title = title
             self._publish(bench)
 
@@ -99,22 +100,22 @@ class Board:
             self._draw(energy_of(part, self.scale), part["flags"].to_numpy(), title)
 
     def calibrate(self, calibration: Calibration | None) -> None:
-        if calibration and calibration.channels and not self._has_channels:
-            raise InputError("This calibration is by channel, and these waveforms have none")
+        check_calibration(calibration, self._headers)
         self._set_calibration(calibration)
         self._rescale()
 
     def select_line(self, window: Window | None) -> None:
         with self._lock:
             if self._bench:
-                self._anchor = window and (window, self._bench.trusted)
-                self._bench = self._changed(self._bench, line=window, selection=window)
+                self._anchor = self._bench = self._changed(
+                    self._bench, line=window, selection=window
+                )
                 self._on_bench(self._bench)
 
-    def pick(self, waves: Waveforms | None) -> None:
+    def pick(self, cut: Cut) -> None:
         with self._lock:
             if self._bench:
-                self._bench = self._changed(self._bench, picked=waves)
+                self._bench = self._changed(self._bench, cut=cut)
                 self._on_bench(self._bench, refresh=False)
 
     def _set_calibration(self, calibration: Calibration | None) -> None:
@@ -130,9 +131,12 @@ class Board:
         self._on_unit()
 
     def _publish(self, bench: Bench) -> None:
-        self._draw(bench.energy, bench.flags, self._title)
-        if self._anchor:
-            bench = self._changed(bench, line=followed(*self._anchor, bench.trusted))
+        if not self.is_following:
+            self._draw(bench.energy, bench.flags, self._title)
+        if (anchor := self._anchor) and anchor.line:
+            unmoved = anchor.line if anchor.unit == bench.unit else None
+            line = followed(anchor.line, anchor.trusted, bench.trusted) or unmoved
+            bench = self._changed(bench, line=line)
         differ = changed_since(bench.calibration, bench.settings) if bench.calibration else ""
         note = f"Calibrated at other settings: {differ}"
         self._stale.value = marked(note, "warning") if differ else ""

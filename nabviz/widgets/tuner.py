@@ -1,6 +1,7 @@
 """The tuner: which waveforms and settings are current, and the panels that show them."""
 
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets
@@ -75,7 +76,7 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         side += [runner.buttons, folded]
         lower = row(styled(board.spectrum.widget, "grow"), styled(runner.view, width=220))
         actions = Actions(
-            self._adopt, traces.choose, board.calibrate, board.select_line, board.pick
+            self._revise, traces.choose, board.calibrate, board.select_line, board.pick
         )
         self._tabs = Tabs(
             ipywidgets.VBox([traces.widget, board.caption, lower]), actions, self._notice
@@ -148,7 +149,8 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
             self._waiting = None
             if given:
                 self._tuned[keys[0]] = settings
-        self._waves, self._settings = waves, settings
+        with self._changing:
+            self._waves, self._settings = waves, settings
         self._notice.rest_on(waves.describe())
         self._runner.ready(f"Run filters all {len(waves):,} on {choose_device(self._device)}")
         self._board.open(waves)
@@ -221,6 +223,11 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
             self._show_code()
             self._preview()
 
+    def _revise(self, waves: Waveforms, change: Callable[[Settings], Settings]) -> None:
+        with self._changing:
+            if waves is self._waves and self._settings:
+                self._adopt(change(self._settings))
+
     def _show_traces(self) -> None:
         if self._settings:
             self._traces.show(self._settings, self._board.scale)
@@ -242,9 +249,7 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
     def _preview(self) -> None:
         """A run of these waveforms is shown in place of a preview, until its settings are left."""
         run = self.run if self._run_waves is self._waves else None
-        if run and self._runner.busy:
-            return
-        if run and run.settings == self._settings and run.progress.done == run.progress.total:
+        if run and run.wait(0) and run.settings == self._settings and run.partial().complete:
             self._follow(run)
         elif self._settings:
             self._feed.preview(self._settings)
@@ -270,15 +275,16 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         waves, chosen, mask, ended = self._waves, self._chosen, self._traces.mask, run.wait(0)
         if waves is None or chosen is None or self._run_waves is not waves:
             return
+        self._board.is_following = not ended
         if ended and (run.settings != self._settings or run.error or not run.progress.done):
             self._feed.preview(self._settings or run.settings)
             return
-        self._feed.overtake()
         whole = run.partial() if ended else _growing(run, waves)
         result = whole if mask is None else rows_of(whole, mask[: whole.sizes["waveform"]])
         part = "" if mask is None else f" in channel {self._traces.channel}"
         title = f"of the run, {result.sizes['waveform']:,} waveforms{part}"
         if ended:
+            self._feed.overtake()
             self._show_result(chosen, result, title, whole)
         else:
             self._board.show_growing(result, title)

@@ -23,9 +23,9 @@ class Tabs:
 
     def show(self, bench: Bench, *, refresh: bool = True) -> None:
         self._bench = bench
-        if tab := self._built.get(self.widget.selected_index):
+        for index, tab in list(self._built.items()):
             tab.bench = bench
-            if refresh:
+            if refresh and index == self.widget.selected_index:
                 tab.again()
 
     def wait(self) -> None:

@@ -21,6 +21,8 @@ from nabviz.widgets.parts import Latest, Notice, marked, styled
 if TYPE_CHECKING:
     from nabviz.analysis import Calibration
 
+Cut = Callable[[xr.Dataset], NDArray[np.intp]]
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Bench:
@@ -42,8 +44,12 @@ class Bench:
     line: Window | None = None
     #: `line` follows its events as the settings change. This stays as it was selected.
     selection: Window | None = None
-    #: The waveforms that pass the Inspect tab's cuts, once it has been used.
-    picked: Waveforms | None = None
+    #: The Inspect tab's cuts, once it has been used: from a result to the rows that pass.
+    cut: Cut | None = None
+
+    @property
+    def picked(self) -> Waveforms | None:
+        return self.chosen[self.cut(self.result)] if self.cut else None
 
     @property
     def unit(self) -> str:
@@ -91,13 +97,14 @@ def share_of(result: xr.Dataset, waves: Waveforms) -> str:
 class Actions(NamedTuple):
     """What a tab may ask of the tuner, from any thread. Each leads to a new `Bench`."""
 
-    adopt: Callable[[Settings], None]
+    #: Gets the settings in force and gives new ones, if these waveforms are still the open ones.
+    revise: Callable[[Waveforms, Callable[[Settings], Settings]], None]
     choose_channel: Callable[[int | None], None]
     #: Also turns keV on.
     calibrate: Callable[["Calibration"], None]
     select_line: Callable[[Window | None], None]
     #: The one that does not refresh the tab which calls it.
-    pick: Callable[[Waveforms | None], None]
+    pick: Callable[[Cut], None]
 
 
 class Tab(ABC):

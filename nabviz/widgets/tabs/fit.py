@@ -18,7 +18,7 @@ class FitTab(Tab):
         self._tail = checkbox("Low-side tail")
         self._tail.observe(lambda _: self.again(), "value")
         self._picker = LinePicker(self, "fit", 230, self._tail)
-        self._view = BokehView(fit_figure(300))
+        self._view = BokehView(fit_figure(275))
         self._scope = styled(ipywidgets.HTML(), "line", "caption")
         self.widget = ipywidgets.VBox([self._picker.widget, self.caption, self._scope, self._view])
 

@@ -40,9 +40,15 @@ class InspectTab(Tab):
         before = self._made
         chosen = self.cut(bench)
         self._show_page(chosen)
-        # A pick that has been overtaken would give the tuner waveforms of another file or channel.
-        if self._made is not before and self.bench and self.bench.chosen is bench.chosen:
-            self.actions.pick(bench.chosen[chosen.selection.positions])
+        # A pick that has been overtaken would put these cuts on another file.
+        if (
+            self._made
+            and self._made is not before
+            and self.bench
+            and self.bench.waves is bench.waves
+        ):
+            cuts, scale = self._made[0], bench.scale
+            self.actions.pick(lambda result: Cutter(result, scale).select(*cuts).positions)
 
     def cut(self, bench: Bench) -> Chosen:
         """From the controls to the counts and the spectrum."""

@@ -16,13 +16,13 @@ class LinePicker:
         self._waves: Waveforms | None = None
         self._view = SpectrumView(name, height, lambda *ends: tab.actions.select_line(ends))
         self._ends = [
-            styled(entry(), "number", f"{name}-{end}", width=80) for end in ("low", "high")
+            styled(entry(), "number", f"{name}-{end}", width=72) for end in ("low", "high")
         ]
         for box in self._ends:
             self._inputs.on_change(box, self._typed)
         self._unit = styled(label("ADC", 40), "unit")
         controls = row(
-            label("Line from"), self._ends[0], label("to"), self._ends[1], self._unit, *beside
+            label("Line"), self._ends[0], label("to"), self._ends[1], self._unit, *beside
         )
         self.widget = ipywidgets.VBox([styled(controls, "controls"), self._view.widget])
 

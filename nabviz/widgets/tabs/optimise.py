@@ -20,6 +20,7 @@ from nabviz.widgets.tabs.base import Bench, Tab
 from nabviz.widgets.tabs.line_picker import LinePicker
 
 _MOST_SAMPLES = 1 << 31
+_TUNED = ("rise", "flat_top", "decay", "pedestal", "channels")
 
 
 class OptimiseTab(Tab):
@@ -27,7 +28,7 @@ class OptimiseTab(Tab):
         self._apart = styled(checkbox("Each channel"), "optimise-apart")
         self._button = styled(button("Optimise", self._pressed, button_style="primary"), "optimise")
         self._picker = LinePicker(self, "optimise", 150, self._button, self._apart)
-        self._view = styled(BokehView(map_figure(340), on_tap={"map_plot": self._tapped}), "map")
+        self._view = styled(BokehView(map_figure(320), on_tap={"map_plot": self._tapped}), "map")
         self._outcome = styled(ipywidgets.HTML(), "line", "caption", "optimum")
         self.widget = ipywidgets.VBox(
             [self._picker.widget, self.caption, self._view, self._outcome]
@@ -69,14 +70,18 @@ class OptimiseTab(Tab):
         widths = map_of(events, bench.settings, everything, None, None, bench.scale, bench.device)
         self._view.show(map_frame(widths, best_cell(widths)))
         self._map = key, widths
-        about = f"of {widths.events:,} events. ★ is the narrowest; a click sets the sliders."
+        about = f"of {widths.events:,} events · ★ is best · click to try one"
         self.caption.value = f"<b>Resolution map</b> {marked(about, 'quiet')}"
 
     def _tapped(self, x: float, y: float) -> None:
         if (bench := self.bench) and self._map and (cell := cell_at(self._map[1], x, y)):
             with self.notice.attempt():
-                channels = bench.settings.channels if bench.channel is None else [bench.channel]
-                self.actions.adopt(with_shared(bench.settings, cell, channels))
+                self.actions.revise(
+                    bench.waves,
+                    lambda now: with_shared(
+                        now, cell, now.channels if bench.channel is None else [bench.channel]
+                    ),
+                )
 
     def _pressed(self) -> None:
         if self._button.description == "Stop":
@@ -111,9 +116,10 @@ class OptimiseTab(Tab):
                 heard,
             )
             heard(0, 1)
-            if self.bench and self.bench.waves is bench.waves:
-                self.actions.adopt(best.settings)
-                self._outcome.value = _summary(best)
+            tuned = {name: getattr(best.settings, name) for name in _TUNED}
+            self.actions.revise(bench.waves, lambda now: now.replace(**tuned))
+            self._outcome.value = _summary(best)
+            self.again()  # Which clears it, if another file has been opened meanwhile.
         except AnalysisError as error:
             self._outcome.value = marked(error, "warning")
         finally:

@@ -60,7 +60,7 @@ class ShareTab(Tab):
         pool, waves = _pool(bench), self._chosen(bench)
         share = "All" if len(waves) == len(pool) else f"The first {len(waves):,} of"
         which = "" if bench.channel is None else f" in channel {bench.channel}"
-        which = which if bench.picked is None else " picked in the Inspect tab"
+        which = which if bench.cut is None else " picked in the Inspect tab"
         size = file_size(len(waves) * waves.length * waves.dtype.itemsize)
         texts = {
             "report": f"One page that opens offline, with {line} fitted. Of {scope}.",
@@ -128,4 +128,4 @@ def _is_partial(bench: Bench) -> bool:
 
 
 def _pool(bench: Bench) -> Waveforms:
-    return bench.chosen if bench.picked is None else bench.picked
+    return bench.chosen if (picked := bench.picked) is None else picked

@@ -1,0 +1,72 @@
+"""What every analysis function must refuse, or get right, in the same way."""
+
+import pytest
+
+import nabviz
+from nabviz import analysis
+from tests.makers import known_calibration
+
+ON_RESULTS = [
+    analysis.select, analysis.energy_history, analysis.by_channel, analysis.coincidences,
+    lambda result, **options: nabviz.export_csv(result, "a.csv", **options),
+    lambda result, **options: nabviz.report(result, "a.html", **options),
+]  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def waves():
+    return nabviz.simulate("beta", 400, length=2500)
+
+
+@pytest.fixture(scope="module")
+def result(waves):
+    return nabviz.process(waves)
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("function", ON_RESULTS)
+def test_a_calibration_must_be_one_and_suit_the_result(function, result):
+    with pytest.raises(nabviz.SettingsError, match="Calibration.load, not be a str"):
+        function(result, calibration="calibration.toml")
+    with pytest.raises(nabviz.InputError, match="by channel"):
+        function(result.drop_vars("channel"), calibration=known_calibration({1: 1, 2: 1}))
+
+
+@pytest.mark.parametrize("function", [analysis.resolution_map, analysis.optimise])
+def test_so_it_must_for_waveforms(function, waves):
+    with pytest.raises(nabviz.SettingsError, match="Calibration.load"):
+        function(waves, None, (0, 1000), calibration="calibration.toml")
+    with pytest.raises(nabviz.SettingsError, match="Calibration.load"):
+        analysis.persistence(waves, trace="shaped", calibration="calibration.toml")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [*ON_RESULTS, analysis.rate_history, lambda r: analysis.calibrate(r, "Bi-207", channel=True)],
+)
+def test_a_result_that_xarray_has_reshaped(function, result):
+    for spoilt in result.where(result.energy > 50, drop=True), result.isel(waveform=3, pulse=0):
+        with pytest.raises(nabviz.InputError, match="no column of|no longer whole numbers"):
+            function(spoilt)
+    with pytest.raises(nabviz.InputError, match="no column of|as happens with .where"):
+        function(result.drop_dims("pulse").where(result.energy > 50, drop=True))
+
+
+def test_an_excerpt_keeps_its_files_clocks_apart(result):
+    files = [f"{seed}.h5" for seed in (1, 2)]
+    for seed, name in enumerate(files):
+        nabviz.simulate("beta", 400, length=2500, seed=seed, output=name)
+    nabviz.save_waveforms(nabviz.open(files), "both.h5")
+    settings = nabviz.Settings.from_result(result)
+    found = [analysis.coincidences(nabviz.process(each, settings)) for each in (files, "both.h5")]
+    assert found[0].time_of_flight.equals(found[1].time_of_flight)
+    assert found[0].accidentals == found[1].accidentals
+
+
+def test_a_calibration_cannot_be_saved_over_a_run():
+    with pytest.raises(nabviz.OutputError, match="must end in .toml"):
+        known_calibration({1: 1}).save("run.h5", overwrite=True)

@@ -20,7 +20,7 @@ from nabviz.lazy import on_first_use
 from nabviz.version import __version__
 
 if TYPE_CHECKING:
-    from nabviz import analysis
+    from nabviz import analysis, primitives
     from nabviz.analysis.spreadsheets import export_csv
     from nabviz.filters.flags import Flag
     from nabviz.formats import Waveforms, open, save_waveforms
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from nabviz.settings import Settings
     from nabviz.simulation import sample, simulate
     from nabviz.suggestions import suggest
-    from nabviz.widgets import tune
+    from nabviz.widgets import course, tune
 
 __all__ = [
     "AnalysisError",
@@ -45,9 +45,11 @@ __all__ = [
     "Waveforms",
     "__version__",
     "analysis",
+    "course",
     "export_csv",
     "load",
     "open",
+    "primitives",
     "process",
     "report",
     "sample",
@@ -67,11 +69,13 @@ __getattr__ = on_first_use(
         "filters.flags": ("Flag",),
         "formats": ("Waveforms", "open", "save_waveforms"),
         "pipeline": ("Run", "load", "process", "shape", "start"),
+        "primitives": (),
         "reports": ("report",),
         "settings": ("Settings",),
         "simulation": ("sample", "simulate"),
         "suggestions": ("suggest",),
         "widgets": ("tune",),
+        "widgets.course": (),
     },
 )
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from nabviz.cli import doctor, export, info, lab, report, run, simulate
+from nabviz.cli import doctor, export, info, lab, record, report, run, simulate
 from nabviz.cli.terminal import complain
 from nabviz.errors import NabvizError
 from nabviz.version import __version__
@@ -19,7 +19,15 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(lab.lab)
-for _command in run.run, info.info, report.report, export.export, simulate.simulate, doctor.doctor:
+for _command in (
+    run.run,
+    info.info,
+    report.report,
+    export.export,
+    simulate.simulate,
+    record.record,
+    doctor.doctor,
+):
     app.command()(_command)
 
 

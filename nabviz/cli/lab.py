@@ -42,7 +42,9 @@ def lab(
 def notebooks_in(folder: Path | None) -> list[Path]:
     """A checkout's own notebooks, or copies in `folder` that replace nothing."""
     installed = (_PACKAGE / "notebooks").is_dir()
-    originals = sorted((_PACKAGE if installed else _PACKAGE.parent).glob("notebooks/0*.ipynb"))
+    originals = sorted(
+        (_PACKAGE if installed else _PACKAGE.parent).glob("notebooks/[0-9][0-9]_*.ipynb")
+    )
     if folder is None and not installed:
         return originals
     copies = [(folder or Path("nabviz-notebooks")) / path.name for path in originals]

@@ -22,11 +22,15 @@ class Kernel:
         self._function.max_dynamic_shared_size_bytes = limit - self._function.shared_size_bytes
 
     def __call__(
-        self, blocks: int | tuple[int, ...], threads: int, *arguments: Any, shared: int = 0
+        self,
+        blocks: int | tuple[int, ...],
+        threads: int | tuple[int, ...],
+        *arguments: Any,
+        shared: int = 0,
     ) -> None:
         """Launch on the current stream. An int is passed as `int`, and None as a null pointer."""
-        grid = blocks if isinstance(blocks, tuple) else (blocks,)
-        self._function(grid, (threads,), tuple(map(_argument, arguments)), shared_mem=shared)
+        grid, block = (each if isinstance(each, tuple) else (each,) for each in (blocks, threads))
+        self._function(grid, block, tuple(map(_argument, arguments)), shared_mem=shared)
 
 
 def _argument(value: Any) -> Any:

@@ -5,6 +5,9 @@ constexpr unsigned ALL_LANES = 0xffffffffu;
 __device__ inline int lane() { return threadIdx.x % 32; }
 __device__ inline int warp() { return threadIdx.x / 32; }
 
+// How many of the lanes in a ballot's `mask` come before this one.
+__device__ inline int lanes_before(unsigned mask) { return __popc(mask & ((1u << lane()) - 1)); }
+
 // Every lane gets the combination of all 32 values.
 template <class T, class Combine>
 __device__ T warp_reduce(T value, Combine combine) {

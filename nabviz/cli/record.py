@@ -1,0 +1,37 @@
+"""`nabviz record`."""
+
+from pathlib import Path
+from time import perf_counter
+from typing import Annotated
+
+import typer
+
+from nabviz.cli.terminal import Overwrite
+from nabviz.errors import one_of
+from nabviz.saving import check_writable
+
+
+def record(
+    names: Annotated[
+        list[str] | None, typer.Argument(help="Lessons or experiments; all if none.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", help="A folder; the one that nabviz reads if unset."),
+    ] = None,
+    device: Annotated[str, typer.Option(help="cuda or cuda:N.")] = "cuda",
+    overwrite: Overwrite = False,
+) -> None:
+    """Record the CUDA course's experiments on this GPU, for those who have none."""
+    from nabviz.lessons import LESSONS, gathered
+    from nabviz.lessons.experiments import RECORDINGS
+
+    known, folder = gathered("nabviz.lessons", "EXPERIMENTS"), output or RECORDINGS
+    wanted = {one_of("lesson or experiment", name, [*LESSONS, *known]) for name in names or LESSONS}
+    chosen = [each for each in known.values() if wanted & {each.lesson, each.name}]
+    for experiment in chosen:
+        check_writable(folder / f"{experiment.name}.json.gz", overwrite)
+    for experiment in chosen:
+        began = perf_counter()
+        experiment.record(folder, device, overwrite)
+        print(f"Recorded {experiment.name} in {perf_counter() - began:.1f} s", flush=True)

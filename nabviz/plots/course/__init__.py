@@ -1,0 +1,1 @@
+"""The course's figures, a module for each lesson."""

@@ -1,1 +1,36 @@
-EXPERIMENTS = EXERCISES = ()
+"""Lesson 4: all-pairs gravity, two integrators, and a launch that fails."""
+
+from pathlib import Path
+
+import numpy as np
+
+from nabviz.lessons.exercises import Exercise, Launch
+from nabviz.lessons.experiments import Experiment
+from nabviz.lessons.nbody import physics
+
+FOLDER = Path(__file__).parent
+INTEGRATORS = ("Euler", "leapfrog")
+#: The block sizes that are launched unchecked. No card takes the last two.
+ATTEMPTS = (128, 256, 512, 1024, 2048, 4096)
+
+_BODIES = {"bodies": (4096, 32768, 131072)}
+ORBITS = Experiment("nbody", "nbody_orbits", {"steps": (300, 1200, 4800)})
+COUNTS = Experiment("nbody", "nbody_counts")
+BLOCKS = Experiment("nbody", "nbody_blocks", _BODIES)
+TILES = Experiment("nbody", "nbody_tiles", _BODIES)
+UNCHECKED = Experiment("nbody", "nbody_unchecked")
+EXPERIMENTS = (ORBITS, COUNTS, BLOCKS, TILES, UNCHECKED)
+
+
+def _potentials() -> list[Launch]:
+    launches = []
+    for n, threads in [(2, 2), (64, 32), (301, 128)]:
+        body = physics.cloud(n)[0]
+        numbers = {"n": np.int32(n), "soft": np.float32(physics.SOFT)}
+        arguments = {"body": body, "phi": np.zeros(n, np.float32), **numbers}
+        expected = {"phi": physics.potentials(body).astype(np.float32)}
+        launches.append(Launch(-(-n // threads), threads, arguments, expected))
+    return launches
+
+
+EXERCISES = (Exercise("nbody", "potentials", _potentials),)

@@ -1,0 +1,27 @@
+// Kernels that measure the card, and compute nothing of use.
+
+// A block owns a stretch of the array. A thread owns four floats:
+// it moves 32 bytes, and does 8 operations a round in between.
+// Few rounds find the memory's limit, and many the arithmetic's.
+extern "C" __global__ void churn(
+    const float4* in, float4* out, int n, int rounds,
+    float gain, float step) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= n) return;
+  float4 v = in[i];
+#pragma unroll 64
+  for (int k = 0; k < rounds; k++) {
+    v.x = v.x * gain + step;
+    v.y = v.y * gain + step;
+    v.z = v.z * gain + step;
+    v.w = v.w * gain + step;
+  }
+  out[i] = v;
+}
+
+// One thread holds up the stream while Python queues work behind it.
+extern "C" __global__ void hold(int cycles) {
+  long long began = clock64();
+  while (clock64() - began < cycles) {
+  }
+}

@@ -37,6 +37,8 @@ class Staging:
         self._buffers = pinned(2 * PIECE_BYTES, np.uint8).reshape(2, -1)
         self._events = [cupy.cuda.Event() for _ in range(4)]
         self._handles = np.array([event.ptr for event in self._events], np.int64).reshape(2, 2)
+        #: For a timeline: each row gets a piece's start and end, in ms since the event `origin`.
+        self.log, self.origin = np.empty((0, 2), np.float32), 0
 
     def send(self, file: int | None, offsets: Integers, sizes: Integers, target: Any) -> float:
         """Copy stretches end to end into a device array, on the current stream, and wait for them.
@@ -46,7 +48,7 @@ class Staging:
         assert sum(sizes.tolist()) <= target.nbytes
         status, unread, seconds = _send(
             -1 if file is None else file, offsets, sizes, target.data.ptr,
-            cupy.cuda.get_current_stream().ptr, self._buffers, self._handles,
+            cupy.cuda.get_current_stream().ptr, self._buffers, self._handles, self.log, self.origin,
         )  # fmt: skip
         if status:
             raise cupy.cuda.driver.CUDADriverError(status)
@@ -65,16 +67,21 @@ def _send(
     stream: int,
     buffers: NDArray[np.uint8],
     events: Integers,
+    log: NDArray[np.float32],
+    origin: int,
 ) -> tuple[int, int, float]:
     """Returns the driver's first error or 0, an offset that cannot be read or −1, and seconds."""
     milliseconds, in_flight = np.zeros(1, np.float32), np.zeros(2, np.bool_)
-    total, status, unread, turn, k, done = 0.0, 0, -1, 0, 0, 0
+    total, status, unread, turn, k, done, logged = 0.0, 0, -1, 0, 0, 0, 0
     while in_flight.any() or (k < len(sizes) and not status and unread < 0):
         began, sent, address = events[turn, 0], events[turn, 1], np.int64(buffers[turn].ctypes.data)
         if in_flight[turn]:
             status = status or _wait(sent)
             status = status or _elapsed(np.int64(milliseconds.ctypes.data), began, sent)
             total, in_flight[turn] = total + milliseconds[0], False
+            if logged < len(log):
+                status = status or _elapsed(np.int64(log[logged].ctypes.data), origin, began)
+                log[logged, 1], logged = log[logged, 0] + milliseconds[0], logged + 1
         filled = 0
         while filled < buffers.shape[1] and k < len(sizes) and not status and unread < 0:
             size, source = min(sizes[k] - done, buffers.shape[1] - filled), offsets[k] + done

@@ -9,6 +9,7 @@ Work on different streams overlaps, so one batch's upload runs beside another's 
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from itertools import cycle, islice
 from time import perf_counter
 from typing import Any
 
@@ -67,11 +68,13 @@ class Lane:
 class Slot:
     """What one thread needs to take batches of up to `rows` through a lane."""
 
-    def __init__(self, job: Job, lane: Lane, rows: int, route: str, room: Room | None) -> None:
-        self._job, self._lane = job, lane
+    def __init__(
+        self, job: Job, lane: Lane, rows: int, staging: Staging | None, room: Room | None
+    ) -> None:
+        """`staging` is None for samples that are already on the device."""
+        self._job, self._lane, self._staging = job, lane, staging
         self._decoder = Decoder(room) if room else None
-        self._staging = None if route == "device" else Staging()
-        needs_samples = route != "device" and job.keep is None
+        needs_samples = staging is not None and job.keep is None
         self._samples = device_bytes(rows * job.row_bytes) if needs_samples else None
         self._choices, self._device_choices = pinned(rows, np.int32), device_bytes(rows, np.int32)
 
@@ -158,7 +161,8 @@ class CudaWorkers:
         try:
             lanes = [Lane(job, rows) for _ in range(min(streams, self.threads))]
             self._slots = [
-                Slot(job, lanes[k % len(lanes)], rows, route, room) for k in range(self.threads)
+                Slot(job, lane, rows, None if route == "device" else Staging(), room)
+                for lane in islice(cycle(lanes), self.threads)
             ]
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error):

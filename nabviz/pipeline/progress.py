@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass
 from time import perf_counter
 
-from nabviz.pipeline.job import Batch, Job, Stages
+from nabviz.pipeline.job import Batch, Job
 
 _WINDOW_SECONDS = 1.0
 
@@ -23,8 +23,6 @@ class Progress:
     #: inf until there is a rate.
     seconds_left: float
     device: str
-    #: Seconds summed over all batches, which overlap.
-    stages: Stages
 
     def __str__(self) -> str:
         return (
@@ -41,7 +39,7 @@ class Meter:
         self._began: float | None = None
         self._ended: float | None = None
         self._recent: deque[tuple[float, int]] = deque()
-        self._state = (0, 0.0, 0, Stages())  # done; the window's first time and count; stages
+        self._state = (0, 0.0, 0)  # done; the window's first time and count
 
     def begin(self) -> None:
         self._began = perf_counter()
@@ -52,17 +50,16 @@ class Meter:
         self._recent.append((now, done))
         while self._recent[1][0] < now - _WINDOW_SECONDS:
             self._recent.popleft()
-        stages = Stages(*(a + b for a, b in zip(self._state[3], batch.stages, strict=True)))
-        self._state = (done, *self._recent[0], stages)
+        self._state = (done, *self._recent[0])
 
     def end(self) -> None:
         self._ended = perf_counter()
 
     def read(self) -> Progress:
-        ended, (done, since, before, stages) = self._ended, self._state
+        ended, (done, since, before) = self._ended, self._state
         now, total = ended or perf_counter(), len(self._job.waves)
         seconds = now - (self._began or now)
         rate = 0.0 if not done else done / seconds if ended else (done - before) / (now - since)
         left = 0.0 if ended else (total - done) / rate if rate else math.inf
         rates = rate, rate * self._job.row_bytes
-        return Progress(done, total, seconds, *rates, left, str(self._job.device), stages)
+        return Progress(done, total, seconds, *rates, left, str(self._job.device))

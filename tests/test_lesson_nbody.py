@@ -146,7 +146,7 @@ def test_tiny_tiles_lose_and_large_ones_level_off(bodies):
     sweep = recorded(nbody.TILES, bodies=bodies)
     plain, tiled = sweep["pairs"]
     assert (tiled < plain)[sweep["x"] <= 4].all()
-    assert (tiled > 0.9 * tiled.max())[sweep["x"] >= 128].all()
+    assert (tiled > 0.92 * tiled.max())[sweep["x"] >= 128].all()
 
 
 def test_the_record_frame_rate():

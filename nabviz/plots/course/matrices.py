@@ -33,7 +33,7 @@ def times_frame(name: str, x: NDArray[Any], seconds: Mapping[str, Any]) -> Frame
 
 
 def shapes_figure() -> Any:
-    axes = ("Width of a block of 256 threads", "GB/s of use")
+    axes = ("Width of a block of 256 threads", "Useful GB/s")
     plot = ticked(curves_figure("shapes", ["add"], axes, log="x", height=190), WIDTHS)
     plot.legend.visible = False
     ring = {"size": 16, "fill_color": None, "line_color": VERMILION, "line_width": 2}
@@ -80,14 +80,17 @@ def roofline_figure() -> Any:
     words = source("roofline_words", "x", "y", "text")
     place = {"text_align": "right", "x_offset": -6, "y_offset": -6}
     plot.text("x", "y", "text", source=words, **place, **TEXT).glyph.tags = ["ink"]
+    ring = {"size": 22, "fill_color": None, "line_color": GREY, "line_width": 2}
+    plot.scatter("x", "y", source=source("roofline_chosen", "x", "y"), **ring)
     return plot
 
 
-def roofline_frame(values: Mapping[str, Any], counted: str) -> Frame:
+def roofline_frame(values: Mapping[str, Any], counted: str, chosen: str) -> Frame:
     """`counted` names the operations per byte to use: "least" or "asked"."""
     bandwidth, peak = values["bandwidth"] / 1e12, values["peak"] / 1e12
     places = zip(values["kernels"], values[counted], values["rates"] / 1e12, strict=True)
     curves = {str(name): ([x], [y]) for name, x, y in places}
+    ring = dict(zip("xy", map(np.array, curves.get(chosen, ([], []))), strict=True))
     curves["probe"] = values["probe_per_byte"], values["probe_rates"] / 1e12
     left, ridge, right = 0.05, peak / bandwidth, 2000
     roof = {"x": np.array([left, ridge, right]), "y": np.array([left * bandwidth, peak, peak])}
@@ -97,6 +100,7 @@ def roofline_frame(values: Mapping[str, Any], counted: str) -> Frame:
         "text": [f"Memory: {1e3 * bandwidth:,.0f} GB/s", f"Arithmetic: {peak:.3g} TFLOP/s"],
     }
     return curves_frame("roofline", curves) | {
+        "roofline_chosen": {"data": ring},
         "roofline_roof": {"data": roof},
         "roofline_words": {"data": words},
         "roofline_x": span(left, right),

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from nabviz.lessons.nbody import ATTEMPTS, INTEGRATORS
 from nabviz.plots.course.curves import curves_figure, curves_frame
 from nabviz.plots.course.matrices import ticked
-from nabviz.plots.style import BLUE, GREY, TEXT, VERMILION, Frame, blank_figure, source, span
+from nabviz.plots.style import BLUE, TEXT, VERMILION, Frame, blank_figure, source, span
 
 KERNELS = ("plain", "tiled")
 
@@ -22,7 +22,8 @@ def drift_figure(cursor: str) -> Any:
     plot = curves_figure("drift", INTEGRATORS, axes, log="y", height=190)
     for name in INTEGRATORS:
         plot.select_one({"name": name}).glyph.size = 2
-    plot.add_layout(Span(location=0, dimension="height", line_color=GREY, name=cursor))
+    plot.yaxis.ticker = plot.ygrid.ticker = FixedTicker(ticks=[1e-9, 1e-6, 1e-3, 1])
+    plot.add_layout(Span(location=0, dimension="height", tags=["ink"], name=cursor))
     return plot
 
 
@@ -55,10 +56,10 @@ def attempts_figure(name: str, y_label: str, height: int) -> Any:
     plot = blank_figure(height, y_label, x_axis_label="Threads in a block", **ranges)
     plot.xaxis.ticker = FixedTicker(ticks=list(range(len(ATTEMPTS))))
     plot.xaxis.major_label_overrides = {k: str(threads) for k, threads in enumerate(ATTEMPTS)}
-    plot.xgrid.visible, plot.yaxis.major_label_text_font_size = False, "0px"
+    plot.yaxis.ticker, plot.grid.visible = FixedTicker(ticks=[]), False
     bars = source(name, "x", "y", "text", "colour", "alpha")
     plot.vbar("x", 0.7, "y", source=bars, fill_color="colour", fill_alpha="alpha", line_color=None)
-    words = plot.text("x", "y", "text", source=bars, text_align="center", y_offset=-2, **TEXT)
+    words = plot.text("x", "y", "text", source=bars, text_align="center", y_offset=-4, **TEXT)
     words.glyph.tags = ["ink"]
     return plot
 

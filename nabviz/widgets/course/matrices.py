@@ -119,7 +119,7 @@ class Roofline(Demo):
 
     def draw(self, values: dict[str, Any], **positions: Any) -> str:
         counted = "asked" if positions["counted"] == "every load" else "least"
-        self._view.show(plots.roofline_frame(values, counted))
+        self._view.show(plots.roofline_frame(values, counted, positions["kernel"]))
         roofs = values["bandwidth"], values["peak"]
         if (kernel := positions["kernel"]) == "probe":
             return (

@@ -114,7 +114,7 @@ class Blocks(_Sweep):
 
 class Tiles(_Sweep):
     name, experiment, position = "nbody_tiles", nbody.TILES, "tiles of {:,}"
-    axes = ("Bodies in a tile, with blocks of 256", [2**k for k in range(12)], "x")
+    axes = ("Bodies in a tile, with blocks of 256", [4**k for k in range(6)], "x")
     controls = Blocks.controls | {"kernel": ("Source", "tiled", plots.KERNELS)}
 
 

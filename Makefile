@@ -6,13 +6,13 @@ DRIVER := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([
 OLD_CARD := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^([0-6]\.|7\.[0-4])')
 CUDA ?= $(if $(DRIVER),$(if $(or $(OLD_CARD),$(filter 11 12,$(DRIVER))),cuda12,cuda13))
 
-.PHONY: lab test lint bench
+.PHONY: lab test lint bench recordings
 
 lab: .venv/installed
 	$(BIN)/nabviz lab $(ARGS)
 
 test: .venv/installed
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -22,6 +22,9 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+recordings: .venv/installed
+	$(BIN)/nabviz record --overwrite $(ARGS)
 
 # The doctor compiles the filters, so that the first notebook cell does not have to.
 .venv/installed: pyproject.toml constraints.txt

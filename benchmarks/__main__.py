@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks import common, fresh, maps, on_cpu
 from nabviz.gpu import CPU, choose_device
 
-GPU_PARTS = ("device", "rates", "streams", "scaling", "cold_disk", "map")
+GPU_PARTS = ("device", "rates", "streams", "scaling", "cold_disk", "map", "primitives")
 PARTS = (*GPU_PARTS, "cpu", "analysis", "first", "slider")
 
 
@@ -31,6 +31,8 @@ def main() -> None:
         for part in parts:
             if part == "device":
                 import_module("benchmarks.on_device").run()
+            elif part == "primitives":
+                import_module("benchmarks.primitives").run()
             elif part == "map":
                 maps.on_gpu()
             elif part == "analysis":

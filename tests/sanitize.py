@@ -1,20 +1,22 @@
 """Takes every kernel down each of its paths, for compute-sanitizer. See CONTRIBUTING.md."""
 
+import itertools
+import sys
 import tempfile
 import warnings
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
 import nabviz
 from nabviz.analysis import resolution_map
+from nabviz.lessons import LESSONS
+from nabviz.primitives import compact, radix_sort, scan
 from tests.makers import DATA, SETTINGS, mixed, noisy, record, write_rice
 
 
-def main():
-    import cupy
-
-    cupy.cuda.set_allocator(None)  # CuPy's pool would hide an overrun inside its own blocks.
+def pipeline():
     warnings.simplefilter("ignore", nabviz.NabvizWarning)
     for length, dtype in (2500, "i2"), (7000, "i2"), (1001, "f4"), (40_001, "i2"):
         edges = [record((length - 2, 3000), length=length), record((900, -500), length=length)]
@@ -58,8 +60,35 @@ def main():
             path = Path(folder) / "a.h5"
             write_rice(path, mixed(120, 301), (2, 301), checksum=checksum, edit=spoil)
             assert (nabviz.process(path, short, device="cuda").flags & 1).any()
-    print("Every kernel has run.")
+
+
+def primitives():
+    import cupy
+
+    rng = np.random.default_rng(0)
+    for dtype, count in itertools.product(("i4", "f4", "f8"), (1, 33, 26_001)):
+        host = rng.integers(-99, 99, count).astype(dtype)
+        a = cupy.asarray(host)
+        assert (scan(a).get() == np.cumsum(host)).all()
+        assert (compact(a, a > 0).get() == host[host > 0]).all()
+        order = radix_sort(a, cupy.arange(count))[1]
+        assert (order.get() == np.argsort(host, stable=True)).all()
+
+
+def lessons():
+    for name in LESSONS:
+        import_module(f"tests.test_lesson_{name}").sanitize()
+
+
+def main(*names):
+    import cupy
+
+    cupy.cuda.set_allocator(None)  # CuPy's pool would hide an overrun inside its own blocks.
+    for part in pipeline, primitives, lessons:
+        if part.__name__ in names or not names:
+            part()
+            print(f"Every kernel of the {part.__name__} has run.")
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -1,5 +1,6 @@
 """Without a GPU the kernels cannot run, but they can be compiled as CuPy would."""
 
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import pytest
 import nabviz
 from nabviz.filters.sums.layout import MACROS, layouts
 from nabviz.gpu.sources import source_of
+from nabviz.lessons import LESSONS
+from nabviz.primitives.builds import compact_macros, scan_macros, sort_macros
 from tests.conftest import need
 
 ROOT = Path(nabviz.__file__).parent
@@ -18,11 +21,16 @@ BUILDS = [
         for length, dtype in [(7000, "i2"), (900, "u1"), (100_000, "f4"), (2500, "u8")]
         for layout in layouts(length, np.dtype(dtype), 65536)
     ),
-    ("filters/sums/pack.cu", MACROS | {"THREADS": 512}),
+    ("filters/sums/pack.cu", MACROS),
     *(("filters/sweep/sweep.cu", MACROS | {"SAMPLE": "short", "CUSP": cusp}) for cusp in (0, 1)),
     ("filters/fft/convolve.cu", MACROS | {"THREADS": 256, "SAMPLE": "short"}),
     ("formats/delta_rice/decode.cu", {"ESCAPE": 8}),
     ("gpu/probe.cu", {}),
+    *(("primitives/scan.cu", scan_macros(np.dtype(dtype))) for dtype in ("i4", "f4", "u8")),
+    ("primitives/compact.cu", compact_macros(np.dtype("f8"))),
+    ("primitives/radix_sort.cu", sort_macros(np.dtype("f4"), np.dtype("i8"))),
+    ("primitives/radix_sort.cu", sort_macros(np.dtype("i8"), None)),
+    *(build for name in LESSONS for build in import_module(f"tests.test_lesson_{name}").BUILDS),
 ]
 
 

@@ -4,6 +4,7 @@ test_browser.py runs the first notebook in JupyterLab itself.
 """
 
 import io
+import tomllib
 import warnings
 from contextlib import redirect_stderr
 from pathlib import Path
@@ -21,6 +22,8 @@ def run(notebook):
     from IPython.core.interactiveshell import InteractiveShell
 
     shell, complaints = InteractiveShell(), io.StringIO()
+    if notebook.startswith("1"):  # `course` registers it only in the shell that first imports it.
+        shell.register_magic_function(nabviz.course.kernel_magic, "cell", "kernel")
     cells = [c for c in nbformat.read(FOLDER / notebook, 4).cells if c.cell_type == "code"]
     with redirect_stderr(complaints), warnings.catch_warnings():
         warnings.simplefilter("error", nabviz.NabvizWarning)
@@ -58,3 +61,27 @@ def test_sharing_twice():
         found["tuner"].close()
     assert (found["again"].energy.values == found["result"].energy.values[found["piled_up"]]).all()
     assert [len(list(folder.iterdir())) for folder in Path().glob("to_share_*")] == [3, 3]
+
+
+@pytest.mark.parametrize("notebook", sorted(path.name for path in FOLDER.glob("1?_*.ipynb")))
+def test_a_lesson(notebook, device, monkeypatch):
+    """From the recordings on the CPU, and live on a GPU."""
+    from nabviz import course
+
+    demos, show = [], course.show
+    monkeypatch.setattr(
+        course, "show", lambda name: demos.append(show(name, device=device)) or demos[-1]
+    )
+    run(notebook)
+    assert demos
+    for demo in demos:
+        demo.wait()
+        assert (
+            "Recorded on" if device == "cpu" else "Measured just now"
+        ) in demo._notice.widget.value
+
+
+def test_the_wheel_carries_every_notebook():
+    project = tomllib.loads((FOLDER.parent / "pyproject.toml").read_text())
+    carried = project["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
+    assert set(carried) == {f"notebooks/{path.name}" for path in FOLDER.glob("[0-9][0-9]_*.ipynb")}

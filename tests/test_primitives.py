@@ -14,7 +14,7 @@ from nabviz.primitives import compact, radix_sort, scan
 
 TYPES = ["i4", "u4", "i8", "u8", "f4", "f8"]
 #: Around a warp's row, each kernel's tile, and more tiles than one look back takes in.
-LENGTHS = [0, 1, 2, 31, 33, 511, 3072, 4096, 4097, 6144, 12_287, 12_288, 100_003, 1_000_001]
+LENGTHS = [0, 1, 2, 31, 33, 511, 3072, 4096, 4097, 12_288, 24_575, 24_576, 100_003, 1_000_001]
 
 
 class On:

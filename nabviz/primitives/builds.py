@@ -17,7 +17,7 @@ def _bits(dtype: np.dtype[Any]) -> str:
 
 def scan_macros(dtype: np.dtype[Any]) -> Macros:
     element, carry = (c_type(dtype), "double") if dtype.kind == "f" else (_bits(dtype),) * 2
-    return {"ELEMENT": element, "CARRY": carry, "THREADS": 256, "ROWS": 12}
+    return {"ELEMENT": element, "CARRY": carry, "THREADS": 256, "ROWS": 24}
 
 
 def compact_macros(dtype: np.dtype[Any]) -> Macros:

@@ -57,7 +57,7 @@ __device__ Carry look_back(Word* posts, int tile) {
 }
 
 // `board` starts as zeros: a counter of tiles, then their posts. `out` may be `in`.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
 scan(const T* in, T* out, int count, int inclusive, unsigned long long* board) {
   __shared__ int ticket;
   __shared__ T totals[WARPS];

@@ -10,9 +10,10 @@ from nabviz.filters.plan import LEVELS, PULSE, WAVEFORM, Features, Plan
 from nabviz.filters.sums.layout import MACROS, layouts, suits_fixed_point
 from nabviz.gpu.kernels import kernel
 from nabviz.gpu.memory import device_bytes, download, pinned
+from nabviz.primitives.cuda import Scanner
 
 _FUSED, _PACK = Path(__file__).with_name("fused.cu"), Path(__file__).with_name("pack.cu")
-_PACK_THREADS = 512
+_PACK_THREADS = 128
 #: Pulses a waveform that are downloaded before their number is known.
 _EXPECTED_PULSES = 2
 
@@ -30,7 +31,8 @@ class Analyser:
         ]
         self._layout, self._analyse = builds[0 if suits_fixed_point(plan) else -1]
         self._analyse.allow_shared()
-        self._pack = kernel(_PACK, "pack", **MACROS, THREADS=_PACK_THREADS)
+        self._pack = kernel(_PACK, "pack", **MACROS)
+        self._scanner = Scanner(np.int32, capacity)
 
         self._filters = cupy.asarray(plan.filters.view(np.uint8))
         self._waveforms = device_bytes(capacity, WAVEFORM)
@@ -54,6 +56,7 @@ class Analyser:
             self._scratch, layout.block_bytes,
             shared=layout.block_bytes * layout.in_shared,
         )  # fmt: skip
+        self._scanner.launch(self._counts, self._counts, count, inclusive=True)
         self._pack(
             -(-count // _PACK_THREADS), _PACK_THREADS,
             self._slots, self._counts, count, plan.max_pulses, self._pulses,

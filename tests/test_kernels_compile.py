@@ -25,6 +25,7 @@ BUILDS = [
     *(("filters/sweep/sweep.cu", MACROS | {"SAMPLE": "short", "CUSP": cusp}) for cusp in (0, 1)),
     ("filters/fft/convolve.cu", MACROS | {"THREADS": 256, "SAMPLE": "short"}),
     ("formats/delta_rice/decode.cu", {"ESCAPE": 8}),
+    ("formats/records/unpack.cu", {}),
     ("gpu/probe.cu", {}),
     *(("primitives/scan.cu", scan_macros(np.dtype(dtype))) for dtype in ("i4", "f4", "u8")),
     ("primitives/compact.cu", compact_macros(np.dtype("f8"))),

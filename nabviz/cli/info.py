@@ -14,7 +14,8 @@ def info(
 ) -> None:
     """List the tables of waveforms in a file."""
     from nabviz.formats import Waveforms
-    from nabviz.formats.opening import paths_of, tables_in
+    from nabviz.formats.paths import paths_of
+    from nabviz.formats.recognition import tables_in
 
     for path in paths_of(files):
         tables = tables_in(path, format, length)

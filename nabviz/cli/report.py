@@ -82,7 +82,7 @@ def _result_of(
     inputs: list[str], settings: Path | None, options: dict[str, Any], device: str
 ) -> tuple["xr.Dataset", "nabviz.Waveforms | None"]:
     """Loaded, or else processed from waveforms, which are then returned too."""
-    from nabviz.formats.opening import SUFFIXES, paths_of
+    from nabviz.formats.paths import SUFFIXES, paths_of
 
     paths = paths_of(inputs, (".nc", *SUFFIXES))
     kinds = {path.suffix.lower() == ".nc" for path in paths}

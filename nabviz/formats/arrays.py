@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nabviz.errors import InputError
-from nabviz.formats.readers import ArrayReader, ExtentReader, Reader, StoredFile
+from nabviz.formats.readers import ArrayReader, Candidate, ExtentReader, Reader
 from nabviz.formats.table import Table, holds_samples
 from nabviz.gpu import is_device_array
 from nabviz.units import NANOSECONDS
@@ -43,11 +43,10 @@ def _period_of(array: Any) -> float | None:
     return float(f"{steps.mean() * unit:.9g}") if even else None
 
 
-def is_npy(start: bytes) -> bool:
-    return start.startswith(np.lib.format.MAGIC_PREFIX)
-
-
-def npy_tables(file: StoredFile, length: int | None) -> list[Table]:
+def npy_tables(candidate: Candidate) -> list[Table]:
+    if not candidate.start.startswith(np.lib.format.MAGIC_PREFIX):
+        return []
+    file, length = candidate.file.fixed(), candidate.length
     try:
         mapped = np.lib.format.open_memmap(file.path, mode="r")
     except ValueError as error:

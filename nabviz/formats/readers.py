@@ -1,5 +1,6 @@
 """Where samples come from. A reader knows nothing of what they mean, and any thread may use it."""
 
+import copy
 import os
 from abc import ABC, abstractmethod
 from bisect import bisect_right
@@ -20,6 +21,7 @@ Rows = range | NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 _BLOCK_BYTES = 1 << 17
+_END_BYTES = 4096
 
 
 class Stretches(NamedTuple):
@@ -37,20 +39,59 @@ class StoredFile:
         self.path = path.absolute()
         self._stamp = self._stamp_of(path.stat())
         self.size = self._stamp[0]
+        #: Of a file that may grow: the first and last bytes of what it held when first seen.
+        self._ends: bytes | None = None
 
     @staticmethod
     def _stamp_of(status: os.stat_result) -> tuple[int, int, int]:
         return status.st_size, status.st_mtime_ns, status.st_ino
 
+    def growing(self) -> "StoredFile":
+        """The same, but it may be added to. `size` stays what it was."""
+        file = copy.copy(self)
+        with FileIO(self.path) as stream:
+            file._ends = self._ends_in(stream)
+        return file
+
+    def fixed(self) -> "StoredFile":
+        """The same, but it must not change at all."""
+        file = copy.copy(self)
+        file._ends = None
+        return file
+
+    def _ends_in(self, stream: FileIO) -> bytes:
+        count = min(self.size, _END_BYTES)
+        return b"".join(os.pread(stream.fileno(), count, at) for at in (0, self.size - count))
+
+    def _is_in(self, stream: FileIO) -> bool:
+        size, _, inode = stamp = self._stamp_of(os.fstat(stream.fileno()))
+        if stamp == self._stamp or self._ends is None:
+            return stamp == self._stamp
+        # A write changes the time before the size, so a file of the same size may be growing too.
+        return size >= self.size and inode == self._stamp[2] and self._ends_in(stream) == self._ends
+
     @contextmanager
     def opened(self) -> Iterator[FileIO]:
         try:
             with FileIO(self.path) as stream:
-                if self._stamp_of(os.fstat(stream.fileno())) != self._stamp:
+                if not self._is_in(stream):
                     raise InputError(f"{self.path} has changed since it was opened; open it again")
                 yield stream
         except OSError as error:
             raise InputError(f"Cannot read {self.path}: {first_line(error)}") from error
+
+
+class Candidate(NamedTuple):
+    """A file as each format is offered it, with what the user said about it."""
+
+    #: It may be added to meanwhile. A format that cannot bear that takes `file.fixed()`.
+    file: StoredFile
+    #: Its first 64 kB.
+    start: bytes
+    length: int | None = None
+    dtype: np.dtype[Any] | None = None
+    #: Whether `format=` names this format, which should then not ask for further signs.
+    named: bool = False
 
 
 def fill(stream: FileIO, offset: int, out: NDArray[Any]) -> None:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from nabviz.settings import Settings
 Columns = dict[str, NDArray[Any]]
 
 MAX_LENGTH = 1 << 24
+#: The most record lengths, or sample periods, that one run of records may have.
+MAX_TABLES = 256
 
 
 def no_headers(span: slice) -> Columns:
@@ -47,6 +49,10 @@ class Table:
     settings: Settings | None = None
     #: Why this table cannot be opened, if it cannot.
     problem: str = ""
+    #: What `open` warns of, such as a last record that is cut short.
+    caution: str = ""
+    #: Those that `open` was given.
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.reader.count if self.rows is None else len(self.rows)

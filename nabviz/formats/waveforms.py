@@ -74,6 +74,11 @@ class Waveforms:
         saved = {table.settings for table in self.tables}
         return saved.pop() if len(saved) == 1 else None
 
+    @property
+    def cautions(self) -> list[str]:
+        """What was left out of the files, and why."""
+        return list(dict.fromkeys(table.caution for table in self.tables if table.caution))
+
     @cached_property
     def inputs(self) -> dict[str, int]:
         """Each input's name and size in bytes, in the order that the `file` header counts."""
@@ -158,10 +163,12 @@ class Waveforms:
         if self._model.file:
             names = [table.source for table in self.tables]
             names = list(self.inputs) if self._model.kind else names
+            given = self._model.options
             options = {
                 "table": self.table,
-                "format": "hdf5" * (self._model.format == "hdf5"),
-                "length": self.length * (self._model.format == "npy"),
+                "format": given.get("format") or "hdf5" * (self._model.format == "hdf5"),
+                "length": self.length * ("length" in given or self._model.format == "npy"),
+                "dtype": str(self._model.reader.dtype) * ("dtype" in given),
                 "sample_period": self.sample_period and f"{self.sample_period:.13g} ns",
             }
             arguments = "".join(f", {key}={value!r}" for key, value in options.items() if value)

@@ -23,6 +23,8 @@ from nabviz.filters.sweep.cuda import swept
 from nabviz.formats.delta_rice.cuda import Decoder, Room, room_for
 from nabviz.formats.delta_rice.reader import RiceReader
 from nabviz.formats.readers import Stretches
+from nabviz.formats.records import RecordReader
+from nabviz.formats.records.cuda import Unpacker
 from nabviz.formats.table import Table
 from nabviz.gpu import cpu_cores
 from nabviz.gpu.memory import device_bytes, free_bytes, is_out_of_memory, pinned, upload
@@ -36,6 +38,7 @@ _DEFAULTS = {
     "device": (1 << 30, 2),
     "packed": (256 << 20, 16),
     "direct": (96 << 20, 4),
+    "records": (96 << 20, 4),
     "gathered": (16 << 20, 4),
 }
 _MOST_READERS = 16
@@ -74,6 +77,10 @@ class Slot:
         """`staging` is None for samples that are already on the device."""
         self._job, self._lane, self._staging = job, lane, staging
         self._decoder = Decoder(room) if room else None
+        self._unpacker = None
+        if staging and (readers := _record_readers(job)):
+            header_bytes = max(reader.header_bytes for reader in readers)
+            self._unpacker = Unpacker(rows, header_bytes, job.row_bytes)
         needs_samples = staging is not None and job.keep is None
         self._samples = device_bytes(rows * job.row_bytes) if needs_samples else None
         self._choices, self._device_choices = pinned(rows, np.int32), device_bytes(rows, np.int32)
@@ -94,6 +101,9 @@ class Slot:
             samples = _device_rows(job, start, stop)
         elif self._decoder:
             uploading = self._decoder.upload(*_packed_rows(job, start, stop), self._staging)
+        elif self._unpacker:
+            rows = _packed_rows(job, start, stop)
+            uploading, damaged = self._unpacker.send(*rows, self._staging, samples)
         else:
             if (stretches := job.waves.stretches(start, stop)) is None:
                 gathered = np.empty((count, job.waves.length), job.waves.dtype)
@@ -180,9 +190,16 @@ def _packed_rows(job: Job, start: int, stop: int) -> tuple[Table, range]:
     return table, rows
 
 
+def _record_readers(job: Job) -> list[RecordReader]:
+    """The job's readers, if all its rows can go up as whole records."""
+    readers = [table.reader for table in job.waves.tables if len(table)]
+    suited = [r for r in readers if isinstance(r, RecordReader) and r.dtype == r.layout.dtype]
+    return suited if len(suited) == len(readers) and isinstance(job.waves.index, range) else []
+
+
 def _route(job: Job) -> str:
-    """How samples reach the device: already there, as compressed chunks, straight from where they
-    lie, or gathered in host memory first."""
+    """How samples reach the device: already there, as compressed chunks, as whole records, straight
+    from where they lie, or gathered in host memory first."""
     waves = job.waves
     if device_array_of(waves) is not None:
         return "device"
@@ -190,6 +207,8 @@ def _route(job: Job) -> str:
     packed = all(isinstance(reader, RiceReader) and reader.suits_gpu for reader in readers)
     if packed and isinstance(waves.index, range):
         return "packed"
+    if _record_readers(job):
+        return "records"
     return "direct" if waves.stretches(0, 1) else "gathered"
 
 

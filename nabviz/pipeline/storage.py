@@ -10,7 +10,7 @@ import xarray as xr
 
 from nabviz.errors import InputError, NabvizWarning, OutputError, first_line
 from nabviz.formats import Source, Waveforms
-from nabviz.formats.opening import paths_of
+from nabviz.formats.paths import paths_of
 from nabviz.formats.waveforms import shared_names
 from nabviz.pipeline.results import FORMAT_VERSION
 from nabviz.saving import PathLike, check_writable, user_path, whole_file

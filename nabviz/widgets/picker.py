@@ -10,7 +10,8 @@ import ipywidgets
 from nabviz import formats
 from nabviz.errors import InputError
 from nabviz.formats import Waveforms
-from nabviz.formats.opening import files_in, natural_order, paths_of, tables_in
+from nabviz.formats.paths import files_in, natural_order, paths_of
+from nabviz.formats.recognition import tables_in
 from nabviz.simulation import KINDS, sample
 from nabviz.widgets.parts import Inputs, Notice, entry, row, show_only_if, styled
 

@@ -1,0 +1,119 @@
+"""Reading records of one length, and the tables that a file of records makes."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.formats.readers import Mask, Reader, Rows, StoredFile, Stretches, fill
+from nabviz.formats.records.framing import Layout, SizeField, frame
+from nabviz.formats.table import Columns, Table
+
+_BLOCK_BYTES = 1 << 20
+#: From this size on, reading a record's header alone is quicker than reading through the record.
+_LARGE_RECORD = 1 << 15
+
+
+class RecordReader(Reader):
+    """Headers are kept as their records are read, so that a run passes over the file once."""
+
+    storage = "records"
+
+    def __init__(self, file: StoredFile, layout: Layout, length: int, starts: Rows) -> None:
+        super().__init__(len(starts), length, layout.dtype)
+        self.file, self.layout, self._starts = file, layout, starts
+        self.header_bytes = layout.header.itemsize
+        self.stride = self.header_bytes + length * layout.dtype.itemsize
+
+    @cached_property
+    def _kept(self) -> tuple[NDArray[np.uint8], Mask]:
+        return np.zeros((self.count, self.header_bytes), np.uint8), np.zeros(self.count, bool)
+
+    def whole(self, rows: range) -> Stretches:
+        """Where `rows` lie, with their headers."""
+        starts = self._starts[rows.start : rows.stop]
+        if isinstance(starts, range):
+            return Stretches(self.file, [starts.start], [len(starts) * self.stride])
+        firsts = np.flatnonzero(np.diff(starts, prepend=starts[0]) != self.stride)
+        sizes = np.diff(firsts, append=len(starts)) * self.stride
+        return Stretches(self.file, starts[firsts].tolist(), sizes.tolist())
+
+    def keep(self, start: int, stored: NDArray[np.uint8]) -> Mask:
+        """Take the headers of the rows from `start` on. Returns which give another size."""
+        kept, known = self._kept
+        where, size = slice(start, start + len(stored)), self.layout.size
+        kept[where], known[where] = stored, True
+        if not isinstance(size, SizeField):
+            return np.zeros(len(stored), bool)
+        right = (self.stride - self.header_bytes + size.less) // size.scale
+        return np.asarray(kept[where].view(self.layout.header)[size.name][:, 0] != right)
+
+    def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
+        for where, records in self._blocks(start, start + len(out)):
+            here = slice(where.start - start, where.stop - start)
+            out[here] = records[:, self.header_bytes :].view(self.layout.dtype)
+            damaged[here] = self.keep(where.start, records[:, : self.header_bytes])
+
+    def headers(self, span: slice) -> NDArray[Any]:
+        kept, known = self._kept
+        if (missing := np.flatnonzero(~known[span]) + span.start).size:
+            if self.stride < _LARGE_RECORD:
+                for where, records in self._blocks(int(missing[0]), int(missing[-1]) + 1):
+                    self.keep(where.start, records[:, : self.header_bytes])
+            else:
+                with self.file.opened() as stream:
+                    for row in missing.tolist():
+                        fill(stream, int(self._starts[row]), kept[row])
+                known[missing] = True
+        return kept[span].view(self.layout.header)[:, 0]
+
+    def _blocks(self, start: int, stop: int) -> Iterator[tuple[range, NDArray[np.uint8]]]:
+        """Whole records, as few at a time as stay in the cache."""
+        step = max(1, _BLOCK_BYTES // self.stride)
+        buffer = np.empty((min(step, stop - start), self.stride), np.uint8)
+        with self.file.opened() as stream:
+            for low in range(start, stop, step):
+                rows = range(low, min(low + step, stop))
+                rest = buffer.reshape(-1)
+                for offset, size in zip(*self.whole(rows)[1:], strict=True):
+                    fill(stream, offset, rest[:size])
+                    rest = rest[size:]
+                yield rows, buffer[: len(rows)]
+
+
+def tables_of(
+    file: StoredFile,
+    layout: Layout,
+    columns: Callable[[NDArray[Any]], Columns] | None,
+    *,
+    name: str = "",
+    **fields: Any,
+) -> list[Table]:
+    """A table for each record length, named like "name@2500" if there are several.
+
+    `columns` turns some records' headers into columns. `fields` are the `Table`'s others.
+    """
+    starts, end, reason = frame(file, layout)
+    if not starts:
+        raise ValueError(reason or "it has a file header but no records")
+    count = sum(map(len, starts.values()))
+    caution = reason and (
+        f"{file.path.name} has {count:,} whole records, and the last {file.size - end:,} bytes "
+        f"are left out: {reason}"
+    )
+    tables = []
+    for length, each in starts.items():
+        reader = RecordReader(file, layout, length, each)
+        if columns:
+            fields["headers"] = partial(_columns, reader, columns)
+        label = f"{name}@{length}".lstrip("@") if len(starts) > 1 else name
+        tables.append(Table(name=label, file=file, reader=reader, caution=caution, **fields))
+    return tables
+
+
+def _columns(
+    reader: RecordReader, columns: Callable[[NDArray[Any]], Columns], span: slice
+) -> Columns:
+    return {name: values.copy() for name, values in columns(reader.headers(span)).items()}

@@ -109,11 +109,6 @@ def test_lh5_channels_open_together_or_alone(tmp_path):
     np.testing.assert_array_equal(eval(waves[3:15].as_python()).samples, waves.samples[3:15])
 
 
-def test_encoded_lh5_says_that_it_is_not_read(real):
-    with pytest.raises(InputError, match="encoded or ragged"):
-        nabviz.open(real / "hpge_encoded.lh5", table="waveform_windowed")
-
-
 @pytest.mark.parametrize(
     "options",
     [

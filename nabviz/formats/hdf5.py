@@ -4,7 +4,7 @@ h5py has one lock for the whole process. So it is asked only where the bytes lie
 possible threads then read them on their own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.errors import first_line
 from nabviz.formats.delta_rice.reader import CHUNK, FILTER_ID, RiceReader
 from nabviz.formats.readers import ExtentReader, Mask, NoReader, Reader, StoredFile
 from nabviz.formats.table import Table, holds_samples
@@ -24,6 +25,16 @@ MAX_CHUNKS = 1 << 24
 def opened(file: StoredFile) -> Iterator[Any]:
     with file.opened(), h5py.File(file.path, "r") as root:
         yield root
+
+
+@contextmanager
+def reading(file: StoredFile) -> Iterator[Any]:
+    """As `opened`, for the reads that come later and may meet damage that opening did not."""
+    with opened(file) as root:
+        try:
+            yield root
+        except (ValueError, KeyError, RuntimeError, TypeError) as error:
+            raise OSError(first_line(error)) from error
 
 
 def everything_in(root: Any) -> dict[str, Any]:
@@ -60,9 +71,25 @@ def filters_of(dataset: Any) -> dict[int, tuple[int, ...]]:
     return {entry[0]: entry[2] for entry in entries}
 
 
-def read_column(dataset: Any, span: slice) -> NDArray[Any]:
+def read_column(dataset: Any, span: slice | tuple[()]) -> NDArray[Any]:
     filters_of(dataset)
     return np.asarray(dataset[span])
+
+
+def check_stored(file: StoredFile, column: Any) -> None:
+    """Raise ValueError unless all of a 1-D dataset is in the file and can be unpacked."""
+    _check_installed(filters_of(column))
+    if column.chunks:
+        held = column.id.get_num_chunks() * column.chunks[0]
+    else:
+        held = min(column.id.get_storage_size(), file.size) // column.dtype.itemsize
+    if held < column.size:
+        raise ValueError(f"it claims {column.size:,} values, and the file holds {held:,}")
+
+
+def _check_installed(filters: Iterable[int]) -> None:
+    for missing in (number for number in filters if not h5py.h5z.filter_avail(number)):
+        raise ValueError(f"it needs HDF5 filter {missing}, which is not installed")
 
 
 def reader_for(file: StoredFile, dataset: Any) -> tuple[Reader, str]:
@@ -94,8 +121,7 @@ def _reader(file: StoredFile, dataset: Any) -> Reader:
             raise ValueError(f"delta-Rice is combined with other HDF5 filters: {list(filters)}")
         checked = len(filters) == 2
         return RiceReader(file, shape, dtype, dataset.chunks, chunks, filters[FILTER_ID], checked)
-    for missing in (number for number in filters if not h5py.h5z.filter_avail(number)):
-        raise ValueError(f"it needs HDF5 filter {missing}, which is not installed")
+    _check_installed(filters)
     if direct and not filters and dataset.chunks[1] == shape[1] and written.all():
         return ExtentReader(file, shape, dtype, chunks["offset"][:, 0], dataset.chunks[0])
     return LibraryReader(file, dataset, written)
@@ -136,7 +162,7 @@ class LibraryReader(Reader):
 
     def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
         stop = start + len(out)
-        with opened(self._file) as root:
+        with reading(self._file) as root:
             dataset = root[self._name]
             for block in range(start // self._step, -(-stop // self._step)):
                 low, high = max(block * self._step, start), min((block + 1) * self._step, stop)

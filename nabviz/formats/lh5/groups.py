@@ -1,0 +1,132 @@
+"""From waveform groups to tables: one for each channel, record length and sample period."""
+
+import dataclasses
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.formats import hdf5
+from nabviz.formats.lh5 import ragged
+from nabviz.formats.lh5.headers import is_column, read_headers, unit_in_ns
+from nabviz.formats.readers import NoReader, Reader, StoredFile, groups
+from nabviz.formats.table import MAX_TABLES, Table
+
+_CHANNEL_GROUP = re.compile(r"(?<![^/])ch(\d{1,9})(?![^/])")
+#: A table, and what to call its sample period.
+Part = tuple[Table, str]
+
+
+def tables(file: StoredFile, root: Any) -> list[Table]:
+    kinds: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+    for name, node in {"/": root, **hdf5.everything_in(root)}.items():
+        if isinstance(node, h5py.Group) and all(key in node for key in ("t0", "dt", "values")):
+            kinds[_CHANNEL_GROUP.sub("ch*", name)][name] = node
+    found = []
+    for kind, members in kinds.items():
+        parts = []
+        for (name, group), channel in zip(members.items(), _channels(members), strict=True):
+            parts += _parts(file, name, group, kind, channel)
+        found += _named(parts)
+    return found
+
+
+def _channels(members: dict[str, Any]) -> list[int | None]:
+    """Each group's NNN from `chNNN`, or None for all if their `channel` columns tell them apart.
+
+    Those columns count within a crate, so two detectors may have the same number there.
+    """
+    numbers = [int(found[1]) if (found := _CHANNEL_GROUP.search(n)) else None for n in members]
+    firsts = []
+    for group in members.values():
+        column = group.parent.get("channel")
+        if not is_column(column, getattr(group["dt"], "size", 0)):
+            return numbers
+        try:
+            firsts += hdf5.read_column(column, slice(1)).tolist()
+        except OSError:
+            return numbers
+    return numbers if len(set(firsts)) < len(firsts) else [None] * len(members)
+
+
+def _parts(file: StoredFile, name: str, group: Any, kind: str, channel: int | None) -> list[Part]:
+    count = min(getattr(group["dt"], "size", 1) or 0, 1 << 62)
+    table = Table(
+        name=name,
+        format="lh5",
+        file=file,
+        reader=NoReader(count, 0, np.dtype(np.uint16)),
+        headers=partial(read_headers, file, name, count, channel),
+        kind=kind,
+    )
+    try:
+        if not is_column(group["dt"], count):
+            raise ValueError("its dt is not a column of numbers")
+        if count > file.size:
+            raise ValueError(f"it claims {count:,} waveforms, in a file of {file.size:,} bytes")
+        lengths, reader_of = _rows_in(file, group["values"], count)
+        return _split(table, lengths, reader_of, group["dt"]) if count else [(table, "")]
+    except (ValueError, OSError) as error:
+        return [(dataclasses.replace(table, problem=str(error)), "")]
+
+
+def _rows_in(
+    file: StoredFile, values: Any, count: int
+) -> tuple[NDArray[np.int64], Callable[[int], Reader]]:
+    if not hdf5.is_records(values):
+        return ragged.rows_in(file, values, count)
+    reader, problem = hdf5.reader_for(file, values)
+    if problem or reader.count != count:
+        raise ValueError(problem or f"it has {reader.count} waveforms but {count} sample periods")
+    return np.full(count, reader.length), lambda length: reader
+
+
+def _split(
+    table: Table, lengths: NDArray[np.int64], reader_of: Callable[[int], Reader], dt: Any
+) -> list[Part]:
+    """`table`'s rows, by length and sample period."""
+    steps, owners = np.unique(hdf5.read_column(dt, slice(None)), return_inverse=True)
+    order = np.lexsort((owners, lengths))
+    order = order[lengths[order] > 0]
+    if not len(order):
+        raise ValueError("its records have no samples")
+    changes = (np.diff(lengths[order], prepend=0) != 0) | (np.diff(owners[order], prepend=0) != 0)
+    if (kinds := changes.sum()) > MAX_TABLES:
+        what = "record lengths and sample periods"
+        raise ValueError(f"its rows have {kinds:,} different {what}, and the limit is {MAX_TABLES}")
+    if empty := len(lengths) - len(order):
+        caution = f"Rows of {table.name} that have no samples are left out: {empty:,}"
+        table = dataclasses.replace(table, caution=caution)
+    parts, unit = [], unit_in_ns(dt)
+    for rows in (order[group] for group in groups(np.cumsum(changes))):
+        step = steps[owners[rows[0]]]
+        # Through text, so that a float32 0.016 us is 16 ns and not 16.00000076.
+        period = float(f"{float(str(step * 1)) * unit:.12g}") if unit else 0
+        part = dataclasses.replace(
+            table,
+            reader=reader_of(int(lengths[rows[0]])),
+            sample_period=period if 0 < period < np.inf else None,
+            rows=rows if len(rows) < len(lengths) else None,
+        )
+        parts.append((part, f"{period:.12g}ns" if part.sample_period else f"dt={step}"))
+    return parts
+
+
+def _named(parts: list[Part]) -> list[Table]:
+    """The tables of one kind, with what they differ in added, as in "raw/waveform@1400@16ns".
+
+    All channels take the ending, so that those which have the same one open together.
+    """
+    parts = [part for part in parts if len(part[0]) or part[0].problem] or parts
+    sound = [(table.reader.length, period) for table, period in parts if period]
+    by_length, by_period = (len({each[k] for each in sound}) > 1 for k in (0, 1))
+    named = []
+    for table, period in parts:
+        ending = f"@{table.reader.length}" * by_length + f"@{period}" * by_period if period else ""
+        named.append(dataclasses.replace(table, name=table.name + ending, kind=table.kind + ending))
+    return named

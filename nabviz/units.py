@@ -3,6 +3,7 @@
 import math
 import re
 from numbers import Real
+from string import ascii_lowercase
 from typing import Any
 
 from nabviz.errors import SettingsError
@@ -11,7 +12,7 @@ Time = int | float | str
 """A number of samples, or text with a unit such as "5 us"."""
 
 NANOSECONDS = {"ps": 1e-3, "ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9}
-_TIME = re.compile(r"(.*?)\s*(ps|ns|us|ms|s|samples?|)", re.DOTALL)
+_PREFIXES = {"pico": "p", "nano": "n", "micro": "u", "milli": "m"}
 
 
 def _shown(value: object) -> str:
@@ -38,16 +39,25 @@ def parse_number(name: str, value: Any) -> float:
     return number
 
 
+def time_unit(word: str) -> str:
+    """The key of NANOSECONDS that "µs", "USEC" or "microseconds" stands for; otherwise ""."""
+    # Case folding turns the micro sign into Greek mu.
+    word = word.strip().casefold().replace("μ", "u")
+    parts = re.fullmatch(r"(pico|nano|micro|milli|[pnum]?)(?:s|secs?|seconds?)", word)
+    return _PREFIXES.get(parts[1], parts[1]) + "s" if parts else ""
+
+
 def split_time(name: str, value: object) -> tuple[float, str]:
     """The number and the unit of a time. The unit of samples is ""."""
     number, unit = value, ""
     if isinstance(value, str):
-        # Case folding turns the micro sign into Greek mu.
-        parts = _TIME.fullmatch(value.strip().casefold().replace("μ", "u"))
-        assert parts is not None
-        number, unit = parts.groups()
+        text = value.strip().casefold()
+        digits = text.rstrip(ascii_lowercase + "μ")
+        word = text[len(digits) :]
+        if (unit := time_unit(word)) or word in ("sample", "samples"):
+            number = digits.strip()
     try:
-        return parse_number(name, number), unit if unit in NANOSECONDS else ""
+        return parse_number(name, number), unit
     except SettingsError as error:
         if "ambiguous" in str(error):
             raise

@@ -26,6 +26,9 @@ EVERYTHING = Settings(
         "5 µs",
         "5 μs",
         "5 US",
+        "5 usec",
+        "5 Microseconds",
+        "5\xa0µS",
         "5e-6 s",
         " 5000ns ",
         "0.005 ms",
@@ -106,7 +109,13 @@ def test_a_file_as_someone_typed_it(tmp_path):
     [
         ("format_version = 2", "newer nabviz"),
         ("\n", "is empty"),
-        ("rise = 5 us", "line 1"),
+        ("Title\nrise = [5", "Unclosed array"),
+        ("rise 5 us\ndecay = 9", "line 1"),
+        ("polarity negative\ndecay = 9", "line 1"),
+        ("rize: 5\ndecay = 9", "did you mean 'rise'"),
+        ("decay = 9\nstray words", "line 2"),
+        ("rise = 1,250", "ambiguous"),
+        ("rise = 1,250 ns", "ambiguous"),
         ("rise = 1\nRISE = 2", "twice"),
         (None, "No such file"),
     ],
@@ -128,11 +137,36 @@ def test_bad_files_are_named(tmp_path, text, message):
         "0,5;-1,5",
         "0,5\t-1,5",
         "0.5 -1.5",
+        "0,5 -1,5",
+        "0,5, -1,5",
+        '"0,5","-1,5"',
+        '\ufeffMy taps;\n;\n"0,5";\n"-1,5";\n',
+        "tap\n0.5,\n-1.5,\n",
     ],
 )
 def test_a_kernel_file_however_it_is_saved(tmp_path, text):
     (path := tmp_path / "k.txt").write_text(text)
     assert load_kernel(path) == (0.5, -1.5)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("1\nx\n2", "line 2"), ("1\n#N/A\n2", "line 2"), ("n,tap\n0,5\n1,3", "two columns")],
+)
+def test_a_bad_kernel_file_is_named(tmp_path, text, message):
+    (path := tmp_path / "k.txt").write_text(text)
+    with pytest.raises(SettingsError, match=message):
+        load_kernel(path)
+
+
+@pytest.mark.parametrize("title", ["Filter settings", "Run 12: germanium, 3 May", "# mine"])
+def test_a_file_that_is_not_quite_toml(tmp_path, title):
+    text = f"{title}\n\nRise = 2,5 us  # long\nFlat Top: 50;\nTriggerRise = “8”\n"
+    text += "polarity = Negative\n[Channels.3]\ndecay = 5e-6 s\n"
+    (path := tmp_path / "s.toml").write_text(text, encoding="utf-8")
+    own = {3: {"decay": "5e-6 s"}}
+    expected = Settings(rise="2.5 us", flat_top=50, trigger_rise=8, polarity="negative")
+    assert Settings.load(path) == expected.replace(channels=own)
 
 
 def test_a_statistic_of_a_result_is_a_number():

@@ -1,15 +1,27 @@
 """Arrays in memory, and `.npy` files."""
 
+import io
+import math
 import sys
-from typing import Any
+from tokenize import TokenError
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nabviz.errors import InputError
-from nabviz.formats.readers import ArrayReader, Candidate, ExtentReader, Reader
+from nabviz.formats.readers import (
+    ArrayReader,
+    Candidate,
+    ExtentReader,
+    Mask,
+    NoReader,
+    Reader,
+    StoredFile,
+)
 from nabviz.formats.table import Table, holds_samples
 from nabviz.gpu import is_device_array
-from nabviz.units import NANOSECONDS
+from nabviz.units import NANOSECONDS, time_unit
 
 
 def is_array(value: object) -> bool:
@@ -27,7 +39,11 @@ def array_table(array: Any, length: int | None) -> Table:
         array = array.data if is_device_array(array.data) else array.to_numpy()
     if np.ma.is_masked(array):
         array = array.astype(float).filled(np.nan)
-    reader = ArrayReader(_as_records(array, length, "the array"))
+    try:
+        shape = records_shape(array.shape, length)
+    except ValueError as error:
+        raise InputError(f"Cannot open the array: {error}") from None
+    reader = ArrayReader(array if array.ndim == 2 else array.reshape(shape))
     return Table(name="", format="array", label="an array", reader=reader, sample_period=period)
 
 
@@ -36,39 +52,95 @@ def _period_of(array: Any) -> float | None:
     time = array.coords.get("time")
     if time is None or time.dims != array.dims[-1:] or time.size < 2:
         return None
-    steps, unit = np.diff(time.values), NANOSECONDS.get(time.attrs.get("units"))
-    if not unit or steps.dtype.kind not in "iuf" or steps[0] <= 0:
+    if time.dtype.kind in "mM":
+        return period_of((time.values - time.values[0]) / np.timedelta64(1, "ns"), "ns")
+    return period_of(time.values, str(time.attrs.get("units")))
+
+
+def period_of(times: NDArray[Any], unit: str) -> float | None:
+    """In ns, if `unit` is one of time and `times` rise evenly, to a tenth of a step."""
+    if not (unit := time_unit(unit)) or len(times) < 2 or times.dtype.kind not in "iuf":
         return None
-    even = np.allclose(steps, steps[0], rtol=1e-6, atol=0)
-    return float(f"{steps.mean() * unit:.9g}") if even else None
+    with np.errstate(all="ignore"):
+        since = (times - times[0]).astype(float) * NANOSECONDS[unit]
+        step = since[-1] / (len(times) - 1)
+        stray = np.abs(since - step * np.arange(len(times))).max()
+    if not (times[-1] > times[0] and stray < step / 10):
+        return None
+    # Stored times are rounded, so take the roundest period that they allow.
+    doubt = 2 * stray / (len(times) - 1) + step * 1e-9
+    rounded = (float(f"{step:.{digits}g}") for digits in range(1, 18))
+    return next(period for period in rounded if abs(period - step) <= doubt)
+
+
+class NpyHeader(NamedTuple):
+    shape: tuple[int, ...]
+    order: Literal["C", "F"]
+    dtype: np.dtype[Any]
+    #: Bytes before the samples.
+    size: int
+
+    def check(self, total_bytes: int) -> None:
+        if self.dtype.hasobject:
+            raise ValueError("it holds pickled objects, which are never loaded")
+        if not holds_samples(self.dtype):
+            raise ValueError(f"samples must be integers or real numbers, not {self.dtype}")
+        if self.size + math.prod(self.shape) * self.dtype.itemsize > total_bytes:
+            raise ValueError("its header claims more samples than the file holds")
+
+
+def npy_header(start: bytes) -> NpyHeader:
+    """From the first bytes of an array in NumPy's format."""
+    stream, npy = io.BytesIO(start), np.lib.format
+    try:
+        is_first = npy.read_magic(stream) == (1, 0)
+        read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+        shape, is_fortran, dtype = read(stream)
+    except (SyntaxError, TokenError, IndexError) as error:
+        raise ValueError("its header is damaged") from error
+    if min(shape, default=0) < 0:
+        raise ValueError("its header is damaged")
+    return NpyHeader(shape, "F" if is_fortran else "C", dtype, stream.tell())
 
 
 def npy_tables(candidate: Candidate) -> list[Table]:
     if not candidate.start.startswith(np.lib.format.MAGIC_PREFIX):
         return []
-    file, length = candidate.file.fixed(), candidate.length
-    try:
-        mapped = np.lib.format.open_memmap(file.path, mode="r")
-    except ValueError as error:
-        if "mmap length" in str(error):
-            raise ValueError("its header claims more samples than the file holds") from error
-        if "Python objects" in str(error):
-            raise ValueError("it holds pickled objects, which are never loaded") from error
-        raise
-    array = _as_records(mapped, length, str(file.path))
-    reader: Reader = ArrayReader(array)
-    reader.storage = "plain"
-    if array.flags.c_contiguous and array.dtype == reader.dtype and holds_samples(array.dtype):
-        reader = ExtentReader(file, array.shape, array.dtype, np.array([mapped.offset]), len(array))
+    file, header = candidate.file.fixed(), npy_header(candidate.start)
+    header.check(file.size)
+    reader = npy_reader(file, header, 0, records_shape(header.shape, candidate.length))
     return [Table(name="", format="npy", file=file, reader=reader)]
 
 
-def _as_records(array: Any, length: int | None, name: str) -> Any:
+def npy_reader(file: StoredFile, header: NpyHeader, start: int, shape: tuple[int, int]) -> Reader:
+    """For an array that lies uncompressed in `file`, with its header at byte `start`."""
+    offset, dtype = start + header.size, header.dtype
+    if not math.prod(shape):
+        return NoReader(*shape, dtype)
+    if header.order == "C" and dtype.isnative and dtype != np.float16:
+        return ExtentReader(file, shape, dtype, np.array([offset]), shape[0])
+    mapped = np.memmap(file.path, dtype, "r", offset, header.shape, header.order)
+    return MappedReader(file, mapped.reshape(shape))
+
+
+class MappedReader(Reader):
+    """An array that is mapped from a file, in any byte order and memory order."""
+
+    def __init__(self, file: StoredFile, array: NDArray[Any]) -> None:
+        super().__init__(array.shape[0], array.shape[1], array.dtype)
+        self._file, self._array = file, array
+
+    def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
+        with self._file.opened():  # To touch the map of a file that has shrunk is fatal.
+            out[:] = self._array[start : start + len(out)]
+
+
+def records_shape(shape: tuple[int, ...], length: int | None) -> tuple[int, int]:
     """A flat array is one record, or with `length` many."""
-    if array.ndim == 1 and length and array.size % length:
-        raise InputError(f"Cannot cut {array.size} samples of {name} into records of {length}")
-    if array.ndim == 1:
-        return array.reshape(-1, length) if length else array[None]
-    if array.ndim != 2:
-        raise InputError(f"Waveforms are 2-D (waveform, sample), and {name} is {array.shape}")
-    return array
+    if len(shape) == 2:
+        return shape[0], shape[1]
+    if len(shape) != 1:
+        raise ValueError(f"waveforms are 2-D (waveform, sample), and this is {shape}")
+    if length and shape[0] % length:
+        raise ValueError(f"length={length} does not cut {shape[0]} samples into whole records")
+    return (shape[0] // length, length) if length else (1, shape[0])

@@ -1,10 +1,264 @@
-from nabviz.formats.readers import Candidate
-from nabviz.formats.table import Table
+"""Any 2-D NetCDF variable: NetCDF-4, which is HDF5, and the classic format."""
+
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+from io import FileIO
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.errors import InputError, first_line
+from nabviz.formats import hdf5
+from nabviz.formats.arrays import MappedReader, period_of
+from nabviz.formats.readers import Candidate, Mask, Reader, StoredFile
+from nabviz.formats.table import MAX_LENGTH, Columns, Table, daq_columns, holds_samples, nanoseconds
+from nabviz.units import NANOSECONDS, time_unit
+
+_ALONG_A_RECORD = re.compile(r"(n_?)?(sample|tick)s?(_.*)?", re.IGNORECASE)
+_TIME = re.compile(r"t|times?(_.*)?", re.IGNORECASE)
+_ACROSS_RECORDS = re.compile(r"(n_?)?(waveform|wf|trace|event|record|segment)s?", re.IGNORECASE)
+_ATTRIBUTES = ("units", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+
+
+class _Variable(NamedTuple):
+    dimensions: tuple[str, ...]
+    shape: tuple[int, ...]
+    attributes: Mapping[str, Any]
+    #: The stored values in a span of the first dimension.
+    read: Callable[[slice], NDArray[Any]]
+
+    def text(self, name: str) -> str:
+        value = self.attributes.get(name, "")
+        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def tables(file: StoredFile, root: Any) -> list[Table]:
+    nodes = {k: v for k, v in hdf5.everything_in(root).items() if isinstance(v, h5py.Dataset)}
+    if "_NCProperties" not in root.attrs and all(
+        "_Netcdf4Dimid" not in node.attrs for node in nodes.values()
+    ):
+        return []
+    variables = {
+        name: _Variable(
+            _dimensions(node),
+            node.shape,
+            {key: node.attrs[key] for key in _ATTRIBUTES if key in node.attrs},
+            partial(_read, file, name),
+        )
+        for name, node in nodes.items()
+        if node.ndim in (1, 2)
+        and holds_samples(node.dtype)
+        and "not a netCDF variable" not in hdf5.text_attribute(node, "NAME")
+    }
+
+    def reader_for(name: str, transposed: bool) -> tuple[Reader, str]:
+        reader, problem = hdf5.reader_for(file, nodes[name])
+        return _TransposedReader(file, nodes[name]) if transposed else reader, problem
+
+    return _tables(file, variables, reader_for, "nabviz_version" in root.attrs)
+
+
+def _dimensions(node: Any) -> tuple[str, ...]:
+    """Their paths. A dimension's own coordinate has no list of them."""
+    listed = node.attrs.get("DIMENSION_LIST", ())
+    names = tuple(str(node.file[each[0]].name).lstrip("/") for each in listed if len(each))
+    return names if len(names) == node.ndim else (node.name.lstrip("/"), "")[: node.ndim]
+
+
+def _read(file: StoredFile, name: str, span: slice) -> NDArray[Any]:
+    with hdf5.opened(file) as root:
+        return hdf5.read_column(root[name], span)
+
+
+class _ModestFile(FileIO):
+    """SciPy would allocate whatever size a damaged header asks for."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is None or not 0 <= size <= 1 << 24:
+            raise ValueError(f"a field of {size} bytes")
+        return super().read(size)
 
 
 def classic_tables(candidate: Candidate) -> list[Table]:
-    return []
+    if candidate.start.startswith(b"CDF\5"):
+        raise ValueError("NetCDF's CDF-5 variant is not read; convert it with `nccopy -k nc4`")
+    if not candidate.start.startswith((b"CDF\1", b"CDF\2")):
+        return []
+    from scipy.io import netcdf_file
+
+    file = candidate.file.fixed()
+    with _ModestFile(file.path) as stream, warnings.catch_warnings():
+        # SciPy warns that the arrays outlive the file object. They keep their map open.
+        warnings.simplefilter("ignore", RuntimeWarning)
+        try:
+            with netcdf_file(stream, mmap=True) as root:
+                stored, is_ours = dict(root.variables), hasattr(root, "nabviz_version")
+        except (ValueError, TypeError, LookupError, AttributeError, SyntaxError) as error:
+            raise ValueError(f"it is cut short or damaged ({first_line(error)})") from error
+    variables = {
+        name: _Variable(
+            each.dimensions,
+            each.shape,
+            {key: getattr(each, key) for key in _ATTRIBUTES if hasattr(each, key)},
+            partial(_read_mapped, file, each.data),
+        )
+        for name, each in stored.items()
+        if holds_samples(each.data.dtype) and each.data.ndim == len(each.dimensions)
+    }
+
+    def reader_for(name: str, transposed: bool) -> tuple[Reader, str]:
+        return MappedReader(file, stored[name].data.T if transposed else stored[name].data), ""
+
+    return _tables(file, variables, reader_for, is_ours)
 
 
-def tables(file: object, root: object) -> list[Table]:
-    return []
+def _read_mapped(file: StoredFile, array: NDArray[Any], span: slice) -> NDArray[Any]:
+    with file.opened():
+        return array[span].copy()
+
+
+def _tables(
+    file: StoredFile,
+    variables: dict[str, _Variable],
+    reader_for: Callable[[str, bool], tuple[Reader, str]],
+    is_ours: bool,
+) -> list[Table]:
+    found = []
+    for name, variable in variables.items():
+        if len(variable.shape) != 2:
+            continue
+        transposed = _is_transposed(*(path.rpartition("/")[2] for path in variable.dimensions))
+        reader, problem = reader_for(name, transposed)
+        if not (coding := _Coding(variable, reader.dtype)).is_plain:
+            reader = _DecodingReader(reader, coding)
+        across, along = variable.dimensions[:: -1 if transposed else 1]
+        table = Table(
+            name=name,
+            format="netcdf",
+            file=file,
+            reader=reader,
+            sample_period=_period(_on(variables, along, reader.length), along),
+            headers=partial(_columns, file, _on(variables, across, reader.count)),
+            is_default=is_ours and name == "raw",
+            problem=problem,
+        )
+        found.append(table)
+    if not found and is_ours:
+        raise ValueError("it is a nabviz result, which has no waveforms; read it with nabviz.load")
+    if not found:
+        raise ValueError("this NetCDF file has no 2-D numeric variable")
+    return found
+
+
+def _is_transposed(first: str, second: str) -> bool:
+    """Whether the dimensions' names say (sample, waveform). A time may be either's."""
+    for pattern, transposed in (_ALONG_A_RECORD, True), (_ACROSS_RECORDS, False), (_TIME, True):
+        if bool(pattern.fullmatch(first)) != bool(pattern.fullmatch(second)):
+            return bool(pattern.fullmatch(first)) == transposed
+    return False
+
+
+def _on(variables: dict[str, _Variable], dimension: str, size: int) -> dict[str, _Variable]:
+    """The 1-D variables along a dimension, by their names without the group."""
+    return {
+        name.rpartition("/")[2]: variable
+        for name, variable in variables.items()
+        if (variable.dimensions, variable.shape) == ((dimension,), (size,))
+    }
+
+
+def _period(variables: dict[str, _Variable], dimension: str) -> float | None:
+    for name, variable in variables.items():
+        is_time = _TIME.fullmatch(name) or name == dimension.rpartition("/")[2]
+        if is_time and variable.shape[0] <= MAX_LENGTH:
+            unit = variable.text("units").partition(" since ")[0]
+            if period := period_of(_values(variable, slice(None)), unit):
+                return period
+    return None
+
+
+def _columns(file: StoredFile, variables: dict[str, _Variable], span: slice) -> Columns:
+    try:
+        own = {name: _values(variable, span) for name, variable in variables.items()}
+    except (ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise InputError(f"Cannot read the headers of {file.path}: {first_line(error)}") from error
+    whole = {name for name, values in own.items() if values.dtype.kind in "iu"}
+    known = {name: own[name].astype(np.int32) for name in ("channel", "pixel") if name in whole}
+    if "timestamp" in whole and (unit := time_unit(variables["timestamp"].text("units"))):
+        known["timestamp"] = nanoseconds(own["timestamp"].astype(np.int64), NANOSECONDS[unit])
+    return known | daq_columns(own)
+
+
+def _values(variable: _Variable, span: slice) -> NDArray[Any]:
+    stored = variable.read(span)
+    stored = stored.astype(stored.dtype.newbyteorder("="))
+    values, missing = _Coding(variable, stored.dtype).decode(stored)
+    return np.where(missing, np.nan, values) if missing.any() else values
+
+
+class _Coding:
+    """The CF conventions: a value is stored × scale_factor + add_offset, unless it is a fill."""
+
+    def __init__(self, variable: _Variable, stored: np.dtype[Any]) -> None:
+        get = variable.attributes.get
+        self._scale = float(np.asarray(get("scale_factor", 1)).item())
+        self._offset = float(np.asarray(get("add_offset", 0)).item())
+        fills = [fill for key in ("_FillValue", "missing_value") for fill in np.ravel(get(key, []))]
+        if any(not isinstance(fill, np.number) for fill in fills):
+            raise ValueError("its _FillValue or missing_value is not a number")
+        with np.errstate(all="ignore"):  # A NaN needs no finding: it is flagged as it is.
+            self._fills = [
+                fill.astype(stored) if stored.kind == "f" else fill
+                for fill in fills
+                if not np.isnan(fill)
+            ]
+        is_unsigned = stored.kind == "i" and variable.text("_Unsigned").lower() == "true"
+        self._meant = np.dtype(f"u{stored.itemsize}") if is_unsigned else stored
+        self._is_scaled = (self._scale, self._offset) != (1, 0)
+        self.dtype = np.dtype(float) if self._is_scaled else self._meant
+        self.is_plain = not (self._fills or self._is_scaled or is_unsigned)
+
+    def decode(self, stored: NDArray[Any]) -> tuple[NDArray[Any], Mask]:
+        """The values, and which of them are missing."""
+        values = stored.view(self._meant)
+        with np.errstate(all="ignore"):
+            missing = np.isin(stored, self._fills) | np.isin(values, self._fills)
+            if self._is_scaled:
+                values = values.astype(float) * self._scale + self._offset
+        return values, missing
+
+
+class _DecodingReader(Reader):
+    """A record with a missing sample counts as damaged."""
+
+    def __init__(self, stored: Reader, coding: _Coding) -> None:
+        super().__init__(stored.count, stored.length, coding.dtype, stored.block_rows)
+        self._stored, self._coding, self.storage = stored, coding, stored.storage
+
+    def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
+        stored = np.zeros(out.shape, self._stored.dtype)
+        self._stored.read_span(start, stored, damaged)
+        out[:], missing = self._coding.decode(stored)
+        damaged |= missing.any(axis=1)
+
+
+class _TransposedReader(Reader):
+    """An HDF5 dataset with a record in each column."""
+
+    storage = "transposed"
+
+    def __init__(self, file: StoredFile, dataset: Any) -> None:
+        length, count = dataset.shape
+        super().__init__(count, length, dataset.dtype, (dataset.chunks or (1,))[-1])
+        self._file, self._name = file, dataset.name
+
+    def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
+        with hdf5.opened(self._file) as root:
+            try:
+                out[:] = root[self._name][:, start : start + len(out)].T
+            except OSError as error:  # A chunk may cross every record, so none can be trusted.
+                raise OSError(f"{self._name} is damaged") from error

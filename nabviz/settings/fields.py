@@ -4,9 +4,7 @@ import dataclasses
 import json
 import math
 import re
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,13 +12,13 @@ import tomli_w
 
 from nabviz.errors import SettingsError, first_line, one_of
 from nabviz.saving import PathLike, user_path, whole_file
+from nabviz.settings.files import read_taps, read_toml
 from nabviz.units import Time, parse_number, plain, split_time, to_samples
 
 if TYPE_CHECKING:
     import xarray as xr
 
 FORMAT_VERSION = 1
-MAX_FILE_BYTES = 16 << 20
 
 CHOICES = {
     "polarity": ("positive", "negative"),
@@ -121,9 +119,8 @@ class Settings:
         """Read a TOML settings file."""
         file = user_path(path)
         try:
-            _check_size(file)
-            table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-            fields = _by_field(table, (*_FIELDS, "format_version"))
+            names = (*_FIELDS, "format_version")
+            fields = _by_field(read_toml(file, names), names)
             if not fields:
                 raise SettingsError("the file is empty")
             version = fields.pop("format_version", FORMAT_VERSION)
@@ -162,22 +159,9 @@ def load_kernel(path: PathLike) -> tuple[float, ...]:
     """A FIR kernel from `.npy`, or from text with its values on one line or one to a line."""
     file = user_path(path)
     try:
-        _check_size(file)
-        if file.suffix.lower() == ".npy":
-            return _checked_kernel(np.load(file, allow_pickle=False))
-        lines = [line.partition("#")[0] for line in file.read_text("utf-8-sig").splitlines()]
-        cells = [line for line in lines if line.strip()]
-        if len(cells) == 1:  # Commas part the values, unless something else does.
-            parted = ";" in cells[0] or "\t" in cells[0] or re.search(r"\d\s+[-\d]", cells[0])
-            cells = re.split(r"[;\s]+" if parted else r"[,\s]+", cells[0].strip(" ;,"))
-        return _checked_kernel([parse_number("each value", cell) for cell in cells])
+        return _checked_kernel(read_taps(file))
     except (OSError, ValueError, EOFError) as error:
         raise SettingsError(f"Cannot load a kernel from {file}: {first_line(error)}") from error
-
-
-def _check_size(file: Path) -> None:
-    if (not file.is_file() and file.exists()) or file.stat().st_size > MAX_FILE_BYTES:
-        raise SettingsError(f"it must be a file of at most {MAX_FILE_BYTES >> 20} MB")
 
 
 def for_channel(settings: Settings, channel: int | None) -> Settings:
@@ -325,8 +309,10 @@ def _checked_channels(value: Any) -> _Frozen:
 
 def _by_field(table: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
+    run_together = {name.replace("_", ""): name for name in names}
     for key, value in table.items():
-        if (name := one_of("setting", key, names)) in fields:
+        name = run_together.get(str(key).lower()) or one_of("setting", key, names)
+        if name in fields:
             raise SettingsError(f"{name} is given twice")
         fields[name] = value
     return fields

@@ -1,0 +1,33 @@
+"""CSV and other text: a waveform a row, a waveform a column, or an oscilloscope's export."""
+
+import dataclasses
+import io
+
+from nabviz.formats.readers import Candidate
+from nabviz.formats.table import Table
+from nabviz.formats.text.cells import read_sheet
+from nabviz.formats.text.headings import read_heading
+from nabviz.formats.text.layouts import tables_of
+
+__all__ = ["tables"]
+
+
+def tables(candidate: Candidate) -> list[Table]:
+    if b"\0" in candidate.start:
+        return []
+    file = candidate.file.fixed()
+    try:
+        with file.opened() as raw, io.TextIOWrapper(raw, "utf-8-sig", "replace") as stream:
+            if (sheet := read_sheet(stream, file.size)) is None:
+                return []
+        start = candidate.start[:4096].decode("utf-8-sig", "replace")
+        found = tables_of(sheet, read_heading(sheet.above, max(sheet.rows), start), candidate)
+    except MemoryError:
+        raise ValueError("there is not enough memory for its numbers; split it") from None
+
+    def finished(table: Table) -> Table:
+        cause = table.caution or "the last line is cut short, and is left out" * sheet.is_cut
+        caution = cause and f"{file.path.name}: {cause}; {len(table):,} waveforms are read"
+        return dataclasses.replace(table, file=file, caution=caution)
+
+    return [finished(table) for table in found]

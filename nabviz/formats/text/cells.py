@@ -1,0 +1,273 @@
+"""From delimited text to numbers, and the lines of words above them."""
+
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, NamedTuple, TextIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.formats.table import MAX_TABLES
+
+MAX_BYTES = 256 << 20
+MAX_LINE = 32 << 20
+_BLOCK = 1 << 20
+_COMMENT = re.compile(r"\s*#(\s|$)")
+_QUOTED_COMMA = re.compile(r'"([-+]?\d+),(\d[^",\n]*)"')
+
+
+def is_number(cell: str) -> bool:
+    try:
+        float(cell)
+    except ValueError:
+        return False
+    return True
+
+
+class Dialect(NamedTuple):
+    #: None for any run of spaces.
+    separator: str | None
+    #: Cells at the start of each line that are not numbers: row names, or a Tektronix's notes.
+    labels: int = 0
+
+    def lines(self, text: str) -> list[str]:
+        """With decimal points, and without quotes, labels and trailing separators."""
+        if self.separator != ",":
+            text = text.replace(",", ".")
+        elif '"' in text:
+            text = _QUOTED_COMMA.sub(r"\1.\2", text)
+        text = text.replace('"', "").replace("−", "-").replace("∞", "inf")
+        ends = f"{self.separator or ''} \t\x1a"
+        lines = [line.rstrip(ends) for line in text.split("\n")]
+        if self.labels:
+            return [line.split(self.separator, self.labels)[-1] for line in lines]
+        return lines
+
+    def cells(self, line: str) -> list[str]:
+        """Of one of the `lines`. A unit in brackets stays with its name."""
+        line = re.sub(r"^ *[#%](?!\d) *| (?=[(\[])", "", line)
+        return [cell.strip() for cell in line.split(self.separator)]
+
+
+class Sheet(NamedTuple):
+    #: The cells of the lines above the numbers.
+    above: list[list[str]]
+    #: The rows of each width, and the line on which the first of them is.
+    rows: dict[int, NDArray[np.float64]]
+    first_lines: dict[int, int]
+    #: Whether the last line was cut short, and is left out.
+    is_cut: bool
+    #: Whether the numbers are written as integers.
+    is_whole: bool
+
+
+def read_sheet(stream: TextIO, size: int) -> Sheet | None:
+    """None if the text is not a table of numbers."""
+    blocks, head = _blocks(stream), ""
+    while head.count("\n") < 4 and (block := next(blocks, "")):
+        head += block
+    if not (sample := _sample(head)):
+        return None
+    if size > MAX_BYTES:
+        raise ValueError(
+            f"it is {size >> 20:,} MB of text, and the limit is {MAX_BYTES >> 20} MB; "
+            "split it, or save it as .npy or HDF5"
+        )
+    dialect = _dialect(sample, head)
+    above, start = _heading(dialect, dialect.lines(head))
+    rows = _Rows(dialect, start)
+    for block in chain(head.split("\n", start)[start:], blocks):
+        whole, newline, rest = block.rpartition("\n")
+        if newline:
+            rows.add(whole)
+        if rest.strip():
+            rows.add_unfinished(rest, sample[:-1])
+    rows.drop_short_end()
+    arrays = {w: np.frombuffer(values).reshape(-1, w) for w, values in rows.values.items()}
+    is_whole = not any("." in line for line in dialect.lines("\n".join(sample)))
+    return Sheet(above, arrays, rows.first_lines, rows.is_cut, is_whole) if arrays else None
+
+
+def _blocks(stream: TextIO) -> Iterator[str]:
+    """Whole lines, a megabyte or so at a time."""
+    while block := stream.read(_BLOCK):
+        if len(rest := stream.readline(MAX_LINE - _BLOCK)) == MAX_LINE - _BLOCK:
+            raise ValueError(f"a line is longer than the limit of {MAX_LINE >> 20} MB")
+        yield block + rest
+
+
+def _sample(head: str) -> list[str]:
+    """The starts of some lines of numbers, or none if such lines are rare."""
+    lines = [line[:2000] for line in head.split("\n")]
+    lines = [line for line in lines if line.strip(' \t,;|"') and not _COMMENT.match(line)][-200:]
+    pure, labelled = [], []
+    for line in lines:
+        words = re.findall(r'[^\s,;|"]+', line.replace("−", "-"))[:100]
+        numbers = [is_number(word) for word in words]
+        if all(numbers):
+            pure.append(line)
+        elif sum(numbers) > max(2, len(numbers) / 2):
+            labelled.append(line)
+    sample = max(pure, labelled, key=len)
+    return sample if 3 * len(sample) >= len(lines) else []
+
+
+def _dialect(sample: list[str], head: str) -> Dialect:
+    text = "\n".join(line.strip().rstrip(",;|") for line in sample)
+    unquoted = re.sub(r'"[^"\n]*"', "0.0", text)
+    separator = next((mark for mark in ";|" if mark in unquoted), None)
+    if separator is None and re.search(r"[^,\s] *\t", unquoted):
+        separator = "\t"
+    elif separator is None and "," in unquoted and not _has_decimal_commas(unquoted, head):
+        separator = ","
+    if separator is None and re.search(r"\d[;|,] *$", sample[-1]):
+        separator = sample[-1].rstrip()[-1]
+    _check_thousands(text if separator != "," else " ".join(re.findall(r'"([^"\n]*)"', text)))
+
+    dialect = Dialect(separator)
+    labels = Counter(
+        next((k for k, cell in enumerate(line.split(separator)) if is_number(cell)), 0)
+        for line in dialect.lines("\n".join(sample))
+    )
+    return Dialect(separator, 0 if 0 in labels else labels.most_common(1)[0][0])
+
+
+def _has_decimal_commas(text: str, head: str) -> bool:
+    """For text in which only commas and spaces could part the cells."""
+    lines = text.split("\n")
+    if not all(re.fullmatch(r"([-+]?\d+(,\d+)?([eE][-+]?\d*)?(\s+|$))*-?", x) for x in lines[:-1]):
+        return False
+    if "." in text or re.search(r",[^\d\n]|,\d+,", text):
+        return False
+    if " " in text or re.search(r",0\d|^-0,|,\d+[eE]", text, re.MULTILINE):
+        return True
+    # One column such as 12,5 or two columns of integers.
+    firsts = [line.partition(",")[0] for line in lines[:-1]]
+    steps = np.diff([float(first) for first in firsts if is_number(first)])
+    if re.search(r"^(.*[^\W\d].*,.*\w|,0)", head[:2000], re.MULTILINE) or (steps > 0).all():
+        return False
+    if sum("," not in line for line in lines) > 1:
+        return True
+    raise ValueError(
+        f"{lines[0]!r} could be one number or two; use decimal points, part the columns with "
+        'semicolons, or name both in a first line such as "ch1,ch2"'
+    )
+
+
+def _check_thousands(text: str) -> None:
+    """Refuse a mark that always has three digits after it, if it might group thousands."""
+    words = re.findall(r"[\d.,eE]+", text) if "," in text else []
+    for mark in ",.":
+        marked = [word for word in words if mark in word.strip(",")]
+        grouped = re.compile(rf"[1-9]\d{{0,2}}([{mark}]\d{{3}})+([.,]\d*)?")
+        # The last may have been cut short.
+        if marked and all(map(grouped.fullmatch, marked[:-1] or marked)):
+            raise ValueError(
+                f"{marked[0]!r} is ambiguous, as its {mark!r} may mark decimals or thousands; "
+                "save it with decimal points and no thousands separators"
+            )
+
+
+def _heading(dialect: Dialect, lines: list[str]) -> tuple[list[list[str]], int]:
+    """The cells of each line above the numbers, and the line at which those start."""
+    above: list[list[str]] = []
+    filled = [k for k, line in enumerate(lines[:100_000]) if line]
+    for k, following in zip(filled, [*filled[1:], None], strict=False):
+        cells = dialect.cells(lines[k])
+        below = [] if following is None else dialect.cells(lines[following])
+        numbers = [is_number(cell) for cell in cells]
+        is_data = any(numbers) and all(n or not c for n, c in zip(numbers, cells, strict=True))
+        # A first row with a bad cell must be refused, and not taken for a title.
+        is_like_below = len(cells) == len(below) and all(map(is_number, below))
+        is_data |= is_like_below and 2 * sum(numbers) + any(numbers[:1]) > len(cells)
+        is_data &= not _COMMENT.match(lines[k]) and not (dialect.labels and len(cells) < 2)
+        if is_data and below and _is_numbering(cells, below):
+            return [*above, [""] * (len(below) == len(cells) + 1) + cells], k + 1
+        if is_data and (not below or any(map(is_number, below)) or len(cells) > 1):
+            return above, k
+        above.append(cells)
+    return above, len(lines)
+
+
+def _is_numbering(cells: list[str], below: list[str]) -> bool:
+    """Whether a line numbers the columns, as pandas does, or gives each its time."""
+    numbers = [cell for cell in cells if is_number(cell)]
+    if cells == ["0"]:
+        return len(below) == 2
+    if cells == ["0", "1"]:
+        return below[0] != "1"
+    if len(cells) > 2 or not cells[0]:
+        for first in 0, 1:
+            if numbers == [str(first + k) for k in range(len(numbers))]:
+                return True
+    with np.errstate(all="ignore"):
+        steps = np.diff([float(number) for number in numbers])
+        return len(steps) >= 15 and steps[0] > 0 and bool(np.allclose(steps, steps[0], 1e-3, 0))
+
+
+class _Rows:
+    """Numbers gathered by the width of their line."""
+
+    def __init__(self, dialect: Dialect, lines_above: int) -> None:
+        self._dialect, self._line, self._last_width = dialect, lines_above, 0
+        self.values: dict[int, array[float]] = {}
+        self.first_lines: dict[int, int] = {}
+        self.is_cut = False
+
+    def add(self, text: str) -> None:
+        lines, separator = self._dialect.lines(text), self._dialect.separator
+        first, self._line = self._line + 1, self._line + len(lines)
+        if not any(map(str.strip, lines)):
+            return
+        try:
+            block = np.loadtxt(lines, delimiter=separator, comments=None, ndmin=2)
+        except ValueError:  # Several widths, an empty cell, a comment or a fault.
+            for number, line in enumerate(lines, first):
+                if line.strip() and not _COMMENT.match(line):
+                    self._keep(_numbers(line.split(separator), number), number)
+        else:
+            self._keep(block, first + next(k for k, line in enumerate(lines) if line))
+
+    def _keep(self, block: NDArray[Any], line: int) -> None:
+        self._last_width = width = block.shape[-1]
+        if width not in self.values:
+            if len(self.values) == MAX_TABLES:
+                raise ValueError(f"its rows have more than {MAX_TABLES} different lengths")
+            self.values[width], self.first_lines[width] = array("d"), line
+        self.values[width].frombytes(block.tobytes())
+
+    def add_unfinished(self, text: str, others: list[str]) -> None:
+        """A last line with no newline, which may have been cut anywhere."""
+        if not (line := self._dialect.lines(text)[0].strip()) or _COMMENT.match(line):
+            return
+        cells = line.split(self._dialect.separator)
+        # Where all numbers have one form, such as 1.50e+03, a shorter one has lost its end.
+        forms = {len(x) for x in re.findall(r"\d[.,]\d+[eE][-+]\d+", "\n".join(others)[:1900])[:-1]}
+        is_fixed = len(forms) == 1 and not re.search(r"[.,]\d+(?![\deE]).", "\n".join(others))
+        self.is_cut = bool(self.values) and (
+            (len(cells) < self._last_width and len(cells) not in self.values)
+            or (not is_number(cells[-1]) and is_number(cells[-1] + "0"))
+            or (is_fixed and len(cells[-1].strip(" +-")) < min(forms))
+        )
+        if not self.is_cut:
+            self.add(text)
+
+    def drop_short_end(self) -> None:
+        """A last row that alone is shorter than the rest was cut, newline or no."""
+        if len(self.values) == 2 and len(self.values[self._last_width]) == self._last_width:
+            widest = max(self.values)
+            if self._last_width < widest < len(self.values[widest]):
+                del self.values[self._last_width]
+                self.is_cut = True
+
+
+def _numbers(cells: list[str], line: int) -> NDArray[np.float64]:
+    """An empty cell is NaN."""
+    try:
+        return np.array([cell.strip() or "nan" for cell in cells], float)
+    except ValueError:
+        bad = next(cell for cell in cells if cell.strip() and not is_number(cell.strip()))
+        raise ValueError(f"line {line} has {bad.strip()[:40]!r} where a number belongs") from None

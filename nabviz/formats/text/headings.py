@@ -1,0 +1,109 @@
+"""What the words above the numbers say about the columns."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from nabviz.formats.text.cells import is_number
+from nabviz.units import NANOSECONDS, time_unit
+
+_TIME = re.compile(r"(?:time|times|t|x|x-axis|zeit|temps)(?:[\s_/(\[]+(?:in )?(.*?)[)\]]?)?")
+_INDEX = re.compile(r"|unnamed: ?\d+|index|idx|i|n|no\.?|row|sequence|points?|sample|tick")
+_SIGNAL = re.compile(
+    r"(ch|chan|channel|c|kanal)[\s_]*(\d+|[a-h]\b)|wave|wf|trace|pulse|amp|volt|adc|signal|value"
+    r"|sample|data|math|\d+$|[vy]\d*$|.*[(\[_]m?v\b"
+)
+_ALL_THE_REST = re.compile(r"samples?|waveform|trace|data|values?")
+_SAMPLE_STEMS = ("s", "sample", "samples", "t", "tick", "bin")
+_WAVEFORM_STEMS = ("ch", "chan", "channel", "wf", "wave", "waveform", "trace", "event", "pulse")
+
+
+class Heading(NamedTuple):
+    #: In lower case; none if the columns have no names.
+    names: list[str]
+    #: The columns that hold times, those that count rows, and those that describe a row.
+    times: list[int]
+    indices: list[int]
+    others: list[int]
+    #: Of the times, if the file says.
+    unit: str
+    #: In ns, where the file gives it in place of times.
+    period: float | None
+    #: Samples in a segment, if the file says.
+    length: int | None
+    #: "rows" or "columns", if the names say which the waveforms are.
+    layout: str
+
+
+def read_heading(above: list[list[str]], width: int, start: str) -> Heading:
+    """`above` has the cells of the lines above the numbers, and `start` the file's first text."""
+    lines = [[cell.casefold() for cell in cells] for cells in above[-2:] if cells]
+    units: list[str] = []
+    period = None
+    if len(lines) == 2 and lines[0][-2:] == ["start", "increment"]:  # Rigol
+        step = float(lines[1][-1]) * NANOSECONDS["s"] if is_number(lines[1][-1]) else 0
+        period = float(f"{step:.9g}") if 0 < step < 1e18 else None
+        lines = [lines[0][:-2]]
+    elif len(lines) == 2 and len(lines[0]) >= width and _has_units(*lines):
+        units = [cell.strip("()[]") for cell in lines.pop()]
+    names = lines[-1] if lines else []
+
+    others, layout = [], ""
+    if 1 < len(names) < width and _ALL_THE_REST.fullmatch(names[-1]) and width >= 16:
+        others, layout = list(range(len(names) - 1)), "rows"
+    elif len(names) != width and not (names[1:] and _time_unit_in(names[0]) is not None):
+        names = []  # A title.
+    elif numbered := [re.fullmatch(r"(.*?)[\s_\[]*[-+.\d][-+.\de]*\]?", n[:80]) for n in names]:
+        stems = [parts and parts[1] for parts in numbered]
+        stem, count = Counter(stems).most_common(1)[0]
+        if stem is not None and count >= 3:
+            layout = "rows" * (stem in _SAMPLE_STEMS) or "columns" * (stem in _WAVEFORM_STEMS)
+            if layout == "rows" or (count >= 16 and not layout):
+                others = [k for k in range(len(names)) if stems[k] != stem]
+    names = names[:width]
+
+    in_names = {k: _time_unit_in(name) for k, name in enumerate(names)} if width > 1 else {}
+    times = [k for k, unit in in_names.items() if unit is not None and layout != "rows"]
+    unit = ""
+    if times:
+        below = units[times[0]] if times[0] < len(units) else ""
+        unit = in_names[times[0]] or time_unit(below)
+    indices = [k for k in range(min(len(names), width - 1, 2)) if _INDEX.fullmatch(names[k])]
+    size = re.search(r"segment ?size\W+([1-9]\d{0,9})\b", start, re.IGNORECASE)
+    unit, length = unit or _stated_unit(start), int(size[1]) if size else None
+    return Heading(names, times, indices, others, unit, period, length, layout)
+
+
+def _has_units(names: list[str], below: list[str]) -> bool:
+    """Whether `below` is a row of units, as PicoScope and Keysight write."""
+    is_unit = below[0].startswith(("(", "[")) or bool(time_unit(below[0]))
+    return is_unit and _time_unit_in(names[0]) is not None
+
+
+def _time_unit_in(name: str) -> str | None:
+    """None unless a column holds times; "" if its name has no unit."""
+    if len(name) > 1 and (unit := time_unit(name.strip("()[]"))):
+        return unit
+    parts = _TIME.fullmatch(name[:80])
+    return time_unit(parts[1] or "") if parts else None
+
+
+def _stated_unit(start: str) -> str:
+    """The unit of time in an oscilloscope's notes. A LeCroy always writes seconds."""
+    notes = r"(?:horizontal ?units?|x ?units?|sample interval\W{1,9}[-+.,\de]{1,30})"
+    for stated in re.findall(notes + r"[ \t,;:|\"]{1,9}([^\s,;|\"]+)", start, re.IGNORECASE):
+        if unit := time_unit(stated):
+            return unit
+    return "s" if re.search(r"^\"?lecroy.{0,60}waveform", start, re.I | re.M) else ""
+
+
+def are_signals(names: list[str]) -> bool:
+    """Whether columns are named as waveforms are, and not as those of any other table."""
+    stems = {name.rstrip("0123456789") for name in names}
+    return len(stems) == 1 < len(names) or all(_SIGNAL.match(name) for name in names)
+
+
+def channels_in(names: list[str]) -> list[int]:
+    """The numbers in "CH1" and the like, if all the columns have one."""
+    found = [re.match(r"(?:ch|chan|channel|c)[\s_]*(\d{1,6})(?!\d)", name) for name in names]
+    return [int(parts[1]) for parts in found if parts] if all(found) else []

@@ -1,0 +1,211 @@
+"""Which way the waveforms lie in a sheet of numbers."""
+
+import dataclasses
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.formats.arrays import period_of
+from nabviz.formats.readers import ArrayReader, Candidate
+from nabviz.formats.table import MAX_TABLES, Columns, Table, daq_columns
+from nabviz.formats.text.cells import Sheet
+from nabviz.formats.text.headings import Heading, are_signals, channels_in
+
+#: Fewer numbers than this in a line or a column are not taken for a waveform unasked.
+SHORTEST = 16
+Grid = NDArray[np.float64]
+
+
+def tables_of(sheet: Sheet, heading: Heading, candidate: Candidate) -> list[Table]:
+    if len(sheet.rows) > 1:
+        return _ragged(sheet, heading, candidate.length)
+    (grid,) = sheet.rows.values()
+    length, layout = candidate.length, heading.layout
+    if grid.shape[1] == 1 and length and len(grid) % length == 1 and grid[0, 0] == 0:
+        grid = grid[1:]  # The name that pandas gives a lone column.
+    aside, time = _set_aside(grid, heading)
+    kept = [k for k in range(grid.shape[1]) if k not in aside]
+    if not kept:
+        raise ValueError("it has a column of times, but no samples")
+    names = [heading.names[k] for k in kept] if len(heading.names) == grid.shape[1] else []
+    is_timed = time is not None and (len(kept) < SHORTEST or _is_even(grid[:, time]))
+    is_asked = bool(length or candidate.named or heading.times or layout or grid.shape[1] == 1)
+    if not is_asked and not are_signals(names):
+        raise ValueError(
+            f"its columns ({', '.join(names[:4])[:80]}) are not named as waveforms or times; "
+            f"if each is a waveform, give length={len(grid)}"
+        )
+    if grid.shape[1] == 1 and sheet.is_whole and not (length or heading.length):
+        raise ValueError(
+            f"it is one column of {len(grid):,} numbers, with nothing to say where a record ends; "
+            "give length="
+        )
+
+    samples = _select(grid, kept)
+    columns = partial(_by_column, samples, None if time is None else grid[:, time], heading, names)
+    if is_timed or len(kept) == 1:
+        return columns(length or heading.length)
+    if len(grid) == 1 and length and length < len(kept) and not aside:
+        return _by_column(samples.T, None, heading, [], length)
+    rows = _by_row("rows", grid, aside, heading)
+    if length:
+        is_square = length == len(grid) and layout == "columns"
+        if length == len(kept) and not is_square:
+            return [rows]
+        if len(grid) % length == 0:
+            return columns(length)
+        raise ValueError(
+            f"length={length} fits neither its rows of {len(kept)} nor its columns of {len(grid)}"
+        )
+    both = [rows, *(dataclasses.replace(t, name="columns") for t in columns(len(grid)))]
+    if layout := layout or _likely_layout(samples):
+        return [dataclasses.replace(t, is_default=t.name == layout) for t in both]
+    problem = (
+        "nothing says whether a waveform is a row or a column; "
+        f'give table="rows" or length={len(kept)} for rows, '
+        f'table="columns" or length={len(grid)} for columns'
+    )
+    return [dataclasses.replace(rows, name="", is_default=True, problem=problem), *both]
+
+
+def _likely_layout(samples: Grid) -> str:
+    """From the shape. A big sheet is taken for rows, if its content agrees; never for columns,
+    since a pulser's records also differ little from one to the next."""
+    height, width = samples.shape
+    if height < SHORTEST:
+        return "rows" if width >= height else ""
+    if width < SHORTEST:
+        return "columns"
+    part = samples[:200, :5000] if width > height else samples[:5000, :200]
+    with np.errstate(all="ignore"):
+        steps = (np.abs(np.diff(part, axis=axis)) for axis in (1, 0))
+        along, down = (np.nan_to_num(each, posinf=0).mean() for each in steps)
+        return "rows" if along <= down * (1.2 if width > height else 0.8) else ""
+
+
+def _set_aside(grid: Grid, heading: Heading) -> tuple[set[int], int | None]:
+    """The columns that hold no samples, and the one among them that holds times."""
+    height, width = grid.shape
+    aside = {*heading.others, *heading.times}
+    aside |= {k for k in heading.indices if heading.names[k] != "sample" or _rises(grid[:, k])}
+    if heading.times:
+        return aside, heading.times[0]
+    first = next((k for k in range(width) if k not in aside), width)
+    if first < width - 1 and not heading.others:
+        column = grid[:, first]
+        if not aside and height > 2 and column[0] in (0, 1) and _counts(column):
+            return {first}, first if heading.unit else None
+        if _rises(column):
+            return aside | {first}, first
+    return aside, None
+
+
+def _counts(column: Grid) -> bool:
+    return bool(np.array_equal(column, column[0] + np.arange(len(column))))
+
+
+def _restarts(times: Grid) -> list[int]:
+    """Where segments start and end."""
+    return [0, *(np.flatnonzero(times[1:] < times[:-1]) + 1).tolist(), len(times)]
+
+
+def _rises(column: Grid) -> bool:
+    """At every step, but for the starts of equal segments."""
+    falls = np.flatnonzero(~(column[1:] > column[:-1])) + 1
+    size = falls[0] if len(falls) else len(column)
+    return bool(size >= SHORTEST and np.array_equal(falls, np.arange(size, len(column), size)))
+
+
+def _is_even(times: Grid) -> bool:
+    return period_of(times[: _restarts(times)[1]], "ns") is not None
+
+
+def _select(grid: Grid, columns: list[int]) -> Grid:
+    """Without a copy, if the columns are neighbours."""
+    together = columns[-1] - columns[0] + 1 == len(columns)
+    return grid[:, columns[0] : columns[-1] + 1] if together else grid[:, columns]
+
+
+def _table(name: str, samples: Grid, headers: Columns, **facts: Any) -> Table:
+    reader = ArrayReader(samples)
+    reader.storage = "text"
+    return Table(name=name, format="text", reader=reader, headers=partial(_cut, headers), **facts)
+
+
+def _cut(columns: Columns, span: slice) -> Columns:
+    return {name: values[span] for name, values in columns.items()}
+
+
+def _by_row(name: str, grid: Grid, aside: set[int], heading: Heading) -> Table:
+    names = dict(enumerate(heading.names))
+    own = {names.get(k) or "index": grid[:, k] for k in sorted(aside)}
+    headers = daq_columns(own)
+    if "channel" in own and np.isin(own["channel"], np.arange(1 << 16)).all():
+        headers["channel"] = own["channel"].astype(np.int32)
+    kept = [k for k in range(grid.shape[1]) if k not in aside]
+    return _table(name, _select(grid, kept), headers)
+
+
+def _ragged(sheet: Sheet, heading: Heading, length: int | None) -> list[Table]:
+    """A table for each length of row."""
+    aside = {*heading.others, *heading.indices}
+    is_tall = max(sheet.rows) < SHORTEST <= sum(map(len, sheet.rows.values()))
+    is_columns = is_tall or heading.times or heading.layout == "columns"
+    if is_columns or min(sheet.rows) <= len(aside) + 1:
+        usual, odd = sorted(sheet.rows, key=lambda width: -len(sheet.rows[width]))[:2]
+        raise ValueError(
+            f"line {sheet.first_lines[odd]} has {odd} cells, where most lines have {usual}"
+        )
+    firsts = np.sort(np.concatenate([grid[:, 0] for grid in sheet.rows.values()]))
+    if len(firsts) > 2 and firsts[0] in (0, 1) and _counts(firsts):
+        aside.add(0)
+    found = [_by_row(f"rows@{w - len(aside)}", g, aside, heading) for w, g in sheet.rows.items()]
+    return [dataclasses.replace(t, is_default=t.reader.length == length) for t in found]
+
+
+def _by_column(
+    samples: Grid, times: Grid | None, heading: Heading, names: list[str], length: int | None
+) -> list[Table]:
+    """Each column in segments, which end where the times start again, or else at `length`."""
+    height, width = samples.shape
+    edges = [0, height] if times is None else _restarts(times)
+    if len(edges) > 2 and height < 4 * len(edges):
+        raise ValueError("its column of times does not rise")
+    if len(edges) == 2 and length:
+        if length > height:
+            raise ValueError(f"its {height:,} samples are fewer than one record of length={length}")
+        edges = [*range(0, height, length), height]
+    sizes, caution = np.diff(edges), ""
+    if len(sizes) > 1 and sizes[-1] < sizes[0] and (sizes[:-1] == sizes[0]).all():
+        caution = f"the last record has only {sizes[-1]} of {sizes[0]} samples, and is left out"
+        edges.pop()
+
+    starts: dict[tuple[int, float | None], list[int]] = {}
+    for low, high in pairwise(edges):
+        period = heading.period
+        if not period and times is not None and heading.unit:
+            period = period_of(times[low:high], heading.unit)
+            if period is None and not caution:
+                caution = "its times are not evenly spaced, so the sample period is unknown"
+        # Rounding in the times must not part segments of one period.
+        alike = (p for _, p in starts if p and period and abs(p - period) < p / (high - low) / 5)
+        starts.setdefault((high - low, next(alike, period)), []).append(low)
+        if len(starts) > MAX_TABLES:
+            raise ValueError(f"its segments have more than {MAX_TABLES} lengths or periods")
+
+    found = []
+    for (size, period), lows in starts.items():
+        if len(starts) == 1:
+            segments = samples[: edges[-1]].reshape(-1, size, width)
+        else:
+            segments = np.stack([samples[low : low + size] for low in lows])
+        channels = np.tile(np.array(channels_in(names), np.int32), len(lows))
+        name = f"columns@{size}" + (f"x{period:g}ns" if period else "")
+        name = name if len(starts) > 1 else "columns"
+        records = segments.transpose(0, 2, 1).reshape(-1, size)
+        headers: Columns = {"channel": channels} if len(channels) else {}
+        found.append(_table(name, records, headers, sample_period=period, caution=caution))
+    return found

@@ -1,0 +1,91 @@
+"""Settings files and kernel files, as people type and save them."""
+
+import re
+import tomllib
+from collections.abc import Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nabviz.errors import SettingsError
+from nabviz.units import parse_number
+
+MAX_FILE_BYTES = 16 << 20
+
+_ASSIGNMENT = re.compile(r"\s*([A-Za-z][\w -]{0,40})[=:]([^#]*)(#.*)?")
+_STRAIGHT_QUOTES = str.maketrans("“”„‘’\xa0", '"""\'\' ')  # noqa: RUF001
+
+
+def _check_size(file: Path) -> None:
+    if (not file.is_file() and file.exists()) or file.stat().st_size > MAX_FILE_BYTES:
+        raise SettingsError(f"it must be a file of at most {MAX_FILE_BYTES >> 20} MB")
+
+
+def _lines(file: Path) -> list[str]:
+    _check_size(file)
+    return file.read_text("utf-8-sig", "replace").translate(_STRAIGHT_QUOTES).split("\n")
+
+
+def read_toml(file: Path, names: Sequence[str]) -> dict[str, Any]:
+    """TOML with keys like `names`. It may have a title, and lines such as `flat top: 2,5 us`."""
+    lines = _lines(file)
+    for k, line in enumerate(lines[:20]):
+        if _is_setting(line.partition("#")[0], names):
+            lines[:k] = [""] * k  # Errors still name the right line.
+            break
+    try:
+        return tomllib.loads("\n".join(map(_as_toml, lines)))
+    except RecursionError:
+        raise SettingsError("its brackets nest too deeply") from None
+
+
+def _is_setting(line: str, names: Sequence[str]) -> bool:
+    """Whether a line may be meant as one, however badly. Then it must not pass for a title."""
+    if re.search(r"^\s*\[|\w[\s\"']*=", line[:200]):
+        return True
+    parts = re.match(
+        r"\W*([a-z_ -]+?)(\s*[:;,\t]|\W*\d|\s+(?!settings)\w+\W*$)", line[:200].lower()
+    )
+    return bool(parts and get_close_matches(parts[1], names, cutoff=0.7))
+
+
+def _as_toml(line: str) -> str:
+    """With quotes round a key, and round a value that is plain text or a number."""
+    if not (parts := _ASSIGNMENT.fullmatch(line)):
+        return line
+    key, value = parts[1].strip(), parts[2].strip().rstrip(",;")
+    if not value or re.search(r"[\"'\[{]", value):
+        return f'"{key}" = {line[parts.start(2) :]}'
+    try:
+        tomllib.loads(f"key = {value}")
+    except tomllib.TOMLDecodeError:
+        value = f"'{value}'"
+    return f'"{key}" = {value}'
+
+
+def read_taps(file: Path) -> Any:
+    """From `.npy`, or from text with the values on one line or one to a line, under any title."""
+    if file.suffix.lower() == ".npy":
+        _check_size(file)
+        return np.array(np.lib.format.open_memmap(file, mode="r"))
+    lines = [re.sub(r"#(?![A-Z/0]+[!?]|N/A).*", "", line).strip() for line in _lines(file)]
+    cells = [(k, line.rstrip(",;| \t")) for k, line in enumerate(lines, 1) if line.strip(',;|" ')]
+    is_title = re.compile(r'"?(?!nan\b|inf\b)[^\W\d]', re.IGNORECASE).match
+    first = next((k for k, (_, line) in enumerate(cells) if not is_title(line)), 0)
+    if first and all("," in line for _, line in cells[first - 1 :]) and len(cells) > first + 1:
+        raise SettingsError("it has two columns, or decimal commas; keep one, with decimal points")
+    if len(cells := cells[first:]) == 1:
+        number, line = cells[0]
+        cells = [(number, cell) for cell in re.split(_separator(line), line)]
+    return [parse_number(f"the value on line {k}", cell.strip('" ')) for k, cell in cells]
+
+
+def _separator(line: str) -> str:
+    """Commas part the values, unless something else does."""
+    if line.startswith('"'):
+        return r'"[,;|\s]+"'
+    if mark := re.search(r"[;|\t]", line):
+        return re.escape(mark[0])
+    return r",?\s+" if " " in line and "." not in line else r"\s*,\s*|\s+"

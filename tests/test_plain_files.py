@@ -1,0 +1,156 @@
+import io
+import tracemalloc
+import warnings
+import zipfile
+from contextlib import suppress
+
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import nabviz
+from nabviz import InputError, NabvizError, NabvizWarning
+from nabviz.formats import npz
+from tests.makers import DATA
+
+SAMPLES = np.random.default_rng(0).integers(-900, 900, (5, 60), np.int16)
+DIMENSIONS = ("waveform", "sample")
+savers = pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+engines = pytest.mark.parametrize("engine", ["h5netcdf", "scipy"])
+
+
+@savers
+@given(
+    samples=arrays.arrays(
+        st.sampled_from(["u1", "<i2", ">i2", "<f2", "<f4", ">f8"]),
+        arrays.array_shapes(min_dims=2, max_dims=2),
+    ),
+    order=st.sampled_from("CF"),
+)
+def test_npz_comes_back(tmp_path, save, samples, order):
+    save(path := tmp_path / "w.npz", note="text", waves=np.asarray(samples, order=order))
+    np.testing.assert_array_equal(nabviz.open(path).samples, samples)
+
+
+@savers
+def test_npz_tables_and_headers(tmp_path, save):
+    save(path := tmp_path / "w.npz", a=SAMPLES, b=SAMPLES[:2], flat=SAMPLES.ravel(), e=range(5))
+    with pytest.raises(InputError, match=r"a \(5 × 60\), b \(2 × 60\)"):
+        nabviz.open(path)
+    waves = nabviz.open(path, table="a")
+    assert waves[2:4].headers.daq_e.values.tolist() == [2, 3]
+    assert (waves.stretches(0, 5) is not None) == (save is np.savez)
+    np.testing.assert_array_equal(nabviz.open(path, table="flat", length=60).samples, SAMPLES)
+    with pytest.raises(InputError, match="length=7 does not cut"):
+        nabviz.open(path, table="flat", length=7)
+
+
+@savers
+def test_pickles_are_refused(tmp_path, save):
+    save(path := tmp_path / "w.npz", np.array([{}, []], object))
+    with pytest.raises(InputError, match="pickled"):
+        nabviz.open(path)
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_an_npz_that_claims_too_much(tmp_path, method):
+    claim = {"descr": "<i2", "fortran_order": False, "shape": (10**9, 1000)}
+    np.lib.format.write_array_header_1_0(header := io.BytesIO(), claim)
+    with zipfile.ZipFile(path := tmp_path / "w.npz", "w", method) as archive:
+        archive.writestr("a.npy", header.getvalue() + bytes(100))
+    with pytest.raises(InputError, match="claims more"):
+        nabviz.open(path)
+
+
+def test_the_limit_on_unpacking(tmp_path, monkeypatch):
+    monkeypatch.setattr(npz, "MAX_UNPACKED_BYTES", 1 << 20)
+    np.savez_compressed(path := tmp_path / "w.npz", np.zeros((300, 1000)))
+    with pytest.raises(InputError, match="unpacks to 2 MB.*numpy.savez"):
+        nabviz.open(path)
+
+
+def dataset():
+    return xr.Dataset(
+        {"v": (DIMENSIONS, SAMPLES), "channel": ("waveform", np.arange(5, dtype="i4") + 3)},
+        {"time": ("sample", np.arange(60, dtype="f4") * 0.004, {"units": "microseconds"})},
+    )
+
+
+@engines
+@pytest.mark.parametrize("order", [DIMENSIONS, DIMENSIONS[::-1]])
+@pytest.mark.parametrize("growing", [False, True])
+def test_netcdf_in_either_order(tmp_path, engine, order, growing):
+    stored = dataset().transpose(*order)
+    stored.to_netcdf(path := tmp_path / "w.nc", engine=engine, unlimited_dims=order[:growing])
+    waves = nabviz.open(path)
+    assert (waves.dtype, waves.sample_period) == (np.int16, 4)
+    np.testing.assert_array_equal(waves.samples, SAMPLES)
+    np.testing.assert_array_equal(waves[[3, 1]].samples, SAMPLES[[3, 1]])
+    assert waves[1:3].headers.channel.values.tolist() == [4, 5]
+
+
+@engines
+def test_netcdf_packing_and_fills(tmp_path, engine):
+    volts = SAMPLES * 0.25 + 7
+    volts[2, 9] = np.nan
+    coding = {"dtype": "i2", "scale_factor": 0.25, "add_offset": 7, "_FillValue": -9999}
+    stored = xr.Dataset({"v": (DIMENSIONS, volts), "gain": ("waveform", volts[:, 9])})
+    stored.to_netcdf(
+        path := tmp_path / "w.nc", engine=engine, encoding={"v": coding, "gain": coding}
+    )
+    waves = nabviz.open(path)
+    with pytest.warns(NabvizWarning, match="Rows 2 of"):
+        np.testing.assert_array_equal(np.delete(waves.samples, 2, 0), np.delete(volts, 2, 0))
+    np.testing.assert_array_equal(waves.headers.daq_gain, volts[:, 9])
+    assert waves.sample_period is None
+
+
+def test_classic_netcdf_with_unsigned_samples(tmp_path):
+    xr.Dataset({"v": (DIMENSIONS, SAMPLES, {"_Unsigned": "true"})}).to_netcdf(
+        path := tmp_path / "w.nc", engine="scipy"
+    )
+    np.testing.assert_array_equal(nabviz.open(path).samples, SAMPLES.view(np.uint16))
+
+
+def test_traces_reopen_and_results_point_to_load(tmp_path):
+    traces = nabviz.shape(nabviz.simulate("beta", 3), device="cpu")
+    traces.to_netcdf(path := tmp_path / "w.nc")
+    waves = nabviz.open(path)
+    np.testing.assert_array_equal(waves.samples, traces.raw)
+    np.testing.assert_array_equal(waves.headers.timestamp, traces.timestamp)
+    np.testing.assert_array_equal(nabviz.open(path, table="shaped").samples, traces.shaped)
+    assert waves.sample_period == 4
+    with pytest.raises(InputError, match="nabviz.load"):
+        nabviz.open(DATA / "result_v1.nc")
+
+
+WRITERS = {
+    "a.npy": lambda path: np.save(path, SAMPLES),
+    "stored.npz": lambda path: np.savez(path, a=SAMPLES, e=range(5)),
+    "packed.npz": lambda path: np.savez_compressed(path, a=SAMPLES, e=range(5)),
+    "classic.nc": lambda path: dataset().to_netcdf(path, engine="scipy"),
+    "records.nc": lambda path: dataset().to_netcdf(path, engine="scipy", unlimited_dims="waveform"),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_damage_gives_a_result_or_an_error_of_ours(tmp_path, name):
+    WRITERS[name](path := tmp_path / name)
+    rng, whole = np.random.default_rng(0), path.read_bytes()
+    tracemalloc.start()
+    try:
+        for trial in range(120):
+            damaged = bytearray(whole[: rng.integers(len(whole))] if trial < 20 else whole)
+            for at in rng.integers(-200, 330, 2 * (trial >= 20)):
+                damaged[at] = rng.integers(256)
+            path.write_bytes(damaged)
+            with warnings.catch_warnings(), suppress(NabvizError):
+                warnings.simplefilter("ignore")
+                waves = nabviz.open(path)
+                assert len(waves.samples) == len(waves.columns()["row"])
+        assert tracemalloc.get_traced_memory()[1] < 50e6
+    finally:
+        tracemalloc.stop()

@@ -162,7 +162,10 @@ def decay_time(x: Floats, steps: Steps, rise: int, baseline_length: int) -> floa
         sums, box = np.cumsum(tail), max(1, min(max(rise, steps.scale), len(tail) // 4))
         means = sums[box:] - sums[:-box]
         if (sunk := means < 0.1 * means[0]).any():
-            tail = tail[: max(sunk.argmax() + box // 2, 4)]
+            late = 3 * int(sunk.argmax()) // 4
+            # A square pulse, as from a pulser, stays up and then drops, and the drop is no decay.
+            is_square = late > 2 * box and means[late] > 0.8 * means[0]
+            tail = tail[: max(late if is_square else sunk.argmax() + box // 2, 4)]
         tail = tail[len(tail) // 5 :]
         area = np.cumsum(tail) - tail
         area -= area.mean()

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 import nabviz
 from nabviz import InputError, NabvizError, NabvizWarning, SettingsError
+from nabviz.cli.report import _result_of
+from nabviz.formats.paths import ALL_SUFFIXES, files_in, paths_of
 from tests.makers import DATA, SETTINGS, assert_same, mixed, write_lh5
 
 SAMPLES = mixed(11, 300)
@@ -192,6 +194,33 @@ def test_folders_and_globs_sort_by_number(subruns):
         np.testing.assert_array_equal(waves.samples, SAMPLES)
         assert waves.headers.file.values.tolist() == [0] * 4 + [1] * 3 + [2] * 4
         assert waves.headers.row.values.tolist() == [0, 1, 2, 3, 0, 1, 2, 0, 1, 2, 3]
+
+
+def test_what_a_folder_stands_for(tmp_path):
+    for name in "WaveDumpConfig.txt", "settings.xml", "README.txt", ".hidden.csv":
+        (tmp_path / name).touch()
+    with pytest.raises(InputError, match="has no .h5.*.csv"):
+        paths_of(tmp_path)
+    kinds = ["a.CSV", "b.txt"], ["c.nc"], ["d.BIN", "e.npz", "f.wave"], ["g.h5", "h.npy"]
+    for names in kinds:
+        for name in names:
+            (tmp_path / name).touch()
+        assert [path.name for path in paths_of(tmp_path)] == names
+    assert paths_of(tmp_path, (".nc",)) == [tmp_path / "c.nc"]
+    assert len(files_in(tmp_path, ALL_SUFFIXES)) == 8
+
+
+def test_binaries_beside_hdf5_are_pointed_out(tmp_path):
+    for path in NAB, DATA / "Run1_0RIO0.wave":
+        shutil.copy(path, tmp_path)
+    with pytest.warns(NabvizWarning, match=r"not for those like Run1_0RIO0.wave.*\*.wave"):
+        assert len(nabviz.open(tmp_path)) == 7
+
+
+def test_a_report_tells_netcdf_waveforms_from_results(tmp_path):
+    xr.Dataset({"x": (("waveform", "sample"), mixed(20))}).to_netcdf(tmp_path / "a.nc")
+    assert len(_result_of([str(tmp_path)], None, {}, "cpu")[1]) == 20
+    assert _result_of([str(DATA / "result_v1.nc")], None, {}, "cpu")[1] is None
 
 
 selections = st.one_of(

@@ -82,10 +82,11 @@ def _result_of(
     inputs: list[str], settings: Path | None, options: dict[str, Any], device: str
 ) -> tuple["xr.Dataset", "nabviz.Waveforms | None"]:
     """Loaded, or else processed from waveforms, which are then returned too."""
-    from nabviz.formats.paths import SUFFIXES, paths_of
+    from nabviz.formats.paths import files_in, folders_in, paths_of
 
-    paths = paths_of(inputs, (".nc", *SUFFIXES))
-    kinds = {path.suffix.lower() == ".nc" for path in paths}
+    paths = paths_of(inputs)
+    beside = [path for folder in folders_in(inputs) for path in files_in(folder, (".nc",))]
+    kinds = {_is_result(path) for path in paths} | {True for path in beside if _is_result(path)}
     if len(kinds) > 1:
         raise InputError("These are both results and waveform files; name one kind, as in '*.nc'")
     if kinds == {True}:
@@ -93,7 +94,20 @@ def _result_of(
             if value is not None:
                 raise SettingsError(f"--{name.replace('_', '-')} is for waveforms, not a result")
         return nabviz.load(paths), None
-    waves = nabviz.open(paths, **options)
+    waves = nabviz.open(inputs, **options)
     chosen = nabviz.Settings.load(settings) if settings else waves.settings
     print(printable(waves.describe()), flush=True)
     return nabviz.process(waves, chosen, device=device), waves
+
+
+def _is_result(path: Path) -> bool:
+    """NetCDF may hold waveforms too."""
+    import h5py
+
+    if path.suffix.lower() != ".nc":
+        return False
+    try:
+        with h5py.File(path) as root:
+            return "nabviz_version" in root.attrs and "raw" not in root
+    except (OSError, KeyError, RuntimeError):
+        return False

@@ -1,8 +1,8 @@
 """`open`: from what the user names to the tables that they mean."""
 
 import dataclasses
-import re
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from numpy.typing import DTypeLike
 
 from nabviz.errors import InputError, NabvizWarning, SettingsError
 from nabviz.formats import arrays
-from nabviz.formats.paths import paths_of
+from nabviz.formats.choosing import choose
+from nabviz.formats.paths import passed_over, paths_of
 from nabviz.formats.recognition import tables_in
-from nabviz.formats.table import Table
+from nabviz.formats.table import NoRecordsError, Table, holds_samples
 from nabviz.formats.waveforms import Waveforms
 from nabviz.units import parse_period
 
@@ -32,9 +33,9 @@ def open(
     """Open waveforms without reading them.
 
     source: a path, a list of paths, a glob, a folder, or a 2-D NumPy, CuPy or xarray array.
-    table: which table of an HDF5 file, by its name or part of its path.
-    format: "nab", "lh5", "hdf5", "npy" or "excerpt", to overrule what the content suggests.
-    length: cuts a flat array into records. Other data must agree with it, as with `dtype`.
+    table: which table, by its name, part of its path, or the length of its records.
+    format: such as "nab", "compass" or "wavedump", to overrule what the content suggests.
+    length, dtype: for samples with no headers to give them. Other data must agree with them.
     sample_period: with a unit, as in "4 ns". It overrules the file.
     """
     waves = open_quietly(
@@ -68,48 +69,41 @@ def open_quietly(source: Source, **options: Any) -> Waveforms:
         else:
             tables = [arrays.array_table(source, length)]
     else:
-        found = [tables_in(path, format, length, dtype) for path in paths_of(source)]
-        tables = [chosen for each in found for chosen in _choose(each, table)]
-        if table is None and not any(map(len, tables)) and any(any(map(len, f)) for f in found):
-            others = next(each for each in found if any(map(len, each)))
-            raise InputError(f"The {tables[0].name} table is empty; {_listing(others)}")
+        tables = _tables_of_files(source, table, format, length, dtype)
     tables = [dataclasses.replace(t, options={**t.options, **given}, **changes) for t in tables]
     _check_alike(tables)
     waves = Waveforms(tables, index)
     if length is not None and len(waves) and length != waves.length:
         raise InputError(f"length={length} was given, but the records have {waves.length} samples")
-    if dtype is not None and dtype not in (waves.dtype, tables[0].reader.dtype):
+    if dtype is not None and dtype.newbyteorder("=") not in (waves.dtype, tables[0].reader.dtype):
         raise InputError(f"dtype={dtype} was given, but the samples are {waves.dtype}")
     return waves
 
 
 def _as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    try:
-        return np.dtype(dtype)
-    except TypeError:
-        raise SettingsError(f'Unknown dtype {dtype!r}; use a NumPy name, such as "int16"') from None
+    with suppress(TypeError, ValueError, SyntaxError):
+        if holds_samples(known := np.dtype(dtype)):
+            return known
+    raise SettingsError(f'Unknown dtype {dtype!r}; use a NumPy name, such as "int16"')
 
 
-def _choose(tables: list[Table], wanted: str | None) -> list[Table]:
-    """The table that `wanted` names or that is the obvious one, with its sibling channels."""
-    if wanted is None:
-        chosen = [t for t in tables if t.is_default] or [t for t in tables if len(t)] or tables[:1]
-    else:
-        name = str(wanted).strip().strip("/")
-        part = re.compile(rf"(?<![^/@]){re.escape(name)}(?![^/@])", re.IGNORECASE)
-        chosen = [t for t in tables if name in (t.name, t.kind)]
-        chosen = chosen or [t for t in tables if part.search(t.name)]
-        if not chosen:
-            raise InputError(f"{tables[0].source} has no table {wanted!r}; {_listing(tables)}")
-    if len({(t.kind or t.name, t.reader.length, t.sample_period) for t in chosen}) > 1:
-        raise InputError(f"{tables[0].source} has several tables; {_listing(chosen)}")
-    return chosen
-
-
-def _listing(tables: list[Table]) -> str:
-    named = [f"{t.name} ({len(t):,} × {t.reader.length})" for t in tables if t.name]
-    more = f" and {len(named) - 12} more" if len(named) > 12 else ""
-    return f"choose with table= from {', '.join(named[:12])}{more}" if named else "it has only one"
+def _tables_of_files(
+    source: Source, table: str | None, format: str | None, length: int | None, dtype: Any
+) -> list[Table]:
+    """An empty file among others is passed over: a run has those, as for a silent channel."""
+    found, empty = [], []
+    for path in paths_of(source):
+        try:
+            found.append(tables_in(path, format, length, dtype))
+        except NoRecordsError as error:
+            empty.append(error)
+    if not found:
+        raise empty[0]
+    (first, *others), caution = choose(found, table)
+    cautions = [first.caution, caution, passed_over(source)]
+    if empty:
+        cautions.append(f"Left out {len(empty)} of the files for having no waveforms. {empty[0]}")
+    return [dataclasses.replace(first, caution=". ".join(filter(None, cautions))), *others]
 
 
 def _check_alike(tables: list[Table]) -> None:

@@ -8,10 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from nabviz.errors import InputError, first_line
+from nabviz.formats.compass_run import DATA_FOLDERS
+from nabviz.formats.nab_binary import TABLE_OF_SUFFIX
 from nabviz.saving import PathLike, user_path
 
-#: What a folder is searched for. A file that is named is known by its content.
+#: What a folder is searched for first. A file that is named is known by its content.
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".lh5", ".npy")
+_DIGITIZERS = (".wave", *TABLE_OF_SUFFIX, ".bin", ".dat")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".asc")
+#: A folder stands for its files of the first of these kinds that it has.
+_KINDS = (SUFFIXES, (*_DIGITIZERS, ".npz"), (".nc",), TEXT_SUFFIXES)
+ALL_SUFFIXES = tuple(suffix for kind in _KINDS for suffix in kind)
+#: Text that people, WaveDump and CoMPASS leave beside the data.
+_SIDE_FILE = re.compile(
+    r"(wavedump.?config.*|readme.*|.*licen[cs]e|notes?|log|config|settings|plotdata"
+    r"|.*_info|.*@.*(spectrum|histo).*)\.(txt|csv|tsv|asc)",
+    re.IGNORECASE,
+)
 
 
 def natural_order(path: Path) -> list[Any]:
@@ -20,17 +33,41 @@ def natural_order(path: Path) -> list[Any]:
     return [int(part) if k % 2 else part.casefold() for k, part in enumerate(parts)]
 
 
-def files_in(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
-    """The folder's visible files with one of `suffixes`, in natural order."""
+def files_in(folder: Path, suffixes: tuple[str, ...] | None = None) -> list[Path]:
+    """The files that a folder stands for, or else all with one of `suffixes`, in natural order."""
     try:
-        files = [p for p in folder.iterdir() if p.suffix.lower() in suffixes and p.is_file()]
+        entries = [p for p in folder.iterdir() if not p.name.startswith(".")]
+        files = [p for p in entries if not _SIDE_FILE.fullmatch(p.name)]
+        for kind in _KINDS if suffixes is None else [suffixes]:
+            if found := [p for p in files if p.suffix.lower() in kind and p.is_file()]:
+                return sorted(found, key=natural_order)
+        inner = [folder / name for name in DATA_FOLDERS if (folder / name).is_dir()]
+        is_run = suffixes is None and (folder / "settings.xml").is_file()
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {first_line(error)}") from error
-    return sorted((p for p in files if not p.name.startswith(".")), key=natural_order)
+    return next(filter(None, map(files_in, inner)), []) if is_run else []
+
+
+def folders_in(source: Any) -> list[Path]:
+    """The folders that a path or a list of them names."""
+    items = source if isinstance(source, list | tuple) else [source]
+    paths = (user_path(item) for item in items if isinstance(item, str | os.PathLike))
+    return list(filter(os.path.isdir, paths))
+
+
+def passed_over(source: Any) -> str:
+    """A caution, if `source` has a folder that does not stand for the digitizer's files in it."""
+    for folder in folders_in(source):
+        if (binaries := files_in(folder, _DIGITIZERS)) and (kept := files_in(folder, SUFFIXES)):
+            return (
+                f"{folder} stands for its {kept[0].suffix} files, and not for those like "
+                f"{binaries[0].name}; to open these, name {folder / ('*' + binaries[0].suffix)}"
+            )
+    return ""
 
 
 def paths_of(
-    source: PathLike | Iterable[PathLike], suffixes: tuple[str, ...] = SUFFIXES
+    source: PathLike | Iterable[PathLike], suffixes: tuple[str, ...] | None = None
 ) -> list[Path]:
     """The files that a path, folder or glob names. A list keeps its order."""
     if not isinstance(source, str | os.PathLike):
@@ -44,7 +81,8 @@ def paths_of(
     path = user_path(source)
     if os.path.isdir(path):  # noqa: PTH112 - Path's raises for a name that is too long
         if not (files := files_in(path, suffixes)):
-            raise InputError(f"The folder {path} has no {', '.join(suffixes)} files")
+            kinds = ", ".join(suffixes or ALL_SUFFIXES)
+            raise InputError(f"The folder {path} has no {kinds} files")
         return files
     if os.path.exists(path):  # noqa: PTH110
         return [path]

@@ -8,17 +8,47 @@ import h5py
 import numpy as np
 
 from nabviz.errors import InputError, first_line, one_of
-from nabviz.formats import arrays, excerpt, hdf5, lh5, nab
+from nabviz.formats import (
+    arrays,
+    compass,
+    excerpt,
+    hdf5,
+    lh5,
+    nab,
+    nab_binary,
+    netcdf,
+    npz,
+    text,
+    wavedump,
+    wavedump_ascii,
+)
+from nabviz.formats.paths import TEXT_SUFFIXES
 from nabviz.formats.readers import Candidate, StoredFile
-from nabviz.formats.table import Table
+from nabviz.formats.records.lines import is_text
+from nabviz.formats.table import NoRecordsError, Table
 
 # Each is tried in this order. It gives no tables for a file that is not its own, and raises
 # ValueError with the cause for one of its own that cannot be read.
-_IN_HDF5 = {"excerpt": excerpt.tables, "nab": nab.tables, "lh5": lh5.tables, "hdf5": hdf5.tables}
+_IN_HDF5 = {
+    "excerpt": excerpt.tables,
+    "nab": nab.tables,
+    "lh5": lh5.tables,
+    "netcdf": netcdf.tables,
+    "hdf5": hdf5.tables,
+}
 _OTHERS: dict[str, Callable[[Candidate], list[Table]]] = {
     "npy": arrays.npy_tables,
+    "npz": npz.tables,
+    "netcdf": netcdf.classic_tables,
+    "lanl": nab_binary.lanl_tables,
+    "ca45": nab_binary.ca45_tables,
+    "nab_binary": nab_binary.versioned_tables,
+    "wavedump": wavedump.tables,
+    "wave": nab_binary.wave_tables,
+    "compass": compass.tables,
+    "text": text.tables,
 }
-FORMATS = (*_IN_HDF5, *_OTHERS)
+FORMATS = tuple(_IN_HDF5 | _OTHERS)
 _READABLE = f"nabviz reads these formats: {', '.join(FORMATS)}"
 _START_BYTES = 1 << 16
 
@@ -38,7 +68,7 @@ def tables_in(
         with file.opened() as stream:
             start = stream.read(min(file.size, _START_BYTES))
         if not start:
-            raise ValueError("the file is empty")
+            raise NoRecordsError("the file is empty")
         if is_hdf5 := h5py.is_hdf5(path):
             file = file.fixed()
             with hdf5.opened(file) as root:
@@ -46,13 +76,36 @@ def tables_in(
                     if tables := _IN_HDF5[name](file, root):
                         return tables
         else:
+            candidate = Candidate(file, start, length, dtype, bool(format))
             for name in filter(_OTHERS.__contains__, formats):
-                if tables := _OTHERS[name](Candidate(file, start, length, dtype, bool(format))):
+                if name == "text" and not format and (tables := _by_name(candidate)):
+                    return tables
+                if tables := _OTHERS[name](candidate):
                     return tables
         if format:
             raise ValueError(f"it has no waveforms in the {formats[0]} format")
         what = "this HDF5 file has no 2-D numeric dataset" if is_hdf5 else "not a waveform file"
-        raise ValueError(f"{what}; {_READABLE}")
+        bare = not is_hdf5 and length is None and _may_be_bare(path, start)
+        raise ValueError(f"{what}; {_READABLE}" + ". If it is bare samples, give length=" * bare)
+    except NoRecordsError as error:
+        raise NoRecordsError(f"Cannot open {path}: {error}") from None
     # h5py and NumPy meet a damaged header with any of these.
     except (OSError, ValueError, KeyError, RuntimeError, TypeError, OverflowError) as error:
         raise InputError(f"Cannot open {path}: {first_line(error)}") from error
+
+
+def _by_name(candidate: Candidate) -> list[Table]:
+    """For a binary file whose content shows no format: it is damaged, very young, or bare."""
+    path, named = candidate.file.path, candidate._replace(named=True)
+    if not _may_be_bare(path, candidate.start):
+        return []
+    if path.suffix.lower() == ".wave":
+        return nab_binary.wave_tables(named)
+    if path.suffix.lower() in nab_binary.TABLE_OF_SUFFIX:
+        return nab_binary.versioned_tables(named)
+    suggested = candidate.length or wavedump_ascii.FILE_NAME.match(path.name)
+    return wavedump.tables(named) if suggested else []
+
+
+def _may_be_bare(path: Path, start: bytes) -> bool:
+    return path.suffix.lower() not in TEXT_SUFFIXES and not is_text(start)

@@ -1,10 +1,11 @@
 """What a format finds in a file: tables of equal-length records, and what their samples mean."""
 
+import dataclasses
 import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,18 @@ Columns = dict[str, NDArray[Any]]
 MAX_LENGTH = 1 << 24
 #: The most record lengths, or sample periods, that one run of records may have.
 MAX_TABLES = 256
+
+
+class NoRecordsError(InputError):
+    """A file holds no whole waveform, perhaps because the digitizer has only just made it."""
+
+
+class Tags(NamedTuple):
+    """What sets a table of records apart. `table=` takes any of them, joined by "@"."""
+
+    name: str
+    length: str
+    period: str
 
 
 def no_headers(span: slice) -> Columns:
@@ -43,6 +56,8 @@ class Table:
     signed_bits: int | None = None
     #: Tables with one kind are the channels of one measurement, and open together.
     kind: str = ""
+    #: For a file of records, whose tables are chosen together with those of the other files.
+    tags: Tags | None = None
     is_default: bool = False
     simulated: bool = False
     #: Those that were saved with the waveforms.
@@ -96,6 +111,19 @@ class Table:
         if self.spare_bits:
             out <<= self.spare_bits
             out >>= self.spare_bits
+
+
+def named_apart(tables: list[Table]) -> list[Table]:
+    """Tables of records, each named with the tags in which it differs from its namesakes."""
+    kinds = {table.tags for table in tables if table.tags}
+
+    def name_of(own: Tags) -> str:
+        alike = [tags for tags in kinds if tags.name == own.name]
+        differs = len({tags.length for tags in alike}) > 1, len({tags.period for tags in alike}) > 1
+        return "@".join(filter(None, [own.name, own.length * differs[0], own.period * differs[1]]))
+
+    names = {tags: name_of(tags) for tags in kinds}
+    return [dataclasses.replace(t, name=names[t.tags]) if t.tags else t for t in tables]
 
 
 def holds_samples(dtype: np.dtype[Any]) -> bool:

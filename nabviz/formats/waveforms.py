@@ -168,7 +168,7 @@ class Waveforms:
                 "table": self.table,
                 "format": given.get("format") or "hdf5" * (self._model.format == "hdf5"),
                 "length": self.length * ("length" in given or self._model.format == "npy"),
-                "dtype": str(self._model.reader.dtype) * ("dtype" in given),
+                "dtype": "dtype" in given and str(np.dtype(given["dtype"])),
                 "sample_period": self.sample_period and f"{self.sample_period:.13g} ns",
             }
             arguments = "".join(f", {key}={value!r}" for key, value in options.items() if value)

@@ -3,14 +3,14 @@
 import os
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.formats.readers import Rows, StoredFile
+from nabviz.formats.readers import Mask, Rows, StoredFile
 from nabviz.formats.table import MAX_LENGTH, MAX_TABLES
 
 #: If so many records, spread over a file, all have the first one's size, it is not walked.
@@ -133,14 +133,27 @@ def frame(file: StoredFile, layout: Layout) -> Framing:
         return Framing(starts, end, walker.reason(end) if end < file.size else "")
 
 
-def peek(file: StoredFile, layout: Layout, most: int = 8) -> tuple[NDArray[Any], bool]:
-    """For telling formats apart: the first whole records' headers, and whether they go on.
-
-    They go on if there are `most` of them, or if they end where the file does.
-    """
+def peek(file: StoredFile, layout: Layout, most: int = 8) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """The first headers, also of a record that is not whole, and the lengths that they claim."""
     with file.opened() as stream:
         walker = _Walker(stream.fileno(), file.size, layout)
         found = list(islice(walker.walk(), most))
+        end = found[-1][0] + walker.stride(found[-1][1]) if found else layout.first
+        if len(found) < most and (length := walker.length_at(end)) is not None:
+            found.append((end, length))
         stored = [os.pread(stream.fileno(), layout.header.itemsize, start) for start, _ in found]
-    end = found[-1][0] + walker.stride(found[-1][1]) if found else layout.first
-    return np.frombuffer(b"".join(stored), layout.header), len(found) == most or end == file.size
+    lengths = np.array([min(length, MAX_LENGTH * 8) for _, length in found], np.int64)
+    return np.frombuffer(b"".join(stored), layout.header), lengths
+
+
+def resembles(file: StoredFile, layout: Layout, likely: Callable[[NDArray[Any]], Mask]) -> bool:
+    """Whether the file begins with such records. `likely` tests the headers' other fields.
+
+    One header must lead to another, unless the file ends before there is room for one.
+    """
+    headers, lengths = peek(file, layout)
+    good = likely(headers) & (lengths > 0) & (lengths <= MAX_LENGTH)
+    if len(headers) == 1:
+        end = layout.first + layout.header.itemsize + int(lengths[0]) * layout.dtype.itemsize
+        return bool(good[0]) and end <= file.size
+    return bool(good.sum() >= max(2, len(good) / 2))

@@ -1,15 +1,14 @@
-"""Reading records of one length, and the tables that a file of records makes."""
+"""Reading records of one length."""
 
-from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.formats.readers import Mask, Reader, Rows, StoredFile, Stretches, fill
-from nabviz.formats.records.framing import Layout, SizeField, frame
-from nabviz.formats.table import Columns, Table
+from nabviz.formats.records.framing import Layout, SizeField
 
 _BLOCK_BYTES = 1 << 20
 #: From this size on, reading a record's header alone is quicker than reading through the record.
@@ -81,39 +80,3 @@ class RecordReader(Reader):
                     fill(stream, offset, rest[:size])
                     rest = rest[size:]
                 yield rows, buffer[: len(rows)]
-
-
-def tables_of(
-    file: StoredFile,
-    layout: Layout,
-    columns: Callable[[NDArray[Any]], Columns] | None,
-    *,
-    name: str = "",
-    **fields: Any,
-) -> list[Table]:
-    """A table for each record length, named like "name@2500" if there are several.
-
-    `columns` turns some records' headers into columns. `fields` are the `Table`'s others.
-    """
-    starts, end, reason = frame(file, layout)
-    if not starts:
-        raise ValueError(reason or "it has a file header but no records")
-    count = sum(map(len, starts.values()))
-    caution = reason and (
-        f"{file.path.name} has {count:,} whole records, and the last {file.size - end:,} bytes "
-        f"are left out: {reason}"
-    )
-    tables = []
-    for length, each in starts.items():
-        reader = RecordReader(file, layout, length, each)
-        if columns:
-            fields["headers"] = partial(_columns, reader, columns)
-        label = f"{name}@{length}".lstrip("@") if len(starts) > 1 else name
-        tables.append(Table(name=label, file=file, reader=reader, caution=caution, **fields))
-    return tables
-
-
-def _columns(
-    reader: RecordReader, columns: Callable[[NDArray[Any]], Columns], span: slice
-) -> Columns:
-    return {name: values.copy() for name, values in columns(reader.headers(span)).items()}

@@ -1,0 +1,96 @@
+"""What Nab and its forerunners wrote before HDF5: a header, then 14-bit samples in 16-bit words."""
+
+import struct
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.formats import nab
+from nabviz.formats.readers import Candidate, Mask
+from nabviz.formats.records import Layout, SizeField, resembles, tables_of
+from nabviz.formats.table import Columns, Table
+
+#: `size` counts the 16-bit words that follow it: 13 of header, and the samples.
+WAVE_HEADER = np.dtype([("size", "<u2"), *nab.HEADER.descr[:-1]])
+#: A run has a file for each of the tables that later shared one HDF5 file.
+TABLE_OF_SUFFIX = {
+    ".singl": "singles", ".coinc": "coincidences", ".noise": "baselines", ".pulsr": "pulsers"
+}  # fmt: skip
+
+_WORD = np.dtype("<u2")
+_FILE_HEADER_BYTES = 8
+_SOCKET = [("board", "<i4"), ("channel", "<i4"), ("timestamp", "<u8")]
+_BC = [("bc", "u1"), ("timestamp", "<u8"), ("req", "<u8")]
+_FIELDS_OF_VERSION = (
+    [*_SOCKET, ("req", "<u8")],
+    [*_BC, ("source", "<u2")],
+    [*_BC, ("source", "<u2")],
+    [("event type", "u1"), ("hit type", "u1"), *_BC],
+)
+
+
+def wave_tables(candidate: Candidate) -> list[Table]:
+    return _tables(candidate, "wave", Layout(WAVE_HEADER, _WORD, SizeField("size", 2, 26)))
+
+
+def versioned_tables(candidate: Candidate) -> list[Table]:
+    version, size = struct.unpack_from("<II", candidate.start.ljust(_FILE_HEADER_BYTES))
+    first, problem = _FILE_HEADER_BYTES + size, ""
+    if version >= len(_FIELDS_OF_VERSION):
+        problem = f"its header gives version {version}, and Nab's binaries have 0 to 3"
+    if first > candidate.file.size:
+        problem = "its file header claims more than the file holds"
+    if problem and candidate.named:
+        raise ValueError(problem)
+    if problem:
+        return []
+    name = TABLE_OF_SUFFIX.get(candidate.file.path.suffix.lower(), "")
+    return _tables(candidate, "nab_binary", _layout(_FIELDS_OF_VERSION[version], first), name)
+
+
+def ca45_tables(candidate: Candidate) -> list[Table]:
+    # After eight zeros it is also Nab's version 0, and only the name tells them apart.
+    alike = not any(candidate.start[:_FILE_HEADER_BYTES])
+    if alike and not candidate.named and candidate.file.path.suffix.lower() != ".bin":
+        return []
+    return _tables(candidate, "ca45", _layout(_FIELDS_OF_VERSION[0], _FILE_HEADER_BYTES))
+
+
+def lanl_tables(candidate: Candidate) -> list[Table]:
+    return _tables(candidate, "lanl", _layout(_SOCKET, 0))
+
+
+def _layout(fields: list[tuple[str, str]], first: int) -> Layout:
+    header = np.dtype([("result", "u1"), ("eventid", "<u4"), *fields, ("size", "<i4")])
+    return Layout(header, _WORD, SizeField("size", 2), first)
+
+
+def _tables(candidate: Candidate, format: str, layout: Layout, name: str = "") -> list[Table]:
+    if not (candidate.named or resembles(candidate.file, layout, _likely)):
+        return []
+    return tables_of(
+        candidate.file,
+        layout,
+        _columns,
+        name=name,
+        format=format,
+        sample_period=nab.SAMPLE_PERIOD,
+        signed_bits=nab.BITS,
+        is_default=name == "singles",
+    )
+
+
+def _likely(headers: NDArray[Any]) -> Mask:
+    names = headers.dtype.names or ()
+    if "board" in names:
+        return np.asarray((headers["board"] | headers["channel"]) >> 8 == 0)
+    return np.asarray(headers["blank"] == 0 if "blank" in names else headers["result"] <= 1)
+
+
+def _columns(headers: NDArray[Any]) -> Columns:
+    names = [name for name in headers.dtype.names or () if name != "size"]
+    columns = nab.header_columns(headers[names], None, None)
+    if "board" in names:
+        return {"channel": 8 * headers["board"] + headers["channel"]} | columns
+    return columns

@@ -1,0 +1,99 @@
+"""The tables that a file of records makes: one for each length and sample period."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.formats.readers import Reader, Rows, StoredFile, as_array
+from nabviz.formats.records.framing import Layout, frame
+from nabviz.formats.records.reader import RecordReader
+from nabviz.formats.table import Columns, NoRecordsError, Table, Tags, named_apart
+
+#: In ns, or a function that gives each row's from the columns, with 0 where it is unknown.
+Period = float | Callable[[Columns], NDArray[np.float64]] | None
+
+
+class Part(NamedTuple):
+    """A file's records of one length."""
+
+    reader: Reader
+    headers: Callable[[slice], Columns] | None
+    #: The same for only some of the rows.
+    select: Callable[[NDArray[np.int64]], "Part"]
+
+
+def tables_of(
+    file: StoredFile,
+    layout: Layout,
+    columns: Callable[[NDArray[Any]], Columns] | None,
+    **fields: Any,
+) -> list[Table]:
+    """A table for each record length, named like "name@2500" if there are several.
+
+    `columns` turns some records' headers into columns. `fields` are the `Table`'s others.
+    """
+
+    def part(length: int, starts: Rows) -> Part:
+        reader = RecordReader(file, layout, length, starts)
+
+        def headers(span: slice) -> Columns:
+            found = columns(reader.headers(span)) if columns else {}
+            return {name: values.copy() for name, values in found.items()}
+
+        return Part(
+            reader, headers if columns else None, lambda rows: part(length, as_array(starts)[rows])
+        )
+
+    starts, _, reason = frame(file, layout)
+    return assemble(file, [part(*each) for each in starts.items()], reason, **fields)
+
+
+def assemble(
+    file: StoredFile,
+    parts: list[Part],
+    left_out: str,
+    *,
+    name: str = "",
+    sample_period: Period = None,
+    caution: str = "",
+    **fields: Any,
+) -> list[Table]:
+    """`left_out` says what in the file is in none of the `parts`, and why."""
+    listed = sum(part.reader.count for part in parts if not part.reader.length)
+    parts = [part for part in parts if part.reader.length]
+    if listed and not parts:
+        raise NoRecordsError("it was saved in list mode: its records have no samples")
+    if not parts:
+        raise NoRecordsError(left_out or "it is empty but for its header")
+    if left_out := "; ".join(filter(None, [listed and f"{listed:,} have no samples", left_out])):
+        count = sum(part.reader.count for part in parts)
+        whole = f"{file.path.name} has {count:,} whole record{'s' * (count != 1)}"
+        caution = f"{whole}, and the rest is left out: {left_out}. {caution}".rstrip(". ")
+    return named_apart(
+        [
+            Table(
+                name=name,
+                tags=Tags(name, str(each.reader.length), f"{period:g}ns" if period else "unknown"),
+                file=file,
+                reader=each.reader,
+                sample_period=period,
+                caution=caution,
+                **({"headers": each.headers} if each.headers else {}) | fields,
+            )
+            for part in parts
+            for period, each in _by_period(part, sample_period)
+        ]
+    )
+
+
+def _by_period(part: Part, period: Period) -> Iterator[tuple[float | None, Part]]:
+    if not callable(period):
+        yield period, part
+        return
+    assert part.headers
+    periods = period(part.headers(slice(0, part.reader.count)))
+    for value in (values := np.unique(periods).tolist()):
+        rows = np.flatnonzero(periods == value)
+        yield value or None, part.select(rows) if len(values) > 1 else part

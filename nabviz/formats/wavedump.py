@@ -1,0 +1,68 @@
+"""CAEN WaveDump binary files, and so any file of bare samples. Neither gives the samples' type."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.formats import wavedump_ascii
+from nabviz.formats.readers import Candidate, Mask
+from nabviz.formats.records import Layout, SizeField, lines, peek, resembles, tables_of
+from nabviz.formats.table import Columns, Table
+
+_HEADER = np.dtype(
+    [(name, "<u4") for name in ("size", "board", "pattern", "channel", "event", "time_tag")]
+)
+_SIZE = SizeField("size", 1, _HEADER.itemsize)
+_USUAL = np.dtype("<u2")
+
+
+def tables(candidate: Candidate) -> list[Table]:
+    file, start, length, dtype, named = candidate
+    if found := wavedump_ascii.tables(candidate):
+        return found
+    in_bytes = Layout(_HEADER, np.dtype(np.uint8), _SIZE)
+    headers, sizes = peek(file, in_bytes, 1)
+    begins_so = named and length is None and len(headers) and sizes[0] > 0 and _likely(headers)[0]
+    if begins_so or resembles(file, in_bytes, _likely):
+        if dtype is None:
+            _check_usual(start[_HEADER.itemsize :][: sizes[0]], odd=sizes[0] % 2 == 1)
+        elif sizes[0] % dtype.itemsize:
+            raise ValueError(f"records of {sizes[0]:,} bytes cannot hold dtype={dtype}")
+        layout = Layout(_HEADER, _USUAL if dtype is None else dtype, _SIZE)
+        return tables_of(file, layout, _columns, format="wavedump")
+    if not named or (dtype is None and lines.is_text(start)):
+        return []
+    if length is None:
+        raise ValueError(wavedump_ascii.NEEDS_LENGTH)
+    if dtype is None:
+        _check_usual(start)
+    layout = Layout(np.dtype([]), _USUAL if dtype is None else dtype, int(length))
+    channel = wavedump_ascii.channel_from_name(file.path)
+    return tables_of(file, layout, None, format="wavedump", headers=channel)
+
+
+def _likely(headers: NDArray[Any]) -> Mask:
+    return np.asarray((headers["board"] < 1 << 16) & (headers["channel"] < 1 << 8))
+
+
+def _columns(headers: NDArray[Any]) -> Columns:
+    return wavedump_ascii.header_columns({n: headers[n] for n in (_HEADER.names or ())[1:]})
+
+
+def _check_usual(stored: bytes, odd: bool = False) -> None:
+    """Refuse samples that jump about as uint16, but make a waveform as another type."""
+    raw = np.frombuffer(stored, np.uint8, len(stored) // 4 * 4)
+    other = "uint8" * bool(odd)
+    if len(raw) >= 32:
+        bytewise, usual = (np.abs(np.diff(raw.view(t).astype(int))).mean() for t in ("u1", _USUAL))
+        exponents = raw.view("<u4") >> 23 & 0xFF
+        if usual > 128 * bytewise and np.mean(np.abs(np.diff(raw.astype(int))) < 16) > 0.9:
+            other = "uint8"
+        elif usual > 2000 and np.mean((exponents > 110) & (exponents < 145)) > 0.9:
+            other = "float32"
+    if other:
+        raise ValueError(
+            f'its samples look like {other}, but the file does not say; give dtype="{other}", '
+            'or "uint16" if they are that'
+        )

@@ -105,7 +105,8 @@ def test_a_card_that_is_not_in_the_table():
 
 def test_grid_size(device):
     shown = Shown("grid_size", device)
-    assert (shown.plotted("grid_size_256 threads", "y") > 0).all()
+    assert (shown.plotted("grid_size_Blocks of 256", "y") > 0).all()
+    assert shown.plotted("grid_size_Blocks of 256", "x")[0] == 4 * 256
     assert "67,108,864 additions" in shown.text()
 
 
@@ -138,8 +139,15 @@ def test_what_the_text_says_of_the_grids_size():
     found = recorded(GRID_SIZE)
     threads = np.outer(found["threads"], found["blocks"])
     share = found["bytes_per_second"] / found["bytes_per_second"].max()
-    assert (share[threads == 16_384] < 1 / 3).all()
-    assert (share[threads >= found["resident_threads"]] > 0.8).all()
+    assert share[threads == 16_384] == pytest.approx([1 / 8] * 3, rel=0.05)
+    assert found["resident_threads"] == 16 * 16_896
+    assert (np.diff(share)[threads[:, 1:] <= found["resident_threads"]] > 0).all()
+    assert (share[threads == 2**18] > 0.85).all()
+    assert found["threads"].tolist() == [64, 256, 1024]
+    assert share[1].max() == 1
+    assert (share[1, threads[1] >= found["resident_threads"]] > 0.98).all()
+    assert threads[2, -1] == found["n"]
+    assert share[2, -1] / share[2].max() == pytest.approx(0.75, abs=0.02)
 
 
 def test_what_the_text_says_of_warps():

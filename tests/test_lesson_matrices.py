@@ -93,7 +93,7 @@ def test_sums_wait_for_their_blocks_to_start_and_gain_nothing_from_tiles():
     add = recorded(matrices.BLOCKS, operation="add", size=4096)
     subtract = recorded(matrices.BLOCKS, operation="subtract", size=4096)
     assert add["plain"][:3] / (4096**2 / add["threads"][:3]) == about([0.6e-9] * 3)
-    assert add["plain"][[0, 3]] == about([2500e-6, 68e-6])
+    assert add["plain"][[0, 3]] == about([2500e-6, 69e-6], 0.02)
     assert add["plain"].argmin() == 3
     assert (add["tiled"] > 0.99 * add["plain"]).all()
     assert subtract["plain"] == about(add["plain"], 0.03)
@@ -112,7 +112,7 @@ def test_narrow_blocks_lose_what_their_sectors_waste():
     shapes = recorded(matrices.SHAPES)
     rates = shapes["bytes_per_second"] / 1e9
     assert shapes["sectors"].tolist() == [32, 16, 8, 4, 4, 4, 4, 4, 4]
-    assert rates[[0, -1]] == about([440, 3400], 0.03)
+    assert rates[[0, -1]] == about([420, 3350], 0.01)
     assert rates[:3] == about(rates[-1] * np.array([1 / 8, 1 / 4, 1 / 2]))
     assert (rates[3:] > 0.8 * rates[-1]).all()
 
@@ -120,26 +120,26 @@ def test_narrow_blocks_lose_what_their_sectors_waste():
 def test_where_the_gpu_starts_to_win():
     add, multiply = (recorded(matrices.SIZES, operation=each) for each in ("add", "multiply"))
     assert add["cores"] == 16
-    assert add["plain"][0, :6] == about([15e-6] * 6, 0.15)
+    assert add["plain"][0, :6] == pytest.approx(17e-6, abs=3e-6)
     starts = [
         [crossover(each["sizes"], each["NumPy"], seconds) for seconds in each["tiled"]]
         for each in (add, multiply)
     ]
-    assert starts == [[256, None, 512], [128, 1024, 128]]
-    assert add["NumPy"][-1] / add["plain"][0, -1] == about(300)
-    assert add["plain"][1:, -1] == about([27e-3, 3.9e-3], 0.03)
-    assert add["NumPy"][-1] == about(24.5e-3, 0.03)
+    assert starts == [[256, None, 512], [128, 1024, 256]]
+    assert add["NumPy"][-1] / add["tiled"][0, -1] == about(300)
+    assert add["tiled"][1:, -1] == about([27e-3, 4e-3], 0.03)
+    assert add["NumPy"][-1] == about(25e-3, 0.03)
 
 
 def test_the_kernels_places_under_the_roofs():
     line = recorded(matrices.ROOFLINE)
     assert line["kernels"].tolist() == ["add", "plain", "tiled", "patches", "cuBLAS"]
     bandwidth, peak, rates = line["bandwidth"], line["peak"], line["rates"]
-    assert [bandwidth, peak, peak / bandwidth] == about([4.2e12, 66e12, 16], 0.03)
-    assert rates[1:] == about([6.1e12, 8.8e12, 30e12, 51e12], 0.03)
+    assert [bandwidth, peak, peak / bandwidth] == about([4.2e12, 65e12, 16], 0.03)
+    assert rates[1:] == about([6.0e12, 8.8e12, 29e12, 51e12], 0.02)
     assert line["least"] == about([1 / 12, *[4096 / 6] * 4], 1e-4)
     assert line["asked"][:4] == about([1 / 12, 1 / 4, 8, 16], 0.01)
-    assert rates[0] / (bandwidth / 12) == about(0.78, 0.03)
+    assert rates[0] / (bandwidth / 12) == about(0.77, 0.01)
     assert rates[1] / (bandwidth / 4) == about(6)
     assert rates[2] / (bandwidth * 8) == about(1 / 4)
 

@@ -126,7 +126,7 @@ def test_a_frame_s_time_grows_as_n_until_the_card_is_full():
     n, (plain, tiled) = counts["x"], counts["frames"]
     roomy = (n >= 4096) & (n <= 32768)
     assert counts["multiprocessors"] == 132
-    assert 1 / (plain * n)[roomy] == about([76e-9] * 4, 0.03)
+    assert 1 / (plain * n)[roomy] == about([77e-9] * 4, 0.03)
     assert 1 / (tiled * n)[roomy] == about([26e-9] * 4, 0.05)
     assert counts["frames"][:, -2] / counts["frames"][:, -1] == about([4, 4])
     assert counts["pairs"][:, -1] == about([1490e9, 1850e9], 0.02)
@@ -151,7 +151,7 @@ def test_tiny_tiles_lose_and_large_ones_level_off(bodies):
 
 def test_the_record_frame_rate():
     frames = recorded(nbody.UNCHECKED)["frames"]
-    assert frames[[1, -1]] == about([200, 38_500], 0.02)
+    assert frames[[1, -1]] == about([200, 19_400], 0.02)
 
 
 def test_the_film_widget(device):

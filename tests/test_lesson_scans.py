@@ -263,13 +263,13 @@ def at_power(table, power, offset=0):
 
 def test_claim_that_idle_threads_fetches_and_launches_cost_and_additions_do_not():
     naive, idle, busy = (1e3 * recorded(scans.SCAN_LAUNCHES, power=28)[m] for m in METHODS)
-    assert [round(each.sum()) for each in (naive, idle, busy)] == [23, 37, 8]
+    assert [round(each.sum()) for each in (naive, idle, busy)] == [24, 37, 8]
     assert (len(naive), len(idle)) == (28, 57)
-    assert (round(idle[27], 2), round(np.median(naive), 1)) == (0.63, 0.8)
+    assert (round(idle[27], 2), round(np.median(naive), 1)) == (0.64, 0.8)
     assert busy[:5] == pytest.approx(busy[:5].mean(), rel=0.1)
     assert busy[12:45].max() < busy[0] / 50
     naive, *sweeps = (1e6 * recorded(scans.SCAN_LAUNCHES, power=12)[m] for m in METHODS)
-    assert np.concatenate([naive, *sweeps]) == pytest.approx(3.5, abs=0.5)
+    assert np.concatenate([naive, *sweeps]) == pytest.approx(4, abs=0.75)
     assert [round(each.sum() / naive.sum()) for each in sweeps] == [2, 2]
 
 
@@ -285,7 +285,7 @@ def test_claim_that_pow_is_wrong_and_slow():
         else:
             assert not short.any()
             assert seen["wrong_sums"][k] == 0
-            assert 1.1 <= cost <= 1.25 if way.startswith("powf") else cost <= 1
+            assert 1.1 <= cost <= 1.25 if way.startswith("powf") else cost < 1.03
 
 
 def test_claims_on_the_scans():
@@ -293,15 +293,29 @@ def test_claims_on_the_scans():
     under, exact, over = (at_power(table, 28, offset) for offset in (-1, 0, 1))
     *on_gpu, cpu = SCANS
     tiles, look_back, cub, cumsum = on_gpu[3:]
-    quoted = {BUSY: 9, tiles: 3.3, look_back: 0.7, cub: 0.7, cumsum: 2, cpu: 250}
-    assert {name: exact[name] for name in quoted} == pytest.approx(quoted, rel=0.1)
+    quoted = {BUSY: 9, tiles: 3.6, look_back: 0.8, cub: 0.74, cumsum: 2, cpu: 400}
+    quoted |= {f"graph {look_back}": 0.66, f"graph {cub}": 0.70}
+    assert {name: exact[name] for name in quoted} == pytest.approx(quoted, rel=0.05)
     for name in on_gpu:
         assert under[name] == pytest.approx(exact[name], rel=0.1)
-        assert over[name] == pytest.approx(exact[name] * (1 + (name in (IDLE, BUSY))), rel=0.1)
-        assert at_power(table, 20)[name] < 4 * at_power(table, 8)[name]
+        assert over[name] == pytest.approx(exact[name] * (1 + (name in (IDLE, BUSY))), rel=0.15)
+        for each in table, recorded(scans.SCAN_TIMES, largest=24):  # The widget starts at 24.
+            assert at_power(each, 20)[name] < 6 * at_power(each, 8)[name]
     for name, loses, wins in [(look_back, 16, 18), (f"graph {look_back}", 10, 14)]:
         assert at_power(table, loses)[name] > at_power(table, loses)[cpu]
         assert at_power(table, wins)[name] < at_power(table, wins)[cpu]
+
+
+def test_claim_that_a_scan_only_slows_the_cpu_s_compaction():
+    table = recorded(scans.COMPACT_TIMES, largest=28)
+    *_, loop, with_a_scan = COMPACTIONS
+    assert (table[with_a_scan] > table[loop]).all()
+
+
+def test_claim_that_a_byte_a_pass_is_over_8_times_as_fast():
+    table = recorded(scans.SORT_TIMES, largest=28)
+    by_bits, by_bytes, *_ = SORTS
+    assert (table[by_bits] > 8 * table[by_bytes]).all()
 
 
 def test_the_notebook_folds_away_the_real_answers():

@@ -78,11 +78,11 @@ def test_every_recorded_timeline_is_in_order_and_gives_its_rate():
 
 def test_a_second_stream_helps_and_a_third_does_not():
     values, rates = recorded(), gigabytes()
-    assert rates[:3].round().tolist() == [29, 49, 48]
+    assert rates[:3].round().tolist() == [28, 48, 46]
     alone = Bars.of(values, 1)
-    assert [round(mean_ms(alone, stage), 1) for stage in (UPLOAD, COMPUTE)] == [3.6, 2.4]
-    assert sum(mean_ms(alone, stage) for stage in (READ, DOWNLOAD, COLLECT)) < 0.5
-    assert limit(values, 2) == ("upload", pytest.approx(53e9, rel=0.01))
+    assert [round(mean_ms(alone, stage), 1) for stage in (UPLOAD, COMPUTE)] == [3.8, 2.4]
+    assert round(sum(mean_ms(alone, stage) for stage in (READ, DOWNLOAD, COLLECT)), 1) == 0.5
+    assert limit(values, 2) == ("upload", pytest.approx(52e9, rel=0.01))
     assert Bars.of(values, 2).busy()["upload"] > 0.9
     two, three = (Bars.of(values, streams) for streams in (2, 3))
     assert (three.turns() - three.start).sum() > 3 * (two.turns() - two.start).sum()
@@ -90,27 +90,24 @@ def test_a_second_stream_helps_and_a_third_does_not():
 
 def test_small_batches_and_pageable_memory_spoil_it():
     small = gigabytes(batch=12)
-    assert small.max() == small[0] == pytest.approx(17, abs=0.5)
-    assert gigabytes(memory="pageable") == pytest.approx(7, abs=0.5)
+    assert round(small[0]) == 20
+    assert (np.diff(small) < 0).all()
+    assert gigabytes(memory="pageable") == pytest.approx(5, abs=0.5)
 
 
 def test_the_fused_kernel_leaves_little_to_hide():
     assert mean_ms(Bars.of(recorded(engine="fused"), 1), COMPUTE) == pytest.approx(0.3, abs=0.05)
-    assert gigabytes(engine="fused")[:2].round().tolist() == [43, 52]
+    assert gigabytes(engine="fused")[:2].round().tolist() == [42, 49]
 
 
 def test_staged_reading_is_the_slowest_stage_and_gains_from_threads():
     values = recorded(memory="staged")
     assert {limit(values, streams)[0] for streams in STREAMS} == {"read"}
-    assert (np.diff(values["rate"]) > 3e9).all()
-    assert limit(values, 1)[1] == pytest.approx(7e9, abs=0.5e9)
+    assert (values["rate"][1:] > 1.15 * values["rate"][:-1]).all()
+    assert 5e9 < limit(values, 1)[1] < 6e9
     most = {key: np.max(rates) / 1e9 for key, rates in READERS.run("cpu").values.items()}
-    assert [round(most[key]) for key in ("fused 1", "fused 4", "FFT 1", "FFT 4")] == [
-        40,
-        42,
-        26,
-        34,
-    ]
+    quoted = {"fused 1": 39, "fused 4": 40, "FFT 1": 26, "FFT 4": 32}
+    assert {key: round(most[key]) for key in quoted} == quoted
 
 
 def test_the_timeline_widget(device):

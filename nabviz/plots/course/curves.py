@@ -58,9 +58,8 @@ def curves_figure(
     plot.add_tools(HoverTool(renderers=points, tooltips="$name: @y at @x{0,0.[00]}", visible=False))
     legend: Any = Legend(items=items, ncols=columns, click_policy="hide", location="left")
     legend.update(label_text_font=FONT, label_text_font_size="12px", border_line_color=None)
-    legend.update(
-        padding=0, margin=2, spacing=0, label_standoff=4, glyph_height=16, label_height=16
-    )
+    legend.update(padding=0, margin=2, label_standoff=4, glyph_height=16, label_height=16)
+    legend.spacing = 12 if len(labels) <= columns else 4  # It parts the rows as well.
     plot.add_layout(legend, "above")
     return plot
 

@@ -55,9 +55,10 @@ def sweep_figure(
 ) -> Any:
     """Curves against a count, ticked at those counts rather than at powers of ten."""
     plot = curves_figure(name, labels, axes, **options)
-    plot.xaxis.ticker = list(ticks)
-    plot.axis.formatter = BasicTickFormatter(use_scientific=False)
-    plot.legend.spacing = 12
+    plot.xaxis.ticker = plot.xgrid.ticker = list(ticks)
+    plot.xaxis.major_label_overrides = {tick: f"{tick:,}" for tick in ticks}
+    plot.yaxis.formatter = BasicTickFormatter(use_scientific=False)
+    plot.min_border_right = 40
     return plot
 
 

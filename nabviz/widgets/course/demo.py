@@ -8,6 +8,7 @@ import ipywidgets
 from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.c_like import CudaLexer
+from pygments.lexers.python import PythonLexer
 
 from nabviz.gpu import choose_device
 from nabviz.lessons.experiments import Experiment, Outcome
@@ -18,7 +19,10 @@ _STYLE = Path(__file__).with_name("course.css").read_text(encoding="utf-8")
 
 
 def code_html(source: str) -> str:
-    coloured = highlight(source, CudaLexer(), HtmlFormatter(nowrap=True))
+    lexer = PythonLexer() if source.startswith(("# ", "def ")) else CudaLexer()
+    coloured = highlight(source, lexer, HtmlFormatter(nowrap=True))
+    # The lexer takes this name for one of Microsoft's keywords.
+    coloured = coloured.replace('<span class="kr">thread</span>', "thread")
     return f'<pre class="nabviz-cuda">{coloured}</pre>'
 
 
@@ -42,13 +46,13 @@ class Demo(ipywidgets.VBox):  # type: ignore[misc]
         knobs = [row(label(self.controls[key][0]), widget) for key, widget in self.inputs.items()]
         self._is_live = choose_device(device).is_gpu
         again = [button("Measure again", self._measure_again)] * self._is_live
-        picture = styled(ipywidgets.VBox([*self.build(), self._caption]), "picture")
+        origin = row(styled(self._notice.widget, "grow", f"{self.name}-origin"), *again)
+        picture = styled(ipywidgets.VBox([*self.build(), self._caption, origin]), "picture")
         super().__init__(
             [
                 styled(ipywidgets.HTML(f"<style>{_STYLE}</style>"), "styles"),
                 styled(ipywidgets.HBox(knobs), "knobs"),
                 styled(ipywidgets.HBox([picture, self._code]), "beside"),
-                row(styled(self._notice.widget, "grow", f"{self.name}-origin"), *again),
             ]
         )
         self.add_class("nabviz")
@@ -64,7 +68,7 @@ class Demo(ipywidgets.VBox):  # type: ignore[misc]
         raise NotImplementedError
 
     def source(self, **positions: Any) -> str:
-        """The CUDA to show beside it, from `lessons.listings`. With none, the picture is wide."""
+        """The code to show beside it, from `lessons.listings`. With none, the picture is wide."""
         return ""
 
     def refresh(self) -> None:

@@ -84,16 +84,20 @@ class Addition(Demo):
 
 class GridSize(Demo):
     name, experiment = "grid_size", grids.GRID_SIZE
-    _LABELS = tuple(f"{threads:,} threads" for threads in grids.BLOCK_SIZES)
+    _LABELS = tuple(f"Blocks of {threads:,}" for threads in grids.BLOCK_SIZES)
 
     def build(self) -> list[Any]:
-        axes, ticks = ("Blocks", "Read and written (GB/s)"), [4**k for k in range(1, 9)]
+        axes = "Threads in the grid", "Read and written (GB/s)"
+        ticks = [1024 * 16**k for k in range(5)]
         self._view = BokehView(plots.sweep_figure("grid_size", self._LABELS, axes, ticks))
         return [self._view]
 
     def draw(self, values: dict[str, Any], **positions: Any) -> str:
         rates, n = values["bytes_per_second"] / 1e9, values["n"]
-        curves = {k: (values["blocks"], r) for k, r in zip(self._LABELS, rates, strict=True)}
+        curves = {
+            text: (threads * values["blocks"], rate)
+            for text, threads, rate in zip(self._LABELS, values["threads"], rates, strict=True)
+        }
         self._view.show(curves_frame("grid_size", curves))
         if math.isnan(rates.max()):
             return f"Three arrays of {n:,} floats do not fit in the card's free memory."
@@ -113,7 +117,7 @@ class Warps(Demo):
 
     def build(self) -> list[Any]:
         self._lanes = BokehView(plots.cells_figure("warps", 250, "thread", "active"))
-        axes, labels = ("Run of threads", "Time (ms)"), ["Every run", "This run"]
+        axes, labels = ("Run of threads", "Time (ms)"), ["Measured", "Shown above"]
         self._times = BokehView(
             plots.sweep_figure("warps", labels, axes, grids.RUNS, log="x", height=190)
         )
@@ -122,7 +126,7 @@ class Warps(Demo):
     def draw(self, values: dict[str, Any], **positions: Any) -> str:
         k, times = grids.RUNS.index(positions["run"]), values["seconds"] * 1e3
         self._lanes.show(plots.warps_frame(values["side"][k], values["together"][k]))
-        curves = {"Every run": (grids.RUNS, times), "This run": ([grids.RUNS[k]], [times[k]])}
+        curves = {"Measured": (grids.RUNS, times), "Shown above": ([grids.RUNS[k]], [times[k]])}
         self._times.show(curves_frame("warps", curves, log="x"))
         split = values["together"][k][::32] != 2**32 - 1
         return (

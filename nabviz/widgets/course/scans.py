@@ -205,5 +205,8 @@ class CompactTimes(_Race):
 class SortTimes(_Race):
     name, experiment, variants = "sort_times", scans.SORT_TIMES, scans.SORTS
 
+    def source(self, **positions: Any) -> str:
+        return listing(_PRIMITIVES / "radix_sort.cu")
+
 
 DEMOS = (ScanSteps, ScanLaunches, ScanPowers, ScanTimes, CompactTimes, SplitSteps, SortTimes)

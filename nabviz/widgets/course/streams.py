@@ -22,7 +22,7 @@ def _excerpt(file: str, first: str, last: str) -> str:
     text = (Path(nabviz.__file__).parent / file).read_text(encoding="utf-8")
     start = text.rindex("\n", 0, text.index(first)) + 1
     end = text.index("\n", text.index(last, start))
-    return f"// {file}\n{textwrap.dedent(text[start:end])}"
+    return f"# {file}\n{textwrap.dedent(text[start:end])}"
 
 
 class Timeline(Demo):

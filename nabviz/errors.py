@@ -1,6 +1,6 @@
 """What a user can get wrong. Every message is one line that names the cause."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -52,3 +52,8 @@ def first_line(error: BaseException) -> str:
     """Another library's error, cut to fit in one of ours."""
     text = getattr(error, "strerror", None) or str(error)
     return text.strip().splitlines()[0] if text.strip() else type(error).__name__
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    """Text such as "a, b, c and 5 more"."""
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)

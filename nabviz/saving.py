@@ -31,11 +31,11 @@ def check_writable(path: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def whole_file(target: PathLike, overwrite: bool) -> Iterator[Path]:
-    """Yield a temporary path, which becomes `target` only if the block succeeds."""
+def whole_file(target: PathLike, overwrite: bool, drafts: Path | None = None) -> Iterator[Path]:
+    """Yield a temporary path, beside `target` or in `drafts`, which becomes it on success."""
     path = user_path(target)
     check_writable(path, overwrite)
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    draft = (drafts or path.parent) / f".{uuid.uuid4().hex}.part"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield draft

@@ -162,13 +162,13 @@ def test_cancelling_the_await_stops_the_run(gate, one_reader):
 
 def test_a_dropped_run_stops(gate, one_reader):
     run = nabviz.start(SAMPLES, SETTINGS, device="cpu", **one_reader)
-    execution = run._execution
+    execution = run._work
     assert gate[0].wait(60)
     del run
     gc.collect()
     gate[1].set()
     execution.join()
-    assert execution.collector.done == 25
+    assert execution.progress().done == 25
 
 
 def test_a_file_that_changes_is_not_read(device, tmp_path):

@@ -1,7 +1,6 @@
 """The sweep, the resolution map and Optimise."""
 
 import dataclasses
-import threading
 
 import numpy as np
 import pytest
@@ -41,7 +40,7 @@ def test_the_sweep_reads_what_the_reference_does(changes, dtype, sign, device):
     sweep = Sweep(cells, lambda start, records: (start + np.arange(len(records))) % 5 > 0)
     job = make_job(samples, settings, device=device, engine="auto", batch_size=17)
     seen = []
-    for batch in run_batches(workers_for(dataclasses.replace(job, sweep=sweep)), threading.Event()):
+    for batch in run_batches(workers_for(dataclasses.replace(job, sweep=sweep))):
         for row, energies in zip(batch.start + batch.swept.rows, batch.swept.energies, strict=True):
             seen.append(row)
             expected = [

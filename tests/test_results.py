@@ -1,4 +1,5 @@
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import xarray as xr
 import nabviz
 from nabviz import InputError, NabvizWarning, OutputError, Settings
 from nabviz.formats.readers import ExtentReader
+from nabviz.pipeline import netcdf
 from tests.makers import DATA, SETTINGS, assert_same, mixed
 
 SAMPLES = mixed(12)
@@ -45,11 +47,17 @@ def test_format_version_1_opens():
 
 def test_a_folder_has_a_file_for_each_input_and_joins_again(inputs, tmp_path):
     result = nabviz.process(inputs, SETTINGS, output=tmp_path / "out")
-    assert {p.name for p in (tmp_path / "out").iterdir()} == {"Run_1.nc", "Run_2.nc", "Run_10.nc"}
+    assert {p.name for p in (tmp_path / "out").glob("[!.]*")} == {
+        "Run_1.nc",
+        "Run_2.nc",
+        "Run_10.nc",
+    }
     xr.testing.assert_identical(nabviz.load(tmp_path / "out"), result)
-    xr.testing.assert_identical(
-        nabviz.load(tmp_path / "out/Run_10.nc"), nabviz.process(inputs / "Run_10.npy", SETTINGS)
-    )
+    alone, filed = nabviz.process(inputs / "Run_10.npy", SETTINGS), tmp_path / "out/Run_10.nc"
+    stamps = {name: nabviz.load(filed).attrs[name] for name in ("input_stamp", "recipe")}
+    xr.testing.assert_identical(nabviz.load(filed), alone.assign_attrs(stamps))
+    with xr.open_dataset(tmp_path / "out/Run_2.nc") as empty:
+        assert dict(empty.sizes) == {"waveform": 0, "pulse": 0}
 
 
 def test_unset_fields_come_from_the_first_file(inputs):
@@ -57,7 +65,8 @@ def test_unset_fields_come_from_the_first_file(inputs):
     assert Settings.from_result(whole) == Settings.from_result(first)
 
 
-def test_a_stopped_folder_is_not_taken_for_complete(inputs, tmp_path, monkeypatch):
+def test_a_stopped_selection_is_not_taken_for_complete(inputs, tmp_path, monkeypatch):
+    inputs = nabviz.open(inputs)[:11]
     read, started, runs = ExtentReader.read_span, threading.Event(), []
 
     def stopping(*arguments):
@@ -107,11 +116,12 @@ def test_inputs_with_one_name_cannot_share_a_folder(inputs, tmp_path):
 
 
 def test_a_failed_write_leaves_the_old_file_and_keeps_the_result(tmp_path, monkeypatch):
-    def fill_the_disk(self, path, **_):
+    def fill_the_disk(result, path):
         path.write_text("half")
-        raise OSError(28, "No space left on device")
+        write(result, Path("/dev/full"))
 
-    monkeypatch.setattr(xr.Dataset, "to_netcdf", fill_the_disk)
+    write = netcdf.write
+    monkeypatch.setattr(netcdf, "write", fill_the_disk)
     (path := tmp_path / "a.nc").write_text("old")
     with pytest.raises(OutputError, match="No space left") as caught:
         nabviz.process(SAMPLES, SETTINGS, output=path, overwrite=True)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import threading
 from collections.abc import Iterable
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
@@ -105,7 +104,7 @@ def map_of(
     rows = _BATCH_BYTES // (4 * len(cells))
     job = dataclasses.replace(job, sweep=Sweep(cells.astype(np.int32), pick), most_rows=rows)
     spectra = CellSpectra(len(cells))
-    with closing(run_batches(workers_for(job), threading.Event())) as batches:
+    with closing(run_batches(workers_for(job))) as batches:
         for batch in batches:
             assert batch.swept is not None
             picked, energies = batch.swept

@@ -1,16 +1,18 @@
 """`nabviz run`."""
 
-import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import nabviz
-from nabviz.cli.terminal import Format, Length, Overwrite, Table, complain, printable
+from nabviz.cli.readout import sum_up, watch
+from nabviz.cli.terminal import Format, Length, Overwrite, Table
+from nabviz.errors import DeviceError, first_line, install_hint
 
-if TYPE_CHECKING:
-    from nabviz.pipeline import Run
+_CONNECT_SECONDS = 10
 
 
 def _text(help: str, metavar: str = "TIME") -> Any:
@@ -44,13 +46,28 @@ def run(
     length: Length = None,
     dtype: Annotated[str | None, _text("The samples' type, as in int16.", "NAME")] = None,
     sample_period: Annotated[str | None, _text("With a unit, as in 4ns.")] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: Annotated[
+        str, typer.Option(help="auto, cpu, cuda, cuda:N, cuda:all, or as in cuda:0,cuda:1.")
+    ] = "auto",
     engine: Annotated[str, typer.Option(help="auto, sums or fft.")] = "auto",
     streams: Annotated[int | None, typer.Option(help="CUDA streams, or CPU threads.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="Waveforms in a batch.")] = None,
     overwrite: Overwrite = False,
+    scheduler: Annotated[
+        str | None, _text("A Dask scheduler's address, or its .json file.", "ADDRESS")
+    ] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Go on taking what arrives in the folder.")
+    ] = False,
+    until_quiet: Annotated[
+        float | None, _text("End --follow once nothing has arrived for so long.", "SECONDS")
+    ] = None,
 ) -> None:
-    """Filter whole files and write the result. Settings left out are measured from the data."""
+    """Filter whole files and write the result. Settings left out are measured from the data.
+
+    With a folder for output, the same command again does only what is missing. The exit status is
+    1 if any file failed, and 130 if the run was stopped.
+    """
     from nabviz.settings import load_kernel
 
     flags = {
@@ -64,47 +81,33 @@ def run(
     if filter and filter.lower() != "fir":
         changes.setdefault("kernel", None)
     chosen = (nabviz.Settings.load(settings) if settings else nabviz.Settings()).replace(**changes)
-    waves = nabviz.open(
-        inputs, table=table, format=format, length=length, dtype=dtype, sample_period=sample_period
-    )
-    running = nabviz.start(
-        waves, chosen, device=device, engine=engine, streams=streams, batch_size=batch_size,
-        output=output, overwrite=overwrite,
-    )  # fmt: skip
-    # A scheduler's time limit or a dropped connection keeps the work, as Ctrl-C does.
-    handled = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
-    for number in handled:
-        signal.signal(number, lambda *_: running.stop())
+    options = {
+        "table": table, "format": format, "length": length, "dtype": dtype,
+        "sample_period": sample_period, "device": device, "engine": engine, "streams": streams,
+        "batch_size": batch_size, "output": output, "overwrite": overwrite, "follow": follow,
+        "until_quiet": until_quiet,
+    }  # fmt: skip
+    with connected(scheduler) as client:
+        running = nabviz.start(inputs, chosen, client=client, **options)  # type: ignore[arg-type]
+        was_stopped = watch(running)
+    sum_up(running, output, was_stopped and not follow)
+
+
+@contextmanager
+def connected(scheduler: str | None) -> Iterator[Any]:
+    if scheduler is None:
+        yield None
+        return
     try:
-        print(printable(waves.describe()), f"In samples and ADC: {running.settings}", sep="\n")
-        _show_progress(running)
-    except KeyboardInterrupt:
-        running.stop()
-    finally:
-        for number in handled:
-            signal.signal(number, signal.SIG_DFL)
-    complete = running.result().attrs["complete"]
-    print(running.progress)
-    if not complete:
-        kept = f"{output} has what was finished" if running.progress.done else "nothing was written"
-        complain("stopped", kept)
-        raise typer.Exit(130)
-    print(printable(f"Wrote {output}"))
-
-
-def _show_progress(running: "Run") -> None:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-
-    console = Console(stderr=True)
-    columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("starting", total=running.progress.total)
-        while not running.wait(0.1):
-            if (now := running.progress).waveforms_per_second:
-                rate = f"{now.waveforms_per_second:,.0f}/s, {now.bytes_per_second / 1e6:,.0f} MB/s"
-                text = f"{rate} on {now.device}, {now.seconds_left:.0f} s left"
-                writing = now.seconds_left == 0
-                bar.update(task, completed=now.done, description="writing" if writing else text)
+        from distributed import Client
+    except ImportError as error:
+        raise DeviceError(f"A cluster needs dask.distributed; {install_hint('cluster')}") from error
+    try:
+        if is_file := scheduler.lower().endswith(".json"):
+            Path(scheduler).stat()  # Dask would wait for it for ever.
+        where = {"scheduler_file" if is_file else "address": scheduler}
+        client = Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise DeviceError(f"No scheduler answers at {scheduler}: {first_line(error)}") from error
+    with client:
+        yield client

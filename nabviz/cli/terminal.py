@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-Table = Annotated[str | None, typer.Option(help="Which table of an HDF5 file.")]
-Format = Annotated[str | None, typer.Option("--format", help="nab, lh5, hdf5, npy or excerpt.")]
+Table = Annotated[str | None, typer.Option(help="Which table, of a file that has several.")]
+Format = Annotated[str | None, typer.Option("--format", help="Overrules what the content suggests.")]
 Length = Annotated[int | None, typer.Option(help="Samples in a record, for flat data.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 

@@ -4,9 +4,11 @@ from nabviz.gpu.devices import (
     CPU,
     Device,
     choose_device,
+    choose_devices,
     cpu_cores,
     gpu_count,
     is_device_array,
+    labels_of,
     start_up,
 )
 
@@ -14,8 +16,10 @@ __all__ = [
     "CPU",
     "Device",
     "choose_device",
+    "choose_devices",
     "cpu_cores",
     "gpu_count",
     "is_device_array",
+    "labels_of",
     "start_up",
 ]

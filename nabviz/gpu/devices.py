@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -39,6 +40,7 @@ def cpu_cores() -> int:
 
 
 CPU = Device(None, f"{cpu_cores()} core{'s' * (cpu_cores() > 1)}")
+MAX_DEVICES = 64
 _STARTING = threading.Lock()
 
 
@@ -63,13 +65,36 @@ def choose_device(device: str, near: int = 0) -> Device:
         raise
 
 
-def start_up(device: str) -> None:
+def choose_devices(device: str | Sequence[str], near: int = 0) -> tuple[Device, ...]:
+    """As `choose_device`, for a list too, for names with commas between, and for "cuda:all"."""
+    names = list(device) if isinstance(device, list | tuple) else str(device).split(",")
+    if not 0 < len(names) <= MAX_DEVICES:
+        raise SettingsError(f"Name from 1 to {MAX_DEVICES} devices, not {len(names)}")
+    chosen: list[Device] = []
+    for name in names:
+        every = str(name).strip().lower() == "cuda:all"
+        each = [f"cuda:{k}" for k in range(max(gpu_count(), 1))] if every else [name]
+        chosen += [choose_device(one, near) for one in each]
+    if len({each.is_gpu for each in chosen}) > 1:
+        raise SettingsError("The CPU and a GPU round differently, so they cannot share a run")
+    return tuple(chosen)
+
+
+def labels_of(devices: Sequence[Device]) -> list[str]:
+    """A name for each, which tells apart two workers on one device."""
+    return [
+        f"{each} #{devices[: k + 1].count(each)}" if devices.count(each) > 1 else str(each)
+        for k, each in enumerate(devices)
+    ]
+
+
+def start_up(device: str | Sequence[str]) -> None:
     """Begin the half second that CUDA takes to start, while the caller does something else."""
     if device != "cpu" and "cupy" not in sys.modules and find_spec("cupy"):
 
         def attempt() -> None:
             with suppress(NabvizError):  # `choose_device` will raise it again.
-                choose_device(device)
+                choose_devices(device)
 
         threading.Thread(target=attempt, name="nabviz-start-up").start()
 

@@ -1,5 +1,6 @@
 """Threads that share out a job's batches, and hand them back in order."""
 
+import dataclasses
 import threading
 from collections.abc import Callable, Generator
 from queue import SimpleQueue
@@ -18,8 +19,33 @@ class Workers(Protocol):
         """What thread `index` calls with each span that it takes."""
 
 
+class _SeveralDevices:
+    """Each device's own workers, all taking from one list of spans."""
+
+    def __init__(self, job: Job) -> None:
+        part = dataclasses.replace(job, peers=(), share=job.share * len(job.devices))
+        while True:
+            self._each = [workers_for(dataclasses.replace(part, device=d)) for d in job.devices]
+            self.spans = max((workers.spans for workers in self._each), key=len)
+            if all(workers.spans == self.spans for workers in self._each):
+                break
+            # A card with less free memory took smaller batches, so all must.
+            rows = min(max(b - a for a, b in workers.spans) for workers in self._each)
+            part, self._each = dataclasses.replace(part, batch_size=rows), []
+        # In turn, so that a job of few batches still reaches every device.
+        self._seats = sorted((k, d) for d, w in enumerate(self._each) for k in range(w.threads))
+        self.threads = min(len(self._seats), len(self.spans))
+
+    def worker(self, index: int) -> Callable[[int, int], Batch]:
+        seat, device = self._seats[index]
+        work = self._each[device].worker(seat)
+        return lambda start, stop: work(start, stop)._replace(device=device)
+
+
 def workers_for(job: Job) -> Workers:
     """Compile and allocate for a job that is not empty."""
+    if job.peers:
+        return _SeveralDevices(job)
     if job.device.is_gpu:
         from nabviz.pipeline.cuda import CudaWorkers
 
@@ -29,8 +55,8 @@ def workers_for(job: Job) -> Workers:
     return CpuWorkers(job)
 
 
-def run_batches(workers: Workers, stop: threading.Event) -> Generator[Batch, None, None]:
-    """Every batch in order. After `stop` or an error, those before the first gap still come."""
+def run_batches(workers: Workers, stop: Callable[[], bool] = bool) -> Generator[Batch, None, None]:
+    """Every batch in order. Once `stop` says so, or after an error, those before the first gap."""
     spans = enumerate(workers.spans)
     taking, over = threading.Lock(), threading.Event()
     # Batches may get only so far ahead of their reader, or they would pile up in memory.
@@ -40,7 +66,7 @@ def run_batches(workers: Workers, stop: threading.Event) -> Generator[Batch, Non
     def serve(index: int) -> None:
         number, work = -1, None
         try:
-            while room.acquire() and not (stop.is_set() or over.is_set()):
+            while room.acquire() and not (stop() or over.is_set()):
                 with taking:
                     number, span = next(spans, (-1, None))
                 if span is None:

@@ -19,7 +19,7 @@ _BATCH_BYTES = 8 << 20
 class CpuWorkers:
     def __init__(self, job: Job) -> None:
         self._job = job
-        threads = job.streams or cpu_cores()
+        threads = job.streams or job.threads_from(cpu_cores())
         share = len(job.waves) * job.row_bytes // (2 * threads)
         self._rows = job.rows_for(min(max(share, _BATCH_BYTES // 8), _BATCH_BYTES))
         self.spans = job.waves.spans(self._rows)

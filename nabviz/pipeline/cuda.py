@@ -142,12 +142,15 @@ class CudaWorkers:
         self._job, self._route = job, _route(job)
         target, streams = _DEFAULTS[self._route]
         streams = job.streams or streams
-        readers = 0 if self._route == "device" else min(cpu_cores(), _MOST_READERS)
+        readers = (
+            0 if self._route == "device" else min(job.threads_from(cpu_cores()), _MOST_READERS)
+        )
         threads = max(readers, job.streams or (1 if readers else streams))
         with _on_device(job):
             if readers:  # A few batches for each thread, in a fraction of the free memory.
                 room = min(len(job.waves) * job.row_bytes, free_bytes(job.device.index))
-                target = min(target, max(room // (4 * threads), _LEAST_BATCH_BYTES))
+                batches = threads * (4 if job.share == 1 else 2)
+                target = min(target, max(room // batches, _LEAST_BATCH_BYTES))
             elif not _in_place(job) or job.plan.length > 1 << 14:
                 target //= 8  # Such batches need device memory of their own.
             rows = job.rows_for(target)

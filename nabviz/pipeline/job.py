@@ -1,5 +1,6 @@
 """Everything about a run that is decided, and can be refused, before it starts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from nabviz.filters.plan import DAMAGED, Features, Plan, make_plan
 from nabviz.filters.sweep import Sweep, Swept
 from nabviz.formats import Source, Waveforms
 from nabviz.formats.readers import Mask
-from nabviz.gpu import Device, choose_device, is_device_array, start_up
+from nabviz.gpu import Device, choose_devices, is_device_array, labels_of, start_up
 from nabviz.settings import Settings
 from nabviz.suggestions import complete
 
@@ -25,6 +26,10 @@ class Job:
     waves: Waveforms
     plan: Plan
     device: Device
+    #: Further devices that take some of the batches.
+    peers: tuple[Device, ...] = ()
+    #: How many jobs, this one among them, share the machine's cores.
+    share: int = 1
     #: CUDA streams, or on the CPU threads. None leaves it, like the batch size, to the workers.
     streams: int | None = None
     batch_size: int | None = None
@@ -40,6 +45,18 @@ class Job:
     @property
     def row_bytes(self) -> int:
         return self.waves.length * self.waves.dtype.itemsize
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return self.device, *self.peers
+
+    @property
+    def labels(self) -> list[str]:
+        return labels_of(self.devices)
+
+    def threads_from(self, cores: int) -> int:
+        """Jobs that share take a few more than their part, to fill each other's pauses."""
+        return min(cores, -(-4 * cores // (3 * self.share)))
 
     def rows_for(self, target_bytes: int) -> int:
         """The batch size: the user's, or whole chunks of about `target_bytes`."""
@@ -67,6 +84,8 @@ class Batch(NamedTuple):
     features: Features
     stages: Stages
     swept: Swept | None = None
+    #: Which of the job's devices did it.
+    device: int = 0
 
 
 def device_array_of(waves: Waveforms) -> Any:
@@ -82,37 +101,45 @@ def plan_for(waves: Waveforms, settings: Settings | None, engine: str) -> Plan:
     return plan
 
 
-def make_job(
-    source: Source,
-    settings: Settings | None,
-    *,
-    device: str,
-    engine: str,
-    streams: int | None = None,
-    batch_size: int | None = None,
-    with_traces: bool = False,
-) -> Job:
+def check_counts(streams: int | None, batch_size: int | None) -> None:
     for name, value, most in ("streams", streams, MAX_STREAMS), ("batch_size", batch_size, None):
         if value is not None and (not isinstance(value, int | np.integer) or value < 1):
             raise SettingsError(f"{name} must be a whole number above zero, not {value!r}")
         if value and most and value > most:
             raise SettingsError(f"{name} is {value}, and the limit is {most}")
+
+
+def make_job(
+    source: Source,
+    settings: Settings | None,
+    *,
+    device: str | Sequence[str],
+    engine: str,
+    streams: int | None = None,
+    batch_size: int | None = None,
+    with_traces: bool = False,
+    share: int = 1,
+) -> Job:
+    check_counts(streams, batch_size)
     waves = formats.open(source)
     array = device_array_of(waves)
     if array is not None:
         array.device.synchronize()  # Whatever stream is filling it must finish first.
     start_up(device)
     plan = plan_for(waves, settings, engine)
-    chosen = choose_device(device, near=0 if array is None else array.device.id)
-    if array is not None and chosen.index not in (None, array.device.id):
-        raise SettingsError(f"The array is on cuda:{array.device.id}, not {chosen.name}")
+    chosen = choose_devices(device, near=0 if array is None else array.device.id)
+    for each in chosen:
+        if array is not None and each.index not in (None, array.device.id):
+            raise SettingsError(f"The array is on cuda:{array.device.id}, not {each.name}")
     choices = None
     if plan.settings.channels and len(waves):
         choices = plan.choices(waves.headers["channel"].to_numpy())
     return Job(
         waves=waves,
         plan=plan,
-        device=chosen,
+        device=chosen[0],
+        peers=chosen[1:],
+        share=share,
         streams=int(streams) if streams else None,
         batch_size=int(batch_size) if batch_size else None,
         choices=choices,

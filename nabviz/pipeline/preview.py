@@ -94,7 +94,7 @@ class Preview:
 
     def _filter(self, job: Job, collector: Collector) -> None:
         if self.count:
-            with closing(run_batches(workers_for(job), self._closing)) as batches:
+            with closing(run_batches(workers_for(job), self._closing.is_set)) as batches:
                 for batch in batches:
                     collector.add(batch)
 

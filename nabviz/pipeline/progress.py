@@ -1,13 +1,24 @@
 """How far a run is, and how fast it is going."""
 
 import math
-from collections import deque
-from dataclasses import dataclass
+import threading
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from time import perf_counter
-
-from nabviz.pipeline.job import Batch, Job
+from typing import NamedTuple
 
 _WINDOW_SECONDS = 1.0
+
+
+class Inflow(NamedTuple):
+    """Of a folder that is followed. Waveforms not yet read are reckoned from their bytes."""
+
+    waveforms_per_second: float
+    #: Waveforms that are in the folder, and not yet filtered.
+    backlog: int
+    #: Seconds for which the oldest of them has been known.
+    lag: float
 
 
 @dataclass(frozen=True)
@@ -15,6 +26,7 @@ class Progress:
     """Rates are over the last second while a run goes on, and over all of it once it has ended."""
 
     done: int
+    #: While some of a run's files are not yet open, this is reckoned from their sizes.
     total: int
     seconds: float
     waveforms_per_second: float
@@ -23,43 +35,65 @@ class Progress:
     #: inf until there is a rate.
     seconds_left: float
     device: str
+    #: The waveforms a second of each device, or of each worker of a cluster.
+    devices: Mapping[str, float] = field(default_factory=dict)
+    #: Of a run that goes file by file. Those done include the reused and the failed.
+    files_done: int = 0
+    files_total: int = 0
+    files_reused: int = 0
+    inflow: Inflow | None = None
 
     def __str__(self) -> str:
+        files = f" in {self.files_done:,} of {self.files_total:,} files," * (self.files_total > 1)
         return (
-            f"{self.done:,} of {self.total:,} waveforms in {self.seconds:.3g} s on {self.device}: "
-            f"{self.waveforms_per_second:,.0f} waveforms/s, {self.bytes_per_second / 1e6:,.0f} MB/s"
+            f"{self.done:,} of {self.total:,} waveforms{files} in {self.seconds:.3g} s on "
+            f"{self.device}: {self.waveforms_per_second:,.0f} waveforms/s, "
+            f"{self.bytes_per_second / 1e6:,.0f} MB/s"
         )
 
 
-class Meter:
-    """One thread reports to it, and any may read it."""
+class _Tally(NamedTuple):
+    time: float
+    waveforms: Counter[str]
+    bytes: int
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+
+class Meter:
+    """Any thread may report to it, and any may read it."""
+
+    def __init__(self, devices: Sequence[str]) -> None:
+        self._devices, self._lock = devices, threading.Lock()
         self._began: float | None = None
         self._ended: float | None = None
-        self._recent: deque[tuple[float, int]] = deque()
-        self._state = (0, 0.0, 0)  # done; the window's first time and count
+        self._recent: deque[_Tally] = deque()
 
     def begin(self) -> None:
-        self._began = perf_counter()
-        self._recent.append((self._began, 0))
+        """Start the clock, unless it is going."""
+        with self._lock:
+            if self._began is None:
+                self._began = perf_counter()
+                self._recent.append(_Tally(self._began, Counter(), 0))
 
-    def add(self, batch: Batch) -> None:
-        now, done = perf_counter(), batch.start + len(batch.features.waveforms)
-        self._recent.append((now, done))
-        while self._recent[1][0] < now - _WINDOW_SECONDS:
-            self._recent.popleft()
-        self._state = (done, *self._recent[0])
+    def add(self, device: str, waveforms: int, row_bytes: int) -> None:
+        with self._lock:
+            now, (_, counts, size) = perf_counter(), self._recent[-1]
+            counts = counts + Counter({device: waveforms})
+            self._recent.append(_Tally(now, counts, size + waveforms * row_bytes))
+            while self._recent[1].time < now - _WINDOW_SECONDS:
+                self._recent.popleft()
 
     def end(self) -> None:
         self._ended = perf_counter()
 
-    def read(self) -> Progress:
-        ended, (done, since, before) = self._ended, self._state
-        now, total = ended or perf_counter(), len(self._job.waves)
-        seconds = now - (self._began or now)
-        rate = 0.0 if not done else done / seconds if ended else (done - before) / (now - since)
+    def read(self, done: int, total: int) -> Progress:
+        with self._lock:
+            ended, now = self._ended, self._ended or perf_counter()
+            first = last = start = _Tally(self._began or now, Counter(), 0)
+            if self._recent:
+                first, last = start if ended else self._recent[0], self._recent[-1]
+        span = max(now - first.time, 1e-9)
+        names = dict.fromkeys([*self._devices, *last.waveforms])
+        rates = {name: (last.waveforms[name] - first.waveforms[name]) / span for name in names}
+        rate, speed = sum(rates.values()), (last.bytes - first.bytes) / span
         left = 0.0 if ended else (total - done) / rate if rate else math.inf
-        rates = rate, rate * self._job.row_bytes
-        return Progress(done, total, seconds, *rates, left, str(self._job.device))
+        return Progress(done, total, now - start.time, rate, speed, left, ", ".join(names), rates)

@@ -109,7 +109,7 @@ class Collector:
             "input_sizes": list(job.waves.inputs.values()),
             "table": job.waves.table,
             "simulated": int(job.waves.simulated),
-            "device": str(job.device),
+            "device": ", ".join(dict.fromkeys(map(str, job.devices))),
             "engine": job.plan.engine,
             "nabviz_version": __version__,
             "format_version": FORMAT_VERSION,

@@ -1,7 +1,5 @@
 """`shape`: the traces behind a result, for a few waveforms."""
 
-import threading
-
 import numpy as np
 import xarray as xr
 
@@ -29,7 +27,7 @@ def shape(
     job = make_job(waves, settings, device=device, engine=engine, with_traces=True)
     collector = Collector(job)
     traces = np.empty((2, len(waves), waves.length), np.float32)
-    for batch in run_batches(workers_for(job), threading.Event()) if len(waves) else ():
+    for batch in run_batches(workers_for(job)) if len(waves) else ():
         collector.add(batch)
         traces[:, batch.start : collector.done] = batch.features.traces
 

@@ -1,6 +1,5 @@
 """The pipeline's own lanes, slots and threads, as many as the lesson wants, with a clock."""
 
-import threading
 from collections.abc import Callable
 from functools import partial
 from itertools import cycle, islice
@@ -88,7 +87,7 @@ class Rig:
         for sender in self._senders:
             sender.log = np.empty((self._pieces, 2), np.float32)
             sender.origin = self._clock.origin.ptr
-        batches = list(run_batches(self, threading.Event()))
+        batches = list(run_batches(self))
         first, last = min(began for began, _ in self._calls), max(end for _, end in self._calls)
         bars = np.reshape(self._bars, (-1, 4)) - (0, 0, first, first)
         return Passage(last - first, batches, bars)

@@ -1,0 +1,248 @@
+"""A run that takes what arrives in a folder: records as they are added, other files when whole."""
+
+import dataclasses
+import os
+import threading
+from contextlib import suppress
+from functools import partial
+from numbers import Real
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import xarray as xr
+
+from nabviz.errors import InputError, OutputError, SettingsError
+from nabviz.formats import Waveforms
+from nabviz.formats.paths import SUFFIXES, natural_order
+from nabviz.pipeline.files.arrivals import SECONDS_BETWEEN_LOOKS, Arrivals, Sighting
+from nabviz.pipeline.files.by_file import ByFile, naming
+from nabviz.pipeline.files.cards import Cards
+from nabviz.pipeline.files.followed import QUIET_SECONDS, Followed, records_of, whole_result
+from nabviz.pipeline.files.order import Order, Recipe, stamp_of
+from nabviz.pipeline.files.shelf import Shelf, TakenError
+from nabviz.pipeline.progress import Inflow, Progress
+from nabviz.pipeline.storage import is_one_file, result_name
+from nabviz.saving import check_writable, user_path
+from nabviz.settings import MEASURED
+
+#: How long a file must be unchanged before it is opened, unless it is of records.
+_WHOLE_SECONDS = 0.5
+_RETRY_SECONDS = 1.0
+#: No setting is measured on more.
+_ENOUGH_RECORDS = 1000
+
+
+class Following(ByFile):
+    entries: dict[Path, Followed]  # type: ignore[assignment]
+
+    def __init__(self, source: Any, order: Order, until_quiet: float | None) -> None:
+        folder = _checked_folder(source, order)
+        if until_quiet is not None and not (isinstance(until_quiet, Real) and until_quiet > 0):
+            raise SettingsError(f"until_quiet must be seconds above zero, not {until_quiet!r}")
+        self._cards, self._arrivals = Cards(order.device, 0), Arrivals(folder)
+        super().__init__(order, self._cards.labels)
+        self.title = f"Following {folder}"
+        self._until_quiet, self._rows_per_byte = until_quiet, 0.0
+        #: By the name of each result, its input.
+        self._names: dict[str, Path] = {}
+        self._writer: threading.Thread | None = None
+        for path, seen in self._arrivals.files.items():  # So that wrong settings are refused now.
+            with suppress(InputError):
+                if len(waves := order.open(path)):
+                    self._settle(waves, seen)
+                    break
+
+    def _settle(self, waves: Waveforms, seen: Sighting) -> Shelf | None:
+        """Fix the settings, once the first file has all the records that they are measured on."""
+        if self.shelf is None and len(waves):
+            is_given = all(getattr(self.settings, name, None) is not None for name in MEASURED)
+            is_over = monotonic() > seen.since + QUIET_SECONDS or not records_of(waves)
+            if is_given or is_over or len(waves) >= _ENOUGH_RECORDS:
+                self.open_shelf(Recipe.from_first(self.order, waves), [])
+        return self.shelf
+
+    def work(self) -> None:
+        over = threading.Event()
+        look = partial(self._arrivals.watch, over)
+        watcher = threading.Thread(target=self.attempt, args=(look,), name="nabviz-watcher")
+        self.meter.begin()
+        watcher.start()
+        try:
+            while not self.stopping.is_set():
+                changed, files = self._arrivals.last_change, self._arrivals.files
+                is_idle = self._round(files) and changed == self._arrivals.last_change
+                if is_idle and self._until_quiet and monotonic() > changed + self._until_quiet:
+                    break
+                if files is self._arrivals.files:
+                    self.stopping.wait(SECONDS_BETWEEN_LOOKS / 4)
+        finally:
+            over.set()
+            watcher.join()
+
+    def _round(self, files: dict[Path, Sighting]) -> bool:
+        """Take and write what is due. Returns whether all that can be taken has been."""
+        for path, seen in files.items():
+            entry = self.entries.get(path) or self._newcomer(path, files)
+            if entry.taken is not seen:
+                entry.is_over, entry.waiting = False, entry.waiting or seen.since
+        for path in self.entries.keys() - files.keys():
+            self._forget(path)
+        is_idle = True
+        for path, seen in files.items():
+            entry, now = self.entries[path], monotonic()
+            if self.stopping.is_set():
+                return False
+            if entry.taken is not seen or (entry.problem and now > entry.tried + _RETRY_SECONDS):
+                is_whole_only = entry.is_whole_only or path.suffix.lower() in SUFFIXES
+                if is_whole_only and now < seen.since + _WHOLE_SECONDS:
+                    is_idle = False
+                elif not self._take(path, entry, self._arrivals.files.get(path, seen)):
+                    return False
+            quiet = (entry.taken or seen).since + entry.patience
+            if entry.is_unwritten and monotonic() > quiet:
+                self._write(path, entry)
+            if not entry.is_unwritten and self._arrivals.last_change > quiet:
+                entry.parts = []  # The DAQ has moved on. If it comes back, the file is read anew.
+        return is_idle
+
+    def _newcomer(self, path: Path, files: dict[Path, Sighting]) -> Followed:
+        """A file that was only renamed keeps its count, and its result takes the new name."""
+        done = 0
+        for old in self.entries.keys() - files.keys():
+            if self.entries[old].is_now(path, files[path]):
+                self._wait_for_writer()
+                if self.shelf and self._names.get(result_name(old)) == old:
+                    self.shelf.withdraw(self._names.pop(result_name(old)))
+                done = self.entries.pop(old).done
+        return self.entries.setdefault(path, Followed(done=done))
+
+    def _forget(self, path: Path) -> None:
+        """What was read of a file that is gone is kept."""
+        entry = self.entries[path]
+        if entry.is_unwritten:
+            self._write(path, entry)
+        entry.parts, entry.waiting, entry.is_over = [], None, True
+        if self._names.get(result_name(path)) != path:
+            del self.entries[path]
+
+    def _take(self, path: Path, entry: Followed, seen: Sighting) -> bool:
+        """False if the settings must wait for more of this file."""
+        began = monotonic()
+        try:
+            stamp = stamp_of(path)  # Before it is read, so that any later change shows.
+            waves = (self.shelf.recipe.order if self.shelf else self.order).open(path)
+            if (shelf := self._settle(waves, seen)) is None:
+                if len(waves):
+                    return False
+                raise InputError("it has no waveforms")
+            self._admit(shelf, path)
+            self._filter(shelf, path, entry, waves, stamp)
+            entry.problem = ""
+        except InputError as error:
+            entry.problem, entry.size = naming(path, error), seen.state[0]
+        entry.taken, entry.tried, entry.waiting = seen, began, None
+        return True
+
+    def _admit(self, shelf: Shelf, path: Path) -> None:
+        if (name := result_name(path)) not in self._names:
+            try:
+                shelf.admit([path])
+            except TakenError as error:
+                raise InputError(error) from error
+            self._names[name] = path
+        if self._names[name] != path:
+            raise InputError(f"{path} and {self._names[name].name} would both be written to {name}")
+
+    def _filter(
+        self, shelf: Shelf, path: Path, entry: Followed, waves: Waveforms, stamp: str
+    ) -> None:
+        first = entry.go_on_with(path, waves)
+        self._rows_per_byte = len(waves) / entry.size or self._rows_per_byte
+        if not entry.done and (count := shelf.finished(path, stamp)) is not None:
+            self.reuse(entry, count)
+            return
+        counted, report = entry.done, self.reporter(entry, first)
+        outcome = self._cards.filter_rows(waves[first:], shelf.recipe, report, self.stopping)
+        entry.add(outcome, stamp)
+        if outcome.result is not None:
+            self.latest.add(outcome.result, counted - first)
+        if outcome.error:
+            raise InputError(outcome.error) if outcome.is_bad_file else outcome.error
+
+    def _write(self, path: Path, entry: Followed) -> None:
+        """In the background, one file at a time."""
+        shelf, parts, stamp = self.shelf, entry.hand_over(), entry.stamp
+
+        def write() -> None:
+            result = whole_result(path, parts, stamp)
+            is_complete = bool(result.attrs["complete"])
+            if shelf and self.order.output is not None and (is_complete or len(result["flags"])):
+                shelf.put(path, stamp, result)
+                entry.is_shelved = True
+            if entry.stamp == stamp:
+                entry.is_over = entry.is_complete = is_complete
+
+        self._wait_for_writer()
+        self._writer = threading.Thread(target=self.attempt, args=(write,), name="nabviz-writer")
+        self._writer.start()
+
+    def _wait_for_writer(self) -> None:
+        if self._writer:
+            self._writer.join()
+
+    def finish(self) -> None:
+        self.meter.end()
+        for path, entry in self.entries.items():
+            if entry.is_unwritten:
+                self._write(path, entry)
+            if entry.problem:
+                self.failures[str(path)] = entry.problem
+        self._wait_for_writer()
+        if self.shelf:
+            try:
+                for path in self.entries:  # So that `load` misses those that have no result.
+                    with suppress(InputError):
+                        self._admit(self.shelf, path)
+            finally:
+                self.shelf.close()
+
+    def in_order(self) -> list[Path]:
+        return sorted(self.entries, key=natural_order)
+
+    def so_far(self) -> xr.Dataset:
+        if self.order.output is None:
+            raise OutputError("A followed folder's results are kept only if it is given an output")
+        return super().so_far()
+
+    def cautions(self) -> list[str]:
+        """While it goes on, also the files that have long been unreadable."""
+        late, entries = monotonic() - 5 * QUIET_SECONDS, list(self.entries.values())
+        stuck = [e.problem for e in entries if e.problem and e.taken and e.taken.since < late]
+        return stuck[:3] * (not self.ended.done()) + super().cautions()
+
+    def progress(self) -> Progress:
+        now, behind, lag = monotonic(), 0.0, 0.0
+        for path, seen in self._arrivals.files.items():
+            entry = self.entries.get(path) or Followed()
+            if entry.taken is not seen:
+                behind += max(0, seen.state[0] - entry.size) * self._rows_per_byte
+                behind += max(0, (entry.total or 0) - entry.done)
+                lag = max(lag, now - (entry.waiting or seen.since))
+        done = sum(entry.done for entry in list(self.entries.values()))
+        rate = self._arrivals.bytes_per_second * self._rows_per_byte
+        inflow = Inflow(rate, round(behind), lag)
+        return dataclasses.replace(self.counted(done + round(behind)), inflow=inflow)
+
+
+def _checked_folder(source: Any, order: Order) -> Path:
+    names = source if isinstance(source, list | tuple) else [source]
+    if len(names) != 1 or not isinstance(names[0], str | os.PathLike):
+        raise SettingsError("Following takes one folder")
+    if not os.path.isdir(folder := user_path(names[0])):  # noqa: PTH112 - as in `paths_of`
+        raise InputError(f"There is no folder {folder} to follow")
+    if order.output is not None:
+        if is_one_file(order.output) or user_path(order.output).resolve() == folder.resolve():
+            raise OutputError("The results of a followed folder go to another folder")
+        check_writable(user_path(order.output) / ".any", overwrite=True)
+    return folder

@@ -1,0 +1,88 @@
+"""One job from its first batch to its Dataset."""
+
+import threading
+from collections.abc import Callable
+from contextlib import closing
+
+import numpy as np
+import xarray as xr
+
+from nabviz.filters.flags import Flag
+from nabviz.formats.records import RecordReader
+from nabviz.formats.table import Columns
+from nabviz.pipeline.batches import run_batches, workers_for
+from nabviz.pipeline.job import Job
+from nabviz.pipeline.results import Collector
+
+
+class Filtering:
+    """One thread calls `run`, and any may look at what is finished."""
+
+    def __init__(self, job: Job, stopping: threading.Event) -> None:
+        self.job, self.collector = job, Collector(job)
+        self.errors: list[BaseException] = []
+        self._stopping, self._failed = stopping, threading.Event()
+        self._headers: Columns = {}
+
+    def run(self, report: Callable[[int, int], None], ready: Callable[[], object] = bool) -> None:
+        """`report` gets each batch's size, and which of the job's devices did it.
+
+        It raises nothing: an error ends the work and joins `errors`, and what was finished is kept.
+        """
+        reader = threading.Thread(target=self._attempt, args=(self._read_headers,))
+        self._attempt(reader.start)
+        self._attempt(lambda: self._filter(report, ready))
+        self._attempt(reader.join)
+
+    def _attempt(self, step: Callable[[], None]) -> None:
+        try:
+            step()
+        except BaseException as error:
+            self.errors.append(error)
+            self._failed.set()
+
+    def _is_over(self) -> bool:
+        return self._stopping.is_set() or self._failed.is_set()
+
+    def _read_headers(self) -> None:
+        """Beside the samples, unless they lie between them and so are read with them."""
+        if not any(isinstance(table.reader, RecordReader) for table in self.job.waves.tables):
+            self._headers = self.job.waves.columns(give_up=self._is_over)
+
+    def _filter(self, report: Callable[[int, int], None], ready: Callable[[], object]) -> None:
+        if len(self.job.waves) and not self._is_over():
+            workers = workers_for(self.job)
+            ready()
+            with closing(run_batches(workers, self._is_over)) as batches:
+                for batch in batches:
+                    self.collector.add(batch)
+                    report(len(batch.features.waveforms), batch.device)
+
+    def dataset(self) -> xr.Dataset:
+        """A stopped run has not read all the headers, and a failed one may not be able to."""
+
+        def headers(done: int) -> Columns:
+            try:
+                return self._headers or self.job.waves[:done].columns()
+            except Exception:
+                if not self.errors:
+                    raise
+                return self.job.waves[:done].columns(from_files=False)
+
+        result = self.collector.dataset(headers)
+        return result.assign_attrs(complete=0) if self.errors else result
+
+    def cautions(self) -> list[str]:
+        """What the user should be told about the waveforms finished so far."""
+        _, flags = self.collector.energies()
+        seen, messages = Flag(int(np.bitwise_or.reduce(flags))), []
+        if seen & Flag.BAD_SAMPLES:
+            rows = self.job.waves.name_rows(np.flatnonzero(flags & Flag.BAD_SAMPLES))
+            messages.append(f"{rows} are damaged or not finite, and are flagged bad_samples")
+        wrong = np.count_nonzero(flags & np.uint8(Flag.WRONG_POLARITY))
+        if wrong > len(flags) / 2:
+            other = "negative" if self.job.plan.settings.polarity == "positive" else "positive"
+            messages.append(
+                f'{wrong:,} of {len(flags):,} waveforms step the wrong way; try polarity="{other}"'
+            )
+        return messages

@@ -1,0 +1,48 @@
+"""What a folder of results is meant to hold: `.nabviz/run.json` inside it."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from nabviz.errors import InputError, first_line
+from nabviz.saving import whole_file
+
+FORMAT_VERSION = 1
+FOLDER = ".nabviz"
+
+
+@dataclass
+class Manifest:
+    #: As a result's attributes hold them: complete, and as the user gave them.
+    settings: dict[str, Any]
+    asked: dict[str, Any]
+    #: How the inputs are opened.
+    reading: dict[str, Any]
+    #: By the name of each result, its input's path.
+    inputs: dict[str, str]
+
+    @property
+    def recipe(self) -> str:
+        """Stands for `settings` and `reading`, and each result made with them carries it."""
+        text = json.dumps([self.settings, self.reading], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    @classmethod
+    def of(cls, results: Path) -> Self | None:
+        path = results / FOLDER / "run.json"
+        try:
+            fields = json.loads(path.read_bytes())
+            if (version := fields.pop("format_version")) != FORMAT_VERSION:
+                raise ValueError(f"its format_version {version} needs a newer nabviz")
+            return cls(**{name: dict(value) for name, value in fields.items()})
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"Cannot read {path}: {first_line(error)}") from error
+
+    def save(self, results: Path) -> None:
+        with whole_file(results / FOLDER / "run.json", overwrite=True) as draft:
+            fields = {"format_version": FORMAT_VERSION, **asdict(self)}
+            draft.write_text(json.dumps(fields, indent=1), encoding="utf-8")

@@ -1,0 +1,87 @@
+"""A result as NetCDF-4, written and read through h5py.
+
+xarray's way takes a third of a second a file, which is longer than a GPU takes to filter it.
+"""
+
+import os
+from collections.abc import Collection
+from io import FileIO
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import xarray as xr
+
+#: Any library that writes the file anew puts its own name here.
+_WRITER = "_NCProperties", b"version=2,nabviz=1"
+_BARE = "This is a netCDF dimension but not a netCDF variable."
+_DIMENSIONS = ("waveform", "pulse")
+_PRIVATE = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Dimid"}
+
+
+class _Sink(FileIO):
+    """Holds back a failure to write, since HDF5 cannot close a file after one."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        try:
+            while len(rest) and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        return 0 if self.error else super().truncate(size)
+
+
+def write(result: xr.Dataset, path: Path) -> None:
+    with _Sink(path, "w+") as sink, h5py.File(sink, "w", track_order=True) as root:
+        root.attrs[_WRITER[0]] = np.bytes_(_WRITER[1])
+        root.attrs.update(result.attrs)
+
+        def column(name: str, size: int, **contents: Any) -> Any:
+            # In NetCDF only an unlimited dimension can be empty.
+            growth = {} if size else {"maxshape": (None,), "chunks": (1024,)}
+            return root.create_dataset(name, (size,), **contents, **growth)
+
+        scales = {}
+        for number, name in enumerate(_DIMENSIONS):
+            size, labelled = result.sizes[name], name in result.coords
+            contents = {"data": result[name].to_numpy()} if labelled else {"dtype": ">f4"}
+            scales[name] = column(name, size, **contents)
+            scales[name].make_scale(name if labelled else f"{_BARE}{size:10}")
+            scales[name].attrs["_Netcdf4Dimid"] = np.int32(number)
+        for key, variable in result.variables.items():
+            if key not in scales:
+                stored = column(str(key), variable.size, data=variable.to_numpy())
+                h5py.h5ds.attach_scale(stored.id, scales[str(variable.dims[0])].id, 0)
+                stored.attrs.update(variable.attrs)
+    if sink.error:
+        raise sink.error
+
+
+def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
+    """Those variables of `names` that the file has, or all. Attributes are as NumPy has them."""
+    with h5py.File(os.fsencode(path), "r") as root:
+        if root.attrs.get(_WRITER[0]) == _WRITER[1]:
+            variables = {}
+            for name in root:
+                if name != "pulse" and (names is None or name in names or name == "waveform"):
+                    stored = root[name]
+                    on_pulse = name.startswith("pulse_") and name != "pulse_count"
+                    about = {key: stored.attrs[key] for key in stored.attrs if key not in _PRIVATE}
+                    variables[name] = (_DIMENSIONS[on_pulse], stored[()], about)
+            attributes = {key: value for key, value in root.attrs.items() if key != _WRITER[0]}
+            return xr.Dataset(variables, attrs=attributes)
+    with xr.open_dataset(path, engine="h5netcdf", phony_dims="access") as opened:
+        return (opened if names is None else opened[[n for n in names if n in opened]]).load()
+
+
+def glance(path: Path, names: Collection[str]) -> tuple[int, list[Any]]:
+    """How many waveforms a result has, and some of its attributes."""
+    with h5py.File(os.fsencode(path), "r") as root:
+        return len(root["waveform"]), [root.attrs.get(name) for name in names]

@@ -1,0 +1,136 @@
+"""`start` and `process`: which kind of run the arguments ask for."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import DTypeLike
+
+from nabviz import formats
+from nabviz.errors import NabvizError, SettingsError
+from nabviz.formats import Source, Waveforms
+from nabviz.formats.arrays import is_array
+from nabviz.formats.paths import paths_of
+from nabviz.formats.readers import as_array
+from nabviz.gpu import start_up
+from nabviz.pipeline.background import Background, OneJob
+from nabviz.pipeline.files import Following, ManyFiles, Order
+from nabviz.pipeline.job import check_counts, make_job
+from nabviz.pipeline.run import Run
+from nabviz.pipeline.storage import Output, is_one_file
+from nabviz.saving import PathLike
+from nabviz.settings import Settings
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def start(
+    waves: Source,
+    settings: Settings | None = None,
+    *,
+    device: str | Sequence[str] = "auto",
+    engine: str = "auto",
+    streams: int | None = None,
+    batch_size: int | None = None,
+    output: PathLike | None = None,
+    overwrite: bool = False,
+    client: "Client | None" = None,
+    follow: bool = False,
+    until_quiet: float | None = None,
+    table: str | None = None,
+    format: str | None = None,
+    length: int | None = None,
+    dtype: DTypeLike | None = None,
+    sample_period: str | None = None,
+) -> Run:
+    """Begin `process` in the background. Bad arguments are refused here, at once."""
+    check_counts(streams, batch_size)
+    options: dict[str, Any] = {
+        "table": table, "format": format, "length": length, "dtype": dtype,
+        "sample_period": sample_period,
+    }  # fmt: skip
+    options = {name: value for name, value in options.items() if value is not None}
+    if until_quiet is not None and not follow:
+        raise SettingsError("until_quiet ends a run that follows a folder; give follow too")
+    if follow and client:
+        raise SettingsError("A folder is followed on one machine; leave out the cluster")
+    is_open = isinstance(waves, Waveforms) or is_array(waves)
+    by_file = bool(follow or client or (output is not None and not is_one_file(output)))
+    if by_file and not follow and _is_whole_files(waves):
+        waves, options, is_open = list(waves.inputs), {**waves.tables[0].options, **options}, False
+    if is_open and (follow or client):
+        needs = "Following takes a folder" if follow else "A cluster takes whole files"
+        raise SettingsError(f"{needs}, and not an array or a selection of waveforms")
+
+    work: Background
+    if is_open or not by_file:
+        opened = formats.open(waves, **options)
+        job = make_job(
+            opened, settings, device=device, engine=engine, streams=streams, batch_size=batch_size
+        )
+        work = OneJob(job, None if output is None else Output(output, job.waves, overwrite))
+    else:
+        start_up("cpu" if client else device)
+        order = Order(settings, options, device, engine, streams, batch_size, output, overwrite)
+        if follow:
+            work = Following(waves, order, until_quiet)
+        else:
+            work = ManyFiles(paths_of(waves), order, client)
+    return Run(work, output is not None)
+
+
+def _is_whole_files(waves: Source) -> bool:
+    if not isinstance(waves, Waveforms) or not all(table.file for table in waves.tables):
+        return False
+    index, whole = waves.index, Waveforms(waves.tables).index
+    if isinstance(index, range) and isinstance(whole, range):
+        return index == whole
+    return np.array_equal(as_array(index), as_array(whole))
+
+
+def process(
+    waves: Source,
+    settings: Settings | None = None,
+    *,
+    device: str | Sequence[str] = "auto",
+    engine: str = "auto",
+    streams: int | None = None,
+    batch_size: int | None = None,
+    output: PathLike | None = None,
+    overwrite: bool = False,
+    client: "Client | None" = None,
+    follow: bool = False,
+    until_quiet: float | None = None,
+    table: str | None = None,
+    format: str | None = None,
+    length: int | None = None,
+    dtype: DTypeLike | None = None,
+    sample_period: str | None = None,
+) -> xr.Dataset:
+    """Energies, times, pulses and flags for every waveform.
+
+    waves: `Waveforms`, or whatever `open` takes, with `open`'s options.
+    settings: fields left unset are measured from the first records, as by `suggest`.
+    device: "auto", "cpu", "cuda", "cuda:N", a list of them, or "cuda:all". Only "auto" falls back
+        to the CPU.
+    engine: "sums" for the trapezoids, "fft" for any filter, "auto" for the fastest that applies.
+    streams: CUDA streams, or threads on the CPU. Like `batch_size`, it changes only the speed.
+    output: a `.nc` file, or a folder that gets one for each input. Results in a folder that are
+        up to date are reused, and a bad file gives a warning while the rest go on.
+    overwrite: lets `output` lose what it holds.
+    client: a `dask.distributed.Client`, whose workers take a file at a time.
+    follow: go on taking what arrives in the folder, until stopped or quiet for `until_quiet` s.
+
+    If the run fails or is interrupted, the exception's `partial` holds what was finished. For a
+    run whose result is too large for memory, use `start` with an `output` folder.
+    """
+    run = start(**locals())
+    try:
+        return run.result()
+    except BaseException as error:
+        with suppress(NabvizError):  # There may be nothing.
+            vars(error)["partial"] = run.partial()
+        raise

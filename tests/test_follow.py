@@ -1,0 +1,185 @@
+"""A folder that is filled while it is followed."""
+
+import random
+import shutil
+import signal
+
+import h5py
+import numpy as np
+import pytest
+
+import nabviz
+from nabviz import InputError, NabvizWarning, OutputError, SettingsError
+from tests.makers import DATA, SETTINGS, assert_same
+from tests.runs import assert_is_the_run, command, identities, make_run, records, until
+
+STRIDE = len(records(0, 1))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "in").mkdir()
+    return tmp_path / "in"
+
+
+@pytest.fixture
+def follow(folder, tmp_path):
+    runs = []
+
+    def begin(settings=SETTINGS, **options):
+        options = {"device": "cpu", "output": tmp_path / "out", **options}
+        runs.append(nabviz.start(folder, settings, follow=True, **options))
+        return runs[-1]
+
+    yield begin
+    for run in runs:
+        run.stop()
+        run.wait()
+
+
+def add(path, data):
+    with path.open("ab") as file:
+        file.write(data)
+
+
+def reach(run, count):
+    until(lambda: run.wait(0) or (run.progress.done >= count and not run.progress.inflow.lag))
+    assert run.error is None
+    assert run.progress.done == count
+
+
+def test_growing_files_give_what_whole_ones_give(folder, follow, tmp_path, device):
+    run, rng, counts = follow(device=device), random.Random(1), [40, 25]
+    for k, count in enumerate(counts):
+        data, sent = records(sum(counts[:k]), count), 0
+        while sent < len(data):  # In pieces that end anywhere, inside headers too.
+            size = rng.choice([7, STRIDE + 3, 9 * STRIDE - 1, 20 * STRIDE])
+            add(folder / f"Run7_{9 + k}RIO0.wave", data[sent : sent + size])
+            sent = min(sent + size, len(data))
+            if sent > 8 * STRIDE:
+                reach(run, sum(counts[:k]) + sent // STRIDE)
+    assert run.recent().timestamp.values.tolist() == list(range(0, 65 * 4000, 4000))
+    assert run.progress.inflow.backlog == 0
+    assert run.progress.inflow.waveforms_per_second > 0
+    run.stop()
+    assert_is_the_run(run.result(), counts, device)
+    again = nabviz.start(folder, SETTINGS, device=device, output=tmp_path / "out")
+    assert_is_the_run(again.result(), counts, device)
+    assert again.progress.files_reused == 2
+
+
+def test_a_result_is_written_when_its_file_is_quiet_and_again_if_it_grows(folder, follow, tmp_path):
+    (path,) = make_run(folder, [20])
+    run = follow()
+    until(lambda: identities(tmp_path / "out"))
+    assert_is_the_run(nabviz.load(tmp_path / "out"), [20])
+    add(path, records(20, 5))
+    reach(run, 25)
+    assert run.recent().sizes["waveform"] == 25
+    run.stop()
+    assert_is_the_run(run.result(), [25])
+
+
+def test_a_second_follower_goes_on_from_the_first(folder, follow, tmp_path):
+    paths = make_run(folder, [20, 10])
+    follow(until_quiet=0.2).result()
+    add(paths[1], records(30, 5))
+    before, run = identities(tmp_path / "out"), follow(until_quiet=0.2)
+    assert_is_the_run(run.result(), [20, 15])
+    assert len(before.items() & identities(tmp_path / "out").items()) == 1
+
+
+def test_a_renamed_file_is_not_counted_twice(folder, follow, tmp_path):
+    (path,) = make_run(folder, [20])
+    run = follow()
+    until(lambda: identities(tmp_path / "out"))
+    add(path.rename(folder / "Run7_done.wave"), records(20, 1))
+    reach(run, 21)
+    run.stop()
+    assert run.wait(60)
+    assert run.recent().sizes["waveform"] == 21
+    assert_is_the_run(nabviz.load(tmp_path / "out"), [21])
+
+
+def test_a_replaced_file_is_read_anew(folder, follow):
+    (path := folder / "Run7_1RIO0.wave").write_bytes(records(50, 20))
+    reach(run := follow(), 20)
+    path.write_bytes(records(0, 30))
+    reach(run, 30)
+    run.stop()
+    assert_is_the_run(run.result(), [30])
+
+
+def test_hdf5_is_taken_once_it_opens(folder, follow):
+    run, whole = follow(), (DATA / "Run1_0.h5").read_bytes()
+    add(folder / "Run1_0.h5", whole[:30_000])
+    shutil.copy(DATA / "Run1_0.h5", folder / "Run1_1.h5")
+    reach(run, 7)
+    add(folder / "Run1_0.h5", whole[30_000:])
+    reach(run, 14)
+    run.stop()
+    assert_same(run.result(), nabviz.process(folder, SETTINGS, device="cpu"))
+
+
+def test_hdf5_that_is_added_to_counts_only_its_new_rows(folder, follow):
+    samples = nabviz.open(DATA / "Run1_0.h5").samples
+    run = follow(output=None)
+    for count in 3, 7:
+        with h5py.File(folder / ".draft", "w") as root:
+            root["data"] = samples[:count]
+        (folder / ".draft").replace(folder / "a.h5")
+        reach(run, count)
+    np.testing.assert_array_equal(
+        run.recent().energy, nabviz.process(samples, SETTINGS, device="cpu").energy
+    )
+    run.stop()
+    with pytest.raises(OutputError, match="only if it is given an output"):
+        run.result()
+
+
+def test_measured_settings_wait_for_the_records_that_a_whole_file_offers(folder, follow):
+    run, path = follow(None), folder / "Run7_1RIO0.wave"
+    add(path, records(0, 30))
+    until(lambda: run.progress.files_total)
+    add(path, records(30, 1070))
+    reach(run, 1100)
+    run.stop()
+    assert_same(run.result(), nabviz.process(path, device="cpu"))
+
+
+def test_what_never_opens_is_reported_at_the_end(folder, follow):
+    make_run(folder, [20])
+    add(folder / "Run7_8RIO0.wave", b"\0" * 5)
+    (folder / "Run7_9RIO0.wave").write_bytes(b"")
+    with pytest.warns(NabvizWarning) as caught:
+        assert not follow(until_quiet=0.2).result().complete
+    assert "20 whole records" in str(caught[0].message)
+    assert "Run7_9RIO0.wave: the file is empty" in str(caught[1].message)
+
+
+def test_what_following_refuses(folder, follow, tmp_path):
+    with pytest.raises(InputError, match="no folder"):
+        nabviz.start(tmp_path / "typo", follow=True)
+    for output in folder, tmp_path / "a.nc":
+        with pytest.raises(OutputError, match="another folder"):
+            follow(output=output)
+    with pytest.raises(SettingsError, match="until_quiet"):
+        follow(until_quiet=-1)
+    make_run(folder, [20])
+    follow(until_quiet=0.1).result()
+    with pytest.raises(OutputError, match="other settings"):
+        follow(SETTINGS.replace(rise=77))
+
+
+def test_the_command_ends_well_on_ctrl_c(folder, tmp_path):
+    SETTINGS.save(tmp_path / "s.toml")
+    flags = "--follow", "--settings", tmp_path / "s.toml", "--device", "cpu", "-o", tmp_path / "out"
+    with command(folder, *flags) as child:
+        assert child.stdout.readline().startswith("Following")
+        make_run(folder, [20, 10])
+        until(lambda: len(identities(tmp_path / "out")) == 2)
+        child.send_signal(signal.SIGINT)
+        printed, said = child.communicate(timeout=120)
+    assert (child.returncode, said) == (0, "")
+    assert "30 of 30 waveforms in 2 of 2 files" in printed
+    assert_is_the_run(nabviz.load(tmp_path / "out"), [20, 10])

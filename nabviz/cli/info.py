@@ -1,39 +1,120 @@
 """`nabviz info`."""
 
-from typing import Annotated
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from nabviz.cli.terminal import Format, Length, printable
+from nabviz.cli.terminal import Format, Length, complain, printable
+from nabviz.errors import InputError, SettingsError
+
+if TYPE_CHECKING:
+    from nabviz.formats.table import Table
+
+#: Where headers lie between the samples, about so much of a file is read for them.
+_MOST_BYTES = 1 << 26
 
 
 def info(
     files: Annotated[list[str], typer.Argument(help="Files, folders or globs.")],
     format: Format = None,
     length: Length = None,
+    dtype: Annotated[
+        str | None, typer.Option(help="The samples' type where the file does not say, as uint8.")
+    ] = None,
+    sample_period: Annotated[
+        str | None, typer.Option(help="With a unit, as 4ns. It overrules the file.")
+    ] = None,
 ) -> None:
-    """List the tables of waveforms in a file."""
-    from nabviz.formats import Waveforms
+    """List the tables of waveforms in each file."""
     from nabviz.formats.paths import paths_of
     from nabviz.formats.recognition import tables_in
 
-    for path in paths_of(files):
-        tables = tables_in(path, format, length)
-        simulated = ", simulated" * tables[0].simulated
-        size = path.stat().st_size / 1e6
-        print(printable(f"{path}: {tables[0].format} format, {size:,.2f} MB{simulated}"))
-        for table in tables:
-            name = printable(table.name or "waveforms") + " (default)" * table.is_default
-            if table.problem or not len(table):
-                print(f"  {name}: {printable(table.problem) or 'empty'}")
-                continue
+    sample_type, changes = _checked(length, dtype, sample_period)
+    failures = []
+
+    def fail(error: InputError) -> None:
+        complain("error", error)
+        failures.append(error)
+
+    for name in files:
+        try:
+            paths = paths_of(name)
+        except InputError as error:
+            fail(error)
+            continue
+        for path in paths:
+            try:
+                tables = tables_in(path, format, length, sample_type)
+                _show_file(path, [dataclasses.replace(table, **changes) for table in tables])
+            except InputError as error:
+                fail(error)
+    if failures:
+        raise typer.Exit(1)
+
+
+def _checked(length: int | None, dtype: str | None, period: str | None) -> tuple[Any, Any]:
+    """The samples' type, and the fields of each table to overrule."""
+    import numpy as np
+
+    from nabviz.units import parse_period
+
+    if length is not None and length < 1:
+        raise SettingsError(f"--length must be a positive number of samples, not {length}")
+    try:
+        sample_type = np.dtype(dtype) if dtype else None
+    except (TypeError, ValueError, SyntaxError):
+        raise SettingsError(f"Unknown --dtype {dtype!r}; use a NumPy name, as int16") from None
+    return sample_type, {"sample_period": parse_period(period)} if period else {}
+
+
+def _show_file(path: Path, tables: list["Table"]) -> None:
+    """Raises InputError, after showing the rest, if some table cannot be read."""
+    size, simulated = path.stat().st_size / 1e6, ", simulated" * tables[0].simulated
+    _say(f"{path}: {tables[0].format} format, {size:,.2f} MB{simulated}")
+    errors = []
+    for table in tables:
+        name = (table.name or "waveforms") + " (default)" * table.is_default
+        try:
             table.check()
-            waves = Waveforms([table])
-            print(f"  {name}: {waves.describe_records()}, {table.reader.storage}")
-            if "channel" in (headers := waves.headers):
-                channels = sorted(set(headers["channel"].values.tolist()))
-                print(f"    channels: {len(channels)}, from {channels[0]} to {channels[-1]}")
-            if "timestamp" in headers:
-                ticks = headers["timestamp"].values
-                print(f"    time covered: {(int(ticks.max()) - int(ticks.min())) / 1e9:.4g} s")
-            print(f"    headers: {', '.join(map(str, headers))}")
+            _show_table(name, table, _MOST_BYTES // len(tables))
+        except InputError as error:
+            _say(f"  {name}: {table.problem or error}")
+            errors.append(error)
+    for caution in dict.fromkeys(table.caution for table in tables if table.caution):
+        _say(f"  caution: {caution}")
+    if errors:
+        raise errors[0]
+
+
+def _show_table(name: str, table: "Table", most_bytes: int) -> None:
+    import numpy as np
+
+    from nabviz.formats import Waveforms
+    from nabviz.formats.records import RecordReader
+
+    if not len(table):
+        return _say(f"  {name}: empty")
+    waves = Waveforms([table])
+    parts, scope = [waves], ""
+    if isinstance(table.reader, RecordReader):
+        count = max(1, most_bytes // table.reader.stride // 2)
+        if len(waves) > 2 * count:
+            parts = [waves[:count], waves[-count:]]
+            scope = f" (from the first and last {count:,} records)"
+    read = [part.columns() for part in parts]
+    headers = {key: np.concatenate([each[key] for each in read]) for key in read[0]}
+    _say(f"  {name}: {waves.describe_records()}, {table.reader.storage}")
+    if "channel" in headers:
+        channels = np.unique(headers["channel"])
+        span = f"{len(channels)}, from {channels[0]} to {channels[-1]}"
+        _say(f"    {f'channels: {span}' if len(channels) > 1 else f'channel {channels[0]}'}{scope}")
+    if "timestamp" in headers:
+        ticks = headers["timestamp"]
+        _say(f"    time covered: {(int(ticks.max()) - int(ticks.min())) / 1e9:.4g} s{scope}")
+    return _say(f"    headers: {', '.join(headers)}")
+
+
+def _say(line: str) -> None:
+    print(printable(line), flush=True)  # So that errors fall in their place when piped.

@@ -1,117 +1,209 @@
-"""Choosing a file and a table in it. The files are those of the kernel's machine."""
+"""Choosing a file and a table in it, and asking for what the file does not say."""
 
 import os
-from collections.abc import Callable
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import ipywidgets
+import numpy as np
 
-from nabviz import formats
-from nabviz.errors import InputError
-from nabviz.formats import Waveforms
-from nabviz.formats.paths import files_in, natural_order, paths_of
+from nabviz.errors import InputError, SettingsError
+from nabviz.formats import Source, Waveforms
+from nabviz.formats.opening import open_quietly
+from nabviz.formats.paths import paths_of
 from nabviz.formats.recognition import tables_in
-from nabviz.simulation import KINDS, sample
+from nabviz.formats.table import named_apart
+from nabviz.widgets.folder_menu import FolderMenu
 from nabviz.widgets.parts import Inputs, Notice, entry, row, show_only_if, styled
 
-_MOST_ENTRIES = 2000
+_SAMPLE_TYPES = ("uint16", "int16", "uint8", "int8", "uint32", "int32", "float32", "float64")
+#: What `open` says of its options, as it applies to the fields here.
+_IN_PLACE = {
+    r"not a waveform file; .*(?=\. If it is bare)": "its format is not one that nabviz knows",
+    r"choose with table= from .*": "choose one from the menu",
+    r"give table=\"rows\" or .*": "choose rows or columns from the menu",
+    r"give length=(?= for)( for the samples in a record)?|give length=$": "give the record length",
+    r"give dtype=": "choose the sample type ",
+    r"\blength=": "record length ",
+    r"\bdtype=": "sample type ",
+}
 
 
 class Picker:
     def __init__(self, notice: Notice, on_open: Callable[[Waveforms], None]) -> None:
         self._notice, self._on_open, self._inputs = notice, on_open, Inputs()
-        self._source: Any = None
+        #: The files to open again when an option changes, and the format they were said to have.
+        self._source: Source = None
+        self._format: str | None = None
+        #: What is open, before the period that the user gives.
         self._waves: Waveforms | None = None
-        self._browse = styled(ipywidgets.Dropdown(), "browse", width=290)
+        #: What the fields held for the files that were open before.
+        self._answers: dict[tuple[Path, ...], dict[str, Any]] = {}
+        self._menu = FolderMenu(notice, self.open)
         self._path = styled(entry("or type a file, folder or glob, then Enter"), "path", "grow")
-        self._table = styled(ipywidgets.Dropdown(tooltip="Table"), "table", width=230)
-        self._period = styled(entry("sample period, as 4 ns"), "period", width=160)
-        self._inputs.on_change(self._browse, self._pick)
+        self._table = styled(ipywidgets.Dropdown(tooltip="Table"), "table")
+        self._length = _field(entry("samples"), "length", "Record length")
+        self._dtype = _field(ipywidgets.Dropdown(), "dtype", "Sample type")
+        self._period = _field(entry("such as 4 ns"), "period", "Sample period")
         self._inputs.on_change(self._path, self._typed)
-        self._inputs.on_change(self._table, self._choose_table)
+        for widget in self._table, self._length, self._dtype:
+            self._inputs.on_change(widget, lambda _: self._answered())
         self._inputs.on_change(self._period, self._set_period)
-        self.widget = row(self._browse, self._path, self._table, self._period)
-        self._show_folder(Path.cwd())
-        for widget in self._table, self._period:
-            show_only_if(widget, False)
+        self._questions = styled(row(self._length, self._dtype, self._period), "questions")
+        files = row(styled(self._menu.widget, width=290), self._path, self._table)
+        self.widget = ipywidgets.VBox([files, self._questions])
+        self._start(None, {})
 
-    def open(self, source: Any, table: str | None = None, period: str | None = None) -> None:
+    def open(self, source: Source) -> None:
         """Open whatever `nabviz.open` takes."""
         with self._notice.attempt():
-            try:
-                waves = formats.open(source, table=table, sample_period=period)
-            except InputError:
-                if isinstance(source, str | Path | list) and table is None:
-                    with self._inputs.showing():
-                        self._waves, self._period.value = None, ""
-                    show_only_if(self._period, False)
-                    self._show_files(source, paths_of(source), None)  # A table may be the answer.
-                raise
-            paths = list(dict.fromkeys(t.file.path for t in waves.tables if t.file))
-            self._show_files(source if isinstance(source, str) else paths, paths, waves.table)
-            with self._inputs.showing():
-                self._period.value = period or ""
-            show_only_if(self._period, bool(period) or waves.sample_period is None)
-            self._waves = waves
-            self._on_open(waves)
-
-    def _choose_table(self, name: str) -> None:
-        """A period that the user gave holds for the file's other tables."""
-        waves, period = self._waves, self._period.value
-        if waves is not None and waves.tables[0].format == "hdf5" and waves.sample_period:
-            period = period or f"{waves.sample_period:.13g} ns"
-        self.open(self._source, name or None, period or None)
+            if isinstance(source, str | os.PathLike | list | tuple):
+                paths = tuple(path.absolute() for path in paths_of(source))
+                self._start(source, self._answers.get(paths, {}))
+                self._reopen(self._answers.get(paths, {}).get("table"))
+            else:
+                waves = open_quietly(source)
+                files = list(dict.fromkeys(t.file.path for t in waves.tables if t.file))
+                self._start(files or None, waves.tables[0].options if files else {})
+                self._show(waves)
 
     def _typed(self, text: str) -> None:
         if path := text.strip(" \"'"):  # A file manager's "copy as path" adds quotes.
             self.open(path)
 
-    def _set_period(self, text: str) -> None:
+    def _answered(self) -> None:
         with self._notice.attempt():
-            self._on_open(formats.open(self._waves, sample_period=text or None))
+            self._reopen(self._table.value)
 
-    def _pick(self, choice: Path | str) -> None:
-        if isinstance(choice, Path) and _is_folder(choice):
-            with self._notice.attempt():
-                self._show_folder(choice)
-        elif choice:
-            self.open(sample(choice) if isinstance(choice, str) else choice)
-        with self._inputs.showing():
-            self._browse.index = 0
+    def _set_period(self, text: str) -> None:
+        if self._waves is None:
+            return self._answered()
+        with self._notice.attempt():
+            return self._finish(self._waves)
 
-    def _show_files(self, source: Any, paths: list[Path], table: str | None) -> None:
-        tables = tables_in(paths[0]) if paths else []
-        kinds = [t.kind for t in tables if t.kind]
-        together = [
-            (f"{kind} (all)", kind) for kind in dict.fromkeys(kinds) if kinds.count(kind) > 1
-        ]
-        options = together + [(f"{t.name} ({len(t):,})", t.name) for t in tables if t.name]
-        known = table in [name for _, name in options]
-        self._source = source
+    def _start(self, source: Source, options: Mapping[str, Any]) -> None:
+        """Turn to other files, or to none, with these of `open`'s options."""
+        self._source, self._format, self._waves = source, options.get("format"), None
+        paths = [] if source is None else paths_of(source)
+        dtype = _name_of(options.get("dtype"))
+        types = dict.fromkeys((*_SAMPLE_TYPES, dtype or _SAMPLE_TYPES[0]))
         with self._inputs.showing():
-            self._table.options = options if known else [("Choose a table", ""), *options]
-            self._table.value = table if known else ""
-            if isinstance(source, str) or len(paths) < 2:
-                self._path.value = source if isinstance(source, str) else str(*paths)
-        show_only_if(self._table, bool(options))
+            named = isinstance(source, str | os.PathLike)
+            self._path.value = str(source if named else paths[0] if len(paths) == 1 else "")
+            self._table.options = []
+            self._length.value = str(options.get("length") or "")
+            self._dtype.options = [("automatic", ""), *((name, name) for name in types)]
+            self._dtype.value = dtype
+            self._period.value = options.get("sample_period") or ""
+        show_only_if(self._table, False)
+        self._ask()
         if paths:
-            self._show_folder(paths[0].absolute().parent)
+            with suppress(InputError):  # A file can be readable in a folder that is not.
+                self._menu.show(paths[0].absolute().parent)
 
-    def _show_folder(self, folder: Path) -> None:
-        """The menu lists one folder, and always shows its first entry, which names that folder."""
+    def _options(self) -> dict[str, Any]:
+        """Those that decide which tables there are."""
+        text = self._length.value.strip()
+        if text and not (re.fullmatch("[0-9]{1,18}", text) and int(text)):
+            raise SettingsError(f"The record length must be a number of samples, not {text!r}")
+        length, dtype = int(text) if text else None, self._dtype.value or None
+        return {"format": self._format, "length": length, "dtype": dtype}
+
+    def _reopen(self, table: str | None) -> None:
+        options, self._waves = self._options(), None
+        self.widget.add_class("nabviz-pending")  # Fades the plots, which are of other waveforms.
+        try:
+            waves = open_quietly(self._source, table=table or None, **options)
+        except InputError as error:
+            names = self._list_tables(table, options)
+            if table and table not in names:  # Another length or type has made other tables.
+                return self._reopen(None)
+            self._ask(message := str(error))
+            for pattern, words in _IN_PLACE.items():
+                message = re.sub(pattern, words, message)
+            raise InputError(message) from error
+        return self._show(waves)
+
+    def _show(self, waves: Waveforms) -> None:
+        self._waves = waves
+        self._list_tables(waves.table, self._options(), look=bool(waves.table))
+        self._finish(waves)
+
+    def _finish(self, waves: Waveforms) -> None:
+        period = self._period.value.strip() or None
+        self._ask()
+        if period and period != waves.tables[0].options.get("sample_period"):
+            waves = open_quietly(waves, sample_period=period)
+        if self._source is not None:
+            paths = tuple(path.absolute() for path in paths_of(self._source))
+            self._answers[paths] = self._options() | {"table": waves.table, "sample_period": period}
+        self._on_open(waves)
+        self.widget.remove_class("nabviz-pending")
+
+    def _list_tables(self, chosen: str | None, options: Any, look: bool = True) -> list[str]:
+        labels: dict[str, str] = {}
+        if look and self._source is not None:
+            labels = _table_labels(paths_of(self._source), **options)
+        known = chosen in labels
         with self._inputs.showing():
-            files = files_in(folder)
-            inner = sorted(filter(_is_folder, folder.glob("[!.]*")), key=natural_order)
-            self._browse.options = [
-                (f"Open from {folder.name}/ …", ""),
-                *[("↑ parent folder", folder.parent)] * (folder.parent != folder),
-                *[(f"{path.name}/", path) for path in inner[:_MOST_ENTRIES]],
-                *[(path.name, path) for path in files[:_MOST_ENTRIES]],
-                *[(f"Simulated: {kind}", kind) for kind in KINDS],
-            ]
-            self._browse.index = 0
+            entries = [(label, name) for name, label in labels.items()]
+            self._table.options = entries if known else [("Choose a table", ""), *entries]
+            self._table.value = chosen if known else ""
+        show_only_if(self._table, len(labels) > 1)
+        _mark(self._table, not known)
+        return list(labels)
+
+    def _ask(self, error: str = "") -> None:
+        """Show the fields that are of use, and mark those that `error` asks for."""
+        waves, length, dtype, period = self._waves, self._length, self._dtype, self._period
+        lacks_length, lacks_type = "length=" in error and "table=" not in error, "dtype=" in error
+        # WaveDump's binaries never give their type, and bare samples are read as those.
+        untyped = waves is not None and any(
+            (table.format, table.reader.storage) == ("wavedump", "records")
+            for table in waves.tables
+        )
+        given = waves is not None and waves.tables[0].options.get("sample_period") == period.value
+        shown = {
+            length: lacks_length or length.value,
+            dtype: lacks_type or dtype.value or untyped,
+            period: waves is not None and (not waves.sample_period or (period.value and not given)),
+        }
+        for widget, is_shown in (shown | {self._questions: any(shown.values())}).items():
+            show_only_if(widget, bool(is_shown))
+        _mark(length, lacks_length)
+        _mark(dtype, lacks_type)
 
 
-def _is_folder(path: Path) -> bool:
-    return os.path.isdir(path)  # noqa: PTH112 - Path's raises where permission is lacking
+def _field(widget: Any, name: str, label: str) -> Any:
+    widget.description, widget.style.description_width = label, "initial"
+    return styled(widget, name)
+
+
+def _mark(widget: Any, is_wanted: bool) -> None:
+    (widget.add_class if is_wanted else widget.remove_class)("nabviz-wanted")
+
+
+def _name_of(dtype: Any) -> str:
+    return "" if dtype is None else str(np.dtype(dtype))
+
+
+def _table_labels(paths: list[Path], format: Any, length: Any, dtype: Any) -> dict[str, str]:
+    """By what `table=` takes. Files of records pool their tables; of others, the first speaks."""
+    tables = []
+    for path in paths:
+        with suppress(InputError):
+            tables += tables_in(path, format, length, dtype and np.dtype(dtype))
+        if not all(table.tags for table in tables):
+            break
+    else:
+        tables = named_apart(tables)
+    members = Counter(table.kind for table in tables if table.kind)
+    counts: Counter[str] = Counter()
+    for table in tables:
+        counts[table.name] += len(table)
+    together = {kind: f"{kind} (all {count})" for kind, count in members.items() if count > 1}
+    return together | {name: f"{name} ({count:,})" for name, count in counts.items() if name}

@@ -20,7 +20,7 @@ from nabviz.widgets.board import Board
 from nabviz.widgets.controls import Controls
 from nabviz.widgets.feed import Feed
 from nabviz.widgets.keeping import Keeping
-from nabviz.widgets.parts import Notice, button, close_all, row, show_only_if, styled
+from nabviz.widgets.parts import Notice, button, close_all, marked, row, show_only_if, styled
 from nabviz.widgets.picker import Picker
 from nabviz.widgets.run_panel import RunPanel
 from nabviz.widgets.tabs import Tabs
@@ -50,6 +50,8 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         self._changing = threading.RLock()
         self._notice = notice = Notice()
         self._picker = Picker(notice, self._open)
+        self._cautions = styled(ipywidgets.HTML(), "line", "cautions")
+        show_only_if(self._cautions, False)
         self._controls = Controls(self._change)
         self._traces = TracePanel(notice, self._choose_channel)
         self._feed = Feed(notice, self._show_result)
@@ -84,7 +86,7 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         plots = ipywidgets.VBox([self._tabs.widget, runner.status])
         middle = row(styled(ipywidgets.VBox(side), "side"), styled(plots, "grow"))
         middle.layout.align_items = "flex-start"
-        return [self._picker.widget, self._notice.widget, middle]
+        return [self._picker.widget, self._notice.widget, self._cautions, middle]
 
     @property
     def waves(self) -> Waveforms | None:
@@ -152,6 +154,8 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         with self._changing:
             self._waves, self._settings = waves, settings
         self._notice.rest_on(waves.describe())
+        self._cautions.value = "<br>".join(marked(text, "warning") for text in waves.cautions)
+        show_only_if(self._cautions, bool(waves.cautions))
         self._runner.ready(f"Run filters all {len(waves):,} on {choose_device(self._device)}")
         self._board.open(waves)
         self._traces.open(waves, settings, self._board.scale)

@@ -151,7 +151,12 @@ def test_a_kernel_file_however_it_is_saved(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("1\nx\n2", "line 2"), ("1\n#N/A\n2", "line 2"), ("n,tap\n0,5\n1,3", "two columns")],
+    [
+        ("1\nx\n2", "line 2"),
+        ("tap\nn/a\n2\n3", "line 2"),
+        ("1\n#N/A\n2", "line 2"),
+        ("n,tap\n0,5\n1,3", "two columns"),
+    ],
 )
 def test_a_bad_kernel_file_is_named(tmp_path, text, message):
     (path := tmp_path / "k.txt").write_text(text)

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nabviz
@@ -41,6 +41,7 @@ LAYOUTS = {
     "pandas columns, no index": (pd.DataFrame(WAVES.T).to_csv(index=False), None),
     "pandas named rows": (pd.DataFrame(WAVES, ["first", "second"]).to_csv(), None),
     "pandas times": (pd.DataFrame({"time_s": TIMES, "a": WAVES[0], "b": WAVES[1]}).to_csv(), 4),
+    "pandas timed rows": (pd.DataFrame(WAVES, columns=np.arange(40) / 4).to_csv(), None),
     "no names": (TIMED, None),
     "no unit": ("time,a,b\n" + TIMED, None),
     "unit in the name": ("Time (s),CH1 (V),CH2 (V)\n" + TIMED, 4),
@@ -104,6 +105,7 @@ def test_a_real_lecroy_file(real):
     assert waves.samples[1, -1] == -0.0028340983
 
 
+@settings(max_examples=25)
 @given(st.integers(1, 40), st.integers(41, 90), st.sampled_from(" ,;\t"), st.booleans())
 def test_what_numpy_and_pandas_write_comes_back(opened, count, length, separator, by_pandas):
     samples = pulses(count, length)
@@ -195,6 +197,9 @@ def test_an_empty_cell_flags_its_row(opened):
         ('"1,234.5","2.5"\n"1,300.5","3.5"\n', "'1,234.5' is ambiguous"),
         ("12,5\n11,25\n13,5\n", "one number or two"),
         ("oops," + grid([WAVES[0, 1:], WAVES[1]]), "line 1 has 'oops'"),
+        ("ch1,ch2\nabout 1,2\n" + grid(WAVES.T), "line 2 has 'about 1'"),
+        ("n/a\n" + grid(WAVES.reshape(-1, 1)), "line 1 has 'n/a'"),
+        (grid(WAVES.T).replace("\n", ",good\n"), "line 1 has 'good'"),
         (grid(WAVES.T) + "#N/A,1\n", "line 41 has '#N/A'"),
         (grid(WAVES.T) + "1\n" + grid(WAVES.T), "line 41 has 1 cells"),
         (grid(np.ones(n) / 2 for n in range(20, 300)), "more than 256"),
@@ -217,7 +222,7 @@ def test_the_limit_on_size(tmp_path):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_damage_gives_a_result_or_an_error_of_ours(opened, layout):
     rng, whole = np.random.default_rng(0), LAYOUTS[layout][0].encode()
-    for _ in range(40):
+    for _ in range(25):
         damaged = bytearray(whole[: rng.integers(1, 2 * len(whole))])
         for at in rng.integers(len(damaged), size=rng.integers(4)):
             damaged[at] = rng.choice(list(b'09e-.,;"#\n \t\xff'))

@@ -71,8 +71,10 @@ def read_taps(file: Path) -> Any:
         _check_size(file)
         return np.array(np.lib.format.open_memmap(file, mode="r"))
     lines = [re.sub(r"#(?![A-Z/0]+[!?]|N/A).*", "", line).strip() for line in _lines(file)]
-    cells = [(k, line.rstrip(",;| \t")) for k, line in enumerate(lines, 1) if line.strip(',;|" ')]
-    is_title = re.compile(r'"?(?!nan\b|inf\b)[^\W\d]', re.IGNORECASE).match
+    rows = enumerate((line.rstrip(",;| \t") for line in lines), 1)
+    cells = [(k, line) for k, line in rows if line]
+    # Words, but not a first value that has gone wrong.
+    is_title = re.compile(r'"?(?!(nan|inf|n/?a)\b|.*\d[.,]\d+"?$)[^\W\d]', re.IGNORECASE).match
     first = next((k for k, (_, line) in enumerate(cells) if not is_title(line)), 0)
     if first and all("," in line for _, line in cells[first - 1 :]) and len(cells) > first + 1:
         raise SettingsError("it has two columns, or decimal commas; keep one, with decimal points")

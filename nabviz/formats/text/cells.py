@@ -14,8 +14,10 @@ from nabviz.formats.table import MAX_TABLES
 
 MAX_BYTES = 256 << 20
 MAX_LINE = 32 << 20
+MAX_NUMBERS = 64_000_000
 _BLOCK = 1 << 20
 _COMMENT = re.compile(r"\s*#(\s|$)")
+_NOT_AVAILABLE = re.compile(r"#?n/?a|#?[a-z/0]+[!?]", re.IGNORECASE)
 _QUOTED_COMMA = re.compile(r'"([-+]?\d+),(\d[^",\n]*)"')
 
 
@@ -46,10 +48,10 @@ class Dialect(NamedTuple):
             return [line.split(self.separator, self.labels)[-1] for line in lines]
         return lines
 
-    def cells(self, line: str) -> list[str]:
+    def cells(self, line: str, most: int | None = None) -> list[str]:
         """Of one of the `lines`. A unit in brackets stays with its name."""
-        line = re.sub(r"^ *[#%](?!\d) *| (?=[(\[])", "", line)
-        return [cell.strip() for cell in line.split(self.separator)]
+        line = re.sub(r"^ *[#%](?!\d) *| (?=[(\[])", "", line[: most and 100 * most])
+        return [cell.strip() for cell in line.split(self.separator)[:most]]
 
 
 class Sheet(NamedTuple):
@@ -71,12 +73,13 @@ def read_sheet(stream: TextIO, size: int) -> Sheet | None:
         head += block
     if not (sample := _sample(head)):
         return None
-    if size > MAX_BYTES:
-        raise ValueError(
-            f"it is {size >> 20:,} MB of text, and the limit is {MAX_BYTES >> 20} MB; "
-            "split it, or save it as .npy or HDF5"
-        )
     dialect = _dialect(sample, head)
+    cells_per_byte = sum(len(x.split(dialect.separator)) for x in sample) / len("\n".join(sample))
+    if size > MAX_BYTES or size * cells_per_byte > MAX_NUMBERS:
+        raise ValueError(
+            f"it is {size >> 20:,} MB of text, and the limit is {MAX_BYTES >> 20} MB or about "
+            f"{MAX_NUMBERS:,} numbers; split it, or save it as .npy or HDF5"
+        )
     above, start = _heading(dialect, dialect.lines(head))
     rows = _Rows(dialect, start)
     for block in chain(head.split("\n", start)[start:], blocks):
@@ -109,7 +112,7 @@ def _sample(head: str) -> list[str]:
         numbers = [is_number(word) for word in words]
         if all(numbers):
             pure.append(line)
-        elif sum(numbers) > max(2, len(numbers) / 2):
+        elif sum(numbers) > max(2, len(numbers) / 2) or numbers[:2] == [True, True]:
             labelled.append(line)
     sample = max(pure, labelled, key=len)
     return sample if 3 * len(sample) >= len(lines) else []
@@ -176,20 +179,33 @@ def _heading(dialect: Dialect, lines: list[str]) -> tuple[list[list[str]], int]:
     above: list[list[str]] = []
     filled = [k for k, line in enumerate(lines[:100_000]) if line]
     for k, following in zip(filled, [*filled[1:], None], strict=False):
-        cells = dialect.cells(lines[k])
-        below = [] if following is None else dialect.cells(lines[following])
-        numbers = [is_number(cell) for cell in cells]
-        is_data = any(numbers) and all(n or not c for n, c in zip(numbers, cells, strict=True))
-        # A first row with a bad cell must be refused, and not taken for a title.
-        is_like_below = len(cells) == len(below) and all(map(is_number, below))
-        is_data |= is_like_below and 2 * sum(numbers) + any(numbers[:1]) > len(cells)
-        is_data &= not _COMMENT.match(lines[k]) and not (dialect.labels and len(cells) < 2)
-        if is_data and below and _is_numbering(cells, below):
-            return [*above, [""] * (len(below) == len(cells) + 1) + cells], k + 1
-        if is_data and (not below or any(map(is_number, below)) or len(cells) > 1):
+        cells = dialect.cells(lines[k], 1000)
+        below = [] if following is None else dialect.cells(lines[following], 1000)
+        is_data = not _COMMENT.match(lines[k]) and not (dialect.labels and len(cells) < 2)
+        is_data = is_data and _is_data(cells, below, above[-1] if above else [])
+        if is_data and not (below and _is_numbering(cells, below)):
             return above, k
-        above.append(cells)
+        above.append(dialect.cells(lines[k]))
+        if is_data:
+            return above, k + 1
     return above, len(lines)
+
+
+def _is_data(cells: list[str], below: list[str], above: list[str]) -> bool:
+    """A first row with a bad cell counts, so that it is refused and not taken for a title."""
+    numbers, numbers_below = ([is_number(cell) for cell in each] for each in (cells, below))
+    if numbers == [True] and below:
+        return any(numbers_below)
+    if any(numbers) and all(n or not cell for n, cell in zip(numbers, cells, strict=True)):
+        return True
+    if len(cells) != len(below) or not all(numbers_below):
+        return numbers[:1] == [True] and numbers == numbers_below
+    is_under_names = len(above) == len(cells) and not any(map(is_number, above))
+    return (
+        2 * sum(numbers) + any(numbers[:1]) > len(cells)
+        or (any(numbers) and is_under_names)
+        or any(map(_NOT_AVAILABLE.fullmatch, cells))
+    )
 
 
 def _is_numbering(cells: list[str], below: list[str]) -> bool:

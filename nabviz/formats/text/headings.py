@@ -47,6 +47,11 @@ def read_heading(above: list[list[str]], width: int, start: str) -> Heading:
     elif len(lines) == 2 and len(lines[0]) >= width and _has_units(*lines):
         units = [cell.strip("()[]") for cell in lines.pop()]
     names = lines[-1] if lines else []
+    if names and len(names) == width - 1:  # An index has no name, which spaces cannot show.
+        if all(map(is_number, names)):
+            names = ["", *names]
+        elif any(_time_unit_in(name) is not None for name in names[1:]):
+            names = [*names, ""]
 
     others, layout = [], ""
     if 1 < len(names) < width and _ALL_THE_REST.fullmatch(names[-1]) and width >= 16:
@@ -68,7 +73,7 @@ def read_heading(above: list[list[str]], width: int, start: str) -> Heading:
     if times:
         below = units[times[0]] if times[0] < len(units) else ""
         unit = in_names[times[0]] or time_unit(below)
-    indices = [k for k in range(min(len(names), width - 1, 2)) if _INDEX.fullmatch(names[k])]
+    indices = [k for k, name in enumerate(names) if width > 1 and _INDEX.fullmatch(name)]
     size = re.search(r"segment ?size\W+([1-9]\d{0,9})\b", start, re.IGNORECASE)
     unit, length = unit or _stated_unit(start), int(size[1]) if size else None
     return Heading(names, times, indices, others, unit, period, length, layout)
@@ -76,8 +81,9 @@ def read_heading(above: list[list[str]], width: int, start: str) -> Heading:
 
 def _has_units(names: list[str], below: list[str]) -> bool:
     """Whether `below` is a row of units, as PicoScope and Keysight write."""
-    is_unit = below[0].startswith(("(", "[")) or bool(time_unit(below[0]))
-    return is_unit and _time_unit_in(names[0]) is not None
+    is_short = all(len(cell) <= 8 or cell.endswith((")", "]")) for cell in below)
+    has_time = any(_time_unit_in(name) is not None for name in names)
+    return is_short and has_time and not any(map(_TIME.fullmatch, below))
 
 
 def _time_unit_in(name: str) -> str | None:
@@ -100,7 +106,7 @@ def _stated_unit(start: str) -> str:
 def are_signals(names: list[str]) -> bool:
     """Whether columns are named as waveforms are, and not as those of any other table."""
     stems = {name.rstrip("0123456789") for name in names}
-    return len(stems) == 1 < len(names) or all(_SIGNAL.match(name) for name in names)
+    return len(stems) == 1 < len(names) or all(_SIGNAL.match(x) or is_number(x) for x in names)
 
 
 def channels_in(names: list[str]) -> list[int]:

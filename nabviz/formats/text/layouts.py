@@ -90,7 +90,9 @@ def _set_aside(grid: Grid, heading: Heading) -> tuple[set[int], int | None]:
     """The columns that hold no samples, and the one among them that holds times."""
     height, width = grid.shape
     aside = {*heading.others, *heading.times}
-    aside |= {k for k in heading.indices if heading.names[k] != "sample" or _rises(grid[:, k])}
+    aside |= {
+        k for k in heading.indices if (k, heading.names[k]) == (0, "") or _is_index(grid[:, k])
+    }
     if heading.times:
         return aside, heading.times[0]
     first = next((k for k in range(width) if k not in aside), width)
@@ -105,6 +107,10 @@ def _set_aside(grid: Grid, heading: Heading) -> tuple[set[int], int | None]:
 
 def _counts(column: Grid) -> bool:
     return bool(np.array_equal(column, column[0] + np.arange(len(column))))
+
+
+def _is_index(column: Grid) -> bool:
+    return _counts(column) or _rises(column)
 
 
 def _restarts(times: Grid) -> list[int]:

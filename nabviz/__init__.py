@@ -20,14 +20,14 @@ from nabviz.lazy import on_first_use
 from nabviz.version import __version__
 
 if TYPE_CHECKING:
-    from nabviz import analysis, primitives
+    from nabviz import analysis, fourier, primitives
     from nabviz.analysis.spreadsheets import export_csv
     from nabviz.filters.flags import Flag
     from nabviz.formats import Waveforms, open, save_waveforms
     from nabviz.pipeline import Run, load, process, shape, start
     from nabviz.reports import report
     from nabviz.settings import Settings
-    from nabviz.simulation import sample, simulate
+    from nabviz.simulation import sample, simulate, simulate_daq
     from nabviz.suggestions import suggest
     from nabviz.widgets import course, tune
 
@@ -47,6 +47,7 @@ __all__ = [
     "analysis",
     "course",
     "export_csv",
+    "fourier",
     "load",
     "open",
     "primitives",
@@ -56,6 +57,7 @@ __all__ = [
     "save_waveforms",
     "shape",
     "simulate",
+    "simulate_daq",
     "start",
     "suggest",
     "tune",
@@ -68,11 +70,12 @@ __getattr__ = on_first_use(
         "analysis.spreadsheets": ("export_csv",),
         "filters.flags": ("Flag",),
         "formats": ("Waveforms", "open", "save_waveforms"),
+        "fourier": (),
         "pipeline": ("Run", "load", "process", "shape", "start"),
         "primitives": (),
         "reports": ("report",),
         "settings": ("Settings",),
-        "simulation": ("sample", "simulate"),
+        "simulation": ("sample", "simulate", "simulate_daq"),
         "suggestions": ("suggest",),
         "widgets": ("tune",),
         "widgets.course": (),

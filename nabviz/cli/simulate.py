@@ -1,26 +1,78 @@
 """`nabviz simulate`."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import nabviz
-from nabviz.cli.terminal import Overwrite, printable
+from nabviz.cli.terminal import Overwrite, complain, printable
+from nabviz.errors import SettingsError
+
+if TYPE_CHECKING:
+    from nabviz.simulation import Daq
+
+#: Below this share of the rate that was asked for, the user is told.
+_HELD = 0.95
 
 
 def simulate(
-    output: Annotated[Path, typer.Option("-o", "--output", help="The HDF5 file to write.")],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", help="The HDF5 file to write; with --rate, a folder.")
+    ],
     kind: Annotated[str, typer.Argument(help="beta, source or noise.")] = "beta",
-    count: Annotated[int, typer.Option(help="Waveforms to make.")] = 10_000,
+    count: Annotated[int | None, typer.Option(help="Waveforms to make; 10,000 if unset.")] = None,
     length: Annotated[int, typer.Option(help="Samples in each.")] = 7000,
     seed: Annotated[int, typer.Option(help="The same seed gives the same waveforms.")] = 0,
     compress: Annotated[bool, typer.Option("--compress", help="Use delta-Rice.")] = False,
+    rate: Annotated[
+        float | None, typer.Option(help="Stand in for the DAQ, at this many waveforms a second.")
+    ] = None,
+    seconds: Annotated[
+        float | None, typer.Option(help="With --rate: for how long; 60 if unset.")
+    ] = None,
+    per_file: Annotated[
+        int | None, typer.Option(help="With --rate: waveforms in a subrun; 5 s of them if unset.")
+    ] = None,
+    hdf5: Annotated[
+        bool, typer.Option("--hdf5", help="With --rate: whole HDF5 subruns, not growing raw ones.")
+    ] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a simulated run in Nab's HDF5 layout, with its truth."""
-    waves = nabviz.simulate(
-        kind, count, length=length, seed=seed, output=output, compress=compress, overwrite=overwrite
-    )
+    """Write a simulated run in Nab's HDF5 layout, or fill a folder at a set rate as a DAQ does."""
+    options: dict[str, Any] = {
+        "length": length, "seed": seed, "compress": compress, "overwrite": overwrite
+    }  # fmt: skip
+    if rate is not None:
+        if count is not None:
+            raise SettingsError("With --rate, give --seconds in place of --count")
+        options |= {"seconds": 60 if seconds is None else seconds, "per_file": per_file}
+        return _attend(nabviz.simulate_daq(output, kind, rate=rate, hdf5=hdf5, **options), rate)
+    if seconds is not None or per_file is not None or hdf5:
+        raise SettingsError("--seconds, --per-file and --hdf5 go with --rate")
+    waves = nabviz.simulate(kind, 10_000 if count is None else count, output=output, **options)
     size = sum(waves.inputs.values()) / 1e6
     print(printable(f"Wrote {output}: {waves.describe_records()}, simulated, {size:,.1f} MB"))
+    return None
+
+
+def _attend(daq: "Daq", rate: float) -> None:
+    clear = "\r\x1b[K" * sys.stderr.isatty()
+    try:
+        print(
+            printable(f"Writing {rate:,.10g} waveforms/s to {daq.folder}; Ctrl-C stops"), flush=True
+        )
+        while not daq.wait(0.25):
+            if clear:
+                print(f"{clear}{daq}", end="", file=sys.stderr, flush=True)
+    except KeyboardInterrupt:
+        raise typer.Exit(130) from None
+    finally:
+        daq.stop()
+        print(clear, end="", file=sys.stderr, flush=True)
+        print(f"Wrote {daq}")
+    if daq.error:
+        raise daq.error
+    if (share := daq.waveforms_per_second / rate) < _HELD:
+        complain("warning", f"It held only {share:.0%} of the rate that was asked for")

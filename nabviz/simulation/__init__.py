@@ -1,5 +1,6 @@
 """Nab-like runs with known truth. docs/simulator.md describes the model."""
 
+from nabviz.simulation.daq import Daq, simulate_daq
 from nabviz.simulation.runs import KINDS, sample, simulate
 
-__all__ = ["KINDS", "sample", "simulate"]
+__all__ = ["KINDS", "Daq", "sample", "simulate", "simulate_daq"]

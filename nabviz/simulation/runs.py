@@ -43,13 +43,9 @@ def simulate(
     With `output` they are written as a Nab HDF5 file, delta-Rice compressed if `compress`.
     """
     kind = one_of("kind of simulation", kind, KINDS)
-    for name, value, least, most in (
-        ("count", count, 1, MAX_COUNT),
-        ("length", length, 16, MAX_LENGTH),
-        ("seed", seed, 0, 2**63),
-    ):
-        if not isinstance(value, int | np.integer) or not least <= value <= most:
-            raise SettingsError(f"{name} must be a whole number from {least} to {most:,}")
+    check_whole("count", count, 1, MAX_COUNT)
+    check_whole("length", length, 16, MAX_LENGTH)
+    check_whole("seed", seed, 0, 2**63)
     if output is None and 2 * count * length > MAX_BYTES_IN_MEMORY:
         raise SettingsError(f"Over {MAX_BYTES_IN_MEMORY >> 30} GB of samples needs output=")
     headers, truth = make_events(kind, count, length, seed)
@@ -87,3 +83,8 @@ def simulate(
         simulated=True,
     )
     return Waveforms([table])
+
+
+def check_whole(name: str, value: object, least: int, most: int) -> None:
+    if not isinstance(value, int | np.integer) or not least <= value <= most:
+        raise SettingsError(f"{name} must be a whole number from {least} to {most:,}")

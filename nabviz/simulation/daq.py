@@ -1,0 +1,211 @@
+"""A stand-in for the DAQ, which fills a folder at a set rate."""
+
+import asyncio
+import math
+import shutil
+import threading
+import weakref
+from collections.abc import Generator
+from concurrent.futures import Future
+from numbers import Real
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from nabviz.errors import OutputError, SettingsError, first_line
+from nabviz.formats.table import MAX_LENGTH
+from nabviz.saving import PathLike, check_writable, user_path
+from nabviz.simulation import subruns
+from nabviz.simulation.replay import Replay
+from nabviz.simulation.runs import MAX_COUNT, check_whole
+
+_TICK_SECONDS = 0.02
+#: By default a subrun has this many seconds of waveforms, within this many bytes.
+_FILE_SECONDS, _FILE_BYTES = 5, 2e9
+#: The most that is appended between two looks at whether to stop.
+_STEP_BYTES = 64e6
+_LEAST_RATE, _MOST_RATE, _MOST_SECONDS = 1e-3, 1e9, 1e7
+
+#: By folder, so that a cell that is run again can take over from the DAQ that it started before.
+_going: "weakref.WeakValueDictionary[Path, Daq]" = weakref.WeakValueDictionary()
+
+
+def simulate_daq(
+    folder: PathLike,
+    kind: str = "beta",
+    *,
+    rate: float,
+    seconds: float = 60,
+    length: int = 7000,
+    per_file: int | None = None,
+    hdf5: bool = False,
+    compress: bool = False,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> "Daq":
+    """Write `rate` simulated waveforms a second into `folder` for `seconds`, in the background.
+
+    Up to 20,000 waveforms are simulated, and then replayed with fresh event ids and timestamps.
+
+    per_file: waveforms in a subrun. By default five seconds' worth, within 2 GB.
+    hdf5: in place of raw `.wave` files that grow, HDF5 files that appear whole. Only these have
+        the pixel map and the truth, and only these can be compressed.
+    overwrite: first removes the subruns that an earlier call left in the folder.
+    """
+    _check_real("rate", rate, _LEAST_RATE, _MOST_RATE)
+    _check_real("seconds", seconds, 1e-3, _MOST_SECONDS)
+    check_whole("length", length, 16, MAX_LENGTH if hdf5 else subruns.MAX_RAW_LENGTH)
+    if compress and not hdf5:
+        raise SettingsError("Only HDF5 subruns can be compressed; ask for hdf5 too")
+    total, size = max(1, round(rate * seconds)), subruns.bytes_per_waveform(length, hdf5, compress)
+    if per_file is None:
+        per_file = math.ceil(min(rate * _FILE_SECONDS, _FILE_BYTES / size, MAX_COUNT))
+    check_whole("per_file", per_file, 1, MAX_COUNT)
+    path = user_path(folder)
+    check_writable(path / ".any", overwrite=True)
+    try:
+        _check_room(path, total * size, overwrite)
+        replay = Replay(kind, total, length, seed, rate)
+        _clear(path, overwrite)
+    except OSError as error:
+        raise OutputError(f"Cannot write {path}: {first_line(error)}") from error
+    files = (
+        subruns.Hdf5Subruns(path, replay, compress) if hdf5 else subruns.RawSubruns(path, replay)
+    )
+    daq = _going[path.resolve()] = Daq(path, files, rate, total, per_file, size)
+    return daq
+
+
+def _check_real(name: str, value: object, least: float, most: float) -> None:
+    if not (isinstance(value, Real) and least <= float(value) <= most):
+        raise SettingsError(f"{name} must be a number from {least} to {most:,.0f}, not {value!r}")
+
+
+def _earlier(folder: Path, overwrite: bool) -> list[Path]:
+    paths = sorted(p for p in folder.glob("*") if subruns.NAME.fullmatch(p.name))
+    if (paths or _is_going(folder)) and not overwrite:
+        raise OutputError(f"{folder} has a simulated run; choose another, or ask to overwrite it")
+    return paths
+
+
+def _is_going(folder: Path) -> bool:
+    return (daq := _going.get(folder.resolve())) is not None and not daq.wait(0)
+
+
+def _check_room(folder: Path, needed: float, overwrite: bool) -> None:
+    free = shutil.disk_usage(next(filter(Path.exists, (folder / "_").absolute().parents))).free
+    free += sum(path.stat().st_size for path in _earlier(folder, overwrite))
+    if needed > free:
+        raise OutputError(
+            f"That run needs {needed / 1e9:,.1f} GB, and {folder} has {free / 1e9:,.1f} GB free; "
+            "lower the rate, the seconds or the length"
+        )
+
+
+def _clear(folder: Path, overwrite: bool) -> None:
+    if overwrite and (daq := _going.get(folder.resolve())):
+        daq.stop()
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in _earlier(folder, overwrite):
+        path.unlink()
+
+
+class Daq:
+    """A stand-in DAQ at work. `nabviz.simulate_daq` makes one."""
+
+    def __init__(
+        self,
+        folder: Path,
+        files: subruns.RawSubruns | subruns.Hdf5Subruns,
+        rate: float,
+        total: int,
+        per_file: int,
+        waveform_bytes: float,
+    ) -> None:
+        self.folder, self.total, self.written = folder, total, 0
+        self._rate, self._per_file = rate, per_file
+        self._is_raw = isinstance(files, subruns.RawSubruns)
+        self._step = math.ceil(_STEP_BYTES / waveform_bytes) if self._is_raw else per_file
+        self._sizes: dict[Path, int] = {}
+        self._stopping, self._ended = threading.Event(), Future[None]()
+        self._ended.set_running_or_notify_cancel()  # So that a cancelled `await` cannot cancel it.
+        self._began = self._latest = monotonic()
+        threading.Thread(target=self._work, args=(files,), name="nabviz-daq", daemon=True).start()
+
+    def _work(self, files: subruns.RawSubruns | subruns.Hdf5Subruns) -> None:
+        try:
+            while self.written < self.total and not self._stopping.is_set():
+                subrun = self.written // self._per_file
+                if rows := self._next_rows(min(self.total, (subrun + 1) * self._per_file)):
+                    path = files.write(subrun, rows)
+                    self._sizes[path] = path.stat().st_size
+                    self.written, self._latest = rows.stop, monotonic()
+        except OSError as error:
+            self._ended.set_exception(
+                OutputError(f"Cannot write {self.folder}: {first_line(error)}")
+            )
+        except Exception as error:
+            self._ended.set_exception(error)
+        else:
+            self._ended.set_result(None)
+
+    def _next_rows(self, end: int) -> range:
+        """Wait until there is something to write of the subrun that ends at row `end`."""
+        goal = (
+            min(end, self.written + math.ceil(self._rate * _TICK_SECONDS)) if self._is_raw else end
+        )
+        is_stopped = self._stopping.wait(self._began + goal / self._rate - monotonic())
+        due = int((monotonic() - self._began) * self._rate)
+        last = due if is_stopped else max(due, goal)
+        return range(self.written, min(last, end, self.written + self._step))
+
+    @property
+    def files(self) -> list[Path]:
+        return list(self._sizes)
+
+    @property
+    def seconds(self) -> float:
+        """From the start to the latest write."""
+        return self._latest - self._began
+
+    @property
+    def waveforms_per_second(self) -> float:
+        """The rate that it has really held."""
+        return self.written / self.seconds if self.written else 0.0
+
+    @property
+    def error(self) -> BaseException | None:
+        return self._ended.exception() if self._ended.done() else None
+
+    def stop(self) -> None:
+        """End after the write in hand, and wait for that. Every file ends with a whole record."""
+        self._stopping.set()
+        self.wait()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait for at most `timeout` seconds. Returns whether it has ended."""
+        try:
+            self._ended.exception(timeout)
+        except TimeoutError:
+            return False
+        return True
+
+    def __await__(self) -> Generator[Any, None, None]:
+        try:
+            yield from asyncio.wrap_future(self._ended).__await__()
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            self.stop()
+            raise
+
+    def __str__(self) -> str:
+        sizes = list(self._sizes.values())
+        speed = sum(sizes) / self.seconds if self.written else 0.0
+        return (
+            f"{self.written:,} of {self.total:,} simulated waveforms in {len(sizes):,} "
+            f"file{'s' * (len(sizes) != 1)}, in {self.seconds:.3g} s: "
+            f"{self.waveforms_per_second:,.0f} waveforms/s, {speed / 1e6:,.0f} MB/s"
+        )
+
+    def __repr__(self) -> str:
+        state = f"failed ({self.error})" if self.error else "ended" if self.wait(0) else "running"
+        return f"<Daq, {state}: {self}>"

@@ -1,0 +1,42 @@
+"""A run of any length from one pool of waveforms, as the simulator is slower than a DAQ."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.formats import nab
+from nabviz.simulation.events import make_events
+from nabviz.simulation.runs import simulate
+
+_MOST_WAVEFORMS, _MOST_BYTES = 20_000, 128 << 20
+
+
+class Replay:
+    """Row k has the samples of row k % len(self), with an event id and a time of its own."""
+
+    def __init__(self, kind: str, count: int, length: int, seed: int, rate: float) -> None:
+        most = min(_MOST_WAVEFORMS, max(1, _MOST_BYTES // (2 * length)))
+        count = min(count, most - most % nab.CHUNK_ROWS or most)
+        self.samples = simulate(kind, count, length=length, seed=seed).samples
+        self._headers, self._truth = make_events(kind, count, length, seed)
+        # Events are spread over a lap at `rate`, and a proton keeps its time of flight.
+        ticks, events = self._headers["timestamp"], self._headers["eventid"]
+        starts = ticks[np.searchsorted(events, events)]
+        self._events = int(events[-1]) + 1
+        self._lap_ticks = count / rate * 1e9 / nab.SAMPLE_PERIOD
+        span = (starts[-1] + 1.0) * (1 + 1 / self._events)
+        self._ticks = starts * (self._lap_ticks / span) + (ticks - starts)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def headers(self, rows: range) -> NDArray[Any]:
+        laps, places = np.divmod(np.arange(rows.start, rows.stop), len(self))
+        headers: NDArray[Any] = self._headers[places]
+        headers["eventid"] = headers["eventid"] + laps * self._events
+        headers["timestamp"] = headers["req"] = self._ticks[places] + laps * self._lap_ticks
+        return headers
+
+    def truth(self, rows: range) -> NDArray[Any]:
+        return self._truth[np.arange(rows.start, rows.stop) % len(self)]

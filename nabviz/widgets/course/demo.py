@@ -101,6 +101,9 @@ class Demo(ipywidgets.VBox):  # type: ignore[misc]
     def _show(self, positions: dict[str, Any]) -> None:
         source = self.source(**positions)
         self._code.value, self._code.layout.display = code_html(source), None if source else "none"
+        # Long lines ask for more room, and so go under the picture if the window is narrow.
+        longest = max(map(len, source.splitlines()), default=0)
+        self._code.layout.flex = f"1 1 {max(490, 20 + 6.7 * longest):.0f}px"
         knobs = {knob: positions[knob] for knob in self.experiment.knobs}
         if (outcome := self._outcomes.get(key := tuple(knobs.values()))) is None:
             self._notice.say("Measuring …" * self._is_live, "quiet")

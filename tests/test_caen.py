@@ -159,6 +159,14 @@ def test_mistyped_text_is_survived(tmp_path, name, edits):
         assert len(waves.samples) == len(waves.columns()["row"])
 
 
+def test_remarks_and_grouped_digits_in_compass_csv(tmp_path):
+    text = (
+        "Board;Channel;TimeTag;Samples\n# Co-60, 5 cm\nBefore lunch;;\n0;3;1.296.664.000;7;8,0;9\n"
+    )
+    waves = nabviz.open(saved(tmp_path / "a.csv", text))
+    assert (waves.samples.tolist(), waves.headers.timestamp[0]) == ([[7, 8, 9]], 1_296_664)
+
+
 @pytest.mark.parametrize("make", [compass_csv, wavedump_ascii])
 def test_text_with_several_lengths(tmp_path, make):
     path = saved(tmp_path / "a.txt", make([ROWS[0], ROWS[1, :30], ROWS[2]]))
@@ -199,6 +207,15 @@ def test_bare_samples_need_only_their_length(tmp_path, name, baseline):
     waves = nabviz.open(path, length=1000)
     assert_array_equal(waves.samples, rows)
     assert_array_equal(eval(waves.as_python()).samples, rows)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i2", "i4"])
+@pytest.mark.parametrize("baseline", [0, 1, 3, 30, 60, 200])
+def test_small_samples_are_not_taken_for_headers(tmp_path, dtype, baseline):
+    for sigma in 0, 0.4, 2:
+        rows = noisy(np.full((40, 1000), baseline), sigma).clip(0).astype(dtype)
+        rows.tofile(path := tmp_path / "a.bin")
+        assert_array_equal(nabviz.open(path, length=1000, dtype=dtype).samples, rows)
 
 
 def test_bare_samples_of_any_type(tmp_path):

@@ -26,7 +26,7 @@ SHORT = SETTINGS.replace(rise=20, flat_top=5, trigger_rise=8, trigger_flat_top=2
 @every_kind
 @few
 @given(
-    lengths=st.lists(st.sampled_from([1, 16, 301, 2000]), min_size=1, max_size=12),
+    lengths=st.lists(st.sampled_from([8, 16, 301, 2000]), min_size=1, max_size=12),
     seed=st.integers(0, 99),
 )
 def test_what_is_written_is_read_whatever_the_name(tmp_path, kind, lengths, seed):

@@ -26,6 +26,8 @@ _GUESSES = (
 
 def tables(candidate: Candidate) -> list[Table]:
     magic, present = divmod(int.from_bytes(candidate.start[:2], "little"), 16)
+    if candidate.is_bare:
+        return []
     if magic == _MAGIC and not present & _WAVEFORM:
         raise ValueError(LIST_MODE)
     layout = _layout(present, 2) if magic == _MAGIC else _version_1(candidate)
@@ -57,13 +59,15 @@ def _version_1(candidate: Candidate) -> Layout | None:
     for layout in layouts if candidate.length is None else ():
         headers, lengths = peek(candidate.file, layout)
         timed = len(np.unique(headers["timetag"])) == len(headers) > 1
-        if timed and _likely(headers).all() and not lengths.any():
+        if timed and _likely(headers[1:]).all() and not lengths.any():
             raise ValueError(LIST_MODE)
     return None
 
 
 def _likely(headers: NDArray[Any]) -> Mask:
-    return np.asarray((headers["board"] < 32) & (headers["channel"] < 128))
+    # Where samples are as small as a board's number, every other byte of the "time" is zero.
+    is_time = headers["timetag"] & 0xFF00_FF00_FF00 != 0
+    return np.asarray((headers["board"] < 32) & (headers["channel"] < 128) & is_time)
 
 
 def _columns(headers: NDArray[Any]) -> Columns:

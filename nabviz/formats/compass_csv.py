@@ -14,6 +14,8 @@ from nabviz.formats.records import lines
 from nabviz.formats.table import Table
 
 _HEADER = re.compile(r"(?=.*\b(board|channel|flags|samples)\b).*\btime[ _]?tag\b", re.IGNORECASE)
+#: A blank row, a comment, or words in one cell.
+_REMARK = re.compile(r"|# .*|[^0-9;,\t|][^;,\t|]*")
 _WHOLE = {"board", "channel", "timetag", "energy", "energyshort", "flags", "probe_code"}
 
 
@@ -30,7 +32,7 @@ def tables(candidate: Candidate) -> list[Table]:
         for number, line in enumerate(text, 1):
             if line.strip(lines.PADDING) == header.strip(lines.PADDING):
                 begun = True  # Files that were joined have it several times.
-            elif begun and line.strip(lines.PADDING):
+            elif begun and not _REMARK.fullmatch(line.strip(lines.PADDING)):
                 try:
                     fields, samples = _parse(line, names, separator)
                     if not line.endswith("\n") and _is_cut(samples, records):

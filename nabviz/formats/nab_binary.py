@@ -67,7 +67,7 @@ def _layout(fields: list[tuple[str, str]], first: int) -> Layout:
 
 
 def _tables(candidate: Candidate, format: str, layout: Layout, name: str = "") -> list[Table]:
-    if not (candidate.named or resembles(candidate.file, layout, _likely)):
+    if candidate.is_bare or not (candidate.named or resembles(candidate.file, layout, _likely)):
         return []
     return tables_of(
         candidate.file,

@@ -93,6 +93,12 @@ class Candidate(NamedTuple):
     #: Whether `format=` names this format, which should then not ask for further signs.
     named: bool = False
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether the options describe bare samples that no 16-bit format could hold."""
+        other_width = self.dtype is not None and self.dtype.itemsize != 2
+        return other_width and self.length is not None and not self.named
+
 
 def fill(stream: FileIO, offset: int, out: NDArray[Any]) -> None:
     """Read straight into the contiguous array `out`, without the interpreter lock."""

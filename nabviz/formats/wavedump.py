@@ -1,5 +1,6 @@
 """CAEN WaveDump binary files, and so any file of bare samples. Neither gives the samples' type."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,9 @@ def tables(candidate: Candidate) -> list[Table]:
         return found
     in_bytes = Layout(_HEADER, np.dtype(np.uint8), _SIZE)
     headers, sizes = peek(file, in_bytes, 1)
-    begins_so = named and length is None and len(headers) and sizes[0] > 0 and _likely(headers)[0]
-    if begins_so or resembles(file, in_bytes, _likely):
+    likely = partial(_likely, 1 << 16 if named else 32)
+    begins_so = named and length is None and len(headers) and sizes[0] > 0 and likely(headers)[0]
+    if begins_so or resembles(file, in_bytes, likely):
         if dtype is None:
             _check_usual(start[_HEADER.itemsize :][: sizes[0]], odd=sizes[0] % 2 == 1)
         elif sizes[0] % dtype.itemsize:
@@ -42,8 +44,10 @@ def tables(candidate: Candidate) -> list[Table]:
     return tables_of(file, layout, None, format="wavedump", headers=channel)
 
 
-def _likely(headers: NDArray[Any]) -> Mask:
-    return np.asarray((headers["board"] < 1 << 16) & (headers["channel"] < 1 << 8))
+def _likely(boards: int, headers: NDArray[Any]) -> Mask:
+    # In 32-bit samples every "field" is about the same.
+    stands_out = headers["size"] // 2 > headers["channel"]
+    return np.asarray((headers["board"] < boards) & (headers["channel"] < 128) & stands_out)
 
 
 def _columns(headers: NDArray[Any]) -> Columns:

@@ -15,6 +15,7 @@ from nabviz.formats.table import MAX_LENGTH, MAX_TABLES
 
 #: If so many records, spread over a file, all have the first one's size, it is not walked.
 _PROBES = 64
+_LEAST_LENGTH = 8
 
 
 class SizeField(NamedTuple):
@@ -149,11 +150,15 @@ def peek(file: StoredFile, layout: Layout, most: int = 8) -> tuple[NDArray[Any],
 def resembles(file: StoredFile, layout: Layout, likely: Callable[[NDArray[Any]], Mask]) -> bool:
     """Whether the file begins with such records. `likely` tests the headers' other fields.
 
-    One header must lead to another, unless the file ends before there is room for one.
+    Small samples pass for headers all too well, so the records must also end where the file does,
+    or their lengths recur, or the file be too young to have a second header.
     """
     headers, lengths = peek(file, layout)
-    good = likely(headers) & (lengths > 0) & (lengths <= MAX_LENGTH)
-    if len(headers) == 1:
-        end = layout.first + layout.header.itemsize + int(lengths[0]) * layout.dtype.itemsize
-        return bool(good[0]) and end <= file.size
-    return bool(good.sum() >= max(2, len(good) / 2))
+    good = lengths[likely(headers) & (lengths > 0) & (lengths <= MAX_LENGTH)]
+    if not len(good) or 2 * len(good) < len(headers):
+        return False
+    stored = len(headers) * layout.header.itemsize + lengths.sum() * layout.dtype.itemsize
+    if (left := file.size - layout.first - int(stored)) == 0 or len(headers) == 1:
+        return left >= 0
+    counts = np.unique(good[good >= _LEAST_LENGTH], return_counts=True)[1]
+    return bool(2 * counts[counts > 1].sum() > len(headers))

@@ -19,7 +19,8 @@ from nabviz.formats.table import MAX_TABLES, Columns, Table
 PADDING = ' \t\r\n";,|'
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,30}([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]{1,2})?")
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}([.,\s'][0-9]{3})+")
+_AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 def is_text(start: bytes) -> bool:
@@ -52,10 +53,12 @@ def number(cell: str) -> float:
 
 
 def whole_number(cell: str) -> int:
-    """Also in hex, or as a spreadsheet writes it: 12,0 or 1.2E+09."""
+    """Also in hex, or as a spreadsheet writes it: 12,0 or 1.2E+09 or 1,200,000."""
     cell = cell.strip(PADDING)
-    if _GROUPED.fullmatch(cell):
+    if _AMBIGUOUS.fullmatch(cell):
         raise ValueError(f"{cell!r} is ambiguous; save it without thousands separators or decimals")
+    if _THOUSANDS.fullmatch(cell):
+        cell = re.sub("[^0-9]", "", cell)
     value: float
     if re.fullmatch(r"[0-9]{1,19}|0[xX][0-9a-fA-F]{1,16}", cell):
         value = int(cell, 16 if "x" in cell.lower() else 10)

@@ -187,7 +187,9 @@ def _columns(file: StoredFile, variables: dict[str, _Variable], span: slice) -> 
     except (ValueError, KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"Cannot read the headers of {file.path}: {first_line(error)}") from error
     whole = {name for name, values in own.items() if values.dtype.kind in "iu"}
-    known = {name: own[name].astype(np.int32) for name in ("channel", "pixel") if name in whole}
+    known: Columns = {
+        name: own[name].astype(np.int32) for name in ("channel", "pixel") if name in whole
+    }
     if "timestamp" in whole and (unit := time_unit(variables["timestamp"].text("units"))):
         known["timestamp"] = nanoseconds(own["timestamp"].astype(np.int64), NANOSECONDS[unit])
     return known | daq_columns(own)

@@ -53,6 +53,7 @@ def open_quietly(source: Source, **options: Any) -> Waveforms:
     table, format, length, dtype = map(given.get, ("table", "format", "length", "dtype"))
     if length is not None and (not isinstance(length, int | np.integer) or length < 1):
         raise SettingsError(f"length must be a positive number of samples, not {length!r}")
+    length = None if length is None else int(length)
     if dtype is not None:
         dtype = _as_dtype(dtype)
     changes: dict[str, Any] = {}

@@ -39,7 +39,7 @@ def tables(candidate: Candidate) -> list[Table]:
         raise ValueError(wavedump_ascii.NEEDS_LENGTH)
     if dtype is None:
         _check_usual(start)
-    layout = Layout(np.dtype([]), _USUAL if dtype is None else dtype, int(length))
+    layout = Layout(np.dtype([]), _USUAL if dtype is None else dtype, length)
     channel = wavedump_ascii.channel_from_name(file.path)
     return tables_of(file, layout, None, format="wavedump", headers=channel)
 

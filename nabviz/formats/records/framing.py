@@ -51,7 +51,8 @@ class _Walker:
         self._descriptor, self._size, self._layout = descriptor, size, layout
         self._header, self._sample = layout.header.itemsize, layout.dtype.itemsize
         if isinstance(layout.size, SizeField):
-            field, self._place = (layout.header.fields or {})[layout.size.name][:2]
+            assert layout.header.fields
+            field, self._place = layout.header.fields[layout.size.name][:2]
             self._width, self._signed = field.itemsize, field.kind == "i"
 
     def stride(self, length: int) -> int:

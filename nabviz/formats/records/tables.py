@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from nabviz.formats.readers import Reader, Rows, StoredFile, as_array
 from nabviz.formats.records.framing import Layout, frame
 from nabviz.formats.records.reader import RecordReader
-from nabviz.formats.table import Columns, NoRecordsError, Table, Tags, named_apart
+from nabviz.formats.table import Columns, NoRecordsError, Table, Tags, named_apart, no_headers
 
 #: In ns, or a function that gives each row's from the columns, with 0 where it is unknown.
 Period = float | Callable[[Columns], NDArray[np.float64]] | None
@@ -58,6 +58,7 @@ def assemble(
     name: str = "",
     sample_period: Period = None,
     caution: str = "",
+    headers: Callable[[slice], Columns] = no_headers,
     **fields: Any,
 ) -> list[Table]:
     """`left_out` says what in the file is in none of the `parts`, and why."""
@@ -67,7 +68,9 @@ def assemble(
         raise NoRecordsError("it was saved in list mode: its records have no samples")
     if not parts:
         raise NoRecordsError(left_out or "it is empty but for its header")
-    if left_out := "; ".join(filter(None, [listed and f"{listed:,} have no samples", left_out])):
+    if listed:
+        left_out = f"{listed:,} have no samples; {left_out}".rstrip("; ")
+    if left_out:
         count = sum(part.reader.count for part in parts)
         whole = f"{file.path.name} has {count:,} whole record{'s' * (count != 1)}"
         caution = f"{whole}, and the rest is left out: {left_out}. {caution}".rstrip(". ")
@@ -80,7 +83,8 @@ def assemble(
                 reader=each.reader,
                 sample_period=period,
                 caution=caution,
-                **({"headers": each.headers} if each.headers else {}) | fields,
+                headers=each.headers or headers,
+                **fields,
             )
             for part in parts
             for period, each in _by_period(part, sample_period)

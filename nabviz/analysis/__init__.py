@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from nabviz.analysis.overlays import persistence
     from nabviz.analysis.pairs import coincidences
     from nabviz.analysis.resolution import resolution_map
+    from nabviz.analysis.totals import summed_spectrum
 
 __all__ = [
     "Calibration",
@@ -30,6 +31,7 @@ __all__ = [
     "rate_history",
     "resolution_map",
     "select",
+    "summed_spectrum",
 ]
 
 __getattr__ = on_first_use(
@@ -45,6 +47,7 @@ __getattr__ = on_first_use(
         "overlays": ("persistence",),
         "pairs": ("coincidences",),
         "resolution": ("resolution_map",),
+        "totals": ("summed_spectrum",),
     },
 )
 

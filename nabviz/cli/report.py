@@ -93,7 +93,7 @@ def _result_of(
         for name, value in ({"settings": settings} | options).items():
             if value is not None:
                 raise SettingsError(f"--{name.replace('_', '-')} is for waveforms, not a result")
-        return nabviz.load(paths), None
+        return nabviz.load(inputs), None
     waves = nabviz.open(inputs, **options)
     chosen = nabviz.Settings.load(settings) if settings else waves.settings
     print(printable(waves.describe()), flush=True)

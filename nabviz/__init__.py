@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from nabviz.settings import Settings
     from nabviz.simulation import sample, simulate, simulate_daq
     from nabviz.suggestions import suggest
-    from nabviz.widgets import course, tune
+    from nabviz.widgets import course, monitor, tune
 
 __all__ = [
     "AnalysisError",
@@ -49,6 +49,7 @@ __all__ = [
     "export_csv",
     "fourier",
     "load",
+    "monitor",
     "open",
     "primitives",
     "process",
@@ -77,7 +78,7 @@ __getattr__ = on_first_use(
         "settings": ("Settings",),
         "simulation": ("sample", "simulate", "simulate_daq"),
         "suggestions": ("suggest",),
-        "widgets": ("tune",),
+        "widgets": ("monitor", "tune"),
         "widgets.course": (),
     },
 )

@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 from nabviz.analysis.calibration import Calibration, changed_since
 from nabviz.analysis.inputs import Window, check_calibration
 from nabviz.analysis.scales import followed
+from nabviz.analysis.spectra import Histogram
+from nabviz.analysis.totals import rebinned
 from nabviz.formats import Waveforms
 from nabviz.gpu import choose_device, cpu_cores
 from nabviz.pipeline import process
@@ -40,7 +42,7 @@ class Board:
         self.calibration: Calibration | None = None
         #: The bench on which the line was selected, whose events it follows.
         self._anchor: Bench | None = None
-        #: While a run grows, the first tab's spectrum is that run's.
+        #: While a run grows, or if the tabs cannot have it, the first tab's spectrum is that run's.
         self.is_following = False
         self.spectrum = SpectrumView("spectrum")
         self.caption = styled(ipywidgets.HTML(), "line", "caption", "spectrum")
@@ -65,7 +67,10 @@ class Board:
     def expect(self) -> None:
         """A result of other waveforms is on its way."""
         self.spectrum.forget_zoom()
-        self.caption.value = marked("Loading waveforms for the spectrum …", "quiet")
+        self.announce("Loading waveforms for the spectrum …")
+
+    def announce(self, text: str) -> None:
+        self.caption.value = marked(text, "quiet")
 
     def show(self, title: str, run: xr.Dataset | None, **fields: Any) -> None:
         """A new result, with the `Bench` fields that say what of. `run` is of all channels."""
@@ -98,6 +103,12 @@ class Board:
         """The energies, flags and channels of a run under way, which only the first tab follows."""
         with self._lock:
             self._draw(energy_of(part, self.scale), part["flags"].to_numpy(), title)
+
+    def show_summed(self, spectrum: xr.DataArray, title: str) -> None:
+        """A `summed_spectrum`, for the first tab."""
+        axis, count = spectrum["energy"].attrs, partial(rebinned, spectrum)
+        with self._lock:
+            self._describe(self.spectrum.show_counted(count, axis["limits"], axis["units"]), title)
 
     def calibrate(self, calibration: Calibration | None) -> None:
         check_calibration(calibration, self._headers)
@@ -152,7 +163,9 @@ class Board:
         return copy
 
     def _draw(self, energy: NDArray[Any], flags: NDArray[np.uint8], title: str) -> None:
-        counted = self.spectrum.show(energy, flags, "keV" if self.scale else "ADC")
+        self._describe(self.spectrum.show(energy, flags, "keV" if self.scale else "ADC"), title)
+
+    def _describe(self, counted: Histogram, title: str) -> None:
         why = "flagged or not calibrated," if self.scale and self.scale.channels else "flagged"
         text = f"{title} · {counted.left_out:,} {why} and left out"
         self.caption.value = f"<b>Spectrum</b> {marked(text, 'quiet')}"

@@ -20,7 +20,7 @@ class Keeping:
     ) -> None:
         self._notice, self._current, self._on_load = notice, current, on_load
         self._file = styled(ipywidgets.Text("settings.toml"), "settings-file", "grow")
-        self._output = styled(ipywidgets.Text(placeholder="none, or run.nc"), "output", "grow")
+        self._output = styled(ipywidgets.Text(placeholder="run.nc, or a folder"), "output", "grow")
         self._overwrite = ipywidgets.Checkbox(
             description="Overwrite files that exist", indent=False
         )

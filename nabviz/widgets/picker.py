@@ -16,6 +16,7 @@ from nabviz.formats import Source, Waveforms
 from nabviz.formats.opening import open_quietly
 from nabviz.formats.paths import paths_of
 from nabviz.formats.recognition import tables_in
+from nabviz.formats.sifting import open_sifted
 from nabviz.formats.table import named_apart
 from nabviz.widgets.folder_menu import FolderMenu
 from nabviz.widgets.parts import Inputs, Notice, entry, row, show_only_if, styled
@@ -43,6 +44,8 @@ class Picker:
         self._waves: Waveforms | None = None
         #: What the fields held for the files that were open before.
         self._answers: dict[tuple[Path, ...], dict[str, Any]] = {}
+        #: Of several files, those that could not be opened, and why.
+        self.left_out: dict[Path, str] = {}
         self._menu = FolderMenu(notice, self.open)
         self._path = styled(entry("or type a file, folder or glob, then Enter"), "path", "grow")
         self._table = styled(ipywidgets.Dropdown(tooltip="Table"), "table")
@@ -57,6 +60,11 @@ class Picker:
         files = row(styled(self._menu.widget, width=290), self._path, self._table)
         self.widget = ipywidgets.VBox([files, self._questions])
         self._start(None, {})
+
+    @property
+    def files(self) -> list[Path]:
+        """All that were named, with those that were left out."""
+        return [] if self._source is None else paths_of(self._source)
 
     def open(self, source: Source) -> None:
         """Open whatever `nabviz.open` takes."""
@@ -88,7 +96,7 @@ class Picker:
     def _start(self, source: Source, options: Mapping[str, Any]) -> None:
         """Turn to other files, or to none, with these of `open`'s options."""
         self._source, self._format, self._waves = source, options.get("format"), None
-        paths = [] if source is None else paths_of(source)
+        paths, self.left_out = self.files, {}
         dtype = _name_of(options.get("dtype"))
         types = dict.fromkeys((*_SAMPLE_TYPES, dtype or _SAMPLE_TYPES[0]))
         with self._inputs.showing():
@@ -117,7 +125,7 @@ class Picker:
         options, self._waves = self._options(), None
         self.widget.add_class("nabviz-pending")  # Fades the plots, which are of other waveforms.
         try:
-            waves = open_quietly(self._source, table=table or None, **options)
+            waves, self.left_out = open_sifted(self._source, table=table or None, **options)
         except InputError as error:
             names = self._list_tables(table, options)
             if table and table not in names:  # Another length or type has made other tables.
@@ -147,7 +155,7 @@ class Picker:
     def _list_tables(self, chosen: str | None, options: Any, look: bool = True) -> list[str]:
         labels: dict[str, str] = {}
         if look and self._source is not None:
-            labels = _table_labels(paths_of(self._source), **options)
+            labels = _table_labels([p for p in self.files if p not in self.left_out], **options)
         known = chosen in labels
         with self._inputs.showing():
             entries = [(label, name) for name, label in labels.items()]

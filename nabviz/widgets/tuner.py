@@ -1,26 +1,38 @@
 """The tuner: which waveforms and settings are current, and the panels that show them."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 import xarray as xr
-from IPython.core.getipython import get_ipython
 
-from nabviz.errors import InputError, SettingsError
+from nabviz.errors import InputError, SettingsError, some_of
 from nabviz.formats import Source, Waveforms
-from nabviz.gpu import choose_device
+from nabviz.gpu import choose_devices, labels_of
 from nabviz.pipeline import Run, start
 from nabviz.pipeline.job import plan_for
 from nabviz.pipeline.results import rows_of
+from nabviz.pipeline.storage import is_one_file
 from nabviz.settings import MEASURED, Settings, for_channel, load_kernel, with_own
 from nabviz.simulation import sample
 from nabviz.widgets.board import Board
+from nabviz.widgets.cells import widgets_of_this_cell
 from nabviz.widgets.controls import Controls
 from nabviz.widgets.feed import Feed
+from nabviz.widgets.file_run import FileRun
 from nabviz.widgets.keeping import Keeping
-from nabviz.widgets.parts import Notice, button, close_all, marked, row, show_only_if, styled
+from nabviz.widgets.parts import (
+    Latest,
+    Notice,
+    button,
+    close_all,
+    marked,
+    row,
+    show_only_if,
+    styled,
+)
 from nabviz.widgets.picker import Picker
 from nabviz.widgets.run_panel import RunPanel
 from nabviz.widgets.tabs import Tabs
@@ -28,16 +40,28 @@ from nabviz.widgets.tabs.base import Actions
 from nabviz.widgets.trace_panel import TracePanel
 
 if TYPE_CHECKING:
+    from distributed import Client
+
     from nabviz.analysis import Calibration
 
 
 class Tuner(ipywidgets.VBox):  # type: ignore[misc]
     """See `nabviz.tune`."""
 
-    def __init__(self, waves: Source, settings: Settings | None, device: str) -> None:
+    def __init__(
+        self,
+        waves: Source,
+        settings: Settings | None,
+        device: str | Sequence[str],
+        client: "Client | None" = None,
+    ) -> None:
         self._closed = True
-        choose_device(device)
-        self._device, self._settings = device, settings
+        devices = choose_devices(device)
+        self._runs_on = "the cluster" if client else some_of(labels_of(devices), 4)
+        self._where: dict[str, Any] = {"device": device, "client": client}
+        # "auto" and "cuda" stay as they are, since they follow an array to its own card.
+        self._device = str(device) if device in ("auto", "cuda") else devices[0].name
+        self._settings = settings
         self._waves: Waveforms | None = None
         #: Settings given from Python that no file has taken yet, and those that the user has tuned,
         #: by record length and sample period.
@@ -46,6 +70,9 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         #: The chosen channel's waveforms, and all those of the latest run.
         self._chosen: Waveforms | None = None
         self._run_waves: Waveforms | None = None
+        self._file_run: FileRun | None = None
+        #: Every file that was named, if some of them could not be opened.
+        self._with_bad: list[Path] = []
         #: Tabs change the settings from their own threads.
         self._changing = threading.RLock()
         self._notice = notice = Notice()
@@ -55,7 +82,8 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         self._controls = Controls(self._change)
         self._traces = TracePanel(notice, self._choose_channel)
         self._feed = Feed(notice, self._show_result)
-        self._board = Board(lambda *a, **k: self._tabs.show(*a, **k), self._show_traces)
+        self._sums = Latest(notice.fail)
+        self._board = Board(lambda *a, **k: self._tabs.show(*a, **k), self._rescale)
         self._runner = RunPanel(notice, self._begin, self._follow)
         self._keeping = Keeping(notice, lambda: self.settings, self._adopt)
         self._keeping.on_output(self._show_code)
@@ -118,7 +146,7 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
 
     @property
     def result(self) -> xr.Dataset | None:
-        """What the latest run has finished, or None before the first."""
+        """What the latest run has finished, or None before the first. A folder is loaded whole."""
         return self.run.partial() if self.run else None
 
     def close(self) -> None:
@@ -127,6 +155,7 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
             self._closed = True
             self._runner.stop()
             self._runner.wait()
+            self._sums.wait()
             self._feed.close()
             self._tabs.close()
             close_all(self)
@@ -154,9 +183,12 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         with self._changing:
             self._waves, self._settings = waves, settings
         self._notice.rest_on(waves.describe())
-        self._cautions.value = "<br>".join(marked(text, "warning") for text in waves.cautions)
-        show_only_if(self._cautions, bool(waves.cautions))
-        self._runner.ready(f"Run filters all {len(waves):,} on {choose_device(self._device)}")
+        bad = self._picker.left_out
+        self._with_bad = self._picker.files if bad else []
+        cautions = [*(f"Left out: {why}" for why in bad.values()), *waves.cautions]
+        self._cautions.value = "<br>".join(marked(text, "warning") for text in cautions)
+        show_only_if(self._cautions, bool(cautions))
+        self._runner.ready(f"Run filters all {len(waves):,} on {self._runs_on}")
         self._board.open(waves)
         self._traces.open(waves, settings, self._board.scale)
         self._choose_channel()
@@ -236,6 +268,11 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         if self._settings:
             self._traces.show(self._settings, self._board.scale)
 
+    def _rescale(self) -> None:
+        self._show_traces()
+        if self._board.is_following and not self._runner.busy:
+            self._preview()
+
     def _show_controls(self, anew: bool) -> None:
         if self._waves is not None and self._settings:
             length, period = self._waves.length, self._waves.sample_period
@@ -253,9 +290,11 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
     def _preview(self) -> None:
         """A run of these waveforms is shown in place of a preview, until its settings are left."""
         run = self.run if self._run_waves is self._waves else None
-        if run and run.wait(0) and run.settings == self._settings and run.partial().complete:
+        is_current = run and run.wait(0) and run.settings == self._settings
+        if run and is_current and (self._file_run or run.partial().complete):
             self._follow(run)
         elif self._settings:
+            self._board.is_following &= self._runner.busy
             self._feed.preview(self._settings)
 
     def _show_result(
@@ -268,11 +307,15 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
     def _begin(self) -> Run:
         if self._waves is None:
             raise InputError("Open a file first")
-        self._run_waves, files = self._waves, self._keeping
-        return start(
-            self._waves, self._settings,
-            device=self._device, output=files.output, overwrite=files.overwrite,
-        )  # fmt: skip
+        waves, output, overwrite = self._waves, self._keeping.output, self._keeping.overwrite
+        source: Source = waves
+        options = self._where
+        if self._with_bad and output and not is_one_file(output):  # The folder then misses them.
+            source, options = self._with_bad, {**waves.tables[0].options, **options}
+        run = start(source, self._settings, output=output, overwrite=overwrite, **options)
+        self._run_waves = waves
+        self._file_run = FileRun(run, waves, output) if run.progress.files_total else None
+        return run
 
     def _follow(self, run: Run) -> None:
         """Show the run's spectrum for as long as it is of what the tuner shows."""
@@ -280,10 +323,16 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         if waves is None or chosen is None or self._run_waves is not waves:
             return
         self._board.is_following = not ended
+        whole: xr.Dataset | None
         if ended and (run.settings != self._settings or run.error or not run.progress.done):
             self._feed.preview(self._settings or run.settings)
             return
-        whole = run.partial() if ended else _growing(run, waves)
+        if by_file := self._file_run:
+            if (whole := by_file.whole if ended else None) is None:
+                self._follow_files(by_file, ended)
+                return
+        else:
+            whole = run.partial() if ended else _growing(run, waves)
         result = whole if mask is None else rows_of(whole, mask[: whole.sizes["waveform"]])
         part = "" if mask is None else f" in channel {self._traces.channel}"
         title = f"of the run, {result.sizes['waveform']:,} waveforms{part}"
@@ -292,6 +341,21 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
             self._show_result(chosen, result, title, whole)
         else:
             self._board.show_growing(result, title)
+
+    def _follow_files(self, by_file: FileRun, ended: bool) -> None:
+        """Rows that are not those of the open waveforms give a spectrum, but are no use to tabs."""
+        board, chosen, channel = self._board, self._chosen, self._traces.channel
+        if not ended:
+            by_file.show_latest(board, channel)
+            return
+
+        def is_wanted() -> bool:
+            is_current = by_file is self._file_run and by_file.run.settings == self._settings
+            return is_current and chosen is self._chosen and not self._closed
+
+        board.is_following = True
+        self._feed.preview(by_file.run.settings)
+        self._sums.submit(lambda: by_file.show_finished(board, channel, is_wanted))
 
 
 def _growing(run: Run, waves: Waveforms) -> xr.Dataset:
@@ -303,32 +367,25 @@ def _growing(run: Run, waves: Waveforms) -> xr.Dataset:
     return xr.Dataset({name: ("waveform", values) for name, values in columns.items()})
 
 
-#: By notebook cell: the execution that made its tuners, and those tuners.
-_BY_CELL: dict[str, tuple[str, list[Tuner]]] = {}
-
-
-def tune(waves: Source = None, settings: Settings | None = None, *, device: str = "auto") -> Tuner:
+def tune(
+    waves: Source = None,
+    settings: Settings | None = None,
+    *,
+    device: str | Sequence[str] = "auto",
+    client: "Client | None" = None,
+) -> Tuner:
     """The widget in which to tune settings on some waveforms, then run them all.
 
     waves: whatever `open` takes; a simulated source if None. Another file can be picked in it.
+        Of several files, those that cannot be opened are named and left out.
     settings: where to start. Fields left unset are measured, as by `suggest`.
+    device: as in `process`. Of several, the first previews and all of them run.
+    client: a `dask.distributed.Client`, on whose workers Run filters the files.
 
     Afterwards `tuner.settings` and `tuner.result` hold the outcome. Running the cell again closes
     the tuner that it made before, which stops that one's run and frees its memory.
     """
-    made = _tuners_of_this_cell()
-    made.append(Tuner(sample("source") if waves is None else waves, settings, device))
-    return made[-1]
-
-
-def _tuners_of_this_cell() -> list[Tuner]:
-    kernel = getattr(get_ipython(), "kernel", None)
-    request = kernel.get_parent() if kernel else {}
-    if not (cell := request.get("metadata", {}).get("cellId")):
-        return []
-    execution, tuners = _BY_CELL.get(cell, ("", []))
-    if execution != request["header"]["msg_id"]:
-        while tuners:
-            tuners.pop().close()
-        _BY_CELL[cell] = request["header"]["msg_id"], tuners
-    return tuners
+    made = widgets_of_this_cell()
+    tuner = Tuner(sample("source") if waves is None else waves, settings, device, client)
+    made.append(tuner)
+    return tuner

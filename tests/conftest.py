@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 import nabviz
 from nabviz import DeviceError
 from nabviz.gpu import choose_device
+from tests import mpi
 from tests.driver import Driver
 
 settings.register_profile(
@@ -39,6 +40,13 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def mpirun():
+    """Runs Python's arguments on ranks of this machine, and gives back the finished process."""
+    need("mpi", mpi.is_installed(), "MPI needs Open MPI's mpirun and the mpi extra")
+    return mpi.run
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,123 @@
+"""A worker on the CPU: its buffers, its copies and its local transform, on NumPy slabs."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from nabviz.fourier.volume.budget import Budget
+from nabviz.fourier.volume.layout import Array, Shape, cut, split
+from nabviz.gpu import Device
+
+_BYTES_PER_THREAD = 2 << 20
+
+
+class Mark(Protocol):
+    """A stage's work on one chunk, which a GPU may not have done yet."""
+
+    def wait(self) -> None: ...
+
+    def times(self) -> tuple[float, float]:
+        """Its start and end on the clock of `perf_counter`."""
+
+
+#: Does a stage's work on a chunk, after a mark.
+Run = Callable[[Callable[[int], None], int, Mark | None], Mark]
+
+
+class _Finished(NamedTuple):
+    start: float
+    end: float
+
+    def wait(self) -> None:
+        pass
+
+    def times(self) -> tuple[float, float]:
+        return self.start, self.end
+
+
+def _run_on_host(work: Callable[[int], None], chunk: int, after: Mark | None) -> Mark:
+    if after is not None:
+        after.wait()
+    start = perf_counter()
+    work(chunk)
+    return _Finished(start, perf_counter())
+
+
+class Worker:
+    """Owns one slab. `cuda.CudaWorker` overrides what differs on a GPU."""
+
+    def __init__(
+        self, number: int, device: Device, dtype: np.dtype[Any], budget: Budget, threads: int
+    ) -> None:
+        self.number, self.device, self.dtype, self.budget = number, device, dtype, budget
+        self._threads, self._copiers = threads, ThreadPoolExecutor(threads, "nabviz-fft3d-copy")
+        self._buffers: dict[tuple[str, int], Array] = {}
+
+    def buffer(self, name: str, slot: int, count: int, on_host: bool = False) -> Array:
+        """A flat array that is kept for the next transform. A name always has the same count."""
+        if (name, slot) not in self._buffers:
+            self._buffers[name, slot] = self._allocate(count, on_host)
+        return self._buffers[name, slot]
+
+    def _allocate(self, count: int, on_host: bool) -> Array:
+        return np.empty(count, self.dtype)
+
+    def empty(self, shape: Shape) -> Array:
+        """An array on the device, for the caller to keep."""
+        return np.empty(shape, self.dtype)
+
+    def empty_on_host(self, shape: Shape) -> Array:
+        """A host array that the device `reaches`, for the caller to keep."""
+        return np.empty(shape, self.dtype)
+
+    def holds(self, array: Array) -> bool:
+        """Whether `transform` can take the array where it is."""
+        return self.budget.resident
+
+    def reaches(self, array: Array) -> bool:
+        """Whether `copy` can take the array, or it must go through a buffer on the host."""
+        return True
+
+    def copy(self, target: Array, source: Array) -> None:
+        self.copy_on_host(target, source)
+
+    def copy_on_host(self, target: Array, source: Array) -> None:
+        """Of any type and strides. One thread would be ten times slower than the bus."""
+        threads, axis = min(self._threads, target.nbytes // _BYTES_PER_THREAD), 0
+        if threads <= 1:
+            np.copyto(target, source)
+            return
+        if len(target) < 4 * threads and target.shape[1] > len(target):
+            axis = 1
+
+        def copy(part: range) -> None:
+            np.copyto(cut(target, axis, part), cut(source, axis, part))
+
+        list(self._copiers.map(copy, split(range(target.shape[axis]), threads)))
+
+    def transform(self, target: Array, source: Array, axis: int, inverse: bool) -> None:
+        """Along the axes that a cut along `axis` leaves to this pass: 1 and 2, or 0. Not scaled."""
+        from scipy import fft
+
+        if target is not source:
+            self.copy_on_host(target, source)
+        function, norm = (fft.ifftn, "forward") if inverse else (fft.fftn, "backward")
+        axes = (0,) if axis else (1, 2)
+        result = function(target, axes=axes, norm=norm, overwrite_x=True, workers=self._threads)
+        if not np.may_share_memory(result, target):  # SciPy does not promise to work in place.
+            target[...] = result
+
+    @contextmanager
+    def lane(self, number: int, on_host: bool) -> Iterator[Run]:
+        """Around all that one stage does, on its own thread."""
+        yield _run_on_host
+
+    def start(self) -> None:
+        """Before a transform."""
+
+    def finish(self) -> None:
+        """Wait for all that has been queued."""

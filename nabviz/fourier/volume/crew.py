@@ -1,0 +1,67 @@
+"""The workers of this process: which devices they get, and how much of their memory."""
+
+import socket
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from nabviz.errors import DeviceError, SettingsError
+from nabviz.fourier.volume.budget import parse_memory, share_out
+from nabviz.fourier.volume.cpu import Worker
+from nabviz.fourier.volume.layout import Layout, Shape
+from nabviz.fourier.volume.ranks import Alone, Ranks
+from nabviz.gpu import Device, choose_devices, cpu_cores, gpu_count
+
+
+def gather(
+    shape: Shape,
+    dtype: np.dtype[Any],
+    device: str | Sequence[str],
+    ranks: Alone,
+    memory: object,
+    chunks: int | None,
+    cuda_aware: bool,
+) -> tuple[Layout, list[Worker]]:
+    host = socket.gethostname()
+    hosts = ranks.share(f"a plan for {shape} {dtype}, {chunks=}, {cuda_aware=}", host)
+    if isinstance(ranks, Ranks):
+        devices: Sequence[Device] = [_for_rank(device, hosts[: ranks.rank].count(host))]
+    else:
+        devices = choose_devices(device)
+    kind, cards = Worker, [""] * len(devices)
+    if devices[0].is_gpu:
+        from nabviz.fourier.volume import cuda
+
+        cuda.connect(each.index for each in devices)
+        kind, cards = cuda.CudaWorker, [f"{host} {cuda.card_of(each.index)}" for each in devices]
+        if cuda_aware and isinstance(ranks, Ranks) and ranks.lacks_cuda():
+            raise SettingsError("cuda_aware is set, but this MPI says that it is not CUDA-aware")
+    in_use = [card for each in ranks.share("the choice of devices", cards) for card in each]
+    limit = sys.maxsize if memory is None else parse_memory(memory)
+    if devices[0].is_gpu:
+        from nabviz.gpu.memory import free_bytes
+
+        for each, card in zip(devices, cards, strict=True):
+            limit = min(limit, int(0.9 * free_bytes(each.index) / in_use.count(card)))
+    # The ranks must cut their chunks alike, so the one with least memory decides.
+    limit, layout = min(ranks.share("the memory budget", limit)), Layout(shape, len(in_use))
+    rings = 2 + layout.inflow() if cuda_aware else 1
+    budget = share_out(layout, dtype.itemsize, limit, chunks, rings)
+    threads = max(1, cpu_cores() // (len(devices) * hosts.count(host)))
+    return layout, [
+        kind(ranks.rank + k, each, dtype, budget, threads) for k, each in enumerate(devices)
+    ]
+
+
+def _for_rank(device: str | Sequence[str], place: int) -> Device:
+    """The ranks of a machine take its cards, or those of a list, in turn."""
+    near, word = 0, str(device).strip().lower()
+    if word in ("auto", "cuda", "cuda:all"):
+        device = word.removesuffix(":all")
+        with suppress(DeviceError):
+            near = place % max(gpu_count(), 1)
+    devices = choose_devices(device, near)
+    return devices[place % len(devices)]

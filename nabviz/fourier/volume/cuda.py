@@ -1,0 +1,199 @@
+"""A worker on a GPU: cuFFT on CuPy slabs, a stream for each stage, and strided copies."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+from cupy.cuda import cufft, runtime
+
+from nabviz.errors import DeviceError
+from nabviz.fourier.volume.budget import Budget, size_text
+from nabviz.fourier.volume.cpu import Mark, Run, Worker
+from nabviz.fourier.volume.layout import Array, Shape, cut, pitch, split
+from nabviz.gpu import Device, is_device_array
+from nabviz.gpu.memory import is_out_of_memory, pinned
+
+_LONGEST_PITCH = 2**31 - 1
+
+
+class _Queued(NamedTuple):
+    began: Any
+    ended: Any
+    #: An event, and the host's time when it was recorded.
+    origin: tuple[Any, float]
+
+    def wait(self) -> None:
+        self.ended.synchronize()
+
+    def times(self) -> tuple[float, float]:
+        event, time = self.origin
+        since = cupy.cuda.get_elapsed_time
+        return time + since(event, self.began) / 1e3, time + since(event, self.ended) / 1e3
+
+
+def card_of(index: int | None) -> str:
+    """The same in every process of a machine, whichever cards each is allowed to see."""
+    return str(cupy.cuda.Device(index).pci_bus_id)
+
+
+def connect(cards: Iterable[int | None]) -> None:
+    """Let cards copy straight to each other. Where they cannot, the driver goes by the host."""
+    distinct = set(cards)
+    for card in distinct:
+        for peer in distinct - {card}:
+            # It is an error to ask twice, or for too many peers. The copy works either way.
+            with cupy.cuda.Device(card), suppress(runtime.CUDARuntimeError):
+                if runtime.deviceCanAccessPeer(card, peer):
+                    runtime.deviceEnablePeerAccess(peer)
+
+
+def _address(array: Array) -> int:
+    return int(array.data.ptr if is_device_array(array) else array.ctypes.data)
+
+
+def _unpooled(size: int) -> Any:
+    """Memory that goes back to the card with the plan, and does not linger in CuPy's pool."""
+    with suppress(runtime.CUDARuntimeError):
+        return cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
+    cupy.get_default_memory_pool().free_all_blocks()
+    return cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
+
+
+class CudaWorker(Worker):
+    def __init__(
+        self, number: int, device: Device, dtype: np.dtype[Any], budget: Budget, threads: int
+    ) -> None:
+        super().__init__(number, device, dtype, budget, threads)
+        self._streams: dict[int, Any] = {}
+        #: None for a batch whose work area does not fit.
+        self._plans: dict[tuple[Any, ...], Any] = {}
+        self._area: Any = None
+
+    def _card(self) -> Any:
+        return cupy.cuda.Device(self.device.index)
+
+    def _allocate(self, count: int, on_host: bool) -> Array:
+        with self._card():
+            if on_host:
+                return pinned(count, self.dtype)
+            return cupy.ndarray((count,), self.dtype, _unpooled(count * self.dtype.itemsize))
+
+    def empty(self, shape: Shape) -> Array:
+        with self._card():
+            return cupy.empty(shape, self.dtype)
+
+    def empty_on_host(self, shape: Shape) -> Array:
+        count = math.prod(shape)
+        with self._card():  # CuPy's pool would round a volume up to a power of two.
+            size = max(count, 1) * self.dtype.itemsize
+            memory = cupy.cuda.PinnedMemory(size, runtime.hostAllocPortable)
+        pointer = cupy.cuda.PinnedMemoryPointer(memory, 0)
+        return np.frombuffer(pointer, self.dtype, count).reshape(shape)
+
+    def holds(self, array: Array) -> bool:
+        return is_device_array(array) and array.device.id == self.device.index
+
+    def reaches(self, array: Array) -> bool:
+        if is_device_array(array) or not array.size:
+            return True
+        if array.dtype != self.dtype or pitch(array) is None:
+            return False
+        with self._card():
+            kind = runtime.pointerGetAttributes(_address(array)).type
+        return bool(kind == runtime.memoryTypeHost)
+
+    def copy(self, target: Array, source: Array) -> None:
+        """Queued on the current stream: up, down, within a card or from one to another."""
+        if not target.size:
+            return
+        assert (target.shape, target.dtype) == (source.shape, source.dtype)
+        into, start, width = _address(target), _address(source), target.nbytes // len(target)
+        steps = [each.strides[0] if len(each) > 1 else width for each in (target, source)]
+        how = runtime.memcpyDefault, cupy.cuda.get_current_stream().ptr
+        if steps == [width, width]:
+            runtime.memcpyAsync(into, start, target.nbytes, *how)
+        elif max(steps) <= _LONGEST_PITCH:
+            runtime.memcpy2DAsync(into, steps[0], start, steps[1], width, len(target), *how)
+        else:
+            for row in range(len(target)):
+                runtime.memcpyAsync(into + row * steps[0], start + row * steps[1], width, *how)
+
+    def transform(self, target: Array, source: Array, axis: int, inverse: bool) -> None:
+        lengths = tuple(n for n in (target.shape[:1] if axis else target.shape[1:]) if n > 1)
+        if not lengths:
+            if target is not source:
+                self.copy(target, source)
+            return
+        batch = target.size // math.prod(lengths)
+        # From one item of a transform to the next, and from one transform to the next.
+        steps = [(pitch(each), 1) if axis else (1, pitch(each)) for each in (source, target)]
+        if plan := self._plan(lengths, batch, *steps):
+            plan.fft(source, target, cufft.CUFFT_INVERSE if inverse else cufft.CUFFT_FORWARD)
+        elif batch > 1:
+            along = axis if target.shape[axis] > 1 else 2
+            for half in split(range(target.shape[along]), 2):
+                self.transform(cut(target, along, half), cut(source, along, half), axis, inverse)
+        else:
+            raise DeviceError(
+                f"cuFFT needs more than the {size_text(self.budget.spare)} left on {self.device} "
+                f"for a transform of {lengths}; allow more memory, or avoid large prime factors"
+            )
+
+    def _plan(self, lengths: Shape, batch: int, reading: Any, writing: Any) -> Any:
+        if (key := (lengths, batch, reading, writing)) not in self._plans:
+            kind, plan = self.dtype, None
+            try:
+                with cupy.cuda.using_allocator(self._work_area):
+                    plan = cufft.XtPlanNd(
+                        lengths, lengths, *reading, kind, lengths, *writing, kind, batch, kind,
+                        order="C", last_axis=-1, last_size=None,
+                    )  # fmt: skip
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+            self._plans[key] = plan
+        return self._plans[key]
+
+    def _work_area(self, size: int) -> Any:
+        """One for all plans, as a worker runs one at a time. It never outgrows the budget."""
+        if size > self.budget.spare:
+            raise MemoryError
+        if self._area is None or size > self._area.mem.size:
+            cupy.cuda.get_current_stream().synchronize()
+            self._area = None
+            self._plans = {key: None for key, plan in self._plans.items() if plan is None}
+            self._area = _unpooled(size)
+        return self._area
+
+    @contextmanager
+    def lane(self, number: int, on_host: bool) -> Iterator[Run]:
+        def run(work: Callable[[int], None], chunk: int, after: Mark | None) -> Mark:
+            if isinstance(after, _Queued):
+                stream.wait_event(after.ended)
+            began = stream.record()
+            work(chunk)
+            return _Queued(began, stream.record(), self._origin)
+
+        with self._card(), self._stream(number) as stream, super().lane(number, True) as waiting:
+            yield waiting if on_host else run
+
+    def _stream(self, number: int) -> Any:
+        if number not in self._streams:
+            self._streams[number] = cupy.cuda.Stream(non_blocking=True)
+        return self._streams[number]
+
+    def start(self) -> None:
+        with self._card():
+            cupy.cuda.get_current_stream().synchronize()  # It may still be making the input.
+            event = self._stream(0).record()
+            event.synchronize()
+            self._origin = event, perf_counter()
+
+    def finish(self) -> None:
+        with self._card():
+            for stream in self._streams.values():
+                stream.synchronize()

@@ -1,0 +1,191 @@
+"""MPI ranks that succeed or fail together, and never wait for each other without end.
+
+Before any data moves, all ranks `share` what they are about to do. A rank that has failed, or is
+ending, shares that instead. So whatever the others are waiting for, they hear of it.
+"""
+
+import atexit
+import ctypes
+import json
+import math
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+from nabviz import errors
+from nabviz.errors import NabvizError, SettingsError, first_line, install_hint
+from nabviz.fourier.volume.layout import Array
+
+TIMEOUT = 600.0
+_NOTE_BYTES, _SPIN_SECONDS = 1024, 0.05
+#: Our own copy of each communicator, so that no message of the user's meets one of ours. One that
+#: a rank has left is no longer here.
+_OPEN: list[Any] = []
+
+
+class Alone:
+    """One process, with no MPI."""
+
+    rank, size = 0, 1
+
+    def share(self, step: str, value: Any = None) -> list[Any]:
+        """Each rank's small JSON `value`. All must name the same `step`."""
+        return [value]
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """If the block raises on any rank, it does on all."""
+        yield
+
+
+def ranks_of(comm: Any, timeout: object) -> Alone:
+    if comm is None:
+        return Alone()
+    if not isinstance(comm, getattr(sys.modules.get("mpi4py.MPI"), "Intracomm", ())) or not comm:
+        raise SettingsError(
+            f"comm must be a communicator such as mpi4py's MPI.COMM_WORLD, not "
+            f"{type(comm).__name__}; for mpi4py, {install_hint('mpi')}"
+        )
+    return Ranks(comm, timeout)
+
+
+class Ranks(Alone):
+    def __init__(self, comm: Any, timeout: Any) -> None:
+        from mpi4py import MPI
+
+        self.rank, self.size, self._mpi = comm.Get_rank(), comm.Get_size(), MPI
+        is_valid = isinstance(timeout, int | float) and timeout > 0
+        self._timeout, self._all_know = timeout if is_valid else TIMEOUT, False
+        if (own := comm.Get_attr(_key())) is None:
+            own, request = comm.Idup()
+            self._wait([request])
+            comm.Set_attr(_key(), own)
+            _OPEN.append(own)
+        self._comm = own
+        with self.together():
+            if not is_valid:
+                raise SettingsError(f"timeout must be a positive time in seconds, not {timeout!r}")
+            if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
+                raise SettingsError("MPI was started without threads; leave mpi4py.rc as it is")
+
+    def share(self, step: str, value: Any = None) -> list[Any]:
+        notes = self._gather({"step": step, "value": value})
+        for rank, note in enumerate(notes):
+            if "error" in note:
+                self._all_know = True
+                raise getattr(errors, note["kind"], NabvizError)(f"Rank {rank}: {note['error']}")
+        for rank, note in enumerate(notes):
+            if note["step"] != notes[0]["step"]:
+                self._all_know = True
+                raise SettingsError(
+                    f"The ranks disagree: rank 0 is at {notes[0]['step']}, and rank {rank} at "
+                    f"{note['step']}"
+                )
+        return [note["value"] for note in notes]
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        if self._mpi.Is_finalized() or self._comm not in _OPEN:
+            raise NabvizError("A rank has ended, so the others cannot go on")
+        self._all_know = False
+        try:
+            yield
+            self.share("the end of a call")
+        except BaseException as error:
+            if not self._all_know:
+                kind, ours = type(error).__name__, isinstance(error, NabvizError)
+                text = f"{kind}: " * (not ours) + first_line(error)
+                self._gather({"kind": kind, "error": text.encode()[:300].decode(errors="ignore")})
+            raise
+
+    def swap(self, peers: Sequence[int], sent: Sequence[Array], received: Sequence[Array]) -> None:
+        """One contiguous array to and from each peer."""
+        self.share("an exchange")
+        with self._or_abort():
+            calls = (self._comm.Irecv, received), (self._comm.Isend, sent)
+            requests = [
+                call(array, peer)
+                for call, arrays in calls
+                for peer, array in zip(peers, arrays, strict=True)
+                if array.size
+            ]
+        self._wait(requests)
+
+    def lacks_cuda(self) -> bool:
+        """Whether the MPI library says that it cannot read a GPU's memory. Some do not say."""
+        with suppress(AttributeError, OSError):
+            return not ctypes.CDLL(self._mpi.__file__).MPIX_Query_cuda_support()
+        return False
+
+    def _gather(self, note: dict[str, Any]) -> list[dict[str, Any]]:
+        with self._or_abort():
+            request, _, text = _post(self._comm, note)
+        self._wait([request])
+        notes = [json.loads(text[k : k + _NOTE_BYTES]) for k in range(0, len(text), _NOTE_BYTES)]
+        if any(each["kind"] == "ended" for each in notes if "error" in each):
+            _OPEN.remove(self._comm)
+        return notes
+
+    def _wait(self, requests: list[Any]) -> None:
+        with self._or_abort():
+            _wait(requests, self._timeout)
+
+    @contextmanager
+    def _or_abort(self) -> Iterator[None]:
+        """A message that is under way cannot be called back, so the ranks cannot get in step."""
+        try:
+            yield
+        except BaseException as error:
+            _abort(first_line(error))
+
+
+def _post(comm: Any, note: dict[str, Any]) -> tuple[Any, bytes, bytearray]:
+    """The request, and its two buffers, which must be kept until it is done."""
+    mine = json.dumps(note, ensure_ascii=False).encode().ljust(_NOTE_BYTES)
+    everyones = bytearray(_NOTE_BYTES * comm.Get_size())
+    return comm.Iallgather(mine, everyones), mine, everyones
+
+
+def _wait(requests: list[Any], timeout: float) -> None:
+    from mpi4py import MPI
+
+    began = time.monotonic()
+    while not MPI.Request.Testall(requests):
+        if (waited := time.monotonic() - began) > timeout:
+            raise TimeoutError(f"another rank has not answered in {timeout:g} s (see timeout=)")
+        if waited > _SPIN_SECONDS:  # MPI moves data only while it is being asked.
+            time.sleep(1e-4)
+
+
+def _abort(reason: str) -> None:
+    from mpi4py import MPI
+
+    sys.stdout.flush()
+    rank = MPI.COMM_WORLD.Get_rank()
+    print(f"nabviz: rank {rank} ends all ranks: {reason}", file=sys.stderr, flush=True)
+    MPI.COMM_WORLD.Abort(1)
+
+
+@cache
+def _key() -> int:
+    """Names our attribute on a communicator. From its first use, a rank's end is announced."""
+    from mpi4py import MPI
+
+    atexit.register(_leave)
+    # MPI.Finalize begins by deleting COMM_SELF's attributes.
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: _leave()), True)
+    return int(MPI.Comm.Create_keyval())
+
+
+def _leave() -> None:
+    """Without this a rank that ends would wait in MPI_Finalize, and the others for it."""
+    if _OPEN and (uncaught := getattr(sys, "last_value", None)):
+        _abort(f"{type(uncaught).__name__}: {first_line(uncaught)}")
+    note = {"kind": "ended", "error": "its program ended before this 3-D FFT"}
+    posted = [_post(comm, note) for comm in _OPEN]
+    _OPEN.clear()
+    if posted:
+        _wait([request for request, *_ in posted], math.inf)

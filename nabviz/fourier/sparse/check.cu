@@ -1,0 +1,17 @@
+// What a list of tones makes of the fresh samples.
+//
+// A row of blocks owns every gridDim.y-th tone, and a thread one sample.
+
+#include "tones.cuh"
+
+extern "C" __global__ void synthesize(const Tone* __restrict__ tones, int count, int n,
+                                      const Long* times, int samples, Complex* model) {
+  const Long sample = own_item();
+  if (sample >= samples) return;
+  const Long t = times[sample];
+  const double step = 1. / n;
+  Complex sum = {0, 0};
+  for (int k = blockIdx.y; k < count; k += gridDim.y)
+    sum = sum + tones[k].amplitude * turn(modulo(tones[k].bin * t, n) * step);
+  model[sample].add_atomically(sum);
+}

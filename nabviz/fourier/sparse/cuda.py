@@ -1,0 +1,248 @@
+"""The sparse FFT's steps on a GPU: the buffers and launches around the `.cu` files."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import cufft
+from cupyx.scipy.fftpack import get_fft_plan
+from numpy.typing import NDArray
+
+from nabviz.errors import DeviceError, first_line
+from nabviz.fourier.sparse.gather import gather_into
+from nabviz.fourier.sparse.passes import MACROS, PROBES, REACH, STATE, Pass
+from nabviz.fourier.sparse.readings import Gather, Reading, power_of_two_from
+from nabviz.fourier.sparse.tones import TONE, Array, Tones, power_of
+from nabviz.fourier.sparse.voting import MOST_LOOPS, Loops
+from nabviz.gpu import Device
+from nabviz.gpu.kernels import Kernel, kernel
+from nabviz.gpu.memory import device_bytes, download, is_out_of_memory, pinned, upload
+from nabviz.gpu.sources import c_type
+
+xp = cupy
+to_host = cupy.asnumpy
+_GATHER, _CHECK, _PEEL, _VOTE, _STRONGEST = (
+    Path(__file__).with_name(f"{name}.cu")
+    for name in ("gather", "check", "peel", "vote", "strongest")
+)
+_THREADS = 128
+
+
+def _blocks(items: int) -> int:
+    return -(-items // _THREADS)
+
+
+def _part_type(dtype: np.dtype[Any]) -> str:
+    return c_type(f"f{dtype.itemsize // 2}" if dtype.kind == "c" else dtype)
+
+
+class Using:
+    """Makes a card the current one, and says in our own words if it runs out of memory."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._card = device, cupy.cuda.Device(device.index)
+
+    def __enter__(self) -> None:
+        self._card.__enter__()
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._card.__exit__(kind, error, trace)
+        if error is not None and is_out_of_memory(error):
+            raise DeviceError(
+                f'{self._device} is out of memory ({first_line(error)}); try device="cpu"'
+            ) from error
+
+
+def wait() -> None:
+    cupy.cuda.get_current_stream().synchronize()
+
+
+def to_device(x: Array) -> Array:
+    """`cupy.asarray` would first pin a copy of it all."""
+    if not isinstance(x, np.ndarray):
+        return x
+    copy = cupy.empty(x.shape, x.dtype)
+    upload(copy, np.ascontiguousarray(x))
+    return copy
+
+
+def spectrum(x: Array) -> Array:
+    """Of real samples, the first half."""
+    return cupy.fft.fft(x) if x.dtype.kind == "c" else cupy.fft.rfft(x)
+
+
+def strongest(values: Array, count: int) -> Array:
+    size, real = len(values), _part_type(values.dtype)
+    groups = min(size, power_of_two_from(max(math.sqrt(size * count) / 2, count, 1 << 18)))
+    peaks = cupy.empty(groups, np.uint32)
+    find_peaks = kernel(_STRONGEST, "find_peaks", REAL=real)
+    find_peaks(_blocks(groups), _THREADS, values, size, groups, peaks)
+    chosen = peaks.argsort()[-count:]
+    if groups == size:
+        return chosen
+    members = count * -(-size // groups)
+    indices, keys = cupy.empty(members, np.int64), cupy.empty(members, np.uint32)
+    kernel(_STRONGEST, "list_members", REAL=real)(
+        _blocks(members), _THREADS, values, size, groups, chosen, count, members, indices, keys
+    )
+    return indices[keys.argsort()[-count:]]
+
+
+class Reader:
+    """Samples in host memory are gathered there, and only the outcome crosses the bus."""
+
+    def __init__(self, gather: Gather) -> None:
+        self._gather, self.samples = gather, gather.samples
+        self.flat = cupy.empty(gather.length, complex)
+        self._buckets = gather.split(self.flat)
+        self._tables = to_device(gather.rows), to_device(gather.windows)
+        self._grid = _blocks(gather.widest), len(gather.rows)
+        self._kernels: dict[np.dtype[Any], Kernel] = {}
+        self._staged: NDArray[np.complex128] | None = None
+        self._ffts: list[Any] = []
+
+    def read(self, x: Array) -> None:
+        if isinstance(x, np.ndarray):
+            if self._staged is None:
+                self._staged = pinned(len(self.flat), complex)
+            gather_into(self._staged, x, self._gather)
+            upload(self.flat, self._staged)
+            return
+        if x.dtype not in self._kernels:
+            macros = {"SAMPLE": _part_type(x.dtype), "IS_COMPLEX": int(x.dtype.kind == "c")}
+            self._kernels[x.dtype] = kernel(_GATHER, "gather", **macros)
+        self._kernels[x.dtype](
+            self._grid, _THREADS, x, np.int64(x.strides[0]), len(x),
+            int(self._gather.tapered), *self._tables, self.flat,
+        )  # fmt: skip
+
+    def transformed(self) -> list[Array]:
+        self._ffts = self._ffts or [get_fft_plan(rows, axes=-1) for rows in self._buckets]
+        for fft, rows in zip(self._ffts, self._buckets, strict=True):
+            fft.fft(rows, rows, cufft.CUFFT_FORWARD)
+        return self._buckets
+
+
+class Checker:
+    def __init__(self, n: int, fresh: Reading) -> None:
+        self._n, self._reader = n, Reader(Gather([fresh]))
+        self.samples = self._reader.samples
+        times = fresh.offsets[:, None] + np.outer(fresh.strides, np.arange(fresh.size))
+        self._times, self._model = to_device(times % n), cupy.empty(self.samples, complex)
+        self._both = pinned(2 * self.samples, complex).reshape(2, -1)
+        self._synthesize = kernel(_CHECK, "synthesize")
+
+    def compare(self, x: Array, tones: Tones) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The fresh samples, and what the tones make of them."""
+        listed = device_bytes(len(tones), TONE)
+        upload(listed, tones)
+        self._model.data.memset_async(0, self._model.nbytes)
+        self._synthesize(
+            (_blocks(self.samples), min(len(tones) // 16 + 1, 512)), _THREADS,
+            listed, len(tones), self._n, self._times, self.samples, self._model,
+        )  # fmt: skip
+        self._reader.read(x)
+        samples, model = self._both
+        download(samples, self._reader.flat)
+        download(model, self._model)
+        wait()
+        return samples, model
+
+
+class Peeler:
+    """Several passes in a row. If `reused`, their launches are recorded and replayed as one."""
+
+    def __init__(
+        self,
+        passes: Sequence[Pass],
+        known: Tones,
+        k: int,
+        *,
+        tapered: bool = False,
+        reused: bool = False,
+    ) -> None:
+        self.reader = Reader(Gather([each.reading for each in passes], tapered))
+        self._records = [to_device(each.record().view(np.uint8)) for each in passes]
+        sizes = [each.reading.size for each in passes]
+        room = len(known) + sum(sizes)  # A bucket lists one tone at most.
+        self._power, self._tones = cupy.empty(max(sizes)), device_bytes(room, TONE)
+        upload(self._tones, known)
+        self._state, self._states = device_bytes(1, STATE), pinned(2, STATE)
+        self._states[0] = len(known), power_of(known["amplitude"]).max(initial=0), 0, 0, 0, 0
+        self._head = pinned(min(room, max(k, len(known)) + 64), TONE)
+        self._has_known, self._graph = len(known) > 0, None
+        if reused:
+            self.reader.flat.data.memset_async(0, self.reader.flat.nbytes)
+            self._launch()  # Compiling and planning cannot be recorded.
+            wait()
+            with cupy.cuda.Stream(non_blocking=True) as stream:
+                stream.begin_capture()
+                self._launch()
+                self._graph = stream.end_capture()
+
+    def peel(self) -> tuple[Tones, np.void]:
+        """The known tones and the new, which the next call overwrites, and the state at the end."""
+        if self._graph is None:
+            self._launch()
+        else:
+            self._graph.launch(cupy.cuda.get_current_stream())
+        wait()
+        state = self._states[1]
+        if state["count"] <= len(self._head):
+            return self._head[: state["count"]], state
+        download(tones := np.empty(state["count"], TONE), self._tones)
+        wait()
+        return tones, state
+
+    def _launch(self) -> None:
+        take_away, measure, find_noise, name_tones = (
+            kernel(_PEEL, name, **MACROS)
+            for name in ("take_away", "measure", "find_noise", "name_tones")
+        )
+        upload(self._state, self._states[:1])
+        for k, buckets in enumerate(self.reader.transformed()):
+            (rows, size), common = buckets.shape, (self._records[k], self._state)
+            if k or self._has_known:
+                grid = _blocks(2 * REACH * len(self._head)), rows
+                take_away(grid, _THREADS, *common, self._tones, buckets)
+            measure(_blocks(size), _THREADS, *common, buckets, self._power)
+            find_noise(1, PROBES, *common, self._power)
+            name_tones(_blocks(size), _THREADS, *common, buckets, self._power, self._tones)
+        download(self._states[1:], self._state)
+        download(self._head, self._tones)
+
+
+def _voting(name: str, loops: Loops, grid: tuple[int, ...], *arguments: Any) -> None:
+    bits = loops.n.bit_length() - 1, loops.buckets.bit_length() - 1
+    kernel(_VOTE, name, MOST_LOOPS=MOST_LOOPS)(grid, _THREADS, *bits, loops.strides, *arguments)
+
+
+def vote(loops: Loops, voters: Array, marks: Array, allowed: Array, needed: int) -> Array:
+    """The bins that the comb allows, and whose buckets are marked in `needed` loops."""
+    room, each = 8 * voters.shape[1], voters.shape[1]
+    while True:
+        bins, count = cupy.empty(room, np.int64), cupy.zeros(1, np.uint32)
+        _voting(
+            "vote", loops, (_blocks(each * loops.n // loops.buckets), len(marks) - needed + 1),
+            loops.inverses, voters, each, marks, len(marks), needed, allowed, len(allowed),
+            bins, room, count,
+        )  # fmt: skip
+        if (elected := int(count.get()[0])) <= room:
+            return bins[:elected]
+        room = elected
+
+
+def estimate(loops: Loops, buckets: Array, bins: Array, amplitudes: Array) -> float:
+    """Add to each amplitude the median of what its buckets hold. Returns the largest step."""
+    step = cupy.zeros(1)
+    arguments = loops.response, buckets, len(buckets), bins, len(bins), amplitudes, step
+    _voting("estimate", loops, (_blocks(len(bins)),), *arguments)
+    return float(step.get()[0])
+
+
+def subtract(loops: Loops, buckets: Array, bins: Array, amplitudes: Array) -> None:
+    grid = _blocks(len(bins)), len(buckets)
+    _voting("subtract", loops, grid, loops.response, buckets, bins, len(bins), amplitudes)

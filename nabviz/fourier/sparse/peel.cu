@@ -1,0 +1,110 @@
+// One pass of method="sparse", on buckets over (row, bucket) that have been transformed.
+//
+// Blocks own nothing together. A thread owns one share of a known tone in `take_away`, one probe in
+// `find_noise`, and one bucket in the others. The count of tones stays on the device, so passes
+// follow each other with no word from the host.
+//
+// Macros: those of passes.py, which also describes a pass and the state.
+
+#include "tones.cuh"
+
+struct Pass {
+  Long n, size, rows, rungs, stride, inverse;
+  Long shifts[32], offsets[32];
+
+  __device__ Complex turn_at(int row, Long bin) const {
+    return turn(double(bin * offsets[row] & (n - 1)) / n);
+  }
+};
+
+struct State {
+  unsigned long long count;
+  double top, noise;
+  unsigned long long loud, unnamed;
+  double loudest;
+};
+
+constexpr double PI = 3.14159265358979323846;
+
+// What a unit tone leaves in a bucket that it is `distance` above, through the Kaiser window.
+__device__ Complex response(double distance) {
+  const double root = sqrt(fmax(BETA * BETA - PI * PI * distance * distance, 1e-12));
+  return turn(distance / 2) * (sinh(root) / root * (BETA / sinh(BETA)));
+}
+
+// Subtracting from the buckets, rather than from the samples, costs nothing for each sample.
+extern "C" __global__ void take_away(const Pass* given, const State* state, const Tone* tones,
+                                     Complex* buckets) {
+  const Pass& pass = *given;
+  const int spread = pass.inverse ? 2 * REACH : 1, row = blockIdx.y;
+  const Long shares = state->count * spread;
+  for (Long share = own_item(); share < shares; share += gridDim.x * blockDim.x) {
+    const Tone tone = tones[share / spread];
+    const double place = double(tone.bin * pass.stride & (pass.n - 1)) * pass.size / pass.n;
+    const Long near = Long(place) + share % spread - (spread - 1) / 2;
+    Complex value = tone.amplitude * pass.turn_at(row, tone.bin);
+    if (pass.inverse) value = value * response(place - near);
+    buckets[row * pass.size + (near & (pass.size - 1))].add_atomically(value * -1.);
+  }
+}
+
+extern "C" __global__ void measure(const Pass* given, State* state,
+                                   const Complex* __restrict__ buckets, double* __restrict__ power) {
+  const Long bucket = own_item(), size = given->size, rows = given->rows;
+  if (bucket >= size) return;
+  double sum = 0;
+  for (int row = 0; row < rows; ++row) sum += buckets[row * size + bucket].power();
+  power[bucket] = sum / rows;
+  raise_to(&state->top, sum / rows);
+}
+
+// One block. Most buckets hold no tone, so the probe of middle rank holds typical noise.
+extern "C" __global__ void find_noise(const Pass* given, State* state, const double* power) {
+  __shared__ double probes[PROBES];
+  const int own = threadIdx.x;
+  const double mine = probes[own] = power[Long(own) * PROBE_STEP & (given->size - 1)];
+  __syncthreads();
+  int rank = 0;
+  for (int k = 0; k < PROBES; ++k) rank += probes[k] < mine || (probes[k] == mine && k < own);
+  if (rank != PROBES / 2) return;
+  state->noise = fmax(mine, ROUNDING * state->top);
+  state->loud = state->unnamed = 0, state->loudest = 0;
+}
+
+// Supposes that a loud bucket holds one tone, works out which, and lists it if all the rows agree.
+extern "C" __global__ void name_tones(const Pass* given, State* state,
+                                      const Complex* __restrict__ buckets,
+                                      const double* __restrict__ power, Tone* tones) {
+  const Pass& pass = *given;
+  const Long bucket = own_item(), size = pass.size, n = pass.n;
+  if (bucket >= size) return;
+  const double own = power[bucket], noise = state->noise;
+  if (!(own > LOUD * noise)) return;
+  const Long below = (bucket - 1) & (size - 1), above = (bucket + 1) & (size - 1);
+  if (pass.inverse && (own <= power[below] || own < power[above])) return;
+  atomicAdd(&state->loud, 1ull);
+  const auto value = [&](int row) { return buckets[row * size + bucket]; };
+
+  // In turns a unit of shift. Each rung measures the error that the rungs before it have left.
+  double place = pass.inverse ? double(bucket) / size : 0;
+  for (int rung = 1; rung <= pass.rungs; ++rung) {
+    Complex before = value(0);
+    for (int row = 1; row < rung; ++row) before = before + value(row) * turn(-place * pass.shifts[row]);
+    const Complex error = value(rung) * turn(-place * pass.shifts[rung]) * before.conj();
+    place += atan2(error.im, error.re) / (2 * PI * pass.shifts[rung]);
+  }
+  const Long moved = llrint(place * n), laps = llrint((place * n - bucket) / size);
+  const Long bin = (pass.inverse ? moved * pass.inverse : bucket + laps * size) & (n - 1);
+  const double distance = pass.inverse ? double(moved) * size / n - bucket : 0;
+
+  Complex mean = {0, 0};
+  for (int row = 0; row < pass.rows; ++row) mean = mean + value(row) * pass.turn_at(row, bin).conj();
+  mean = mean * (1. / pass.rows);
+  const double misfit = (own - mean.power()) * pass.rows / (pass.rows - 1);
+  if (fabs(distance) < 1 && misfit <= MISFIT * noise) {
+    tones[atomicAdd(&state->count, 1ull)] = {pass.inverse ? mean / response(distance) : mean, bin};
+  } else {
+    atomicAdd(&state->unnamed, 1ull);
+    raise_to(&state->loudest, own);
+  }
+}

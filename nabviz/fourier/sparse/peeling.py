@@ -1,0 +1,91 @@
+"""method="sparse": name the tones that are alone in a bucket, subtract them, and look again."""
+
+from types import ModuleType
+
+import numpy as np
+
+from nabviz.errors import SettingsError
+from nabviz.fourier.sparse.passes import LOUD, NOISE_WIDTH, REACH, Pass, draw_pass
+from nabviz.fourier.sparse.readings import power_of_two_from
+from nabviz.fourier.sparse.tally import Tally
+from nabviz.fourier.sparse.tones import (
+    NO_TONES,
+    ROUNDING,
+    Array,
+    Tones,
+    check_finite,
+    merged,
+    power_of,
+)
+
+SAMPLES_A_TONE = 256
+_MOST_SWEEPS = 24
+
+
+class Peeling:
+    def __init__(self, backend: ModuleType, n: int, k: int, seed: int) -> None:
+        if k > n // SAMPLES_A_TONE:
+            raise SettingsError(
+                f'method="sparse" finds at most {n // SAMPLES_A_TONE:,} tones in {n:,} samples, '
+                f'not {k:,}; use "auto" or "dense"'
+            )
+        self._backend, self._n, self._k, self._seed = backend, n, k, seed
+        self._first = min(n // 16, power_of_two_from(max(24 * k, 1 << 14)))
+        self._least, self._most = min(n // 8, 1 << 12), min(n // 8, max(1 << 20, 4 * self._first))
+        passes = self._opening(np.random.default_rng([seed, 0]))
+        self.parameters = {"buckets": tuple(each.reading.size for each in passes)}
+        self.first_reading = passes[0].reading
+        self._opener = backend.Peeler(passes, NO_TONES, k, reused=True)
+
+    def _opening(self, rng: np.random.Generator) -> list[Pass]:
+        """Passes that nearly always finish k clean tones at random bins, with no wait between."""
+        passes = [draw_pass(self._n, self._first, rng, aliased=True)]
+        left = self._k**2 / self._first
+        while len(passes) == 1 or (left > 0.05 and len(passes) < 5):
+            size = self._size_for(100 * left)
+            passes.append(draw_pass(self._n, size, rng, aliased=False))
+            left *= 2 * REACH * (left + 1) / size
+        return passes
+
+    def _size_for(self, buckets: float) -> int:
+        return min(max(power_of_two_from(buckets), self._least), self._most)
+
+    def __call__(self, x: Array, tally: Tally) -> Tones:
+        peeler, tones, idle = self._opener, NO_TONES, 0
+        size, grown = self.parameters["buckets"][-1], self._first // 2
+        for sweep in range(1, _MOST_SWEEPS + 1):
+            peeler.reader.read(x)
+            tally.lap("gather", peeler.reader.samples)
+            listed, state = peeler.peel()
+            tally.lap("peel")
+            _, top, noise, loud, unnamed, loudest = state.item()
+            check_finite(top)
+            before, tones = len(tones), merged(listed)
+            tally.lap("merge")
+            is_clean = noise <= ROUNDING * top
+            tally.leftover = 0 if is_clean else noise * size / NOISE_WIDTH
+            # m tones can cancel at all but one sample in m, so a short pass may miss them all.
+            enough = self._size_for(16 * (self._k - len(tones)))
+            if is_clean and not unnamed and size >= enough:
+                break
+            # In a crowd, what passes for noise is other tones, and more buckets will mend it.
+            is_noisy = not is_clean and 8 * REACH * loud <= size
+            if is_noisy and self._outweigh(tones, max(loudest, LOUD * noise)):
+                break
+            idle += size == self._most and len(tones) <= before
+            if idle >= (8 if loudest > 4 * LOUD * noise else 1):
+                break
+            # Collisions need only another permutation.
+            grown = grown if is_clean else self._size_for(4 * grown)
+            size = max(enough, self._size_for(100 * unnamed)) if is_clean else grown
+            rng = np.random.default_rng([self._seed, sweep])
+            passes = [
+                draw_pass(self._n, size, rng, aliased=aliased, careful=not is_clean)
+                for aliased in (not is_clean, False)
+            ]
+            peeler = self._backend.Peeler(passes, tones, self._k)
+        return tones
+
+    def _outweigh(self, tones: Tones, hidden: float) -> bool:
+        """Whether k of the tones are stronger than any that could still be hidden."""
+        return int(np.count_nonzero(power_of(tones["amplitude"]) > 1.5 * hidden)) >= self._k

@@ -5,11 +5,21 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks import common, fresh, maps, on_cpu
+from benchmarks import common, fresh, maps, on_cpu, opening, whole_runs
 from nabviz.gpu import CPU, choose_device
 
-GPU_PARTS = ("device", "rates", "streams", "scaling", "cold_disk", "map", "primitives")
-PARTS = (*GPU_PARTS, "cpu", "analysis", "first", "slider")
+FROM_FILES = ("rates", "streams", "scaling", "cold_disk")
+WHOLE_RUNS = ("records", "many", "memory", "follow")
+#: Each is a module with a `run`.
+ON_THEIR_OWN = {
+    "device": "on_device",
+    "primitives": "primitives",
+    "sparse": "sparse",
+    "fft3d": "volume",
+}
+GPU_PARTS = (*ON_THEIR_OWN, *FROM_FILES, *WHOLE_RUNS, "map")
+CPU_PARTS = ("cpu", "opening", "analysis", "first")
+PARTS = (*GPU_PARTS, *CPU_PARTS, "slider")
 
 
 def main() -> None:
@@ -25,20 +35,24 @@ def main() -> None:
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(unknown)}")
     device = choose_device("cuda" if set(options.parts) & set(GPU_PARTS) else "auto")
-    parts = options.parts or [*GPU_PARTS * device.is_gpu, "cpu", "analysis", "first"]
+    parts = options.parts or [*GPU_PARTS * device.is_gpu, *CPU_PARTS]
     with tempfile.TemporaryDirectory(dir=options.folder) as name:
         folder = Path(name)
         for part in parts:
-            if part == "device":
-                import_module("benchmarks.on_device").run()
-            elif part == "primitives":
-                import_module("benchmarks.primitives").run()
+            if part in ON_THEIR_OWN:
+                import_module(f"benchmarks.{ON_THEIR_OWN[part]}").run()
+            elif part in WHOLE_RUNS:
+                for earlier in folder.glob("beta_*.h5"):  # For the room.
+                    earlier.unlink()
+                getattr(whole_runs, part)(folder, options.gigabytes)
+            elif part == "opening":
+                opening.run(folder)
             elif part == "map":
                 maps.on_gpu()
             elif part == "analysis":
                 maps.on_one_core()
                 import_module("benchmarks.cuts").run()
-            elif part in GPU_PARTS:
+            elif part in FROM_FILES:
                 getattr(import_module("benchmarks.from_files"), part)(folder, options.gigabytes)
             elif part == "cpu":
                 on_cpu.run(folder)

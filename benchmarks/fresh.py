@@ -15,6 +15,10 @@ class Fresh(NamedTuple):
     result_bytes: float
 
 
+def peak_bytes() -> int:
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
 def in_new_process(path: Path, device: str, settings: nabviz.Settings) -> Fresh:
     settings.save(saved := path.with_suffix(".toml"), overwrite=True)
     command = [sys.executable, "-m", "benchmarks.fresh", str(path), device, str(saved)]
@@ -35,5 +39,4 @@ def first_result(folder: Path, device: str) -> None:
 if __name__ == "__main__":
     result = nabviz.process(sys.argv[1], nabviz.Settings.load(sys.argv[3]), device=sys.argv[2])
     assert result.complete
-    peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
-    print(time(), 1024 * int(peak), result.nbytes)
+    print(time(), peak_bytes(), result.nbytes)

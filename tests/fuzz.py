@@ -286,6 +286,7 @@ def attempt(target, data):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         warnings.simplefilter("ignore", NabvizWarning)
+        warnings.filterwarnings("ignore", ".*created on Python 2")  # NumPy's, and it is right.
         try:  # noqa: SIM105
             target(data)
         except NabvizError:

@@ -52,7 +52,7 @@ def mixed(count, length=2500, seed=0, dtype="int16", baseline=300):
 
 
 def rice_segment(samples, m, taps, legacy):
-    """The code as docs/formats.md words it, a bit at a time."""
+    """The code as docs/layouts.md words it, a bit at a time."""
     width, bits = m.bit_length() - 1, ""
     for d in np.convolve(samples.astype(int), taps)[: len(samples)].astype(np.int16).tolist():
         z = abs(d) if legacy else 2 * d if d >= 0 else -2 * d - 1

@@ -60,6 +60,7 @@ def pipeline():
             path = Path(folder) / "a.h5"
             write_rice(path, mixed(120, 301), (2, 301), checksum=checksum, edit=spoil)
             assert (nabviz.process(path, short, device="cuda").flags & 1).any()
+    import_module("tests.test_records").sanitize()
 
 
 def primitives():
@@ -80,11 +81,15 @@ def lessons():
         import_module(f"tests.test_lesson_{name}").sanitize()
 
 
+def fourier():
+    import_module("tests.test_sparse_fft").sanitize()
+
+
 def main(*names):
     import cupy
 
     cupy.cuda.set_allocator(None)  # CuPy's pool would hide an overrun inside its own blocks.
-    for part in pipeline, primitives, lessons:
+    for part in pipeline, primitives, lessons, fourier:
         if part.__name__ in names or not names:
             part()
             print(f"Every kernel of the {part.__name__} has run.")

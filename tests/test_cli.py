@@ -57,6 +57,8 @@ def test_run_with_a_kernel_into_a_folder(cli, tmp_path):
         (["run", NAB, "--threshold", "high", "-o", "a.nc"], "threshold must be a number"),
         (["run", NAB, "--device", "cuda:99", "-o", "a.nc"], "GPU"),
         (["run", NAB, "--settings", "~nobody-here/s", "-o", "a.nc"], "No such file"),
+        (["run", NAB, "--length", "9", "-o", "a.nc"], " --length 9 was given"),
+        (["run", NAB, "--table", "none", "-o", "out"], "choose with --table from"),
         (["info", __file__], "not a waveform file"),
         (["info", "a\nb\x1b[2J"], r"a\nb\x1b[2J"),
         (["simulate", "gamma", "-o", "a.h5"], "beta, source, noise"),
@@ -96,7 +98,8 @@ def test_a_signal_keeps_what_was_finished(tmp_path, number):
     # The run reports its first batches on a pipe, so that the signal comes while it is under way.
     script = (
         "from nabviz.pipeline.progress import Meter; from nabviz.cli import main; add = Meter.add\n"
-        "Meter.add = lambda m, b: (add(m, b), b.start > 4000 or print('going', flush=True)); main()"
+        "said = iter(range(9))\n"
+        "Meter.add = lambda *a: (add(*a), next(said, 0) and print('going', flush=True)); main()"
     )
     arguments = [
         "run",

@@ -101,6 +101,32 @@ def test_a_renamed_file_is_not_counted_twice(folder, follow, tmp_path):
     assert_is_the_run(nabviz.load(tmp_path / "out"), [21])
 
 
+def test_a_rotated_file_keeps_its_result_and_a_stray_one_changes_nothing(folder, follow, tmp_path):
+    (path := folder / "Run7_now.wave").write_bytes(records(0, 20))
+    reach(run := follow(), 20)
+    np.save(folder / "pedestals.npy", np.zeros((2, 1000)))
+    path.rename(folder / "Run7_1.wave")
+    until(lambda: (tmp_path / "out/Run7_1.nc").exists())
+    path.write_bytes(records(20, 9))
+    reach(run, 29)
+    run.stop()
+    assert_is_the_run(run.result(), [20, 9])
+    assert_is_the_run(nabviz.load(tmp_path / "out"), [20, 9])
+
+
+def test_an_archived_file_s_inode_may_come_again(folder, follow, tmp_path):
+    run, samples = follow(), nabviz.open(DATA / "Run1_0.h5").samples
+    np.save(folder / "a.npy", samples[:3])
+    until(lambda: identities(tmp_path / "out"))
+    (folder / "a.npy").rename(tmp_path / "b.npy")
+    np.save(tmp_path / "b.npy", samples[[0, 4, 5]])
+    (tmp_path / "b.npy").rename(folder / "b.npy")
+    reach(run, 6)
+    run.stop()
+    expected = nabviz.process(samples[[0, 1, 2, 0, 4, 5]], SETTINGS, device="cpu")
+    assert_same(run.result(), expected)
+
+
 def test_a_replaced_file_is_read_anew(folder, follow):
     (path := folder / "Run7_1RIO0.wave").write_bytes(records(50, 20))
     reach(run := follow(), 20)

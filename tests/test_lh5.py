@@ -1,4 +1,4 @@
-"""LH5's ragged and encoded values, written here a bit at a time as docs/formats.md words them."""
+"""LH5's ragged and encoded values, written here a bit at a time as docs/layouts.md words them."""
 
 import warnings
 

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import signal
+import struct
 import time
 
 import numpy as np
@@ -136,6 +137,21 @@ def test_an_empty_subrun_gives_an_empty_result(tmp_path, out):
     assert (result.complete, result.sizes["waveform"], len(result.inputs)) == (1, 7, 2)
 
 
+@pytest.mark.parametrize("follow", [{}, {"follow": True, "until_quiet": 0.1}])
+def test_nab_s_binaries_of_other_tables_are_left_alone(tmp_path, follow):
+    (folder := tmp_path / "in").mkdir()
+    header = struct.Struct("<BIBBBQQi")
+    for suffix, count in (".singl", 12), (".coinc", 9):
+        rows = [
+            header.pack(1, k, 0, 0, 3, 99 * k, 99 * k, 1000) + (row & 0x3FFF).tobytes()
+            for k, row in enumerate(SAMPLES[:count])
+        ]
+        (folder / f"Run1_0{suffix}").write_bytes(struct.pack("<II", 3, 0) + b"".join(rows))
+    for table, count in (None, 12), ("Coincidences", 9):
+        result = run(folder, tmp_path / str(table), table=table, **follow).result()
+        assert_same(result, nabviz.process(SAMPLES[:count], SETTINGS, device="cpu"))
+
+
 def test_only_what_is_missing_changed_or_broken_is_done_again(paths, out):
     run(paths, out)
     names = [f"{path.stem}.nc" for path in paths]
@@ -154,6 +170,39 @@ def test_inputs_that_were_moved_are_not_done_again(paths, out, tmp_path):
     assert run(paths[0].parent.rename(tmp_path / "moved"), out).progress.files_reused == 5
 
 
+def test_a_renamed_or_linked_input_is_not_counted_twice(paths, out):
+    run(paths[0].parent, out)
+    paths[4].rename(paths[4].with_name("Run7_50RIO0.wave"))
+    paths[0].with_name("latest.wave").symlink_to(paths[0].name)
+    assert run(paths[0].parent, out).progress.files_reused == 5
+    assert_is_the_run(nabviz.load(out), COUNTS)
+    with pytest.warns(NabvizWarning, match="also has results of other inputs.*Run7_50"):
+        run(paths[:4], out, overwrite=True).result()
+
+
+def test_a_stale_result_is_not_taken_for_complete(paths, out):
+    run(paths, out)
+    paths[1].write_bytes(b"junk")
+    assert run(paths, out).failures
+    nabviz.process(nabviz.open(paths[2])[:3], SETTINGS, output=out, overwrite=True)
+    with pytest.warns(NabvizWarning, match="Run7_9RIO0.nc, Run7_10RIO0.nc out of date"):
+        assert not nabviz.load(out).complete
+
+
+def test_relative_paths_outlast_a_change_of_folder(paths, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    started = nabviz.start("in", SETTINGS, device="cpu", output="out")
+    monkeypatch.chdir("in")
+    assert_is_the_run(started.result(), COUNTS)
+    paths[4].write_bytes(records(93, 61))
+    assert_is_the_run(run("../in", "../out").result(), [*COUNTS[:4], 61])
+
+
+def test_results_beside_their_text_files_do_not_hide_them(tmp_path):
+    np.savetxt(tmp_path / "a.csv", SAMPLES[:3], "%d", ",")
+    assert [run(tmp_path, tmp_path).progress.files_reused for _ in range(2)] == [0, 1]
+
+
 def test_other_settings_are_refused_unless_overwriting(paths, out):
     run(paths, out)
     before, other = identities(out), SETTINGS.replace(rise=77)
@@ -161,6 +210,8 @@ def test_other_settings_are_refused_unless_overwriting(paths, out):
         run(paths, out, other)
     with pytest.raises(OutputError, match="sample_period"):
         run(paths, out, sample_period="5 ns")
+    with pytest.raises(OutputError, match="format"):
+        run(paths, out, format="wave")
     assert identities(out) == before
     assert run(paths, out, SETTINGS.replace(rise=f"{4 * SETTINGS.rise} ns")).progress.files_reused
 

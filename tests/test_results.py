@@ -145,7 +145,7 @@ def test_what_load_refuses(tmp_path):
 
 
 def test_results_of_inputs_that_a_run_leaves_out_are_kept(inputs, tmp_path):
-    whole = nabviz.process(inputs, SETTINGS, output=tmp_path / "out")
+    whole = nabviz.process(nabviz.open(inputs)[:11], SETTINGS, output=tmp_path / "out")
     nabviz.process(nabviz.open(inputs)[:5], SETTINGS, output=tmp_path / "out", overwrite=True)
     assert_same(nabviz.load(tmp_path / "out"), whole)
 

@@ -197,6 +197,8 @@ def test_an_empty_cell_flags_its_row(opened):
         ('"1,234.5","2.5"\n"1,300.5","3.5"\n', "'1,234.5' is ambiguous"),
         ("12,5\n11,25\n13,5\n", "one number or two"),
         ("oops," + grid([WAVES[0, 1:], WAVES[1]]), "line 1 has 'oops'"),
+        ("oops," + grid([WAVES[0], WAVES[1, :30], WAVES[1]]), "line 1 has 'oops'"),
+        ("a," * 39 + "index\n" + grid([WAVES[0], WAVES[1, :30], WAVES[1]]), "line 3 has 30"),
         ("ch1,ch2\nabout 1,2\n" + grid(WAVES.T), "line 2 has 'about 1'"),
         ("n/a\n" + grid(WAVES.reshape(-1, 1)), "line 1 has 'n/a'"),
         (grid(WAVES.T).replace("\n", ",good\n"), "line 1 has 'good'"),

@@ -95,6 +95,8 @@ def sum_up(run: "Run", output: Path, was_stopped: bool) -> None:
         kept = f"{output} has what was finished" if now.done else "nothing was written"
         complain("stopped", kept + "; the same command does the rest" * bool(now.files_total))
         raise typer.Exit(130)
+    if now.inflow and (unfinished := now.files_total - now.files_done - len(run.failures)) > 0:
+        complain("warning", f"{unfinished:,} files are unfinished; the same command does the rest")
     if failed := len(run.failures):
         complain("error", f"{failed:,} of {now.files_total:,} files failed; {output} has the rest")
         raise typer.Exit(1)

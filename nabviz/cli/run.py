@@ -1,5 +1,6 @@
 """`nabviz run`."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -102,11 +103,12 @@ def connected(scheduler: str | None) -> Iterator[Any]:
         from distributed import Client
     except ImportError as error:
         raise DeviceError(f"A cluster needs dask.distributed; {install_hint('cluster')}") from error
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # Errors are told in one line.
     try:
         if is_file := scheduler.lower().endswith(".json"):
             Path(scheduler).stat()  # Dask would wait for it for ever.
         where = {"scheduler_file" if is_file else "address": scheduler}
-        client = Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+        client = Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise DeviceError(f"No scheduler answers at {scheduler}: {first_line(error)}") from error
     with client:

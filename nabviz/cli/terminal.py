@@ -1,5 +1,6 @@
 """What the commands share: the options of `open`, and safe printing."""
 
+import re
 import sys
 from typing import Annotated
 
@@ -9,6 +10,8 @@ Table = Annotated[str | None, typer.Option(help="Which table, of a file that has
 Format = Annotated[str | None, typer.Option("--format", help="Overrules what the content suggests.")]
 Length = Annotated[int | None, typer.Option(help="Samples in a record, for flat data.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
+#: An option of `open`, as a message written for Python names it.
+_OPTION = re.compile(r"(?<!\S)(table|format|length|dtype|sample_period)=(?=([\w\"'])?)")
 
 
 def printable(text: object) -> str:
@@ -17,4 +20,5 @@ def printable(text: object) -> str:
 
 
 def complain(kind: str, message: object) -> None:
-    print(f"nabviz: {kind}: {printable(message)}", file=sys.stderr)
+    text = _OPTION.sub(lambda m: f"--{m[1].replace('_', '-')}{' ' * bool(m[2])}", str(message))
+    print(f"nabviz: {kind}: {printable(text)}", file=sys.stderr)

@@ -1,6 +1,6 @@
 """An excerpt: chosen waveforms with their headers and settings, small enough to send.
 
-It is HDF5 with gzip, which any HDF5 reader unpacks. docs/formats.md gives the layout.
+It is HDF5 with gzip, which any HDF5 reader unpacks. docs/layouts.md gives the layout.
 """
 
 import math

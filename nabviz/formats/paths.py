@@ -18,6 +18,8 @@ _DIGITIZERS = (".wave", *TABLE_OF_SUFFIX, ".bin", ".dat")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".asc")
 #: A folder stands for its files of the first of these kinds that it has.
 _KINDS = (SUFFIXES, (*_DIGITIZERS, ".npz"), (".nc",), TEXT_SUFFIXES)
+#: A folder of results has this one in it.
+RESULTS_MARK = ".nabviz"
 ALL_SUFFIXES = tuple(suffix for kind in _KINDS for suffix in kind)
 #: Text that people, WaveDump and CoMPASS leave beside the data.
 _SIDE_FILE = re.compile(
@@ -38,14 +40,28 @@ def files_in(folder: Path, suffixes: tuple[str, ...] | None = None) -> list[Path
     try:
         entries = [p for p in folder.iterdir() if not p.name.startswith(".")]
         files = [p for p in entries if not _SIDE_FILE.fullmatch(p.name)]
+        if suffixes is None and (folder / RESULTS_MARK).is_dir():
+            files = [p for p in files if p.suffix.lower() != ".nc"]
         for kind in _KINDS if suffixes is None else [suffixes]:
             if found := [p for p in files if p.suffix.lower() in kind and p.is_file()]:
-                return sorted(found, key=natural_order)
+                return sorted(_without_aliases(found), key=natural_order)
         inner = [folder / name for name in DATA_FOLDERS if (folder / name).is_dir()]
         is_run = suffixes is None and (folder / "settings.xml").is_file()
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {first_line(error)}") from error
     return next(filter(None, map(files_in, inner)), []) if is_run else []
+
+
+def _without_aliases(files: list[Path]) -> list[Path]:
+    """A link such as `latest.wave` to one of the others would have it counted twice."""
+    links = {path for path in files if path.is_symlink()}
+    real = {path.resolve() for path in files if path not in links} if links else set()
+    return [path for path in files if path not in links or path.resolve() not in real]
+
+
+def kind_of(path: Path) -> tuple[str, ...]:
+    """The suffixes of the files that a folder stands for along with this one."""
+    return next(kind for kind in _KINDS if path.suffix.lower() in kind)
 
 
 def folders_in(source: Any) -> list[Path]:
@@ -64,6 +80,14 @@ def passed_over(source: Any) -> str:
                 f"{binaries[0].name}; to open these, name {folder / ('*' + binaries[0].suffix)}"
             )
     return ""
+
+
+def of_table(paths: list[Path], table: str | None) -> list[Path]:
+    """Without those of Nab's binaries whose suffix says that they hold another table."""
+    kinds = {TABLE_OF_SUFFIX.get(path.suffix.lower()) for path in paths} - {None}
+    words = {"singles"} if table is None else set(str(table).lower().replace(" ", "").split("@"))
+    wanted = kinds & words or (set() if words & {*TABLE_OF_SUFFIX.values()} and table else kinds)
+    return [path for path in paths if TABLE_OF_SUFFIX.get(path.suffix.lower()) in {None, *wanted}]
 
 
 def paths_of(

@@ -53,6 +53,11 @@ class StoredFile:
             file._ends = self._ends_in(stream)
         return file
 
+    def moved_to(self, path: Path) -> "StoredFile":
+        file = copy.copy(self)
+        file.path = path.absolute()
+        return file
+
     def fixed(self) -> "StoredFile":
         """The same, but it must not change at all."""
         file = copy.copy(self)

@@ -33,7 +33,7 @@ class Results:
         self.paths, self._names = paths_of(source, (".nc",)), names
         items = [source] if isinstance(source, str | os.PathLike) else source
         self._manifests = {f: m for f in map(user_path, items) if (m := _manifest_of(f))}
-        self._unfinished: list[str] = []
+        self._faults: dict[str, list[str]] = {"cut short": [], "out of date": []}
 
     def __iter__(self) -> Iterator[xr.Dataset]:
         first = None
@@ -48,17 +48,20 @@ class Results:
                 )
             first = first or (Settings.from_result(part), part.attrs.get("sample_period"))
             _check_alike(part, path, *first)
+            manifest = self._manifests.get(path.parent)
+            state = manifest.inputs.get(path.name, {}).get("state", "") if manifest else ""
             if not part.attrs["complete"]:
-                self._unfinished.append(path.name)
+                self._faults["cut short"].append(path.name)
+            elif not part.attrs.get("input_stamp", "").startswith(state):
+                self._faults["out of date"].append(path.name)
             yield part
 
     def check_complete(self) -> bool:
         """Once they are read: whether the run is all there, with a warning if it is not."""
         there = set(self.paths)
         expected = (f / name for f, each in self._manifests.items() for name in each.inputs)
-        missing = [path.name for path in expected if path not in there]
-        faults = [f"{some_of(self._unfinished)} cut short"] * bool(self._unfinished)
-        faults += [f"{some_of(missing)} missing"] * bool(missing)
+        found = {**self._faults, "missing": [path.name for path in expected if path not in there]}
+        faults = [f"{some_of(names)} {fault}" for fault, names in found.items() if names]
         if faults:
             message = f"Incomplete, from a run that stopped or failed: {'; '.join(faults)}"
             warnings.warn(message, NabvizWarning, stacklevel=3)

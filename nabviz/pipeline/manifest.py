@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from nabviz.errors import InputError, first_line
+from nabviz.formats.paths import RESULTS_MARK
 from nabviz.saving import whole_file
 
 FORMAT_VERSION = 1
-FOLDER = ".nabviz"
+FOLDER = RESULTS_MARK
 
 
 @dataclass
@@ -20,8 +21,9 @@ class Manifest:
     asked: dict[str, Any]
     #: How the inputs are opened.
     reading: dict[str, Any]
-    #: By the name of each result, its input's path.
-    inputs: dict[str, str]
+    #: By the name of each result, its input's `path`, and its `state` as last seen by a run. A
+    #: result is up to date if its `input_stamp` begins with that.
+    inputs: dict[str, dict[str, str]]
 
     @property
     def recipe(self) -> str:
@@ -36,7 +38,10 @@ class Manifest:
             fields = json.loads(path.read_bytes())
             if (version := fields.pop("format_version")) != FORMAT_VERSION:
                 raise ValueError(f"its format_version {version} needs a newer nabviz")
-            return cls(**{name: dict(value) for name, value in fields.items()})
+            found = cls(**{name: dict(value) for name, value in fields.items()})
+            for name, each in found.inputs.items():
+                found.inputs[name] = {"path": str(each["path"]), "state": str(each["state"])}
+            return found
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

@@ -1,5 +1,6 @@
 """`start` and `process`: which kind of run the arguments ask for."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -9,10 +10,10 @@ import xarray as xr
 from numpy.typing import DTypeLike
 
 from nabviz import formats
-from nabviz.errors import NabvizError, SettingsError
+from nabviz.errors import NabvizError, NabvizWarning, SettingsError
 from nabviz.formats import Source, Waveforms
 from nabviz.formats.arrays import is_array
-from nabviz.formats.paths import paths_of
+from nabviz.formats.paths import of_table, passed_over, paths_of
 from nabviz.formats.readers import as_array
 from nabviz.gpu import start_up
 from nabviz.pipeline.background import Background, OneJob
@@ -20,7 +21,7 @@ from nabviz.pipeline.files import Following, ManyFiles, Order
 from nabviz.pipeline.job import check_counts, make_job
 from nabviz.pipeline.run import Run
 from nabviz.pipeline.storage import Output, is_one_file
-from nabviz.saving import PathLike
+from nabviz.saving import PathLike, user_path
 from nabviz.settings import Settings
 
 if TYPE_CHECKING:
@@ -74,11 +75,15 @@ def start(
         work = OneJob(job, None if output is None else Output(output, job.waves, overwrite))
     else:
         start_up("cpu" if client else device)
+        output = None if output is None else user_path(output).absolute()  # Whatever `%cd` does.
         order = Order(settings, options, device, engine, streams, batch_size, output, overwrite)
         if follow:
             work = Following(waves, order, until_quiet)
         else:
-            work = ManyFiles(paths_of(waves), order, client)
+            paths = [path.absolute() for path in paths_of(waves)]
+            if caution := passed_over(waves):
+                warnings.warn(caution, NabvizWarning, stacklevel=2)
+            work = ManyFiles(of_table(paths, options.get("table")) or paths, order, client)
     return Run(work, output is not None)
 
 

@@ -33,7 +33,7 @@ class Output:
     """Where a run's result will go. Making one refuses what could not be written."""
 
     def __init__(self, target: PathLike, waves: Waveforms, overwrite: bool) -> None:
-        path = user_path(target)
+        path = user_path(target).absolute()
         self._overwrite, self._is_one_file = overwrite, is_one_file(path)
         self.paths = [path]
         if not self._is_one_file:

@@ -199,7 +199,8 @@ def _is_data(cells: list[str], below: list[str], above: list[str]) -> bool:
     if any(numbers) and all(n or not cell for n, cell in zip(numbers, cells, strict=True)):
         return True
     if len(cells) != len(below) or not all(numbers_below):
-        return numbers[:1] == [True] and numbers == numbers_below
+        is_nearly_all = sum(numbers) >= 8 * max(1, len(cells) - sum(numbers))
+        return is_nearly_all or (numbers[:1] == [True] and numbers == numbers_below)
     is_under_names = len(above) == len(cells) and not any(map(is_number, above))
     return (
         2 * sum(numbers) + any(numbers[:1]) > len(cells)

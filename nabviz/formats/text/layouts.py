@@ -160,7 +160,7 @@ def _ragged(sheet: Sheet, heading: Heading, length: int | None) -> list[Table]:
     aside = {*heading.others, *heading.indices}
     is_tall = max(sheet.rows) < SHORTEST <= sum(map(len, sheet.rows.values()))
     is_columns = is_tall or heading.times or heading.layout == "columns"
-    if is_columns or min(sheet.rows) <= len(aside) + 1:
+    if is_columns or min(sheet.rows) <= max([len(aside) + 1, *aside]):
         usual, odd = sorted(sheet.rows, key=lambda width: -len(sheet.rows[width]))[:2]
         raise ValueError(
             f"line {sheet.first_lines[odd]} has {odd} cells, where most lines have {usual}"

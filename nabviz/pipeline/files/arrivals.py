@@ -8,7 +8,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from nabviz.errors import InputError
-from nabviz.formats.paths import files_in
+from nabviz.formats.paths import files_in, kind_of, of_table
 
 SECONDS_BETWEEN_LOOKS = 0.1
 _RATE_SECONDS = 3.0
@@ -24,26 +24,36 @@ class Sighting(NamedTuple):
 class Arrivals:
     """Polls, since a network file system tells nobody of another machine's writes."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, table: str | None) -> None:
+        self._folder, self._table = folder, table
         #: In natural order. It is replaced whole, so any thread may read it.
         self.files: dict[Path, Sighting] = {}
         self.last_change = monotonic()
         self.bytes_per_second = 0.0
         self._growth: deque[tuple[float, int]] = deque()
+        #: Why the folder cannot be listed just now.
+        self.problem = ""
+        self.suffixes: tuple[str, ...] = ()
         self._look()
+
+    def keep_to(self, path: Path) -> None:
+        """From now on only files of this one's kind count, whatever else is put beside them."""
+        self._folder, self.suffixes = path.parent, kind_of(path)
 
     def watch(self, stop: threading.Event) -> None:
         pause = SECONDS_BETWEEN_LOOKS
         while not stop.wait(pause):
             began = monotonic()
-            with suppress(InputError):  # A mount that is away for a moment.
+            try:
                 self._look()
+                self.problem = ""
+            except InputError as error:  # A mount may be away for only a moment.
+                self.problem = str(error)
             pause = max(SECONDS_BETWEEN_LOOKS, 5 * (monotonic() - began))
 
     def _look(self) -> None:
         now, files, grown = monotonic(), {}, 0
-        for path in files_in(self._folder):
+        for path in of_table(files_in(self._folder, self.suffixes or None), self._table):
             with suppress(OSError):  # It was renamed meanwhile.
                 status, before = path.stat(), self.files.get(path)
                 state = status.st_size, status.st_mtime_ns, status.st_ino

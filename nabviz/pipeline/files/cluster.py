@@ -45,7 +45,7 @@ class Cluster:
             try:
                 self._threads, self._counted = self._client.nthreads(), time.monotonic()
             except (OSError, RuntimeError, AttributeError, CancelledError) as error:
-                raise DeviceError(f"The cluster does not answer: {first_line(error)}") from error
+                raise self._failure(error) from error
         return 2 + sum(min(threads, 2) + 1 for threads in self._threads.values())
 
     def filter(
@@ -66,12 +66,17 @@ class Cluster:
         except distributed.KilledWorker:
             return Outcome(None, [], InputError(f"Each worker that took {path} was lost"))
         except (OSError, RuntimeError, ImportError, CancelledError) as error:
-            return Outcome(None, [], DeviceError(f"The cluster failed: {first_line(error)}"))
+            return Outcome(None, [], self._failure(error))
         finally:
             del self._listeners[key]
         if last:
             report(last)
         return outcome
+
+    def _failure(self, error: BaseException) -> DeviceError:
+        if isinstance(error, CancelledError) or self._client.status != "running":
+            return DeviceError("The cluster was closed, or cancelled the run")
+        return DeviceError(f"The cluster failed: {first_line(error)}")
 
     def _hear(self, event: tuple[float, Any]) -> None:
         key, *step = event[1]

@@ -1,10 +1,12 @@
 """One file of a folder that is followed: how much of it has been read, and the results so far."""
 
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import xarray as xr
 
 from nabviz.errors import InputError
@@ -19,11 +21,13 @@ from nabviz.pipeline.loading import join
 
 #: How long a file must be unchanged before its result is written. It doubles with each write.
 QUIET_SECONDS, _MOST_QUIET_SECONDS = 2.0, 64.0
-_HEAD_BYTES = 512
+#: How long before it is opened, unless it is of records. This doubles each time that it is read.
+_WHOLE_SECONDS = 0.5
 
 
 @dataclass
 class Followed(Entry):
+    seen: Sighting | None = None
     #: The state in which it was last taken or tried, and when that was.
     taken: Sighting | None = None
     tried: float = 0.0
@@ -38,23 +42,24 @@ class Followed(Entry):
     stamp: str = ""
     is_unwritten: bool = False
     patience: float = QUIET_SECONDS
+    rest: float = _WHOLE_SECONDS
     _records: StoredFile | None = None
-    _head: bytes = b""
     _kind: object = None
     #: What is left out at its end, which is news only once it has stopped growing.
     _loose_end: Sequence[str] = ()
 
-    def go_on_with(self, path: Path, waves: Waveforms) -> int:
+    def go_on_with(self, waves: Waveforms) -> int:
         """The first row of `waves` that must be filtered. `done` says which were counted."""
-        kind = waves.table, waves.length, waves.dtype
-        is_same = not self._records or (kind == self._kind and _is_still_there(self._records))
+        waves[:1].read_into(lead := np.zeros((min(len(waves), 1), waves.length), waves.dtype))
+        kind = waves.table, waves.dtype, zlib.crc32(lead)
+        is_same = kind == self._kind and (not self._records or _is_still_there(self._records))
         if len(waves) < self.done or not is_same:
             self.done, self.parts = 0, []  # Another file under the same name.
-        self._records, self._head, self._kind = records_of(waves), _head_of(path), kind
+        self._records, self._kind = records_of(waves), kind
         self.size, self.total = sum(waves.inputs.values()), len(waves)
         self.is_whole_only, self._loose_end = self._records is None, waves.cautions
         if self.is_whole_only:
-            self.parts = []
+            self.parts, self.rest = [], min(2 * self.rest, _MOST_QUIET_SECONDS)
         if not self.parts:
             self.cautions = ()
         return sum(part.sizes["waveform"] for part in self.parts)
@@ -71,10 +76,13 @@ class Followed(Entry):
         self.cautions = [*self.cautions, *self._loose_end]
         return self.parts
 
-    def is_now(self, path: Path, seen: Sighting) -> bool:
-        """Whether a new name is only this file's, renamed."""
-        same_inode = self.taken and self.taken.state[2] == seen.state[2]
-        return bool(same_inode and self._head and _head_of(path) == self._head)
+    def moves_to(self, path: Path, seen: Sighting) -> bool:
+        """Whether a new name is only this file's. An inode alone may have been given out again."""
+        records = self._records and self._records.moved_to(path)
+        is_same = self.seen is not None and self.seen.state == seen.state
+        if is_same := is_same or bool(records and _is_still_there(records)):
+            self._records, self.taken = records, None
+        return is_same
 
 
 def whole_result(path: Path, parts: Sequence[xr.Dataset], stamp: str) -> xr.Dataset:
@@ -90,12 +98,6 @@ def whole_result(path: Path, parts: Sequence[xr.Dataset], stamp: str) -> xr.Data
 def records_of(waves: Waveforms) -> StoredFile | None:
     reader = waves.tables[0].reader
     return reader.file if isinstance(reader, RecordReader) else None
-
-
-def _head_of(path: Path) -> bytes:
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(_HEAD_BYTES)
-    return b""
 
 
 def _is_still_there(file: StoredFile) -> bool:

@@ -20,14 +20,12 @@ from nabviz.pipeline.files.by_file import ByFile, naming
 from nabviz.pipeline.files.cards import Cards
 from nabviz.pipeline.files.followed import QUIET_SECONDS, Followed, records_of, whole_result
 from nabviz.pipeline.files.order import Order, Recipe, stamp_of
-from nabviz.pipeline.files.shelf import Shelf, TakenError
+from nabviz.pipeline.files.shelf import Shelf
 from nabviz.pipeline.progress import Inflow, Progress
 from nabviz.pipeline.storage import is_one_file, result_name
 from nabviz.saving import check_writable, user_path
 from nabviz.settings import MEASURED
 
-#: How long a file must be unchanged before it is opened, unless it is of records.
-_WHOLE_SECONDS = 0.5
 _RETRY_SECONDS = 1.0
 #: No setting is measured on more.
 _ENOUGH_RECORDS = 1000
@@ -40,12 +38,15 @@ class Following(ByFile):
         folder = _checked_folder(source, order)
         if until_quiet is not None and not (isinstance(until_quiet, Real) and until_quiet > 0):
             raise SettingsError(f"until_quiet must be seconds above zero, not {until_quiet!r}")
-        self._cards, self._arrivals = Cards(order.device, 0), Arrivals(folder)
+        self._cards = Cards(order.device, 0)
+        self._arrivals = Arrivals(folder, order.options.get("table"))
         super().__init__(order, self._cards.labels)
         self.title = f"Following {folder}"
         self._until_quiet, self._rows_per_byte = until_quiet, 0.0
         #: By the name of each result, its input.
         self._names: dict[str, Path] = {}
+        #: Each input that the shelf has been told of, and why it cannot be taken, if so.
+        self._admitted: dict[Path, str] = {}
         self._writer: threading.Thread | None = None
         for path, seen in self._arrivals.files.items():  # So that wrong settings are refused now.
             with suppress(InputError):
@@ -60,6 +61,7 @@ class Following(ByFile):
             is_over = monotonic() > seen.since + QUIET_SECONDS or not records_of(waves)
             if is_given or is_over or len(waves) >= _ENOUGH_RECORDS:
                 self.open_shelf(Recipe.from_first(self.order, waves), [])
+                self._arrivals.keep_to(Path(waves.tables[0].source))
         return self.shelf
 
     def work(self) -> None:
@@ -82,8 +84,11 @@ class Following(ByFile):
 
     def _round(self, files: dict[Path, Sighting]) -> bool:
         """Take and write what is due. Returns whether all that can be taken has been."""
+        for path in files.keys() - self.entries.keys():
+            self._follow_renaming(path, files)
         for path, seen in files.items():
-            entry = self.entries.get(path) or self._newcomer(path, files)
+            entry = self.entries.get(path) or self.entries.setdefault(path, Followed())
+            entry.seen = seen
             if entry.taken is not seen:
                 entry.is_over, entry.waiting = False, entry.waiting or seen.since
         for path in self.entries.keys() - files.keys():
@@ -95,7 +100,7 @@ class Following(ByFile):
                 return False
             if entry.taken is not seen or (entry.problem and now > entry.tried + _RETRY_SECONDS):
                 is_whole_only = entry.is_whole_only or path.suffix.lower() in SUFFIXES
-                if is_whole_only and now < seen.since + _WHOLE_SECONDS:
+                if is_whole_only and now < seen.since + entry.rest:
                     is_idle = False
                 elif not self._take(path, entry, self._arrivals.files.get(path, seen)):
                     return False
@@ -106,24 +111,33 @@ class Following(ByFile):
                 entry.parts = []  # The DAQ has moved on. If it comes back, the file is read anew.
         return is_idle
 
-    def _newcomer(self, path: Path, files: dict[Path, Sighting]) -> Followed:
+    def _follow_renaming(self, path: Path, files: dict[Path, Sighting]) -> None:
         """A file that was only renamed keeps its count, and its result takes the new name."""
-        done = 0
-        for old in self.entries.keys() - files.keys():
-            if self.entries[old].is_now(path, files[path]):
+        inode = files[path].state[2]
+        for old, entry in self.entries.items():
+            has_left = old not in files or files[old].state[2] != inode
+            was_it = entry.seen and entry.seen.state[2] == inode
+            if has_left and was_it and entry.moves_to(path, files[path]):
                 self._wait_for_writer()
-                if self.shelf and self._names.get(result_name(old)) == old:
-                    self.shelf.withdraw(self._names.pop(result_name(old)))
-                done = self.entries.pop(old).done
-        return self.entries.setdefault(path, Followed(done=done))
+                self.failures.pop(str(old), None)
+                self.entries[path] = self.entries.pop(old)
+                if self.shelf and self._admitted.pop(old, None) == "":
+                    del self._names[result_name(old)]
+                    self.shelf.rename(old, path)
+                return
 
     def _forget(self, path: Path) -> None:
         """What was read of a file that is gone is kept."""
         entry = self.entries[path]
         if entry.is_unwritten:
             self._write(path, entry)
+        if self.shelf is None or path.suffix.lower() not in self._arrivals.suffixes:
+            del self.entries[path]  # It was not of the kind that the run turned out to be.
+            return
+        if entry.waiting and not entry.done and entry.seen and entry.seen.state[0]:
+            self.failures[str(path)] = f"{path} was removed before it could be read"
         entry.parts, entry.waiting, entry.is_over = [], None, True
-        if self._names.get(result_name(path)) != path:
+        if not (entry.done or entry.is_shelved or str(path) in self.failures):
             del self.entries[path]
 
     def _take(self, path: Path, entry: Followed, seen: Sighting) -> bool:
@@ -136,7 +150,10 @@ class Following(ByFile):
                 if len(waves):
                     return False
                 raise InputError("it has no waveforms")
-            self._admit(shelf, path)
+            if path not in self._admitted:
+                self._admit(shelf, [each for each in self.entries if each not in self._admitted])
+            if refusal := self._admitted[path]:
+                raise InputError(refusal)
             self._filter(shelf, path, entry, waves, stamp)
             entry.problem = ""
         except InputError as error:
@@ -144,22 +161,19 @@ class Following(ByFile):
         entry.taken, entry.tried, entry.waiting = seen, began, None
         return True
 
-    def _admit(self, shelf: Shelf, path: Path) -> None:
-        if (name := result_name(path)) not in self._names:
-            try:
-                shelf.admit([path])
-            except TakenError as error:
-                raise InputError(error) from error
-            self._names[name] = path
-        if self._names[name] != path:
-            raise InputError(f"{path} and {self._names[name].name} would both be written to {name}")
+    def _admit(self, shelf: Shelf, paths: list[Path]) -> None:
+        for path in paths:
+            first = self._names.setdefault(name := result_name(path), path)
+            clash = f"{path} and {first.name} would both be written to {name}"
+            self._admitted[path] = "" if first == path else clash
+        self._admitted |= shelf.admit([path for path in paths if not self._admitted[path]])
 
     def _filter(
         self, shelf: Shelf, path: Path, entry: Followed, waves: Waveforms, stamp: str
     ) -> None:
-        first = entry.go_on_with(path, waves)
+        first = entry.go_on_with(waves)
         self._rows_per_byte = len(waves) / entry.size or self._rows_per_byte
-        if not entry.done and (count := shelf.finished(path, stamp)) is not None:
+        if not entry.parts and (count := shelf.finished(path, stamp)) is not None:
             self.reuse(entry, count)
             return
         counted, report = entry.done, self.reporter(entry, first)
@@ -201,9 +215,8 @@ class Following(ByFile):
         self._wait_for_writer()
         if self.shelf:
             try:
-                for path in self.entries:  # So that `load` misses those that have no result.
-                    with suppress(InputError):
-                        self._admit(self.shelf, path)
+                # So that `load` knows of those that have no result, or have changed since.
+                self._admit(self.shelf, list(self.entries))
             finally:
                 self.shelf.close()
 
@@ -219,7 +232,8 @@ class Following(ByFile):
         """While it goes on, also the files that have long been unreadable."""
         late, entries = monotonic() - 5 * QUIET_SECONDS, list(self.entries.values())
         stuck = [e.problem for e in entries if e.problem and e.taken and e.taken.since < late]
-        return stuck[:3] * (not self.ended.done()) + super().cautions()
+        lost = [self._arrivals.problem] * bool(self._arrivals.problem)
+        return lost + stuck[:3] * (not self.ended.done()) + super().cautions()
 
     def progress(self) -> Progress:
         now, behind, lag = monotonic(), 0.0, 0.0
@@ -239,7 +253,7 @@ def _checked_folder(source: Any, order: Order) -> Path:
     names = source if isinstance(source, list | tuple) else [source]
     if len(names) != 1 or not isinstance(names[0], str | os.PathLike):
         raise SettingsError("Following takes one folder")
-    if not os.path.isdir(folder := user_path(names[0])):  # noqa: PTH112 - as in `paths_of`
+    if not os.path.isdir(folder := user_path(names[0]).absolute()):  # noqa: PTH112 - as in `paths_of`
         raise InputError(f"There is no folder {folder} to follow")
     if order.output is not None:
         if is_one_file(order.output) or user_path(order.output).resolve() == folder.resolve():

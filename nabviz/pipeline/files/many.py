@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
 
-from nabviz.errors import DeviceError, InputError, install_hint
+from nabviz.errors import DeviceError, InputError, install_hint, some_of
 from nabviz.formats import Waveforms
 from nabviz.pipeline import netcdf
 from nabviz.pipeline.files.by_file import ByFile, Entry, naming
@@ -34,7 +34,7 @@ class ManyFiles(ByFile):
         recipe, first = _recipe_from(paths, order)
         self._farm: Farm = _cluster(client) if client else Cards(order.device, len(paths))
         super().__init__(order, self._farm.labels)
-        self.title = first.describe() + f", and {len(paths) - 1:,} more files" * (len(paths) > 1)
+        self.title = first.describe() + f", among {len(paths):,} files" * (len(paths) > 1)
         self._guess = len(first) / sum(first.inputs.values())  # Waveforms in a byte.
         self.entries = {path: Entry(_size_of(path)) for path in paths}
         try:
@@ -109,6 +109,12 @@ class ManyFiles(ByFile):
         if self._one_file and any(entry.is_shelved for entry in self.entries.values()):
             with whole_file(self._one_file, self.order.overwrite) as draft:
                 netcdf.write(self.so_far(), draft)
+
+    def cautions(self) -> list[str]:
+        if not (others := sorted(self._shelf.leftovers)):
+            return super().cautions()
+        also = f"{self.order.output} also has results of other inputs, which load will join"
+        return [f"{also}: {some_of(others)}", *super().cautions()]
 
     def progress(self) -> Progress:
         known = unread = rows = size = 0

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,8 @@ class Recipe:
     @property
     def reading(self) -> dict[str, Any]:
         """What besides the settings decides a result, each in one spelling."""
-        given = {name: self.order.options.get(name) for name in ("table", "length", "dtype")}
+        names = "table", "format", "length", "dtype"
+        given = {name: self.order.options.get(name) for name in names}
         given["dtype"] = None if given["dtype"] is None else np.dtype(given["dtype"])
         spelt = {k: str(v).strip().casefold() for k, v in given.items() if v is not None}
         return spelt | {"sample_period": self.sample_period}
@@ -85,4 +87,15 @@ def stamp_of(path: Path) -> str:
             ends = b"".join(os.pread(file.fileno(), _END_BYTES, at) for at in places)
     except OSError as error:
         raise InputError(f"Cannot open {path}: {first_line(error)}") from error
-    return f"{status.st_size}-{status.st_mtime_ns}-{zlib.crc32(ends):08x}"
+    return f"{_state(status)}{zlib.crc32(ends):08x}"
+
+
+def state_of(path: Path) -> str | None:
+    """How its stamp begins, which takes no reading. None if it is gone."""
+    with suppress(OSError):
+        return _state(path.stat())
+    return None
+
+
+def _state(status: os.stat_result) -> str:
+    return f"{status.st_size}-{status.st_mtime_ns}-"

@@ -17,7 +17,7 @@ import xarray as xr
 
 from nabviz.errors import InputError, OutputError, first_line
 from nabviz.pipeline import netcdf
-from nabviz.pipeline.files.order import Recipe, stamp_of
+from nabviz.pipeline.files.order import Recipe, stamp_of, state_of
 from nabviz.pipeline.loading import read
 from nabviz.pipeline.manifest import FOLDER, Manifest
 from nabviz.pipeline.storage import check_targets, result_name
@@ -26,22 +26,21 @@ from nabviz.settings import Settings, as_attributes
 from nabviz.version import __version__
 
 
-class TakenError(OutputError):
-    """A result's name is that of a file which the run did not write."""
-
-
 class Shelf:
     """In memory."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
+        #: Results of other inputs that may no longer be wanted, but that `load` would join.
+        self.leftovers: list[str] = []
         self._results: dict[Path, xr.Dataset] = {}
 
-    def admit(self, paths: Sequence[Path]) -> None:
-        """Note that these inputs are part of the run, or refuse them all."""
+    def admit(self, paths: Sequence[Path]) -> dict[Path, str]:
+        """Note these inputs, as they are now, as part of the run. Returns why any cannot be."""
+        return {}
 
-    def withdraw(self, path: Path) -> None:
-        """Drop an input, and its result."""
+    def rename(self, old: Path, new: Path) -> None:
+        """An input has a new name, and so must its result."""
 
     @contextmanager
     def claimed(self, path: Path) -> Iterator[bool]:
@@ -80,11 +79,17 @@ class Folder(Shelf):
                 self._manifest = self._agreed(alone=self._tidy_if_alone())
                 self._mark = self._manifest.recipe
                 _lock(self._running, fcntl.LOCK_SH)
-                # An input that was taken away, as a bad one may be, is no longer waited for.
-                for name, source in list(self._manifest.inputs.items()):
-                    if not ((folder / name).exists() or Path(source).exists()):
-                        del self._manifest.inputs[name]
-                self._admit(self._manifest, paths)
+                known = self._manifest.inputs
+                for refusal in self._admit(self._manifest, paths).values():
+                    raise OutputError(refusal)
+                for name in known.keys() - set(map(result_name, paths)):
+                    is_gone = state_of(Path(known[name]["path"])) is None
+                    if not (folder / name).exists():
+                        if is_gone:  # As a bad one may be, and it is no longer waited for.
+                            del known[name]
+                    elif is_gone or self._overwrite:
+                        self.leftovers.append(name)
+                self._manifest.save(folder)
         except BaseException:
             self._held.close()
             raise
@@ -135,30 +140,48 @@ class Folder(Shelf):
             f"{now} here); choose another folder, or ask to overwrite it"
         )
 
-    def admit(self, paths: Sequence[Path]) -> None:
-        check_targets([self._folder / result_name(path) for path in paths], paths)
+    @contextmanager
+    def _changing(self) -> Iterator[Manifest]:
         with self._books():
-            self._admit(Manifest.of(self._folder) or self._manifest, paths)
+            self._manifest = Manifest.of(self._folder) or self._manifest
+            yield self._manifest
+            self._manifest.save(self._folder)
 
-    def withdraw(self, path: Path) -> None:
-        with self._books():
-            manifest = Manifest.of(self._folder) or self._manifest
-            manifest.inputs.pop(result_name(path), None)
-            (self._folder / result_name(path)).unlink(missing_ok=True)
-            manifest.save(self._folder)
+    def admit(self, paths: Sequence[Path]) -> dict[Path, str]:
+        with self._changing() as manifest:
+            return self._admit(manifest, paths)
 
-    def _admit(self, manifest: Manifest, paths: Sequence[Path]) -> None:
+    def rename(self, old: Path, new: Path) -> None:
+        with self._changing() as manifest:
+            self._rename(manifest, result_name(old), new)
+
+    def _rename(self, manifest: Manifest, name: str, new: Path) -> None:
+        target = self._folder / result_name(new)
+        if name in manifest.inputs and (name == target.name or not target.exists()):
+            manifest.inputs[target.name] = manifest.inputs.pop(name) | {"path": _spelt(new)}
+            with suppress(FileNotFoundError):
+                (self._folder / name).rename(target)
+
+    def _admit(self, manifest: Manifest, paths: Sequence[Path]) -> dict[Path, str]:
         """From here on the run may replace these inputs' results, so none may be a stranger's."""
+        refusals, known = {}, manifest.inputs
+        by_state = {each["state"]: name for name, each in known.items()}
         for path in paths:
-            target, source = self._folder / result_name(path), str(path.absolute())
-            ours = manifest.inputs.get(target.name) == source
-            if not (ours or self._overwrite) and target.exists() and not self._is_moved(path):
-                raise TakenError(
+            target, state = self._folder / result_name(path), state_of(path)
+            old = by_state.get(state or "", "")
+            is_new = target.name not in known and old in known
+            if is_new and state_of(Path(known[old]["path"])) != state:
+                self._rename(manifest, old, path)  # The same file, under another name.
+            before = known.get(target.name, {"path": "", "state": "unseen"})
+            is_ours = before["path"] == _spelt(path) or self._overwrite or not target.exists()
+            if is_ours or self._is_moved(path):
+                known[target.name] = {"path": _spelt(path), "state": state or before["state"]}
+            else:
+                refusals[path] = (
                     f"{target} exists, and is not this run's result for {path}; choose another "
                     "folder, or ask to overwrite it"
                 )
-            manifest.inputs[target.name] = source
-        manifest.save(self._folder)
+        return refusals
 
     def _is_moved(self, path: Path) -> bool:
         with suppress(InputError):
@@ -190,6 +213,11 @@ class Folder(Shelf):
     def put(self, path: Path, stamp: str, result: xr.Dataset) -> None:
         with whole_file(self._folder / result_name(path), True, self._private) as draft:
             netcdf.write(result.assign_attrs(input_stamp=stamp, recipe=self._mark), draft)
+        noted = self._manifest.inputs.get(result_name(path))
+        if not (noted and stamp.startswith(noted["state"])):
+            with self._changing() as manifest:
+                state = stamp[: stamp.rindex("-") + 1]
+                manifest.inputs[result_name(path)] = {"path": _spelt(path), "state": state}
 
     def get(self, path: Path) -> xr.Dataset:
         return read(self._folder / result_name(path))
@@ -198,6 +226,10 @@ class Folder(Shelf):
         with self._held, suppress(OutputError), self._books():
             self._tidy_if_alone()
             self._held.close()
+
+
+def _spelt(path: Path) -> str:
+    return str(path.parent.resolve() / path.name)
 
 
 def _lock(file: Any, kind: int) -> bool:

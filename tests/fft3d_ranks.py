@@ -104,10 +104,11 @@ def everything(device):
 
 
 def one_leaves(how, device):
-    plan = SlabPlan((4, 4, 4), comm=WORLD, device=device, timeout=1 if how == "stalls" else 600)
+    if how == "exits":  # An exception or a stall ends the job even before its first plan.
+        SlabPlan((4, 4, 4), comm=WORLD, device=device)
     if WORLD.rank == 1:
         {"raises": lambda: 1 / 0, "exits": sys.exit, "stalls": lambda: time.sleep(600)}[how]()
-    plan.forward(np.ones((2, 4, 4), np.complex64))
+    fft3d(np.ones((2, 4, 4)), comm=WORLD, device=device, timeout=0.2 if how == "stalls" else 600)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ def test_ranks_equal_numpy_and_fail_together(mpirun, device):
     [
         ("raises", "rank 1 ends all ranks: ZeroDivisionError"),
         ("exits", "Rank 1: its program ended"),
-        ("stalls", "another rank has not answered in 1 s"),
+        ("stalls", "another rank has not answered in 0.2 s"),
     ],
 )
 def test_a_rank_that_never_comes_ends_the_job(mpirun, how, message):

@@ -37,14 +37,14 @@ def slabs_of(
     given: Any, layout: Layout, workers: Sequence[int], axis: int, name: str
 ) -> list[Array]:
     """A slab for each of this process's workers, which may be all the layout's or one rank."""
-    arrays, wanted = arrays_in(given, name), [layout.slab_shape(each, axis) for each in workers]
+    arrays = arrays_in(given, name)
     is_whole = not isinstance(given, list | tuple) and len(workers) == layout.workers
     shapes = [each.shape for each in arrays]
     if is_whole and shapes == [layout.shape]:
-        return [cut(arrays[0], axis, slab) for slab in layout.slabs(axis)]
+        return [cut(arrays[0], axis, s) for s in layout.slabs(axis)] if workers[1:] else arrays
     if is_whole:
         raise InputError(f"{name} has the shape {shapes[0]}, but the plan is for {layout.shape}")
-    if shapes != wanted:
+    if shapes != (wanted := [layout.slab_shape(each, axis) for each in workers]):
         raise InputError(
             f"{name} comes as {', '.join(map(str, shapes))}, but {layout.shape} in "
             f"{layout.workers} slab(s) along axis {axis} gives {', '.join(map(str, wanted))} here"
@@ -54,7 +54,7 @@ def slabs_of(
 
 def readable(array: Array, dtype: np.dtype[Any]) -> Array:
     """A host array is converted as it is staged, and a device array here if it needs to be."""
-    if not np.can_cast(complex_type(array.dtype), dtype) and array.dtype.kind in "fc":
+    if complex_type(array.dtype).itemsize > dtype.itemsize and array.dtype.kind in "fc":
         raise InputError(f"The volume is {array.dtype}, which a plan for {dtype} would round")
     if is_device_array(array):
         with array.device:

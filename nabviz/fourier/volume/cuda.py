@@ -51,6 +51,11 @@ def connect(cards: Iterable[int | None]) -> None:
                     runtime.deviceEnablePeerAccess(peer)
 
 
+def _stamp(stream: Any) -> Any:
+    """The event that `record` would make by itself keeps no time."""
+    return stream.record(cupy.cuda.Event())
+
+
 def _address(array: Array) -> int:
     return int(array.data.ptr if is_device_array(array) else array.ctypes.data)
 
@@ -174,9 +179,9 @@ class CudaWorker(Worker):
         def run(work: Callable[[int], None], chunk: int, after: Mark | None) -> Mark:
             if isinstance(after, _Queued):
                 stream.wait_event(after.ended)
-            began = stream.record()
+            began = _stamp(stream)
             work(chunk)
-            return _Queued(began, stream.record(), self._origin)
+            return _Queued(began, _stamp(stream), self._origin)
 
         with self._card(), self._stream(number) as stream, super().lane(number, True) as waiting:
             yield waiting if on_host else run
@@ -189,7 +194,7 @@ class CudaWorker(Worker):
     def start(self) -> None:
         with self._card():
             cupy.cuda.get_current_stream().synchronize()  # It may still be making the input.
-            event = self._stream(0).record()
+            event = _stamp(self._stream(0))
             event.synchronize()
             self._origin = event, perf_counter()
 

@@ -37,6 +37,8 @@ def pitch(array: Array) -> int | None:
     Any cut of a C-ordered volume is like that, and it is what cuFFT and a 2-D copy can follow.
     """
     width = int(array.shape[1] * array.shape[2])
+    if array.flags.c_contiguous:
+        return width
     step, rest = divmod(array.strides[0], array.itemsize) if len(array) > 1 else (width, 0)
     return step if step >= width and not rest and array[:1].flags.c_contiguous else None
 

@@ -20,7 +20,10 @@ from nabviz.errors import NabvizError, SettingsError, first_line, install_hint
 from nabviz.fourier.volume.layout import Array
 
 TIMEOUT = 600.0
-_NOTE_BYTES, _SPIN_SECONDS = 1024, 0.05
+_NOTE_BYTES = 1024
+#: MPI moves data only while it is being asked. So a rank asks without pause for as long as its
+#: messages should take, and only then leaves the core to others in between.
+_LATENCY, _SLOW_RATE = 2e-4, 5e8
 #: Our own copy of each communicator, so that no message of the user's meets one of ours. One that
 #: a rank has left is no longer here.
 _OPEN: list[Any] = []
@@ -112,7 +115,7 @@ class Ranks(Alone):
                 for peer, array in zip(peers, arrays, strict=True)
                 if array.size
             ]
-        self._wait(requests)
+        self._wait(requests, sum(array.nbytes for array in [*sent, *received]))
 
     def lacks_cuda(self) -> bool:
         """Whether the MPI library says that it cannot read a GPU's memory. Some do not say."""
@@ -129,9 +132,9 @@ class Ranks(Alone):
             _OPEN.remove(self._comm)
         return notes
 
-    def _wait(self, requests: list[Any]) -> None:
+    def _wait(self, requests: list[Any], size: int = 0) -> None:
         with self._or_abort():
-            _wait(requests, self._timeout)
+            _wait(requests, self._timeout, size)
 
     @contextmanager
     def _or_abort(self) -> Iterator[None]:
@@ -149,15 +152,15 @@ def _post(comm: Any, note: dict[str, Any]) -> tuple[Any, bytes, bytearray]:
     return comm.Iallgather(mine, everyones), mine, everyones
 
 
-def _wait(requests: list[Any], timeout: float) -> None:
+def _wait(requests: list[Any], timeout: float, size: int = 0) -> None:
     from mpi4py import MPI
 
     began = time.monotonic()
     while not MPI.Request.Testall(requests):
         if (waited := time.monotonic() - began) > timeout:
             raise TimeoutError(f"another rank has not answered in {timeout:g} s (see timeout=)")
-        if waited > _SPIN_SECONDS:  # MPI moves data only while it is being asked.
-            time.sleep(1e-4)
+        if waited > _LATENCY + size / _SLOW_RATE:
+            time.sleep(_LATENCY / 4)
 
 
 def _abort(reason: str) -> None:
@@ -171,21 +174,23 @@ def _abort(reason: str) -> None:
 
 @cache
 def _key() -> int:
-    """Names our attribute on a communicator. From its first use, a rank's end is announced."""
+    """Names our attribute on a communicator."""
     from mpi4py import MPI
 
-    atexit.register(_leave)
     # MPI.Finalize begins by deleting COMM_SELF's attributes.
     MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: _leave()), True)
     return int(MPI.Comm.Create_keyval())
 
 
+@atexit.register
 def _leave() -> None:
     """Without this a rank that ends would wait in MPI_Finalize, and the others for it."""
-    if _OPEN and (uncaught := getattr(sys, "last_value", None)):
+    mpi = sys.modules.get("mpi4py.MPI")
+    if not mpi or not mpi.Is_initialized() or mpi.Is_finalized():
+        return
+    if mpi.COMM_WORLD.Get_size() > 1 and (uncaught := getattr(sys, "last_value", None)):
         _abort(f"{type(uncaught).__name__}: {first_line(uncaught)}")
     note = {"kind": "ended", "error": "its program ended before this 3-D FFT"}
     posted = [_post(comm, note) for comm in _OPEN]
     _OPEN.clear()
-    if posted:
-        _wait([request for request, *_ in posted], math.inf)
+    _wait([request for request, *_ in posted], math.inf)

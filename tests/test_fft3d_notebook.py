@@ -1,0 +1,26 @@
+"""The 3-D FFT's notebook runs, and its widget draws what was measured."""
+
+import pytest
+
+from tests.test_notebooks import in_a_folder_of_its_own, run  # noqa: F401
+
+
+def test_the_notebook(device, monkeypatch):
+    pytest.importorskip("anywidget")
+    from nabviz.fourier.volume import trial
+    from nabviz.widgets.slabs import SlabView
+
+    monkeypatch.setattr(SlabView.__init__, "__defaults__", (device,))
+    monkeypatch.setattr(trial, "_REPEATS", 1)
+    found = run("22_fft3d.ipynb")
+    assert list(map(tuple, found["found"])) == found["waves"]
+    view = found["view"]
+    view.wait()
+    assert f"Measured just now on {device}" in view._notice.widget.value
+    assert "exchange" in {span.stage for span in view.trial.timelines[True]}
+    view.inputs["Workers"].value, view.inputs["Volume"].value = 3, True
+    view.wait()
+    assert view.trial.in_turn
+    drawn = {name: entry["values"].get("data") for name, entry in view._view.frame.items()}
+    assert drawn["stages_on"]["end"] == [1e3 * span.end for span in view.trial.timelines[True]]
+    assert {"0→2", "2→1"} < set(drawn["slab_names"]["text"])

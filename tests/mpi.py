@@ -19,7 +19,7 @@ _SETTINGS = {
     "OMPI_MCA_osc": "^ucx",
     "OMPI_MCA_coll": "^hcoll,ucc",
     "OMPI_MCA_oob_tcp_if_include": "lo",
-    "OMPI_MCA_mpi_yield_when_idle": "0",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
     # No ssh is needed, but Open MPI 4 looks for one.
     "OMPI_MCA_plm_rsh_agent": "false",

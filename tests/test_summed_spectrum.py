@@ -86,6 +86,7 @@ def test_commands_take_a_folder(results, tmp_path, capsys, command, name):
         pytest.importorskip("bokeh")
     folder = shutil.copytree(results[0], tmp_path / "out")
     (folder / "Run1_0.nc").unlink()
+    (folder / "earlier.csv").write_text("1,2")
     with pytest.raises(SystemExit, match=r"^0$"):
         main([command, str(folder), "-o", str(tmp_path / name)])
     assert "Run1_0.nc missing" in capsys.readouterr().err

@@ -112,7 +112,8 @@ def _columns(
 
 def rebinned(spectrum: xr.DataArray, window: Window, bins: int) -> Histogram:
     """About `bins` over `window`, each of a whole number of a `summed_spectrum`'s bins."""
-    edges = np.linspace(*spectrum["energy"].attrs["limits"], len(spectrum) + 1)
+    low, high = spectrum["energy"].attrs["limits"]
+    edges = np.linspace(low, high, len(spectrum) + 1)
     first = int(np.clip(edges.searchsorted(window[0], "right") - 1, 0, len(spectrum) - 1))
     last = int(np.clip(edges.searchsorted(window[1]), first + 1, len(spectrum)))
     step = max(1, (last - first) // bins)

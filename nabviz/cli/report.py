@@ -82,9 +82,9 @@ def _result_of(
     inputs: list[str], settings: Path | None, options: dict[str, Any], device: str
 ) -> tuple["xr.Dataset", "nabviz.Waveforms | None"]:
     """Loaded, or else processed from waveforms, which are then returned too."""
-    from nabviz.formats.paths import files_in, folders_in, paths_of
+    from nabviz.formats.paths import files_in, folders_in
 
-    paths = paths_of(inputs)
+    paths = [path for name in inputs for path in _files_of(name)]
     beside = [path for folder in folders_in(inputs) for path in files_in(folder, (".nc",))]
     kinds = {_is_result(path) for path in paths} | {True for path in beside if _is_result(path)}
     if len(kinds) > 1:
@@ -98,6 +98,16 @@ def _result_of(
     chosen = nabviz.Settings.load(settings) if settings else waves.settings
     print(printable(waves.describe()), flush=True)
     return nabviz.process(waves, chosen, device=device), waves
+
+
+def _files_of(name: str) -> list[Path]:
+    """A folder of results stands for those, whatever text lies beside them."""
+    from nabviz.formats.paths import TEXT_SUFFIXES, files_in, folders_in, paths_of
+
+    for folder in folders_in(name):
+        if all(path.suffix.lower() in TEXT_SUFFIXES for path in files_in(folder)):
+            return files_in(folder, (".nc",)) or paths_of(name)
+    return paths_of(name)
 
 
 def _is_result(path: Path) -> bool:

@@ -69,7 +69,7 @@ def test_a_large_result_is_summed_and_never_loaded(tune, folder, monkeypatch):
     ui = tune(folder, SETTINGS, device="cpu")
     previewed = ui.plotted("spectrum", "counts").sum()
     run_into(ui, "out")
-    assert "summed over 3 results, 140 waveforms; over 100 are not loaded" in ui.text("spectrum")
+    assert "summed over 3 results, 140 waveforms; too many to load" in ui.text("spectrum")
     assert ui.plotted("spectrum", "counts").sum() == previewed
     ui.gesture("zoom", "spectrum_energy", 100, 900)
     assert np.diff(ui.plotted("spectrum", "left")).min() >= 1.9
@@ -77,3 +77,16 @@ def test_a_large_result_is_summed_and_never_loaded(tune, folder, monkeypatch):
     assert "28 waveforms in channel 2" in ui.text("spectrum")
     ui["rise"].value = "33"
     assert "summed" not in ui.text("spectrum")
+
+
+def test_a_cluster_runs_the_files(tune, folder):
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        distributed.LocalCluster(1, processes=False, protocol="tcp://", **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        ui = tune(folder, SETTINGS, device="cpu", client=client)
+        assert "on the cluster" in ui.text("readout")
+        assert "3 of 3 files" in run_into(ui, "")
+    assert "of the run, 140 waveforms" in ui.text("spectrum")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from bokeh.models import BoxSelectTool, NumeralTickFormatter, Range1d
+from bokeh.models import BoxSelectTool, NoOverlap, NumeralTickFormatter, Range1d
 from numpy.typing import ArrayLike
 
 from nabviz.analysis.spectra import Histogram
@@ -37,7 +37,7 @@ def spectrum_figure(name: str = "spectrum", height: int = 196, selecting: bool =
     plot.vspan("x", source=marks, color=PURPLE, line_dash="dotted")
     upright = {"angle": math.pi / 2, "text_align": "right", "x_offset": -2, "y_offset": 4}
     plot.text("x", "y", "text", source=marks, color=PURPLE, **upright, **TEXT)
-    plot.xaxis.name = f"{name}_axis"
+    plot.xaxis.name, plot.xaxis.major_label_policy = f"{name}_axis", NoOverlap()
     plot.yaxis.formatter = NumeralTickFormatter(format="0,0")
     plot.yaxis.ticker.desired_num_ticks = 4
     if selecting:

@@ -1,6 +1,7 @@
 """A stand-in for the DAQ, which fills a folder at a set rate."""
 
 import asyncio
+import atexit
 import math
 import shutil
 import threading
@@ -130,6 +131,7 @@ class Daq:
         self._stopping, self._ended = threading.Event(), Future[None]()
         self._ended.set_running_or_notify_cancel()  # So that a cancelled `await` cannot cancel it.
         self._began = self._latest = monotonic()
+        atexit.register(self.stop)  # Python neither waits for the run, nor cuts a write short.
         threading.Thread(target=self._work, args=(files,), name="nabviz-daq", daemon=True).start()
 
     def _work(self, files: subruns.RawSubruns | subruns.Hdf5Subruns) -> None:
@@ -148,6 +150,8 @@ class Daq:
             self._ended.set_exception(error)
         else:
             self._ended.set_result(None)
+        finally:
+            atexit.unregister(self.stop)
 
     def _next_rows(self, end: int) -> range:
         """Wait until there is something to write of the subrun that ends at row `end`."""

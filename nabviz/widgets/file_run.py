@@ -63,7 +63,7 @@ class FileRun:
         spectrum = sum_over(results, _SUMMED_BINS, None, channel, board.scale, is_wanted)
         title = (
             f"summed over {spectrum.files:,} results, {spectrum.total:,} waveforms{_in(channel)}; "
-            f"over {MOST_LOADED:,} are not loaded, so the other tabs have only the preview"
+            f"too many to load (over {MOST_LOADED:,}), so other tabs show the preview"
         )
         if is_wanted():
             board.show_summed(spectrum, title)

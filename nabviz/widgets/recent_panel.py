@@ -27,10 +27,10 @@ class RecentPanel:
         self._shown: tuple[xr.Dataset, xr.Dataset] | None = None
         self._channel: int | None = None
         self._spectrum = SpectrumView("rolling", height)
-        self._of_spectrum = styled(ipywidgets.HTML(), "line", "caption", "rolling")
-        self._of_rates = styled(ipywidgets.HTML(), "line", "caption", "rates")
+        self._of_spectrum = styled(ipywidgets.HTML(), "line", "rolling")
+        self._of_rates = styled(ipywidgets.HTML(), "line", "rates")
         hexagons, bars = detector.map_figure(), detector.bars_figure()
-        hexagons.height, bars.height = 400, 220
+        hexagons.height, hexagons.y_range.range_padding, bars.height = 400, 0.06, 220
         self._map = BokehView(hexagons, on_tap={"detector_map": self._tap_pixel})
         self._bars = BokehView(bars, on_tap={"detector_chart": self._tap_bar})
         for view in self._map, self._bars:
@@ -53,7 +53,7 @@ class RecentPanel:
 
     def _draw(self, recent: xr.Dataset, rates: xr.Dataset) -> None:
         part, scale, channel = of_channel(recent, self._channel), self._calibration, self._channel
-        unit, why = ("keV", "flagged or not calibrated") if scale else ("ADC", "flagged")
+        unit, why = ("keV", "flagged or uncalibrated") if scale else ("ADC", "flagged")
         counted = self._spectrum.show(energy_of(part, scale), part["flags"].to_numpy(), unit)
         whose = "" if channel is None else f" in channel {channel}"
         text = f"of the latest {counted.total:,}{whose} · {counted.left_out:,} {why}, left out"

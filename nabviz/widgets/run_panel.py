@@ -131,7 +131,9 @@ def _readout(now: Progress, state: str, failed: int) -> str:
         when = count
     else:
         return marked(f"Starting on {now.device} …", "quiet")
-    lines = [f"<b>{state or 'Running'}</b> {marked(f'{when} on {where}{_files(now, failed)}')}"]
+    lines = [f"<b>{state or 'Running'}</b> {marked(f'{when} on {where}')}"]
+    if now.files_total:
+        lines.append(marked(_files(now, failed)))
     if rate or not now.files_reused:
         speed = f"{now.bytes_per_second / 1e6:,.0f} MB/s · {rate / NAB_RATE:,.2f} × Nab's 150 kHz"
         lines.append(f"<b>{rate:,.0f} waveforms/s</b> {marked('· ' + speed)}")
@@ -147,4 +149,4 @@ def _readout(now: Progress, state: str, failed: int) -> str:
 def _files(now: Progress, failed: int) -> str:
     kinds = {"reused": now.files_reused, "failed": failed}
     some = "".join(f", {count:,} {kind}" for kind, count in kinds.items() if count)
-    return f" · {now.files_done:,} of {now.files_total:,} files{some}" * bool(now.files_total)
+    return f"{now.files_done:,} of {now.files_total:,} files{some}"

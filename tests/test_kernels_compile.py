@@ -32,6 +32,8 @@ BUILDS = [
     ("primitives/radix_sort.cu", sort_macros(np.dtype("f4"), np.dtype("i8"))),
     ("primitives/radix_sort.cu", sort_macros(np.dtype("i8"), None)),
     *(build for name in LESSONS for build in import_module(f"tests.test_lesson_{name}").BUILDS),
+    *import_module("tests.test_sparse_fft").BUILDS,
+    *import_module("tests.test_fft3d").BUILDS,
 ]
 
 

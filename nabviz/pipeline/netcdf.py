@@ -57,7 +57,10 @@ def write(result: xr.Dataset, path: Path) -> None:
             scales[name].attrs["_Netcdf4Dimid"] = np.int32(number)
         for key, variable in result.variables.items():
             if key not in scales:
-                stored = column(str(key), variable.size, data=variable.to_numpy())
+                values = variable.to_numpy()
+                if values.dtype.kind in "OU":
+                    values = values.astype(h5py.string_dtype())
+                stored = column(str(key), variable.size, data=values)
                 h5py.h5ds.attach_scale(stored.id, scales[str(variable.dims[0])].id, 0)
                 stored.attrs.update(variable.attrs)
     if sink.error:
@@ -74,7 +77,8 @@ def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
                     stored = root[name]
                     on_pulse = name.startswith("pulse_") and name != "pulse_count"
                     about = {key: stored.attrs[key] for key in stored.attrs if key not in _PRIVATE}
-                    variables[name] = (_DIMENSIONS[on_pulse], stored[()], about)
+                    values = (stored.asstr() if stored.dtype.kind == "O" else stored)[()]
+                    variables[name] = (_DIMENSIONS[on_pulse], values, about)
             attributes = {key: value for key, value in root.attrs.items() if key != _WRITER[0]}
             return xr.Dataset(variables, attrs=attributes)
     with xr.open_dataset(path, engine="h5netcdf", phony_dims="access") as opened:

@@ -9,6 +9,8 @@ from time import perf_counter
 from typing import NamedTuple
 
 _WINDOW_SECONDS = 1.0
+#: With nothing finished for so long, the rate is zero.
+_IDLE_SECONDS = 5.0
 
 
 class Inflow(NamedTuple):
@@ -91,6 +93,8 @@ class Meter:
             first = last = start = _Tally(self._began or now, Counter(), 0)
             if self._recent:
                 first, last = start if ended else self._recent[0], self._recent[-1]
+                if not ended and last.time < now - _IDLE_SECONDS:
+                    first = last
         span = max(now - first.time, 1e-9)
         names = dict.fromkeys([*self._devices, *last.waveforms])
         rates = {name: (last.waveforms[name] - first.waveforms[name]) / span for name in names}

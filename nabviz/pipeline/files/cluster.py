@@ -31,7 +31,8 @@ class Cluster:
         if not isinstance(client, distributed.Client) or client.asynchronous:
             kind = type(client).__name__
             raise SettingsError(f"client must be a blocking dask.distributed.Client, not a {kind}")
-        self._client, self._topic = client, f"nabviz-{uuid.uuid4().hex}"
+        self._client: Any = client
+        self._topic = f"nabviz-{uuid.uuid4().hex}"
         self._listeners: dict[str, Callable[[Step], None]] = {}
         self._threads: dict[str, int] = {}
         self._counted = -_SECONDS_BETWEEN_COUNTS

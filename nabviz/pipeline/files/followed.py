@@ -51,7 +51,7 @@ class Followed(Entry):
     def go_on_with(self, waves: Waveforms) -> int:
         """The first row of `waves` that must be filtered. `done` says which were counted."""
         waves[:1].read_into(lead := np.zeros((min(len(waves), 1), waves.length), waves.dtype))
-        kind = waves.table, waves.dtype, zlib.crc32(lead)
+        kind = waves.table, waves.dtype, zlib.crc32(lead.tobytes())
         is_same = kind == self._kind and (not self._records or _is_still_there(self._records))
         if len(waves) < self.done or not is_same:
             self.done, self.parts = 0, []  # Another file under the same name.

@@ -1,5 +1,6 @@
 """The sparse FFT against numpy.fft, or the tones that were put in."""
 
+import re
 import threading
 
 import numpy as np
@@ -296,6 +297,40 @@ def test_pickup_lines_refuses():
     for x in np.ones(N, complex), np.ones(100):
         with pytest.raises(InputError, match="4,096 real samples"):
             pickup_lines(x, "4 ns")
+
+
+def test_the_notebook(device, monkeypatch, tmp_path):
+    pytest.importorskip("nbformat")
+    pytest.importorskip("anywidget")
+    from nabviz.widgets import sparse
+    from tests.test_notebooks import run
+
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    whole = sparse.SparseExplorer
+    monkeypatch.setattr(sparse, "SparseExplorer", lambda: whole(device, n=1 << 16, k=30))
+    names = run("21_sparse_fft.ipynb")
+    assert names["bins"].tolist() == [1234, 3_000_001]
+    assert names["lines"].frequency.values == pytest.approx(list(names["put_in"]), abs=3)
+
+
+def test_the_explorer(device):
+    pytest.importorskip("anywidget")
+    from nabviz.widgets.sparse import SparseExplorer
+
+    explorer = SparseExplorer(device, n=1 << 16, k=30)
+
+    def after(**positions):
+        for name, value in positions.items():
+            explorer.inputs[name].value = value
+        explorer.wait()
+        return explorer._finding.value + explorer._notice.widget.value
+
+    assert re.search(f"Found 30 of 30.*timed here on {device}", after())
+    assert re.search("Found 30 of 30.*Not sparse", after(decibels=40, method="sfft"))
+    assert "at most 256 tones" in after(method="sparse", k=1000)
+    assert "Found 3 of 3" in after(k=3, pattern="clock")
+    with pytest.raises(SettingsError, match="k must be one of"):
+        SparseExplorer(device, k=7)
 
 
 def sanitize():

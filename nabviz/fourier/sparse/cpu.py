@@ -45,7 +45,11 @@ def spectrum(x: NDArray[Any]) -> NDArray[Any]:
 
 
 def strongest(values: NDArray[Any], count: int) -> Integers:
-    return np.argpartition(abs(values), -count)[-count:]
+    """Only values that reach the peaks of `count` groups are ranked, as in strongest.cu."""
+    sizes, groups = abs(values), min(len(values), max(8 * count, 4096))
+    peaks = sizes[: len(sizes) // groups * groups].reshape(-1, groups).max(axis=0)
+    high = np.flatnonzero(~(sizes < np.partition(peaks, -count)[-count]))
+    return high[np.argpartition(sizes[high], -count)[-count:]]
 
 
 class Reader:

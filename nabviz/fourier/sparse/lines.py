@@ -109,12 +109,13 @@ def _sparsely(
 
 
 def _densely(backend: ModuleType, x: Array, tally: Tally) -> tuple[Tones, float]:
+    """As `_sparsely`. The weakest of the many bins that are kept is noise."""
     xp, n, real = backend.xp, len(x), np.finfo(precision_of(x)).dtype
     tapered = (xp.sin(xp.arange(n) * (math.pi / n)) ** 2 * backend.to_device(x)).astype(real)
     tones = Dense(backend, n, min(n // 128, 1 << 16))(tapered, tally)
     heights = abs(tones["amplitude"])
     check_finite(heights.max())
-    return tones, float(max(2.3 * heights.min(), math.sqrt(2 * LOUD * ROUNDING) * heights.max()))
+    return tones, float(max(3.5 * heights.min(), math.sqrt(2 * LOUD * ROUNDING) * heights.max()))
 
 
 def _lines(tones: Tones, least: float, n: int) -> tuple[Floats, Floats, int]:
@@ -138,9 +139,9 @@ def _lines(tones: Tones, least: float, n: int) -> tuple[Floats, Floats, int]:
     amplitudes = np.where(peaks == n // 2, 2, 4) * top * (1 - offset**2) / np.sinc(offset)
 
     # Drift falls with frequency, whereas a wandering line stands over the bins an octave below.
-    is_bump = ~is_line & (peaks > 64)
-    is_bump &= top > _NARROW * height_at(peaks[:, None] // 2 + _AROUND).max(
-        axis=1, initial=least / 4
-    )
+    octave = height_at(peaks[:, None] // 2 + _AROUND).max(axis=1, initial=least / 4)
+    is_bump = ~is_line & (peaks > 64) & (top > _NARROW * octave)
+    for peak, height in zip(peaks[is_line], top[is_line], strict=True):
+        is_bump &= top * abs(peaks - peak + 0.0) ** 3 > 4 * height  # Not a ripple on its skirt.
     bump = int(peaks[is_bump][top[is_bump].argmax()]) if is_bump.any() else 0
     return (peaks + offset)[is_line], amplitudes[is_line], bump

@@ -1,15 +1,25 @@
-"""Test signals with known tones, and the methods timed on them."""
+"""Test signals with known tones, and the methods tried on them."""
 
+import json
 import math
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.fourier.sparse.readings import Integers, power_of_two_to
-from nabviz.fourier.sparse.tones import Array, turn
+from nabviz.errors import SettingsError
+from nabviz.fourier.sparse.backends import backend_of
+from nabviz.fourier.sparse.plan import SparsePlan, SparseSpectrum
+from nabviz.fourier.sparse.readings import Gather, Integers, power_of_two_to
+from nabviz.fourier.sparse.tones import Array, Tones, tones_of, turn
+from nabviz.gpu import Device
 
+#: By method: values of k, and the milliseconds at each.
+Curves = dict[str, tuple[list[int], list[float]]]
 #: A "clock" is a comb whose spacing is a power of two, the worst case for aliasing.
 PATTERNS = ("random", "comb", "clock", "neighbours")
 
@@ -23,7 +33,7 @@ def planted(
         bins = rng.choice(n, k, replace=False)
     else:
         steps = {
-            "comb": rng.integers(n // k) + 1,
+            "comb": int(rng.integers(n // k)) + 1,
             "clock": power_of_two_to(n // k),
             "neighbours": 1,
         }
@@ -42,3 +52,77 @@ def signal_of(
         noise = xp.random.default_rng(int(bins[0])).standard_normal(2 * n).view(complex)
         x += noise * math.sqrt((abs(amplitudes) ** 2).sum() / 2 * 10 ** (-decibels / 10))
     return x
+
+
+@dataclass(frozen=True)
+class Trial:
+    n: int
+    truth: Tones
+    found: Tones
+    result: SparseSpectrum
+    dense: SparseSpectrum
+    #: Of the first row that the method reads: each bucket's size, and the tones that land in it.
+    buckets: NDArray[np.float64]
+    crowds: Integers
+
+    @property
+    def is_missed(self) -> NDArray[np.bool_]:
+        return ~np.isin(self.truth["bin"], self.found["bin"])
+
+    @property
+    def worst_error(self) -> float:
+        """Among the amplitudes of the true tones that were found."""
+        got = self.found[np.isin(self.found["bin"], self.truth["bin"])]["amplitude"]
+        return float(abs(got - self.truth["amplitude"][~self.is_missed]).max(initial=0))
+
+
+def trial(n: int, k: int, decibels: float, pattern: str, method: str, device: Device) -> Trial:
+    """`method` and the dense FFT, on one signal that is already in the device's memory."""
+    plan, backend = SparsePlan(n, k, method, device=device.name), backend_of(device)
+    bins, amplitudes = planted(n, k, pattern)
+    reading = plan._search.first_reading
+    with backend.Using(device):
+        x = signal_of(backend.xp, n, bins, amplitudes, decibels)
+        reader = backend.Reader(Gather([reading]))
+        reader.read(x)
+        buckets = abs(backend.to_host(reader.transformed()[0][0]))
+    result, dense = _typical(plan, x), _typical(SparsePlan(n, k, "dense", device=device.name), x)
+    landed = np.rint(bins * reading.strides[0] % n * (reading.size / n)).astype(int) % reading.size
+    crowds, found = np.bincount(landed, minlength=reading.size), map(backend.to_host, result)
+    return Trial(n, tones_of(bins, amplitudes), tones_of(*found), result, dense, buckets, crowds)
+
+
+def crossover(n: int, device: Device) -> Curves:
+    """Each method's time for clean random tones, as far in k as "sparse" goes."""
+    backend = backend_of(device)
+    curves: Curves = {method: ([], []) for method in ("sparse", "sfft", "dense")}
+    for k in (k for k in (4, 16, 64, 256, 1024, 4096, 16384, 65536, 262144) if k <= n // 256):
+        with backend.Using(device):
+            x = signal_of(backend.xp, n, *planted(n, k))
+        for method, (ks, times) in curves.items():
+            if method == "sfft" and times and times[-1] > 3 * curves["dense"][1][-1] > 30:
+                continue  # It has lost, and would keep a slider waiting.
+            with suppress(SettingsError):
+                times.append(
+                    milliseconds(_typical(SparsePlan(n, k, method, device=device.name), x))
+                )
+                ks.append(k)
+    return curves
+
+
+def recorded_crossover() -> tuple[str, Curves]:
+    """The card, and what benchmarks/sparse.py measured on it at 2²⁷ complex128."""
+    recording = json.loads(Path(__file__).with_name("crossover.json").read_text(encoding="utf-8"))
+    return recording["card"], recording["curves"]
+
+
+def milliseconds(result: SparseSpectrum) -> float:
+    return 1e3 * sum(result.seconds.values())
+
+
+def _typical(plan: SparsePlan, x: Array) -> SparseSpectrum:
+    """The faster of two calls, as the first may compile, or if they are short the median of 5."""
+    results = [plan.unreported(x) for _ in range(2)]
+    if milliseconds(results[1]) < 10:
+        results += [plan.unreported(x) for _ in range(3)]
+    return sorted(results, key=milliseconds)[(len(results) - 1) // 2]

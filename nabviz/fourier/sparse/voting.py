@@ -121,7 +121,7 @@ class Voting:
             steps.append(backend.estimate(self._loops, rest, bins, amplitudes))
             kept = backend.strongest(amplitudes, min(self._k, len(bins)))
             kept_bins, kept_amplitudes = bins[kept], amplitudes[kept]
-            if steps[-1] <= 1e-7 * steps[0]:
+            if steps[-1] <= 1e-5 * steps[0]:
                 break
             rest, amplitudes = buckets.copy(), xp.zeros(len(bins), complex)
             amplitudes[kept] = kept_amplitudes

@@ -1,0 +1,151 @@
+"""A sparse FFT at work: its buckets, the tones found, stage times, and where it stops paying."""
+
+from typing import Any
+
+import numpy as np
+from bokeh.layouts import column, row
+from bokeh.models import FactorRange, NumeralTickFormatter, Range1d
+from bokeh.models.annotations.labels import Title
+
+from nabviz.fourier.sparse.trials import Curves, Trial
+from nabviz.plots.course.curves import curves_figure, curves_frame
+from nabviz.plots.style import BLUE, FONT, GREEN, GREY, VERMILION, Frame, blank_figure, source, span
+
+_SHOWN_BUCKETS, _HEIGHT = 400, 265
+_CROWDS = {"No tone": GREY, "One tone": BLUE, "A collision": VERMILION}
+
+
+def sparse_figure() -> Any:
+    curves = [
+        _titled(
+            name,
+            curves_figure(
+                name, ["sparse", "sfft", "dense"], ("Tones, k", "Time (ms)"), height=_HEIGHT
+            ),
+        )
+        for name in ("sparse_here", "sparse_recorded")
+    ]
+    rows = [_buckets(), _tones()], [_stages(), *curves]
+    for plot in (plot for plots in rows for plot in plots):
+        plot.toolbar.autohide, plot.toolbar_inner, plot.min_border_left = True, True, 55
+        plot.min_border_right = 20
+    stretched: Any = {"sizing_mode": "stretch_width"}
+    return column(*(row(*plots, **stretched) for plots in rows), **stretched)
+
+
+def _titled(name: str, plot: Any) -> Any:
+    plot.title = Title(text=" ", name=f"{name}_title", text_font=FONT, text_font_size="12px")
+    return plot
+
+
+def _panel(name: str, x_label: str, y_label: str) -> Any:
+    x, y = (Range1d(start=0, end=1, name=f"{name}_{axis}") for axis in "xy")
+    plot = blank_figure(
+        _HEIGHT, y_label, x_axis_label=x_label, x_range=x, y_range=y, name=f"{name}_plot"
+    )
+    plot.xaxis.formatter, plot.xaxis.ticker.desired_num_ticks = (
+        NumeralTickFormatter(format="0,0"),
+        4,
+    )
+    return _titled(name, plot)
+
+
+def _legend_above(plot: Any) -> Any:
+    legend = plot.legend[0]
+    legend.update(orientation="horizontal", location="left", border_line_color=None, spacing=12)
+    legend.update(label_text_font=FONT, label_text_font_size="12px", padding=0, margin=2)
+    plot.add_layout(legend, "above")
+    return plot
+
+
+def _buckets() -> Any:
+    plot = _panel("sparse_buckets", "Bucket", "Size")
+    for text, colour in _CROWDS.items():
+        data = source(f"sparse_{text}", "x", "y")
+        plot.segment("x", 0, "x", "y", source=data, color=colour, alpha=0.6)
+        size = 2 if colour == GREY else 5
+        plot.scatter("x", "y", source=data, color=colour, size=size, legend_label=text)
+    return _legend_above(plot)
+
+
+def _tones() -> Any:
+    plot = _panel("sparse_tones", "Bin", "Amplitude")
+    looks: dict[str, Any] = {
+        "Put in": {"line_color": GREY, "fill_color": None, "size": 7, "line_alpha": 0.6},
+        "Found": {"color": BLUE, "size": 3},
+        "Missed": {"color": VERMILION, "size": 8, "marker": "x", "line_width": 1.5},
+    }
+    for text, look in looks.items():
+        plot.scatter("x", "y", source=source(f"sparse_{text}", "x", "y"), legend_label=text, **look)
+    return _legend_above(plot)
+
+
+def _stages() -> Any:
+    plot = blank_figure(
+        _HEIGHT,
+        "",
+        x_axis_label="Time (ms)",
+        x_range=Range1d(start=0, end=1, name="sparse_stages_x"),
+        y_range=FactorRange(factors=[" "], name="sparse_stages_y"),
+    )
+    data = source("sparse_stages", "stage", "ms", "colour")
+    plot.hbar(y="stage", right="ms", height=0.7, color="colour", source=data)
+    plot.ygrid.visible, plot.xaxis.ticker.desired_num_ticks = False, 4
+    return _titled("sparse_stages", plot)
+
+
+def trial_frame(trial: Trial) -> Frame:
+    return _buckets_frame(trial) | _tones_frame(trial) | _stages_frame(trial)
+
+
+def _points(x: Any, y: Any) -> dict[str, Any]:
+    """With one more, far out of sight, since a legend has no marker for an empty source."""
+    return {"data": {"x": np.append(x, -1e12), "y": np.append(y, 0)}}
+
+
+def _buckets_frame(trial: Trial) -> Frame:
+    """A stretch around the most crowded bucket."""
+    size = len(trial.buckets)
+    count = min(size, _SHOWN_BUCKETS)
+    shown = np.clip(trial.crowds.argmax() - count // 2, 0, size - count) + np.arange(count)
+    frame: Frame = {
+        "sparse_buckets_x": span(shown[0] - 3.0, shown[-1] + 3.0),
+        "sparse_buckets_y": span(0, 1.08 * float(trial.buckets[shown].max())),
+        "sparse_buckets_title": {"text": f"{count} of the first pass's {size:,} buckets"},
+    }
+    for crowd, text in enumerate(_CROWDS):
+        these = shown[np.minimum(trial.crowds[shown], 2) == crowd]
+        frame[f"sparse_{text}"] = _points(these, trial.buckets[these])
+    return frame
+
+
+def _tones_frame(trial: Trial) -> Frame:
+    groups = {"Put in": trial.truth, "Found": trial.found, "Missed": trial.truth[trial.is_missed]}
+    low, high = map(float, trial.truth["bin"][[0, -1]])
+    margin = 0.02 * (high - low) + 2
+    return {
+        f"sparse_{text}": _points(tones["bin"], abs(tones["amplitude"]))
+        for text, tones in groups.items()
+    } | {
+        "sparse_tones_x": span(low - margin, high + margin),
+        "sparse_tones_y": span(0, 1.08 * float(abs(trial.found["amplitude"]).max(initial=1))),
+        "sparse_tones_title": {"text": "The tones"},
+    }
+
+
+def _stages_frame(trial: Trial) -> Frame:
+    stages = {**trial.result.seconds, "dense": sum(trial.dense.seconds.values())}
+    seconds = {f"{stage} {1e3 * each:,.2f}": each for stage, each in stages.items()}
+    times, own = 1e3 * np.array(list(seconds.values())), len(seconds) - 1
+    colours = [BLUE if trial.result.method == "sparse" else VERMILION] * own + [GREEN]
+    return {
+        "sparse_stages_y": {"factors": list(seconds)[::-1]},
+        "sparse_stages": {"data": {"stage": list(seconds), "ms": times, "colour": colours}},
+        "sparse_stages_x": span(0, 1.05 * float(times.max())),
+        "sparse_stages_title": {"text": f'The stages of "{trial.result.method}"'},
+    }
+
+
+def crossover_frame(where: str, title: str, curves: Curves) -> Frame:
+    """`where` is "here" or "recorded"."""
+    return curves_frame(f"sparse_{where}", curves) | {f"sparse_{where}_title": {"text": title}}

@@ -179,3 +179,10 @@ def test_a_statistic_of_a_result_is_a_number():
     assert Settings(pedestal=column.mean(), rise=column.max()) == Settings(pedestal=1.5, rise=2)
     with pytest.raises(SettingsError, match=r"^threshold must be a number, not [^\n]*$"):
         Settings(threshold=column)
+
+
+@pytest.mark.parametrize("line", ["tau: 1250", "Peaking time: 2,5 µs", "shaping 5us"])
+def test_an_unknown_first_setting_is_not_a_title(tmp_path, line):
+    (path := tmp_path / "s.toml").write_text(f"{line}\nrise: 3\n", encoding="utf-8")
+    with pytest.raises(SettingsError, match=r"Unknown setting|line 1"):
+        Settings.load(path)

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from nabviz.errors import SettingsError
-from nabviz.units import parse_number
+from nabviz.units import parse_number, time_unit
 
 MAX_FILE_BYTES = 16 << 20
 
 _ASSIGNMENT = re.compile(r"\s*([A-Za-z][\w -]{0,40})[=:]([^#]*)(#.*)?")
+_NAME_AND_NUMBER = re.compile(r"[a-z_ -]+(:?)\s*-?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?\s*([^\W\d]*)[,;]?")
 _STRAIGHT_QUOTES = str.maketrans("“”„‘’\xa0", '"""\'\' ')  # noqa: RUF001
 
 
@@ -44,6 +45,10 @@ def read_toml(file: Path, names: Sequence[str]) -> dict[str, Any]:
 def _is_setting(line: str, names: Sequence[str]) -> bool:
     """Whether a line may be meant as one, however badly. Then it must not pass for a title."""
     if re.search(r"^\s*\[|\w[\s\"']*=", line[:200]):
+        return True
+    # Under any name: "tau: 1250" and "shaping 5 us", but not "Run 12".
+    valued = _NAME_AND_NUMBER.fullmatch(line[:200].strip().lower())
+    if valued and (time_unit(valued[2]) or (valued[1] and valued[2] in ("", "samples"))):
         return True
     parts = re.match(
         r"\W*([a-z_ -]+?)(\s*[:;,\t]|\W*\d|\s+(?!settings)\w+\W*$)", line[:200].lower()

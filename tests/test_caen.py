@@ -279,3 +279,12 @@ def test_real_wavedump_hpge(real, device):
     result = nabviz.process(waves, device=device)
     assert (result.decay, result.flags.values.any()) == (math.inf, False)
     assert_allclose(result.energy, 252, atol=1.5)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "int32", "int64", "float64"])
+def test_bare_samples_of_another_type_are_not_read_as_uint16(tmp_path, dtype):
+    samples = np.random.default_rng(0).normal(0, 9, (3, 200)).astype(dtype)
+    samples.tofile(path := tmp_path / "samples.bin")
+    with pytest.raises(InputError, match=f'dtype="{dtype}"'):
+        nabviz.open(path, length=200)
+    assert_array_equal(np.asarray(nabviz.open(path, length=200, dtype=dtype)), samples)

@@ -154,3 +154,10 @@ def test_damage_gives_a_result_or_an_error_of_ours(tmp_path, name):
         assert tracemalloc.get_traced_memory()[1] < 50e6
     finally:
         tracemalloc.stop()
+
+
+def test_a_data_array_is_turned_round_as_its_file_would_be():
+    samples, time = np.arange(60.0).reshape(3, 20), ("time", np.arange(20) * 4, {"units": "ns"})
+    waves = nabviz.open(xr.DataArray(samples.T, {"time": time}, ("time", "event")))
+    np.testing.assert_array_equal(np.asarray(waves), samples)
+    assert waves.sample_period == 4

@@ -232,3 +232,15 @@ def test_damage_gives_a_result_or_an_error_of_ours(opened, layout):
             warnings.simplefilter("ignore", NabvizWarning)
             waves = opened(bytes(damaged))
             assert len(waves.samples) == len(waves.columns()["row"])
+
+
+@pytest.mark.parametrize("names", ["event,sample,adc", "Channel,Time,Volts", "event_id,t,v"])
+def test_a_column_that_labels_waveforms_is_not_one(tmp_path, names):
+    lines = [(k + 3, n, x) for k, wave in enumerate(WAVES) for n, x in enumerate(wave)]
+    (path := tmp_path / "long.csv").write_text(f"{names}\n{grid(lines)}")
+    np.testing.assert_allclose(np.asarray(nabviz.open(path)), WAVES)
+
+
+def test_names_parted_by_commas_above_numbers_parted_by_spaces(tmp_path):
+    np.savetxt(path := tmp_path / "a.txt", np.c_[TIMES, WAVES[0]], header="Time [s], Voltage [V]")
+    assert nabviz.open(path).sample_period == 4

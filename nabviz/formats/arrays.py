@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import sys
 from tokenize import TokenError
 from typing import Any, Literal, NamedTuple
@@ -23,6 +24,18 @@ from nabviz.formats.table import Table, holds_samples
 from nabviz.gpu import is_device_array
 from nabviz.units import NANOSECONDS, time_unit
 
+_ALONG_A_RECORD = re.compile(r"(n_?)?(sample|tick)s?(_.*)?", re.IGNORECASE)
+TIME_NAME = re.compile(r"t|times?(_.*)?", re.IGNORECASE)
+_ACROSS_RECORDS = re.compile(r"(n_?)?(waveform|wf|trace|event|record|segment)s?", re.IGNORECASE)
+
+
+def is_transposed(first: str, second: str) -> bool:
+    """Whether the dimensions' names say (sample, waveform). A time may be either's."""
+    for pattern, transposed in (_ALONG_A_RECORD, True), (_ACROSS_RECORDS, False), (TIME_NAME, True):
+        if bool(pattern.fullmatch(first)) != bool(pattern.fullmatch(second)):
+            return bool(pattern.fullmatch(first)) == transposed
+    return False
+
 
 def is_array(value: object) -> bool:
     xarray = sys.modules.get("xarray")
@@ -34,7 +47,8 @@ def array_table(array: Any, length: int | None) -> Table:
     """A NumPy, CuPy or xarray array. It is not copied."""
     period = None
     if hasattr(array, "dims"):
-        array = array.transpose(..., "sample") if "sample" in array.dims else array
+        if array.ndim == 2 and is_transposed(*map(str, array.dims)):
+            array = array.transpose()
         period = _period_of(array)
         array = array.data if is_device_array(array.data) else array.to_numpy()
     if np.ma.is_masked(array):

@@ -1,6 +1,5 @@
 """Any 2-D NetCDF variable: NetCDF-4, which is HDF5, and the classic format."""
 
-import re
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -13,14 +12,11 @@ from numpy.typing import NDArray
 
 from nabviz.errors import InputError, first_line
 from nabviz.formats import hdf5
-from nabviz.formats.arrays import MappedReader, period_of
+from nabviz.formats.arrays import TIME_NAME, MappedReader, is_transposed, period_of
 from nabviz.formats.readers import Candidate, Mask, Reader, StoredFile
 from nabviz.formats.table import MAX_LENGTH, Columns, Table, daq_columns, holds_samples, nanoseconds
 from nabviz.units import NANOSECONDS, time_unit
 
-_ALONG_A_RECORD = re.compile(r"(n_?)?(sample|tick)s?(_.*)?", re.IGNORECASE)
-_TIME = re.compile(r"t|times?(_.*)?", re.IGNORECASE)
-_ACROSS_RECORDS = re.compile(r"(n_?)?(waveform|wf|trace|event|record|segment)s?", re.IGNORECASE)
 _ATTRIBUTES = ("units", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
 
@@ -131,7 +127,7 @@ def _tables(
     for name, variable in variables.items():
         if len(variable.shape) != 2:
             continue
-        transposed = _is_transposed(*(path.rpartition("/")[2] for path in variable.dimensions))
+        transposed = is_transposed(*(path.rpartition("/")[2] for path in variable.dimensions))
         reader, problem = reader_for(name, transposed)
         if not (coding := _Coding(variable, reader.dtype)).is_plain:
             reader = _DecodingReader(reader, coding)
@@ -154,14 +150,6 @@ def _tables(
     return found
 
 
-def _is_transposed(first: str, second: str) -> bool:
-    """Whether the dimensions' names say (sample, waveform). A time may be either's."""
-    for pattern, transposed in (_ALONG_A_RECORD, True), (_ACROSS_RECORDS, False), (_TIME, True):
-        if bool(pattern.fullmatch(first)) != bool(pattern.fullmatch(second)):
-            return bool(pattern.fullmatch(first)) == transposed
-    return False
-
-
 def _on(variables: dict[str, _Variable], dimension: str, size: int) -> dict[str, _Variable]:
     """The 1-D variables along a dimension, by their names without the group."""
     return {
@@ -173,7 +161,7 @@ def _on(variables: dict[str, _Variable], dimension: str, size: int) -> dict[str,
 
 def _period(variables: dict[str, _Variable], dimension: str) -> float | None:
     for name, variable in variables.items():
-        is_time = _TIME.fullmatch(name) or name == dimension.rpartition("/")[2]
+        is_time = TIME_NAME.fullmatch(name) or name == dimension.rpartition("/")[2]
         if is_time and variable.shape[0] <= MAX_LENGTH:
             unit = variable.text("units").partition(" since ")[0]
             if period := period_of(_values(variable, slice(None)), unit):

@@ -61,12 +61,35 @@ def _check_usual(stored: bytes, odd: bool = False) -> None:
     if len(raw) >= 32:
         bytewise, usual = (np.abs(np.diff(raw.view(t).astype(int))).mean() for t in ("u1", _USUAL))
         exponents = raw.view("<u4") >> 23 & 0xFF
-        if usual > 128 * bytewise and np.mean(np.abs(np.diff(raw.astype(int))) < 16) > 0.9:
+        if wider := _wider_type(raw):
+            other = wider
+        elif usual > 128 * bytewise and np.mean(np.abs(np.diff(raw.astype(int))) < 16) > 0.9:
             other = "uint8"
         elif usual > 2000 and np.mean((exponents > 110) & (exponents < 145)) > 0.9:
             other = "float32"
+        elif usual > 16 * np.abs(np.diff(raw.view("<i2").astype(int))).mean() and _is_about_0(raw):
+            other = "int16"
     if other:
         raise ValueError(
             f'its samples look like {other}, but the file does not say; give dtype="{other}", '
             'or "uint16" if they are that'
         )
+
+
+def _is_about_0(raw: NDArray[np.uint8]) -> bool:
+    """As int16. Unsigned samples that clip at both ends would not be."""
+    return bool(np.abs(raw.view("<i2").astype(int)).max() < 1 << 14)
+
+
+def _wider_type(raw: NDArray[np.uint8]) -> str:
+    """The type that NumPy's `tofile` would have had, if the top of each sample is only its sign
+    or a likely exponent. Flat samples and lone spikes show nothing."""
+    raw = raw[: len(raw) // 8 * 8]
+    for name, bits in ("int64", 31), ("int32", 15):
+        values = raw.view(name)
+        is_small = ((values >> bits == 0) | (values >> bits == -1) | (values >> 16 == 0)).all()
+        if is_small and np.mean(np.abs(values) > 1) > 0.5:
+            return name
+    words, exponents = raw.view(_USUAL).astype(int), raw.view("<u8") >> 52 & 0x7FF
+    is_rough = np.abs(np.diff(words)).mean() > 2000
+    return "float64" if is_rough and np.mean((exponents > 990) & (exponents < 1050)) > 0.9 else ""

@@ -13,6 +13,10 @@ _SIGNAL = re.compile(
     r"(ch|chan|channel|c|kanal)[\s_]*(\d+|[a-h]\b)|wave|wf|trace|pulse|amp|volt|adc|signal|value"
     r"|sample|data|math|\d+$|[vy]\d*$|.*[(\[_]m?v\b"
 )
+_LABEL = re.compile(
+    r"(event|evt|waveform|wf|trace|pulse|record|segment|shot|run|board|channel|chan|ch|pixel)"
+    r"[\s_]*(id|no\.?|number|index)?"
+)
 _ALL_THE_REST = re.compile(r"samples?|waveform|trace|data|values?")
 _SAMPLE_STEMS = ("s", "sample", "samples", "t", "tick", "bin")
 _WAVEFORM_STEMS = ("ch", "chan", "channel", "wf", "wave", "waveform", "trace", "event", "pulse")
@@ -25,6 +29,8 @@ class Heading(NamedTuple):
     times: list[int]
     indices: list[int]
     others: list[int]
+    #: Those named like "event" or "channel", which may say whose samples are on a line.
+    labels: list[int]
     #: Of the times, if the file says.
     unit: str
     #: In ns, where the file gives it in place of times.
@@ -76,7 +82,8 @@ def read_heading(above: list[list[str]], width: int, start: str) -> Heading:
     indices = [k for k, name in enumerate(names) if width > 1 and _INDEX.fullmatch(name)]
     size = re.search(r"segment ?size\W+([1-9]\d{0,9})\b", start, re.IGNORECASE)
     unit, length = unit or _stated_unit(start), int(size[1]) if size else None
-    return Heading(names, times, indices, others, unit, period, length, layout)
+    labels = [k for k, name in enumerate(names) if width > 2 and _LABEL.fullmatch(name)]
+    return Heading(names, times, indices, others, labels, unit, period, length, layout)
 
 
 def _has_units(names: list[str], below: list[str]) -> bool:
@@ -90,7 +97,7 @@ def _time_unit_in(name: str) -> str | None:
     """None unless a column holds times; "" if its name has no unit."""
     if len(name) > 1 and (unit := time_unit(name.strip("()[]"))):
         return unit
-    parts = _TIME.fullmatch(name[:80])
+    parts = _TIME.fullmatch(name[:80].rstrip("."))  # A comma after it has become a point.
     return time_unit(parts[1] or "") if parts else None
 
 

@@ -27,12 +27,14 @@ def tables_of(sheet: Sheet, heading: Heading, candidate: Candidate) -> list[Tabl
     if grid.shape[1] == 1 and length and len(grid) % length == 1 and grid[0, 0] == 0:
         grid = grid[1:]  # The name that pandas gives a lone column.
     aside, time = _set_aside(grid, heading)
+    if long := _long_form(grid, heading, aside, time):
+        aside, time = long
     kept = [k for k in range(grid.shape[1]) if k not in aside]
     if not kept:
         raise ValueError("it has a column of times, but no samples")
     names = [heading.names[k] for k in kept] if len(heading.names) == grid.shape[1] else []
     is_timed = time is not None and (len(kept) < SHORTEST or _is_even(grid[:, time]))
-    is_asked = bool(length or candidate.named or heading.times or layout or grid.shape[1] == 1)
+    is_asked = any((length, candidate.named, heading.times, layout, long, grid.shape[1] == 1))
     if not is_asked and not are_signals(names):
         raise ValueError(
             f"its columns ({', '.join(names[:4])[:80]}) are not named as waveforms or times; "
@@ -103,6 +105,20 @@ def _set_aside(grid: Grid, heading: Heading) -> tuple[set[int], int | None]:
         if _rises(column):
             return aside | {first}, first
     return aside, None
+
+
+def _long_form(
+    grid: Grid, heading: Heading, aside: set[int], time: int | None
+) -> tuple[set[int], int] | None:
+    """As `_set_aside`, for lines such as "event,sample,adc", which xarray and databases write."""
+    counters = [k for k in heading.indices if heading.names[k] and _rises(grid[:, k])]
+    if (clock := next(iter(heading.times or counters), time)) is None or not heading.labels:
+        return None
+    within = grid[1:, clock] >= grid[:-1, clock]
+    labels = {k for k in heading.labels if not np.diff(grid[:, k])[within].any()}
+    if not within.any() or not labels or len(aside | labels | {clock}) == grid.shape[1]:
+        return None
+    return aside | labels | {clock}, clock
 
 
 def _counts(column: Grid) -> bool:

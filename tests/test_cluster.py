@@ -20,7 +20,7 @@ COUNTS = [30, 1, 45, 17, 60, 9]
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
     with (
-        distributed.LocalCluster(2, threads_per_worker=1, **options) as cluster,
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         distributed.Client(cluster, set_as_default=False) as connected,
     ):
         yield connected

@@ -33,7 +33,10 @@ def noise(shape, dtype=np.complex64):
 
 
 def check(found, truth):
-    error = float(abs(cupy.asarray(found) - truth).max() / abs(truth).max())
+    if isinstance(on_host := found, np.ndarray):  # `cupy.asarray` would first pin as much again.
+        found = cupy.empty_like(truth)
+        found.set(on_host)
+    error = float(abs(found - truth).max() / abs(truth).max())
     assert error < 20 * np.finfo(truth.dtype).eps, error
 
 
@@ -103,12 +106,13 @@ def report_gain(name, off, on):
     report(name, ms(on), f"{off / on:.2f} × as fast as {ms(off)} with no overlap")
 
 
-def on_and_off(name, plan, work, truth):
+def on_and_off(name, plan, source, target, truth):
     """Returns the seconds with overlap."""
     seconds = {}
     for plan.overlap in False, True:
-        seconds[plan.overlap] = timed(work)
-        check(work(), truth)
+        target[:, :, 0] = np.nan
+        seconds[plan.overlap] = timed(lambda: plan.forward(source, target))
+        check(target, truth)
     report_gain(name, seconds[False], seconds[True])
     return seconds[True]
 
@@ -127,12 +131,12 @@ def in_turn():
     assert plan.in_turn
     assert peak <= budget, peak
     report(f"{name}, most device memory", f"{peak / 2**20:.0f} MiB", f"{peak / budget:.0%} of it")
-    seconds = on_and_off(f"{name}, pinned", plan, lambda: plan.forward(source, target), truth)
+    seconds = on_and_off(f"{name}, pinned", plan, source, target, truth)
     share = f"{2 * both / seconds:.0%}"
     report(f"{name}, pinned, share of the transfers' rate", share, f"{ms(2 * both)} for the copies")
 
     ordinary, result = source.copy(), np.empty_like(source)
-    seconds = on_and_off(f"{name}, pageable", plan, lambda: plan.forward(ordinary, result), truth)
+    seconds = on_and_off(f"{name}, pageable", plan, ordinary, result, truth)
     staging = 2 * (host_copy(ordinary, target) + host_copy(target, result))
     report(
         f"{name}, pageable, share of the transfers' rate",
@@ -146,7 +150,7 @@ def two_slots():
     volume, plan = noise(CUBE), SlabPlan(CUBE, device=["cuda", "cuda"])
     truth, out = cupy.fft.fftn(volume), cupy.empty_like(volume)
     name = "3-D FFT, 512³ complex64, two slots on one card"
-    on_and_off(name, plan, lambda: plan.forward(volume, out), truth)
+    on_and_off(name, plan, volume, out, truth)
 
 
 def two_ranks():

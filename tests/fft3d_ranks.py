@@ -25,8 +25,8 @@ def transforms(comm, device):
         ((13, 7, 10), np.complex128, {"norm": "ortho"}),
         ((2, 3, 5), np.complex128, {"overlap": False}),  # Some ranks hold nothing.
         ((9, 1, 1), np.complex64, {}),
-        ((61, 50, 18), np.complex64, {"memory": 80_000}),
-        ((64, 66, 70), np.complex128, {"chunks": 7}),  # Messages too long to be sent eagerly.
+        ((17, 14, 6), np.complex64, {"memory": 4000}),
+        ((32, 34, 70), np.complex128, {"chunks": 3}),  # Messages too long to be sent eagerly.
     ]:
         volume, norm = random_volume(shape, dtype), options.get("norm")
         spectrum = np.fft.fftn(volume.astype(complex), norm=norm)

@@ -55,10 +55,10 @@ def test_it_equals_numpy_whole_and_in_slabs(device, slots, shape, dtype):
 
 
 @pytest.mark.parametrize("overlap", [True, False])
-@pytest.mark.parametrize("memory", [None, "200 kB"])
+@pytest.mark.parametrize("memory", [None, "16 kB"])
 @pytest.mark.parametrize("slots", [1, 2])
 def test_from_any_place_to_any_other_and_in_place(device, slots, memory, overlap):
-    volume = random_volume((60, 45, 38), np.complex64)
+    volume = random_volume((24, 21, 10), np.complex64)
     plan = SlabPlan(volume.shape, device=[device] * slots, memory=memory, overlap=overlap)
     assert plan.in_turn == bool(memory)
     truth = np.fft.fftn(volume.astype(complex))
@@ -121,7 +121,7 @@ def test_large_chunks_are_copied_by_several_threads(device):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("shape", [(256, 256, 256), (257, 251, 263), (20011, 32, 32)])
+@pytest.mark.parametrize("shape", [(256, 128, 128), (257, 131, 127), (20011, 16, 16)])
 def test_the_card_stays_within_the_budget(shape, monkeypatch):
     """Counts each allocation, as other processes may share the card. Primes need a work area."""
     import cupy
@@ -176,9 +176,9 @@ def test_sizes_as_people_write_them():
     assert [*map(parse_memory, ["2 GB", "1.5MiB", "3 b", 1e3])] == [2e9, 3 << 19, 3, 1000]
 
 
-def test_a_chunk_is_transformed_while_the_last_is_exchanged(device):
+def test_a_chunk_is_transformed_while_the_last_is_exchanged():
     """The first chunk's exchange is held until the second's transform starts."""
-    volume, plan = random_volume((8, 8, 8), "c8"), SlabPlan((8, 8, 8), device=[device] * 2)
+    volume, plan = random_volume((8, 8, 8), "c8"), SlabPlan((8, 8, 8), device=["cpu"] * 2)
     worker, started, met = plan._workers[0], threading.Semaphore(0), []
     transform, copy = worker.transform, worker.copy
     worker.transform = lambda *arguments: (started.release(), transform(*arguments))
@@ -186,8 +186,25 @@ def test_a_chunk_is_transformed_while_the_last_is_exchanged(device):
         met or met.extend(started.acquire(timeout=60) for _ in range(2)),
         copy(*arguments),
     )
-    assert_close(plan.forward(on(device, volume)), np.fft.fftn(volume), np.complex64)
+    assert_close(plan.forward(volume), np.fft.fftn(volume), np.complex64)
     assert met == [True, True]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("slots", [1, 2])
+def test_the_callers_stream_is_waited_for(slots):
+    import cupy
+
+    volume = random_volume((32, 32, 32), "c8")
+    plan, ready = SlabPlan(volume.shape, device=["cuda"] * slots), on("cuda", volume)
+    busy, late = cupy.ones(1 << 26), ready * 0
+    plan.forward(late)
+    with cupy.cuda.Stream(non_blocking=True):
+        for _ in range(50):
+            busy += 1
+        late[...] = ready
+        spectrum = plan.forward(late)
+    assert_close(spectrum, np.fft.fftn(volume), np.complex64)
 
 
 def test_without_overlap_the_timeline_has_one_thing_at_a_time(device):

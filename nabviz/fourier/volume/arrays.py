@@ -56,12 +56,17 @@ def readable(array: Array, dtype: np.dtype[Any]) -> Array:
     """A host array is converted as it is staged, and a device array here if it needs to be."""
     if complex_type(array.dtype).itemsize > dtype.itemsize and array.dtype.kind in "fc":
         raise InputError(f"The volume is {array.dtype}, which a plan for {dtype} would round")
-    if is_device_array(array):
+    if is_device_array(array) and (array.dtype != dtype or pitch(array) is None):
         with array.device:
-            if array.dtype != dtype or pitch(array) is None:
-                array = array.astype(dtype, order="C")
-            sys.modules["cupy"].cuda.get_current_stream().synchronize()
+            return array.astype(dtype, order="C")
     return array
+
+
+def settle(arrays: Sequence[Array]) -> None:
+    """Wait for the caller's streams, which may still be at work on these."""
+    for array in filter(is_device_array, arrays):
+        with array.device:
+            sys.modules["cupy"].cuda.get_current_stream().synchronize()
 
 
 def check_out(out: Any, volume: Any, dtype: np.dtype[Any], can_be_volume: bool) -> None:

@@ -14,7 +14,7 @@ _UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 _DEPTH = 4
 #: Python spends about as long on a chunk as the bus does on a few megabytes, so small ones waste
 #: time. But nothing overlaps the first chunk's upload or the last one's download.
-_CHUNK_BYTES, _LARGEST_CHUNK, _FEWEST, _MOST = 32 << 20, 256 << 20, 4, 32
+_CHUNK_BYTES, _LARGEST_CHUNK, _FEWEST, _MOST = 64 << 20, 256 << 20, 4, 32
 
 
 def parse_memory(value: object) -> int:

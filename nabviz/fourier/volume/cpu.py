@@ -1,8 +1,8 @@
 """A worker on the CPU: its buffers, its copies and its local transform, on NumPy slabs."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +12,8 @@ from nabviz.fourier.volume.budget import Budget
 from nabviz.fourier.volume.layout import Array, Shape, cut, split
 from nabviz.gpu import Device
 
-_BYTES_PER_THREAD = 2 << 20
+#: One thread copies this much in the time that it takes to wake another.
+_WAKING_BYTES = 1 << 20
 
 
 class Mark(Protocol):
@@ -24,10 +25,6 @@ class Mark(Protocol):
         """Its start and end on the clock of `perf_counter`."""
 
 
-#: Does a stage's work on a chunk, after a mark.
-Run = Callable[[Callable[[int], None], int, Mark | None], Mark]
-
-
 class _Finished(NamedTuple):
     start: float
     end: float
@@ -37,14 +34,6 @@ class _Finished(NamedTuple):
 
     def times(self) -> tuple[float, float]:
         return self.start, self.end
-
-
-def _run_on_host(work: Callable[[int], None], chunk: int, after: Mark | None) -> Mark:
-    if after is not None:
-        after.wait()
-    start = perf_counter()
-    work(chunk)
-    return _Finished(start, perf_counter())
 
 
 class Worker:
@@ -87,7 +76,7 @@ class Worker:
 
     def copy_on_host(self, target: Array, source: Array) -> None:
         """Of any type and strides. One thread would be ten times slower than the bus."""
-        threads, axis = min(self._threads, target.nbytes // _BYTES_PER_THREAD), 0
+        threads, axis = min(self._threads, math.isqrt(target.nbytes // _WAKING_BYTES)), 0
         if threads <= 1:
             np.copyto(target, source)
             return
@@ -111,13 +100,20 @@ class Worker:
         if not np.may_share_memory(result, target):  # SciPy does not promise to work in place.
             target[...] = result
 
-    @contextmanager
-    def lane(self, number: int, on_host: bool) -> Iterator[Run]:
-        """Around all that one stage does, on its own thread."""
-        yield _run_on_host
+    def run(self, work: Callable[[], None], after: Mark | None, stream: int | None) -> Mark:
+        """Do `work` once `after` is done. Given a stream's number, a GPU only queues it."""
+        if after is not None:
+            after.wait()
+        start = perf_counter()
+        work()
+        return _Finished(start, perf_counter())
+
+    def run_now(self, work: Callable[[], None]) -> Mark:
+        """Do `work` on the caller's stream, and wait for it."""
+        return self.run(work, None, None)
 
     def start(self) -> None:
-        """Before a transform."""
+        """Before the first `run` of a transform."""
 
     def finish(self) -> None:
         """Wait for all that has been queued."""

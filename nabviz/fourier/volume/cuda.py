@@ -1,8 +1,8 @@
 """A worker on a GPU: cuFFT on CuPy slabs, a stream for each stage, and strided copies."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from cupy.cuda import cufft, runtime
 
 from nabviz.errors import DeviceError
 from nabviz.fourier.volume.budget import Budget, size_text
-from nabviz.fourier.volume.cpu import Mark, Run, Worker
+from nabviz.fourier.volume.cpu import Mark, Worker
 from nabviz.fourier.volume.layout import Array, Shape, cut, pitch, split
 from nabviz.gpu import Device, is_device_array
 from nabviz.gpu.memory import is_out_of_memory, pinned
@@ -174,17 +174,25 @@ class CudaWorker(Worker):
             self._area = _unpooled(size)
         return self._area
 
-    @contextmanager
-    def lane(self, number: int, on_host: bool) -> Iterator[Run]:
-        def run(work: Callable[[int], None], chunk: int, after: Mark | None) -> Mark:
-            if isinstance(after, _Queued):
-                stream.wait_event(after.ended)
-            began = _stamp(stream)
-            work(chunk)
-            return _Queued(began, _stamp(stream), self._origin)
+    def run(self, work: Callable[[], None], after: Mark | None, stream: int | None) -> Mark:
+        with self._card():
+            if stream is None:
+                return super().run(work, after, None)
+            with self._stream(stream) as queue:
+                if isinstance(after, _Queued):
+                    queue.wait_event(after.ended)
+                began = _stamp(queue)
+                work()
+                return _Queued(began, _stamp(queue), self._origin)
 
-        with self._card(), self._stream(number) as stream, super().lane(number, True) as waiting:
-            yield waiting if on_host else run
+    def run_now(self, work: Callable[[], None]) -> Mark:
+        def all_of_it() -> None:
+            try:
+                work()
+            finally:
+                cupy.cuda.get_current_stream().synchronize()
+
+        return super().run_now(all_of_it)
 
     def _stream(self, number: int) -> Any:
         if number not in self._streams:
@@ -193,7 +201,6 @@ class CudaWorker(Worker):
 
     def start(self) -> None:
         with self._card():
-            cupy.cuda.get_current_stream().synchronize()  # It may still be making the input.
             event = _stamp(self._stream(0))
             event.synchronize()
             self._origin = event, perf_counter()

@@ -1,4 +1,4 @@
-"""Chunks through stages. Each stage has a thread, and on a GPU a stream, so that they overlap."""
+"""Chunks through stages that overlap: on a GPU each has a stream, and on the host a thread."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ class Stage(NamedTuple):
     name: str
     #: Takes the chunk's number.
     work: Callable[[int], None]
-    #: Whether the host does the work itself, rather than queue it on a stream.
+    #: Whether the host does the work itself, even for a worker on a GPU.
     on_host: bool = False
 
 
@@ -25,26 +25,50 @@ class Line(NamedTuple):
     chunks: int
 
 
-class Span(NamedTuple):
-    """One chunk in one stage. Times are in seconds from the start of the transform."""
-
-    worker: int
-    stage: str
-    chunk: int
-    start: float
-    end: float
+#: A worker, a stage, a chunk, and when that was.
+Step = tuple[int, str, int, Mark]
 
 
-def flow(lines: Sequence[Line], depth: int, origin: float) -> list[Span]:
+def flow(lines: Sequence[Line], depth: int) -> list[Step]:
     """Run all lines at once and wait for them. The first failure stops every stage, and is raised.
 
-    A line's queues form a ring, with `depth` tokens in it. So chunk k starts only when chunk
-    k − depth has left the last stage, and may take its buffers. A depth of 1 overlaps nothing.
+    Chunk k starts only when chunk k − depth has left the last stage, and may take its buffers. So
+    a depth of 1 overlaps nothing.
     """
+    steps: list[Step] = []
+
+    def step(line: Line, k: int, chunk: int, after: Mark | None) -> Mark:
+        name, work, on_host = line.stages[k]
+        mark = line.worker.run(lambda: work(chunk), after, None if on_host else k)
+        steps.append((line.worker.number, name, chunk, mark))
+        return mark
+
+    waits = any(s.on_host or not line.worker.device.is_gpu for line in lines for s in line.stages)
+    with ExitStack() as ending:
+        for line in lines:  # Also after a failure: a copy must not outlive its arrays.
+            ending.callback(line.worker.finish)
+        (_on_threads if waits else _queued)(lines, depth, step)
+    return steps
+
+
+_Stepper = Callable[[Line, int, int, Mark | None], Mark]
+
+
+def _queued(lines: Sequence[Line], depth: int, step: _Stepper) -> None:
+    """Where nothing makes the host wait, threads would only contend for the interpreter."""
+    last: dict[tuple[int, int], Mark | None] = {}
+    for chunk in range(max(line.chunks for line in lines)):
+        for line in (each for each in lines if chunk < each.chunks):
+            slot = line.worker.number, chunk % depth
+            for k in range(len(line.stages)):
+                last[slot] = step(line, k, chunk, last.get(slot))
+
+
+def _on_threads(lines: Sequence[Line], depth: int, step: _Stepper) -> None:
+    """A line's queues form a ring, with `depth` tokens in it."""
     rings: list[list[SimpleQueue[Mark | None]]] = [
         [SimpleQueue() for _ in line.stages] for line in lines
     ]
-    done: list[tuple[int, str, int, Mark]] = []
     failures: list[BaseException] = []
 
     def fail(error: BaseException) -> None:
@@ -54,40 +78,29 @@ def flow(lines: Sequence[Line], depth: int, origin: float) -> list[Span]:
                 queue.put(None)
 
     def serve(line: Line, ring: list[SimpleQueue[Mark | None]], k: int) -> None:
-        name, work, on_host = line.stages[k]
         try:
-            with line.worker.lane(k, on_host) as run:
-                for chunk in range(line.chunks):
-                    after = ring[k].get()
-                    if failures:
-                        return
-                    mark = run(work, chunk, after)
-                    done.append((line.worker.number, name, chunk, mark))
-                    ring[(k + 1) % len(ring)].put(mark)
+            for chunk in range(line.chunks):
+                after = ring[k].get()
+                if failures:
+                    return
+                ring[(k + 1) % len(ring)].put(step(line, k, chunk, after))
         except BaseException as error:
             fail(error)
 
-    jobs = []
+    threads = []
     for line, ring in zip(lines, rings, strict=True):
-        jobs += [(line, ring, k) for k in range(len(ring))]
+        for k in range(len(ring)):
+            threads.append(threading.Thread(None, serve, "nabviz-fft3d", (line, ring, k)))
         for _ in range(depth):
             ring[0].put(None)
-    with ExitStack() as ending:
-        for line in lines:  # Also after a failure: a copy must not outlive its arrays.
-            ending.callback(line.worker.finish)
-        try:
-            threads = [threading.Thread(None, serve, "nabviz-fft3d", job) for job in jobs[1:]]
-            for thread in threads:
-                thread.start()
-                ending.callback(thread.join)
-            serve(*jobs[0])
-            for thread in threads:
-                thread.join()
-        except BaseException as error:  # An interrupt.
-            fail(error)
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    except BaseException as error:  # An interrupt.
+        fail(error)
+        for thread in filter(threading.Thread.is_alive, threads):
+            thread.join()
     if failures:
         raise failures[0]
-    return [
-        Span(worker, name, chunk, *(time - origin for time in mark.times()))
-        for worker, name, chunk, mark in done
-    ]

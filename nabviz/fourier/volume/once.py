@@ -9,7 +9,7 @@ from nabviz.fourier.volume.arrays import arrays_in, complex_type
 from nabviz.fourier.volume.layout import Array, resized
 from nabviz.fourier.volume.plan import NORMS, SlabPlan, explained
 from nabviz.fourier.volume.ranks import TIMEOUT, ranks_of
-from nabviz.gpu import choose_devices, is_device_array
+from nabviz.gpu import is_device_array
 
 
 def fft3d(volume: Any, *, out: Any = None, **options: Any) -> Any:
@@ -27,11 +27,18 @@ def ifft3d(spectrum: Any, *, out: Any = None, **options: Any) -> Any:
 
 
 def _once(given: Any, out: Any, options: dict[str, Any], inverse: bool) -> Any:
+    if out is None and _needs_no_slabs(given, options):
+        import cupy  # It keeps its plans from one call to the next.
+
+        norm = one_of("norm", options.get("norm", "backward"), NORMS)
+        with given.device, explained():
+            whole = given.astype(complex_type(given.dtype), order="C", copy=False)
+            return (cupy.fft.ifftn if inverse else cupy.fft.fftn)(whole, norm=norm)
     ranks, axis = ranks_of(options.get("comm"), options.get("timeout", TIMEOUT)), int(inverse)
     with ranks.together():
         for name in options:
-            if one_of("option", name, SlabPlan.__init__.__kwdefaults__ or ()) != name:
-                raise SettingsError(f"Write the option {name} in lower case")
+            if (known := one_of("option", name, SlabPlan.__init__.__kwdefaults__ or ())) != name:
+                raise SettingsError(f"Unknown option {name!r}; did you mean {known!r}?")
         arrays = arrays_in(given)
         dtype = np.result_type(*(complex_type(each.dtype) for each in arrays))
         thickness = sum(each.shape[axis] for each in arrays)
@@ -39,16 +46,16 @@ def _once(given: Any, out: Any, options: dict[str, Any], inverse: bool) -> Any:
         if 0 in (shape := resized(arrays[0].shape, axis, thickness)):
             raise InputError(f"The volume is empty: its shape is {shape}")
         device = _devices(arrays, options.get("device", "auto"))
-    if is_device_array(given) and out is None and set(options) <= {"device", "norm"}:
-        norm = one_of("norm", options.get("norm", "backward"), NORMS)
-        if [each.index for each in choose_devices(device)] == [given.device.id]:
-            import cupy  # There is nothing to cut or move, and CuPy keeps its plans.
-
-            with given.device, explained():
-                whole = given.astype(dtype, order="C", copy=False)
-                return (cupy.fft.ifftn if inverse else cupy.fft.fftn)(whole, norm=norm)
     plan = SlabPlan(shape, dtype, **options | {"device": device})
     return (plan.inverse if inverse else plan.forward)(given, out)
+
+
+def _needs_no_slabs(given: Any, options: dict[str, Any]) -> bool:
+    """A whole volume that is to stay on its card."""
+    if not (is_device_array(given) and given.ndim == 3 and given.size):
+        return False
+    stays = str(options.get("device", "auto")) in ("auto", "cuda", f"cuda:{given.device.id}")
+    return stays and set(options) <= {"device", "norm"}
 
 
 def _devices(arrays: list[Array], device: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from nabviz.errors import DeviceError, NabvizError, SettingsError, first_line, one_of
 from nabviz.fourier.volume import arrays, crew, exchange
 from nabviz.fourier.volume.cpu import Worker
-from nabviz.fourier.volume.flow import Line, Span, Stage, flow
+from nabviz.fourier.volume.flow import Line, Stage, Step, flow
 from nabviz.fourier.volume.layout import Array, Shape, shaped
 from nabviz.fourier.volume.ranks import TIMEOUT, Ranks, ranks_of
 from nabviz.gpu import is_device_array, labels_of
@@ -22,6 +22,16 @@ from nabviz.gpu import is_device_array, labels_of
 #: The power of the volume's size that a forward transform is divided by.
 NORMS = {"backward": 0.0, "ortho": 0.5, "forward": 1.0}
 _TRANSFORMS = ("2-D FFT", "1-D FFT")
+
+
+class Span(NamedTuple):
+    """One chunk in one stage. Times are in seconds from the start of the transform."""
+
+    worker: int
+    stage: str
+    chunk: int
+    start: float
+    end: float
 
 
 class SlabPlan:
@@ -70,8 +80,17 @@ class SlabPlan:
         self.devices = labels_of([worker.device for worker in self._workers])
         #: Whether a host volume is too large for `memory`, and so crosses the bus in each pass.
         self.in_turn = not self._budget.resident
-        #: When each chunk of the last transform was in each stage, in this process.
-        self.timeline: list[Span] = []
+        what = f"FFT of {self.shape} {self.dtype} in {self._budget.chunks} chunks, norm={self.norm}"
+        self._calls, self._began = (f"a forward {what}", f"an inverse {what}"), 0.0
+        self._steps: list[Step] = []
+
+    @property
+    def timeline(self) -> list[Span]:
+        """When each chunk of the last transform was in each stage, in this process."""
+        return [
+            Span(worker, stage, chunk, *(time - self._began for time in mark.times()))
+            for worker, stage, chunk, mark in self._steps
+        ]
 
     def slabs(self, axis: int = 0) -> list[slice]:
         """By device or rank, its part of the volume (axis 0) or of the spectrum (axis 1)."""
@@ -102,7 +121,6 @@ class SlabPlan:
     def _call(self, given: Any, out: Any, inverse: bool) -> Any:
         axis, numbers = int(inverse), [worker.number for worker in self._workers]
         with self._turn, self._ranks.together(), explained():
-            self.timeline = []
             sources = arrays.slabs_of(given, self._layout, numbers, axis, "The volume")
             if out is None:
                 out = self._output(given, is_device_array(sources[0]), 1 - axis)
@@ -113,11 +131,9 @@ class SlabPlan:
             if not self._workers[0].device.is_gpu and any(map(is_device_array, sources + targets)):
                 raise SettingsError("This plan is for the CPU, and cannot take CuPy arrays")
             sources = [arrays.readable(each, self.dtype) for each in sources]
-            self._ranks.share(
-                f"{'an inverse' if inverse else 'a forward'} FFT of {self.shape} {self.dtype} "
-                f"in {self._budget.chunks} chunks with norm={self.norm}"
-            )
-            self._transform(sources, targets, inverse)
+            self._ranks.share(self._calls[inverse])
+            self._began, self._steps = perf_counter(), []
+            self._steps = self._transform(sources, targets, inverse)
         return out
 
     def _output(self, given: Any, on_device: bool, axis: int) -> Any:
@@ -130,20 +146,18 @@ class SlabPlan:
         slabs = [empty(each, self._layout.slab_shape(each.number, axis)) for each in self._workers]
         return slabs if is_list else slabs[0]
 
-    def _transform(self, sources: list[Array], targets: list[Array], inverse: bool) -> None:
+    def _transform(self, sources: list[Array], targets: list[Array], inverse: bool) -> list[Step]:
         axis, power = int(inverse), NORMS[self.norm]
         scale = math.prod(self.shape) ** -(1 - power if inverse else power)
-        depth, origin = self._budget.depth if self.overlap else 1, perf_counter()
-        for worker in self._workers:
-            worker.start()
-        if self._layout.workers == 1 and all(map(self._workers[0].holds, sources + targets)):
-            line = _undivided(self._workers[0], targets[0], sources[0], inverse, scale)
-            self.timeline = flow([line], 1, origin)
-            return
+        depth, worker = self._budget.depth if self.overlap else 1, self._workers[0]
+        if self._layout.workers == 1 and all(map(worker.holds, sources + targets)):
+            return [_undivided(worker, targets[0], sources[0], inverse, scale)]
+        arrays.settle(sources + targets)
         middles = [self._middle(*each) for each in zip(self._workers, targets, strict=True)]
         first, second = [], []
         for worker, *slabs in zip(self._workers, sources, middles, targets, strict=True):
             source, middle, target = slabs
+            worker.start()
             sweep = exchange.Sweep(worker, self._layout, axis, depth)
             if isinstance(self._ranks, Ranks) and self._ranks.size > 1:
                 leaving = exchange.between_ranks(sweep, middle, self._ranks, self._cuda_aware)
@@ -156,7 +170,7 @@ class SlabPlan:
                 second.append(_in_place(worker, target, 1 - axis, inverse))
             else:
                 second.append(_chunked(sweep, middle, exchange.send_back(sweep, target), inverse))
-        self.timeline = flow(first, depth, origin) + flow(second, depth, origin)
+        return flow(first, depth) + flow(second, depth)
 
     def _middle(self, worker: Worker, target: Array) -> Array:
         """Where a slab waits between the passes."""
@@ -193,12 +207,12 @@ def _in_place(worker: Worker, slab: Array, axis: int, inverse: bool) -> Line:
     return Line(worker, [stage], 1)
 
 
-def _undivided(worker: Worker, target: Array, source: Array, inverse: bool, scale: float) -> Line:
-    def work(_: int) -> None:
+def _undivided(worker: Worker, target: Array, source: Array, inverse: bool, scale: float) -> Step:
+    def work() -> None:
         _local(worker, target, source, 0, inverse)
         _local(worker, target, target, 1, inverse, scale)
 
-    return Line(worker, [Stage("3-D FFT", work)], 1)
+    return worker.number, "3-D FFT", 0, worker.run_now(work)
 
 
 def _is_count(value: Any) -> bool:

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from nabviz.errors import NabvizError
-from nabviz.fourier.volume.flow import Span
 from nabviz.fourier.volume.layout import Layout
-from nabviz.fourier.volume.plan import SlabPlan
+from nabviz.fourier.volume.plan import SlabPlan, Span
 from nabviz.gpu import choose_device, choose_devices
 
 _REPEATS = 5

@@ -7,6 +7,7 @@ from nabviz.fourier.volume.cpu import Worker
 from nabviz.fourier.volume.flow import Stage
 from nabviz.fourier.volume.layout import Array, Layout, Shape, cut, resized, shaped, split
 from nabviz.fourier.volume.ranks import Ranks
+from nabviz.gpu import is_device_array
 
 #: A chunk's number to an array that holds that chunk.
 Place = Callable[[int], Array]
@@ -117,7 +118,7 @@ def between_ranks(sweep: Sweep, slab: Array, ranks: Ranks, cuda_aware: bool) -> 
         pairs = list(zip(theirs(k), _packed(incoming(k), theirs(k)), strict=True))
         _each(worker.copy_on_host if on_host else worker.copy, pairs)
 
-    on_host = not cuda_aware and not worker.holds(slab)
+    on_host = not cuda_aware and not is_device_array(slab)
     return [Stage("pack", pack), Stage("exchange", swap, True), Stage("unpack", unpack, on_host)]
 
 

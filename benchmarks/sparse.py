@@ -3,6 +3,7 @@
 The caches are emptied before every call: the few samples read would otherwise stay in them.
 """
 
+import json
 import statistics
 from time import perf_counter
 
@@ -14,7 +15,8 @@ from benchmarks.common import report
 from nabviz.fourier import SparsePlan
 from nabviz.fourier.sparse.cuda import strongest, wait
 from nabviz.fourier.sparse.published import PUBLISHED
-from nabviz.fourier.sparse.trials import PATTERNS, planted, signal_of
+from nabviz.fourier.sparse.trials import PATTERNS, RECORDING, Curves, planted, signal_of
+from nabviz.gpu import choose_device
 from nabviz.gpu.memory import pinned, upload
 
 N = 1 << 27
@@ -22,11 +24,18 @@ KS = (10, 100, 1000, 4000, 16_000, 43_000, 128_000, 500_000)
 
 
 def run() -> None:
-    on_the_device()
+    on_the_device("complex128")
+    on_the_device("complex64")
     from_the_host()
-    hard_cases()
     published_points()
+    hard_cases()
     over_n()
+
+
+def record() -> None:
+    """Make anew the curves that the notebook shows to those who have no GPU."""
+    card = choose_device("cuda").model
+    RECORDING.write_text(json.dumps({"card": card, "curves": on_the_device("complex128")}) + "\n")
 
 
 def cold_ms(work, repeats=15, spoil=None) -> float:
@@ -85,22 +94,30 @@ def stages(found) -> str:
     return ", ".join(f"{name} {1e3 * seconds:.2f}" for name, seconds in found.seconds.items())
 
 
-def on_the_device() -> None:
-    for dtype in "complex128", "complex64":
-        for k in KS:
-            truth = planted(N, k)
-            x = signal_of(cupy, N, *truth).astype(dtype)
-            baseline, began = Baseline(x, k), perf_counter()
-            plan = SparsePlan(N, k, "sparse", device="cuda")
-            planning = 1e3 * (perf_counter() - began)
-            ms = timed(plan, x, *truth, repeats=31 if k <= 1000 else 5)
-            assert (np.sort(baseline()[0].get()) == truth[0]).all()
-            rival, alone = cold_ms(baseline, 9), cold_ms(baseline.fft, 5)
-            report(
-                f"Sparse FFT of 2²⁷ {dtype} on the device, k = {k:,}",
-                f"{ms:.3f} ms ({stages(plan(x))}; plan {planning:.0f})",
-                f"{rival / ms:.2f} × cuFFT and top-k, {rival:.2f} ms; cuFFT alone {alone:.2f} ms",
-            )
+def on_the_device(dtype: str) -> Curves:
+    curves = {method: ([], []) for method in ("sparse", "sfft", "dense")}
+    for k in KS:
+        truth = planted(N, k)
+        x = signal_of(cupy, N, *truth).astype(dtype)
+        baseline, began = Baseline(x, k), perf_counter()
+        plan = SparsePlan(N, k, "sparse", device="cuda")
+        planning = 1e3 * (perf_counter() - began)
+        ms = timed(plan, x, *truth, repeats=31 if k <= 4000 else 5)
+        assert (np.sort(baseline()[0].get()) == truth[0]).all()
+        rival, alone = cold_ms(baseline, 9), cold_ms(baseline.fft, 5)
+        report(
+            f"Sparse FFT of 2²⁷ {dtype} on the device, k = {k:,}",
+            f"{ms:.3f} ms ({stages(plan(x))}; plan {planning:.0f})",
+            f"{rival / ms:.2f} × cuFFT and top-k, {rival:.2f} ms; cuFFT alone {alone:.2f} ms",
+        )
+        times = {"sparse": ms, "dense": rival}
+        if dtype == "complex128" and k <= 43_000:
+            times["sfft"] = timed(SparsePlan(N, k, "sfft", device="cuda"), x, *truth, repeats=3)
+            report(f"GPU-SFFT of the same, k = {k:,}", f"{times['sfft']:.2f} ms")
+        for method, each in times.items():
+            curves[method][0].append(k)
+            curves[method][1].append(round(each, 3))
+    return curves
 
 
 def from_the_host() -> None:

@@ -185,6 +185,9 @@ def test_auto(device):
     assert found.method == "sparse"
     with pytest.warns(NabvizWarning, match="not sparse"):
         assert sparse_fft(x, 19, device=device).method == "dense"
+    with pytest.warns(NabvizWarning, match="not sparse"):
+        found = sparse_fft(x + np.random.default_rng(0).random(len(x)), 20, device=device)
+    assert found.samples_read < 1.1 * len(x)
     for n, k in (N, 20), (1, 1), (7, 7), (300_007, 5):
         x, bins, amplitudes = tones(n, k)
         found = sparse_fft(on(device, x), k, device=device)

@@ -4,14 +4,14 @@
 
 #include "tones.cuh"
 
-extern "C" __global__ void synthesize(const Tone* __restrict__ tones, int count, int n,
+extern "C" __global__ void synthesize(const Tone* __restrict__ tones, const Long* count, int n,
                                       const Long* times, int samples, Complex* model) {
   const Long sample = own_item();
   if (sample >= samples) return;
   const Long t = times[sample];
   const double step = 1. / n;
   Complex sum = {0, 0};
-  for (int k = blockIdx.y; k < count; k += gridDim.y)
+  for (int k = blockIdx.y; k < *count; k += gridDim.y)
     sum = sum + tones[k].amplitude * turn(modulo(tones[k].bin * t, n) * step);
   model[sample].add_atomically(sum);
 }

@@ -19,7 +19,15 @@ from nabviz.fourier.sparse.passes import (
     response,
 )
 from nabviz.fourier.sparse.readings import Gather, Integers, Reading
-from nabviz.fourier.sparse.tones import ROUNDING, Tones, check_finite, power_of, tones_of, turn
+from nabviz.fourier.sparse.tones import (
+    ROUNDING,
+    Comparison,
+    Tones,
+    check_finite,
+    power_of,
+    tones_of,
+    turn,
+)
 from nabviz.fourier.sparse.voting import Loops
 from nabviz.gpu import Device, cpu_cores
 
@@ -60,10 +68,10 @@ class Reader:
     def read(self, x: NDArray[Any]) -> None:
         gather_into(self.flat, x, self._gather)
 
-    def transformed(self) -> list[Complexes]:
+    def transformed(self, readings: int = 1) -> list[Complexes]:
         return [
             scipy.fft.fft(rows, overwrite_x=True, workers=cpu_cores())
-            for rows in self._gather.split(self.flat)
+            for rows in self._gather.split(self.flat)[:readings]
         ]
 
 
@@ -72,8 +80,7 @@ class Checker:
         self._n, self._fresh, self._reader = n, fresh, Reader(Gather([fresh]))
         self.samples = self._reader.samples
 
-    def compare(self, x: NDArray[Any], tones: Tones) -> tuple[Complexes, Complexes]:
-        """The fresh samples, and what the tones make of them."""
+    def compare(self, x: NDArray[Any], tones: Tones) -> Comparison:
         self._reader.read(x)
         n, offsets = self._n, self._fresh.offsets
         steps = self._fresh.strides[0] * np.arange(self._fresh.size) % n
@@ -86,7 +93,9 @@ class Checker:
 
 
 class Peeler:
-    """The steps of peel.cu, which explains them."""
+    """The steps of peel.cu, which explains them. The check is always left to `Checker`."""
+
+    compared = None
 
     def __init__(
         self,
@@ -95,7 +104,7 @@ class Peeler:
         k: int,
         *,
         tapered: bool = False,
-        reused: bool = False,
+        fresh: Reading | None = None,
     ) -> None:
         self._passes, self._known = passes, known
         self.reader = Reader(Gather([each.reading for each in passes], tapered))
@@ -103,7 +112,9 @@ class Peeler:
     def peel(self) -> tuple[Tones, np.void]:
         tones, state = self._known, np.zeros(1, STATE)[0]
         state["top"] = power_of(tones["amplitude"]).max(initial=0)
-        for each, buckets in zip(self._passes, self.reader.transformed(), strict=True):
+        for each, buckets in zip(
+            self._passes, self.reader.transformed(len(self._passes)), strict=True
+        ):
             _take_away(each, buckets, tones)
             power = power_of(buckets).mean(axis=0)
             check_finite(power.max())

@@ -15,7 +15,7 @@ from nabviz.errors import DeviceError, first_line
 from nabviz.fourier.sparse.gather import gather_into
 from nabviz.fourier.sparse.passes import MACROS, PROBES, REACH, STATE, Pass
 from nabviz.fourier.sparse.readings import Gather, Reading, power_of_two_from
-from nabviz.fourier.sparse.tones import TONE, Array, Tones, power_of
+from nabviz.fourier.sparse.tones import TONE, Array, Comparison, Tones, power_of
 from nabviz.fourier.sparse.voting import MOST_LOOPS, Loops
 from nabviz.gpu import Device
 from nabviz.gpu.kernels import Kernel, kernel
@@ -119,41 +119,52 @@ class Reader:
             int(self._gather.tapered), *self._tables, self.flat,
         )  # fmt: skip
 
-    def transformed(self) -> list[Array]:
-        self._ffts = self._ffts or [get_fft_plan(rows, axes=-1) for rows in self._buckets]
-        for fft, rows in zip(self._ffts, self._buckets, strict=True):
+    def transformed(self, readings: int = 1) -> list[Array]:
+        """The buckets of the first few readings."""
+        buckets = self._buckets[:readings]
+        self._ffts = self._ffts or [get_fft_plan(rows, axes=-1) for rows in buckets]
+        for fft, rows in zip(self._ffts, buckets, strict=True):
             fft.fft(rows, rows, cufft.CUFFT_FORWARD)
-        return self._buckets
+        return buckets
+
+
+class _Synthesizer:
+    """Adds to `model` what tones on the device, whose count is there too, make of fresh samples."""
+
+    def __init__(self, n: int, fresh: Reading) -> None:
+        times = fresh.offsets[:, None] + np.outer(fresh.strides, np.arange(fresh.size))
+        self._n, self._times = n, to_device(times % n)
+
+    def __call__(self, tones: Array, count: Array, expected: int, model: Array) -> None:
+        samples = self._times.size
+        grid = _blocks(samples), min(expected // 8 + 1, 512)
+        synthesize = kernel(_CHECK, "synthesize")
+        synthesize(grid, _THREADS, tones, count, self._n, self._times, samples, model)
 
 
 class Checker:
     def __init__(self, n: int, fresh: Reading) -> None:
-        self._n, self._reader = n, Reader(Gather([fresh]))
+        self._reader, self._synthesize = Reader(Gather([fresh])), _Synthesizer(n, fresh)
         self.samples = self._reader.samples
-        times = fresh.offsets[:, None] + np.outer(fresh.strides, np.arange(fresh.size))
-        self._times, self._model = to_device(times % n), cupy.empty(self.samples, complex)
         self._both = pinned(2 * self.samples, complex).reshape(2, -1)
-        self._synthesize = kernel(_CHECK, "synthesize")
 
-    def compare(self, x: Array, tones: Tones) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The fresh samples, and what the tones make of them."""
-        listed = device_bytes(len(tones), TONE)
+    def compare(self, x: Array, tones: Tones) -> Comparison:
+        model, listed = cupy.zeros(self.samples, complex), device_bytes(len(tones), TONE)
         upload(listed, tones)
-        self._model.data.memset_async(0, self._model.nbytes)
-        self._synthesize(
-            (_blocks(self.samples), min(len(tones) // 16 + 1, 512)), _THREADS,
-            listed, len(tones), self._n, self._times, self.samples, self._model,
-        )  # fmt: skip
+        self._synthesize(listed, to_device(np.array([len(tones)], np.int64)), len(tones), model)
         self._reader.read(x)
-        samples, model = self._both
-        download(samples, self._reader.flat)
-        download(model, self._model)
+        download(self._both[0], self._reader.flat)
+        download(self._both[1], model)
         wait()
-        return samples, model
+        return self._both[0], self._both[1]
 
 
 class Peeler:
-    """Several passes in a row. If `reused`, their launches are recorded and replayed as one."""
+    """Several passes in a row, with no wait between.
+
+    With `fresh` samples it is the one that every call starts with, where each launch counts. So it
+    checks its own tones as well, into `compared`, and its launches are replayed as one graph.
+    """
 
     def __init__(
         self,
@@ -162,26 +173,33 @@ class Peeler:
         k: int,
         *,
         tapered: bool = False,
-        reused: bool = False,
+        fresh: Reading | None = None,
     ) -> None:
-        self.reader = Reader(Gather([each.reading for each in passes], tapered))
+        readings = [each.reading for each in passes]
+        self.reader = Reader(Gather([*readings, fresh] if fresh else readings, tapered))
         self._records = [to_device(each.record().view(np.uint8)) for each in passes]
-        sizes = [each.reading.size for each in passes]
-        room = len(known) + sum(sizes)  # A bucket lists one tone at most.
-        self._power, self._tones = cupy.empty(max(sizes)), device_bytes(room, TONE)
+        self._power = cupy.empty(max(each.size for each in readings))
+        self._has_known = len(known) > 0
+
+        # One buffer, so that one copy resets it and one fetches it. A bucket lists a tone at most.
+        checked = fresh.size * len(fresh.offsets) if fresh else 0
+        room = len(known) + sum(each.size for each in readings)
+        front = [("state", STATE), ("model", "c16", (checked,))]
+        self._blank = pinned(1, front)
+        self._outcome = pinned(1, [*front, ("tones", TONE, (min(room, max(k, len(known)) + 64),))])
+        self._blank["state"] = len(known), power_of(known["amplitude"]).max(initial=0), 0, 0, 0, 0
+        self._blank["model"] = 0
+        self._buffer = device_bytes(self._blank.nbytes + room * TONE.itemsize)
+        self._tones = self._buffer[self._blank.nbytes :]
+        self._state, self._head = self._outcome["state"], self._outcome["tones"][0]
         upload(self._tones, known)
-        self._state, self._states = device_bytes(1, STATE), pinned(2, STATE)
-        self._states[0] = len(known), power_of(known["amplitude"]).max(initial=0), 0, 0, 0, 0
-        self._head = pinned(min(room, max(k, len(known)) + 64), TONE)
-        self._has_known, self._graph = len(known) > 0, None
-        if reused:
-            self.reader.flat.data.memset_async(0, self.reader.flat.nbytes)
-            self._launch()  # Compiling and planning cannot be recorded.
-            wait()
-            with cupy.cuda.Stream(non_blocking=True) as stream:
-                stream.begin_capture()
-                self._launch()
-                self._graph = stream.end_capture()
+
+        self.compared: Comparison | None = None
+        self._graph: Any = None
+        if fresh:
+            self._synthesize = _Synthesizer(passes[0].n, fresh)
+            self.compared = pinned(checked, complex), self._outcome["model"][0]
+            self._record()
 
     def peel(self) -> tuple[Tones, np.void]:
         """The known tones and the new, which the next call overwrites, and the state at the end."""
@@ -190,29 +208,41 @@ class Peeler:
         else:
             self._graph.launch(cupy.cuda.get_current_stream())
         wait()
-        state = self._states[1]
-        if state["count"] <= len(self._head):
-            return self._head[: state["count"]], state
-        download(tones := np.empty(state["count"], TONE), self._tones)
+        state = self._state[0]
+        if (count := state["count"]) <= len(self._head):
+            return self._head[:count], state
+        download(tones := np.empty(count, TONE), self._tones)
         wait()
         return tones, state
+
+    def _record(self) -> None:
+        self.reader.flat.data.memset_async(0, self.reader.flat.nbytes)
+        self._launch()  # Compiling and planning cannot be recorded.
+        wait()
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            self._launch()
+            self._graph = stream.end_capture()
 
     def _launch(self) -> None:
         take_away, measure, find_noise, name_tones = (
             kernel(_PEEL, name, **MACROS)
             for name in ("take_away", "measure", "find_noise", "name_tones")
         )
-        upload(self._state, self._states[:1])
-        for k, buckets in enumerate(self.reader.transformed()):
-            (rows, size), common = buckets.shape, (self._records[k], self._state)
+        upload(self._buffer, self._blank)
+        for k, buckets in enumerate(self.reader.transformed(len(self._records))):
+            (rows, size), common = buckets.shape, (self._records[k], self._buffer)
             if k or self._has_known:
                 grid = _blocks(2 * REACH * len(self._head)), rows
                 take_away(grid, _THREADS, *common, self._tones, buckets)
             measure(_blocks(size), _THREADS, *common, buckets, self._power)
             find_noise(1, PROBES, *common, self._power)
             name_tones(_blocks(size), _THREADS, *common, buckets, self._power, self._tones)
-        download(self._states[1:], self._state)
-        download(self._head, self._tones)
+        if self.compared:
+            samples, model = self.compared[0], self._buffer[STATE.itemsize :]
+            self._synthesize(self._tones, self._buffer, len(self._head), model)
+            download(samples, self.reader.flat[-len(samples) :])
+        download(self._outcome, self._buffer)
 
 
 def _voting(name: str, loops: Loops, grid: tuple[int, ...], *arguments: Any) -> None:

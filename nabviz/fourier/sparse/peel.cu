@@ -6,6 +6,7 @@
 //
 // Macros: those of passes.py, which also describes a pass and the state.
 
+#include "../../gpu/warp.cuh"
 #include "tones.cuh"
 
 struct Pass {
@@ -48,14 +49,15 @@ extern "C" __global__ void take_away(const Pass* given, const State* state, cons
   }
 }
 
+// Blocks divide the buckets evenly, so every warp is whole.
 extern "C" __global__ void measure(const Pass* given, State* state,
                                    const Complex* __restrict__ buckets, double* __restrict__ power) {
   const Long bucket = own_item(), size = given->size, rows = given->rows;
-  if (bucket >= size) return;
   double sum = 0;
   for (int row = 0; row < rows; ++row) sum += buckets[row * size + bucket].power();
   power[bucket] = sum / rows;
-  raise_to(&state->top, sum / rows);
+  const Long top = warp_max(__double_as_longlong(sum / rows) & 0x7fffffffffffffff);  // Keeps NaN.
+  if (lane() == 0) raise_to(&state->top, __longlong_as_double(top));
 }
 
 // One block. Most buckets hold no tone, so the probe of middle rank holds typical noise.

@@ -6,7 +6,7 @@ import numpy as np
 
 from nabviz.errors import SettingsError
 from nabviz.fourier.sparse.passes import LOUD, NOISE_WIDTH, REACH, Pass, draw_pass
-from nabviz.fourier.sparse.readings import power_of_two_from
+from nabviz.fourier.sparse.readings import Reading, power_of_two_from
 from nabviz.fourier.sparse.tally import Tally
 from nabviz.fourier.sparse.tones import (
     NO_TONES,
@@ -23,19 +23,24 @@ _MOST_SWEEPS = 24
 
 
 class Peeling:
-    def __init__(self, backend: ModuleType, n: int, k: int, seed: int) -> None:
+    """Gives up early if more than the share `hopeless` of the power proves to be noise."""
+
+    def __init__(
+        self, backend: ModuleType, n: int, k: int, seed: int, fresh: Reading, hopeless: float
+    ) -> None:
         if k > n // SAMPLES_A_TONE:
             raise SettingsError(
                 f'method="sparse" finds at most {n // SAMPLES_A_TONE:,} tones in {n:,} samples, '
                 f'not {k:,}; use "auto" or "dense"'
             )
         self._backend, self._n, self._k, self._seed = backend, n, k, seed
+        self._hopeless = hopeless
         self._first = min(n // 16, power_of_two_from(max(24 * k, 1 << 14)))
         self._least, self._most = min(n // 8, 1 << 12), min(n // 8, max(1 << 20, 4 * self._first))
         passes = self._opening(np.random.default_rng([seed, 0]))
         self.parameters = {"buckets": tuple(each.reading.size for each in passes)}
         self.first_reading = passes[0].reading
-        self._opener = backend.Peeler(passes, NO_TONES, k, reused=True)
+        self._opener = backend.Peeler(passes, NO_TONES, k, fresh=fresh)
 
     def _opening(self, rng: np.random.Generator) -> list[Pass]:
         """Passes that nearly always finish k clean tones at random bins, with no wait between."""
@@ -57,6 +62,7 @@ class Peeling:
             peeler.reader.read(x)
             tally.lap("gather", peeler.reader.samples)
             listed, state = peeler.peel()
+            tally.compared = len(listed), peeler.compared
             tally.lap("peel")
             _, top, noise, loud, unnamed, loudest = state.item()
             check_finite(top)
@@ -72,6 +78,10 @@ class Peeling:
             is_noisy = not is_clean and 8 * REACH * loud <= size
             if is_noisy and self._outweigh(tones, max(loudest, LOUD * noise)):
                 break
+            if size >= 32 * self._k:  # Too many buckets for k tones to crowd.
+                power = tally.leftover + power_of(tones["amplitude"]).sum()
+                if tally.leftover > self._hopeless * power:
+                    break
             idle += size == self._most and len(tones) <= before
             if idle >= (8 if loudest > 4 * LOUD * noise else 1):
                 break

@@ -97,8 +97,8 @@ class SparsePlan:
         self._backend = backend_of(self._device)
         self._dense = Dense(self._backend, self.n, self.k)
         with self._backend.Using(self._device):
-            fresh = fresh_samples(self.n, np.random.default_rng([self._seed, 2**32]))
-            self._checker = self._backend.Checker(self.n, fresh)
+            self._fresh = fresh_samples(self.n, np.random.default_rng([self._seed, 2**32]))
+            self._checker = self._backend.Checker(self.n, self._fresh)
             self._search: Any = self._dense
             if self.method == "sfft":
                 self._search = Voting(self._backend, self.n, self.k, self._seed, **parameters)
@@ -109,7 +109,8 @@ class SparsePlan:
 
     @cached_property
     def _peeling(self) -> Peeling:
-        return Peeling(self._backend, self.n, self.k, self._seed)
+        hopeless = 2 * self.tolerance if self.method == "auto" else 1.0
+        return Peeling(self._backend, self.n, self.k, self._seed, self._fresh, hopeless)
 
     def __call__(self, x: Array) -> SparseSpectrum:
         return self._reported(self.unreported(x))
@@ -124,12 +125,14 @@ class SparsePlan:
         with self._lock, self._backend.Using(self._device):
             attempts = self._attempts(is_device_array(x))
             tally = Tally(self._backend.wait)
-            for method, search in attempts:
+            while True:
+                method, search = attempts.pop(0)
                 tones = largest(search(x, tally), self.k)
-                error = self._error(x, tones, tally.leftover if method == "sparse" else 0)
-                tally.lap("check", self._checker.samples)
-                if error <= self.tolerance:
+                error = self._error(x, tones, tally)
+                tally.lap("check")
+                if error <= self.tolerance or not attempts:
                     break
+                tally.leftover, tally.compared = 0.0, (0, None)
         found = [tones["bin"].copy(), tones["amplitude"].astype(precision_of(x))]
         if home is not None:
             found = delivered(found, home)
@@ -145,14 +148,17 @@ class SparsePlan:
         wins = self._fits and self.n >= max(shortest, samples_a_tone * self.k)
         return [*([("sparse", self._peeling)] if wins else []), ("dense", self._dense)]
 
-    def _error(self, x: Array, tones: Tones, leftover: float) -> float:
+    def _error(self, x: Array, tones: Tones, tally: Tally) -> float:
         """Short pulses can slip between the fresh samples, so what the search saw counts too."""
-        samples, model = self._checker.compare(x, tones)
+        count, compared = tally.compared
+        if compared is None or count != len(tones):  # Merging and choosing only ever drop tones.
+            compared = self._checker.compare(x, tones)
+            tally.samples += self._checker.samples
+        samples, misfit = compared[0], compared[0] - compared[1]
         check_finite(power := np.vdot(samples, samples).real)
-        left = np.vdot(samples - model, samples - model).real
-        if leftover * len(samples) > 2 * left:
-            left = leftover * len(samples)
-            power += left
+        left = np.vdot(misfit, misfit).real
+        if (seen := tally.leftover * len(samples)) > 2 * left:
+            left, power = seen, power + seen
         return float(left / max(power, left)) if left else 0.0
 
     def _reported(self, found: SparseSpectrum) -> SparseSpectrum:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from time import perf_counter
 
+from nabviz.fourier.sparse.tones import Comparison
+
 
 class Tally:
     """Seconds by stage on the host's clock, each once the device is done, and the samples read."""
@@ -12,6 +14,8 @@ class Tally:
         self.samples, self._wait, self._then = 0, wait, perf_counter()
         #: The mean power of a sample, where a search saw some that no tone explains.
         self.leftover = 0.0
+        #: How many tones a search has itself compared with the fresh samples, and the outcome.
+        self.compared: tuple[int, Comparison | None] = 0, None
 
     def lap(self, stage: str, samples: int = 0) -> None:
         self._wait()

@@ -10,6 +10,8 @@ from nabviz.errors import InputError
 #: A NumPy or CuPy array.
 Array = Any
 Tones = NDArray[np.void]
+#: Fresh samples, and what a list of tones makes of them.
+Comparison = tuple[NDArray[np.complex128], NDArray[np.complex128]]
 #: As `Tone` in tones.cuh.
 TONE = np.dtype([("amplitude", "c16"), ("bin", "i8")])
 NO_TONES: Tones = np.empty(0, TONE)
@@ -50,7 +52,7 @@ def largest(tones: Tones, k: int) -> Tones:
     keep = power > ROUNDING * top
     if len(tones) > k:
         keep[np.argpartition(power, -k)[:-k]] = False
-    return tones.compress(keep)
+    return tones if keep.all() else tones.compress(keep)
 
 
 def check_finite(power: float) -> None:

@@ -20,6 +20,7 @@ from nabviz.gpu import Device
 
 #: By method: values of k, and the milliseconds at each.
 Curves = dict[str, tuple[list[int], list[float]]]
+RECORDING = Path(__file__).with_name("crossover.json")
 #: A "clock" is a comb whose spacing is a power of two, the worst case for aliasing.
 PATTERNS = ("random", "comb", "clock", "neighbours")
 
@@ -112,7 +113,7 @@ def crossover(n: int, device: Device) -> Curves:
 
 def recorded_crossover() -> tuple[str, Curves]:
     """The card, and what benchmarks/sparse.py measured on it at 2²⁷ complex128."""
-    recording = json.loads(Path(__file__).with_name("crossover.json").read_text(encoding="utf-8"))
+    recording = json.loads(RECORDING.read_text(encoding="utf-8"))
     return recording["card"], recording["curves"]
 
 

@@ -68,8 +68,9 @@ def test_it_equals_numpys_fft(device, method, dtype):
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_a_thousand_unequal_tones(device, pattern):
     x, bins, amplitudes = tones(1 << 19, 1000, pattern)
-    for seed in range(2):
-        check(sparse_fft(on(device, x), 1000, "sparse", device=device, seed=seed), bins, amplitudes)
+    for scale in 1, 1j:  # The second call reuses the passes that the first one added.
+        found = sparse_fft(on(device, scale * x), 1000, "sparse", device=device)
+        check(found, bins, scale * amplitudes)
 
 
 @pytest.mark.parametrize("method", METHODS)

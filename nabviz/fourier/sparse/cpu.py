@@ -98,19 +98,13 @@ class Peeler:
     compared = None
 
     def __init__(
-        self,
-        passes: Sequence[Pass],
-        known: Tones,
-        k: int,
-        *,
-        tapered: bool = False,
-        fresh: Reading | None = None,
+        self, passes: Sequence[Pass], k: int, *, tapered: bool = False, fresh: Reading | None = None
     ) -> None:
-        self._passes, self._known = passes, known
+        self._passes = passes
         self.reader = Reader(Gather([each.reading for each in passes], tapered))
 
-    def peel(self) -> tuple[Tones, np.void]:
-        tones, state = self._known, np.zeros(1, STATE)[0]
+    def peel(self, known: Tones) -> tuple[Tones, np.void]:
+        tones, state = known, np.zeros(1, STATE)[0]
         state["top"] = power_of(tones["amplitude"]).max(initial=0)
         for each, buckets in zip(
             self._passes, self.reader.transformed(len(self._passes)), strict=True

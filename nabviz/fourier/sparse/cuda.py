@@ -15,7 +15,7 @@ from nabviz.errors import DeviceError, first_line
 from nabviz.fourier.sparse.gather import gather_into
 from nabviz.fourier.sparse.passes import MACROS, PROBES, REACH, STATE, Pass
 from nabviz.fourier.sparse.readings import Gather, Reading, power_of_two_from
-from nabviz.fourier.sparse.tones import TONE, Array, Comparison, Tones, power_of
+from nabviz.fourier.sparse.tones import NO_TONES, TONE, Array, Comparison, Tones, power_of
 from nabviz.fourier.sparse.voting import MOST_LOOPS, Loops
 from nabviz.gpu import Device
 from nabviz.gpu.kernels import Kernel, kernel
@@ -167,45 +167,28 @@ class Peeler:
     """
 
     def __init__(
-        self,
-        passes: Sequence[Pass],
-        known: Tones,
-        k: int,
-        *,
-        tapered: bool = False,
-        fresh: Reading | None = None,
+        self, passes: Sequence[Pass], k: int, *, tapered: bool = False, fresh: Reading | None = None
     ) -> None:
         readings = [each.reading for each in passes]
         self.reader = Reader(Gather([*readings, fresh] if fresh else readings, tapered))
         self._records = [to_device(each.record().view(np.uint8)) for each in passes]
-        self._power = cupy.empty(max(each.size for each in readings))
-        self._has_known = len(known) > 0
-
-        # One buffer, so that one copy resets it and one fetches it. A bucket lists a tone at most.
-        checked = fresh.size * len(fresh.offsets) if fresh else 0
-        room = len(known) + sum(each.size for each in readings)
-        front = [("state", STATE), ("model", "c16", (checked,))]
-        self._blank = pinned(1, front)
-        self._outcome = pinned(1, [*front, ("tones", TONE, (min(room, max(k, len(known)) + 64),))])
-        self._blank["state"] = len(known), power_of(known["amplitude"]).max(initial=0), 0, 0, 0, 0
-        self._blank["model"] = 0
-        self._buffer = device_bytes(self._blank.nbytes + room * TONE.itemsize)
-        self._tones = self._buffer[self._blank.nbytes :]
-        self._state, self._head = self._outcome["state"], self._outcome["tones"][0]
-        upload(self._tones, known)
-
+        self._k, self._sizes = k, [each.size for each in readings]
+        self._power = cupy.empty(max(self._sizes))
         self.compared: Comparison | None = None
         self._graph: Any = None
         if fresh:
+            self._start_from(NO_TONES, checked := fresh.size * len(fresh.offsets))
             self._synthesize = _Synthesizer(passes[0].n, fresh)
             self.compared = pinned(checked, complex), self._outcome["model"][0]
             self._record()
 
-    def peel(self) -> tuple[Tones, np.void]:
+    def peel(self, known: Tones) -> tuple[Tones, np.void]:
         """The known tones and the new, which the next call overwrites, and the state at the end."""
         if self._graph is None:
+            self._start_from(known)
             self._launch()
         else:
+            assert not len(known)
             self._graph.launch(cupy.cuda.get_current_stream())
         wait()
         state = self._state[0]
@@ -214,6 +197,20 @@ class Peeler:
         download(tones := np.empty(count, TONE), self._tones)
         wait()
         return tones, state
+
+    def _start_from(self, known: Tones, checked: int = 0) -> None:
+        """One buffer, so that one copy resets it and one fetches it."""
+        room = len(known) + sum(self._sizes)  # A bucket lists one tone at most.
+        expected = min(room, max(self._k, len(known)) + 64)
+        front = [("state", STATE), ("model", "c16", (checked,))]
+        self._blank = pinned(1, front)
+        self._blank["state"] = len(known), power_of(known["amplitude"]).max(initial=0), 0, 0, 0, 0
+        self._blank["model"] = 0
+        self._outcome = pinned(1, [*front, ("tones", TONE, (expected,))])
+        self._state, self._head = self._outcome["state"], self._outcome["tones"][0]
+        self._buffer = device_bytes(self._blank.nbytes + room * TONE.itemsize)
+        self._tones, self._has_known = self._buffer[self._blank.nbytes :], len(known) > 0
+        upload(self._tones, known)
 
     def _record(self) -> None:
         self.reader.flat.data.memset_async(0, self.reader.flat.nbytes)

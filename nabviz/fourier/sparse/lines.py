@@ -94,9 +94,9 @@ def _sparsely(
         passes = [
             draw_pass(len(x), size, rng, aliased=each, careful=True) for each in (True, False)
         ]
-        peeler = backend.Peeler(passes, tones, 1024, tapered=True)
+        peeler = backend.Peeler(passes, 1024, tapered=True)
         peeler.reader.read(x)
-        listed, state = peeler.peel()
+        listed, state = peeler.peel(tones)
         tally.lap("peel", peeler.reader.samples)
         check_finite(state["top"])
         tones, floor = merged(listed), 2 * LOUD * state["noise"]

@@ -1,6 +1,7 @@
 """method="sparse": name the tones that are alone in a bucket, subtract them, and look again."""
 
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from nabviz.fourier.sparse.tones import (
 )
 
 SAMPLES_A_TONE = 256
-_MOST_SWEEPS = 24
+_MOST_SWEEPS, _KEPT_BUCKETS = 24, 1 << 19
 
 
 class Peeling:
@@ -40,7 +41,8 @@ class Peeling:
         passes = self._opening(np.random.default_rng([seed, 0]))
         self.parameters = {"buckets": tuple(each.reading.size for each in passes)}
         self.first_reading = passes[0].reading
-        self._opener = backend.Peeler(passes, NO_TONES, k, fresh=fresh)
+        self._opener = backend.Peeler(passes, k, fresh=fresh)
+        self._sequels: dict[tuple[int, int, bool], Any] = {}
 
     def _opening(self, rng: np.random.Generator) -> list[Pass]:
         """Passes that nearly always finish k clean tones at random bins, with no wait between."""
@@ -61,7 +63,7 @@ class Peeling:
         for sweep in range(1, _MOST_SWEEPS + 1):
             peeler.reader.read(x)
             tally.lap("gather", peeler.reader.samples)
-            listed, state = peeler.peel()
+            listed, state = peeler.peel(tones)
             tally.compared = len(listed), peeler.compared
             tally.lap("peel")
             _, top, noise, loud, unnamed, loudest = state.item()
@@ -88,13 +90,22 @@ class Peeling:
             # Collisions need only another permutation.
             grown = grown if is_clean else self._size_for(4 * grown)
             size = max(enough, self._size_for(100 * unnamed)) if is_clean else grown
-            rng = np.random.default_rng([self._seed, sweep])
-            passes = [
-                draw_pass(self._n, size, rng, aliased=aliased, careful=not is_clean)
-                for aliased in (not is_clean, False)
-            ]
-            peeler = self._backend.Peeler(passes, tones, self._k)
+            peeler = self._sequel(sweep, size, is_clean)
         return tones
+
+    def _sequel(self, sweep: int, size: int, is_clean: bool) -> Any:
+        """Two more passes. Planning them takes longer than running them, so small ones are kept."""
+        if (key := (size, sweep, is_clean)) in self._sequels:
+            return self._sequels[key]
+        rng = np.random.default_rng([self._seed, sweep])
+        passes = [
+            draw_pass(self._n, size, rng, aliased=aliased, careful=not is_clean)
+            for aliased in (not is_clean, False)
+        ]
+        peeler = self._backend.Peeler(passes, self._k)
+        if size + sum(kept for kept, *_ in self._sequels) <= _KEPT_BUCKETS:
+            self._sequels[key] = peeler
+        return peeler
 
     def _outweigh(self, tones: Tones, hidden: float) -> bool:
         """Whether k of the tones are stronger than any that could still be hidden."""

@@ -155,11 +155,11 @@ class SparsePlan:
             compared = self._checker.compare(x, tones)
             tally.samples += self._checker.samples
         samples, misfit = compared[0], compared[0] - compared[1]
-        check_finite(power := np.vdot(samples, samples).real)
-        left = np.vdot(misfit, misfit).real
+        check_finite(power := float(np.vdot(samples, samples).real))
+        left = float(np.vdot(misfit, misfit).real)
         if (seen := tally.leftover * len(samples)) > 2 * left:
             left, power = seen, power + seen
-        return float(left / max(power, left)) if left else 0.0
+        return left / max(power, left) if left else 0.0
 
     def _reported(self, found: SparseSpectrum) -> SparseSpectrum:
         if not found.is_sparse:

@@ -10,6 +10,7 @@ import gc
 import io
 import os
 import resource
+import subprocess
 import sys
 import tempfile
 import types
@@ -40,6 +41,8 @@ from tests import binaries, makers, test_lh5
 SAMPLES = makers.mixed(3, 24, baseline=3000, dtype="uint16")
 #: Going through an HDF5 file is slow, so a codec does that with one input in so many.
 THROUGH_HDF5 = 16
+#: Under atheris a process grows by some kilobytes an input, so a new one takes over the corpus.
+ROUND_SECONDS = 150
 
 
 def read_all(path, **options):
@@ -311,6 +314,13 @@ def main():
     parser.add_argument("target", choices=TARGETS)
     parser.add_argument("--seconds", type=int, default=600)
     given, rest = parser.parse_known_args()
+    if given.seconds > ROUND_SECONDS and all(each.startswith("-") for each in rest):
+        for begun in range(0, given.seconds, ROUND_SECONDS):
+            seconds = f"--seconds={min(ROUND_SECONDS, given.seconds - begun)}"
+            command = [sys.executable, "-m", "tests.fuzz", given.target, seconds, *rest]
+            if status := subprocess.call(command):
+                sys.exit(status)
+        return
     target, seeds = TARGETS[given.target]
     folder = HOME.absolute() / given.target
     corpus, work = folder / "corpus", folder / f"work-{os.getpid()}"

@@ -183,6 +183,18 @@ def test_what_never_opens_is_reported_at_the_end(folder, follow):
     assert "Run7_9RIO0.wave: the file is empty" in str(caught[1].message)
 
 
+def test_a_stranger_s_file_is_not_replaced(folder, follow, tmp_path):
+    make_run(folder, [20])
+    reach(run := follow(), 20)
+    (tmp_path / "out/late.nc").write_text("precious")
+    (folder / "late.wave").write_bytes(records(20, 20))
+    until(lambda: run.progress.files_total == 2 and not run.progress.inflow.lag)
+    run.stop()
+    assert run.wait(60)
+    assert "not this run's result" in run.failures[str(folder / "late.wave")]
+    assert (tmp_path / "out/late.nc").read_text() == "precious"
+
+
 def test_what_following_refuses(folder, follow, tmp_path):
     with pytest.raises(InputError, match="no folder"):
         nabviz.start(tmp_path / "typo", follow=True)

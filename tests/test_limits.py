@@ -8,7 +8,11 @@ import zipfile
 
 import h5py
 import numpy as np
+import pytest
 
+import nabviz
+
+FUZZED = [b"N\x1d0\x0c0\x1d9\r\t", b"Record Length: 3\nBoardID: 0\nChannel: 0\n\x1c\n"]
 UNDER_A_CAP = """
 import resource, sys, nabviz
 opened = nabviz.open
@@ -58,3 +62,10 @@ def test_refusals_under_a_cap_of_1_gb(tmp_path):
     lines = subprocess.check_output(command, text=True, timeout=120).splitlines()
     for line, cause in zip(lines, causes.values(), strict=True):
         assert cause in line, lines
+
+
+@pytest.mark.parametrize("data", FUZZED)
+def test_what_fuzzing_found(tmp_path, data):
+    (tmp_path / "a").write_bytes(data)
+    with pytest.raises(nabviz.InputError):
+        nabviz.open(tmp_path / "a")

@@ -135,7 +135,7 @@ def _drop_if_cut(body: list[str]) -> bool:
 
 
 def _numbers(body: list[str]) -> NDArray[np.float32]:
-    if not any(line.strip(lines.PADDING) for line in body):
+    if not any(line.strip(lines.PADDING).strip() for line in body):
         return np.zeros(0, np.float32)
     try:
         return np.loadtxt(body, np.float32, None, ndmin=2).squeeze(axis=1)

@@ -149,8 +149,9 @@ class CudaWorkers:
         with _on_device(job):
             if readers:  # A few batches for each thread, in a fraction of the free memory.
                 room = min(len(job.waves) * job.row_bytes, free_bytes(job.device.index))
-                batches = threads * (4 if job.share == 1 else 2)
-                target = min(target, max(room // batches, _LEAST_BATCH_BYTES))
+                # Jobs that share the machine keep it busy between them, with fewer, larger batches.
+                least = _LEAST_BATCH_BYTES if job.share == 1 else min(room // 2, target // 2)
+                target = min(target, max(room // (4 * threads), least, _LEAST_BATCH_BYTES))
             elif not _in_place(job) or job.plan.length > 1 << 14:
                 target //= 8  # Such batches need device memory of their own.
             rows = job.rows_for(target)

@@ -4,7 +4,7 @@ xarray's way takes a third of a second a file, which is longer than a GPU takes 
 """
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from io import FileIO
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import h5py
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 #: Any library that writes the file anew puts its own name here.
 _WRITER = "_NCProperties", b"version=2,nabviz=1"
@@ -40,31 +41,48 @@ class _Sink(FileIO):
 
 def write(result: xr.Dataset, path: Path) -> None:
     with _Sink(path, "w+") as sink, h5py.File(sink, "w", track_order=True) as root:
-        root.attrs[_WRITER[0]] = np.bytes_(_WRITER[1])
-        root.attrs.update(result.attrs)
-
-        def column(name: str, size: int, **contents: Any) -> Any:
-            # In NetCDF only an unlimited dimension can be empty.
-            growth = {} if size else {"maxshape": (None,), "chunks": (1024,)}
-            return root.create_dataset(name, (size,), **contents, **growth)
-
+        _label(root.id, {_WRITER[0]: np.bytes_(_WRITER[1]), **result.attrs})
         scales = {}
         for number, name in enumerate(_DIMENSIONS):
             size, labelled = result.sizes[name], name in result.coords
-            contents = {"data": result[name].to_numpy()} if labelled else {"dtype": ">f4"}
-            scales[name] = column(name, size, **contents)
-            scales[name].make_scale(name if labelled else f"{_BARE}{size:10}")
-            scales[name].attrs["_Netcdf4Dimid"] = np.int32(number)
+            values = result.variables[name].values if labelled else None
+            scales[name] = _column(root.id, name, size, values)
+            title = name if labelled else f"{_BARE}{size:10}"
+            h5py.h5ds.set_scale(scales[name], title.encode())
+            _label(scales[name], {"_Netcdf4Dimid": np.int32(number)})
         for key, variable in result.variables.items():
             if key not in scales:
-                values = variable.to_numpy()
-                if values.dtype.kind in "OU":
-                    values = values.astype(h5py.string_dtype())
-                stored = column(str(key), variable.size, data=values)
-                h5py.h5ds.attach_scale(stored.id, scales[str(variable.dims[0])].id, 0)
-                stored.attrs.update(variable.attrs)
+                stored = _column(root.id, str(key), variable.size, variable.values)
+                h5py.h5ds.attach_scale(stored, scales[str(variable.dims[0])], 0)
+                _label(stored, variable.attrs)
     if sink.error:
         raise sink.error
+
+
+def _storable(values: Any) -> tuple[NDArray[Any], Any, Any]:
+    """The array, with its HDF5 type and shape. h5py's high-level calls take twice as long."""
+    array = np.asarray(values, order="C")
+    if array.dtype.kind in "OU":
+        array = array.astype(h5py.string_dtype())
+    return array, h5py.h5t.py_create(array.dtype, logical=True), h5py.h5s.create_simple(array.shape)
+
+
+def _column(root: Any, name: str, size: int, values: NDArray[Any] | None) -> Any:
+    array, kind, space = _storable(np.empty(size, ">f4") if values is None else values)
+    layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    if not size:  # In NetCDF only an unlimited dimension can be empty.
+        space = h5py.h5s.create_simple((0,), (h5py.h5s.UNLIMITED,))
+        layout.set_chunk((1024,))
+    stored = h5py.h5d.create(root, name.encode(), kind, space, layout)
+    if size and values is not None:
+        stored.write(h5py.h5s.ALL, h5py.h5s.ALL, array)
+    return stored
+
+
+def _label(owner: Any, attributes: Mapping[Any, Any]) -> None:
+    for name, value in attributes.items():
+        array, kind, space = _storable(value)
+        h5py.h5a.create(owner, name.encode(), kind, space).write(array)
 
 
 def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import re
 
 from nabviz.formats.readers import Candidate
 from nabviz.formats.table import Table
@@ -11,9 +12,12 @@ from nabviz.formats.text.layouts import tables_of
 
 __all__ = ["tables"]
 
+#: Bytes that no text has.
+_CONTROL = re.compile(rb"[\0\x1c-\x1f]")
+
 
 def tables(candidate: Candidate) -> list[Table]:
-    if b"\0" in candidate.start:
+    if _CONTROL.search(candidate.start):
         return []
     file = candidate.file.fixed()
     try:

@@ -45,7 +45,7 @@ class Dialect(NamedTuple):
         ends = f"{self.separator or ''} \t\x1a"
         lines = [line.rstrip(ends) for line in text.split("\n")]
         if self.labels:
-            return [line.split(self.separator, self.labels)[-1] for line in lines]
+            return ["".join(line.split(self.separator, self.labels)[-1:]) for line in lines]
         return lines
 
     def cells(self, line: str, most: int | None = None) -> list[str]:

@@ -20,9 +20,10 @@ from nabviz.pipeline.files.by_file import ByFile, naming
 from nabviz.pipeline.files.cards import Cards
 from nabviz.pipeline.files.followed import QUIET_SECONDS, Followed, records_of, whole_result
 from nabviz.pipeline.files.order import Order, Recipe, stamp_of
+from nabviz.pipeline.files.scribe import Scribe
 from nabviz.pipeline.files.shelf import Shelf
 from nabviz.pipeline.progress import Inflow, Progress
-from nabviz.pipeline.storage import is_one_file, result_name
+from nabviz.pipeline.storage import is_one_file
 from nabviz.saving import check_writable, user_path
 from nabviz.settings import MEASURED
 
@@ -43,11 +44,7 @@ class Following(ByFile):
         super().__init__(order, self._cards.labels)
         self.title = f"Following {folder}"
         self._until_quiet, self._rows_per_byte = until_quiet, 0.0
-        #: By the name of each result, its input.
-        self._names: dict[str, Path] = {}
-        #: Each input that the shelf has been told of, and why it cannot be taken, if so.
-        self._admitted: dict[Path, str] = {}
-        self._writer: threading.Thread | None = None
+        self._scribe: Scribe | None = None
         for path, seen in self._arrivals.files.items():  # So that wrong settings are refused now.
             with suppress(InputError):
                 if len(waves := order.open(path)):
@@ -104,6 +101,8 @@ class Following(ByFile):
                     is_idle = False
                 elif not self._take(path, entry, self._arrivals.files.get(path, seen)):
                     return False
+            if entry.taken is not self._arrivals.files.get(path):
+                continue  # It has grown again.
             quiet = (entry.taken or seen).since + entry.patience
             if entry.is_unwritten and monotonic() > quiet:
                 self._write(path, entry)
@@ -118,12 +117,10 @@ class Following(ByFile):
             has_left = old not in files or files[old].state[2] != inode
             was_it = entry.seen and entry.seen.state[2] == inode
             if has_left and was_it and entry.moves_to(path, files[path]):
-                self._wait_for_writer()
                 self.failures.pop(str(old), None)
                 self.entries[path] = self.entries.pop(old)
-                if self.shelf and self._admitted.pop(old, None) == "":
-                    del self._names[result_name(old)]
-                    self.shelf.rename(old, path)
+                if self._scribe:
+                    self._scribe.rename(old, path)
                 return
 
     def _forget(self, path: Path) -> None:
@@ -150,9 +147,7 @@ class Following(ByFile):
                 if len(waves):
                     return False
                 raise InputError("it has no waveforms")
-            if path not in self._admitted:
-                self._admit(shelf, [each for each in self.entries if each not in self._admitted])
-            if refusal := self._admitted[path]:
+            if refusal := self._admit(shelf, path):
                 raise InputError(refusal)
             self._filter(shelf, path, entry, waves, stamp)
             entry.problem = ""
@@ -161,12 +156,12 @@ class Following(ByFile):
         entry.taken, entry.tried, entry.waiting = seen, began, None
         return True
 
-    def _admit(self, shelf: Shelf, paths: list[Path]) -> None:
-        for path in paths:
-            first = self._names.setdefault(name := result_name(path), path)
-            clash = f"{path} and {first.name} would both be written to {name}"
-            self._admitted[path] = "" if first == path else clash
-        self._admitted |= shelf.admit([path for path in paths if not self._admitted[path]])
+    def _admit(self, shelf: Shelf, path: Path) -> str | None:
+        """Returns why it cannot have a result, if that is known yet."""
+        scribe = self._scribe = self._scribe or Scribe(shelf, self.attempt)
+        if path not in scribe.known:
+            scribe.admit([each for each in self.entries if each not in scribe.known])
+        return scribe.refusals.get(path)
 
     def _filter(
         self, shelf: Shelf, path: Path, entry: Followed, waves: Waveforms, stamp: str
@@ -185,7 +180,6 @@ class Following(ByFile):
             raise InputError(outcome.error) if outcome.is_bad_file else outcome.error
 
     def _write(self, path: Path, entry: Followed) -> None:
-        """In the background, one file at a time."""
         shelf, parts, stamp = self.shelf, entry.hand_over(), entry.stamp
 
         def write() -> None:
@@ -197,13 +191,8 @@ class Following(ByFile):
             if entry.stamp == stamp:
                 entry.is_over = entry.is_complete = is_complete
 
-        self._wait_for_writer()
-        self._writer = threading.Thread(target=self.attempt, args=(write,), name="nabviz-writer")
-        self._writer.start()
-
-    def _wait_for_writer(self) -> None:
-        if self._writer:
-            self._writer.join()
+        if self._scribe:
+            self._scribe.write(path, write)
 
     def finish(self) -> None:
         self.meter.end()
@@ -212,13 +201,12 @@ class Following(ByFile):
                 self._write(path, entry)
             if entry.problem:
                 self.failures[str(path)] = entry.problem
-        self._wait_for_writer()
         if self.shelf:
-            try:
-                # So that `load` knows of those that have no result, or have changed since.
-                self._admit(self.shelf, list(self.entries))
-            finally:
-                self.shelf.close()
+            scribe = self._scribe or Scribe(self.shelf, self.attempt)
+            # So that `load` knows of those that have no result, or have changed since.
+            scribe.admit(list(self.entries))
+            scribe.close()
+            self.failures |= {str(path): why for path, why in scribe.refusals.items()}
 
     def in_order(self) -> list[Path]:
         return sorted(self.entries, key=natural_order)

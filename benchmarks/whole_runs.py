@@ -95,7 +95,7 @@ def many(folder: Path, gigabytes: float) -> None:
 
 def memory(folder: Path, gigabytes: float) -> None:
     """In a new process. The live spectrum's two million waveforms are full by the 100th file."""
-    source = linked(replayed(folder, 2500, 20_000, True), 500)
+    source = linked(replayed(folder, 2500, 20_000), 500)
     command = [sys.executable, "-m", "benchmarks.whole_runs", str(source), str(folder / "flat")]
     lines = subprocess.check_output(command, text=True).splitlines()
     files, host, device = np.array([line.split() for line in lines], float).T

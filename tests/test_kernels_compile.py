@@ -41,8 +41,11 @@ def test_every_kernel_file_is_listed():
     assert {ROOT / name for name, _ in BUILDS} == set(ROOT.rglob("*.cu"))
 
 
-@pytest.mark.parametrize("card", ["sm_75", "sm_90"])
-@pytest.mark.parametrize(("name", "macros"), BUILDS)
+#: Every build for the oldest card that CUDA 13 serves, and each file once for a new one.
+CASES = [(*build, "sm_75") for build in BUILDS] + [(*b, "sm_90") for b in dict(BUILDS).items()]
+
+
+@pytest.mark.parametrize(("name", "macros", "card"), CASES)
 def test_it_compiles_without_a_warning(name, macros, card):
     need("nvrtc", find_spec("cuda") and find_spec("cuda.bindings"), "needs the nvrtc extra")
     from cuda.bindings import nvrtc

@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DOCTOR ?= $(BIN)/nabviz doctor
 
 # The CuPy build that suits the driver, where there is one. CUDA 13 needs a card of 7.5 or later.
 DRIVER := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
@@ -31,5 +32,5 @@ recordings: .venv/installed
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nabviz needs Python 3.11 or later; try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[lab,test$(CUDA:%=,%)$(EXTRAS:%=,%)]'
-	-$(BIN)/nabviz doctor
+	-$(DOCTOR)
 	touch $@

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 Table = Annotated[str | None, typer.Option(help="Which table, of a file that has several.")]
-Format = Annotated[str | None, typer.Option("--format", help="Overrules what the content suggests.")]
+Format = Annotated[str | None, typer.Option("--format", help="Overrules the content.")]
 Length = Annotated[int | None, typer.Option(help="Samples in a record, for flat data.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 #: An option of `open`, as a message written for Python names it.

@@ -107,7 +107,7 @@ def on_the_device(dtype: str) -> Curves:
         rival, alone = cold_ms(baseline, 9), cold_ms(baseline.fft, 5)
         report(
             f"Sparse FFT of 2²⁷ {dtype} on the device, k = {k:,}",
-            f"{ms:.3f} ms ({stages(plan(x))}; plan {planning:.0f})",
+            f"{ms:.3f} ms (one more call: {stages(plan(x))}; plan {planning:.0f})",
             f"{rival / ms:.2f} × cuFFT and top-k, {rival:.2f} ms; cuFFT alone {alone:.2f} ms",
         )
         times = {"sparse": ms, "dense": rival}
@@ -133,7 +133,7 @@ def from_the_host() -> None:
             rival, best = (cold_ms(lambda: baseline.from_host(each), 3) for each in (x, x_locked))  # noqa: B023
             report(
                 f"Sparse FFT of 2²⁷ {dtype} from host memory, k = {k:,}",
-                f"{ms:.2f} ms ({stages(plan(x))})",
+                f"{ms:.2f} ms (one more call: {stages(plan(x))})",
                 f"{rival / ms:.1f} × upload, cuFFT and top-k, {rival:.0f} ms; "
                 f"{best / ms:.1f} × that from pinned memory, {best:.1f} ms",
             )

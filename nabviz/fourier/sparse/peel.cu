@@ -62,7 +62,7 @@ extern "C" __global__ void measure(const Pass* given, State* state,
 
 // One block. Most buckets hold no tone, so the probe of middle rank holds typical noise.
 extern "C" __global__ void find_noise(const Pass* given, State* state, const double* power) {
-  __shared__ double probes[PROBES];
+  __shared__ double probes[PROBES + 1];  // The compiler reads them in pairs.
   const int own = threadIdx.x;
   const double mine = probes[own] = power[Long(own) * PROBE_STEP & (given->size - 1)];
   __syncthreads();

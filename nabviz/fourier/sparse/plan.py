@@ -22,13 +22,6 @@ from nabviz.gpu import choose_device, is_device_array
 
 METHODS = ("auto", "sparse", "sfft", "dense")
 TOLERANCE = 1e-6
-#: Where "sparse" beats the dense FFT: the least n, and the least n / k. By whether a GPU does the
-#: work, and whether the samples are on one.
-_WINS = {
-    (True, True): (1 << 24, 1 << 13),
-    (True, False): (1 << 20, 1 << 10),
-    (False, False): (1 << 20, 1 << 10),
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -144,8 +137,9 @@ class SparsePlan:
     def _attempts(self, on_device: bool) -> list[tuple[str, Any]]:
         if self.method != "auto":
             return [(self.method, self._search)]
-        shortest, samples_a_tone = _WINS[self._device.is_gpu, on_device]
-        wins = self._fits and self.n >= max(shortest, samples_a_tone * self.k)
+        # As measured by benchmarks/sparse.py. A GPU's FFT is hardest to beat with nothing to copy.
+        most_tones = max(1024, self.n // (8192 if on_device else 1024))
+        wins = self._fits and self.n >= 1 << 20 and self.k <= most_tones
         return [*([("sparse", self._peeling)] if wins else []), ("dense", self._dense)]
 
     def _error(self, x: Array, tones: Tones, tally: Tally) -> float:

@@ -132,8 +132,11 @@ def in_turn():
     assert peak <= budget, peak
     report(f"{name}, most device memory", f"{peak / 2**20:.0f} MiB", f"{peak / budget:.0%} of it")
     seconds = on_and_off(f"{name}, pinned", plan, source, target, truth)
-    share = f"{2 * both / seconds:.0%}"
-    report(f"{name}, pinned, share of the transfers' rate", share, f"{ms(2 * both)} for the copies")
+    report(
+        f"{name}, pinned, share of the transfers' rate",
+        f"{2 * both / seconds:.0%}",
+        f"{ms(2 * both)} for the copies; {2 * max(up, down) / seconds:.0%} of the one-way rate",
+    )
 
     ordinary, result = source.copy(), np.empty_like(source)
     seconds = on_and_off(f"{name}, pageable", plan, ordinary, result, truth)

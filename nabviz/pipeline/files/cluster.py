@@ -62,17 +62,16 @@ class Cluster:
                 if stop.is_set():
                     future.cancel()
                     return Outcome(None, [], None)
-            outcome: Outcome
-            outcome, last = future.result()
+            answer: tuple[Outcome, Step | None] = future.result()
         except distributed.KilledWorker:
             return Outcome(None, [], InputError(f"Each worker that took {path} was lost"))
         except (OSError, RuntimeError, ImportError, CancelledError) as error:
             return Outcome(None, [], self._failure(error))
         finally:
             del self._listeners[key]
-        if last:
-            report(last)
-        return outcome
+        if answer[1]:
+            report(answer[1])
+        return answer[0]
 
     def _failure(self, error: BaseException) -> DeviceError:
         if isinstance(error, CancelledError) or self._client.status != "running":

@@ -45,11 +45,14 @@ class Scribe:
         for path in paths:
             if (first := self._names.setdefault(name := result_name(path), path)) != path:
                 self.refusals[path] = f"{path} and {first.name} would both be written to {name}"
-        self.refusals |= self._shelf.admit([path for path in paths if path not in self.refusals])
+        self.refusals.update(self._shelf.admit([p for p in paths if p not in self.refusals]))
 
     def rename(self, old: Path, new: Path) -> None:
         def chore() -> None:
-            if not self.refusals.pop(old, None) and self._names.pop(result_name(old), None):
+            was_refused = self.refusals.pop(old, "")
+            if self._names.get(result_name(old)) == old:
+                del self._names[result_name(old)]
+            if not was_refused:
                 self._shelf.rename(old, new)
 
         self.known.discard(old)

@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL ?= $(BIN)/python -m pip install
 DOCTOR ?= $(BIN)/nabviz doctor
 
 # The CuPy build that suits the driver, where there is one. CUDA 13 needs a card of 7.5 or later.
@@ -31,6 +32,6 @@ recordings: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nabviz needs Python 3.11 or later; try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[lab,test$(CUDA:%=,%)$(EXTRAS:%=,%)]'
+	$(INSTALL) --quiet -c constraints.txt -e '.[lab,test$(CUDA:%=,%)$(EXTRAS:%=,%)]'
 	-$(DOCTOR)
 	touch $@

@@ -135,6 +135,11 @@ def test_named_columns_become_headers(opened):
     assert opened(LAYOUTS["Rigol"][0]).headers.channel.values.tolist() == [1, 2]
 
 
+def test_more_names_than_columns(opened):
+    names = "t," + "".join(f"s{k}," for k in range(39)) + "remark\n"
+    np.testing.assert_array_equal(opened(names + grid(WAVES)).samples, WAVES[:, 1:])
+
+
 def test_one_column(opened):
     whole = np.round(WAVES) + 100
     with pytest.raises(InputError, match="length="):

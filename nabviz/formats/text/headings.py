@@ -71,7 +71,7 @@ def read_heading(above: list[list[str]], width: int, start: str) -> Heading:
             layout = "rows" * (stem in _SAMPLE_STEMS) or "columns" * (stem in _WAVEFORM_STEMS)
             if layout == "rows" or (count >= 16 and not layout):
                 others = [k for k in range(len(names)) if stems[k] != stem]
-    names = names[:width]
+    names, others = names[:width], [k for k in others if k < width]
 
     in_names = {k: _time_unit_in(name) for k, name in enumerate(names)} if width > 1 else {}
     times = [k for k, unit in in_names.items() if unit is not None and layout != "rows"]

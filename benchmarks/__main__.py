@@ -17,8 +17,8 @@ ON_THEIR_OWN = {
     "sparse": "sparse",
     "fft3d": "volume",
 }
-GPU_PARTS = (*ON_THEIR_OWN, *FROM_FILES, *WHOLE_RUNS, "map")
-CPU_PARTS = ("cpu", "opening", "analysis", "first")
+GPU_PARTS = (*ON_THEIR_OWN, *FROM_FILES, "records", "many", "follow", "map")
+CPU_PARTS = ("cpu", "opening", "memory", "analysis", "first")
 PARTS = (*GPU_PARTS, *CPU_PARTS, "slider")
 
 

@@ -1,4 +1,4 @@
-"""Files of records, runs of many files, and a folder that is followed, on the GPU."""
+"""Files of records, many files, and a folder that is followed. Only `memory` needs no GPU."""
 
 import os
 import shutil
@@ -102,7 +102,8 @@ def memory(folder: Path, gigabytes: float) -> None:
     report(
         f"Memory after {', '.join(f'{n:.0f}' for n in files)} files of 100 MB",
         f"peak on the host {', '.join(f'{size / 1e6:,.0f}' for size in host)} MB",
-        f"on the device {', '.join(f'{size / 1e6:,.0f}' for size in device)} MB",
+        f"on the device {', '.join(f'{size / 1e6:,.0f}' for size in device)} MB"
+        * bool(device.any()),
     )
     shutil.rmtree(folder / "flat")
 
@@ -157,11 +158,11 @@ def follow(folder: Path, gigabytes: float) -> None:
 
 
 if __name__ == "__main__":
-    import cupy
-
-    going = nabviz.start(sys.argv[1], standard_settings(2500), device="cuda", output=sys.argv[2])
+    going = nabviz.start(sys.argv[1], standard_settings(2500), output=sys.argv[2])
     for mark in 125, 250, 375, 500:
         while going.progress.files_done < mark and not going.wait(0.02):
             pass
-        print(going.progress.files_done, peak_bytes(), cupy.get_default_memory_pool().total_bytes())
+        cupy = sys.modules.get("cupy")
+        pooled = cupy.get_default_memory_pool().total_bytes() if cupy else 0
+        print(going.progress.files_done, peak_bytes(), pooled)
     finish(going)

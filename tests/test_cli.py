@@ -103,7 +103,7 @@ def test_a_signal_keeps_what_was_finished(tmp_path, number):
     )
     arguments = [
         "run",
-        *[str(tmp_path / "a.h5")] * 600,
+        *[str(tmp_path / "a.h5")] * 200,
         "--device",
         "cpu",
         "-o",

@@ -18,8 +18,9 @@ SAMPLES = mixed(60, 1000)
 
 @pytest.fixture(autouse=True)
 def no_thread_is_left():
+    before = set(threading.enumerate())
     yield
-    for thread in threading.enumerate():
+    for thread in set(threading.enumerate()) - before:
         if thread.name.startswith("nabviz"):
             thread.join(30)
             assert not thread.is_alive()

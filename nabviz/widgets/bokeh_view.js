@@ -17,11 +17,15 @@ function bokehFor(model) {
       }
       for (const wake of waiting.views.splice(0)) wake(loaded());
     });
-    // One request serves every view, but the kernel that was asked may have gone away.
-    if (Date.now() - waiting.asked > 2000) {
+    // One request serves every view, but the widget or kernel that was asked may have gone away.
+    // So the newest view asks too, if no answer has come.
+    const ask = () => {
       waiting.asked = Date.now();
-      model.send({ kind: "bokeh" });
-    }
+      if (!loaded()) model.send({ kind: "bokeh" });
+    };
+    clearTimeout(waiting.again);
+    if (Date.now() - waiting.asked > 2000) ask();
+    else waiting.again = setTimeout(ask, 2000);
   });
 }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class NabvizError(Exception):
@@ -57,3 +58,8 @@ def first_line(error: BaseException) -> str:
 def some_of(names: Sequence[str], most: int = 3) -> str:
     """Text such as "a, b, c and 5 more"."""
     return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+def naming(path: Path, message: object) -> str:
+    """`message`, with the file's name in it."""
+    return str(message) if path.name in str(message) else f"{path}: {message}"

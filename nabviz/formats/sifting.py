@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nabviz.errors import InputError
+from nabviz.errors import InputError, naming
 from nabviz.formats.choosing import choose
 from nabviz.formats.opening import Source, open_quietly
 from nabviz.formats.paths import paths_of
@@ -37,5 +37,5 @@ def _fault(
         for each in chosen:
             each.check()
     except InputError as error:
-        return str(error) if path.name in str(error) else f"{path}: {error}"
+        return naming(path, error)
     return ""

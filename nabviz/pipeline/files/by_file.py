@@ -10,7 +10,7 @@ from time import monotonic
 import numpy as np
 import xarray as xr
 
-from nabviz.errors import OutputError, some_of
+from nabviz.errors import OutputError, naming, some_of
 from nabviz.formats.table import Columns
 from nabviz.pipeline.background import Background
 from nabviz.pipeline.files.cards import Step
@@ -139,8 +139,3 @@ class ByFile(Background):
         if len(said) > _MOST_CAUTIONS + 1:
             said[_MOST_CAUTIONS:] = [f"There are {len(said) - _MOST_CAUTIONS:,} more such warnings"]
         return said
-
-
-def naming(path: Path, message: object) -> str:
-    """`message`, with the file's name in it."""
-    return str(message) if path.name in str(message) else f"{path}: {message}"

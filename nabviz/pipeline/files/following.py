@@ -12,11 +12,11 @@ from typing import Any
 
 import xarray as xr
 
-from nabviz.errors import InputError, OutputError, SettingsError
+from nabviz.errors import InputError, OutputError, SettingsError, naming
 from nabviz.formats import Waveforms
 from nabviz.formats.paths import SUFFIXES, natural_order
 from nabviz.pipeline.files.arrivals import SECONDS_BETWEEN_LOOKS, Arrivals, Sighting
-from nabviz.pipeline.files.by_file import ByFile, naming
+from nabviz.pipeline.files.by_file import ByFile
 from nabviz.pipeline.files.cards import Cards
 from nabviz.pipeline.files.followed import QUIET_SECONDS, Followed, records_of, whole_result
 from nabviz.pipeline.files.order import Order, Recipe, stamp_of

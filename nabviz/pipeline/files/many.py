@@ -9,10 +9,10 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
 
-from nabviz.errors import DeviceError, InputError, install_hint, some_of
+from nabviz.errors import DeviceError, InputError, install_hint, naming, some_of
 from nabviz.formats import Waveforms
 from nabviz.pipeline import netcdf
-from nabviz.pipeline.files.by_file import ByFile, Entry, naming
+from nabviz.pipeline.files.by_file import ByFile, Entry
 from nabviz.pipeline.files.cards import Cards, Farm
 from nabviz.pipeline.files.order import Order, Recipe, stamp_of
 from nabviz.pipeline.progress import Progress

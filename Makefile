@@ -1,37 +1,57 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL ?= $(BIN)/python -m pip install
-DOCTOR ?= $(BIN)/nabviz doctor
+OLDEST = .venv-oldest
+INSTALL = $(BIN)/python -m pip install
+DOCTOR = $(BIN)/nabviz doctor
 
 # The CuPy build that suits the driver, where there is one. CUDA 13 needs a card of 7.5 or later.
 DRIVER := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
 OLD_CARD := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^([0-6]\.|7\.[0-4])')
-CUDA ?= $(if $(DRIVER),$(if $(or $(OLD_CARD),$(filter 11 12,$(DRIVER))),cuda12,cuda13))
+CUDA = $(if $(DRIVER),$(if $(or $(OLD_CARD),$(filter 11 12,$(DRIVER))),cuda12,cuda13))
 
-.PHONY: lab test lint bench recordings
+# Named for its extras, so that a new one, or a GPU on another node, brings its packages.
+WANTED := lab,test$(CUDA:%=,%)$(EXTRAS:%=,%)
+INSTALLED := .venv/installed-$(WANTED)
 
-lab: .venv/installed
+.PHONY: lab install test lint oldest bench recordings
+
+lab: install
 	$(BIN)/nabviz lab $(ARGS)
 
-test: .venv/installed
+test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-lint: .venv/installed
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed
+# The tests on the lowest versions that pyproject.toml allows. Each numba needs a cache of its own.
+oldest: $(BIN)/uv
+	$(BIN)/uv venv --clear --python 3.11 $(OLDEST)
+	$(BIN)/uv pip install --python $(OLDEST) --resolution lowest-direct -e '.[lab,cluster,mpi,nvrtc]'
+	$(BIN)/uv pip install --python $(OLDEST) dask-jobqueue hypothesis playwright pytest
+	NUMBA_CACHE_DIR=$(abspath $(OLDEST))/numba $(OLDEST)/bin/pytest $(ARGS)
+
+bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
 
-recordings: .venv/installed
+recordings: install
 	$(BIN)/nabviz record --overwrite $(ARGS)
 
+install: $(INSTALLED)
+
 # The doctor compiles the filters, so that the first notebook cell does not have to.
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nabviz needs Python 3.11 or later; try make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
-	$(INSTALL) --quiet -c constraints.txt -e '.[lab,test$(CUDA:%=,%)$(EXTRAS:%=,%)]'
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing into .venv, which takes a few minutes the first time."
+	$(INSTALL) --quiet -c constraints.txt -e '.[$(WANTED)]'
 	-$(DOCTOR)
-	touch $@
+	@touch $@
+
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet uv
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nabviz needs Python 3.11 or later; try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv

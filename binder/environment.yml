@@ -4,18 +4,21 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11
+  - python=3.12  # Binder reads no range here, and would start from a Python that is too old.
   - anywidget>=0.9.18
   - bokeh>=3.8,<4
+  - distributed>=2025.1
   - h5netcdf>=1.4
   - h5py>=3.12
   - hdf5plugin>=5
   - iminuit>=2.30
   - ipywidgets>=8.1
+  - jinja2>=3.1
   - jupyterlab>=4.3
   - numba>=0.61
   - numpy>=2
   - pandas>=2.2
+  - pygments>=2.15
   - rich>=13.7
   - scipy>=1.14
   - tomli-w>=1

@@ -8,24 +8,26 @@ import typer
 import nabviz
 from nabviz.errors import DeviceError, install_hint
 
+#: Each part of nabviz, the extra that brings it, and the packages whose versions matter.
+_PARTS = (
+    ("Processing", "", "numpy numba scipy iminuit xarray h5py hdf5plugin h5netcdf"),
+    ("Notebooks and reports", "lab", "jupyterlab ipywidgets anywidget bokeh"),
+    ("Runs on a cluster", "cluster", "distributed"),
+    ("3-D FFTs over MPI", "mpi", "mpi4py"),
+)
+
 
 def doctor() -> None:
     """Say what works on this machine and how to add the rest. Also fills the kernel caches."""
     from nabviz.gpu import choose_device, gpu_count
 
     print(f"nabviz {nabviz.__version__}, Python {platform.python_version()}")
-    for part, packages in (
-        (
-            "Processing",
-            ("numpy", "numba", "scipy", "iminuit", "xarray", "h5py", "hdf5plugin", "h5netcdf"),
-        ),
-        ("Notebooks", ("jupyterlab", "ipywidgets", "anywidget", "bokeh")),
-    ):
+    for part, extra, packages in _PARTS:
         try:
-            print(f"{part}: {', '.join(f'{name} {version(name)}' for name in packages)}")
+            found = ", ".join(f"{name} {version(name)}" for name in packages.split())
         except PackageNotFoundError as error:
-            extra = "lab" if part == "Notebooks" else ""
-            print(f"{part}: {error.name} is missing; {install_hint(extra)}")
+            found = f"{error.name} is not installed; to add it, {install_hint(extra)}"
+        print(f"{part}: {found}")
     print("Testing each device on simulated data; the first time this compiles for half a minute.")
     devices = ["cpu"]
     try:

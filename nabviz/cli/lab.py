@@ -11,7 +11,7 @@ from urllib.parse import quote
 import typer
 
 from nabviz.errors import NabvizError, install_hint
-from nabviz.saving import whole_file
+from nabviz.saving import user_path, whole_file
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -26,10 +26,11 @@ def lab(
     for package in "jupyterlab", "anywidget", "bokeh":
         if find_spec(package) is None:
             raise NabvizError(f"The notebooks need {package}; {install_hint('lab')}")
-    first = notebooks_in(folder)[0].absolute()
+    first = notebooks_in(folder)[0].resolve()
     # Served from here where possible, so that the user's own files show in the file browser.
     root = Path.cwd() if first.is_relative_to(Path.cwd()) else first.parent
-    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={root}"]
+    # With -P, a script of the user's such as signal.py cannot stand in for Python's own module.
+    command = [sys.executable, "-P", "-m", "jupyterlab", f"--ServerApp.root_dir={root}"]
     # As the default page, so that the address printed for a remote user opens the notebook too.
     command.append(f"--LabApp.default_url=/lab/tree/{quote(first.relative_to(root).as_posix())}")
     if hasattr(os, "geteuid") and os.geteuid() == 0:
@@ -47,7 +48,9 @@ def notebooks_in(folder: Path | None) -> list[Path]:
     )
     if folder is None and not installed:
         return originals
-    copies = [(folder or Path("nabviz-notebooks")) / path.name for path in originals]
+    if folder is None:
+        folder = Path() if Path(originals[0].name).exists() else Path("nabviz-notebooks")
+    copies = [user_path(folder) / path.name for path in originals]
     for original, copy in zip(originals, copies, strict=True):
         if not copy.exists():
             with whole_file(copy, overwrite=False) as draft:

@@ -1,13 +1,12 @@
 # conda env create -f environment.yml && conda activate nabviz && nabviz lab
-# CuPy loads only in an activated environment. docs/install.md has a smaller one for no GPU.
+# CuPy loads only in an activated environment.
 name: nabviz
 channels:
   - conda-forge
   - nodefaults
 dependencies:
   - python>=3.11
-  - cupy>=14
-  - cuda-version=12  # CUDA 13 drops the V100.
+  - cupy>=14  # With the newest CUDA that the driver takes. docs/install.md says what a V100 needs.
   - anywidget>=0.9.18
   - bokeh>=3.8,<4
   - distributed>=2025.1

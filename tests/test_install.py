@@ -39,7 +39,7 @@ def conda(name):
 def test_conda_gets_what_pip_gets():
     wanted, found = declared("lab", "cluster", "cuda12"), conda("environment.yml")
     wanted["cupy"] = wanted.pop("cupy-cuda12x")
-    assert found == wanted | {"python": PROJECT["requires-python"], "cuda-version": "==12"}
+    assert found == wanted | {"python": PROJECT["requires-python"]}
     assert declared("cuda13")["cupy-cuda13x"] == wanted["cupy"]
 
 

@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as arrays
 
 import nabviz
 from nabviz import InputError, NabvizError, NabvizWarning
-from nabviz.formats import npz
+from nabviz.formats import npy
 from tests.makers import DATA
 
 SAMPLES = np.random.default_rng(0).integers(-900, 900, (5, 60), np.int16)
@@ -66,7 +66,7 @@ def test_an_npz_that_claims_too_much(tmp_path, method):
 
 
 def test_the_limit_on_unpacking(tmp_path, monkeypatch):
-    monkeypatch.setattr(npz, "MAX_UNPACKED_BYTES", 1 << 20)
+    monkeypatch.setattr(npy, "MAX_UNPACKED_BYTES", 1 << 20)
     np.savez_compressed(path := tmp_path / "w.npz", np.zeros((300, 1000)))
     with pytest.raises(InputError, match="unpacks to 2 MB.*numpy.savez"):
         nabviz.open(path)

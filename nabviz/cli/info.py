@@ -2,12 +2,12 @@
 
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from nabviz.cli.terminal import Format, Length, complain, printable
-from nabviz.errors import InputError, SettingsError
+from nabviz.errors import InputError
 
 if TYPE_CHECKING:
     from nabviz.formats.table import Table
@@ -28,10 +28,11 @@ def info(
     ] = None,
 ) -> None:
     """List the tables of waveforms in each file."""
+    from nabviz.formats.opening import checked
     from nabviz.formats.paths import paths_of
     from nabviz.formats.recognition import tables_in
 
-    sample_type, changes = _checked(length, dtype, sample_period)
+    length, sample_type, changes = checked(length, dtype, sample_period)
     failures = []
 
     def fail(error: InputError) -> None:
@@ -52,21 +53,6 @@ def info(
                 fail(error)
     if failures:
         raise typer.Exit(1)
-
-
-def _checked(length: int | None, dtype: str | None, period: str | None) -> tuple[Any, Any]:
-    """The samples' type, and the fields of each table to overrule."""
-    import numpy as np
-
-    from nabviz.units import parse_period
-
-    if length is not None and length < 1:
-        raise SettingsError(f"--length must be a positive number of samples, not {length}")
-    try:
-        sample_type = np.dtype(dtype) if dtype else None
-    except (TypeError, ValueError, SyntaxError):
-        raise SettingsError(f"Unknown --dtype {dtype!r}; use a NumPy name, as int16") from None
-    return sample_type, {"sample_period": parse_period(period)} if period else {}
 
 
 def _show_file(path: Path, tables: list["Table"]) -> None:

@@ -1,26 +1,15 @@
-"""Arrays in memory, and `.npy` files."""
+"""Arrays in memory, and what an array's dimensions and times say about its waveforms."""
 
-import io
-import math
 import re
 import sys
-from tokenize import TokenError
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.errors import InputError
-from nabviz.formats.readers import (
-    ArrayReader,
-    Candidate,
-    ExtentReader,
-    Mask,
-    NoReader,
-    Reader,
-    StoredFile,
-)
-from nabviz.formats.table import Table, holds_samples
+from nabviz.formats.readers import ArrayReader
+from nabviz.formats.table import Table
 from nabviz.gpu import is_device_array
 from nabviz.units import NANOSECONDS, time_unit
 
@@ -85,68 +74,6 @@ def period_of(times: NDArray[Any], unit: str) -> float | None:
     doubt = 2 * stray / (len(times) - 1) + step * 1e-9
     rounded = (float(f"{step:.{digits}g}") for digits in range(1, 18))
     return next(period for period in rounded if abs(period - step) <= doubt)
-
-
-class NpyHeader(NamedTuple):
-    shape: tuple[int, ...]
-    order: Literal["C", "F"]
-    dtype: np.dtype[Any]
-    #: Bytes before the samples.
-    size: int
-
-    def check(self, total_bytes: int) -> None:
-        if self.dtype.hasobject:
-            raise ValueError("it holds pickled objects, which are never loaded")
-        if not holds_samples(self.dtype):
-            raise ValueError(f"samples must be integers or real numbers, not {self.dtype}")
-        if self.size + math.prod(self.shape) * self.dtype.itemsize > total_bytes:
-            raise ValueError("its header claims more samples than the file holds")
-
-
-def npy_header(start: bytes) -> NpyHeader:
-    """From the first bytes of an array in NumPy's format."""
-    stream, npy = io.BytesIO(start), np.lib.format
-    try:
-        is_first = npy.read_magic(stream) == (1, 0)
-        read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
-        shape, is_fortran, dtype = read(stream)
-    except (SyntaxError, TokenError, IndexError) as error:
-        raise ValueError("its header is damaged") from error
-    if min(shape, default=0) < 0:
-        raise ValueError("its header is damaged")
-    return NpyHeader(shape, "F" if is_fortran else "C", dtype, stream.tell())
-
-
-def npy_tables(candidate: Candidate) -> list[Table]:
-    if not candidate.start.startswith(np.lib.format.MAGIC_PREFIX):
-        return []
-    file, header = candidate.file.fixed(), npy_header(candidate.start)
-    header.check(file.size)
-    reader = npy_reader(file, header, 0, records_shape(header.shape, candidate.length))
-    return [Table(name="", format="npy", file=file, reader=reader)]
-
-
-def npy_reader(file: StoredFile, header: NpyHeader, start: int, shape: tuple[int, int]) -> Reader:
-    """For an array that lies uncompressed in `file`, with its header at byte `start`."""
-    offset, dtype = start + header.size, header.dtype
-    if not math.prod(shape):
-        return NoReader(*shape, dtype)
-    if header.order == "C" and dtype.isnative and dtype != np.float16:
-        return ExtentReader(file, shape, dtype, np.array([offset]), shape[0])
-    mapped = np.memmap(file.path, dtype, "r", offset, header.shape, header.order)
-    return MappedReader(file, mapped.reshape(shape))
-
-
-class MappedReader(Reader):
-    """An array that is mapped from a file, in any byte order and memory order."""
-
-    def __init__(self, file: StoredFile, array: NDArray[Any]) -> None:
-        super().__init__(array.shape[0], array.shape[1], array.dtype)
-        self._file, self._array = file, array
-
-    def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
-        with self._file.opened():  # To touch the map of a file that has shrunk is fatal.
-            out[:] = self._array[start : start + len(out)]
 
 
 def records_shape(shape: tuple[int, ...], length: int | None) -> tuple[int, int]:

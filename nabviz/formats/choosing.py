@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from nabviz.errors import InputError
+from nabviz.errors import InputError, some_of
 from nabviz.formats.table import Table, named_apart
 
 
@@ -55,8 +55,7 @@ def _across_files(tables: list[Table], name: str | None) -> tuple[list[Table], s
     used = {table.source for table in chosen}
     if name is not None or not (passed := [Path(s).name for s in sources if s not in used]):
         return chosen, ""
-    more = f" and {len(passed) - 1} more" * (len(passed) > 1)
-    return chosen, f"Opened {chosen[0].name}, leaving out {passed[0]}{more}; {_listing(tables)}"
+    return chosen, f"Opened {chosen[0].name}, leaving out {some_of(passed, 1)}; {_listing(tables)}"
 
 
 def _listing(tables: list[Table]) -> str:
@@ -64,5 +63,4 @@ def _listing(tables: list[Table]) -> str:
     for table in tables:
         counts[table.name, table.reader.length] += len(table)
     named = [f"{name} ({count:,} × {length})" for (name, length), count in counts.items() if name]
-    more = f" and {len(named) - 12} more" if len(named) > 12 else ""
-    return f"choose with table= from {', '.join(named[:12])}{more}" if named else "it has only one"
+    return f"choose with table= from {some_of(named, 12)}" if named else "it has only one"

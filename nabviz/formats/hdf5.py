@@ -23,14 +23,8 @@ MAX_CHUNKS = 1 << 24
 
 @contextmanager
 def opened(file: StoredFile) -> Iterator[Any]:
+    """For the reads that come later, and may meet damage that finding the tables did not."""
     with file.opened(), h5py.File(file.path, "r") as root:
-        yield root
-
-
-@contextmanager
-def reading(file: StoredFile) -> Iterator[Any]:
-    """As `opened`, for the reads that come later and may meet damage that opening did not."""
-    with opened(file) as root:
         try:
             yield root
         except (ValueError, KeyError, RuntimeError, TypeError) as error:
@@ -162,7 +156,7 @@ class LibraryReader(Reader):
 
     def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
         stop = start + len(out)
-        with reading(self._file) as root:
+        with opened(self._file) as root:
             dataset = root[self._name]
             for block in range(start // self._step, -(-stop // self._step)):
                 low, high = max(block * self._step, start), min((block + 1) * self._step, stop)

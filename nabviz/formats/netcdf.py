@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from nabviz.errors import InputError, first_line
 from nabviz.formats import hdf5
-from nabviz.formats.arrays import TIME_NAME, MappedReader, is_transposed, period_of
-from nabviz.formats.readers import Candidate, Mask, Reader, StoredFile
+from nabviz.formats.arrays import TIME_NAME, is_transposed, period_of
+from nabviz.formats.readers import Candidate, MappedReader, Mask, Reader, StoredFile
 from nabviz.formats.table import MAX_LENGTH, Columns, Table, daq_columns, holds_samples, nanoseconds
 from nabviz.units import NANOSECONDS, time_unit
 
@@ -23,13 +23,9 @@ _ATTRIBUTES = ("units", "scale_factor", "add_offset", "_FillValue", "missing_val
 class _Variable(NamedTuple):
     dimensions: tuple[str, ...]
     shape: tuple[int, ...]
-    attributes: Mapping[str, Any]
+    attrs: Mapping[str, Any]
     #: The stored values in a span of the first dimension.
     read: Callable[[slice], NDArray[Any]]
-
-    def text(self, name: str) -> str:
-        value = self.attributes.get(name, "")
-        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def tables(file: StoredFile, root: Any) -> list[Table]:
@@ -163,7 +159,7 @@ def _period(variables: dict[str, _Variable], dimension: str) -> float | None:
     for name, variable in variables.items():
         is_time = TIME_NAME.fullmatch(name) or name == dimension.rpartition("/")[2]
         if is_time and variable.shape[0] <= MAX_LENGTH:
-            unit = variable.text("units").partition(" since ")[0]
+            unit = hdf5.text_attribute(variable, "units").partition(" since ")[0]
             if period := period_of(_values(variable, slice(None)), unit):
                 return period
     return None
@@ -172,13 +168,14 @@ def _period(variables: dict[str, _Variable], dimension: str) -> float | None:
 def _columns(file: StoredFile, variables: dict[str, _Variable], span: slice) -> Columns:
     try:
         own = {name: _values(variable, span) for name, variable in variables.items()}
-    except (ValueError, KeyError, TypeError, RuntimeError) as error:
+    except (ValueError, TypeError) as error:  # Packing attributes that make no sense.
         raise InputError(f"Cannot read the headers of {file.path}: {first_line(error)}") from error
     whole = {name for name, values in own.items() if values.dtype.kind in "iu"}
     known: Columns = {
         name: own[name].astype(np.int32) for name in ("channel", "pixel") if name in whole
     }
-    if "timestamp" in whole and (unit := time_unit(variables["timestamp"].text("units"))):
+    unit = "timestamp" in whole and time_unit(hdf5.text_attribute(variables["timestamp"], "units"))
+    if unit:
         known["timestamp"] = nanoseconds(own["timestamp"].astype(np.int64), NANOSECONDS[unit])
     return known | daq_columns(own)
 
@@ -194,7 +191,7 @@ class _Coding:
     """The CF conventions: a value is stored × scale_factor + add_offset, unless it is a fill."""
 
     def __init__(self, variable: _Variable, stored: np.dtype[Any]) -> None:
-        get = variable.attributes.get
+        get = variable.attrs.get
         self._scale = float(np.asarray(get("scale_factor", 1)).item())
         self._offset = float(np.asarray(get("add_offset", 0)).item())
         fills = [fill for key in ("_FillValue", "missing_value") for fill in np.ravel(get(key, []))]
@@ -206,7 +203,8 @@ class _Coding:
                 for fill in fills
                 if not np.isnan(fill)
             ]
-        is_unsigned = stored.kind == "i" and variable.text("_Unsigned").lower() == "true"
+        is_marked = hdf5.text_attribute(variable, "_Unsigned").lower() == "true"
+        is_unsigned = stored.kind == "i" and is_marked
         self._meant = np.dtype(f"u{stored.itemsize}") if is_unsigned else stored
         self._is_scaled = (self._scale, self._offset) != (1, 0)
         self.dtype = np.dtype(float) if self._is_scaled else self._meant

@@ -50,15 +50,8 @@ def open(
 def open_quietly(source: Source, **options: Any) -> Waveforms:
     """As `open`, but it is left to the caller to pass on `Waveforms.cautions`."""
     given = {name: value for name, value in options.items() if value is not None}
-    table, format, length, dtype = map(given.get, ("table", "format", "length", "dtype"))
-    if length is not None and (not isinstance(length, int | np.integer) or length < 1):
-        raise SettingsError(f"length must be a positive number of samples, not {length!r}")
-    length = None if length is None else int(length)
-    if dtype is not None:
-        dtype = _as_dtype(dtype)
-    changes: dict[str, Any] = {}
-    if "sample_period" in given:
-        changes["sample_period"] = parse_period(given["sample_period"])
+    table, format = given.get("table"), given.get("format")
+    length, dtype, changes = checked(*map(given.get, ("length", "dtype", "sample_period")))
     if isinstance(source, Waveforms) and not given:
         return source
     index = None
@@ -79,6 +72,14 @@ def open_quietly(source: Source, **options: Any) -> Waveforms:
     if dtype is not None and dtype.newbyteorder("=") not in (waves.dtype, tables[0].reader.dtype):
         raise InputError(f"dtype={dtype} was given, but the samples are {waves.dtype}")
     return waves
+
+
+def checked(length: Any, dtype: Any, sample_period: Any) -> tuple[int | None, Any, dict[str, Any]]:
+    """These options of `open` as `tables_in` takes them, and the tables' fields to overrule."""
+    if length is not None and (not isinstance(length, int | np.integer) or length < 1):
+        raise SettingsError(f"length= must be a positive number of samples, not {length!r}")
+    changes = {} if sample_period is None else {"sample_period": parse_period(sample_period)}
+    return length and int(length), None if dtype is None else _as_dtype(dtype), changes
 
 
 def _as_dtype(dtype: DTypeLike) -> np.dtype[Any]:

@@ -31,6 +31,13 @@ class Stretches(NamedTuple):
     offsets: list[int]
     sizes: list[int]
 
+    def read(self, stream: FileIO, out: NDArray[Any]) -> None:
+        """From the open file into the start of the contiguous array `out`."""
+        rest = out.reshape(-1).view(np.uint8)
+        for offset, size in zip(self.offsets, self.sizes, strict=True):
+            fill(stream, offset, rest[:size])
+            rest = rest[size:]
+
 
 class StoredFile:
     """A file that is opened afresh for each read, and must be the one that was first seen."""
@@ -161,10 +168,10 @@ class Reader(ABC):
 class ArrayReader(Reader):
     """A NumPy or CuPy array, in any memory order."""
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: Any, storage: str = "in memory") -> None:
         super().__init__(array.shape[0], array.shape[1], array.dtype)
         self.array = array
-        self.storage = "on the GPU" if is_device_array(array) else "in memory"
+        self.storage = "on the GPU" if is_device_array(array) else storage
 
     def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
         self.read(range(start, start + len(out)), out, damaged)
@@ -188,6 +195,18 @@ class ArrayReader(Reader):
         return None if part is None else Stretches(None, [part.ctypes.data], [part.nbytes])
 
 
+class MappedReader(Reader):
+    """An array that is mapped from a file, in any byte order and memory order."""
+
+    def __init__(self, file: StoredFile, array: NDArray[Any]) -> None:
+        super().__init__(array.shape[0], array.shape[1], array.dtype)
+        self._file, self._array = file, array
+
+    def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
+        with self._file.opened():  # To touch the map of a file that has shrunk is fatal.
+            out[:] = self._array[start : start + len(out)]
+
+
 class ExtentReader(Reader):
     """Rows that lie end to end in a file, as this machine's numbers, in one stretch or several."""
 
@@ -208,12 +227,8 @@ class ExtentReader(Reader):
         self._starts: list[int] = [*(np.flatnonzero(gaps) * extent_rows).tolist(), self.count]
 
     def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
-        _, offsets, sizes = self.stretches(range(start, start + len(out)))
-        rest = out.reshape(-1).view(np.uint8)
         with self._file.opened() as stream:
-            for offset, size in zip(offsets, sizes, strict=True):
-                fill(stream, offset, rest[:size])
-                rest = rest[size:]
+            self.stretches(range(start, start + len(out))).read(stream, out)
 
     def stretches(self, rows: range) -> Stretches:
         found, row_bytes = Stretches(self._file, [], []), self.length * self.dtype.itemsize

@@ -9,7 +9,6 @@ import numpy as np
 
 from nabviz.errors import InputError, first_line, one_of
 from nabviz.formats import (
-    arrays,
     compass,
     excerpt,
     hdf5,
@@ -17,7 +16,7 @@ from nabviz.formats import (
     nab,
     nab_binary,
     netcdf,
-    npz,
+    npy,
     text,
     wavedump,
     wavedump_ascii,
@@ -37,8 +36,8 @@ _IN_HDF5 = {
     "hdf5": hdf5.tables,
 }
 _OTHERS: dict[str, Callable[[Candidate], list[Table]]] = {
-    "npy": arrays.npy_tables,
-    "npz": npz.tables,
+    "npy": npy.npy_tables,
+    "npz": npy.npz_tables,
     "netcdf": netcdf.classic_tables,
     "lanl": nab_binary.lanl_tables,
     "ca45": nab_binary.ca45_tables,
@@ -71,7 +70,7 @@ def tables_in(
             raise NoRecordsError("the file is empty")
         if is_hdf5 := h5py.is_hdf5(path):
             file = file.fixed()
-            with hdf5.opened(file) as root:
+            with h5py.File(path, "r") as root:
                 for name in filter(_IN_HDF5.__contains__, formats):
                     if tables := _IN_HDF5[name](file, root):
                         return tables

@@ -33,6 +33,10 @@ class Tags(NamedTuple):
     period: str
 
 
+def rows_of(columns: Columns, rows: slice | NDArray[np.int64]) -> Columns:
+    return {name: values[rows] for name, values in columns.items()}
+
+
 def no_headers(span: slice) -> Columns:
     return {}
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.errors import some_of
 from nabviz.formats.readers import Candidate
 from nabviz.formats.records import lines
 from nabviz.formats.table import Columns, Table, daq_columns, no_headers
@@ -105,8 +106,7 @@ def _read_records(text: Iterable[str], records: lines.Records) -> str:
                 left_out.append(f"record {count:,} has {len(samples):,}{of} samples")
         except ValueError as error:
             raise ValueError(f"record {count:,}: {error}") from None
-    more = f", and {len(left_out) - 3:,} more" * (len(left_out) > 3)
-    return ", ".join(left_out[:3]) + more
+    return some_of(left_out)
 
 
 def _read_bare(text: Iterable[str], records: lines.Records, length: int) -> str:
@@ -119,9 +119,8 @@ def _read_bare(text: Iterable[str], records: lines.Records, length: int) -> str:
         for start in range(0, whole, length):
             records.add({}, rest[start : start + length])
         rest = rest[whole:]
-    return f"the last is cut short, with {len(rest):,} of {length:,} samples" * (
-        cut or rest.size > 0
-    )
+    cause = f"the last is cut short, with {len(rest):,} of {length:,} samples"
+    return cause if cut or rest.size else ""
 
 
 def _drop_if_cut(body: list[str]) -> bool:

@@ -4,16 +4,16 @@ import dataclasses
 import html
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.errors import InputError, NabvizWarning
+from nabviz.errors import InputError, NabvizWarning, some_of
 from nabviz.formats.readers import ArrayReader, Mask, Rows, Stretches, as_array, groups
-from nabviz.formats.table import Columns, Table
+from nabviz.formats.table import Columns, Table, rows_of
 from nabviz.settings import Settings
 
 if TYPE_CHECKING:
@@ -151,8 +151,7 @@ class Waveforms:
     def describe(self) -> str:
         """One line: how many records of what, and from where."""
         names = list(self.inputs)
-        where = Path(names[0]).name if self._model.file else names[0]
-        where += f" and {len(names) - 1} more" if len(names) > 1 else ""
+        where = some_of([Path(name).name for name in names] if self._model.file else names, 1)
         where += f", {self.table}" if self.table else ""
         where += " (simulated)" if self.simulated and "simulated" not in where else ""
         return f"{self.describe_records()}, from {where}"
@@ -184,12 +183,8 @@ class Waveforms:
         samples, columns = np.empty((len(self), self.length), self.dtype), self.columns()
         if (damaged := self.read_into(samples)).any():
             samples = np.where(damaged[:, None], np.nan, samples)
-        held = dataclasses.replace(
-            self._model,
-            reader=ArrayReader(samples),
-            rows=None,
-            headers=lambda span: {name: values[span] for name, values in columns.items()},
-        )
+        reader, headers = ArrayReader(samples), partial(rows_of, columns)
+        held = dataclasses.replace(self._model, reader=reader, rows=None, headers=headers)
         return Waveforms([held])
 
     def pieces(
@@ -267,7 +262,7 @@ class Waveforms:
             span = slice(int(rows[0]), int(rows[-1]) + 1) if len(rows) else slice(0, 0)
             part = table.headers(span) if from_files else {}
             if not isinstance(rows, range):
-                part = {name: values[rows - span.start] for name, values in part.items()}
+                part = rows_of(part, rows - span.start)
             file = np.full(len(rows), numbers[table.source], np.int32)
             parts.append(part | {"file": file, "row": as_array(rows)})
             places.append(where)
@@ -289,8 +284,7 @@ class Waveforms:
                 first, last = numbers[run][[0, -1]]
                 span = f"{first} to {last}" if last > first else f"{first}"
                 named.append(f"{span} of {Path(table.source).name}")
-        more = f" and {len(named) - 5} more stretches" if len(named) > 5 else ""
-        return f"Rows {', '.join(named[:5])}{more} ({len(positions):,} in all)"
+        return f"Rows {some_of(named, 5)} ({len(positions):,} in all)"
 
 
 class SelectionError(InputError, IndexError):

@@ -2,7 +2,6 @@
 
 from nabviz.settings.fields import (
     CHOICES,
-    FORMAT_VERSION,
     LENGTHS,
     MEASURED,
     Settings,
@@ -18,7 +17,6 @@ from nabviz.settings.files import MAX_FILE_BYTES
 
 __all__ = [
     "CHOICES",
-    "FORMAT_VERSION",
     "LENGTHS",
     "MAX_FILE_BYTES",
     "MEASURED",

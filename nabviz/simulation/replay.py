@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from nabviz.formats import nab
 from nabviz.simulation.events import make_events
 from nabviz.simulation.runs import simulate
+from nabviz.simulation.writing import CHUNK_ROWS
 
 _MOST_WAVEFORMS, _MOST_BYTES = 20_000, 128 << 20
 
@@ -17,7 +18,7 @@ class Replay:
 
     def __init__(self, kind: str, count: int, length: int, seed: int, rate: float) -> None:
         most = min(_MOST_WAVEFORMS, max(1, _MOST_BYTES // (2 * length)))
-        count = min(count, most - most % nab.CHUNK_ROWS or most)
+        count = min(count, most - most % CHUNK_ROWS or most)
         self.samples = simulate(kind, count, length=length, seed=seed).samples
         self._headers, self._truth = make_events(kind, count, length, seed)
         # Events are spread over a lap at `rate`, and a proton keeps its time of flight.

@@ -16,6 +16,7 @@ from nabviz.gpu import cpu_cores
 from nabviz.saving import PathLike, whole_file
 from nabviz.simulation.electronics import digitize
 from nabviz.simulation.events import OFFSETS, PIXEL_MAP, make_events
+from nabviz.simulation.writing import CHUNK_ROWS, encode_chunk, write_run
 
 KINDS = ("beta", "source", "noise")
 MAX_COUNT = 50_000_000
@@ -49,12 +50,12 @@ def simulate(
     if output is None and 2 * count * length > MAX_BYTES_IN_MEMORY:
         raise SettingsError(f"Over {MAX_BYTES_IN_MEMORY >> 30} GB of samples needs output=")
     headers, truth = make_events(kind, count, length, seed)
-    rows = max(1, min(nab.CHUNK_ROWS, count, _CHUNK_SAMPLES // length))
+    rows = max(1, min(CHUNK_ROWS, count, _CHUNK_SAMPLES // length))
 
     def chunk(start: int) -> Any:
         span = slice(start, start + rows)
         samples = digitize(truth[span], OFFSETS[headers["bc"][span]], seed, start, length)
-        return nab.encode_chunk(samples, rows) if compress and output else samples
+        return encode_chunk(samples, rows) if compress and output else samples
 
     def chunks() -> Iterator[Any]:
         starts, ahead = range(0, count, rows), 2 * cpu_cores()
@@ -64,7 +65,7 @@ def simulate(
 
     if output is not None:
         with whole_file(output, overwrite) as draft, h5py.File(draft, "w") as root:
-            nab.write(root, headers, PIXEL_MAP, truth, length, chunks(), rows, compress)
+            write_run(root, headers, truth, length, chunks(), rows, compress)
         return formats.open(output)
     samples = np.empty((count, length), np.int16)
     for k, part in enumerate(chunks()):

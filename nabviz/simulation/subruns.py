@@ -11,8 +11,9 @@ import numpy as np
 from nabviz.formats import nab
 from nabviz.formats.nab_binary import WAVE_HEADER
 from nabviz.saving import whole_file
-from nabviz.simulation.events import PIXEL_MAP, TRUTH
+from nabviz.simulation.events import TRUTH
 from nabviz.simulation.replay import Replay
+from nabviz.simulation.writing import CHUNK_ROWS, encode_chunk, write_run
 
 #: A raw file has no other place to say that it is simulated.
 NAME = re.compile(r"Simulated_[0-9]+\.(wave|h5)")
@@ -59,15 +60,15 @@ class Hdf5Subruns:
 
     def _make_chunk(self, first: int, count: int, chunk_rows: int) -> Any:
         samples = self._replay.samples.take(np.arange(first, first + count), axis=0, mode="wrap")
-        return nab.encode_chunk(samples, chunk_rows) if self._compress else samples
+        return encode_chunk(samples, chunk_rows) if self._compress else samples
 
     def write(self, subrun: int, rows: range) -> Path:
         path, replay = self._folder / f"Simulated_{subrun}.h5", self._replay
-        step, length = min(nab.CHUNK_ROWS, len(rows), len(replay)), replay.samples.shape[1]
+        step, length = min(CHUNK_ROWS, len(rows), len(replay)), replay.samples.shape[1]
         chunks = (
             self._chunk(k % len(replay), min(step, rows.stop - k), step) for k in rows[::step]
         )
         headers, truth = replay.headers(rows), replay.truth(rows)
         with whole_file(path, overwrite=False) as draft, h5py.File(draft, "w") as root:
-            nab.write(root, headers, PIXEL_MAP, truth, length, chunks, step, self._compress)
+            write_run(root, headers, truth, length, chunks, step, self._compress)
         return path

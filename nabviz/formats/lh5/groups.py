@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from nabviz.formats import hdf5
 from nabviz.formats.lh5 import ragged
-from nabviz.formats.lh5.headers import is_column, read_headers, unit_in_ns
 from nabviz.formats.readers import NoReader, Reader, StoredFile, groups
-from nabviz.formats.table import MAX_TABLES, Table
+from nabviz.formats.table import MAX_TABLES, Columns, Table, daq_columns, holds_samples, nanoseconds
+from nabviz.units import NANOSECONDS, time_unit
 
 _CHANNEL_GROUP = re.compile(r"(?<![^/])ch(\d{1,9})(?![^/])")
 #: A table, and what to call its sample period.
@@ -45,7 +45,7 @@ def _channels(members: dict[str, Any]) -> list[int | None]:
     firsts = []
     for group in members.values():
         column = group.parent.get("channel")
-        if not is_column(column, getattr(group["dt"], "size", 0)):
+        if not _is_column(column, getattr(group["dt"], "size", 0)):
             return numbers
         try:
             firsts += hdf5.read_column(column, slice(1)).tolist()
@@ -61,11 +61,11 @@ def _parts(file: StoredFile, name: str, group: Any, kind: str, channel: int | No
         format="lh5",
         file=file,
         reader=NoReader(count, 0, np.dtype(np.uint16)),
-        headers=partial(read_headers, file, name, count, channel),
+        headers=partial(_read_headers, file, name, count, channel),
         kind=kind,
     )
     try:
-        if not is_column(group["dt"], count):
+        if not _is_column(group["dt"], count):
             raise ValueError("its dt is not a column of numbers")
         if count > file.size:
             raise ValueError(f"it claims {count:,} waveforms, in a file of {file.size:,} bytes")
@@ -102,7 +102,7 @@ def _split(
     if empty := len(lengths) - len(order):
         caution = f"Rows of {table.name} that have no samples are left out: {empty:,}"
         table = dataclasses.replace(table, caution=caution)
-    parts, unit = [], unit_in_ns(dt)
+    parts, unit = [], _unit_in_ns(dt)
     for rows in (order[group] for group in groups(np.cumsum(changes))):
         step = steps[owners[rows[0]]]
         # Through text, so that a float32 0.016 us is 16 ns and not 16.00000076.
@@ -130,3 +130,37 @@ def _named(parts: list[Part]) -> list[Table]:
         ending = f"@{table.reader.length}" * by_length + f"@{period}" * by_period if period else ""
         named.append(dataclasses.replace(table, name=table.name + ending, kind=table.kind + ending))
     return named
+
+
+def _unit_in_ns(dataset: Any) -> float | None:
+    return NANOSECONDS.get(time_unit(hdf5.text_attribute(dataset, "units")))
+
+
+def _is_column(node: Any, count: int) -> bool:
+    fits = isinstance(node, h5py.Dataset) and node.shape == (count,)
+    return fits and (node.dtype.kind == "b" or holds_samples(node.dtype))
+
+
+def _read_headers(
+    file: StoredFile, name: str, count: int, channel: int | None, span: slice
+) -> Columns:
+    """The datasets beside a group. `channel` is that of all rows, or None to go by its column."""
+    with hdf5.opened(file) as root:
+        group = root[name]
+        datasets = {
+            key: node
+            for key, node in [*group.parent.items(), ("t0", group["t0"]), ("dt", group["dt"])]
+            if _is_column(node, count)
+        }
+        own = daq_columns({key: hdf5.read_column(node, span) for key, node in datasets.items()})
+        columns: Columns = {}
+        with np.errstate(all="ignore"):  # A damaged number need not fit an integer.
+            if channel is not None:
+                columns["channel"] = np.full(span.stop - span.start, channel, np.int32)
+            elif "channel" in datasets:
+                columns["channel"] = own["daq_channel"].astype(np.int32)
+            if "timestamp" in datasets and (tick := _unit_in_ns(datasets["timestamp"])):
+                # From the first row, to count the roll-overs before this span.
+                ticks = hdf5.read_column(datasets["timestamp"], slice(span.stop))
+                columns["timestamp"] = nanoseconds(ticks, tick)[span]
+        return columns | own

@@ -37,15 +37,6 @@ class Layout(NamedTuple):
     first: int = 0
 
 
-class Framing(NamedTuple):
-    #: By record length in samples, the bytes at which those records begin.
-    starts: dict[int, Rows]
-    #: The byte after the last whole record.
-    end: int
-    #: Why what follows `end` is not a record.
-    reason: str
-
-
 class _Walker:
     def __init__(self, descriptor: int, size: int, layout: Layout) -> None:
         self._descriptor, self._size, self._layout = descriptor, size, layout
@@ -120,7 +111,8 @@ class _Walker:
         return f"the record at byte {end:,} is cut short, with {self._size - end:,}{needs} bytes"
 
 
-def frame(file: StoredFile, layout: Layout) -> Framing:
+def frame(file: StoredFile, layout: Layout) -> tuple[dict[int, Rows], str]:
+    """By length in samples, the bytes at which records begin; and why any rest is no record."""
     with file.opened() as stream:
         walker = _Walker(stream.fileno(), file.size, layout)
         if (starts := walker.uniform()) is None:
@@ -132,7 +124,7 @@ def frame(file: StoredFile, layout: Layout) -> Framing:
             starts = {length: np.frombuffer(each, np.int64) for length, each in found.items()}
         ends = (int(each[-1]) + walker.stride(length) for length, each in starts.items())
         end = max(ends, default=layout.first)
-        return Framing(starts, end, walker.reason(end) if end < file.size else "")
+        return starts, walker.reason(end) if end < file.size else ""
 
 
 def peek(file: StoredFile, layout: Layout, most: int = 8) -> tuple[NDArray[Any], NDArray[np.int64]]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from nabviz.formats.readers import ArrayReader, Candidate, StoredFile
 from nabviz.formats.records.tables import Part, assemble
-from nabviz.formats.table import MAX_TABLES, Columns, Table
+from nabviz.formats.table import MAX_TABLES, Columns, Table, rows_of
 
 #: What a spreadsheet leaves around a line's cells, and in a blank row.
 PADDING = ' \t\r\n";,|'
@@ -118,14 +118,8 @@ def _narrowed(samples: NDArray[Any], dtype: np.dtype[Any] | None) -> NDArray[Any
 
 
 def _part(samples: NDArray[Any], columns: Columns) -> Part:
-    reader = ArrayReader(samples)
-    reader.storage = "text"
     return Part(
-        reader,
-        partial(_rows_of, columns) if columns else None,
-        lambda rows: _part(samples[rows], _rows_of(columns, rows)),
+        ArrayReader(samples, "text"),
+        partial(rows_of, columns) if columns else None,
+        lambda rows: _part(samples[rows], rows_of(columns, rows)),
     )
-
-
-def _rows_of(columns: Columns, rows: Any) -> Columns:
-    return {name: values[rows] for name, values in columns.items()}

@@ -75,8 +75,5 @@ class RecordReader(Reader):
         with self.file.opened() as stream:
             for low in range(start, stop, step):
                 rows = range(low, min(low + step, stop))
-                rest = buffer.reshape(-1)
-                for offset, size in zip(*self.whole(rows)[1:], strict=True):
-                    fill(stream, offset, rest[:size])
-                    rest = rest[size:]
+                self.whole(rows).read(stream, buffer)
                 yield rows, buffer[: len(rows)]

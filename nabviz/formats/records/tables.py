@@ -46,7 +46,7 @@ def tables_of(
             reader, headers if columns else None, lambda rows: part(length, as_array(starts)[rows])
         )
 
-    starts, _, reason = frame(file, layout)
+    starts, reason = frame(file, layout)
     return assemble(file, [part(*each) for each in starts.items()], reason, **fields)
 
 

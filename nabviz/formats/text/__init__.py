@@ -1,10 +1,10 @@
 """CSV and other text: a waveform a row, a waveform a column, or an oscilloscope's export."""
 
 import dataclasses
-import io
 import re
 
 from nabviz.formats.readers import Candidate
+from nabviz.formats.records import lines
 from nabviz.formats.table import Table
 from nabviz.formats.text.cells import read_sheet
 from nabviz.formats.text.headings import read_heading
@@ -21,7 +21,7 @@ def tables(candidate: Candidate) -> list[Table]:
         return []
     file = candidate.file.fixed()
     try:
-        with file.opened() as raw, io.TextIOWrapper(raw, "utf-8-sig", "replace") as stream:
+        with lines.opened(file) as stream:
             if (sheet := read_sheet(stream, file.size)) is None:
                 return []
         start = candidate.start[:4096].decode("utf-8-sig", "replace")

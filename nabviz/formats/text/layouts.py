@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from nabviz.formats.arrays import period_of
 from nabviz.formats.readers import ArrayReader, Candidate
-from nabviz.formats.table import MAX_TABLES, Columns, Table, daq_columns
+from nabviz.formats.table import MAX_TABLES, Columns, Table, daq_columns, rows_of
 from nabviz.formats.text.cells import Sheet
 from nabviz.formats.text.headings import Heading, are_signals, channels_in
 
@@ -152,13 +152,8 @@ def _select(grid: Grid, columns: list[int]) -> Grid:
 
 
 def _table(name: str, samples: Grid, headers: Columns, **facts: Any) -> Table:
-    reader = ArrayReader(samples)
-    reader.storage = "text"
-    return Table(name=name, format="text", reader=reader, headers=partial(_cut, headers), **facts)
-
-
-def _cut(columns: Columns, span: slice) -> Columns:
-    return {name: values[span] for name, values in columns.items()}
+    reader, columns = ArrayReader(samples, "text"), partial(rows_of, headers)
+    return Table(name=name, format="text", reader=reader, headers=columns, **facts)
 
 
 def _by_row(name: str, grid: Grid, aside: set[int], heading: Heading) -> Table:

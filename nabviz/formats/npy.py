@@ -1,5 +1,6 @@
-"""NumPy's `.npz`: a ZIP archive with a table for each array."""
+"""NumPy's files: `.npy`, and `.npz`, which is a ZIP archive of those with a table for each."""
 
+import io
 import math
 import struct
 import threading
@@ -8,24 +9,82 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from tokenize import TokenError
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.errors import InputError, first_line
-from nabviz.formats.arrays import NpyHeader, npy_header, npy_reader, records_shape
-from nabviz.formats.readers import Candidate, Mask, NoReader, Reader, StoredFile
-from nabviz.formats.table import Columns, Table, daq_columns
+from nabviz.formats.arrays import records_shape
+from nabviz.formats.readers import (
+    Candidate,
+    ExtentReader,
+    MappedReader,
+    Mask,
+    NoReader,
+    Reader,
+    StoredFile,
+)
+from nabviz.formats.table import Columns, Table, daq_columns, holds_samples
 
 #: The most that a compressed array may unpack to, since it is then held in memory.
 MAX_UNPACKED_BYTES = 512 << 20
 MAX_ARRAYS = 10_000
 _BEST_DEFLATE_RATIO = 1032
-_PIECE_BYTES = 1 << 22
 #: A member's own header, which ends with the sizes of the name and the extras that follow it.
 _LOCAL_HEADER = struct.Struct("<26x2H")
 _UNPACKING = threading.Lock()
+
+
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    order: Literal["C", "F"]
+    dtype: np.dtype[Any]
+    #: Bytes before the samples.
+    size: int
+
+    def check(self, total_bytes: int) -> None:
+        if self.dtype.hasobject:
+            raise ValueError("it holds pickled objects, which are never loaded")
+        if not holds_samples(self.dtype):
+            raise ValueError(f"samples must be integers or real numbers, not {self.dtype}")
+        if self.size + math.prod(self.shape) * self.dtype.itemsize > total_bytes:
+            raise ValueError("its header claims more samples than the file holds")
+
+
+def _header_of(start: bytes) -> _Header:
+    """From the first bytes of an array in NumPy's format."""
+    stream, npy = io.BytesIO(start), np.lib.format
+    try:
+        is_first = npy.read_magic(stream) == (1, 0)
+        read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+        shape, is_fortran, dtype = read(stream)
+    except (SyntaxError, TokenError, IndexError) as error:
+        raise ValueError("its header is damaged") from error
+    if min(shape, default=0) < 0:
+        raise ValueError("its header is damaged")
+    return _Header(shape, "F" if is_fortran else "C", dtype, stream.tell())
+
+
+def npy_tables(candidate: Candidate) -> list[Table]:
+    if not candidate.start.startswith(np.lib.format.MAGIC_PREFIX):
+        return []
+    file, header = candidate.file.fixed(), _header_of(candidate.start)
+    header.check(file.size)
+    reader = _stored_reader(file, header, 0, records_shape(header.shape, candidate.length))
+    return [Table(name="", format="npy", file=file, reader=reader)]
+
+
+def _stored_reader(file: StoredFile, header: _Header, start: int, shape: tuple[int, int]) -> Reader:
+    """For an array that lies uncompressed in `file`, with its header at byte `start`."""
+    offset, dtype = start + header.size, header.dtype
+    if not math.prod(shape):
+        return NoReader(*shape, dtype)
+    if header.order == "C" and dtype.isnative and dtype != np.float16:
+        return ExtentReader(file, shape, dtype, np.array([offset]), shape[0])
+    mapped = np.memmap(file.path, dtype, "r", offset, header.shape, header.order)
+    return MappedReader(file, mapped.reshape(shape))
 
 
 @contextmanager
@@ -38,7 +97,7 @@ def _archive(file: StoredFile) -> Iterator[zipfile.ZipFile]:
         raise InputError(f"Cannot read {file.path}: {cause}") from error
 
 
-def tables(candidate: Candidate) -> list[Table]:
+def npz_tables(candidate: Candidate) -> list[Table]:
     if not candidate.start.startswith(b"PK\3\4") or b".npy" not in candidate.start:
         return []
     file = candidate.file.fixed()
@@ -46,20 +105,22 @@ def tables(candidate: Candidate) -> list[Table]:
         members = [m for m in archive.infolist() if m.filename.endswith(".npy")]
         if len(members) > MAX_ARRAYS:
             raise ValueError(f"it has {len(members):,} arrays, and the limit is {MAX_ARRAYS:,}")
-        arrays = {m.filename.removesuffix(".npy"): (m, _header(archive, m)) for m in members}
+        arrays = {m.filename.removesuffix(".npy"): (m, _member_header(archive, m)) for m in members}
 
     beside: dict[int, dict[str, Reader]] = {}
     for name, (member, header) in arrays.items():
         if len(header.shape) == 1:
             with suppress(ValueError):
-                beside.setdefault(header.shape[0], {})[name] = _reader(file, member, header, 1)
+                beside.setdefault(header.shape[0], {})[name] = _member_reader(
+                    file, member, header, 1
+                )
 
     found = []
     for name, (member, header) in arrays.items():
         if not header.shape and not header.dtype.hasobject:
             continue
         try:
-            reader, problem = _reader(file, member, header, candidate.length), ""
+            reader, problem = _member_reader(file, member, header, candidate.length), ""
         except ValueError as error:
             reader, problem = NoReader(1, 0, np.dtype(float)), str(error)
         is_flat = len(header.shape) < 2
@@ -76,15 +137,15 @@ def tables(candidate: Candidate) -> list[Table]:
     return found
 
 
-def _header(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NpyHeader:
+def _member_header(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> _Header:
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError(f"{member.filename} is compressed in a way that NumPy does not write")
     with archive.open(member) as stream:
-        return npy_header(stream.read(1 << 14))
+        return _header_of(stream.read(1 << 14))
 
 
-def _reader(
-    file: StoredFile, member: zipfile.ZipInfo, header: NpyHeader, length: int | None
+def _member_reader(
+    file: StoredFile, member: zipfile.ZipInfo, header: _Header, length: int | None
 ) -> Reader:
     with file.opened() as stream:
         stream.seek(member.header_offset)
@@ -95,13 +156,13 @@ def _reader(
     header.check(min(member.file_size, stored * _BEST_DEFLATE_RATIO if is_packed else stored))
     shape = records_shape(header.shape, length)
     if not is_packed:
-        return npy_reader(file, header, start, shape)
+        return _stored_reader(file, header, start, shape)
     if member.file_size > MAX_UNPACKED_BYTES:
         raise ValueError(
             f"it unpacks to {member.file_size >> 20:,} MB, and the limit is "
             f"{MAX_UNPACKED_BYTES >> 20} MB; save it with numpy.savez, which has no limit"
         )
-    return _PackedReader(file, member, header, shape)
+    return _PackedReader(file, member, shape, header.dtype)
 
 
 def _columns(readers: dict[str, Reader], span: slice) -> Columns:
@@ -120,28 +181,24 @@ class _PackedReader(Reader):
     storage = "deflate"
 
     def __init__(
-        self, file: StoredFile, member: zipfile.ZipInfo, header: NpyHeader, shape: tuple[int, int]
+        self, file: StoredFile, member: zipfile.ZipInfo, shape: tuple[int, int], dtype: Any
     ) -> None:
-        super().__init__(*shape, header.dtype)
-        self._file, self._member, self._header = file, member, header
+        super().__init__(*shape, dtype)
+        self._file, self._member = file, member
         self._array: NDArray[Any] | None = None
 
     def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
         with _UNPACKING:
             if self._array is None:
-                self._array = self._unpack()
+                self._array = self._unpack().reshape(self.count, self.length)
         out[:] = self._array[start : start + len(out)]
 
     def _unpack(self) -> NDArray[Any]:
-        shape, order, dtype, header_size = self._header
-        unpacked = bytearray()
         with _archive(self._file) as archive, archive.open(self._member) as stream:
             try:
-                while piece := stream.read(_PIECE_BYTES):
-                    unpacked += piece
-            except MemoryError:
-                raise OSError("there is not enough memory to unpack it") from None
-            if len(unpacked) < self._member.file_size:
-                raise EOFError("an array ends early")
-        flat = np.frombuffer(unpacked, dtype, math.prod(shape), header_size)
-        return flat.reshape(shape, order=order).reshape(self.count, self.length)
+                array = np.lib.format.read_array(stream, allow_pickle=False)
+            except (MemoryError, ValueError) as error:
+                raise OSError(first_line(error)) from error
+            if stream.read(1):  # The checksum is checked only at the end.
+                raise OSError("an array is longer than its header says")
+        return array

@@ -14,10 +14,10 @@ from cupyx.scipy.fftpack import get_fft_plan
 from benchmarks.common import report
 from nabviz.fourier import SparsePlan
 from nabviz.fourier.sparse.cuda import strongest, wait
-from nabviz.fourier.sparse.published import PUBLISHED
 from nabviz.fourier.sparse.trials import PATTERNS, RECORDING, Curves, planted, signal_of
 from nabviz.gpu import choose_device
 from nabviz.gpu.memory import pinned, upload
+from tests.published import PUBLISHED
 
 N = 1 << 27
 KS = (10, 100, 1000, 4000, 16_000, 43_000, 128_000, 500_000)

@@ -9,7 +9,7 @@ import numpy as np
 from mpi4py import MPI
 
 from nabviz import InputError, NabvizError, SettingsError
-from nabviz.fourier.volume import SlabPlan, fft3d, ifft3d
+from nabviz.fourier import SlabPlan, fft3d, ifft3d
 from tests.volumes import assert_close, on, random_volume
 
 WORLD = MPI.COMM_WORLD

@@ -1,6 +1,9 @@
 """The 3-D FFT in one process, against numpy.fft. test_fft3d_mpi.py has the ranks."""
 
+import gc
+import signal
 import threading
+import time
 import tracemalloc
 from itertools import pairwise
 
@@ -11,6 +14,7 @@ from hypothesis import strategies as st
 
 from nabviz import InputError, NabvizError, SettingsError
 from nabviz.fourier import SlabPlan, fft3d, ifft3d
+from nabviz.fourier.volume import crew
 from nabviz.fourier.volume.budget import parse_memory, share_out
 from nabviz.fourier.volume.layout import Layout, split
 from tests.volumes import assert_close, on, random_volume
@@ -216,19 +220,54 @@ def test_without_overlap_the_timeline_has_one_thing_at_a_time(device):
     assert all(a.start <= a.end <= b.start + 2e-6 for a, b in pairwise(spans))
 
 
-@pytest.mark.parametrize("error", [MemoryError("it ran out"), KeyboardInterrupt()])
-def test_a_failure_stops_every_stage_and_spoils_nothing(device, error, monkeypatch):
+def test_a_failure_stops_every_stage_and_spoils_nothing(device, monkeypatch):
     volume, plan = random_volume((20, 9, 4), "c8"), SlabPlan((20, 9, 4), device=[device] * 2)
 
     def fail(*_):
-        raise error
+        raise MemoryError("it ran out")
 
     with monkeypatch.context() as patch:
         patch.setattr(plan._workers[1], "copy", fail)
-        with pytest.raises(NabvizError if error.args else KeyboardInterrupt):
+        with pytest.raises(NabvizError, match="it ran out"):
             plan.forward(volume)
     assert "nabviz-fft3d" not in [thread.name for thread in threading.enumerate()]
     assert_close(plan.forward(volume), np.fft.fftn(volume), np.complex64)
+
+
+def test_no_thread_outlives_an_interrupt_or_its_plan(monkeypatch):
+    """A real signal, while the first stage is at work on a chunk that several threads copy."""
+    monkeypatch.setattr(crew, "cpu_cores", lambda: 4)
+    volume, before = random_volume((4, 700, 400), "c8"), set(threading.enumerate())
+    plan = SlabPlan(volume.shape, device=["cpu"] * 2, chunks=1)
+    transform, unfinished = plan._workers[0].transform, []
+
+    def interrupted(*arguments):
+        unfinished.append(True)
+        transform(*arguments)
+        time.sleep(0.05)  # For the caller to begin its wait.
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.1)
+        unfinished.clear()
+
+    plan._workers[0].transform = interrupted
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            plan.forward(volume)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert not unfinished
+    assert set(threading.enumerate()) <= before
+
+    del plan._workers[0].transform
+    assert_close(plan.forward(volume), np.fft.fftn(volume.astype(complex)), np.complex64)
+    copiers = set(threading.enumerate()) - before
+    assert copiers
+    plan = transform = None
+    gc.collect()
+    for thread in copiers:
+        thread.join(60)
+        assert not thread.is_alive()
 
 
 @pytest.mark.parametrize(

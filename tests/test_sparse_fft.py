@@ -9,10 +9,10 @@ import pytest
 from nabviz import InputError, NabvizWarning, SettingsError
 from nabviz.fourier import SparsePlan, pickup_lines, sparse_fft
 from nabviz.fourier.sparse.passes import MACROS
-from nabviz.fourier.sparse.published import PUBLISHED
 from nabviz.fourier.sparse.trials import PATTERNS, planted, signal_of
 from nabviz.fourier.sparse.voting import MOST_LOOPS
 from nabviz.fourier.sparse.window import flat_response, flat_window
+from tests.published import PUBLISHED
 
 BUILDS = [
     ("fourier/sparse/gather.cu", {"SAMPLE": "double", "IS_COMPLEX": 1}),
@@ -129,7 +129,7 @@ def test_the_window_is_scipys_and_its_response_its_fft(band):
 def test_other_parameters(device, parameters):
     x, bins, amplitudes = tones()
     plan = SparsePlan(N, 20, "sfft", device=device, **parameters)
-    assert parameters.items() <= plan.parameters.items()
+    assert parameters.items() <= plan._search.parameters.items()
     check(plan(on(device, x)), bins, amplitudes)
 
 

@@ -110,10 +110,10 @@ def timeline_figures() -> list[Any]:
             "Overlap" if overlap else "No overlap",
             x_range=time,
             y_range=Range1d(start=len(_LANES) - 0.5, end=-0.5),
-            x_axis_label="Time (ms). Every other chunk is paler",
+            x_axis_label="Time (ms). Every other chunk is fainter",
         )
-        plot.xaxis.visible, plot.toolbar_location = overlap, "right" if overlap else None
-        plot.min_border_right = 35
+        plot.xaxis.visible, plot.toolbar_location = overlap, "above" if overlap else None
+        plot.toolbar.autohide, plot.toolbar_inner, plot.min_border_right = True, True, 20
         plot.yaxis.ticker = FixedTicker(ticks=list(range(len(_LANES))))
         plot.yaxis.major_label_overrides = dict(enumerate(_LANES))
         plot.yaxis.major_tick_line_color = None

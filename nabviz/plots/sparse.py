@@ -7,22 +7,18 @@ from bokeh.layouts import column, row
 from bokeh.models import FactorRange, NumeralTickFormatter, Range1d
 from bokeh.models.annotations.labels import Title
 
-from nabviz.fourier.sparse.trials import Curves, Trial
+from nabviz.fourier.sparse.trials import Curves, Trial, no_curves
 from nabviz.plots.course.curves import curves_figure, curves_frame
 from nabviz.plots.style import BLUE, FONT, GREEN, GREY, VERMILION, Frame, blank_figure, source, span
 
-_SHOWN_BUCKETS, _HEIGHT = 400, 265
+_SHOWN_BUCKETS, _HEIGHT = 400, 255
 _CROWDS = {"No tone": GREY, "One tone": BLUE, "A collision": VERMILION}
 
 
 def sparse_figure() -> Any:
+    labels = list(no_curves())
     curves = [
-        _titled(
-            name,
-            curves_figure(
-                name, ["sparse", "sfft", "dense"], ("Tones, k", "Time (ms)"), height=_HEIGHT
-            ),
-        )
+        _titled(name, curves_figure(name, labels, ("Tones, k", "Time (ms)"), height=_HEIGHT))
         for name in ("sparse_here", "sparse_recorded")
     ]
     rows = [_buckets(), _tones()], [_stages(), *curves]
@@ -43,10 +39,8 @@ def _panel(name: str, x_label: str, y_label: str) -> Any:
     plot = blank_figure(
         _HEIGHT, y_label, x_axis_label=x_label, x_range=x, y_range=y, name=f"{name}_plot"
     )
-    plot.xaxis.formatter, plot.xaxis.ticker.desired_num_ticks = (
-        NumeralTickFormatter(format="0,0"),
-        4,
-    )
+    plot.xaxis.formatter = NumeralTickFormatter(format="0,0")
+    plot.xaxis.ticker.desired_num_ticks = 4
     return _titled(name, plot)
 
 
@@ -90,7 +84,7 @@ def _stages() -> Any:
     )
     data = source("sparse_stages", "stage", "ms", "colour")
     plot.hbar(y="stage", right="ms", height=0.7, color="colour", source=data)
-    plot.ygrid.visible, plot.xaxis.ticker.desired_num_ticks = False, 4
+    plot.ygrid.visible, plot.xaxis.ticker.desired_num_ticks = False, 3
     return _titled("sparse_stages", plot)
 
 
@@ -133,9 +127,13 @@ def _tones_frame(trial: Trial) -> Frame:
     }
 
 
+def ms_text(ms: float) -> str:
+    return f"{ms:,.0f}" if ms >= 10 else f"{ms:.2f}"
+
+
 def _stages_frame(trial: Trial) -> Frame:
     stages = {**trial.result.seconds, "dense": sum(trial.dense.seconds.values())}
-    seconds = {f"{stage} {1e3 * each:,.2f}": each for stage, each in stages.items()}
+    seconds = {f"{stage} {ms_text(1e3 * each)}": each for stage, each in stages.items()}
     times, own = 1e3 * np.array(list(seconds.values())), len(seconds) - 1
     colours = [BLUE if trial.result.method == "sparse" else VERMILION] * own + [GREEN]
     return {

@@ -57,11 +57,12 @@ class SlabView(ipywidgets.VBox):  # type: ignore[misc]
         self._finding.value = marked(
             f"{' × '.join(map(str, shape))} ({size_text(math.prod(shape) * trial.itemsize)}) takes "
             f"{1e3 * off:.1f} ms without overlap and {1e3 * on:.1f} ms with it: {off / on:.2f} "
-            f"times the speed. It is within {trial.error:.0e} of NumPy's."
+            "times the speed."
         )
         if not self._bench.is_gpu:
-            caution = " No GPU is in use: copies and FFTs compete for the same cores."
+            caution = " With no GPU, copies and FFTs compete for cores."
         else:
             caution = " Workers on one card share its bus." * (slabs > len(trial.devices))
-        self._notice.rest_on(f"Measured just now on {', '.join(trial.devices)}.{caution}")
+        where = ", ".join(trial.devices)
+        self._notice.rest_on(f"Measured just now on {where}, and equal to NumPy's.{caution}")
         self._notice.say("")

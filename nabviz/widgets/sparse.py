@@ -12,11 +12,12 @@ from nabviz.fourier.sparse.trials import (
     Trial,
     crossover,
     milliseconds,
+    no_curves,
     recorded_crossover,
     trial,
 )
 from nabviz.gpu import choose_device
-from nabviz.plots.sparse import crossover_frame, sparse_figure, trial_frame
+from nabviz.plots.sparse import crossover_frame, ms_text, sparse_figure, trial_frame
 from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.parts import Latest, Notice, label, marked, row, styled, toggles
 
@@ -50,12 +51,12 @@ class SparseExplorer(ipywidgets.VBox):  # type: ignore[misc]
             "method": toggles(("sparse", "sfft")),
         }
         knobs = []
-        titles = "Samples, n", "Tones, k", "Signal to noise", "Bins", "Method"
+        titles = "Samples, n", "Tones, k", "SNR", "Bins", "Method"
         for title, (key, widget) in zip(titles, self.inputs.items(), strict=True):
             widget.observe(lambda _: self._refresh(), "value")
             styled(widget, f"sparse-{key}", f"sparse-{key}-slider")
             knobs.append(row(label(title), widget))
-            knobs[-1].layout.margin = "0 18px 2px 0"
+            knobs[-1].layout.margin = "0 10px 2px 0"
         self._finding = styled(ipywidgets.HTML(), "line", "sparse-finding")
         wrapping = {"flex_flow": "row wrap"}
         controls = [ipywidgets.HBox(some, layout=wrapping) for some in (knobs[:3], knobs[3:])]
@@ -63,11 +64,12 @@ class SparseExplorer(ipywidgets.VBox):  # type: ignore[misc]
         super().__init__([*controls, self._view, self._finding, notice])
         self.add_class("nabviz")
         card, curves = recorded_crossover()
-        self._view.show(crossover_frame("recorded", f"Recorded: {card}, n = 2²⁷", curves))
+        title = f"Recorded: {card.removeprefix('NVIDIA ')}, n = 2²⁷"
+        self._view.show(crossover_frame("recorded", title, curves))
         rival = "cuFFT" if self._device.is_gpu else "SciPy's FFT"
         self._notice.rest_on(
-            f"Simulated complex128 tones, timed here on {self._device}, where dense is {rival} and "
-            f"a top-k. The last plot was recorded on an {card}, against cuFFT and a top-k."
+            f"Simulated complex128 tones, timed here on {self._device}. Dense is {rival} and a "
+            "top-k; in the recording, cuFFT and a top-k."
         )
         self._refresh()
         self.wait()  # The notebook's next cell would disturb the timing.
@@ -83,7 +85,7 @@ class SparseExplorer(ipywidgets.VBox):  # type: ignore[misc]
             raise SettingsError(f"{name} must be one of {'; '.join(dict(options))}, not {first!r}")
         made = ipywidgets.SelectionSlider(options=options, value=first, continuous_update=False)
         made.layout.margin = "0 0 0 12px"
-        return styled(made, width=210)
+        return styled(made, width=195)
 
     def _positions(self) -> dict[str, Any]:
         return {key: widget.value for key, widget in self.inputs.items()}
@@ -98,11 +100,7 @@ class SparseExplorer(ipywidgets.VBox):  # type: ignore[misc]
         self._view.show(trial_frame(made))
         self._finding.value = _finding(made)
         if made.n not in self._crossovers and positions == self._positions():
-            self._view.show(
-                crossover_frame(
-                    "here", "Measuring …", {m: ([], []) for m in recorded_crossover()[1]}
-                )
-            )
+            self._view.show(crossover_frame("here", "Measuring …", no_curves()))
             self._crossovers[made.n] = crossover(made.n, self._device)
         if positions == self._positions():
             title = f"Here: {self._device.name}, n = {_power(made.n)}, no noise"
@@ -118,14 +116,17 @@ class SparseExplorer(ipywidgets.VBox):  # type: ignore[misc]
 
 def _finding(made: Trial) -> str:
     result, k = made.result, len(made.truth)
-    own, dense = milliseconds(result), milliseconds(made.dense)
-    pace = f"{dense / own:.1f} times faster" if own < dense else f"{own / dense:.1f} times slower"
-    text = marked(
-        f"Found {k - made.is_missed.sum():,} of {k:,}, with amplitudes within "
-        f"{made.worst_error:.1g}, from {result.samples_read:,} reads "
-        f"({result.samples_read / made.n:.1%} of n) in {own:,.2f} ms: {pace} than dense. "
+    own, gain = milliseconds(result), milliseconds(made.dense) / milliseconds(result)
+    pace = f"{max(gain, 1 / gain):.1f} times {'faster' if gain > 1 else 'slower'} than"
+    found = marked(
+        f"Found {k - made.is_missed.sum():,} of {k:,} in {ms_text(own)} ms, "
+        f"{'about as fast as' if 0.9 < gain < 1.1 else pace} dense, from {result.samples_read:,} "
+        f"reads ({result.samples_read / made.n:.2g} n)."
     )
-    left = f"{result.error:.2g} of the power is unexplained"
-    return text + (
-        marked(f"{left}.") if result.is_sparse else marked(f"Not sparse: {left}", "warning")
-    )
+    amplitudes = marked(f"Amplitudes are within {made.worst_error:.1g}. ")
+    if result.is_sparse:
+        verdict = marked(f"The tones explain all but {result.error:.0e} of the power.")
+    else:
+        share = f"{100 * result.error:.3g}%"
+        verdict = marked(f"Not sparse: {share} of the power is unexplained", "warning")
+    return f"{found}<br>{amplitudes}{verdict}"

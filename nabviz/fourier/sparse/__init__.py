@@ -1,6 +1,5 @@
-"""The few strong tones of a long signal, from a small part of its samples."""
+"""The few strong tones of a long signal, from a small part of its samples.
 
-from nabviz.fourier.sparse.lines import pickup_lines
-from nabviz.fourier.sparse.plan import SparsePlan, sparse_fft
-
-__all__ = ["SparsePlan", "pickup_lines", "sparse_fft"]
+`plan` and `lines` are the public face. `peeling`, `voting` and `dense` are the three methods, which
+do their steps through `cpu` or `cuda`. `trials` has the notebook's test signals.
+"""

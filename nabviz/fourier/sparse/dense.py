@@ -1,7 +1,6 @@
 """method="dense": the whole FFT, and its k largest bins."""
 
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from nabviz.fourier.sparse.tones import Array, Tones, merged, tones_of
 class Dense:
     def __init__(self, backend: ModuleType, n: int, k: int) -> None:
         self._backend, self._n, self._k = backend, n, k
-        self.parameters: dict[str, Any] = {}
 
     def __call__(self, x: Array, tally: Tally) -> Tones:
         backend, n, is_real = self._backend, self._n, x.dtype.kind != "c"

@@ -1,7 +1,7 @@
 """Reading samples that are in host memory. Each is a cache miss, so all the cores take part."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any
 
@@ -27,14 +27,18 @@ def gather_into(out: NDArray[np.complex128], x: NDArray[Any], gather: Gather) ->
         _fold(x, gather.rows, gather.windows, gather.tapered, first, last, parts, out)
 
     others = [_pool(os.getpid()).submit(share, k) for k in range(1, threads)]
-    share(0)
-    for other in others:
-        other.result()
+    try:
+        share(0)
+        for other in others:
+            other.result()
+    except BaseException:  # After an interrupt, no thread may write into the next call's buffer.
+        wait(others)
+        raise
 
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """By process, since a fork leaves the threads behind."""
+    """Kept, as starting threads would take longer than the reading. A fork needs its own."""
     return ThreadPoolExecutor(cpu_cores(), "nabviz-gather")
 
 

@@ -1,13 +1,16 @@
-"""Checking what a user passes."""
+"""What a user passes: checked, and brought within reach of the back end that does the work."""
 
 import math
+from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from nabviz.errors import InputError, SettingsError
 from nabviz.fourier.sparse.tones import Array
-from nabviz.gpu import is_device_array
+from nabviz.gpu import Device, choose_device, is_device_array
 from nabviz.units import parse_number
 
 SHORTEST, MAX_LENGTH = 1 << 12, 1 << 30
@@ -47,3 +50,32 @@ def positive(name: str, value: Any) -> float:
     if not 0 < number < math.inf:
         raise SettingsError(f"{name} must be a positive number, not {value}")
     return number
+
+
+def device_for(x: Array, device: str) -> Device:
+    return choose_device(device, x.device.id if is_device_array(x) else 0)
+
+
+def backend_of(device: Device) -> ModuleType:
+    """cpu.py or cuda.py, which have the same names."""
+    return _module("cuda" if device.is_gpu else "cpu")
+
+
+def within_reach(x: Array, device: Device) -> Array:
+    """`x` where `device` can read it. A GPU's back end reads host memory too."""
+    if not is_device_array(x) or x.device.id == device.index:
+        return x
+    if device.is_gpu:
+        raise InputError(f"x is on cuda:{x.device.id}, but the work is to be done on {device.name}")
+    return x.get()
+
+
+@cache
+def _module(name: str) -> ModuleType:
+    return import_module(f"{__package__}.{name}")
+
+
+def delivered(arrays: list[Array], card: Any) -> list[Array]:
+    """Copies on the card that the signal came from."""
+    with card:
+        return [_module("cuda").to_device(each) for each in arrays]

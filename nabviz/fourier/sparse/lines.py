@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.errors import InputError, NabvizWarning, one_of
-from nabviz.fourier.sparse.backends import backend_of, device_for, within_reach
+from nabviz.fourier.sparse import inputs
 from nabviz.fourier.sparse.dense import Dense
 from nabviz.fourier.sparse.inputs import MAX_LENGTH, SHORTEST, positive, precision_of, signal
 from nabviz.fourier.sparse.passes import LOUD, draw_pass
@@ -52,8 +52,8 @@ def pickup_lines(
     wanted = math.inf if faintest is None else positive("faintest", faintest) / _SINE_A_BIN
     if x.dtype.kind == "c" or len(x) < SHORTEST:
         raise InputError(f"x must hold {SHORTEST:,} real samples or more, not {len(x):,} {x.dtype}")
-    n, chosen = min(power_of_two_to(len(x)), MAX_LENGTH), device_for(x, device)
-    x, backend = within_reach(x[:n], chosen), backend_of(chosen)
+    n, chosen = min(power_of_two_to(len(x)), MAX_LENGTH), inputs.device_for(x, device)
+    x, backend = inputs.within_reach(x[:n], chosen), inputs.backend_of(chosen)
     with backend.Using(chosen):
         tally, used, least = Tally(backend.wait), "dense", math.inf
         if method == "sparse" or (method == "auto" and n >= 64 * _BUCKETS):

@@ -39,8 +39,7 @@ class Peeling:
         self._first = min(n // 16, power_of_two_from(max(24 * k, 1 << 14)))
         self._least, self._most = min(n // 8, 1 << 12), min(n // 8, max(1 << 20, 4 * self._first))
         passes = self._opening(np.random.default_rng([seed, 0]))
-        self.parameters = {"buckets": tuple(each.reading.size for each in passes)}
-        self.first_reading = passes[0].reading
+        self.first_reading, self._last_size = passes[0].reading, passes[-1].reading.size
         self._opener = backend.Peeler(passes, k, fresh=fresh)
         self._sequels: dict[tuple[int, int, bool], Any] = {}
 
@@ -59,7 +58,7 @@ class Peeling:
 
     def __call__(self, x: Array, tally: Tally) -> Tones:
         peeler, tones, idle = self._opener, NO_TONES, 0
-        size, grown = self.parameters["buckets"][-1], self._first // 2
+        size, grown = self._last_size, self._first // 2
         for sweep in range(1, _MOST_SWEEPS + 1):
             peeler.reader.read(x)
             tally.lap("gather", peeler.reader.samples)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from nabviz.errors import InputError, NabvizWarning, SettingsError, one_of
-from nabviz.fourier.sparse.backends import backend_of, delivered, device_for, within_reach
+from nabviz.fourier.sparse import inputs
 from nabviz.fourier.sparse.dense import Dense
-from nabviz.fourier.sparse.inputs import MAX_LENGTH, SHORTEST, positive, precision_of, signal, whole
+from nabviz.fourier.sparse.inputs import MAX_LENGTH, SHORTEST, positive, signal, whole
 from nabviz.fourier.sparse.peeling import Peeling
 from nabviz.fourier.sparse.readings import fresh_samples
 from nabviz.fourier.sparse.tally import Tally
@@ -87,7 +87,7 @@ class SparsePlan:
             )
         self._device, self._lock = choose_device(device), threading.Lock()
         self.device = str(self._device)
-        self._backend = backend_of(self._device)
+        self._backend = inputs.backend_of(self._device)
         self._dense = Dense(self._backend, self.n, self.k)
         with self._backend.Using(self._device):
             self._fresh = fresh_samples(self.n, np.random.default_rng([self._seed, 2**32]))
@@ -97,8 +97,6 @@ class SparsePlan:
                 self._search = Voting(self._backend, self.n, self.k, self._seed, **parameters)
             elif self.method == "sparse":
                 self._search = self._peeling
-        #: What was chosen, and the sizes that follow.
-        self.parameters: dict[str, Any] = dict(self._search.parameters)
 
     @cached_property
     def _peeling(self) -> Peeling:
@@ -106,15 +104,14 @@ class SparsePlan:
         return Peeling(self._backend, self.n, self.k, self._seed, self._fresh, hopeless)
 
     def __call__(self, x: Array) -> SparseSpectrum:
-        return self._reported(self.unreported(x))
+        return self._reported(self._find(x))
 
-    def unreported(self, x: Array) -> SparseSpectrum:
-        """As a call, without the warning: for callers who look at `is_sparse` themselves."""
+    def _find(self, x: Array) -> SparseSpectrum:
         x = signal(x)
         if len(x) != self.n:
             raise InputError(f"This plan is for {self.n:,} samples, and x has {len(x):,}")
         home = x.device if is_device_array(x) else None
-        x = within_reach(x, self._device)
+        x = inputs.within_reach(x, self._device)
         with self._lock, self._backend.Using(self._device):
             attempts = self._attempts(is_device_array(x))
             tally = Tally(self._backend.wait)
@@ -126,9 +123,9 @@ class SparsePlan:
                 if error <= self.tolerance or not attempts:
                     break
                 tally.leftover, tally.compared = 0.0, (0, None)
-        found = [tones["bin"].copy(), tones["amplitude"].astype(precision_of(x))]
+        found = [tones["bin"].copy(), tones["amplitude"].astype(inputs.precision_of(x))]
         if home is not None:
-            found = delivered(found, home)
+            found = inputs.delivered(found, home)
         return SparseSpectrum(
             found[0], found[1], error, error <= self.tolerance, method, self.device,
             tally.seconds, tally.samples,
@@ -156,6 +153,7 @@ class SparsePlan:
         return left / max(power, left) if left else 0.0
 
     def _reported(self, found: SparseSpectrum) -> SparseSpectrum:
+        """Called straight from a public function, so that the warning names the user's line."""
         if not found.is_sparse:
             warnings.warn(
                 f"x is not sparse: the {len(found.bins):,} tones found leave {found.error:.2g} of "
@@ -190,14 +188,14 @@ def sparse_fft(
     """
     x = signal(x)
     options: dict[str, Any] = {
-        "device": device_for(x, device).name,
+        "device": inputs.device_for(x, device).name,
         "tolerance": tolerance,
         "seed": seed,
         **parameters,
     }
     are_plain = all(isinstance(each, int | float | str) for each in (k, method, *options.values()))
     plan = (_recent_plan if are_plain else SparsePlan)(len(x), k, method, **options)
-    return plan._reported(plan.unreported(x))
+    return plan._reported(plan._find(x))
 
 
 _recent_plan: Any = lru_cache(2, typed=True)(SparsePlan)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.errors import SettingsError
-from nabviz.fourier.sparse.backends import backend_of
+from nabviz.fourier.sparse.inputs import backend_of
 from nabviz.fourier.sparse.plan import SparsePlan, SparseSpectrum
 from nabviz.fourier.sparse.readings import Gather, Integers, power_of_two_to
 from nabviz.fourier.sparse.tones import Array, Tones, tones_of, turn
@@ -93,10 +93,13 @@ def trial(n: int, k: int, decibels: float, pattern: str, method: str, device: De
     return Trial(n, tones_of(bins, amplitudes), tones_of(*found), result, dense, buckets, crowds)
 
 
+def no_curves() -> Curves:
+    return {method: ([], []) for method in ("sparse", "sfft", "dense")}
+
+
 def crossover(n: int, device: Device) -> Curves:
     """Each method's time for clean random tones, as far in k as "sparse" goes."""
-    backend = backend_of(device)
-    curves: Curves = {method: ([], []) for method in ("sparse", "sfft", "dense")}
+    backend, curves = backend_of(device), no_curves()
     for k in (k for k in (4, 16, 64, 256, 1024, 4096, 16384, 65536, 262144) if k <= n // 256):
         with backend.Using(device):
             x = signal_of(backend.xp, n, *planted(n, k))
@@ -104,9 +107,8 @@ def crossover(n: int, device: Device) -> Curves:
             if method == "sfft" and times and times[-1] > 3 * curves["dense"][1][-1] > 30:
                 continue  # It has lost, and would keep a slider waiting.
             with suppress(SettingsError):
-                times.append(
-                    milliseconds(_typical(SparsePlan(n, k, method, device=device.name), x))
-                )
+                plan = SparsePlan(n, k, method, device=device.name)
+                times.append(milliseconds(_typical(plan, x)))
                 ks.append(k)
     return curves
 
@@ -122,8 +124,11 @@ def milliseconds(result: SparseSpectrum) -> float:
 
 
 def _typical(plan: SparsePlan, x: Array) -> SparseSpectrum:
-    """The faster of two calls, as the first may compile, or if they are short the median of 5."""
-    results = [plan.unreported(x) for _ in range(2)]
+    """The faster of two calls, or if they are short the median of 5. None of them warns."""
+    results = [plan._find(x)]
+    if isinstance(x, np.ndarray) and milliseconds(results[0]) > 2000:
+        return results[0]  # Only on a GPU can so long a time be mostly planning.
+    results.append(plan._find(x))
     if milliseconds(results[1]) < 10:
-        results += [plan.unreported(x) for _ in range(3)]
+        results += [plan._find(x) for _ in range(3)]
     return sorted(results, key=milliseconds)[(len(results) - 1) // 2]

@@ -36,6 +36,11 @@ class _Finished(NamedTuple):
         return self.start, self.end
 
 
+def _copiers(threads: int) -> ThreadPoolExecutor:
+    """Its threads start when first needed, and end when it is dropped."""
+    return ThreadPoolExecutor(threads, "nabviz-fft3d-copy")
+
+
 class Worker:
     """Owns one slab. `cuda.CudaWorker` overrides what differs on a GPU."""
 
@@ -43,7 +48,7 @@ class Worker:
         self, number: int, device: Device, dtype: np.dtype[Any], budget: Budget, threads: int
     ) -> None:
         self.number, self.device, self.dtype, self.budget = number, device, dtype, budget
-        self._threads, self._copiers = threads, ThreadPoolExecutor(threads, "nabviz-fft3d-copy")
+        self._threads, self._copiers = threads, _copiers(threads)
         self._buffers: dict[tuple[str, int], Array] = {}
 
     def buffer(self, name: str, slot: int, count: int, on_host: bool = False) -> Array:
@@ -117,3 +122,8 @@ class Worker:
 
     def finish(self) -> None:
         """Wait for all that has been queued."""
+
+    def end_threads(self) -> None:
+        """After a failure, whose traceback may keep the plan alive for good."""
+        ending, self._copiers = self._copiers, _copiers(self._threads)
+        ending.shutdown()

@@ -16,7 +16,7 @@ from nabviz.fourier.volume.ranks import Alone, Ranks
 from nabviz.gpu import Device, choose_devices, cpu_cores, gpu_count
 
 
-def gather(
+def assemble(
     shape: Shape,
     dtype: np.dtype[Any],
     device: str | Sequence[str],

@@ -70,6 +70,7 @@ def _on_threads(lines: Sequence[Line], depth: int, step: _Stepper) -> None:
         [SimpleQueue() for _ in line.stages] for line in lines
     ]
     failures: list[BaseException] = []
+    ended = threading.Semaphore(0)
 
     def fail(error: BaseException) -> None:
         failures.append(error)
@@ -86,6 +87,8 @@ def _on_threads(lines: Sequence[Line], depth: int, step: _Stepper) -> None:
                 ring[(k + 1) % len(ring)].put(step(line, k, chunk, after))
         except BaseException as error:
             fail(error)
+        finally:
+            ended.release()
 
     threads = []
     for line, ring in zip(lines, rings, strict=True):
@@ -96,11 +99,11 @@ def _on_threads(lines: Sequence[Line], depth: int, step: _Stepper) -> None:
     try:
         for thread in threads:
             thread.start()
-        for thread in threads:
-            thread.join()
+        for _ in threads:  # Not by `join`: if that is interrupted, a live thread passes for dead.
+            ended.acquire()
     except BaseException as error:  # An interrupt.
         fail(error)
-        for thread in filter(threading.Thread.is_alive, threads):
-            thread.join()
+    for thread in filter(threading.Thread.is_alive, threads):
+        thread.join()
     if failures:
         raise failures[0]

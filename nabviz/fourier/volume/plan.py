@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from numbers import Integral
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -44,7 +44,7 @@ class SlabPlan:
     memory: bytes, or text such as "2 GB", that each slab's worker may allocate on its device,
         besides the arrays passed and returned. A host volume that needs more goes through in turn.
     overlap: False takes one chunk at a time through all the stages.
-    chunks: the least number of chunks to a slab.
+    chunks: the least number of chunks to a slab. It is for the notebook, and may change.
     norm: "backward", "ortho" or "forward", as in `numpy.fft`.
     cuda_aware: hand MPI device memory, rather than stage it through pinned memory.
     timeout: the seconds that a rank waits for the others before it ends them all.
@@ -67,20 +67,18 @@ class SlabPlan:
         self._ranks, self._turn = ranks_of(comm, timeout), threading.Lock()
         with self._ranks.together(), explained():
             self.shape, self.dtype = _shape(shape), _dtype(dtype)
-            self.norm, self.overlap = one_of("norm", norm, NORMS), overlap
+            self._norm, self.overlap = one_of("norm", norm, NORMS), overlap
             if chunks is not None and not _is_count(chunks):
                 raise SettingsError(f"chunks must be a whole number from 1 up, not {chunks!r}")
             self._cuda_aware = bool(cuda_aware) and comm is not None
-            self._layout, self._workers = crew.gather(
+            self._layout, self._workers = crew.assemble(
                 self.shape, self.dtype, device, self._ranks, memory, chunks and int(chunks),
                 self._cuda_aware,
             )  # fmt: skip
         self._budget = self._workers[0].budget
-        #: The names of this process's devices, one for each of its slabs.
-        self.devices = labels_of([worker.device for worker in self._workers])
         #: Whether a host volume is too large for `memory`, and so crosses the bus in each pass.
         self.in_turn = not self._budget.resident
-        what = f"FFT of {self.shape} {self.dtype} in {self._budget.chunks} chunks, norm={self.norm}"
+        what = f"FFT of {self.shape} {self.dtype}, {self._budget.chunks} chunks, norm={self._norm}"
         self._calls, self._began = (f"a forward {what}", f"an inverse {what}"), 0.0
         self._steps: list[Step] = []
 
@@ -115,7 +113,8 @@ class SlabPlan:
 
     def __repr__(self) -> str:
         rank = f", rank {self._ranks.rank} of {self._ranks.size}" * (self._ranks.size > 1)
-        shape, devices = " × ".join(map(str, self.shape)), ", ".join(self.devices)
+        shape = " × ".join(map(str, self.shape))
+        devices = ", ".join(labels_of([worker.device for worker in self._workers]))
         return f"<SlabPlan: {shape} {self.dtype} on {devices}{rank}{', in turn' * self.in_turn}>"
 
     def _call(self, given: Any, out: Any, inverse: bool) -> Any:
@@ -133,7 +132,12 @@ class SlabPlan:
             sources = [arrays.readable(each, self.dtype) for each in sources]
             self._ranks.share(self._calls[inverse])
             self._began, self._steps = perf_counter(), []
-            self._steps = self._transform(sources, targets, inverse)
+            try:
+                self._steps = self._transform(sources, targets, inverse)
+            except BaseException:
+                for worker in self._workers:
+                    worker.end_threads()
+                raise
         return out
 
     def _output(self, given: Any, on_device: bool, axis: int) -> Any:
@@ -147,7 +151,7 @@ class SlabPlan:
         return slabs if is_list else slabs[0]
 
     def _transform(self, sources: list[Array], targets: list[Array], inverse: bool) -> list[Step]:
-        axis, power = int(inverse), NORMS[self.norm]
+        axis, power = int(inverse), NORMS[self._norm]
         scale = math.prod(self.shape) ** -(1 - power if inverse else power)
         depth, worker = self._budget.depth if self.overlap else 1, self._workers[0]
         if self._layout.workers == 1 and all(map(worker.holds, sources + targets)):
@@ -227,12 +231,9 @@ def _shape(shape: Any) -> Shape:
 
 
 def _dtype(dtype: Any) -> np.dtype[Any]:
-    for known in np.dtype(np.complex64), np.dtype(np.complex128):
-        try:
-            if known == np.dtype(dtype):
-                return known
-        except TypeError:
-            break
+    with suppress(TypeError):
+        if (known := np.dtype(dtype)) in (np.complex64, np.complex128):
+            return np.dtype(known)
     raise SettingsError(f"dtype must be complex64 or complex128, not {dtype!r}")
 
 

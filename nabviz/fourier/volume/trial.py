@@ -22,8 +22,6 @@ class Trial:
     devices: list[str]
     #: By whether stages overlap, the run of median length.
     timelines: dict[bool, list[Span]]
-    #: The largest difference from NumPy's spectrum, over its largest value.
-    error: float
 
     def seconds(self, overlap: bool) -> float:
         return _length(self.timelines[overlap])
@@ -65,7 +63,6 @@ class Bench:
             plan.in_turn,
             list(dict.fromkeys(map(str, devices))),
             {overlap: sorted(each, key=_length)[_REPEATS // 2] for overlap, each in runs.items()},
-            error,
         )
 
     def _make(self, device: str) -> list[Any]:

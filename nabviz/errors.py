@@ -1,5 +1,7 @@
 """What a user can get wrong. Every message is one line that names the cause."""
 
+import shlex
+import sys
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -34,8 +36,9 @@ class NabvizWarning(UserWarning):
 
 
 def install_hint(extra: str) -> str:
-    """The command that adds one of nabviz's optional parts."""
-    return f'run `pip install ".{f"[{extra}]" * bool(extra)}"` in the nabviz checkout'
+    """The command that adds an optional part. This Python's pip keeps the nabviz that it has."""
+    wanted = f"nabviz[{extra}]" if extra else "nabviz"
+    return f"run `{shlex.join([sys.executable, '-m', 'pip', 'install', wanted])}`"
 
 
 def one_of(name: str, value: object, choices: Iterable[str]) -> str:

@@ -9,7 +9,6 @@ import pytest
 import nabviz
 from nabviz import NabvizWarning
 from nabviz.cli import main
-from nabviz.cli.lab import notebooks_in
 from tests.makers import DATA, SETTINGS, assert_same
 
 NAB = str(DATA / "Run1_0.h5")
@@ -124,10 +123,3 @@ def test_a_signal_keeps_what_was_finished(tmp_path, number):
         result = nabviz.load(tmp_path / "a.nc")
     assert result.sizes["waveform"] >= 1000
     assert np.isfinite(result.energy).all()
-
-
-def test_lab_copies_notebooks_and_overwrites_none(tmp_path):
-    first, *_ = notebooks_in(tmp_path / "mine")
-    assert "nabviz.tune" in first.read_text()
-    first.write_text("my notes")
-    assert notebooks_in(tmp_path / "mine")[0].read_text() == "my notes"

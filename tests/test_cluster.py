@@ -71,13 +71,13 @@ def test_the_command(client, tmp_path, capsys, monkeypatch):
     make_run(tmp_path / "in", COUNTS)
     SETTINGS.save(tmp_path / "s.toml")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("nabviz.cli.run._CONNECT_SECONDS", 1)
+    monkeypatch.setattr("nabviz.pipeline.files.cluster._CONNECT_SECONDS", 1)
     arguments = ["run", "in", "--settings", "s.toml", "--device", "cpu", "-o", "out", "--scheduler"]
     with socket.socket() as unheard, pytest.raises(SystemExit, match="1"):  # noqa: PT012
         unheard.bind(("127.0.0.1", 0))
         main([*arguments, f"127.0.0.1:{unheard.getsockname()[1]}"])
     assert "No scheduler answers" in capsys.readouterr().err
-    monkeypatch.setattr("nabviz.cli.run._CONNECT_SECONDS", 60)
+    monkeypatch.setattr("nabviz.pipeline.files.cluster._CONNECT_SECONDS", 60)
     with pytest.raises(SystemExit, match="0"):
         main([*arguments, client.scheduler.address])
     assert "  worker 1: cpu" in capsys.readouterr().out

@@ -3,6 +3,9 @@
 import random
 import shutil
 import signal
+import sys
+import threading
+from concurrent.futures import Future
 
 import h5py
 import numpy as np
@@ -221,3 +224,27 @@ def test_the_command_ends_well_on_ctrl_c(folder, tmp_path):
     assert (child.returncode, said) == (0, "")
     assert "30 of 30 waveforms in 2 of 2 files" in printed
     assert_is_the_run(nabviz.load(tmp_path / "out"), [20, 10])
+
+
+@pytest.mark.parametrize("way", ["wait", "result"])
+def test_an_interrupted_wait_leaves_nothing_running(tmp_path, way):
+    """A follower never ends by itself."""
+    make_run(tmp_path / "in", [5])
+    run = nabviz.start(tmp_path / "in", SETTINGS, follow=True, output=tmp_path / "out")
+    until(lambda: run.progress.done == 5)
+    main = threading.main_thread().ident
+
+    def interrupt():
+        until(lambda: sys._current_frames()[main].f_back.f_code is Future.result.__code__)
+        signal.pthread_kill(main, signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        threading.Thread(target=interrupt).start()
+        with pytest.raises(KeyboardInterrupt):
+            getattr(run, way)()
+        assert run.wait(0)
+    finally:
+        signal.signal(signal.SIGINT, before)
+        run.stop()
+    assert_is_the_run(nabviz.load(tmp_path / "out"), [5])

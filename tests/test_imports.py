@@ -2,8 +2,9 @@ import subprocess
 import sys
 
 import nabviz
+from tests.makers import DATA
 
-OPTIONAL = ["cupy", "bokeh", "ipywidgets", "anywidget", "IPython", "jupyterlab", "dask"]
+OPTIONAL = ["cupy", "bokeh", "ipywidgets", "anywidget", "IPython", "jupyterlab", "distributed"]
 
 
 def python(script):
@@ -26,15 +27,20 @@ sys.modules.update(dict.fromkeys({OPTIONAL}))
 import nabviz
 waves = nabviz.simulate("beta", 5)
 print(nabviz.process(waves).device)
-for call in lambda: nabviz.process(waves, device="cuda"), lambda: nabviz.tune(waves):
+for call in (
+    lambda: nabviz.process(waves, device="cuda"),
+    lambda: nabviz.tune(waves),
+    lambda: nabviz.process({str(DATA / "Run1_0.h5")!r}, client="a cluster"),
+):
     try:
         call()
     except nabviz.NabvizError as error:
         print(error)
 """).splitlines()
     assert out[0].startswith("cpu")
-    assert ".[cuda12]" in out[1]
-    assert ".[lab]" in out[2]
+    assert "nabviz[cuda12]" in out[1]
+    assert "nabviz[lab]" in out[2]
+    assert "nabviz[cluster]" in out[3]
 
 
 def test_every_public_name_exists():

@@ -1,8 +1,7 @@
 """`nabviz run`."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,9 +10,6 @@ import typer
 import nabviz
 from nabviz.cli.readout import sum_up, watch
 from nabviz.cli.terminal import Format, Length, Overwrite, Table
-from nabviz.errors import DeviceError, first_line, install_hint
-
-_CONNECT_SECONDS = 10
 
 
 def _text(help: str, metavar: str = "TIME") -> Any:
@@ -88,28 +84,14 @@ def run(
         "batch_size": batch_size, "output": output, "overwrite": overwrite, "follow": follow,
         "until_quiet": until_quiet,
     }  # fmt: skip
-    with connected(scheduler) as client:
+    with nullcontext() if scheduler is None else _connect(scheduler) as client:
         running = nabviz.start(inputs, chosen, client=client, **options)  # type: ignore[arg-type]
         was_stopped = watch(running)
     sum_up(running, output, was_stopped and not follow)
 
 
-@contextmanager
-def connected(scheduler: str | None) -> Iterator[Any]:
-    if scheduler is None:
-        yield None
-        return
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise DeviceError(f"A cluster needs dask.distributed; {install_hint('cluster')}") from error
+def _connect(scheduler: str) -> Any:
+    from nabviz.pipeline.files.cluster import connect
+
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # Errors are told in one line.
-    try:
-        if is_file := scheduler.lower().endswith(".json"):
-            Path(scheduler).stat()  # Dask would wait for it for ever.
-        where = {"scheduler_file" if is_file else "address": scheduler}
-        client = Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        raise DeviceError(f"No scheduler answers at {scheduler}: {first_line(error)}") from error
-    with client:
-        yield client
+    return connect(scheduler)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from nabviz.errors import SettingsError, one_of
 from nabviz.settings import CHOICES, LENGTHS, Settings
 
-MIDPOINT, MAX, FIXED = map(CHOICES["pickoff"].index, ("midpoint", "max", "fixed"))
+MAX, FIXED = map(CHOICES["pickoff"].index, ("max", "fixed"))
 #: In place of a row of `Plan.filters`, marks a waveform that could not be read.
 DAMAGED = -1
 

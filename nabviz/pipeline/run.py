@@ -47,21 +47,20 @@ class Run:
         self._work.stopping.set()
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Wait for at most `timeout` seconds. Returns whether the run has ended."""
+        """Whether the run has ended within `timeout` seconds. Interrupting the wait stops it."""
         try:
             self._work.ended.result(timeout)
         except TimeoutError:
             return False
+        except KeyboardInterrupt:
+            self.stop()
+            self._work.ended.result()
+            raise
         return True
 
     def result(self) -> xr.Dataset:
         """Wait for the result, or raise what failed. Interrupting the wait stops the run."""
-        try:
-            self.wait()
-        except KeyboardInterrupt:
-            self.stop()
-            self.wait()
-            raise
+        self.wait()
         if not self._warned:
             self._warned = True
             for message in self.cautions() + self._failed():
@@ -82,6 +81,7 @@ class Run:
 
     @property
     def error(self) -> BaseException | None:
+        """What ended the run early. `result` raises it, and `wait` does not."""
         return next(iter(self._work.errors), None)
 
     @property

@@ -13,17 +13,39 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import distributed
-from distributed.comm.addressing import get_address_host
-
-from nabviz.errors import DeviceError, InputError, NabvizError, SettingsError, first_line
+from nabviz.errors import (
+    DeviceError,
+    InputError,
+    NabvizError,
+    SettingsError,
+    first_line,
+    install_hint,
+)
 from nabviz.gpu import gpu_count
 from nabviz.pipeline.files.cards import Cards, Outcome, Step
 from nabviz.pipeline.files.order import Recipe
 from nabviz.version import __version__
 
+try:
+    import distributed
+    from distributed.comm.addressing import get_address_host
+except ImportError as error:
+    raise DeviceError(f"A cluster needs dask.distributed; {install_hint('cluster')}") from error
+
 _SECONDS_BETWEEN_REPORTS = 0.2
 _SECONDS_BETWEEN_COUNTS = 1.0
+_CONNECT_SECONDS = 10
+
+
+def connect(scheduler: str) -> Any:
+    """A client of the scheduler with this address or `.json` file."""
+    try:
+        if is_file := scheduler.lower().endswith(".json"):
+            Path(scheduler).stat()  # Dask would wait for it for ever.
+        where = {"scheduler_file" if is_file else "address": scheduler}
+        return distributed.Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise DeviceError(f"No scheduler answers at {scheduler}: {first_line(error)}") from error
 
 
 class Cluster:

@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
 
-from nabviz.errors import DeviceError, InputError, install_hint, naming, some_of
+from nabviz.errors import InputError, naming, some_of
 from nabviz.formats import Waveforms
 from nabviz.pipeline import netcdf
 from nabviz.pipeline.files.by_file import ByFile, Entry
@@ -151,8 +151,6 @@ def _size_of(path: Path) -> int:
 
 
 def _cluster(client: Any) -> Farm:
-    try:
-        from nabviz.pipeline.files.cluster import Cluster
-    except ImportError as error:
-        raise DeviceError(f"A cluster needs dask.distributed; {install_hint('cluster')}") from error
+    from nabviz.pipeline.files.cluster import Cluster
+
     return Cluster(client)

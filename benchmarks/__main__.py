@@ -1,25 +1,44 @@
 """Runs the benchmarks that this machine can, and prints one table."""
 
 import argparse
+import inspect
+import sys
 import tempfile
-from importlib import import_module
+import traceback
 from pathlib import Path
+from pkgutil import resolve_name
+from time import perf_counter
 
-from benchmarks import common, fresh, maps, on_cpu, opening, whole_runs
+from benchmarks import common
 from nabviz.gpu import CPU, choose_device
 
-FROM_FILES = ("rates", "streams", "scaling", "cold_disk")
-WHOLE_RUNS = ("records", "many", "memory", "follow")
-#: Each is a module with a `run`.
-ON_THEIR_OWN = {
-    "device": "on_device",
-    "primitives": "primitives",
-    "sparse": "sparse",
-    "fft3d": "volume",
+#: Each function takes those of `folder`, `gigabytes` and `device` that it names.
+NEED_A_GPU = {
+    "device": "on_device:run",
+    "primitives": "primitives:run",
+    "sparse": "sparse:run",
+    "fft3d": "volume:run",
+    "map": "maps:on_gpu",
+    "rates": "from_files:rates",
+    "streams": "from_files:streams",
+    "cold_disk": "from_files:cold_disk",
+    "scaling": "from_files:scaling",
+    "records": "whole_runs:records",
+    "many": "whole_runs:many",
+    "follow": "whole_runs:follow",
 }
-GPU_PARTS = (*ON_THEIR_OWN, *FROM_FILES, "records", "many", "follow", "map")
-CPU_PARTS = ("cpu", "opening", "memory", "analysis", "first")
-PARTS = (*GPU_PARTS, *CPU_PARTS, "slider")
+ANYWHERE = {
+    "cpu": "on_cpu:run",
+    "opening": "opening:run",
+    "memory": "whole_runs:memory",
+    "cpu_map": "maps:on_one_core",
+    "cuts": "cuts:run",
+    "first": "fresh:run",
+    "long_day": "long_day:run",
+}
+PARTS = NEED_A_GPU | ANYWHERE | {"slider": "slider:run"}
+#: These read the same large files. Any other part starts with an empty folder, for the room.
+SHARING_FILES = ("streams", "cold_disk")
 
 
 def main() -> None:
@@ -28,40 +47,32 @@ def main() -> None:
         "parts", nargs="*", help=f"any of {', '.join(PARTS)}; all but slider if none"
     )
     parser.add_argument(
-        "--gigabytes", type=float, default=8, help="the plain file; all take 6 × this"
+        "--gigabytes", type=float, default=8, help="the plain file; all take 4 × this"
     )
     parser.add_argument("--folder", type=Path, help="where the files are made")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(unknown)}")
-    device = choose_device("cuda" if set(options.parts) & set(GPU_PARTS) else "auto")
-    parts = options.parts or [*GPU_PARTS * device.is_gpu, *CPU_PARTS]
-    with tempfile.TemporaryDirectory(dir=options.folder) as name:
-        folder = Path(name)
-        for part in parts:
-            if part in ON_THEIR_OWN:
-                import_module(f"benchmarks.{ON_THEIR_OWN[part]}").run()
-            elif part in WHOLE_RUNS:
-                for earlier in folder.glob("beta_*.h5"):  # For the room.
-                    earlier.unlink()
-                getattr(whole_runs, part)(folder, options.gigabytes)
-            elif part == "opening":
-                opening.run(folder)
-            elif part == "map":
-                maps.on_gpu()
-            elif part == "analysis":
-                maps.on_one_core()
-                import_module("benchmarks.cuts").run()
-            elif part in FROM_FILES:
-                getattr(import_module("benchmarks.from_files"), part)(folder, options.gigabytes)
-            elif part == "cpu":
-                on_cpu.run(folder)
-            elif part == "first":
-                for each in dict.fromkeys([device.name, "cpu"]):
-                    fresh.first_result(folder, each)
-            else:
-                import_module("benchmarks.slider").run(folder)
+    device = choose_device("cuda" if set(options.parts) & set(NEED_A_GPU) else "auto")
+    failed, scratch = [], tempfile.TemporaryDirectory(dir=options.folder)
+    for part in options.parts or (NEED_A_GPU | ANYWHERE if device.is_gpu else ANYWHERE):
+        if part not in SHARING_FILES:
+            scratch.cleanup()
+            scratch = tempfile.TemporaryDirectory(dir=options.folder)
+        began = perf_counter()
+        offered = {"folder": Path(scratch.name), "gigabytes": options.gigabytes}
+        offered["device"] = device.name
+        try:
+            run = resolve_name(f"benchmarks.{PARTS[part]}")
+            run(**{k: v for k, v in offered.items() if k in inspect.signature(run).parameters})
+        except Exception:  # The other parts are still worth having.
+            traceback.print_exc()
+            failed.append(part)
+        print(f"{part} took {perf_counter() - began:.0f} s", flush=True)
+    scratch.cleanup()
     print(f"\n{', '.join(dict.fromkeys([str(device), str(CPU)]))}\n\n{common.table()}")
+    if failed:
+        sys.exit(f"These failed: {', '.join(failed)}")
 
 
 main()

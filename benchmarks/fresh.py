@@ -27,13 +27,17 @@ def in_new_process(path: Path, device: str, settings: nabviz.Settings) -> Fresh:
     return Fresh(ended - began, *sizes)
 
 
-def first_result(folder: Path, device: str) -> None:
-    from benchmarks.common import report
+def run(folder: Path, device: str) -> None:
+    from benchmarks.common import median_seconds, report
 
+    command = [sys.executable, "-c", "import nabviz"]
+    seconds = median_seconds(lambda: subprocess.check_call(command))
+    report("Starting Python and importing nabviz", f"{seconds * 1e3:.0f} ms")
     path = folder / "first.h5"
     nabviz.simulate("beta", 2000, output=path, compress=True, overwrite=True)
-    seconds = sorted(in_new_process(path, device, nabviz.Settings()).seconds for _ in range(3))
-    report(f"First result in a new process on {device}, no settings given", f"{seconds[1]:.2f} s")
+    for each in dict.fromkeys([device, "cpu"]):
+        times = sorted(in_new_process(path, each, nabviz.Settings()).seconds for _ in range(3))
+        report(f"First result in a new process on {each}, no settings given", f"{times[1]:.2f} s")
 
 
 if __name__ == "__main__":

@@ -78,7 +78,7 @@ def to_disk(source: Path, settings: nabviz.Settings, repeats: int = 3, **options
     return statistics.median(speeds)
 
 
-def many(folder: Path, gigabytes: float) -> None:
+def many(folder: Path) -> None:
     settings, counts = standard_settings(7000), (4 * SUBRUN, SUBRUN, SUBRUN // 10)
     with ThreadPoolExecutor() as pool:
         large, *smaller = pool.map(lambda count: replayed(folder, 7000, count, True), counts)
@@ -93,7 +93,7 @@ def many(folder: Path, gigabytes: float) -> None:
     shutil.rmtree(large.parent)
 
 
-def memory(folder: Path, gigabytes: float) -> None:
+def memory(folder: Path) -> None:
     """In a new process. The live spectrum's two million waveforms are full by the 100th file."""
     source = linked(replayed(folder, 2500, 20_000), 500)
     command = [sys.executable, "-m", "benchmarks.whole_runs", str(source), str(folder / "flat")]
@@ -146,7 +146,7 @@ def followed(folder: Path, rate: float, seconds: float, writers: int) -> tuple[f
     return written[-1] / (end - first), (times[done.searchsorted(written)] - times).max()
 
 
-def follow(folder: Path, gigabytes: float) -> None:
+def follow(folder: Path) -> None:
     """Each step writes about 22 GB, so the faster ones are shorter."""
     for rate, seconds, writers in (150e3, 30, 1), (750e3, 6, 4), (1.5e6, 3, 8):
         held, lag = followed(folder, rate, seconds, writers)

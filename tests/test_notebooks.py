@@ -1,10 +1,10 @@
 """Each notebook's cells run, in order, without an error or a warning.
 
-test_browser.py runs the first notebook in JupyterLab itself.
+test_browser.py runs the tuner's notebook in JupyterLab itself.
 """
 
 import io
-import tomllib
+import re
 import warnings
 from contextlib import redirect_stderr
 from pathlib import Path
@@ -81,7 +81,7 @@ def test_a_lesson(notebook, device, monkeypatch):
         ) in demo._notice.widget.value
 
 
-def test_the_wheel_carries_every_notebook():
-    project = tomllib.loads((FOLDER.parent / "pyproject.toml").read_text())
-    carried = project["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
-    assert set(carried) == {f"notebooks/{path.name}" for path in FOLDER.glob("[0-9][0-9]_*.ipynb")}
+def test_the_start_leads_to_every_other():
+    run("00_start.ipynb")["tuner"].close()
+    linked = re.findall(r"\]\((\w+\.ipynb)\)", (FOLDER / "00_start.ipynb").read_text())
+    assert linked == sorted(path.name for path in FOLDER.glob("[0-9][0-9]_*.ipynb"))[1:]

@@ -12,9 +12,10 @@ import numpy as np
 from cupyx.scipy.fftpack import get_fft_plan
 
 from benchmarks.common import report
+from benchmarks.steps import run_steps
 from nabviz.fourier import SparsePlan
 from nabviz.fourier.sparse.cuda import strongest, wait
-from nabviz.fourier.sparse.trials import PATTERNS, RECORDING, Curves, planted, signal_of
+from nabviz.fourier.sparse.trials import PATTERNS, RECORDING, Curves, no_curves, planted, signal_of
 from nabviz.gpu import choose_device
 from nabviz.gpu.memory import pinned, upload
 from tests.published import PUBLISHED
@@ -24,12 +25,14 @@ KS = (10, 100, 1000, 4000, 16_000, 43_000, 128_000, 500_000)
 
 
 def run() -> None:
-    on_the_device("complex128")
-    on_the_device("complex64")
-    from_the_host()
-    published_points()
-    hard_cases()
-    over_n()
+    run_steps(
+        complex128=lambda: on_the_device("complex128"),
+        complex64=lambda: on_the_device("complex64"),
+        from_the_host=from_the_host,
+        published_points=published_points,
+        hard_cases=hard_cases,
+        over_n=over_n,
+    )
 
 
 def record() -> None:
@@ -95,7 +98,7 @@ def stages(found) -> str:
 
 
 def on_the_device(dtype: str) -> Curves:
-    curves = {method: ([], []) for method in ("sparse", "sfft", "dense")}
+    curves = no_curves()
     for k in KS:
         truth = planted(N, k)
         x = signal_of(cupy, N, *truth).astype(dtype)

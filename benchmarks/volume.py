@@ -4,6 +4,7 @@ import json
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter
 
 import cupy
 import numpy as np
@@ -11,11 +12,14 @@ from cupy.cuda import cufft
 from cupyx.scipy.fft import get_fft_plan
 
 from benchmarks.common import median_seconds, report
+from benchmarks.steps import free_the_card, run_steps
 from nabviz.fourier import SlabPlan, fft3d
 from nabviz.gpu import cpu_cores
 from tests import mpi
 
 CUBE, LARGE = (512, 512, 512), (1024, 512, 512)
+#: Bytes a second. It is assumed, for the model, and not measured.
+FAST_LINK = 450e9
 
 
 def timed(work, repeats=5):
@@ -62,9 +66,9 @@ def one_device(dtype):
     report(f"{name}, inverse", ms(seconds), f"{seconds / plain:.2f} × CuPy's {ms(plain)}")
 
 
-def transfers(source, target):
+def transfers(back, source, target):
     """Seconds for the volume to go up, to come down, and to do both at once. No nabviz here."""
-    there, back = cupy.empty(source.shape, source.dtype), cupy.asarray(source)
+    there = cupy.empty(source.shape, source.dtype)
     streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
 
     def up():
@@ -85,8 +89,7 @@ def host_copy(source, target):
 
 def peak_bytes(work):
     """The most that the driver's free memory falls during `work`, whoever takes it."""
-    cupy.fft.config.get_plan_cache().clear()
-    cupy.get_default_memory_pool().free_all_blocks()
+    free_the_card()
     free, done = [cupy.cuda.runtime.memGetInfo()[0]], threading.Event()
 
     def watch():
@@ -122,8 +125,10 @@ def in_turn():
     volume = noise(LARGE)
     truth, budget = cupy.fft.fftn(volume), volume.nbytes // 4
     plan = SlabPlan(LARGE, device="cuda", memory=budget)
-    source, target = volume.get(out=plan.empty()), plan.empty()
-    up, down, both = transfers(source, target)
+    source, began = volume.get(out=plan.empty()), perf_counter()
+    target = plan.empty()
+    report("Pinning host memory", f"{1e9 * (perf_counter() - began) / target.nbytes:.2f} ms a MB")
+    up, down, both = transfers(volume, source, target)
     rates = ", ".join(f"{volume.nbytes / each / 1e9:.1f}" for each in (up, down, both))
     report("Pinned copies up, down, and each way at once", f"{rates} GB/s")
     name = f"3-D FFT, {volume.nbytes >> 20:,} MiB through {budget >> 20} MiB"
@@ -135,7 +140,8 @@ def in_turn():
     report(
         f"{name}, pinned, share of the transfers' rate",
         f"{2 * both / seconds:.0%}",
-        f"{ms(2 * both)} for the copies; {2 * max(up, down) / seconds:.0%} of the one-way rate",
+        f"{ms(2 * both)} for the copies; {2 * max(up, down) / seconds:.0%} of the slower way's "
+        f"rate alone, {ms(2 * max(up, down))}",
     )
 
     ordinary, result = source.copy(), np.empty_like(source)
@@ -158,12 +164,15 @@ def two_slots():
 
 def two_ranks():
     """Returns the bytes that a rank sends in a second of the exchange, or None without MPI."""
+    name = "3-D FFT, 512³ complex64, two MPI ranks on one card"
     if not mpi.is_installed():
+        report(name, "not run", "it needs Open MPI and the mpi extra")
         return None
-    job = mpi.run(2, "-m", "benchmarks.volume")
+    job = mpi.run(2, "-m", "benchmarks.volume", timeout=60)
     assert job.returncode == 0, job.stderr
-    off, on, rate = json.loads(job.stdout)
-    report_gain("3-D FFT, 512³ complex64, two MPI ranks on one card", off, on)
+    off, on, rate = json.loads(job.stdout.splitlines()[-1])
+    report_gain(name, off, on)
+    report(f"{name}, the exchange", f"{rate / 1e9:.1f} GB/s each way")
     return rate
 
 
@@ -200,19 +209,31 @@ def model(size, cards, planes, pencils, link, chunks=32):
     return max(first, sending) + min(first, sending) / chunks + size / cards / pencils
 
 
-def run():
-    for dtype in np.complex64, np.complex128:
-        one_device(dtype)
-    links = {"the bus": in_turn()}
-    two_slots()
+def predictions(bus, through_mpi):
+    """From cuFFT's rates and those of the links, in bytes a second. A link not measured is None."""
     planes, pencils = compute_rates()
     report("cuFFT's 2-D and 1-D passes, 512³", f"{planes / 1e9:,.0f}, {pencils / 1e9:,.0f} GB/s")
-    links["MPI through the host"] = two_ranks()
-    for name, link in links.items():
+    name, size, counts = "Model, not measured: 2048³ on 1, 2, 4, 8 cards", 8 * 2048**3, (1, 2, 4, 8)
+    links = {"an assumed link": FAST_LINK, "the bus": bus, "MPI through the host": through_mpi}
+    for where, link in links.items():
         if link:
-            times = [ms(model(8 * 2048**3, cards, planes, pencils, link)) for cards in (2, 4, 8)]
-            where = f"{name} at {link / 1e9:.1f} GB/s"
-            report("Model, not measured: 2048³ on 2, 4 and 8 cards", ", ".join(times), where)
+            times = [f"{1e3 * model(size, cards, planes, pencils, link):.0f}" for cards in counts]
+            report(name, f"{', '.join(times)} ms", f"over {where} at {link / 1e9:.1f} GB/s")
+    if bus:
+        times = [f"{1e3 * 2 * size / cards / bus:.0f}" for cards in counts]
+        report(name, f"{', '.join(times)} ms", f"in turn at {bus / 1e9:.1f} GB/s")
+
+
+def run():
+    links = {"bus": None, "through_mpi": None}
+    run_steps(
+        complex64=lambda: one_device(np.complex64),
+        complex128=lambda: one_device(np.complex128),
+        in_turn=lambda: links.update(bus=in_turn()),
+        two_slots=two_slots,
+        two_ranks=lambda: links.update(through_mpi=two_ranks()),
+        predictions=lambda: predictions(**links),
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,11 @@
 """The 3-D FFT under a real mpirun. A launch is slow, so each checks many cases."""
 
+import json
+import re
+
 import pytest
+
+from tests.mpi import ROOT
 
 RANKS = ("-m", "tests.fft3d_ranks")
 
@@ -10,6 +15,16 @@ def test_ranks_equal_numpy_and_fail_together(mpirun, device):
     job = mpirun(count, *RANKS, "everything", device)
     assert job.returncode == 0, job.stderr
     assert job.stdout.splitlines() == [f"{size} equal" for size in range(1, count + 1)]
+
+
+def test_the_manuals_script_and_the_notebooks(mpirun):
+    cells = json.loads((ROOT / "notebooks/22_fft3d.ipynb").read_text())["cells"]
+    text = (ROOT / "docs/fft3d.md").read_text() + "".join(cells[-1]["source"])
+    scripts = re.findall(r"```python[^\n]*\n([^`]*mpi4py[^`]*)```", text)
+    assert len(scripts) == 2
+    job = mpirun(2, "-c", "".join(scripts))
+    assert job.returncode == 0, job.stderr
+    assert job.stdout.count("(250, 100, 128)") == 2
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,9 @@ def test_the_notebook(device, monkeypatch):
     view.wait()
     assert f"Measured just now on {device}" in view._notice.widget.value
     assert "exchange" in {span.stage for span in view.trial.timelines[True]}
+    view.inputs["Chunks, at least"].value = 1
+    view.wait()
+    assert "nothing to overlap" in view._finding.value
     view.inputs["Workers"].value, view.inputs["Volume"].value = 3, True
     view.wait()
     assert view.trial.in_turn

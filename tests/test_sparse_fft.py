@@ -2,12 +2,14 @@
 
 import re
 import threading
+import time
 
 import numpy as np
 import pytest
 
 from nabviz import InputError, NabvizWarning, SettingsError
 from nabviz.fourier import SparsePlan, pickup_lines, sparse_fft
+from nabviz.fourier.sparse import gather
 from nabviz.fourier.sparse.passes import MACROS
 from nabviz.fourier.sparse.trials import PATTERNS, planted, signal_of
 from nabviz.fourier.sparse.voting import MOST_LOOPS
@@ -226,6 +228,22 @@ def test_threads_share_a_plan(device):
     for k, thread in enumerate(threads):
         thread.join()
         check(found[k], *cases[k][1:])
+
+
+def test_an_interrupt_waits_for_the_threads_that_read(monkeypatch):
+    finished = []
+
+    def fold(*_):
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        time.sleep(0.1)
+        finished.append(True)
+
+    monkeypatch.setattr(gather, "_fold", fold)
+    monkeypatch.setattr(gather, "cpu_cores", lambda: 2)
+    with pytest.raises(KeyboardInterrupt):
+        sparse_fft(np.ones(1 << 20), 3, "sparse", device="cpu")
+    assert finished
 
 
 @pytest.mark.parametrize(

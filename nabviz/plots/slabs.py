@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bokeh.models import FixedTicker, HoverTool, Range1d
+from bokeh.models import BoxZoomTool, FixedTicker, HoverTool, Range1d, ResetTool
 
 from nabviz.fourier.volume.budget import size_text
 from nabviz.fourier.volume.layout import split
@@ -112,8 +112,9 @@ def timeline_figures() -> list[Any]:
             y_range=Range1d(start=len(_LANES) - 0.5, end=-0.5),
             x_axis_label="Time (ms). Every other chunk is fainter",
         )
-        plot.xaxis.visible, plot.toolbar_location = overlap, "above" if overlap else None
-        plot.toolbar.autohide, plot.toolbar_inner, plot.min_border_right = True, True, 20
+        plot.xaxis.visible, plot.toolbar_location = overlap, "right" if overlap else None
+        plot.tools = [each for each in plot.tools if isinstance(each, BoxZoomTool | ResetTool)]
+        plot.min_border_right = 35
         plot.yaxis.ticker = FixedTicker(ticks=list(range(len(_LANES))))
         plot.yaxis.major_label_overrides = dict(enumerate(_LANES))
         plot.yaxis.major_tick_line_color = None

@@ -24,7 +24,7 @@ def sparse_figure() -> Any:
     rows = [_buckets(), _tones()], [_stages(), *curves]
     for plot in (plot for plots in rows for plot in plots):
         plot.toolbar.autohide, plot.toolbar_inner, plot.min_border_left = True, True, 55
-        plot.min_border_right = 20
+        plot.min_border_right, plot.toolbar.styles = 20, {"background": "var(--jp-layout-color1)"}
     stretched: Any = {"sizing_mode": "stretch_width"}
     return column(*(row(*plots, **stretched) for plots in rows), **stretched)
 

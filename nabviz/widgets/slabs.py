@@ -54,11 +54,15 @@ class SlabView(ipywidgets.VBox):  # type: ignore[misc]
         self._view.show(slabs_frame(trial) | timeline_frame(trial))
         off, on = trial.seconds(overlap=False), trial.seconds(overlap=True)
         shape = trial.layout.shape
-        self._finding.value = marked(
-            f"{' × '.join(map(str, shape))} ({size_text(math.prod(shape) * trial.itemsize)}) takes "
-            f"{1e3 * off:.1f} ms without overlap and {1e3 * on:.1f} ms with it: {off / on:.2f} "
-            "times the speed."
-        )
+        volume = f"{' × '.join(map(str, shape))} ({size_text(math.prod(shape) * trial.itemsize)})"
+        if trial.chunks == 1:
+            outcome = f"{1e3 * on:.1f} ms. In one chunk there is nothing to overlap"
+        else:
+            outcome = (
+                f"{1e3 * off:.1f} ms without overlap and {1e3 * on:.1f} ms with it: "
+                f"{off / on:.2f} times the speed"
+            )
+        self._finding.value = marked(f"{volume} takes {outcome}.")
         if not self._bench.is_gpu:
             caution = " With no GPU, copies and FFTs compete for cores."
         else:

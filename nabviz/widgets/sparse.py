@@ -108,9 +108,8 @@ class SparseExplorer(ipywidgets.VBox):  # type: ignore[misc]
             self._notice.say("")
 
     def _fail(self, error: BaseException) -> None:
-        self._finding.value = marked(
-            "The plots are still those of the last trial that ran.", "quiet"
-        )
+        advice = " Lower k, or raise n." * isinstance(error, SettingsError)
+        self._finding.value = marked(f"The plots are of the last trial that ran.{advice}", "quiet")
         self._notice.fail(error)
 
 

@@ -232,8 +232,9 @@ def _shape(shape: Any) -> Shape:
 
 def _dtype(dtype: Any) -> np.dtype[Any]:
     with suppress(TypeError):
-        if (known := np.dtype(dtype)) in (np.complex64, np.complex128):
-            return np.dtype(known)
+        known: np.dtype[Any] = np.dtype(dtype)
+        if known in (np.complex64, np.complex128):
+            return known
     raise SettingsError(f"dtype must be complex64 or complex128, not {dtype!r}")
 
 

@@ -1,0 +1,32 @@
+"""Steps of a GPU benchmark, each of which starts on an empty card and may fail by itself."""
+
+import gc
+import traceback
+from collections.abc import Callable
+from time import perf_counter
+
+import cupy
+
+
+def free_the_card() -> None:
+    """Hand back what CuPy keeps for reuse: cuFFT's plans, device memory and pinned memory."""
+    gc.collect()
+    cupy.fft.config.get_plan_cache().clear()
+    cupy.get_default_memory_pool().free_all_blocks()
+    cupy.get_default_pinned_memory_pool().free_all_blocks()
+
+
+def run_steps(**steps: Callable[[], object]) -> None:
+    """A step that fails is shown at once, and raised when the others have run."""
+    failed = []
+    for name, step in steps.items():
+        began = perf_counter()
+        try:
+            step()
+        except Exception:
+            traceback.print_exc()
+            failed.append(name)
+        free_the_card()
+        print(f"  ({name} took {perf_counter() - began:.0f} s)", flush=True)
+    if failed:
+        raise RuntimeError(f"These steps failed: {', '.join(failed)}")

@@ -4,9 +4,37 @@ import html
 import re
 
 import numpy as np
+import pytest
 
 from nabviz import course
+from nabviz.lessons import gathered
+from nabviz.lessons.checker.guards import TOLERANCE
+from nabviz.lessons.exercises import Exercise
 from tests.driver import everything
+
+
+def recorded(experiment, **positions):
+    outcome = experiment.run("cpu", **positions)
+    assert outcome.card == "NVIDIA H200"  # As the notebooks say.
+    return outcome.values
+
+
+def about(value, rel=0.1):
+    return pytest.approx(value, rel=rel)
+
+
+def run_answers(lesson):
+    """In this process and with no guard zones, so that the sanitizer sees them."""
+    import cupy
+
+    from nabviz.gpu.kernels import kernel
+
+    for exercise in (each for each in gathered(Exercise).values() if each.lesson == lesson):
+        for launch in exercise.launches():
+            given = {k: cupy.asarray(v) if v.ndim else v for k, v in launch.arguments.items()}
+            kernel(exercise.answers, exercise.name)(launch.blocks, launch.threads, *given.values())
+            for name, want in launch.expected.items():
+                assert np.abs(given[name].get() - want).max() <= TOLERANCE * np.abs(want).max()
 
 
 class Shown:

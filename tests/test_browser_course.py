@@ -17,7 +17,7 @@ def notebook(tmp_path_factory):
     need("browser", lab.chromium() and find_spec("playwright"), "needs Chromium and playwright")
     folder = tmp_path_factory.mktemp("course")
     show = "from nabviz import course\ncourse.show({!r}, device='cpu')".format
-    with lab.jupyter_lab(folder) as url, lab.browser_page(height=1600) as page:
+    with lab.jupyter_lab(folder) as url, lab.browser_page(1280, 1600) as page:
         lab.write_notebook(folder / "course.ipynb", show("addition"), show("timeline"))
         lab.open_notebook(page, url("course.ipynb"))
         lab.command(page, "notebook:run-all-cells")
@@ -50,7 +50,7 @@ def test_the_grid_widget(page):
     says(page, "addition-origin", "Recorded on an NVIDIA .*needs a GPU")
     assert lab.column(page, "addition_cells", "block") == sorted([*range(5)] * 10) + [-1] * 150
     assert lab.column(page, "addition_cells", "thread") == [*range(10)] * 5 + [-1] * 150
-    page.mouse.move(*lab.on_screen(page, "addition_picture", 10, 2))
+    page.mouse.move(*lab.on_screen(page, "addition_plot", 10, 2))
     page.get_by_text("c[50]: untouched").wait_for()
 
     picture, code = (

@@ -21,11 +21,11 @@ from nabviz.lessons.checker.child import Child, ChildError
 from nabviz.lessons.checker.declarations import kernels_in
 from nabviz.lessons.checker.guards import Trial
 from nabviz.lessons.checking import check, check_many
-from nabviz.lessons.exercises import Launch
+from nabviz.lessons.exercises import Exercise, Launch
 from nabviz.lessons.listings import listing
 from tests.conftest import need
 
-EXERCISES = gathered("nabviz.lessons", "EXERCISES")
+EXERCISES = gathered(Exercise)
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 HEAD = 'extern "C" __global__ void slope(const float* x, float* dx, int n)'
 LOOP = "for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x)"
@@ -124,47 +124,47 @@ def test_the_students_text_stays_text(compiler):
     assert "<script" not in verdict._repr_html_()
 
 
-def test_with_no_compiler_it_says_only_that_it_needs_a_gpu(monkeypatch):
+def test_with_no_compiler_it_gives_the_launches_to_follow_by_hand(monkeypatch):
     monkeypatch.setattr(compiling, "has_nvrtc", lambda: False)
     verdict = check("slope", "nonsense", device="cpu")
     assert (verdict.passed, bool(verdict)) == (None, False)
-    assert repr(verdict) == "slope: not run. Running a kernel needs a GPU."
+    assert repr(verdict).startswith("slope: not run. Running a kernel needs a GPU.")
+    assert "\n5 blocks of 10 threads, n = 100\n2 blocks of 32 threads, n = 1\n" in repr(verdict)
 
 
 @pytest.mark.parametrize(
-    ("exercise", "source", "seconds", "words"),
+    ("exercise", "source", "words"),
     [
-        ("slop", "", 1, "did you mean 'slope'"),
-        ("slope", None, 1, "must be text"),
-        ("slope", " " * 50_001, 1, "over 50,000 characters"),
-        ("slope", "e\0x\0", 1, "NUL"),
-        ("slope", "", float("nan"), "seconds must be"),
+        ("slop", "", "did you mean 'slope'"),
+        ("slope", None, "must be text"),
+        ("slope", " " * 50_001, "over 50,000 characters"),
+        ("slope", "e\0x\0", "NUL"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
-def test_bad_input(exercise, source, seconds, words):
+def test_bad_input(exercise, source, words):
     with pytest.raises(SettingsError, match=words):
-        check(exercise, source, device="cpu", seconds=seconds)
+        check(exercise, source, device="cpu")
 
 
 def test_the_magic_counts_lines_as_the_cell_does(monkeypatch):
     from IPython.core.error import UsageError
 
-    from nabviz.widgets.course import marking
+    from nabviz import course
 
     need("nvrtc", compiling.has_nvrtc(), "needs the nvrtc extra")
     shown = []
-    monkeypatch.setattr(marking, "display", shown.append)
-    marking.kernel_magic("slope", slope("dx[i] = y;"))
+    monkeypatch.setattr(course, "display", shown.append)
+    course.kernel_magic("slope", slope("dx[i] = y;"))
     assert "line 5: error" in shown[0].verbatim
     with pytest.raises(UsageError, match=r"choose from .*slope"):
-        marking.kernel_magic("", slope())
+        course.kernel_magic("", slope())
 
 
 def doubled(dtype, act, body="y[i] = 2 * x[i];"):
     """The fault found when `act(x, y, start)` stands in for a kernel that doubles ten numbers."""
     x = np.arange(10, dtype=dtype)
-    launch = Launch(2, 8, {"x": x, "y": np.zeros_like(x), "n": np.int32(10)}, {"y": 2 * x})
+    launch = Launch(2, 8, {"y": 2 * x}, x=x, y=np.zeros_like(x), n=10)
     trial = Trial(launch, kernels_in(f"__global__ void f(T* x, T* y, int n) {{ {body} }}")["f"])
     (x, start), (y, _), _ = trial.arguments
     wholes = [x.copy(), y.copy()]

@@ -1,15 +1,11 @@
 """Lesson 6: every method against float64, and what the notebook says of the recording."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-from nabviz.lessons.convolution import EXERCISES, FILTER_COST, FUSED, ON_GPU, TWO_PULSES, cpu
+from nabviz.lessons.convolution import FILTER_COST, FUSED, ON_GPU, TWO_PULSES, cpu
 from tests import reference
-from tests.course import Shown
-from tests.test_lesson_streams import run_answers
+from tests.course import Shown, run_answers
 
 BUILDS = [
     ("lessons/convolution/filters.cu", {"THREADS": 256}),
@@ -40,7 +36,7 @@ def sanitize():
     for size in SIZES[:4]:
         check_kernels("direct", size)
         check_kernels("running sums", size)
-    run_answers(EXERCISES)
+    run_answers("convolution")
 
 
 def expected(rise, separation):
@@ -61,11 +57,6 @@ def test_the_cpu_methods(size):
 @pytest.mark.parametrize("method", ON_GPU[:3])
 def test_the_gpu_methods(method, size):
     check_kernels(method, size)
-
-
-@pytest.mark.gpu
-def test_the_answer():
-    run_answers(EXERCISES)
 
 
 def test_all_recorded_methods_give_one_trace_and_nabviz_both_heights():
@@ -129,11 +120,5 @@ def test_each_note_stands_beside_its_step_of_the_fused_kernel(device):
     shown = Shown("fused", device)
     assert "64 threads" in shown.text()
     for step in shown.demo.inputs["step"].options[1:]:
-        assert shown.set(step=step).text("code").startswith(f"  // {step[0]}. ")
-    assert "find_pulses" in shown.text("code")
-
-
-def test_the_notebook_holds_the_answer():
-    path = Path(__file__).parents[1] / "notebooks/16_convolution.ipynb"
-    text = "".join("".join(cell["source"]) for cell in json.loads(path.read_bytes())["cells"])
-    assert EXERCISES[0].answers.read_text() in text
+        assert shown.set(step=step).text("source").startswith(f"  // {step[0]}. ")
+    assert "find_pulses" in shown.text("source")

@@ -1,19 +1,18 @@
 """Lesson 1: its kernels, what its notebook says of the recordings, and its widgets."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from nabviz.lessons.grids import ADDERS, ADDITION, CARD, EXERCISES, GRID_SIZE, SHAPES, WARPS
-from tests.course import Shown
+from nabviz.lessons.grids import ADDERS, ADDITION, CARD, GRID_SIZE, SHAPES, WARPS
+from tests.course import Shown, recorded, run_answers
 
 NAMES = "addition", "answers", "card", "dimensions", "warps"
 BUILDS = [(f"lessons/grids/{name}.cu", {}) for name in NAMES]
 
 
 def sanitize():
-    import cupy
-
-    from nabviz.gpu.kernels import kernel
     from nabviz.lessons.grids import cuda
 
     cuda.card(3, threads=33, steps=5)
@@ -23,11 +22,7 @@ def sanitize():
     cuda.warps(steps=3, blocks_each=1)
     for shape in SHAPES:
         cuda.dimensions(shape)
-    for exercise in EXERCISES:
-        for blocks, threads, arguments, *_ in exercise.launches()[:3]:
-            passed = [cupy.asarray(each) if each.ndim else each for each in arguments.values()]
-            kernel(exercise.answers, exercise.name)(blocks, threads, *passed)
-    cupy.cuda.Device().synchronize()
+    run_answers("grids")
 
 
 def owners(blocks, threads, variant, n, room):
@@ -67,10 +62,6 @@ def test_images_and_volumes_at_awkward_sizes():
         assert (found["thread"] == x % bx + bx * (y % by + by * (z % bz))).all()
 
 
-def recorded(experiment, **positions):
-    return experiment.run("cpu", **positions).values
-
-
 def test_every_recorded_addition_against_plain_loops():
     for at in ADDITION.every_position():
         found = recorded(ADDITION, **at)
@@ -98,7 +89,7 @@ def test_card(device):
 
 def test_a_card_that_is_not_in_the_table():
     values = recorded(CARD, blocks=1) | {"cores_each": 0, "capability": "99.0"}
-    said = Shown("card", "cpu").demo.draw(values, blocks=1)
+    said = Shown("card", "cpu").demo.draw(values, SimpleNamespace(blocks=1))[1]
     assert "99.0. nabviz does not know how many cores" in said
     assert "in all" not in said
 

@@ -5,8 +5,8 @@ import pytest
 
 from nabviz import DeviceError
 from nabviz.lessons import matrices
-from nabviz.lessons.matrices.readings import crossover
-from tests.course import Shown
+from nabviz.lessons.matrices import crossover
+from tests.course import Shown, about, recorded, run_answers
 
 BUILDS = [
     *((f"lessons/matrices/{name}.cu", {}) for name in ("plain", "patches", "probes", "answers")),
@@ -34,12 +34,7 @@ def sanitize():
     probes, values = matrices.FOLDER / "probes.cu", cupy.asarray(np.ones((2, 37, 4), "f4"))
     kernel(probes, "churn")(2, 32, *values, 37, 70, np.float32(0.5), np.float32(1))
     kernel(probes, "hold")(1, 1, 100)
-    for exercise in matrices.EXERCISES:
-        for launch in exercise.launches():
-            given = {k: cupy.asarray(v) if v.ndim else v for k, v in launch.arguments.items()}
-            kernel(exercise.answers, exercise.name)(launch.blocks, launch.threads, *given.values())
-            for name, expected in launch.expected.items():
-                np.testing.assert_allclose(given[name].get(), expected, atol=1e-5)
+    run_answers("matrices")
 
 
 @pytest.mark.gpu
@@ -72,14 +67,6 @@ def test_a_product_in_tf32_or_none_at_all_is_refused():
             problem.seconds(work)
 
 
-def recorded(experiment, **positions):
-    return experiment.run("cpu", **positions).values
-
-
-def about(value, rel=0.1):
-    return pytest.approx(value, rel=rel)
-
-
 def test_a_crossover_is_a_win_that_lasts():
     sizes, on_cpu = np.array([1, 2, 4, 8, 16]), np.array([5, 5, 5, 5, np.nan])
     assert crossover(sizes, on_cpu, np.array([1, 9, 1, 1, np.nan])) == 4
@@ -87,9 +74,6 @@ def test_a_crossover_is_a_win_that_lasts():
 
 
 def test_sums_wait_for_their_blocks_to_start_and_gain_nothing_from_tiles():
-    assert {each.run("cpu", **each.every_position()[0]).card for each in matrices.EXPERIMENTS} == {
-        "NVIDIA H200"
-    }
     add = recorded(matrices.BLOCKS, operation="add", size=4096)
     subtract = recorded(matrices.BLOCKS, operation="subtract", size=4096)
     assert add["plain"][:3] / (4096**2 / add["threads"][:3]) == about([0.6e-9] * 3)
@@ -149,7 +133,7 @@ def test_the_blocks_widget(device):
     assert "void multiply_tiled(" in shown.text("source")
     tiled = shown.plotted("matrix_blocks_tiled", "y")
     assert len(tiled) == 5
-    assert f"tiled {tiled.min():.1f} µs" in shown.text()
+    assert f"tiled {tiled.min():.3g}\u00a0µs" in shown.text()
     assert "cores" in shown.text()
 
 
@@ -172,7 +156,7 @@ def test_the_sizes_widget(device):
 def test_the_roofline_widget(device):
     shown = Shown("roofline", device, kernel="plain")
     assert shown.plotted("roofline_plain", "x") > 100
-    assert "each matrix crossed the memory bus once" in shown.text()
+    assert "each matrix went to or from memory once" in shown.text()
     assert shown.set(counted="every load").plotted("roofline_plain", "x") == about([0.25])
     assert "cannot be counted" in shown.set(kernel="cuBLAS").text()
     assert "void multiply_patches(" in shown.set(kernel="patches").text("source")

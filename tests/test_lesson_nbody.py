@@ -6,7 +6,7 @@ import pytest
 from nabviz import DeviceError
 from nabviz.lessons import nbody
 from nabviz.lessons.nbody import physics, tracks
-from tests.course import Shown
+from tests.course import Shown, about, recorded, run_answers
 from tests.driver import everything
 
 BUILDS = [(f"lessons/nbody/{name}.cu", {}) for name in ("gravity", "steps", "answers")]
@@ -15,9 +15,6 @@ LAYOUTS = [(32, None), (1024, None), (64, 64), (8, 256), (96, 7), (1024, 2048)]
 
 
 def sanitize():
-    import cupy
-
-    from nabviz.gpu.kernels import kernel
     from nabviz.lessons.nbody.system import System
 
     for layout in LAYOUTS:
@@ -25,11 +22,7 @@ def sanitize():
         for integrator in nbody.INTEGRATORS:
             system.step(integrator, 0.01)
         system.check()
-    (exercise,) = nbody.EXERCISES
-    for launch in exercise.launches():
-        given = {k: cupy.asarray(v) if v.ndim else v for k, v in launch.arguments.items()}
-        kernel(exercise.answers, exercise.name)(launch.blocks, launch.threads, *given.values())
-        np.testing.assert_allclose(given["phi"].get(), launch.expected["phi"], rtol=1e-5)
+    run_answers("nbody")
 
 
 @pytest.mark.gpu
@@ -84,14 +77,6 @@ def test_integrators_approach_kepler_s_orbit_at_their_order(integrator, order, m
     assert coarse / fine == pytest.approx(2**order, rel=0.1)
 
 
-def recorded(experiment, **positions):
-    return experiment.run("cpu", **positions).values
-
-
-def about(value, rel=0.1):
-    return pytest.approx(value, rel=rel)
-
-
 def test_the_reference_has_a_pair_s_textbook_force_and_energy():
     bodies = np.array([[0, 0, 0, 2], [6, 0, 8, 3]], float)
     velocities = np.array([[0, 0.1, 0, 0], [0, 0, 0, 0]])
@@ -106,9 +91,6 @@ def test_tracks_come_back_to_within_half_a_grain():
 
 
 def test_euler_s_disc_swells_and_leapfrog_s_stays():
-    assert {each.run("cpu", **each.every_position()[0]).card for each in nbody.EXPERIMENTS} == {
-        "NVIDIA H200"
-    }
     films = [recorded(nbody.ORBITS, steps=steps) for steps in (300, 1200, 4800)]
     assert [film["drift"][0, -1] for film in films] == about([0.60, 0.39, 0.19], 0.02)
     assert [abs(film["drift"][1]).max() for film in films] == about([90e-6, 6e-6, 1e-6], 0.03)
@@ -179,6 +161,6 @@ def test_a_block_of_4096_is_a_failed_launch(device):
     shown = Shown("nbody_unchecked", device)
     assert shown.plotted("moved", "y").tolist() == [65536] * 4 + [0, 0]
     assert "0 of 65,536 bodies moved. Waiting for the card returned CUDA_SUCCESS" in shown.text()
-    assert "launch returned CUDA_ERROR_INVALID_VALUE" in shown.set(checked=True).text()
+    assert "launch returned CUDA_ERROR_INVALID_VALUE" in shown.set(checked="Yes").text()
     assert "raises “CUDA_ERROR_INVALID_VALUE: invalid argument”" in shown.text()
     assert shown.set(threads=1024).text().endswith("The launch returned CUDA_SUCCESS.")

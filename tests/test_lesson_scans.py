@@ -3,17 +3,14 @@
 import re
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 
-import nbformat
 import numpy as np
 import pytest
 
 from nabviz.errors import DeviceError, InputError
 from nabviz.lessons import scans
-from nabviz.lessons.listings import listing
 from nabviz.lessons.scans import BUSY, COMPACTIONS, IDLE, METHODS, NAIVE, SCANS, SORTS, WAYS, serial
-from tests.course import Shown
+from tests.course import Shown, recorded, run_answers
 
 BUILDS = [
     ("lessons/scans/sweeps.cu", {"ELEMENT": "unsigned"}),
@@ -162,19 +159,6 @@ def test_lengths_that_do_not_fit_are_skipped(monkeypatch):
 
 
 @pytest.mark.gpu
-def test_the_answers_are_right():
-    cupy, _ = on_gpu()
-    from nabviz.gpu.kernels import kernel
-
-    for exercise in scans.EXERCISES:
-        for each in exercise.launches():
-            given = {k: cupy.asarray(v) if v.ndim else v for k, v in each.arguments.items()}
-            kernel(exercise.answers, exercise.name)(each.blocks, each.threads, *given.values())
-            for name, expected in each.expected.items():
-                np.testing.assert_array_equal(given[name].get(), expected)
-
-
-@pytest.mark.gpu
 def test_a_wrong_result_stops_an_experiment():
     cupy, races = on_gpu()[0], import_module("nabviz.lessons.scans.races")
     a = numbers(1000, "i4")
@@ -249,12 +233,6 @@ def test_each_variant_is_plotted(name, variants, device):
         assert "look_back" in shown.text("source")
 
 
-def recorded(experiment, **positions):
-    outcome = experiment.run("cpu", **positions)
-    assert outcome.card == "NVIDIA H200"
-    return outcome.values
-
-
 def at_power(table, power, offset=0):
     """By variant, the milliseconds at one length."""
     where = table["lengths"] == 2**power + offset
@@ -318,14 +296,6 @@ def test_claim_that_a_byte_a_pass_is_over_8_times_as_fast():
     assert (table[by_bits] > 8 * table[by_bytes]).all()
 
 
-def test_the_notebook_folds_away_the_real_answers():
-    notebook = nbformat.read(Path(__file__).parents[1] / "notebooks/15_scans.ipynb", as_version=4)
-    text = "\n".join(cell.source for cell in notebook.cells)
-    for exercise in scans.EXERCISES:
-        assert f"%%kernel {exercise.name}\n" in text
-        assert listing(exercise.answers, exercise.name) in text
-
-
 def sanitize():
     cupy, stages = on_gpu()
     experiments = import_module("nabviz.lessons.scans.cuda")
@@ -342,4 +312,4 @@ def sanitize():
 
     kernel(stages.HERE / "bench.cu", "hold")(1, 1, 100)
     experiments.scan_powers(3)
-    test_the_answers_are_right()
+    run_answers("scans")

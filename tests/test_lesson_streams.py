@@ -1,34 +1,18 @@
 """Lesson 2: the timeline's bookkeeping, and what the notebook says of the recording."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-from nabviz.lessons.streams import EXERCISES, READERS, STAGES, STREAMS, TIMELINE
+from nabviz.lessons.streams import READERS, STAGES, STREAMS, TIMELINE
 from nabviz.lessons.streams.bars import Bars, limit
-from tests.course import Shown
+from tests.course import Shown, run_answers
 
 BUILDS = [("lessons/streams/answers.cu", {})]
 READ, UPLOAD, COMPUTE, DOWNLOAD, COLLECT = range(len(STAGES))
 
 
-def run_answers(exercises):
-    import cupy
-
-    from nabviz.gpu.kernels import kernel
-
-    for exercise in exercises:
-        for launch in exercise.launches():
-            given = {k: cupy.asarray(v) if v.ndim else v for k, v in launch.arguments.items()}
-            kernel(exercise.answers, exercise.name)(launch.blocks, launch.threads, *given.values())
-            for name, want in launch.expected.items():
-                np.testing.assert_allclose(given[name].get(), want, atol=1e-4)
-
-
 def sanitize():
-    run_answers(EXERCISES)
+    run_answers("streams")
 
 
 def recorded(batch=192, memory="pinned", engine="FFT"):
@@ -128,12 +112,6 @@ def test_the_readers_widget(device):
     assert f"one thread brings {rates[0]:.1f} GB/s" in shown.text()
 
 
-def test_the_notebook_holds_the_answer():
-    notebook = json.loads((Path(__file__).parents[1] / "notebooks/12_streams.ipynb").read_bytes())
-    text = "".join("".join(cell["source"]) for cell in notebook["cells"])
-    assert EXERCISES[0].answers.read_text() in text
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("memory", TIMELINE.knobs["memory"])
 def test_a_live_timeline_is_in_order(memory):
@@ -155,8 +133,3 @@ def test_batches_that_do_not_fit_are_skipped():
         pool.set_limit(0)
     assert "do not fit" in shown.text()
     assert np.isfinite(shown.plotted("rate_Measured", "y")[[0, 3]]).tolist() == [True, False]
-
-
-@pytest.mark.gpu
-def test_the_answer():
-    run_answers(EXERCISES)

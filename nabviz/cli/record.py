@@ -24,9 +24,9 @@ def record(
 ) -> None:
     """Record the CUDA course's experiments on this GPU, for those who have none."""
     from nabviz.lessons import LESSONS, gathered
-    from nabviz.lessons.experiments import RECORDINGS
+    from nabviz.lessons.experiments import RECORDINGS, Experiment
 
-    known, folder = gathered("nabviz.lessons", "EXPERIMENTS"), output or RECORDINGS
+    known, folder = gathered(Experiment), output or RECORDINGS
     wanted = {one_of("lesson or experiment", name, [*LESSONS, *known]) for name in names or LESSONS}
     chosen = [each for each in known.values() if wanted & {each.lesson, each.name}]
     for experiment in chosen:

@@ -27,21 +27,22 @@ _CAUSES = {
 }
 
 
-def check(exercise: str, source: str, *, device: str = "auto", seconds: float = 10) -> Verdict:
-    """Mark CUDA `source` as an answer to `exercise`. Each launch may take `seconds`.
+def check(exercise: str, source: str, *, device: str = "auto") -> Verdict:
+    """Mark CUDA `source` as an answer to `exercise`.
 
     The verdict's `passed` is True, False, or None if there is no GPU to run it on.
     """
-    return check_many([(exercise, source)], device=device, seconds=seconds)[0]
+    return check_many([(exercise, source)], device=device)[0]
 
 
 def check_many(
     attempts: Iterable[tuple[str, str]], *, device: str = "auto", seconds: float = 10
 ) -> list[Verdict]:
-    """`check` for each (exercise, source), in one child process unless a kernel brings it down."""
-    if not isinstance(seconds, int | float) or not 0 < seconds <= 3600:
-        raise SettingsError(f"seconds must be above 0 and at most 3600, not {seconds!r}")
-    exercises = gathered("nabviz.lessons", "EXERCISES")
+    """`check` for each (exercise, source), in one child process unless a kernel brings it down.
+
+    Each launch may take `seconds`.
+    """
+    exercises = gathered(Exercise)
     work = [(exercises[one_of("exercise", name, exercises)], _text(s)) for name, s in attempts]
     if not (chosen := choose_device(device)).is_gpu:
         return [_compile_only(*each) for each in work]
@@ -67,10 +68,16 @@ def _answer(exercise: Exercise) -> Declaration:
 
 def _compile_only(exercise: Exercise, source: str) -> Verdict:
     if not compiling.has_nvrtc():
-        return Verdict(exercise.name, None, "Running a kernel needs a GPU.")
-    if found := compiling.objection(source, _answer(exercise), compiling.nvrtc_errors):
-        return Verdict(exercise.name, False, *found)
-    return Verdict(exercise.name, None, "It compiles, but running it needs a GPU.")
+        found = (
+            "Running a kernel needs a GPU. With nabviz's nvrtc extra it would still be compiled."
+        )
+    elif objection := compiling.objection(source, _answer(exercise), compiling.nvrtc_errors):
+        return Verdict(exercise.name, False, *objection)
+    else:
+        found = "It compiles, but only a GPU can tell whether it is right."
+    advice = "Follow its first and last threads through these launches, then open the answer:"
+    launches = "\n".join(map(str, exercise.launches()))
+    return Verdict(exercise.name, None, f"{found}\n{advice}", launches)
 
 
 def _run(exercise: Exercise, source: str, child: Child, device: Device, seconds: float) -> Verdict:
@@ -84,7 +91,7 @@ def _run(exercise: Exercise, source: str, child: Child, device: Device, seconds:
     except (ChildError, OSError) as error:
         cause = str(error) or f"no answer in {_PATIENCE} s"
         return verdict(None, f"The checker's own process could not compile it on {device}: {cause}")
-    launches, printed = exercise.launches(), ""
+    launches, printed = list(exercise.launches()), ""
     for number, launch in enumerate(launches, 1):
         trial = Trial(launch, answer)
         try:
@@ -103,7 +110,7 @@ def _run(exercise: Exercise, source: str, child: Child, device: Device, seconds:
             printed = child.printed and f"Launch {number} printed:\n{child.printed}"
         if fault:
             passed = " The earlier ones were right." * (number > 1)
-            where = f"This was launch {number} of {len(launches)}: {trial}.{passed}"
+            where = f"This was launch {number} of {len(launches)}: {launch}.{passed}"
             return verdict(False, f"{fault}\n{where}", printed)
     return verdict(
         True,

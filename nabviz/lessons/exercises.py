@@ -1,33 +1,43 @@
 """A kernel for a student to write, with the launches that it must get right."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-
-class Launch(NamedTuple):
-    blocks: int | tuple[int, ...]
-    threads: int | tuple[int, ...]
-    #: In the kernel's order, by name: NumPy arrays and NumPy scalars of the exact C types.
-    arguments: dict[str, Any]
-    #: What some of those arrays must hold afterwards. The others must not change.
-    expected: dict[str, NDArray[Any]]
-    #: For floats, as a share of the largest expected value.
-    tolerance: float = 1e-5
+Size = int | tuple[int, ...]
+_C_TYPES: dict[type, Any] = {int: np.int32, float: np.float32}
 
 
-@dataclass(frozen=True, eq=False)
+class Launch:
+    """`arguments` are in the kernel's order. Some of the arrays among them must end as `expected`,
+    and the others must not change."""
+
+    def __init__(
+        self, blocks: Size, threads: Size, expected: dict[str, NDArray[Any]], **arguments: Any
+    ) -> None:
+        self.blocks, self.threads, self.expected = blocks, threads, expected
+        self.arguments = {k: _C_TYPES.get(type(v), np.asarray)(v) for k, v in arguments.items()}
+
+    def __str__(self) -> str:
+        sizes = self.blocks, self.threads
+        blocks, threads = (" × ".join(map(str, np.atleast_1d(each))) for each in sizes)
+        shape = f"{blocks} block{'s' * (blocks != '1')} of {threads} thread{'s' * (threads != '1')}"
+        return ", ".join(
+            [shape, *(f"{k} = {v!s}" for k, v in self.arguments.items() if not v.ndim)]
+        )
+
+
+Launches = Iterator[Launch]
+
+
 class Exercise:
-    """`name` is also the kernel's. The lesson's `answers.cu` holds a right one."""
+    """Decorates a lesson's function that has the kernel's name, and yields the simplest launch
+    first. The lesson's `answers.cu` holds a right kernel."""
 
-    lesson: str
-    name: str
-    #: Seeded, with the expected values from NumPy. The simplest comes first.
-    launches: Callable[[], list[Launch]]
-
-    @property
-    def answers(self) -> Path:
-        return Path(__file__).parent / self.lesson / "answers.cu"
+    def __init__(self, launches: Callable[[], Launches]) -> None:
+        self.launches, self.name = launches, launches.__name__
+        self.lesson = launches.__module__.rpartition(".")[2]
+        self.answers = Path(__file__).parent / self.lesson / "answers.cu"

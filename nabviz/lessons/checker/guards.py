@@ -12,6 +12,8 @@ from nabviz.lessons.exercises import Launch
 
 #: By size, a signalling NaN, which any arithmetic changes. As an integer it is huge.
 _POISON = {1: 0x40, 2: 0x7C80, 4: 0x7F900000, 8: 0x7FF1 << 48}
+#: For floats, as a share of the largest expected value.
+TOLERANCE = 1e-5
 
 
 class Guarded:
@@ -55,14 +57,6 @@ class Trial:
             (array.before, array.margin) if (array := self._arrays.get(name)) else value
             for name, value in self._launch.arguments.items()
         ]
-
-    def __str__(self) -> str:
-        blocks, threads = (" × ".join(map(str, np.atleast_1d(each))) for each in self._launch[:2])
-        scalars = [
-            f"{k} = {v!s}" for k, v in self._launch.arguments.items() if k not in self._arrays
-        ]
-        shape = f"{blocks} block{'s' * (blocks != '1')} of {threads} thread{'s' * (threads != '1')}"
-        return ", ".join([shape, *scalars])
 
     def fault(self, wholes: list[NDArray[Any]]) -> str | None:
         """The gravest thing wrong with the arrays that `cuda.run` returned."""
@@ -114,7 +108,7 @@ class Trial:
         found = after[array.inside].view(array.dtype)
         untouched = after[array.inside] == array.before[array.inside]
         if array.dtype.kind == "f":
-            limit = self._launch.tolerance * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+            limit = TOLERANCE * np.abs(expected[np.isfinite(expected)]).max(initial=0)
             with np.errstate(all="ignore"):
                 right = np.isclose(found, expected, rtol=0, atol=limit, equal_nan=True)
         else:

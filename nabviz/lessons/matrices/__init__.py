@@ -1,10 +1,12 @@
 """Lesson 3: block size and memory, on sums and products of float32 matrices."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from nabviz.lessons.exercises import Exercise, Launch
+from nabviz.lessons.exercises import Exercise, Launch, Launches
 from nabviz.lessons.experiments import Experiment
 
 FOLDER = Path(__file__).parent
@@ -22,7 +24,6 @@ BLOCKS = Experiment(
 SHAPES = Experiment("matrices", "matrix_shapes")
 SIZES = Experiment("matrices", "matrix_sizes", {"operation": OPERATIONS})
 ROOFLINE = Experiment("matrices", "roofline")
-EXPERIMENTS = (BLOCKS, SHAPES, SIZES, ROOFLINE)
 
 
 def grid_over(rows: int, columns: int, block: tuple[int, int]) -> tuple[int, int]:
@@ -30,30 +31,29 @@ def grid_over(rows: int, columns: int, block: tuple[int, int]) -> tuple[int, int
     return -(-columns // block[0]), -(-rows // block[1])
 
 
-def _products() -> list[Launch]:
-    random, launches = np.random.default_rng(3), []
+def crossover(sizes: NDArray[Any], on_cpu: NDArray[Any], on_gpu: NDArray[Any]) -> int | None:
+    """The measured size from which the GPU is faster at every larger one, if there is one."""
+    measured = np.isfinite(on_gpu)
+    wins = np.logical_and.accumulate((on_gpu < on_cpu)[measured][::-1])[::-1]
+    return int(sizes[measured][wins][0]) if wins.any() else None
+
+
+@Exercise
+def multiply_oblong() -> Launches:
+    random = np.random.default_rng(3)
     for rows, inner, columns in [(16, 16, 16), (32, 5, 16), (37, 50, 21), (1, 3, 70)]:
         a = random.uniform(-1, 1, (rows, inner)).astype(np.float32)
         b = random.uniform(-1, 1, (inner, columns)).astype(np.float32)
-        sizes = {"rows": np.int32(rows), "inner": np.int32(inner), "columns": np.int32(columns)}
-        arguments = {"a": a, "b": b, "c": np.zeros((rows, columns), np.float32), **sizes}
-        expected = {"c": (a.astype(float) @ b).astype(np.float32)}
-        launches.append(Launch(grid_over(rows, columns, (16, 16)), (16, 16), arguments, expected))
-    return launches
+        c, right = np.zeros((rows, columns), np.float32), {"c": (a.astype(float) @ b).astype("f4")}
+        grid = grid_over(rows, columns, (16, 16))
+        yield Launch(grid, (16, 16), right, a=a, b=b, c=c, rows=rows, inner=inner, columns=columns)
 
 
-def _transposes() -> list[Launch]:
-    random, launches = np.random.default_rng(4), []
+@Exercise
+def transpose() -> Launches:
+    random = np.random.default_rng(4)
     for rows, columns in [(32, 32), (64, 96), (45, 70), (33, 1)]:
         a = random.uniform(-1, 1, (rows, columns)).astype(np.float32)
-        sizes = {"rows": np.int32(rows), "columns": np.int32(columns)}
-        arguments = {"a": a, "turned": np.zeros((columns, rows), np.float32), **sizes}
+        turned, right = np.zeros((columns, rows), np.float32), {"turned": a.T.copy()}
         grid = grid_over(rows, columns, (32, 32))
-        launches.append(Launch(grid, (32, 32), arguments, {"turned": a.T.copy()}))
-    return launches
-
-
-EXERCISES = (
-    Exercise("matrices", "multiply_oblong", _products),
-    Exercise("matrices", "transpose", _transposes),
-)
+        yield Launch(grid, (32, 32), right, a=a, turned=turned, rows=rows, columns=columns)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nabviz.lessons.exercises import Exercise, Launch
+from nabviz.lessons.exercises import Exercise, Launch, Launches
 from nabviz.lessons.experiments import Experiment
 from nabviz.lessons.nbody import physics
 
@@ -19,18 +19,11 @@ COUNTS = Experiment("nbody", "nbody_counts")
 BLOCKS = Experiment("nbody", "nbody_blocks", _BODIES)
 TILES = Experiment("nbody", "nbody_tiles", _BODIES)
 UNCHECKED = Experiment("nbody", "nbody_unchecked")
-EXPERIMENTS = (ORBITS, COUNTS, BLOCKS, TILES, UNCHECKED)
 
 
-def _potentials() -> list[Launch]:
-    launches = []
+@Exercise
+def potentials() -> Launches:
     for n, threads in [(2, 2), (64, 32), (301, 128)]:
-        body = physics.cloud(n)[0]
-        numbers = {"n": np.int32(n), "soft": np.float32(physics.SOFT)}
-        arguments = {"body": body, "phi": np.zeros(n, np.float32), **numbers}
-        expected = {"phi": physics.potentials(body).astype(np.float32)}
-        launches.append(Launch(-(-n // threads), threads, arguments, expected))
-    return launches
-
-
-EXERCISES = (Exercise("nbody", "potentials", _potentials),)
+        body, phi = physics.cloud(n)[0], np.zeros(n, np.float32)
+        right = {"phi": physics.potentials(body).astype(np.float32)}
+        yield Launch(-(-n // threads), threads, right, body=body, phi=phi, n=n, soft=physics.SOFT)

@@ -1,7 +1,6 @@
 """Launching as a careless C program does. CuPy always checks, so this calls the driver itself."""
 
 import ctypes
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ class Driver:
     """A failed launch raises nothing here. It only leaves its code in `status`."""
 
     def __init__(self) -> None:
-        self._library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        self._library = ctypes.CDLL("libcuda.so.1")
         pointer = ctypes.c_void_p
         self._library.cuLaunchKernel.argtypes = [pointer, *[ctypes.c_uint] * 7, *[pointer] * 3]
         self.status = 0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nabviz.lessons.exercises import Exercise, Launch
+from nabviz.lessons.exercises import Exercise, Launch, Launches
 from nabviz.lessons.experiments import Experiment
 
 NAIVE, IDLE, BUSY = METHODS = ("Naive", "Sweeps, idle threads", "Sweeps, no idle threads")
@@ -32,46 +32,24 @@ SPLIT_STEPS = Experiment("scans", "split_steps")
 SCAN_TIMES = Experiment("scans", "scan_times", _LARGEST)
 COMPACT_TIMES = Experiment("scans", "compact_times", _LARGEST)
 SORT_TIMES = Experiment("scans", "sort_times", _LARGEST)
-EXPERIMENTS = (
-    SCAN_STEPS,
-    SCAN_LAUNCHES,
-    SCAN_POWERS,
-    SPLIT_STEPS,
-    SCAN_TIMES,
-    COMPACT_TIMES,
-    SORT_TIMES,
-)
 
 
-def _list_hits() -> list[Launch]:
+@Exercise
+def list_hits() -> Launches:
     random = np.random.default_rng(5)
-    launches: list[Launch] = []
     for n, threshold in [(16, 0.0), (1000, 1.0), (70_001, 2.0)]:
         samples = random.normal(size=n).astype(np.float32)
         samples[n // 2], samples[-1] = threshold, threshold + 1
         above = samples > threshold
-        arguments = {
-            "samples": samples,
-            "before": (np.cumsum(above) - above).astype(np.int32),
-            "hits": np.full(above.sum(), -1, np.int32),
-            "threshold": np.float32(threshold),
-            "n": np.int32(n),
-        }
-        hits = np.flatnonzero(above).astype(np.int32)
-        launches.append(Launch(-(-n // 128), 128, arguments, {"hits": hits}))
-    return launches
+        before, hits = (np.cumsum(above) - above).astype("i4"), np.flatnonzero(above).astype("i4")
+        arrays = {"samples": samples, "before": before, "hits": np.full_like(hits, -1)}
+        yield Launch(-(-n // 128), 128, {"hits": hits}, **arrays, threshold=threshold, n=n)
 
 
-def _block_scan() -> list[Launch]:
-    random, launches = np.random.default_rng(5), []
+@Exercise
+def block_scan() -> Launches:
+    random = np.random.default_rng(5)
     for n, threads in [(8, 8), (1, 32), (100, 128), (1000, 1024), (1024, 1024)]:
         a = random.integers(1, 10, n, np.int32)
-        arguments = {"in": a, "out": np.full(n, -1, np.int32), "n": np.int32(n)}
-        launches.append(Launch(1, threads, arguments, {"out": np.cumsum(a, dtype=np.int32)}))
-    return launches
-
-
-EXERCISES = (
-    Exercise("scans", "list_hits", _list_hits),
-    Exercise("scans", "block_scan", _block_scan),
-)
+        arrays = {"in": a, "out": np.full_like(a, -1)}
+        yield Launch(1, threads, {"out": np.cumsum(a, dtype=np.int32)}, **arrays, n=n)

@@ -5,60 +5,25 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from bokeh.models import BasicTickFormatter, HoverTool, Range1d
+from bokeh.models import HoverTool
 from numpy.typing import NDArray
 
-from nabviz.plots.course.curves import curves_figure
-from nabviz.plots.style import (
-    BLUE,
-    GREEN,
-    GREY,
-    PURPLE,
-    TEXT,
-    VERMILION,
-    Frame,
-    blank_figure,
-    source,
-    span,
-)
+from nabviz.plots.course.curves import data, diagram, write
+from nabviz.plots.style import BLUE, GREEN, GREY, PURPLE, VERMILION, Frame, source, span
 
 #: For blocks, in turn. Vermilion is kept for what is out of bounds.
 _COLOURS = np.array([BLUE, "#E69F00", GREEN, PURPLE, "#999933"])
 _LOOK = ("x", "y", "fill", "alpha", "edge", "text", "tip")
 
 
-def cells_figure(name: str, height: int, *columns: str, font: int = 11) -> Any:
+def cells_figure(name: str, height: int) -> Any:
     """Unit cells with y downwards, from the source `<name>_cells`, and notes beside them."""
-    plot = blank_figure(
-        height,
-        "",
-        x_range=Range1d(start=0, end=1, name=f"{name}_across"),
-        y_range=Range1d(start=1, end=0, name=f"{name}_down"),
-        name=f"{name}_picture",
-    )
-    plot.update(toolbar_location=None, outline_line_color=None, min_border_left=0, min_border=0)
-    plot.tools, plot.toolbar.active_drag = [], None
-    plot.axis.visible = plot.grid.visible = False
-    cells = source(f"{name}_cells", *_LOOK, *columns)
+    plot, cells = diagram(name, height), source(f"{name}_cells", *_LOOK)
     look = {"fill_color": "fill", "fill_alpha": "alpha", "line_color": "edge"}
     boxes = plot.rect("x", "y", 0.86, 0.86, source=cells, **look)
     plot.add_tools(HoverTool(renderers=[boxes], tooltips="@tip"))
-    small = TEXT | {"text_font_size": f"{font}px", "text_baseline": "middle"}
-    plot.text("x", "y", "text", source=cells, text_align="center", **small).glyph.tags = ["ink"]
-    notes = source(f"{name}_notes", "x", "y", "text")
-    plot.text("x", "y", "text", source=notes, text_baseline="middle", **TEXT).glyph.tags = ["ink"]
-    return plot
-
-
-def sweep_figure(
-    name: str, labels: Sequence[str], axes: tuple[str, str], ticks: Sequence[int], **options: Any
-) -> Any:
-    """Curves against a count, ticked at those counts rather than at powers of ten."""
-    plot = curves_figure(name, labels, axes, **options)
-    plot.xaxis.ticker = plot.xgrid.ticker = list(ticks)
-    plot.xaxis.major_label_overrides = {tick: f"{tick:,}" for tick in ticks}
-    plot.yaxis.formatter = BasicTickFormatter(use_scientific=False)
-    plot.min_border_right = 40
+    write(plot, cells, "center", text_font_size="11px")
+    write(plot, source(f"{name}_notes", "x", "y", "text"), "left")
     return plot
 
 
@@ -73,7 +38,7 @@ def card_frame(blocks_run: NDArray[Any]) -> Frame:
         "text": [str(count or "") for count in blocks_run],
         "tip": [f"Multiprocessor {k}; blocks run: {count}" for k, count in enumerate(blocks_run)],
     }
-    title = "Each cell is a multiprocessor, with the number of blocks that it ran"
+    title = "A cell is a multiprocessor, with the number of blocks it ran"
     return _frame("card", x, y, cells, [(-0.45, -1, title)])
 
 
@@ -85,7 +50,6 @@ def addition_frame(n: int, block: NDArray[Any], thread: NDArray[Any], across: in
     y = y + 1.3 * outside
     by = [f"written by block {b}, thread {t}" for b, t in zip(block, thread, strict=True)]
     cells = {
-        "element": element,
         "block": block,
         "thread": thread,
         "fill": np.where(outside, np.where(written, VERMILION, GREY), _coloured(block)),
@@ -96,7 +60,7 @@ def addition_frame(n: int, block: NDArray[Any], thread: NDArray[Any], across: in
     }
     notes = [(-2.0, y[i], str(i)) for i in element[::across]]
     notes += [
-        (-0.45, -1, f"c, {n} elements. The colour is the block, and the number the thread"),
+        (-0.45, -1, f"c, {n} elements. Colour: the block. Number: the thread"),
         (-0.45, y[n] - 1, "Past the end of c: memory that is not ours"),
     ]
     return _frame("addition", x, y, cells, notes)
@@ -120,11 +84,11 @@ def warps_frame(side: NDArray[Any], together: NDArray[Any]) -> Frame:
         "tip": [f"Thread {t} {what}" for t, what in zip(thread, doing, strict=True)],
     }
     y = row + 0.4 * warp
-    notes = [(-4.0, y[warp == each].mean(), f"Warp {each}") for each in np.unique(warp)]
-    notes += [(-0.45, -1.4, "A row is one pass. Blue runs the if, orange the else; grey waits")]
+    notes = [(-4.5, y[warp == each].mean(), f"Warp {each}") for each in np.unique(warp)]
+    notes += [(-4.5, -1.4, "A row is one pass. Blue runs the if, orange the else; grey waits")]
     frame = _frame("warps", lane, y, cells, notes)
     # Room for two passes of each warp, so that half the work is half the height.
-    return frame | {"warps_down": span(2.4 * (warps[-1] + 1) - 0.5, -2.2)}
+    return frame | {"warps_y": span(2.4 * (warps[-1] + 1) - 0.5, -2.2)}
 
 
 def dimensions_frame(block: NDArray[Any], thread: NDArray[Any], across: int = 3) -> Frame:
@@ -149,7 +113,7 @@ def dimensions_frame(block: NDArray[Any], thread: NDArray[Any], across: int = 3)
     down, along = np.divmod(np.arange(depth), across)
     left, top = along * (width + 1), down * (height + 2)
     notes = [(left[k] - 0.45, top[k] - 1.1, f"z = {k}") for k in range(depth) if depth > 1]
-    title = "A colour is a block, numbered at thread 0. Its second warp is fainter"
+    title = "A colour is a block, with its number. Its second warp is fainter"
     notes += [(-0.45, -2.4 if depth > 1 else -1.1, title)]
     return _frame("dimensions", x + left[z], y + top[z], cells, notes)
 
@@ -162,11 +126,12 @@ def _frame(
     name: str, x: Any, y: Any, cells: dict[str, Any], notes: Sequence[tuple[float, float, str]]
 ) -> Frame:
     columns = {key: np.broadcast_to(v, x.shape) for key, v in (cells | {"x": x, "y": y}).items()}
-    data = {key: v.tolist() if v.dtype.kind == "U" else v for key, v in columns.items()}
     left, top, text = zip(*notes, strict=True)
     return {
-        f"{name}_cells": {"data": data},
-        f"{name}_notes": {"data": {"x": np.array(left), "y": np.array(top), "text": list(text)}},
-        f"{name}_across": span(min(left) - 0.1, float(x.max()) + 0.6),
-        f"{name}_down": span(float(y.max()) + 0.6, float(min(top)) - 0.6),
+        f"{name}_cells": data(
+            **{key: v.tolist() if v.dtype.kind == "U" else v for key, v in columns.items()}
+        ),
+        f"{name}_notes": data(x=np.array(left), y=np.array(top), text=list(text)),
+        f"{name}_x": span(min(left) - 0.1, float(x.max()) + 0.6),
+        f"{name}_y": span(float(y.max()) + 0.6, float(min(top)) - 0.6),
     }

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from bokeh.models import FixedTicker, HoverTool, Range1d
+from bokeh.models import HoverTool
 from bokeh.models.annotations.arrows import Arrow, NormalHead
 from numpy.typing import NDArray
 
-from nabviz.plots.course.curves import curves_figure
-from nabviz.plots.style import BLUE, GREEN, GREY, TEXT, VERMILION, Frame, blank_figure, source, span
+from nabviz.plots.course.curves import curves_figure, diagram, named_figure, write
+from nabviz.plots.style import BLUE, GREEN, GREY, VERMILION, Frame, source, span
 
 _RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
-_CELL_HEIGHT, _BROWN = 0.44, "#A6761D"
+_CELL_HEIGHT = 0.44
 
 
 class Row(NamedTuple):
@@ -32,15 +32,11 @@ def two_to(power: int) -> str:
 
 
 def rows_figure(name: str, height: int) -> Any:
-    ranges = {f"{axis}_range": Range1d(start=0, end=1, name=f"{name}_{axis}") for axis in "xy"}
-    plot = blank_figure(height, "", name=f"{name}_plot", toolbar_location=None, **ranges)
-    plot.axis.visible = plot.grid.visible = False
-    plot.min_border, plot.min_border_left, plot.outline_line_alpha = 2, 2, 0
-    plot.toolbar.active_drag = None
+    plot = diagram(name, height)
     cells = source(f"{name}_cells", "x", "y", "text", "colour")
     plot.rect("x", "y", 0.9, _CELL_HEIGHT, color="colour", fill_alpha=0.25, source=cells)
-    _write(plot, cells, "center")
-    _write(plot, source(f"{name}_titles", "x", "y", "text"), "right")
+    write(plot, cells, "center", text_font_size="11px")
+    write(plot, source(f"{name}_titles", "x", "y", "text"), "right")
     for colour in (BLUE, VERMILION):
         ends = ("x_start", "y_start", "x_end", "y_end")
         look: Any = {"line_color": colour, "source": source(f"{name}_arrows{colour}", *ends)}
@@ -79,40 +75,32 @@ def rows_frame(name: str, rows: Sequence[Row], shown: int) -> Frame:
     }
 
 
-def launches_figure(name: str, labels: Sequence[str]) -> Any:
-    plot = curves_figure(name, labels, ("Launch", "Time of that launch (µs)"), log="", height=380)
-    plot.legend.spacing = 10
-    return plot
-
-
 def lengths_figure(name: str, labels: Sequence[str], dashed: Sequence[str]) -> Any:
     """Curves against lengths, with ticks at powers of two."""
-    plot = curves_figure(name, labels, ("Length of the array", ""), dashed=dashed, height=400)
-    ticks = {1 << power: two_to(power) for power in range(6, 29, 2)}
-    plot.xaxis.ticker = plot.xgrid.ticker = FixedTicker(ticks=list(ticks))
+    ticks, axes = {1 << k: two_to(k) for k in range(6, 29, 2)}, ("Length of the array", " ")
+    plot = curves_figure(name, labels, axes, ticks=list(ticks), dashed=dashed, height=400)
     plot.xaxis.major_label_overrides, plot.xaxis.major_label_text_font_size = ticks, "13px"
-    plot.yaxis.name, plot.legend.spacing = f"{name}_axis", 3
-    for item in plot.legend.items[7:]:  # Here the usual colours would begin again.
-        line, points = (each.glyph for each in item.renderers)
-        line.line_color = points.line_color = points.fill_color = _BROWN
     return plot
 
 
-def powers_figure(ways: Sequence[str]) -> Any:
-    """A square for each way and exponent."""
-    plot = _by_way(ways, "Exponent d. Orange: the int is not 2ᵈ", Range1d(start=-0.6, end=30.6))
+def powers_figures(ways: Sequence[str]) -> list[Any]:
+    """A square for each way and exponent, and a bar for each way's time."""
+    powers, costs = plots = [
+        named_figure(name, 190, (x_label, ""), y_range=list(ways[::-1]), toolbar_location=None)
+        for name, x_label in [
+            ("powers", "Exponent d. Orange: the int is not 2ᵈ"),
+            ("costs", "Time of the naive scan (ms)"),
+        ]
+    ]
+    for plot in plots:
+        plot.grid.visible, plot.toolbar.active_drag = False, None
     cells = source("powers_cells", "x", "y", "colour", "text")
-    squares = plot.rect("x", "y", 0.8, 0.7, color="colour", line_color=None, source=cells)
-    plot.add_tools(HoverTool(renderers=[squares], tooltips="@text"))
-    return plot
-
-
-def costs_figure(ways: Sequence[str]) -> Any:
-    plot = _by_way(ways, "Time of the naive scan (ms)", Range1d(start=0, end=1, name="powers_x"))
+    squares = powers.rect("x", "y", 0.8, 0.7, color="colour", line_color=None, source=cells)
+    powers.add_tools(HoverTool(renderers=[squares], tooltips="@text"))
     bars = source("powers_costs", "x", "y", "text")
-    plot.hbar("y", 0.7, 0, "x", color=BLUE, line_color=None, source=bars)
-    _write(plot, bars, "left", x_offset=5)
-    return plot
+    costs.hbar("y", 0.7, 0, "x", color=BLUE, line_color=None, source=bars)
+    write(costs, bars, "left", x_offset=5)
+    return plots
 
 
 def powers_frame(
@@ -132,20 +120,9 @@ def powers_frame(
     return {
         "powers_cells": _columns(cells, "x", "y", "colour", "text"),
         "powers_costs": _columns(bars, "x", "y", "text"),
-        "powers_x": span(0, 1.15 * max(bars)[0]),
+        "powers_x": span(-0.6, cut.shape[1] - 0.4),
+        "costs_x": span(0, 1.15 * max(bars)[0]),
     }
-
-
-def _by_way(ways: Sequence[str], x_label: str, x_range: Range1d) -> Any:
-    options = {"x_axis_label": x_label, "x_range": x_range, "y_range": list(reversed(ways))}
-    plot = blank_figure(190, "", toolbar_location=None, **options)
-    plot.grid.visible, plot.toolbar.active_drag = False, None
-    return plot
-
-
-def _write(plot: Any, data: Any, align: str, **options: Any) -> None:
-    place = {"text_align": align, "text_baseline": "middle"}
-    plot.text("x", "y", "text", source=data, **place, **TEXT, **options).glyph.tags = ["ink"]
 
 
 def _columns(records: Sequence[tuple[Any, ...]], *names: str) -> dict[str, Any]:

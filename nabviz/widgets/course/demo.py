@@ -1,53 +1,66 @@
 """One experiment as a widget: its knobs, its picture, and its kernel's source beside that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from types import SimpleNamespace
+from typing import Any, ClassVar, NamedTuple
 
 import ipywidgets
+from bokeh.layouts import column
 from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.c_like import CudaLexer
 from pygments.lexers.python import PythonLexer
 
+from nabviz import lessons
 from nabviz.gpu import choose_device
 from nabviz.lessons.experiments import Experiment, Outcome
+from nabviz.lessons.listings import listing
+from nabviz.plots.style import Frame
 from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.parts import Latest, Notice, button, label, marked, row, styled, toggles
 
 _STYLE = Path(__file__).with_name("course.css").read_text(encoding="utf-8")
+#: Listings with longer lines than this go under the picture unless the window is wide.
+_NARROW_LINE = 72
+
+#: An outcome's values; each control's position, by key; a frame and its caption in plain text.
+Values, At, Drawn = dict[str, Any], SimpleNamespace, tuple[Frame, str]
 
 
-def code_html(source: str) -> str:
-    lexer = PythonLexer() if source.startswith(("# ", "def ")) else CudaLexer()
-    coloured = highlight(source, lexer, HtmlFormatter(nowrap=True))
-    # The lexer takes this name for one of Microsoft's keywords.
-    coloured = coloured.replace('<span class="kr">thread</span>', "thread")
-    return f'<pre class="nabviz-cuda">{coloured}</pre>'
+class Control(NamedTuple):
+    key: str
+    title: str
+    first: Any
+    #: Left out for a knob of the experiment. The others choose what to draw, and measure nothing.
+    positions: Sequence[Any] = ()
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{float(f'{seconds * scale:.3g}'):g}\u00a0{unit}"
 
 
 class Demo(ipywidgets.VBox):  # type: ignore[misc]
-    """A subclass names its experiment, and overrides `build`, `draw` and `source`."""
+    """A subclass has an experiment and controls, and overrides `figures`, `draw` and `source`."""
 
-    #: What `course.show` takes, and the start of its controls' CSS classes.
-    name: ClassVar[str]
     experiment: ClassVar[Experiment]
-    #: By control: its title and first position. Those that are not the experiment's knobs give
-    #: their positions third, and choose what to draw without measuring again.
-    controls: ClassVar[Mapping[str, tuple[Any, ...]]] = {}
+    controls: ClassVar[Sequence[Control]] = ()
 
-    def __init__(self, device: str) -> None:
-        self._device, self._notice = device, Notice()
+    def __init__(self, device: str, *above: Any) -> None:
+        """`above` are widgets to put over the figures."""
+        self.name, self._device, self._notice = self.experiment.name, device, Notice()
+        self._is_live = choose_device(device).is_gpu
         self._tasks = Latest(self._notice.fail)
         self._outcomes: dict[tuple[Any, ...], Outcome] = {}
-        self.inputs = {key: self._control(key, *rest) for key, (_, *rest) in self.controls.items()}
+        self.inputs = {each.key: self._input(each) for each in self.controls}
+        self._view = BokehView(column(self.figures(), sizing_mode="stretch_width"))
         self._caption = styled(ipywidgets.HTML(), "line", "finding", f"{self.name}-finding")
         self._code = styled(ipywidgets.HTML(), "listing", f"{self.name}-source")
-        knobs = [row(label(self.controls[key][0]), widget) for key, widget in self.inputs.items()]
-        self._is_live = choose_device(device).is_gpu
+        knobs = [row(label(each.title), self.inputs[each.key]) for each in self.controls]
         again = [button("Measure again", self._measure_again)] * self._is_live
         origin = row(styled(self._notice.widget, "grow", f"{self.name}-origin"), *again)
-        picture = styled(ipywidgets.VBox([*self.build(), self._caption, origin]), "picture")
+        picture = styled(ipywidgets.VBox([*above, self._view, self._caption, origin]), "picture")
         super().__init__(
             [
                 styled(ipywidgets.HTML(f"<style>{_STYLE}</style>"), "styles"),
@@ -55,25 +68,24 @@ class Demo(ipywidgets.VBox):  # type: ignore[misc]
                 styled(ipywidgets.HBox([picture, self._code]), "beside"),
             ]
         )
-        self.add_class("nabviz")
-        styled(self, "demo", f"{self.name}-demo")
-        self.refresh()
+        styled(self.add_class("nabviz"), "demo", f"{self.name}-demo")
+        self._refresh()
 
-    def build(self) -> Sequence[BokehView | Any]:
-        """The widgets of the picture, from the top down."""
+    def figures(self) -> list[Any]:
+        """Bokeh figures, from the top down."""
+        return []
+
+    def draw(self, values: Values, at: At) -> Drawn:
+        """It is called in the background."""
         raise NotImplementedError
 
-    def draw(self, values: dict[str, Any], **positions: Any) -> str:
-        """Show one outcome's values, and say in plain text what they show. In the background."""
-        raise NotImplementedError
-
-    def source(self, **positions: Any) -> str:
-        """The code to show beside it, from `lessons.listings`. With none, the picture is wide."""
+    def source(self, at: At) -> str:
+        """The code to show beside the picture. With none, the picture is wide."""
         return ""
 
-    def refresh(self) -> None:
-        positions = {key: widget.value for key, widget in self.inputs.items()}
-        self._tasks.submit(lambda: self._show(positions))
+    def kernels(self, file: str, *names: str) -> str:
+        """The source of functions in one of this lesson's files."""
+        return listing(Path(lessons.__file__).parent / self.experiment.lesson / file, *names)
 
     def wait(self) -> None:
         self._tasks.wait()
@@ -81,33 +93,43 @@ class Demo(ipywidgets.VBox):  # type: ignore[misc]
     def __repr__(self) -> str:
         return f"<Demo: {self.name}>"
 
-    def _control(self, key: str, first: Any, positions: Sequence[Any] | None = None) -> Any:
-        options = list(self.experiment.knobs[key] if positions is None else positions)
-        if isinstance(first, bool):
-            made = toggles([("Yes" if each else "No", each) for each in options], value=first)
-        elif isinstance(first, str):
-            wide = sum(map(len, options)) > 50
-            made = (ipywidgets.Dropdown if wide else toggles)(options=options, value=first)
+    def _input(self, control: Control) -> Any:
+        key, _, first, positions = control
+        options = list(positions or self.experiment.knobs[key])
+        if isinstance(first, str):
+            made = toggles(options, value=first)
         else:
             named = [(f"{each:,}", each) for each in options]
             made = ipywidgets.SelectionSlider(options=named, value=first)
-        made.observe(lambda _: self.refresh(), "value")
+        made.observe(lambda _: self._refresh(), "value")
         return styled(made, f"{self.name}-{key}", f"{self.name}-{key}-slider")
 
     def _measure_again(self) -> None:
         self._outcomes.clear()
-        self.refresh()
+        self._refresh()
 
-    def _show(self, positions: dict[str, Any]) -> None:
-        source = self.source(**positions)
-        self._code.value, self._code.layout.display = code_html(source), None if source else "none"
-        # Long lines ask for more room, and so go under the picture if the window is narrow.
-        longest = max(map(len, source.splitlines()), default=0)
-        self._code.layout.flex = f"1 1 {max(490, 20 + 6.7 * longest):.0f}px"
-        knobs = {knob: positions[knob] for knob in self.experiment.knobs}
+    def _refresh(self) -> None:
+        at = At(**{key: widget.value for key, widget in self.inputs.items()})
+        self._tasks.submit(lambda: self._show(at))
+
+    def _show(self, at: At) -> None:
+        self._list(self.source(at))
+        knobs = {knob: getattr(at, knob) for knob in self.experiment.knobs}
         if (outcome := self._outcomes.get(key := tuple(knobs.values()))) is None:
             self._notice.say("Measuring …" * self._is_live, "quiet")
             outcome = self._outcomes[key] = self.experiment.run(self._device, **knobs)
-        self._caption.value = marked(self.draw(outcome.values, **positions))
+        frame, caption = self.draw(outcome.values, at)
+        self._view.show(frame)
+        self._caption.value = marked(caption)
         self._notice.rest_on(outcome.origin + ". Running it live needs a GPU" * (not self._is_live))
         self._notice.say("")
+
+    def _list(self, source: str) -> None:
+        lexer = PythonLexer() if source.startswith(("# ", "def ")) else CudaLexer()
+        coloured = highlight(source, lexer, HtmlFormatter(nowrap=True))
+        # The lexer takes this name for one of Microsoft's keywords.
+        coloured = coloured.replace('<span class="kr">thread</span>', "thread")
+        self._code.value = f'<pre class="nabviz-cuda">{coloured}</pre>'
+        self._code.layout.display = None if source else "none"
+        is_wide = any(len(line) > _NARROW_LINE for line in source.splitlines())
+        self._code.layout.flex = "1 1 740px" if is_wide else "1 1 484px"

@@ -5,22 +5,14 @@ from typing import Any
 import numpy as np
 
 from nabviz.lessons import matrices
-from nabviz.lessons.listings import listing
-from nabviz.lessons.matrices import COPIES, FOLDER, SECTOR_FLOATS, WIDTHS
-from nabviz.lessons.matrices.readings import crossover, roof
+from nabviz.lessons.matrices import COPIES, SECTOR_FLOATS, WIDTHS, crossover
 from nabviz.plots.course import matrices as plots
-from nabviz.widgets.bokeh_view import BokehView
-from nabviz.widgets.course.demo import Demo
+from nabviz.plots.course.curves import curves_figure, curves_frame, data, ring
+from nabviz.widgets.course.demo import At, Control, Demo, Drawn, Values, duration
 
-_KERNEL = ("Source", "plain", ("plain", "tiled"))
-
-
-def _source(operation: str, kernel: str) -> str:
-    return listing(FOLDER / f"{kernel}.cu", f"{operation}_{kernel}")
-
-
-def _time(seconds: float) -> str:
-    return f"{seconds * 1e3:,.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} µs"
+_VARIANTS = ("plain", "tiled", "cuBLAS", "NumPy")
+_OPERATION = Control("operation", "Operation", "add")
+_KERNEL = Control("kernel", "Show source of", "plain", _VARIANTS[:2])
 
 
 def _numpy(operation: str, cores: int) -> str:
@@ -29,123 +21,121 @@ def _numpy(operation: str, cores: int) -> str:
 
 
 class Blocks(Demo):
-    name, experiment = "matrix_blocks", matrices.BLOCKS
-    controls = {"operation": ("Operation", "add"), "size": ("n", 4096), "kernel": _KERNEL}  # noqa: RUF012
+    experiment, controls = matrices.BLOCKS, (_OPERATION, Control("size", "n", 4096), _KERNEL)
 
-    def build(self) -> list[BokehView]:
-        label, ticks = "Threads in a square block", [4, 16, 64, 256, 1024]
-        self._view = BokehView(plots.times_figure(self.name, label, ticks, ["cuBLAS", "NumPy"]))
-        return [self._view]
+    def figures(self) -> list[Any]:
+        axes, ticks = ("Threads in a square block", "Time (µs)"), [4, 16, 64, 256, 1024]
+        return [curves_figure(self.name, _VARIANTS, axes, ticks=ticks, dashed=_VARIANTS[2:])]
 
-    def draw(self, values: dict[str, Any], **positions: Any) -> str:
-        self._view.show(plots.times_frame(self.name, values["threads"], values))
+    def draw(self, values: Values, at: At) -> Drawn:
+        frame = curves_frame(
+            self.name, {v: (values["threads"], 1e6 * values[v]) for v in _VARIANTS}
+        )
         plain, tiled = (
-            f"{_time(values[kernel].min())} ({values['threads'][values[kernel].argmin()]} threads)"
-            for kernel in ("plain", "tiled")
+            f"{duration(values[v].min())} ({values['threads'][values[v].argmin()]} threads)"
+            for v in _VARIANTS[:2]
         )
-        return (
+        return frame, (
             f"At best, plain takes {plain} and tiled {tiled}. cuBLAS, which picks its own blocks, "
-            f"takes {_time(values['cuBLAS'])}. {_numpy(positions['operation'], values['cores'])} "
-            f"takes {_time(values['NumPy'])}."
+            f"takes {duration(values['cuBLAS'])}. {_numpy(at.operation, values['cores'])} "
+            f"takes {duration(values['NumPy'])}."
         )
 
-    def source(self, **positions: Any) -> str:
-        return _source(positions["operation"], positions["kernel"])
+    def source(self, at: At) -> str:
+        return self.kernels(f"{at.kernel}.cu", f"{at.operation}_{at.kernel}")
 
 
 class Shapes(Demo):
-    name, experiment = "matrix_shapes", matrices.SHAPES
-    controls = {"width": ("Block width", 2, WIDTHS)}  # noqa: RUF012
+    experiment = matrices.SHAPES
+    controls = (Control("width", "Block width", 2, WIDTHS),)
 
-    def build(self) -> list[BokehView]:
-        self._rates, self._warp = BokehView(plots.shapes_figure()), BokehView(plots.warp_figure())
-        return [self._rates, self._warp]
+    def figures(self) -> list[Any]:
+        axes = ("Width of a block of 256 threads", "Useful GB/s")
+        rates = curves_figure("shapes", ["add"], axes, ticks=WIDTHS, log="x", height=190)
+        ring(rates, "shapes")
+        return [rates, plots.warp_figure()]
 
-    def draw(self, values: dict[str, Any], **positions: Any) -> str:
-        k, n = WIDTHS.index(width := positions["width"]), values["size"]
-        self._rates.show(plots.shapes_frame(values["bytes_per_second"], k))
-        self._warp.show(plots.warp_frame(values["rows"][k], values["columns"][k]))
+    def draw(self, values: Values, at: At) -> Drawn:
+        k, n, rates = WIDTHS.index(at.width), values["size"], values["bytes_per_second"] / 1e9
+        frame = curves_frame("shapes", {"add": (WIDTHS, rates)}, log="x")
+        frame["shapes_chosen"] = data(x=[at.width], y=rates[[k]])
+        frame |= plots.warp_frame(values["rows"][k], values["columns"][k])
         sectors = values["sectors"][k]
-        return (
-            f"Blocks {width} wide and {256 // width} high add {n} × {n} matrices at "
-            f"{values['bytes_per_second'][k] / 1e9:,.0f} GB/s. Going by its indices, a warp "
-            f"touches {sectors} sectors of each and uses {32 / (SECTOR_FLOATS * sectors):.0%} of "
-            "their bytes."
+        return frame, (
+            f"Blocks {at.width} wide and {256 // at.width} high add {n} × {n} matrices at "
+            f"{rates[k]:,.0f} GB/s. Going by its indices, a warp touches {sectors} sectors of each "
+            f"and uses {32 / (SECTOR_FLOATS * sectors):.0%} of their bytes."
         )
 
-    def source(self, **positions: Any) -> str:
-        return _source("add", "plain")
+    def source(self, at: At) -> str:
+        return self.kernels("plain.cu", "add_plain")
 
 
 class Sizes(Demo):
-    name, experiment = "matrix_sizes", matrices.SIZES
-    controls = {  # noqa: RUF012
-        "operation": ("Operation", "add"),
-        "copies": ("Copies", "none", COPIES),
-        "kernel": _KERNEL,
-    }
+    experiment = matrices.SIZES
+    controls = (_OPERATION, Control("copies", "Copies", "none", COPIES), _KERNEL)
 
-    def build(self) -> list[BokehView]:
-        ticks = [16, 64, 256, 1024, 4096]
-        self._view = BokehView(plots.times_figure(self.name, "n, of n × n", ticks, ["NumPy"]))
-        return [self._view]
+    def figures(self) -> list[Any]:
+        axes, ticks = ("n, of n × n", "Time (µs)"), [16, 64, 256, 1024, 4096]
+        return [curves_figure(self.name, _VARIANTS, axes, ticks=ticks, dashed=["NumPy"])]
 
-    def draw(self, values: dict[str, Any], **positions: Any) -> str:
-        copies, sizes = positions["copies"], values["sizes"]
-        on_gpu = {v: values[v][COPIES.index(copies)] for v in ("plain", "tiled", "cuBLAS")}
-        self._view.show(plots.times_frame(self.name, sizes, values | on_gpu))
+    def draw(self, values: Values, at: At) -> Drawn:
+        copies, sizes = at.copies, values["sizes"]
+        on_gpu = {v: values[v][COPIES.index(copies)] for v in _VARIANTS[:3]}
+        frame = curves_frame(self.name, {v: (sizes, 1e6 * (values | on_gpu)[v]) for v in _VARIANTS})
         starts = {v: crossover(sizes, values["NumPy"], seconds) for v, seconds in on_gpu.items()}
         wins = [f"{v} wins from n = {n}" if n else f"{v} loses" for v, n in starts.items()]
         where = "the matrices on the card" if copies == "none" else f"{copies} copies both ways"
-        return (
-            f"Against {_numpy(positions['operation'], values['cores'])} and with {where}: "
+        return frame, (
+            f"Against {_numpy(at.operation, values['cores'])} and with {where}: "
             f"{', '.join(wins)}. Each time is what Python waits, launch included."
         )
 
-    def source(self, **positions: Any) -> str:
-        return _source(positions["operation"], positions["kernel"])
+    def source(self, at: At) -> str:
+        return self.kernels(f"{at.kernel}.cu", f"{at.operation}_{at.kernel}")
 
 
 class Roofline(Demo):
-    name, experiment = "roofline", matrices.ROOFLINE
-    controls = {  # noqa: RUF012
-        "counted": ("Bytes", "each matrix once", ("each matrix once", "every load")),
-        "kernel": ("Kernel", "add", ("add", "plain", "tiled", "patches", "cuBLAS", "probe")),
-    }
+    experiment = matrices.ROOFLINE
+    controls = (
+        Control("counted", "Bytes", "each matrix once", ("each matrix once", "every load")),
+        Control("kernel", "Kernel", "add", ("add", "plain", "tiled", "patches", "cuBLAS", "probe")),
+    )
 
-    def build(self) -> list[BokehView]:
-        self._view = BokehView(plots.roofline_figure())
-        return [self._view]
+    def figures(self) -> list[Any]:
+        return [plots.roofline_figure()]
 
-    def draw(self, values: dict[str, Any], **positions: Any) -> str:
-        counted = "asked" if positions["counted"] == "every load" else "least"
-        self._view.show(plots.roofline_frame(values, counted, positions["kernel"]))
-        roofs = values["bandwidth"], values["peak"]
-        if (kernel := positions["kernel"]) == "probe":
-            return (
+    def draw(self, values: Values, at: At) -> Drawn:
+        counted = "asked" if at.counted == "every load" else "least"
+        frame = plots.roofline_frame(values, counted, at.kernel)
+        bandwidth, peak = values["bandwidth"], values["peak"]
+        if (kernel := at.kernel) == "probe":
+            return frame, (
                 "The roofs are the probe's most bytes a second and its most operations a second. "
-                f"They meet at {roofs[1] / roofs[0]:.0f} operations per byte."
+                f"They meet at {peak / bandwidth:.0f} operations per byte."
             )
         k = list(values["kernels"]).index(kernel)
         rate, per_byte = values["rates"][k], values[counted][k]
         said = f"{kernel} runs at {rate / 1e12:.3g} TFLOP/s."
         if np.isnan(per_byte):
-            return f"{said} Its source is closed, so its loads cannot be counted."
+            return frame, f"{said} Its source is closed, so its loads cannot be counted."
         assumed = {
-            "least": "each matrix crossed the memory bus once",
+            "least": "each matrix went to or from memory once",
             "asked": "every load and store in its source went to memory",
         }
-        return (
+        return frame, (
             f"{said} If {assumed[counted]}, it would do {per_byte:.3g} operations per byte, and be "
-            f"at {rate / roof(per_byte, *roofs):.0%} of the roof there."
+            f"at {rate / min(per_byte * bandwidth, peak):.0%} of the roof there."
         )
 
-    def source(self, **positions: Any) -> str:
-        if (kernel := positions["kernel"]) == "probe":
-            return listing(FOLDER / "probes.cu", "churn")
+    def source(self, at: At) -> str:
+        if (kernel := at.kernel) == "probe":
+            return self.kernels("probes.cu", "churn")
         if kernel == "cuBLAS":
             return "// cuBLAS's sgemm, in true float32. Its source is not published."
-        return _source("add", "plain") if kernel == "add" else _source("multiply", kernel)
+        if kernel == "add":
+            return self.kernels("plain.cu", "add_plain")
+        return self.kernels(f"{kernel}.cu", f"multiply_{kernel}")
 
 
 DEMOS = (Blocks, Shapes, Sizes, Roofline)

@@ -9,20 +9,18 @@ import numpy as np
 import traitlets
 
 from nabviz.lessons import nbody
-from nabviz.lessons.listings import listing
-from nabviz.lessons.nbody import ATTEMPTS, FOLDER, INTEGRATORS
+from nabviz.lessons.nbody import ATTEMPTS, INTEGRATORS
 from nabviz.lessons.nbody.physics import RIMS
 from nabviz.lessons.nbody.tracks import unpacked
 from nabviz.plots.course import nbody as plots
-from nabviz.widgets.bokeh_view import BokehView
-from nabviz.widgets.course.demo import Demo
+from nabviz.plots.course.curves import curves_figure, curves_frame
+from nabviz.widgets.course.demo import At, Control, Demo, Drawn, Values
 from nabviz.widgets.parts import styled
 
-_BODIES = ("Bodies", 32768)
-_VIEWS = {
-    "rate": ("Count", "pairs", ("pairs", "frames")),
-    "kernel": ("Source", "plain", plots.KERNELS),
-}
+_KERNELS = ("plain", "tiled")
+_BODIES = Control("bodies", "Bodies", 32768)
+_RATE = Control("rate", "Count", "pairs", ("pairs", "frames"))
+_KERNEL = Control("kernel", "Show source of", "tiled", _KERNELS)
 
 
 class Film(anywidget.AnyWidget):
@@ -48,109 +46,116 @@ class Film(anywidget.AnyWidget):
 
 
 class Orbits(Demo):
-    name, experiment = "nbody_orbits", nbody.ORBITS
-    controls = {  # noqa: RUF012
-        "steps": ("Steps", 1200),
-        "code": ("Source", "forces", ("forces", "integrators")),
-    }
+    experiment = nbody.ORBITS
+    controls = (
+        Control("steps", "Steps", 1200),
+        Control("code", "Show source of", "forces", ("forces", "integrators")),
+    )
 
-    def build(self) -> list[Any]:
+    def __init__(self, device: str) -> None:
         self._film = styled(Film(cursor=f"cursor_{uuid.uuid4().hex}"), "film")
-        self._drift = BokehView(plots.drift_figure(self._film.cursor))
-        return [self._film, self._drift]
+        super().__init__(device, self._film)
 
-    def draw(self, values: dict[str, Any], **positions: Any) -> str:
+    def figures(self) -> list[Any]:
+        return [plots.drift_figure(self._film.cursor)]
+
+    def draw(self, values: Values, at: At) -> Drawn:
         self._film.show(values)
-        self._drift.show(plots.drift_frame(values["times"], values["drift"]))
+        frame = plots.drift_frame(values["times"], values["drift"])
         euler, leapfrog = values["drift"]
-        return (
-            f"A simulated star and disc, in steps of {values['times'][-1] / positions['steps']:g}. "
+        return frame, (
+            f"A simulated star and disc, in steps of {values['times'][-1] / at.steps:g}. "
             f"Euler's energy ends {euler[-1]:+.0%} off. Leapfrog's stays within "
             f"{abs(leapfrog).max() * 1e6:.2g} parts in a million."
         )
 
-    def source(self, **positions: Any) -> str:
-        if positions["code"] == "forces":
-            return listing(FOLDER / "gravity.cu", "pull", "forces_plain")
-        return listing(FOLDER / "steps.cu")
+    def source(self, at: At) -> str:
+        if at.code == "forces":
+            return self.kernels("gravity.cu", "pull", "forces_plain")
+        return self.kernels("steps.cu")
 
 
 class _Sweep(Demo):
-    #: The x axis's label and ticks, and which axes are logarithmic.
-    axes: ClassVar[tuple[str, list[int], str]]
+    x_label: ClassVar[str]
+    ticks: ClassVar[list[int]]
+    log: ClassVar[str] = "x"
     #: One of its positions, in words.
     position: ClassVar[str]
 
-    def build(self) -> list[BokehView]:
-        self._view = BokehView(plots.sweep_figure(self.name, *self.axes))
-        return [self._view]
+    def figures(self) -> list[Any]:
+        return [
+            curves_figure(self.name, _KERNELS, (self.x_label, " "), ticks=self.ticks, log=self.log)
+        ]
 
-    def draw(self, values: dict[str, Any], **positions: Any) -> str:
-        self._view.show(plots.sweep_frame(self.name, values, positions["rate"], self.axes[2]))
+    def draw(self, values: Values, at: At) -> Drawn:
+        scale, unit = (1, "Frames") if at.rate == "frames" else (1e9, "Billion pairs")
+        curves = {
+            v: (values["x"], y / scale) for v, y in zip(_KERNELS, values[at.rate], strict=True)
+        }
+        frame = curves_frame(self.name, curves, self.log)
+        frame[f"{self.name}_axis"] = {"axis_label": f"{unit} a second"}
         plain, tiled = values["pairs"] / 1e9
         k = tiled.argmax()
-        return (
+        return frame, (
             f"Tiled does most with {self.position.format(values['x'][k])}: {tiled[k]:,.0f} billion "
             f"pairs a second, or {values['frames'][1, k]:,.0f} frames, from "
             f"{values['blocks'][k]:,} blocks on {values['multiprocessors']} multiprocessors. "
             f"Plain does {plain[k]:,.0f} billion there."
         )
 
-    def source(self, **positions: Any) -> str:
-        return listing(FOLDER / "gravity.cu", f"forces_{positions['kernel']}")
+    def source(self, at: At) -> str:
+        return self.kernels("gravity.cu", f"forces_{at.kernel}")
 
 
 class Counts(_Sweep):
-    name, experiment, position = "nbody_counts", nbody.COUNTS, "{:,} bodies"
-    axes = ("Bodies, in blocks and tiles of 256", [4**k for k in range(4, 10)], "xy")
-    controls = _VIEWS | {"rate": ("Count", "frames", ("pairs", "frames"))}
+    experiment, position, log = nbody.COUNTS, "{:,} bodies", "xy"
+    x_label, ticks = "Bodies, in blocks and tiles of 256", [4**k for k in range(4, 10)]
+    controls = (_RATE._replace(first="frames"), _KERNEL)
 
 
 class Blocks(_Sweep):
-    name, experiment, position = "nbody_blocks", nbody.BLOCKS, "{:,} threads a block"
-    axes = ("Threads in a block, with tiles of 256", [2**k for k in range(3, 11)], "x")
-    controls = {"bodies": _BODIES, **_VIEWS}  # noqa: RUF012
+    experiment, position = nbody.BLOCKS, "{:,} threads a block"
+    x_label, ticks = "Threads in a block, with tiles of 256", [2**k for k in range(3, 11)]
+    controls = (_BODIES, _RATE, _KERNEL)
 
 
 class Tiles(_Sweep):
-    name, experiment, position = "nbody_tiles", nbody.TILES, "tiles of {:,}"
-    axes = ("Bodies in a tile, with blocks of 256", [4**k for k in range(6)], "x")
-    controls = Blocks.controls | {"kernel": ("Source", "tiled", plots.KERNELS)}
+    experiment, position, controls = nbody.TILES, "tiles of {:,}", Blocks.controls
+    x_label, ticks = "Bodies in a tile, with blocks of 256", [4**k for k in range(6)]
 
 
 class Unchecked(Demo):
-    name, experiment = "nbody_unchecked", nbody.UNCHECKED
-    controls = {  # noqa: RUF012
-        "threads": ("Threads", 4096, ATTEMPTS),
-        "checked": ("Check the launch", False, (False, True)),
-    }
+    experiment = nbody.UNCHECKED
+    controls = (
+        Control("threads", "Threads", 4096, ATTEMPTS),
+        Control("checked", "Check the launch", "No", ("No", "Yes")),
+    )
 
-    def build(self) -> list[BokehView]:
-        self._rates = BokehView(plots.attempts_figure("stopwatch", "“Frames” a second", 220))
-        self._moved = BokehView(plots.attempts_figure("moved", "Bodies moved", 160))
-        return [self._rates, self._moved]
+    def figures(self) -> list[Any]:
+        rates = plots.attempts_figure("stopwatch", "“Frames” a second", 220)
+        return [rates, plots.attempts_figure("moved", "Bodies moved", 160)]
 
-    def draw(self, values: dict[str, Any], **positions: Any) -> str:
-        k, checked = ATTEMPTS.index(positions["threads"]), positions["checked"]
+    def draw(self, values: Values, at: At) -> Drawn:
+        k, checked = ATTEMPTS.index(at.threads), at.checked == "Yes"
         failed = checked & (values["launch"] != "CUDA_SUCCESS")
-        self._rates.show(plots.attempts_frame("stopwatch", values["frames"], failed, k))
-        self._moved.show(plots.attempts_frame("moved", values["moved"], failed, k))
+        frame = plots.attempts_frame("stopwatch", values["frames"], failed, k)
+        frame |= plots.attempts_frame("moved", values["moved"], failed, k)
         said = (
             f"The stopwatch says {values['frames'][k]:,.0f} frames a second, and "
             f"{values['moved'][k]:,} of {values['bodies']:,} bodies moved."
         )
         if not checked:
-            return f"{said} Waiting for the card returned {values['synchronize'][k]}."
+            return frame, f"{said} Waiting for the card returned {values['synchronize'][k]}."
         said += f" The launch returned {values['launch'][k]}"
         if not failed[k]:
-            return f"{said}."
-        return (
+            return frame, f"{said}."
+        return frame, (
             f"{said}: a block holds at most {values['limit']:,} threads, so nothing ran. "
             f"CuPy checks, and raises “{values['raised'][k]}”."
         )
 
-    def source(self, **positions: Any) -> str:
-        return listing(FOLDER / "gravity.cu", "forces_plain")
+    def source(self, at: At) -> str:
+        return self.kernels("gravity.cu", "forces_plain")
 
 
 DEMOS = (Orbits, Counts, Blocks, Tiles, Unchecked)

@@ -8,11 +8,10 @@ from typing import Any, ClassVar
 import nabviz
 from nabviz.lessons.streams import ENGINES, READERS, STREAMS, TIMELINE
 from nabviz.lessons.streams.bars import Bars, limit
-from nabviz.plots.course.curves import curves_figure, curves_frame
-from nabviz.plots.course.streams import count_along_x, timeline_figure, timeline_frame
+from nabviz.plots.course.curves import curves_figure, curves_frame, data, ring
+from nabviz.plots.course.streams import timeline_figure, timeline_frame
 from nabviz.plots.style import span
-from nabviz.widgets.bokeh_view import BokehView
-from nabviz.widgets.course.demo import Demo
+from nabviz.widgets.course.demo import At, Control, Demo, Drawn, Values
 
 _RATE, _LIMIT = "Measured", "Limit worked out from the slowest stage"
 
@@ -26,45 +25,44 @@ def _excerpt(file: str, first: str, last: str) -> str:
 
 
 class Timeline(Demo):
-    name, experiment = "timeline", TIMELINE
-    controls: ClassVar = {
-        "streams": ("Streams", 1, STREAMS),
-        "batch": ("Batch (MB)", 192),
-        "memory": ("Memory", "pinned"),
-        "engine": ("Filter", "FFT"),
-    }
+    experiment = TIMELINE
+    controls = (
+        Control("streams", "Streams", 1, STREAMS),
+        Control("batch", "Batch (MB)", 192),
+        Control("memory", "Memory", "pinned"),
+        Control("engine", "Filter", "FFT"),
+    )
 
-    def build(self) -> list[BokehView]:
-        axes = ("Streams", "GB/s")
-        rates = curves_figure("rate", [_RATE, _LIMIT], axes, dashed=[_LIMIT], log="", height=180)
-        rates.min_border_top = 22
-        self._bars = BokehView(timeline_figure())
-        self._rates = BokehView(count_along_x(rates, STREAMS))
-        return [self._bars, self._rates]
+    def figures(self) -> list[Any]:
+        labels, axes = [_RATE, _LIMIT], ("Streams", "GB/s")
+        rates = curves_figure(
+            "rate", labels, axes, ticks=STREAMS, dashed=[_LIMIT], log="", height=180
+        )
+        ring(rates, "rate")
+        return [timeline_figure(), rates]
 
-    def draw(self, values: dict[str, Any], **positions: Any) -> str:
-        streams, rates = positions["streams"], values["rate"] / 1e9
+    def draw(self, values: Values, at: At) -> Drawn:
+        streams, rates = at.streams, values["rate"] / 1e9
         limits = [limit(values, count) for count in STREAMS]
         curves = {_RATE: (STREAMS, rates), _LIMIT: (STREAMS, [most / 1e9 for _, most in limits])}
-        self._rates.show(
-            curves_frame("rate", curves, "") | {"rate_x": span(0.8, STREAMS[-1] + 0.2)}
-        )
+        frame = curves_frame("rate", curves, "") | {"rate_x": span(0.8, STREAMS[-1] + 0.2)}
+        frame["rate_chosen"] = data(x=[streams], y=rates[[streams - 1]])
         # One scale for every number of streams, so that a faster run is a shorter picture.
         longest = max(Bars.of(values, count).end.max(initial=1) for count in STREAMS)
-        self._bars.show(timeline_frame(Bars.of(values, streams), streams, longest))
+        frame |= timeline_frame(Bars.of(values, streams), streams, longest)
         rate, (stage, most) = rates[streams - 1], limits[streams - 1]
         if math.isnan(rate):
-            return "These batches do not fit in the card's free memory. Try smaller ones."
+            return frame, "These batches do not fit in the card's free memory. Try smaller ones."
         gain = f", {rate / rates[streams - 2]:.2f} times the rate with {streams - 1}"
-        return (
+        return frame, (
             f"{rate:.1f} GB/s of simulated waveforms{gain * (streams > 1)}. The slowest stage, "
             f"{stage}, is busy {rate * 1e9 / most:.0%} of the time, which sets a limit of "
             f"{most / 1e9:.1f} GB/s."
         )
 
-    def source(self, **positions: Any) -> str:
+    def source(self, at: At) -> str:
         upload = _excerpt("lessons/streams/rig.py", "# From pinned memory", "self.sent.record()")
-        if positions["memory"] == "staged":
+        if at.memory == "staged":
             upload = _excerpt("gpu/staging.py", "if file < 0:", "_memmove(") + "\n...\n"
             upload += _excerpt("gpu/staging.py", "if filled:", "turn = 1 - turn").partition("\n")[2]
         stages = _excerpt("pipeline/cuda.py", "with lane.turn:", "lane.analyser.collect(")
@@ -72,7 +70,7 @@ class Timeline(Demo):
 
 
 class Readers(Demo):
-    name, experiment = "readers", READERS
+    experiment = READERS
     _BUS = "From pinned memory, with no reading"
     _CURVES: ClassVar = {
         f"{engine}, {words}": f"{engine} {streams}"
@@ -80,23 +78,20 @@ class Readers(Demo):
         for streams, words in ((1, "one stream"), (4, "up to four streams"))
     }
 
-    def build(self) -> list[BokehView]:
+    def figures(self) -> list[Any]:
         labels, axes = [*self._CURVES, self._BUS], ("Threads that read", "GB/s")
-        plot = curves_figure("readers", labels, axes, dashed=[self._BUS], log="x", height=320)
-        plot.min_border_top = 40
-        self._view = BokehView(count_along_x(plot, (1, 2, 4, 8, 16)))
-        return [self._view]
+        ticks = 1, 2, 4, 8, 16
+        return [curves_figure("readers", labels, axes, ticks=ticks, dashed=[self._BUS], log="x")]
 
-    def draw(self, values: dict[str, Any], **positions: Any) -> str:
+    def draw(self, values: Values, at: At) -> Drawn:
         threads, bus = values["threads"], values["bus"] / 1e9
         curves = {text: (threads, values[key] / 1e9) for text, key in self._CURVES.items()}
-        frame = curves_frame("readers", curves | {self._BUS: (threads, [bus] * len(threads))}, "x")
-        self._view.show(frame)
+        frame = curves_frame("readers", curves | {self._BUS: (threads, bus)}, "x")
         fused = values["fused 4"] / 1e9
-        return (
+        return frame, (
             f"With the fused kernel, one thread brings {fused[0]:.1f} GB/s of simulated waveforms "
             f"and {threads[-1]} bring {fused[-1]:.1f}. From pinned memory the rate is {bus:.1f}."
         )
 
 
-DEMOS = [Timeline, Readers]
+DEMOS = (Timeline, Readers)

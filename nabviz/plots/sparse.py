@@ -21,6 +21,8 @@ def sparse_figure() -> Any:
         _titled(name, curves_figure(name, labels, ("Tones, k", "Time (ms)"), height=_HEIGHT))
         for name in ("sparse_here", "sparse_recorded")
     ]
+    for plot in curves:  # They are too narrow for "10,000" beside "100,000".
+        plot.xaxis.formatter = NumeralTickFormatter(format="0.[0]a")
     rows = [_buckets(), _tones()], [_stages(), *curves]
     for plot in (plot for plots in rows for plot in plots):
         plot.toolbar.autohide, plot.toolbar_inner, plot.min_border_left = True, True, 55

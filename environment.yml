@@ -21,11 +21,11 @@ dependencies:
   - numpy>=2
   - pandas>=2.2
   - pygments>=2.15
-  - rich>=13.7
+  - rich>=14.3
   - scipy>=1.14
   - tomli-w>=1
   - typer>=0.16
-  - xarray>=2025.1
+  - xarray>=2025.8
   - pip
   - pip:
       - --editable .

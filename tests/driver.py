@@ -28,7 +28,6 @@ class Driver:
         """Wait for the work in the background. A tab's work may start a preview, and so on."""
         for _ in range(2):
             self.tuner._runner.wait()
-            self.tuner._sums.wait()
             self.tuner._feed.wait()
             self.tuner._tabs.wait()
 
@@ -59,3 +58,19 @@ class Driver:
     def plotted(self, source, column):
         values = self.shown(source)["data"][column]
         return np.frombuffer(values) if isinstance(values, bytes) else values
+
+    def work_on(self, path, moves, runs, tabs):
+        """What a user does with a simulated source: open it, tune, run, and visit some tabs."""
+        self["path"].value = str(path)
+        assert path.name in self.text("notice"), self.text("notice")
+        sliders = [self[f"{name}-slider"] for name in ("rise", "flat_top", "decay", "threshold")]
+        for k in range(moves):
+            sliders[k % 4].value += -1 if k // 4 % 2 else 1
+        for _ in range(runs):
+            self["run"].click()
+            assert self.text("readout").startswith("Done"), self.text("notice")
+        self.tab("Fit")
+        self.gesture("selectiongeometry", "fit_plot", 2860, 3090)
+        for title in (*tabs, "Traces"):
+            self.tab(title)
+        assert path.name in self.text("notice"), self.text("notice")

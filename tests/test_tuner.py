@@ -31,11 +31,12 @@ def test_a_slider_moves_traces_spectrum_and_entries(tune, waves, device):
     at = np.rint(ui.plotted("shaped", "x") / 0.004).astype(int)
     np.testing.assert_allclose(ui.plotted("shaped", "y"), expected["shaped"][at], atol=0.01)
     np.testing.assert_allclose(ui.plotted("pulses", "x") / 0.004, expected["pulse_time"], atol=0.01)
-    assert ui.plotted("pulse_labels", "text") == [f"{expected['pulse_energy'][0]:,.1f} ADC"]
+    assert ui.plotted("pulse_labels", "text") == [label := f"{expected['energy']:,.1f} ADC"]
+    assert ui.text("waveform").startswith(f"Energy {label}")
     assert ui.plotted("threshold", "y") == [settings.threshold]
     assert not np.array_equal(ui.plotted("spectrum", "counts"), before)
     left_out = int((nabviz.process(waves, settings).flags & 31 > 0).sum())
-    assert f"{left_out} flagged and left out" in ui.text("spectrum")
+    assert f"{left_out} flagged, left out" in ui.text("spectrum")
     assert ui.plotted("spectrum", "counts").sum() == 200 - left_out
     assert ("GB held on cuda" if device == "cuda" else "on the CPU") in ui.text("spectrum")
 
@@ -60,6 +61,11 @@ def test_typed_entries(tune, waves):
     assert "simulated" in ui.text("notice")
 
 
+def test_a_short_time_fits_its_box(tune):
+    ui = tune(nabviz.open(mixed(5), sample_period="4.136 ns"), SETTINGS.replace(flat_top=1))
+    assert ui["flat_top-us"].value == "0.0041"
+
+
 def test_a_fir_kernel_from_a_file(tune, waves):
     np.save("k.npy", [0.5, 0.5])
     ui = tune(waves)
@@ -73,7 +79,7 @@ def test_a_fir_kernel_from_a_file(tune, waves):
 def test_channels_and_stepping(tune, waves):
     ui, channels = tune(waves), waves.headers.channel.values
     ui["channel"].value = int(channels[0])
-    ui["‹ Previous"].click()
+    ui["previous"].click()
     last = np.flatnonzero(channels == channels[0])[-1]
     assert ui.plotted("raw", "y").max() == waves[last].samples.max()
     assert f"of all {(channels == channels[0]).sum()}," in ui.text("spectrum")
@@ -86,7 +92,7 @@ def test_run_saves_and_the_python_repeats_it(tune, device):
     ui["output"].value = "out.nc"
     ui["Run"].click()
     assert re.search(
-        rf"Done 4 of 4 .* on {device}.* waveforms/s .* MB/s .* Nab's", ui.text("readout")
+        rf"Done 4 of 4 .* on {device}.* MB/s .* waveforms/s .* Nab's", ui.text("readout")
     )
     assert "of the run" in ui.text("spectrum")
     assert_same(nabviz.load("out.nc"), ui.tuner.result)
@@ -150,9 +156,17 @@ def test_thinning_keeps_extremes_and_shows_every_sample_when_zoomed():
     assert {777, *range(5000, 5600)} <= set(thinned(trace, (5000, 5600), 500))
 
 
-def test_a_script_with_an_open_tuner_exits():
-    script = "import nabviz; tuner = nabviz.tune(nabviz.simulate('beta', 9), device='cpu')"
-    assert subprocess.run([sys.executable, "-c", script], timeout=120, check=False).returncode == 0
+def test_a_script_exits_though_its_tuner_has_a_run_that_would_not_end():
+    script = """
+import nabviz
+from nabviz.pipeline.background import OneJob
+from tests.driver import Driver
+OneJob.work = lambda job: job.stopping.wait()
+ui = Driver(nabviz.tune(nabviz.simulate('beta', 9), device='cpu'))
+ui['run'].click()
+assert not ui.tuner.run.wait(0)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=DATA.parents[1], timeout=120, check=True)
 
 
 def test_the_users_settings_are_not_lost(tune):

@@ -37,6 +37,15 @@ def test_a_folder_is_written_and_then_reused(tune, folder):
     assert "other settings" in ui.text("notice")
 
 
+def test_the_menu_opens_a_whole_folder(tune):
+    for k, count in enumerate(COUNTS):
+        nabviz.simulate("beta", count, length=1000, output=f"in/Run7_{k}.h5")
+    ui = tune("in/Run7_0.h5", SETTINGS, device="cpu")
+    assert ui["table"].label == "singles (40)"
+    ui["browse"].label = "All 3 files here"
+    assert (len(ui.tuner.waves), ui["table"].label) == (140, "singles")
+
+
 def test_a_bad_file_is_named_and_the_rest_are_run(tune, tmp_path):
     for k, count in enumerate(COUNTS):
         nabviz.simulate("source", count, length=1000, output=f"in/Run7_{k}.h5")
@@ -64,13 +73,15 @@ def test_a_file_emptied_meanwhile_leaves_the_spectrum_of_the_rest(tune, folder):
 
 
 def test_a_large_result_is_summed_and_never_loaded(tune, folder, monkeypatch):
-    monkeypatch.setattr("nabviz.widgets.file_run.MOST_LOADED", 100)
+    monkeypatch.setattr("nabviz.widgets.outcome.MOST_LOADED", 100)
     monkeypatch.delattr(nabviz.Run, "partial")
     ui = tune(folder, SETTINGS, device="cpu")
     previewed = ui.plotted("spectrum", "counts").sum()
     run_into(ui, "out")
     assert "summed over 3 results, 140 waveforms; too many to load" in ui.text("spectrum")
     assert ui.plotted("spectrum", "counts").sum() == previewed
+    with pytest.raises(nabviz.OutputError, match="140 waveforms .*out to .*summed_spectrum"):
+        _ = ui.tuner.result
     ui.gesture("zoom", "spectrum_energy", 100, 900)
     assert np.diff(ui.plotted("spectrum", "left")).min() >= 1.9
     ui.tuner._traces.choose(2)

@@ -53,11 +53,11 @@ def placed(summary: xr.Dataset) -> xr.Dataset:
 
 
 def map_figure() -> Any:
-    plot = blank_figure(450, "", match_aspect=True, toolbar_location=None, name="detector_map")
+    plot = blank_figure(380, "", match_aspect=True, toolbar_location=None, name="detector_map")
     plot.toolbar.active_drag, plot.outline_line_color, plot.min_border_left = None, None, 0
     plot.min_border_right = 84  # The bar is not laid out again when its labels grow.
     plot.axis.visible = plot.grid.visible = False
-    plot.x_range.range_padding = plot.y_range.range_padding = 0.02
+    plot.x_range.range_padding = plot.y_range.range_padding = 0.06
     colours = LinearColorMapper(
         palette=Viridis256, low=0, high=1, nan_color="#88888828", name="detector_colours"
     )
@@ -78,7 +78,7 @@ def map_figure() -> Any:
     plot.add_tools(HoverTool(renderers=[drawn], tooltips="@text", visible=False))
     plain = BasicTickFormatter(use_scientific=False)
     colour_bar(
-        plot, colours, " ", name="detector_bar", formatter=plain, height=330, location="left"
+        plot, colours, " ", name="detector_bar", formatter=plain, height=300, location="left"
     )
     return plot
 
@@ -116,9 +116,9 @@ def chosen_frame(summary: xr.Dataset, channel: int | None) -> Frame:
     return {"detector_chosen": {"data": {"x": place["x"].values, "y": place["y"].values}}}
 
 
-def bars_figure() -> Any:
+def bars_figure(height: int) -> Any:
     plot = blank_figure(
-        400,
+        height,
         " ",
         x_axis_label="Channel",
         x_range=FactorRange(name="detector_channels"),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from bokeh.models import DataRange1d, Range1d
+from bokeh.models import DataRange1d, NoOverlap, Range1d
 
 from nabviz.plots.style import GREEN, GREY, TEXT, Frame, blank_figure, source, span
 
@@ -14,11 +14,11 @@ NAB_RATE = 150_000
 
 def rate_figure() -> Any:
     plot = blank_figure(
-        196,
-        "Rate (kHz)",
+        112,
+        "kHz",
         x_axis_label="Time in run (s)",
         x_range=Range1d(start=0, end=1, name="seconds"),
-        y_range=DataRange1d(start=0, range_padding=0.5, default_span=300),
+        y_range=DataRange1d(start=0, range_padding=1, default_span=300),
         toolbar_location=None,
     )
     plot.toolbar.active_drag = None
@@ -28,7 +28,8 @@ def rate_figure() -> Any:
     plot.hspan([NAB_RATE / 1e3], color=GREY, line_dash="dashed")
     plot.text([0], [NAB_RATE / 1e3], ["Nab, 150 kHz"], color=GREY, x_offset=5, y_offset=-2, **TEXT)
     plot.min_border_left = 0
-    plot.xaxis.ticker.desired_num_ticks = plot.yaxis.ticker.desired_num_ticks = 4
+    plot.xaxis.ticker.desired_num_ticks = plot.yaxis.ticker.desired_num_ticks = 3
+    plot.axis.major_label_policy, plot.min_border_right = NoOverlap(), 12
     return plot
 
 

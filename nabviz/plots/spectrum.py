@@ -42,9 +42,9 @@ def spectrum_figure(name: str = "spectrum", height: int = 196, selecting: bool =
     plot.yaxis.ticker.desired_num_ticks = 4
     if selecting:
         select = BoxSelectTool(dimensions="width", renderers=[], description="Select")
-        plot.toolbar.tools.insert(0, select)
-        plot.toolbar.active_drag = select
-        plot.toolbar.active_scroll = next(t for t in plot.tools if hasattr(t, "zoom_on_axis"))
+        _box_zoom, _pan, wheel, *others = plot.toolbar.tools
+        plot.toolbar.tools = [select, wheel, *others]
+        plot.toolbar.active_drag, plot.toolbar.active_scroll = select, wheel
     return plot
 
 

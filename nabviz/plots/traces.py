@@ -28,7 +28,7 @@ _COLUMNS = 700
 _MOST_LABELS = 8
 
 
-def traces_figure(height: int = 112) -> Any:
+def traces_figure(height: int) -> Any:
     """`height` is that of each of the three plots."""
     time, pulses = Range1d(start=0, end=1, name="time"), source("pulses", "x")
     plots = {}
@@ -95,19 +95,15 @@ def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float])
         frame[name] = {"data": {"x": kept * step, "y": trace[kept]}}
     times, energies = shaped["pulse_time"].values * step, shaped["pulse_energy"].values
     frame["pulses"] = {"data": {"x": times}}
+    if len(times) == 1:  # Its own estimate differs in the last digit from the pick-off's.
+        times, energies = shaped["t0"].values * step, shaped["energy"].values
 
     # Labels sit to the left of their pulses, at three heights in turn.
     top, bottom = shaped["shaped"].values.max(), shaped["shaped"].values.min()
     tallest = np.sort(np.argsort(-energies)[:_MOST_LABELS])
-    frame["pulse_labels"] = {
-        "data": {
-            "x": times[tallest],
-            "y": top - (top - bottom) * 0.2 * (np.arange(len(tallest)) % 3),
-            "text": [
-                f"{adc(e)} {unit}" if np.isfinite(e) else "no energy" for e in energies[tallest]
-            ],
-        }
-    }
+    heights = top - (top - bottom) * 0.2 * (np.arange(len(tallest)) % 3)
+    texts = [f"{adc(e)} {unit}" if np.isfinite(e) else "no energy" for e in energies[tallest]]
+    frame["pulse_labels"] = {"data": {"x": times[tallest], "y": heights, "text": texts}}
     width = len(settings.kernel) if settings.kernel else 2 * settings.rise + settings.flat_top
     read_at = shaped["t0"].values + width / 2
     if settings.pickoff == "max":

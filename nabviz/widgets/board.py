@@ -166,8 +166,8 @@ class Board:
         self._describe(self.spectrum.show(energy, flags, "keV" if self.scale else "ADC"), title)
 
     def _describe(self, counted: Histogram, title: str) -> None:
-        why = "flagged or not calibrated," if self.scale and self.scale.channels else "flagged"
-        text = f"{title} · {counted.left_out:,} {why} and left out"
+        why = "flagged or uncalibrated" if self.scale and self.scale.channels else "flagged"
+        text = f"{title} · {counted.left_out:,} {why}, left out"
         self.caption.value = f"<b>Spectrum</b> {marked(text, 'quiet')}"
 
 

@@ -84,10 +84,13 @@ async function embed(model, el) {
   const tell = (kind, name, ...pair) => model.send({ kind, name, pair });
   for (const [kind, names] of Object.entries(model.get("events"))) {
     for (const name of names) {
-      doc.get_model_by_name(name).on_event(kind, ({ x, y, geometry, final }) => {
-        if (!geometry) tell(kind, name, x, y);
-        else if (final) tell(kind, name, geometry.x0, geometry.x1);
-      });
+      // To Bokeh a slow click is a "press".
+      for (const event of kind === "tap" ? ["tap", "press"] : [kind]) {
+        doc.get_model_by_name(name).on_event(event, ({ x, y, geometry, final }) => {
+          if (!geometry) tell(kind, name, x, y);
+          else if (final) tell(kind, name, geometry.x0, geometry.x1);
+        });
+      }
     }
   }
 

@@ -97,7 +97,10 @@ class Controls:
             if settings.kernel is None:
                 self._entries["kernel"].value = ""
             for name, (box, unit) in self._microseconds.items():
-                box.value = f"{getattr(settings, name) * period / 1e3:.5g}" if period else ""
+                time = getattr(settings, name) * (period or 0) / 1e3
+                box.value = (
+                    f"{round(time, 4) or time:.5g}" if period else ""
+                )  # It has room for six.
                 for widget in box, unit:
                     show_only_if(widget, bool(period))
             for name in self._sliders.keys() - {self._dragging}:

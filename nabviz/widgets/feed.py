@@ -1,73 +1,159 @@
-"""Results for the tuner to show, made in the background so that the traces never wait for one."""
+"""Which result the board shows: a run's while that is of the tuner's settings, or else a preview.
+
+Both come from the background, so that the traces never wait for them.
+"""
 
 import time
-from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 import xarray as xr
 
+from nabviz.analysis.live import of_channel
 from nabviz.formats import Waveforms
+from nabviz.formats.readers import Mask
 from nabviz.pipeline.preview import Preview
+from nabviz.pipeline.results import rows_of
 from nabviz.settings import Settings
+from nabviz.widgets.board import Board
+from nabviz.widgets.outcome import Outcome
 from nabviz.widgets.parts import Latest, Notice
 
 #: A preview on the CPU takes every core, so the browser gets this long to draw the traces first.
 _HEAD_START_SECONDS = 0.06
 
 
+@dataclass(frozen=True, eq=False)
+class _Choice:
+    """All that is open, and those of the chosen channel."""
+
+    waves: Waveforms
+    channel: int | None
+    mask: Mask | None
+    chosen: Waveforms
+
+    def counted(self, count: int) -> str:
+        where = "" if self.channel is None else f" in channel {self.channel}"
+        return f"{count:,} waveforms{where}"
+
+
 class Feed:
-    def __init__(
-        self, notice: Notice, on_result: Callable[[Waveforms, xr.Dataset, str], None]
-    ) -> None:
-        """`on_result` gets the waveforms, a result of the first of them, and words for how many."""
-        self._tasks, self._on_result = Latest(notice.fail), on_result
-        self._wanted: tuple[Waveforms, str] | None = None
-        self._held: tuple[tuple[Waveforms, str], Preview] | None = None
+    def __init__(self, notice: Notice, board: Board, device: str) -> None:
+        self._board, self._device = board, device
+        self._previews, self._sums = Latest(notice.fail), Latest(notice.fail)
+        self._choice: _Choice | None = None
+        self._settings = Settings()
+        self._held: tuple[_Choice, Preview] | None = None
         #: Counts requests, so that a preview which has been overtaken is not shown.
         self._turn = 0
+        #: Of the latest run.
+        self.outcome: Outcome | None = None
 
-    def open(self, waves: Waveforms, device: str) -> None:
-        """Later previews are of these waveforms, on this device."""
-        self._wanted = waves, device
-        self.overtake()
-        if held := self._held:
-            held[1].interrupt()
+    def open(self, waves: Waveforms, channel: int | None, mask: Mask | None) -> None:
+        """Later results are of the waveforms of `channel`, which `mask` marks."""
+        self._turn_to(_Choice(waves, channel, mask, waves if mask is None else waves[mask]))
+        self._board.expect()
 
-    def preview(self, settings: Settings) -> None:
-        if wanted := self._wanted:
-            self._tasks.submit(lambda turn=self._turn: self._preview(wanted, settings, turn))  # type: ignore[misc]
+    def show(self, settings: Settings) -> None:
+        """A finished run of these waveforms serves in place of a preview, at its own settings."""
+        self._settings, outcome = settings, self.outcome
+        is_final = outcome and outcome.run.wait(0) and self._is_current(outcome)
+        if outcome and is_final and (outcome.is_by_file or outcome.result.complete):
+            self.follow()
+            return
+        self._board.is_following &= outcome is not None and not outcome.run.wait(0)
+        self._preview()
 
-    def overtake(self) -> None:
-        """Drop the preview that is under way."""
-        self._turn += 1
+    def follow(self) -> None:
+        """Show the latest run's spectrum, if it is of the waveforms that are open."""
+        outcome, choice, board = self.outcome, self._choice, self._board
+        if outcome is None or choice is None or outcome.waves is not choice.waves:
+            return
+        run = outcome.run
+        board.is_following = not run.wait(0)
+        if board.is_following:
+            part = of_channel(outcome.latest(), choice.channel)
+            whose = "the files just finished" if outcome.is_by_file else "the run"
+            if count := part.sizes["waveform"]:
+                board.show_growing(part, f"of {whose}, {choice.counted(count)}")
+        elif not self._is_current(outcome) or run.error or not run.progress.done:
+            self._preview()
+        elif outcome.is_row_for_row:
+            result = whole = outcome.result
+            if choice.mask is not None:
+                result = rows_of(whole, choice.mask[: whole.sizes["waveform"]])
+            self._turn += 1
+            title = f"of the run, {choice.counted(result.sizes['waveform'])}"
+            self._publish(choice, result, title, whole)
+        else:  # Other rows give a spectrum, but are no use to the tabs.
+            board.is_following = True
+            self._preview()
+            self._sums.submit(partial(self._show_finished, outcome, choice))
 
     def wait(self) -> None:
-        self._tasks.wait()
+        self._sums.wait()
+        self._previews.wait()
 
     def close(self) -> None:
-        self._wanted = None
-        self.overtake()
+        self._turn_to(None)
+        self.wait()
+        self._release()
+
+    def _is_current(self, outcome: Outcome) -> bool:
+        is_open = self._choice is not None and self._choice.waves is outcome.waves
+        return is_open and outcome is self.outcome and outcome.run.settings == self._settings
+
+    def _turn_to(self, choice: _Choice | None) -> None:
+        self._choice = choice
+        self._turn += 1
         if held := self._held:
             held[1].interrupt()
-        self._tasks.wait()
-        self._release()
 
     def _release(self) -> None:
         if self._held:
             self._held[1].close()
             self._held = None
 
-    def _preview(self, wanted: tuple[Waveforms, str], settings: Settings, turn: int) -> None:
-        if not self._held or self._held[0] is not wanted:
+    def _preview(self) -> None:
+        if choice := self._choice:
+            self._previews.submit(partial(self._make_preview, choice, self._settings, self._turn))
+
+    def _make_preview(self, choice: _Choice, settings: Settings, turn: int) -> None:
+        if not self._held or self._held[0] is not choice:
             self._release()
-            self._held = wanted, Preview(*wanted)
+            self._held = choice, Preview(choice.chosen, self._device)
         preview = self._held[1]
         if not preview.device.is_gpu:
             time.sleep(_HEAD_START_SECONDS)
         result = preview.result(settings)
         if turn == self._turn:
-            whole = preview.count == preview.total
-            share = "all" if whole else f"the first {preview.count:,} of"
-            where = "on the CPU" if whole else "to stay fluid on the CPU"
+            share = "all" if preview.count == preview.total else f"the first {preview.count:,} of"
+            where = "on the CPU"
             if preview.device.is_gpu:
                 where = f"{preview.bytes / 1e9:,.2f} GB held on {preview.device}"
-            self._on_result(wanted[0], result, f"of {share} {preview.total:,}, {where}")
+            self._publish(choice, result, f"of {share} {preview.total:,}, {where}")
+
+    def _publish(
+        self, choice: _Choice, result: xr.Dataset, title: str, run: xr.Dataset | None = None
+    ) -> None:
+        if choice is self._choice:
+            of = {"waves": choice.waves, "channel": choice.channel, "chosen": choice.chosen}
+            self._board.show(title, run, result=result, device=self._device, **of)
+
+    def _show_finished(self, outcome: Outcome, choice: _Choice) -> None:
+        def is_wanted() -> bool:
+            return choice is self._choice and self._is_current(outcome)
+
+        board = self._board
+        if not is_wanted():
+            return
+        if not outcome.is_too_large:
+            part = of_channel(outcome.result, choice.channel)
+            count = choice.counted(part.sizes["waveform"])
+            board.show_growing(part, f"of the {count} that the run finished")
+            return
+        board.announce("Summing the spectra of the results …")
+        spectrum = outcome.summed(choice.channel, board.scale, is_wanted)
+        if is_wanted():
+            title = f"summed over {spectrum.files:,} results, {choice.counted(spectrum.total)}"
+            board.show_summed(spectrum, f"{title}; too many to load, so tabs show the preview")

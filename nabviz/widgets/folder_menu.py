@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import ipywidgets
@@ -25,25 +26,28 @@ class FolderMenu:
         """The menu lists one folder, and always shows its first entry, which names that folder."""
         with self._inputs.showing():
             files = files_in(folder, ALL_SUFFIXES)
-            inner = sorted(filter(_is_folder, folder.glob("[!.]*")), key=natural_order)
+            # Path.is_dir would raise where permission is lacking.
+            inner = sorted(filter(os.path.isdir, folder.glob("[!.]*")), key=natural_order)
+            count = len(files_in(folder))
             self.widget.options = [
                 (f"Open from {folder.name}/ …", ""),
-                *[("↑ parent folder", folder.parent)] * (folder.parent != folder),
-                *[(f"{path.name}/", path) for path in inner[:_MOST_ENTRIES]],
-                *[(path.name, path) for path in files[:_MOST_ENTRIES]],
-                *[(f"Simulated: {kind}", kind) for kind in KINDS],
+                *[(f"All {count:,} files here", partial(self._on_pick, folder))] * (count > 1),
+                *[("↑ parent folder", partial(self._enter, folder.parent))] * bool(folder.name),
+                *[(f"{path.name}/", partial(self._enter, path)) for path in inner[:_MOST_ENTRIES]],
+                *[(path.name, partial(self._on_pick, path)) for path in files[:_MOST_ENTRIES]],
+                *[(f"Simulated: {kind}", partial(self._simulate, kind)) for kind in KINDS],
             ]
             self.widget.index = 0
 
-    def _pick(self, choice: Path | str) -> None:
-        if isinstance(choice, Path) and _is_folder(choice):
-            with self._notice.attempt():
-                self.show(choice)
-        elif choice:
-            self._on_pick(sample(choice) if isinstance(choice, str) else choice)
+    def _pick(self, action: Callable[[], None] | str) -> None:
+        if callable(action):
+            action()
         with self._inputs.showing():
             self.widget.index = 0
 
+    def _enter(self, folder: Path) -> None:
+        with self._notice.attempt():
+            self.show(folder)
 
-def _is_folder(path: Path) -> bool:
-    return os.path.isdir(path)  # noqa: PTH112 - Path's raises where permission is lacking
+    def _simulate(self, kind: str) -> None:
+        self._on_pick(sample(kind))

@@ -8,7 +8,7 @@ import ipywidgets
 from nabviz.errors import SettingsError
 from nabviz.formats import Waveforms
 from nabviz.settings import Settings, as_python
-from nabviz.widgets.parts import Notice, button, label, row, styled
+from nabviz.widgets.parts import Notice, button, checkbox, label, row, styled
 
 
 class Keeping:
@@ -17,13 +17,12 @@ class Keeping:
         notice: Notice,
         current: Callable[[], Settings | None],
         on_load: Callable[[Settings], None],
+        on_output: Callable[[], None],
     ) -> None:
         self._notice, self._current, self._on_load = notice, current, on_load
         self._file = styled(ipywidgets.Text("settings.toml"), "settings-file", "grow")
         self._output = styled(ipywidgets.Text(placeholder="run.nc, or a folder"), "output", "grow")
-        self._overwrite = ipywidgets.Checkbox(
-            description="Overwrite files that exist", indent=False
-        )
+        self._overwrite = checkbox("Overwrite files that exist")
         self.files = ipywidgets.VBox(
             [
                 row(label("Settings", 78), self._file),
@@ -32,10 +31,12 @@ class Keeping:
                     styled(button("Load settings", self._load), "grow"),
                 ),
                 row(label("Run writes", 78), self._output),
-                styled(self._overwrite, "overwrite", width=240),
+                styled(self._overwrite, "overwrite"),
             ]
         )
         self.code = ipywidgets.HTML()
+        for widget in self._output, self._overwrite:
+            widget.observe(lambda _: on_output(), "value")
 
     @property
     def output(self) -> str | None:
@@ -44,10 +45,6 @@ class Keeping:
     @property
     def overwrite(self) -> bool:
         return bool(self._overwrite.value)
-
-    def on_output(self, action: Callable[[], None]) -> None:
-        for widget in self._output, self._overwrite:
-            widget.observe(lambda _: action(), "value")
 
     def show_code(self, waves: Waveforms, settings: Settings) -> None:
         options = f", output={self.output!r}" + ", overwrite=True" * self.overwrite

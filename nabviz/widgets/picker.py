@@ -201,11 +201,12 @@ def _name_of(dtype: Any) -> str:
 
 def _table_labels(paths: list[Path], format: Any, length: Any, dtype: Any) -> dict[str, str]:
     """By what `table=` takes. Files of records pool their tables; of others, the first speaks."""
-    tables = []
+    tables, is_counted = [], True
     for path in paths:
         with suppress(InputError):
             tables += tables_in(path, format, length, dtype and np.dtype(dtype))
         if not all(table.tags for table in tables):
+            is_counted = len(paths) == 1
             break
     else:
         tables = named_apart(tables)
@@ -214,4 +215,8 @@ def _table_labels(paths: list[Path], format: Any, length: Any, dtype: Any) -> di
     for table in tables:
         counts[table.name] += len(table)
     together = {kind: f"{kind} (all {count})" for kind, count in members.items() if count > 1}
-    return together | {name: f"{name} ({count:,})" for name, count in counts.items() if name}
+    return together | {
+        name: f"{name} ({count:,})" if is_counted else name
+        for name, count in counts.items()
+        if name
+    }

@@ -22,15 +22,23 @@ Marks = Sequence[tuple[float, str]]
 class SpectrumView:
     """Any thread may use it. `name` starts the names of its Bokeh models, as in plots.spectrum."""
 
-    def __init__(self, name: str, height: int = 196, on_select: Listener | None = None) -> None:
-        """`on_select` gets the two ends of a drag, which then selects and does not zoom."""
+    def __init__(
+        self,
+        name: str,
+        height: int = 196,
+        on_select: Listener | None = None,
+        on_click: Listener | None = None,
+    ) -> None:
+        """`on_select` gets the two ends of a drag, which then selects and does not zoom.
+        `on_click` gets an energy, and how far to either side of it the click may have meant."""
         self._name, self._drawing = name, threading.Lock()
         self._count: Callable[[Window, int], Histogram] | None = None
         self._window, self._limits, self._unit = (0.0, 1.0), (0.0, 0.0), ""
         self._marks: Marks = ()
         figure = spectrum_figure(name, height, selecting=bool(on_select))
         selects = {f"{name}_plot": on_select} if on_select else None
-        view = BokehView(figure, f"{name}_energy", self._zoom, on_select=selects)
+        taps = {f"{name}_plot": partial(self._click, on_click)} if on_click else None
+        view = BokehView(figure, f"{name}_energy", self._zoom, on_tap=taps, on_select=selects)
         self.widget = styled(view, f"{name}-plot")
 
     def forget_zoom(self) -> None:
@@ -65,6 +73,9 @@ class SpectrumView:
 
     def shade(self, window: Window | None) -> None:
         self.widget.show(band_frame(window, self._name))
+
+    def _click(self, listener: Listener, energy: float, _: float) -> None:
+        listener(energy, (self._window[1] - self._window[0]) / 60)
 
     def _zoom(self, start: float, end: float) -> None:
         with self._drawing:

@@ -35,13 +35,11 @@ class TracePanel:
         self._inputs.on_change(self._channel, self._choose_channel)
         self._inputs.on_change(self._index, lambda _: self._step(0))
         self._channel_row = row(label("Channel", 78), self._channel)
+        previous = styled(button("‹", lambda: self._step(-1), tooltip="Previous"), "previous")
+        following = styled(button("›", lambda: self._step(1), tooltip="Next"), "next")
         self.controls = [
             self._channel_row,
-            row(label("Waveform", 78), self._index, self._count),
-            row(
-                styled(button("‹ Previous", lambda: self._step(-1)), "grow"),
-                styled(button("Next ›", lambda: self._step(1)), "grow"),
-            ),
+            row(label("Waveform", 78), previous, self._index, following, self._count),
         ]
         self._view = TraceView()
         self.widget = styled(self._view.widget, "traces")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class TraceView:
-    def __init__(self, height: int = 112, name: str = "waveform") -> None:
+    def __init__(self, height: int = 106, name: str = "waveform") -> None:
         """`height` is that of each of the three plots, and `name` the caption's class."""
         self._drawn: tuple[xr.Dataset, Settings] | None = None
         self._window = (0.0, 1.0)

@@ -13,7 +13,6 @@ from nabviz.formats import Source, Waveforms
 from nabviz.gpu import choose_devices, labels_of
 from nabviz.pipeline import Run, start
 from nabviz.pipeline.job import plan_for
-from nabviz.pipeline.results import rows_of
 from nabviz.pipeline.storage import is_one_file
 from nabviz.settings import MEASURED, Settings, for_channel, load_kernel, with_own
 from nabviz.simulation import sample
@@ -21,18 +20,9 @@ from nabviz.widgets.board import Board
 from nabviz.widgets.cells import widgets_of_this_cell
 from nabviz.widgets.controls import Controls
 from nabviz.widgets.feed import Feed
-from nabviz.widgets.file_run import FileRun
 from nabviz.widgets.keeping import Keeping
-from nabviz.widgets.parts import (
-    Latest,
-    Notice,
-    button,
-    close_all,
-    marked,
-    row,
-    show_only_if,
-    styled,
-)
+from nabviz.widgets.outcome import Outcome
+from nabviz.widgets.parts import Notice, button, close_all, marked, row, show_only_if, styled
 from nabviz.widgets.picker import Picker
 from nabviz.widgets.run_panel import RunPanel
 from nabviz.widgets.tabs import Tabs
@@ -60,17 +50,13 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         self._runs_on = "the cluster" if client else some_of(labels_of(devices), 4)
         self._where: dict[str, Any] = {"device": device, "client": client}
         # "auto" and "cuda" stay as they are, since they follow an array to its own card.
-        self._device = str(device) if device in ("auto", "cuda") else devices[0].name
+        previews_on = str(device) if device in ("auto", "cuda") else devices[0].name
         self._settings = settings
         self._waves: Waveforms | None = None
         #: Settings given from Python that no file has taken yet, and those that the user has tuned,
         #: by record length and sample period.
         self._waiting = settings
         self._tuned: dict[tuple[int, float | None], Settings] = {}
-        #: The chosen channel's waveforms, and all those of the latest run.
-        self._chosen: Waveforms | None = None
-        self._run_waves: Waveforms | None = None
-        self._file_run: FileRun | None = None
         #: Every file that was named, if some of them could not be opened.
         self._with_bad: list[Path] = []
         #: Tabs change the settings from their own threads.
@@ -81,12 +67,10 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         show_only_if(self._cautions, False)
         self._controls = Controls(self._change)
         self._traces = TracePanel(notice, self._choose_channel)
-        self._feed = Feed(notice, self._show_result)
-        self._sums = Latest(notice.fail)
         self._board = Board(lambda *a, **k: self._tabs.show(*a, **k), self._rescale)
-        self._runner = RunPanel(notice, self._begin, self._follow)
-        self._keeping = Keeping(notice, lambda: self.settings, self._adopt)
-        self._keeping.on_output(self._show_code)
+        self._feed = Feed(notice, self._board, previews_on)
+        self._runner = RunPanel(notice, self._begin, self._feed.follow)
+        self._keeping = Keeping(notice, lambda: self.settings, self._adopt, self._show_code)
         super().__init__(self._arrange())
         self.add_class("nabviz")
         self._closed = False
@@ -103,18 +87,15 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         )
         runner, board, traces = self._runner, self._board, self._traces
         side = [*traces.controls, *self._controls.main, self._forget, board.unit_switch]
-        side += [runner.buttons, folded]
-        lower = row(styled(board.spectrum.widget, "grow"), styled(runner.view, width=220))
+        side += [runner.widget, folded]
         actions = Actions(
             self._revise, traces.choose, board.calibrate, board.select_line, board.pick
         )
-        self._tabs = Tabs(
-            ipywidgets.VBox([traces.widget, board.caption, lower]), actions, self._notice
-        )
-        plots = ipywidgets.VBox([self._tabs.widget, runner.status])
-        middle = row(styled(ipywidgets.VBox(side), "side"), styled(plots, "grow"))
+        first = ipywidgets.VBox([traces.widget, board.caption, board.spectrum.widget])
+        self._tabs = Tabs(first, actions, self._notice)
+        middle = row(styled(ipywidgets.VBox(side), "side"), styled(self._tabs.widget, "grow"))
         middle.layout.align_items = "flex-start"
-        return [self._picker.widget, self._notice.widget, self._cautions, middle]
+        return [self._picker.widget, self._notice.widget, self._cautions, runner.troubles, middle]
 
     @property
     def waves(self) -> Waveforms | None:
@@ -146,8 +127,11 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
 
     @property
     def result(self) -> xr.Dataset | None:
-        """What the latest run has finished, or None before the first. A folder is loaded whole."""
-        return self.run.partial() if self.run else None
+        """What the latest run has finished, or None before the first.
+
+        A folder of results is refused if it holds more than ten million waveforms.
+        """
+        return self._feed.outcome.result if self._feed.outcome else None
 
     def close(self) -> None:
         """Stop any run, and give back the memory that the preview holds."""
@@ -155,7 +139,6 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
             self._closed = True
             self._runner.stop()
             self._runner.wait()
-            self._sums.wait()
             self._feed.close()
             self._tabs.close()
             close_all(self)
@@ -202,12 +185,9 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
 
     def _choose_channel(self) -> None:
         assert self._waves is not None
-        mask = self._traces.mask
-        self._chosen = self._waves if mask is None else self._waves[mask]
-        self._feed.open(self._chosen, self._device)
-        self._board.expect()
+        self._feed.open(self._waves, self._traces.channel, self._traces.mask)
         self._show_controls(anew=True)
-        self._preview()
+        self._show_spectrum()
 
     def _change(self, name: str, value: Any) -> None:
         if self._waves is None or self._settings is None:
@@ -257,7 +237,7 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
             self._show_traces()
             self._show_controls(anew)
             self._show_code()
-            self._preview()
+            self._show_spectrum()
 
     def _revise(self, waves: Waveforms, change: Callable[[Settings], Settings]) -> None:
         with self._changing:
@@ -271,7 +251,7 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
     def _rescale(self) -> None:
         self._show_traces()
         if self._board.is_following and not self._runner.busy:
-            self._preview()
+            self._show_spectrum()
 
     def _show_controls(self, anew: bool) -> None:
         if self._waves is not None and self._settings:
@@ -287,22 +267,9 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         if self._waves is not None and self._settings:
             self._keeping.show_code(self._waves, self._settings)
 
-    def _preview(self) -> None:
-        """A run of these waveforms is shown in place of a preview, until its settings are left."""
-        run = self.run if self._run_waves is self._waves else None
-        is_current = run and run.wait(0) and run.settings == self._settings
-        if run and is_current and (self._file_run or run.partial().complete):
-            self._follow(run)
-        elif self._settings:
-            self._board.is_following &= self._runner.busy
-            self._feed.preview(self._settings)
-
-    def _show_result(
-        self, chosen: Waveforms, result: xr.Dataset, title: str, run: xr.Dataset | None = None
-    ) -> None:
-        if chosen is self._chosen:
-            where = {"waves": self._waves, "channel": self._traces.channel, "device": self._device}
-            self._board.show(title, run, chosen=chosen, result=result, **where)
+    def _show_spectrum(self) -> None:
+        if self._settings:
+            self._feed.show(self._settings)
 
     def _begin(self) -> Run:
         if self._waves is None:
@@ -313,58 +280,8 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         if self._with_bad and output and not is_one_file(output):  # The folder then misses them.
             source, options = self._with_bad, {**waves.tables[0].options, **options}
         run = start(source, self._settings, output=output, overwrite=overwrite, **options)
-        self._run_waves = waves
-        self._file_run = FileRun(run, waves, output) if run.progress.files_total else None
+        self._feed.outcome = Outcome(run, waves, output)
         return run
-
-    def _follow(self, run: Run) -> None:
-        """Show the run's spectrum for as long as it is of what the tuner shows."""
-        waves, chosen, mask, ended = self._waves, self._chosen, self._traces.mask, run.wait(0)
-        if waves is None or chosen is None or self._run_waves is not waves:
-            return
-        self._board.is_following = not ended
-        whole: xr.Dataset | None
-        if ended and (run.settings != self._settings or run.error or not run.progress.done):
-            self._feed.preview(self._settings or run.settings)
-            return
-        if by_file := self._file_run:
-            if (whole := by_file.whole if ended else None) is None:
-                self._follow_files(by_file, ended)
-                return
-        else:
-            whole = run.partial() if ended else _growing(run, waves)
-        result = whole if mask is None else rows_of(whole, mask[: whole.sizes["waveform"]])
-        part = "" if mask is None else f" in channel {self._traces.channel}"
-        title = f"of the run, {result.sizes['waveform']:,} waveforms{part}"
-        if ended:
-            self._feed.overtake()
-            self._show_result(chosen, result, title, whole)
-        else:
-            self._board.show_growing(result, title)
-
-    def _follow_files(self, by_file: FileRun, ended: bool) -> None:
-        """Rows that are not those of the open waveforms give a spectrum, but are no use to tabs."""
-        board, chosen, channel = self._board, self._chosen, self._traces.channel
-        if not ended:
-            by_file.show_latest(board, channel)
-            return
-
-        def is_wanted() -> bool:
-            is_current = by_file is self._file_run and by_file.run.settings == self._settings
-            return is_current and chosen is self._chosen and not self._closed
-
-        board.is_following = True
-        self._feed.preview(by_file.run.settings)
-        self._sums.submit(lambda: by_file.show_finished(board, channel, is_wanted))
-
-
-def _growing(run: Run, waves: Waveforms) -> xr.Dataset:
-    """Enough of a result for a spectrum, with nothing copied or read."""
-    energy, flags = run.energies()
-    columns: dict[str, Any] = {"energy": energy, "flags": flags}
-    if "channel" in waves.headers:
-        columns["channel"] = waves.headers["channel"].to_numpy()[: len(flags)]
-    return xr.Dataset({name: ("waveform", values) for name, values in columns.items()})
 
 
 def tune(

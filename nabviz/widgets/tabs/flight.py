@@ -13,6 +13,7 @@ from nabviz.errors import NabvizError
 from nabviz.plots.flight import flight_figure, flight_frame
 from nabviz.units import split_time
 from nabviz.widgets.bokeh_view import BokehView
+from nabviz.widgets.outcome import MOST_LOADED
 from nabviz.widgets.parts import Inputs, entry, label, marked, row, show_only_if, styled
 from nabviz.widgets.tabs.base import Bench, Tab, share_of
 from nabviz.widgets.tabs.kept import Kept
@@ -25,25 +26,24 @@ class FlightTab(Tab):
         self._energies = [self._entry(name) for name in ("proton-low", "proton-high", "electron")]
         #: The unit that the energies are typed in, and what was typed in the other.
         self._unit, self._typed = "ADC", ["", "", ""]
-        self._units = [styled(label("", 36), "unit") for _ in range(2)]
+        self._units = [styled(label(""), "unit") for _ in range(2)]
         for box, time in zip(self._times, WINDOW, strict=True):
             box.placeholder = time.removesuffix(" us")
         (start, stop), (low, high, least) = self._times, self._energies
         least.placeholder = "any"
         controls = row(
-            row(label("Flight"), start, label("to"), stop, styled(label("µs", 24), "unit")),
-            row(label("Proton"), low, label("to"), high, self._units[0]),
+            row(label("Flight"), start, label("–"), stop, styled(label("µs"), "unit")),
+            row(label("Proton"), low, label("–"), high, self._units[0]),
             row(label("Electron ≥"), least, self._units[1]),
         )
-        controls.layout.flex_flow = "row wrap"
-        controls.layout.justify_content = "center"
+        styled(controls, "controls", "groups")
         self._view = BokehView(flight_figure())
         self._scope = styled(ipywidgets.HTML(), "line", "caption", "flight-scope")
-        self._plots = ipywidgets.VBox([self._view, self._scope])
+        self._plots = ipywidgets.VBox([self._scope, self._view])
         self.widget = ipywidgets.VBox([controls, self.caption, self._plots])
 
     def _entry(self, name: str) -> Any:
-        box = styled(entry(), "number", f"flight-{name}", width=46)
+        box = styled(entry(), "number", f"flight-{name}", width=40)
         self._inputs.on_change(box, lambda _: self.again())
         return box
 
@@ -63,6 +63,9 @@ class FlightTab(Tab):
         self.caption.value = f"<b>{pairs.sizes['pair']:,} pairs</b> {marked(_accidentals(pairs))}"
         scope = f"From {share_of(result, bench.waves)}, {float(pairs['live_time']):.3g} s"
         scope += ", in all channels" * (bench.channel is not None)
+        scope += " · Run adds the rest" * (
+            result.sizes["waveform"] < len(bench.waves) <= MOST_LOADED
+        )
         self._scope.value = marked(scope, "quiet")
         if doubt := describe_uncalibrated(pairs):
             self._scope.value += f"<br>{marked(doubt, 'warning')}"

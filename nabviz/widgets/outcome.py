@@ -1,0 +1,76 @@
+"""What a run that the tuner started has made. A folder of results may not fit in memory."""
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import xarray as xr
+
+from nabviz.analysis.totals import NAMES, sum_over
+from nabviz.errors import OutputError
+from nabviz.formats import Waveforms
+from nabviz.pipeline import Run
+from nabviz.pipeline.loading import Results
+from nabviz.pipeline.storage import is_one_file, result_name
+from nabviz.saving import user_path
+
+if TYPE_CHECKING:
+    from nabviz.analysis import Calibration
+
+#: A folder's results are loaded only up to this many waveforms, which take about 1 GB.
+MOST_LOADED = 10_000_000
+#: Fine enough to zoom into a line without reading the files again.
+_SUMMED_BINS = 1 << 16
+
+
+class Outcome:
+    def __init__(self, run: Run, waves: Waveforms, output: str | None) -> None:
+        self.run, self.waves = run, waves
+        self.is_by_file = bool(run.progress.files_total)
+        self._folder = None
+        if output is not None and not is_one_file(output):
+            self._folder = user_path(output).absolute()
+
+    @property
+    def is_too_large(self) -> bool:
+        return self.is_by_file and bool(self._folder) and self.run.progress.done > MOST_LOADED
+
+    @property
+    def result(self) -> xr.Dataset:
+        """What is finished so far."""
+        if self.is_too_large:
+            raise OutputError(
+                f"{self.run.progress.done:,} waveforms are too many to load unasked; "
+                f"give {self._folder} to nabviz.analysis.summed_spectrum, or to nabviz.load"
+            )
+        return self._final if self.run.wait(0) else self.run.partial()
+
+    @cached_property
+    def _final(self) -> xr.Dataset:
+        return self.run.partial()
+
+    @property
+    def is_row_for_row(self) -> bool:
+        """Once the run has ended: whether the result's rows are the first of `waves`."""
+        if not self.is_by_file:
+            return True
+        if self.is_too_large or self.result.sizes["waveform"] != len(self.waves):
+            return False
+        return list(map(Path, self.waves.inputs)) == list(map(Path, self.result.inputs))
+
+    def latest(self) -> xr.Dataset:
+        """While the run goes on: enough for a spectrum, with nothing copied or read."""
+        recent = self.run.recent()
+        if not self.is_by_file and "channel" in self.waves.headers:
+            recent["channel"] = self.waves.headers["channel"][: recent.sizes["waveform"]]
+        return recent
+
+    def summed(
+        self, channel: int | None, scale: "Calibration | None", is_wanted: Callable[[], bool]
+    ) -> xr.DataArray:
+        """The spectrum of a folder's results, which gives up once it is not wanted."""
+        assert self._folder is not None
+        paths = [self._folder / result_name(name) for name in self.waves.inputs]
+        results = Results([path for path in paths if path.exists()], NAMES)
+        return sum_over(results, _SUMMED_BINS, None, channel, scale, is_wanted)

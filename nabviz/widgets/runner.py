@@ -1,0 +1,87 @@
+"""The buttons that start and stop a run, and the thread that keeps it on show."""
+
+import threading
+from collections.abc import Callable
+from time import perf_counter
+
+import ipywidgets
+
+from nabviz.pipeline import Run
+from nabviz.widgets.parts import Notice, button, marked, show_only_if, styled
+
+#: Drawing takes at most about this share of a core from the run.
+_MOST_SHARE = 0.2
+_MOST_NAMED = 20
+
+
+class Runner:
+    def __init__(
+        self,
+        notice: Notice,
+        verb: str,
+        begin: Callable[[], Run],
+        show: Callable[[Run, bool], None],
+        seconds: float,
+    ) -> None:
+        """The button `verb` calls `begin`. In the background, `show` then gets the run and whether
+        it has ended, at least `seconds` apart: the kernel has no other brake on what it sends."""
+        self._notice, self._begin, self._show, self._seconds = notice, begin, show, seconds
+        self.run: Run | None = None
+        self._watcher: threading.Thread | None = None
+        self._start = styled(button(verb, self.start, button_style="primary"), verb.lower())
+        self._stop = styled(button("Stop", self.stop, disabled=True), "stop")
+        self.buttons = self._start, self._stop
+        #: The run's bad files and cautions, a line for each.
+        self.troubles = styled(ipywidgets.HTML(), "line", "troubles")
+        self.list_troubles(None)
+
+    @property
+    def busy(self) -> bool:
+        return self.run is not None and not self.run.wait(0)
+
+    def start(self) -> None:
+        if self.busy:
+            return
+        self.wait()
+        with self._notice.attempt():
+            self.run = run = self._begin()
+            self._start.disabled, self._stop.disabled = True, False
+            self._watcher = threading.Thread(target=self._watch, args=(run,), name="nabviz-watch")
+            self._watcher.start()
+
+    def stop(self) -> None:
+        if self.run:
+            self.run.stop()
+
+    def wait(self) -> None:
+        """Until the run has ended, and that is shown."""
+        if self._watcher:
+            self._watcher.join()
+
+    def list_troubles(self, run: Run | None) -> None:
+        failed = list(run.failures.values()) if run else []
+        lines = [marked(f"Failed: {why}", "error") for why in failed[:_MOST_NAMED]]
+        if more := len(failed) - len(lines):
+            lines.append(marked(f"{more:,} more files failed; see run.failures", "error"))
+        lines += [marked(text, "warning") for text in (run.cautions() if run else ())]
+        self.troubles.value = "<br>".join(lines)
+        show_only_if(self.troubles, bool(lines))
+
+    def _watch(self, run: Run) -> None:
+        pause, ended = 0.0, False
+        try:
+            while not ended:
+                if not threading.main_thread().is_alive():  # Or Python would wait for the run.
+                    run.stop()
+                ended, began = run.wait(pause), perf_counter()
+                try:
+                    self._show(run, ended)
+                    self.list_troubles(run)
+                except Exception as error:  # A run that cannot be shown is not left to go on.
+                    run.stop()
+                    self._notice.fail(error)
+                pause = max(self._seconds, (perf_counter() - began) / _MOST_SHARE)
+            if run.error:
+                self._notice.fail(run.error)
+        finally:
+            self._start.disabled, self._stop.disabled = False, True

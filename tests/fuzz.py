@@ -26,6 +26,7 @@ if __name__ == "__main__":  # numba reads these as it is imported.
 
 import h5py
 import numpy as np
+import pandas as pd
 from numba.core.dispatcher import Dispatcher
 
 import nabviz
@@ -224,6 +225,9 @@ def text_seeds():
         yield b"\xef\xbb\xbf" + text.translate(bytes.maketrans(b",.", b";,")).replace(
             b"\n", b"\r\n"
         )
+    for frame in map(pd.DataFrame, (SAMPLES[:2] / 8, SAMPLES[0] / 8, SAMPLES.T)):
+        yield from (frame.to_csv(**{label: False}).encode() for label in ("header", "index"))
+        yield frame.stack().to_csv().encode()
 
 
 def binary_seeds(*kinds):

@@ -1,11 +1,15 @@
+import gzip
 import io
+import pickle
 import tracemalloc
 import warnings
 import zipfile
 from contextlib import suppress
 
+import h5py
 import numpy as np
 import pytest
+import scipy.io
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
@@ -161,3 +165,62 @@ def test_a_data_array_is_turned_round_as_its_file_would_be():
     waves = nabviz.open(xr.DataArray(samples.T, {"time": time}, ("time", "event")))
     np.testing.assert_array_equal(np.asarray(waves), samples)
     assert waves.sample_period == 4
+
+
+def write_zip(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("w.csv", SAMPLES.tobytes())
+
+
+FOREIGN = {
+    "UTF-16": lambda path: np.savetxt(path, SAMPLES, "%d", encoding="utf-16"),
+    "compressed": lambda path: path.write_bytes(gzip.compress(SAMPLES.tobytes())),
+    "ZIP": write_zip,
+    "MATLAB": lambda path: scipy.io.savemat(path, {"w": SAMPLES}),
+    "pickle": lambda path: path.write_bytes(pickle.dumps(SAMPLES)),
+}
+
+
+@pytest.mark.parametrize("cause", FOREIGN)
+def test_another_program_s_file_is_not_bare_samples(tmp_path, cause):
+    FOREIGN[cause](path := tmp_path / "w.dat")
+    for options in {}, {"length": 60, "dtype": "int16"}:
+        with pytest.raises(InputError, match=f"it is (a )?{cause}"):
+            nabviz.open(path, **options)
+
+
+def test_samples_may_begin_as_utf_16_does(tmp_path):
+    (samples := np.full((2, 60), -257, "<i2")).tofile(path := tmp_path / "w.dat")
+    np.testing.assert_array_equal(nabviz.open(path, length=60, dtype="int16").samples, samples)
+
+
+def test_an_hdf5_type_that_uses_only_some_bits(tmp_path):
+    stored = h5py.h5t.STD_I16LE.copy()
+    stored.set_precision(12)
+    stored.set_offset(4)
+    with h5py.File(path := tmp_path / "w.h5", "w") as root:
+        root.create_dataset("w", SAMPLES.shape, h5py.Datatype(stored))[:] = SAMPLES
+    np.testing.assert_array_equal(nabviz.open(path).samples, SAMPLES)
+
+
+def test_hdf5_samples_that_are_in_another_file(tmp_path):
+    with h5py.File(other := tmp_path / "other.h5", "w") as root:
+        root["w"] = SAMPLES
+    with h5py.File(linked := tmp_path / "linked.h5", "w") as root:
+        root["waveforms/singles/waveforms"] = h5py.ExternalLink("other.h5", "w")
+    with pytest.raises(InputError, match="link into .*other.h5"):
+        nabviz.open(linked)
+    layout = h5py.VirtualLayout(SAMPLES.shape, SAMPLES.dtype)
+    layout[:] = h5py.VirtualSource("other.h5", "w", SAMPLES.shape)
+    with h5py.File(virtual := tmp_path / "virtual.h5", "w") as root:
+        root.create_virtual_dataset("w", layout)
+    np.testing.assert_array_equal(nabviz.open(virtual).samples, SAMPLES)
+    other.unlink()
+    with pytest.raises(InputError, match="other.h5, which is missing"):
+        nabviz.open(virtual)
+
+
+def test_a_dataset_s_names_are_not_taken_for_paths():
+    for source in dataset(), dataset().to_dataframe(), io.StringIO("1,2,3"):
+        with pytest.raises(InputError, match=f"Cannot open this {type(source).__name__}"):
+            nabviz.open(source)

@@ -117,6 +117,9 @@ def test_a_file_as_someone_typed_it(tmp_path):
         ("rise = 1,250", "ambiguous"),
         ("rise = 1,250 ns", "ambiguous"),
         ("rise = 1\nRISE = 2", "twice"),
+        ("decay = 9\nrise 250\n", "line 2, 'rise 250', is not a setting"),
+        ("rise = 1\nrise = 2", "line 2, 'rise = 2', is given twice"),
+        ("rise = 1".encode("utf-16-le").decode(), "UTF-16"),
         (None, "No such file"),
     ],
 )
@@ -156,6 +159,8 @@ def test_a_kernel_file_however_it_is_saved(tmp_path, text):
         ("tap\nn/a\n2\n3", "line 2"),
         ("1\n#N/A\n2", "line 2"),
         ("n,tap\n0,5\n1,3", "two columns"),
+        ("0\n0.5\n-1.5\n", "first 0 may be a column's name"),
+        (",0\n0,1\n1,2\n2,1\n", "numbered"),
     ],
 )
 def test_a_bad_kernel_file_is_named(tmp_path, text, message):

@@ -249,3 +249,46 @@ def test_a_column_that_labels_waveforms_is_not_one(tmp_path, names):
 def test_names_parted_by_commas_above_numbers_parted_by_spaces(tmp_path):
     np.savetxt(path := tmp_path / "a.txt", np.c_[TIMES, WAVES[0]], header="Time [s], Voltage [V]")
     assert nabviz.open(path).sample_period == 4
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("samples", [WAVES, np.round(WAVES).astype(int) + 900], ids=["V", "ADC"])
+def test_an_unnamed_index_beside_few_rows_is_asked_about(opened, count, samples):
+    text = pd.DataFrame(samples[:count]).to_csv(header=False)
+    with pytest.raises(InputError, match="first column .*length=40 if so, or length=41"):
+        opened(text)
+    np.testing.assert_array_equal(opened(text, length=40).samples, samples[:count])
+    np.testing.assert_array_equal(opened(text, length=41).samples[:, 1:], samples[:count])
+
+
+@pytest.mark.parametrize("picked", [[0], [3], [1, 4, 6]])
+def test_the_numbers_that_pandas_gives_columns_are_not_samples(opened, picked):
+    samples = pulses(8, 40)[picked]
+    frame = pd.DataFrame(samples.T, columns=picked)
+    with pytest.raises(InputError, match="first row .*length=40 if so, or length=41"):
+        opened(text := frame.to_csv(index=False))
+    np.testing.assert_array_equal(opened(text, length=40).samples, samples)
+    np.testing.assert_array_equal(opened(frame.to_csv()).samples, samples)
+
+
+def test_a_first_sample_of_zero_is_a_sample(opened):
+    step = np.repeat([[0, 0.5]], 20, axis=1)
+    for sheet in step, step.T:
+        for text in grid(sheet), pd.DataFrame(sheet).to_csv(header=False, index=False):
+            np.testing.assert_array_equal(opened(text).samples, step)
+
+
+def test_further_times_and_indices_are_not_waveforms(opened):
+    pairs = grid(np.c_[TIMES, WAVES[0], TIMES, WAVES[1]])
+    stacked = pd.DataFrame(WAVES).stack().to_csv()
+    for text in pairs, "Time,CH1,Time.1,CH2\n" + pairs, grid(np.c_[:40, TIMES, WAVES.T]), stacked:
+        np.testing.assert_array_equal(opened(text).samples, WAVES, text)
+    later = pd.DataFrame(samples := pulses(25, 40))[5:].to_csv(header=False)
+    np.testing.assert_array_equal(opened(later).samples, samples[5:])
+
+
+def test_a_row_of_units_does_not_hide_the_names(opened):
+    lines = [(k + 3, n, x) for k, wave in enumerate(WAVES) for n, x in enumerate(wave)]
+    for units in ",,mV", "[-],[-],[ADC]":
+        waves = opened(f"event,sample,adc\n{units}\n{grid(lines)}")
+        np.testing.assert_array_equal(waves.samples, WAVES)

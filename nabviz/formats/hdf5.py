@@ -6,6 +6,7 @@ possible threads then read them on their own.
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -72,6 +73,7 @@ def read_column(dataset: Any, span: slice | tuple[()]) -> NDArray[Any]:
 
 def check_stored(file: StoredFile, column: Any) -> None:
     """Raise ValueError unless all of a 1-D dataset is in the file and can be unpacked."""
+    _check_place(file, column)
     _check_installed(filters_of(column))
     if column.chunks:
         held = column.id.get_num_chunks() * column.chunks[0]
@@ -79,6 +81,16 @@ def check_stored(file: StoredFile, column: Any) -> None:
         held = min(column.id.get_storage_size(), file.size) // column.dtype.itemsize
     if held < column.size:
         raise ValueError(f"it claims {column.size:,} values, and the file holds {held:,}")
+
+
+def _check_place(file: StoredFile, dataset: Any) -> None:
+    """A link's offsets are not those of `file`, and HDF5 reads a lost virtual source as zeros."""
+    if not file.path.samefile(dataset.file.filename):
+        raise ValueError(f"it is a link into {dataset.file.filename}; open that file")
+    for source in dataset.virtual_sources() if dataset.is_virtual else ():
+        path, folder = Path(source.file_name), file.path.parent
+        if not any(place.exists() for place in (path, folder / path, folder / path.name)):
+            raise ValueError(f"its samples are in {path}, which is missing")
 
 
 def _check_installed(filters: Iterable[int]) -> None:
@@ -98,8 +110,11 @@ def reader_for(file: StoredFile, dataset: Any) -> tuple[Reader, str]:
 
 
 def _reader(file: StoredFile, dataset: Any) -> Reader:
+    _check_place(file, dataset)
     filters, shape, dtype = filters_of(dataset), dataset.shape, dataset.dtype
-    direct = dtype.isnative and dtype != np.float16
+    # An HDF5 type may use only some of its bits, which the library then has to shift.
+    is_ordinary = dataset.id.get_type() == h5py.h5t.py_create(dtype, logical=True)
+    direct = is_ordinary and dtype.isnative and dtype != np.float16
     if dataset.chunks is None:
         offset = dataset.id.get_offset()
         if not dataset.id.get_storage_size() and not dataset.is_virtual:

@@ -98,7 +98,7 @@ def _archive(file: StoredFile) -> Iterator[zipfile.ZipFile]:
 
 
 def npz_tables(candidate: Candidate) -> list[Table]:
-    if not candidate.start.startswith(b"PK\3\4") or b".npy" not in candidate.start:
+    if not candidate.start.startswith(b"PK\3\4"):
         return []
     file = candidate.file.fixed()
     with _archive(file) as archive:

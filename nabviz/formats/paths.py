@@ -3,7 +3,8 @@
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from io import IOBase
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,9 @@ def paths_of(
 ) -> list[Path]:
     """The files that a path, folder or glob names. A list keeps its order."""
     if not isinstance(source, str | os.PathLike):
-        items = list(source) if isinstance(source, Iterable) else [source]
+        # A Dataset or a DataFrame would give its names, and an open file its lines.
+        is_data = isinstance(source, Mapping | IOBase) or getattr(source, "ndim", 1) != 1
+        items = list(source) if isinstance(source, Iterable) and not is_data else [source]
         if not items:
             raise InputError("No files were given")
         if not all(isinstance(item, str | os.PathLike) for item in items):

@@ -1,5 +1,6 @@
 """Which format a file is in."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,15 @@ _OTHERS: dict[str, Callable[[Candidate], list[Table]]] = {
 FORMATS = tuple(_IN_HDF5 | _OTHERS)
 _READABLE = f"nabviz reads these formats: {', '.join(FORMATS)}"
 _START_BYTES = 1 << 16
+#: How some other files begin, which `length=` would otherwise have read as bare samples.
+_FOREIGN = {
+    rb"\xff\xfe([\t-~]\0){4}|\xfe\xff(\0[\t-~]){4}": "UTF-16 text; save it as UTF-8",
+    rb"\x1f\x8b\x08[\0\x08]|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed; unpack it first",
+    rb"PK\x03\x04(?!.*\.npy)": "a ZIP archive or a workbook; unpack it, or save it as CSV",
+    rb"MATLAB 5": "a MATLAB file; save it as HDF5 or CSV",
+    rb"root\0\0": "a ROOT file; save its waveforms as HDF5 or .npy",
+    rb"\x80[\x04\x05]\x95.{4}\0{4}": "a pickle, which is never loaded; use numpy.save",
+}
 
 
 def tables_in(
@@ -68,6 +78,9 @@ def tables_in(
             start = stream.read(min(file.size, _START_BYTES))
         if not start:
             raise NoRecordsError("the file is empty")
+        for pattern, what in _FOREIGN.items():
+            if re.match(pattern, start, re.DOTALL):
+                raise ValueError(f"it is {what}")
         if is_hdf5 := h5py.is_hdf5(path):
             file = file.fixed()
             with h5py.File(path, "r") as root:

@@ -26,7 +26,9 @@ def _check_size(file: Path) -> None:
 
 def _lines(file: Path) -> list[str]:
     _check_size(file)
-    return file.read_text("utf-8-sig", "replace").translate(_STRAIGHT_QUOTES).split("\n")
+    if "\0" in (text := file.read_text("utf-8-sig", "replace")):
+        raise SettingsError("it is binary or UTF-16; save it as UTF-8 text")
+    return text.translate(_STRAIGHT_QUOTES).split("\n")
 
 
 def read_toml(file: Path, names: Sequence[str]) -> dict[str, Any]:
@@ -37,9 +39,16 @@ def read_toml(file: Path, names: Sequence[str]) -> dict[str, Any]:
             lines[:k] = [""] * k  # Errors still name the right line.
             break
     try:
-        return tomllib.loads("\n".join(map(_as_toml, lines)))
+        return tomllib.loads("".join(f"{_as_toml(line)}\n" for line in lines))
     except RecursionError:
         raise SettingsError("its brackets nest too deeply") from None
+    except tomllib.TOMLDecodeError as error:
+        if not (place := re.search(r"at line (\d+), column \d+\)$", str(error))):
+            raise
+        is_twice = str(error).startswith(("Cannot overwrite", "Cannot declare"))
+        fault = "is given twice" if is_twice else 'is not a setting such as rise = "5 us"'
+        text = lines[int(place[1]) - 1].strip()[:60]
+        raise SettingsError(f"line {place[1]}, {text!r}, {fault}") from None
 
 
 def _is_setting(line: str, names: Sequence[str]) -> bool:
@@ -83,10 +92,20 @@ def read_taps(file: Path) -> Any:
     first = next((k for k, (_, line) in enumerate(cells) if not is_title(line)), 0)
     if first and all("," in line for _, line in cells[first - 1 :]) and len(cells) > first + 1:
         raise SettingsError("it has two columns, or decimal commas; keep one, with decimal points")
+    _check_unlabelled([line for _, line in cells[first:]])
     if len(cells := cells[first:]) == 1:
         number, line = cells[0]
         cells = [(number, cell) for cell in re.split(_separator(line), line)]
     return [parse_number(f"the value on line {k}", cell.strip('" ')) for k, cell in cells]
+
+
+def _check_unlabelled(lines: list[str]) -> None:
+    """pandas heads a column with 0 and numbers its rows, and neither must pass for taps."""
+    rows = lines[1:] if lines[:1] == [",0"] else lines
+    if len(rows) > 2 and all(line.startswith(f"{k},") for k, line in enumerate(rows)):
+        raise SettingsError("its lines are numbered; keep only the taps, with decimal points")
+    if len(lines) > 2 and lines[0] == "0" and all("." in line for line in lines[1:]):
+        raise SettingsError("its first 0 may be a column's name; remove it, or write it as 0.0")
 
 
 def _separator(line: str) -> str:

@@ -31,7 +31,8 @@ def tables(candidate: Candidate) -> list[Table]:
 
     def finished(table: Table) -> Table:
         cause = table.caution or "the last line is cut short, and is left out" * sheet.is_cut
-        caution = cause and f"{file.path.name}: {cause}; {len(table):,} waveforms are read"
+        count = "1 waveform is" if len(table) == 1 else f"{len(table):,} waveforms are"
+        caution = cause and f"{file.path.name}: {cause}; {count} read"
         return dataclasses.replace(table, file=file, caution=caution)
 
     return [finished(table) for table in found]

@@ -4,7 +4,7 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple, TextIO
 
 import numpy as np
@@ -15,6 +15,8 @@ from nabviz.formats.table import MAX_TABLES
 MAX_BYTES = 256 << 20
 MAX_LINE = 32 << 20
 MAX_NUMBERS = 64_000_000
+#: Fewer numbers than this in a line or a column are not taken for a waveform unasked.
+SHORTEST = 16
 _BLOCK = 1 << 20
 _COMMENT = re.compile(r"\s*#(\s|$)")
 _NOT_AVAILABLE = re.compile(r"#?n/?a|#?[a-z/0]+[!?]", re.IGNORECASE)
@@ -64,6 +66,8 @@ class Sheet(NamedTuple):
     is_cut: bool
     #: Whether the numbers are written as integers.
     is_whole: bool
+    #: The first cells of the first rows, as written: "0" may be a label where "0.0" is not.
+    corner: list[list[str]]
 
 
 def read_sheet(stream: TextIO, size: int) -> Sheet | None:
@@ -80,7 +84,9 @@ def read_sheet(stream: TextIO, size: int) -> Sheet | None:
             f"it is {size >> 20:,} MB of text, and the limit is {MAX_BYTES >> 20} MB or about "
             f"{MAX_NUMBERS:,} numbers; split it, or save it as .npy or HDF5"
         )
-    above, start = _heading(dialect, dialect.lines(head))
+    above, start = _heading(dialect, lines := dialect.lines(head))
+    filled = (line for line in lines[start:] if line.strip() and not _COMMENT.match(line))
+    corner = [dialect.cells(line, SHORTEST) for line in islice(filled, SHORTEST)]
     rows = _Rows(dialect, start)
     for block in chain(head.split("\n", start)[start:], blocks):
         whole, newline, rest = block.rpartition("\n")
@@ -91,7 +97,7 @@ def read_sheet(stream: TextIO, size: int) -> Sheet | None:
     rows.drop_short_end()
     arrays = {w: np.frombuffer(values).reshape(-1, w) for w, values in rows.values.items()}
     is_whole = not any("." in line for line in dialect.lines("\n".join(sample)))
-    return Sheet(above, arrays, rows.first_lines, rows.is_cut, is_whole) if arrays else None
+    return Sheet(above, arrays, rows.first_lines, rows.is_cut, is_whole, corner) if arrays else None
 
 
 def _blocks(stream: TextIO) -> Iterator[str]:
@@ -216,13 +222,19 @@ def _is_numbering(cells: list[str], below: list[str]) -> bool:
         return len(below) == 2
     if cells == ["0", "1"]:
         return below[0] != "1"
+    if not cells[0] and below[0] == "0" and all(map(str.isdecimal, cells[1:])):
+        return True  # Some of a frame's columns, beside its index.
     if len(cells) > 2 or not cells[0]:
         for first in 0, 1:
             if numbers == [str(first + k) for k in range(len(numbers))]:
                 return True
     with np.errstate(all="ignore"):
         steps = np.diff([float(number) for number in numbers])
-        return len(steps) >= 15 and steps[0] > 0 and bool(np.allclose(steps, steps[0], 1e-3, 0))
+        return (
+            len(numbers) >= SHORTEST
+            and steps[0] > 0
+            and bool(np.allclose(steps, steps[0], 1e-3, 0))
+        )
 
 
 class _Rows:

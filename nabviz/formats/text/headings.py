@@ -17,6 +17,7 @@ _LABEL = re.compile(
     r"(event|evt|waveform|wf|trace|pulse|record|segment|shot|run|board|channel|chan|ch|pixel)"
     r"[\s_]*(id|no\.?|number|index)?"
 )
+_UNIT = re.compile(r"|-|[(\[].*[)\]]|[pnuμm]?[sv]|volts?|counts|lsb")
 _ALL_THE_REST = re.compile(r"samples?|waveform|trace|data|values?")
 _SAMPLE_STEMS = ("s", "sample", "samples", "t", "tick", "bin")
 _WAVEFORM_STEMS = ("ch", "chan", "channel", "wf", "wave", "waveform", "trace", "event", "pulse")
@@ -88,6 +89,8 @@ def read_heading(above: list[list[str]], width: int, start: str) -> Heading:
 
 def _has_units(names: list[str], below: list[str]) -> bool:
     """Whether `below` is a row of units, as PicoScope and Keysight write."""
+    if all(map(_UNIT.fullmatch, below)):
+        return True
     is_short = all(len(cell) <= 8 or cell.endswith((")", "]")) for cell in below)
     has_time = any(_time_unit_in(name) is not None for name in names)
     return is_short and has_time and not any(map(_TIME.fullmatch, below))

@@ -1,6 +1,7 @@
 """Which way the waveforms lie in a sheet of numbers."""
 
 import dataclasses
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -8,14 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.errors import some_of
 from nabviz.formats.arrays import period_of
 from nabviz.formats.readers import ArrayReader, Candidate
 from nabviz.formats.table import MAX_TABLES, Columns, Table, daq_columns, rows_of
-from nabviz.formats.text.cells import Sheet
+from nabviz.formats.text.cells import SHORTEST, Sheet
 from nabviz.formats.text.headings import Heading, are_signals, channels_in
 
-#: Fewer numbers than this in a line or a column are not taken for a waveform unasked.
-SHORTEST = 16
 Grid = NDArray[np.float64]
 
 
@@ -24,11 +24,24 @@ def tables_of(sheet: Sheet, heading: Heading, candidate: Candidate) -> list[Tabl
         return _ragged(sheet, heading, candidate.length)
     (grid,) = sheet.rows.values()
     length, layout = candidate.length, heading.layout
-    if grid.shape[1] == 1 and length and len(grid) % length == 1 and grid[0, 0] == 0:
-        grid = grid[1:]  # The name that pandas gives a lone column.
+    if grid.shape[1] == 1 and sheet.is_whole and not (length or heading.length):
+        raise ValueError(
+            f"it is one column of {len(grid):,} numbers, with nothing to say where a record ends; "
+            "give length="
+        )
     aside, time = _set_aside(grid, heading)
+    if not (aside or heading.names):
+        height, width = grid.shape
+        if height < SHORTEST <= width and _is_labelled(grid, sheet.corner, length, "column"):
+            aside = {0}
+        elif width < SHORTEST <= height:
+            columns_as_written = list(zip(*sheet.corner, strict=False))
+            grid = grid[1:] if _is_labelled(grid.T, columns_as_written, length, "row") else grid
     if long := _long_form(grid, heading, aside, time):
         aside, time = long
+    if time is not None and len(grid) >= SHORTEST:  # Each channel may have the times again.
+        start = grid[:SHORTEST]
+        aside |= set(np.flatnonzero((start == start[:, [time]]).all(axis=0)).tolist())
     kept = [k for k in range(grid.shape[1]) if k not in aside]
     if not kept:
         raise ValueError("it has a column of times, but no samples")
@@ -39,11 +52,6 @@ def tables_of(sheet: Sheet, heading: Heading, candidate: Candidate) -> list[Tabl
         raise ValueError(
             f"its columns ({', '.join(names[:4])[:80]}) are not named as waveforms or times; "
             f"if each is a waveform, give length={len(grid)}"
-        )
-    if grid.shape[1] == 1 and sheet.is_whole and not (length or heading.length):
-        raise ValueError(
-            f"it is one column of {len(grid):,} numbers, with nothing to say where a record ends; "
-            "give length="
         )
 
     samples = _select(grid, kept)
@@ -97,14 +105,51 @@ def _set_aside(grid: Grid, heading: Heading) -> tuple[set[int], int | None]:
     }
     if heading.times:
         return aside, heading.times[0]
-    first = next((k for k in range(width) if k not in aside), width)
-    if first < width - 1 and not heading.others:
-        column = grid[:, first]
-        if not aside and height > 2 and column[0] in (0, 1) and _counts(column):
-            return {first}, first if heading.unit else None
-        if _rises(column):
-            return aside | {first}, first
-    return aside, None
+    if heading.others:
+        return aside, None
+    first, *rest = [k for k in range(width) if k not in aside] or [0]
+    # Few samples count up by chance, and hardly ever from 0 or 1.
+    is_telling = (
+        grid[0, first] >= 0 if height >= SHORTEST else height > 2 and grid[0, first] in (0, 1)
+    )
+    if rest and not aside and is_telling and _counts(grid[:, first]):
+        if heading.unit:
+            return {first}, first
+        aside, (first, *rest) = {first}, rest
+    if rest and _rises(grid[:, first]):
+        return aside | {first}, first
+    # An index that starts again beside one column, as in a stacked frame, parts the waveforms.
+    clocks = [k for k in sorted(aside) if not _counts(grid[:, k]) and _rises(grid[:, k])]
+    return aside, clocks[-1] if clocks and not (rest or heading.unit) else None
+
+
+def _is_labelled(
+    records: Grid, written: Sequence[Sequence[str]], length: int | None, line: str
+) -> bool:
+    """Whether each of a few `records` begins with its number, as pandas writes them.
+
+    Nothing proves that, so where it looks likely `length` must decide. `written` has the records'
+    first cells, and `line` says whether their numbers would be the first "row" or "column".
+    """
+    firsts, size = records[:, 0], records.shape[1]
+    if not written or not all(cells and cells[0].isdecimal() for cells in written):
+        return False
+    with np.errstate(all="ignore"):
+        rises = (np.diff(firsts) > 0).all()
+        steps = np.abs(np.diff(records[:, :SHORTEST]))
+        jumps = steps[:, 0].min() > 8 * (np.median(steps[:, 1:]) + 1)
+    alone_whole = not any(cell.lstrip("-").isdecimal() for cells in written for cell in cells[1:])
+    # Two samples may well count up by chance.
+    counts = _counts(firsts) and (len(firsts) > 2 or firsts.tolist() in ([0, 1], [1, 2]))
+    is_likely = rises and (alone_whole or jumps or counts)
+    if length:
+        return bool(size % length == 1 and (is_likely or firsts.tolist() == [0]))
+    if is_likely:
+        raise ValueError(
+            f"its first {line} ({some_of([cells[0] for cells in written])}) may number the "
+            f"waveforms; give length={size - 1} if so, or length={size} if it holds samples"
+        )
+    return False
 
 
 def _long_form(

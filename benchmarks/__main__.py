@@ -59,6 +59,8 @@ def main() -> None:
         if part not in SHARING_FILES:
             scratch.cleanup()
             scratch = tempfile.TemporaryDirectory(dir=options.folder)
+        if device.is_gpu:
+            resolve_name("benchmarks.steps:free_the_card")()
         began = perf_counter()
         offered = {"folder": Path(scratch.name), "gigabytes": options.gigabytes}
         offered["device"] = device.name

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import nabviz
-from nabviz import DeviceError, InputError, NabvizWarning, SettingsError
+from nabviz import DeviceError, InputError, NabvizWarning, SettingsError, interrupts
 from nabviz.formats.readers import ArrayReader
 from nabviz.gpu import choose_device
 from nabviz.pipeline.preview import Preview
@@ -159,6 +159,15 @@ def test_cancelling_the_await_stops_the_run(gate, one_reader):
         asyncio.run(main())
     gate[1].set()
     assert_is_the_start(run.result(), "cpu")
+
+
+def test_a_run_that_the_kernel_s_interrupt_stopped_says_so(gate, one_reader):
+    run = nabviz.start(SAMPLES, SETTINGS, device="cpu", **one_reader)
+    assert gate[0].wait(60)
+    interrupts._stop_all()
+    gate[1].set()
+    with pytest.warns(NabvizWarning, match="interrupt.*incomplete"):
+        assert_is_the_start(run.result(), "cpu")
 
 
 def test_a_dropped_run_stops(gate, one_reader):

@@ -5,10 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future
 
-import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
+from nabviz.interrupts import stop_event
 from nabviz.pipeline.filtering import Filtering
 from nabviz.pipeline.job import Job
 from nabviz.pipeline.progress import Meter, Progress
@@ -25,7 +24,7 @@ class Background(threading.Thread, ABC):
 
     def __init__(self) -> None:
         super().__init__(name="nabviz-run")
-        self.stopping = threading.Event()
+        self.stopping = stop_event()
         self.errors: list[BaseException] = []
         #: By input, why it has no complete result.
         self.failures: dict[str, str] = {}
@@ -92,9 +91,8 @@ class OneJob(Background):
         return self._filtering.dataset() if self._dataset is None else self._dataset
 
     def recent(self) -> xr.Dataset:
-        columns: tuple[NDArray[np.generic], ...] = self._filtering.collector.energies()
-        names = "energy", "flags"
-        return xr.Dataset({k: ("waveform", v) for k, v in zip(names, columns, strict=True)})
+        energy, flags = self._filtering.collector.energies()
+        return xr.Dataset({"energy": ("waveform", energy), "flags": ("waveform", flags)})
 
     def cautions(self) -> list[str]:
         return self._filtering.cautions()

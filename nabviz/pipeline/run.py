@@ -6,9 +6,7 @@ import weakref
 from collections.abc import Generator
 from typing import Any
 
-import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
 from nabviz.errors import NabvizWarning, some_of
 from nabviz.pipeline.background import Background
@@ -24,7 +22,7 @@ class Run:
 
     def __init__(self, work: Background, has_output: bool) -> None:
         self._work = work
-        self._warned = False
+        self._warned = self._was_stopped = False
         if not has_output:
             weakref.finalize(self, self._work.stopping.set)
         self._work.start()
@@ -44,6 +42,7 @@ class Run:
 
     def stop(self) -> None:
         """Ask the run to end after the batches in flight. `result` then gives what is finished."""
+        self._was_stopped = True
         self._work.stopping.set()
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -67,7 +66,11 @@ class Run:
                 warnings.warn(message, NabvizWarning, stacklevel=2)
         if self.error:
             raise self.error
-        return self.partial()
+        result = self.partial()
+        if self._work.stopping.is_set() and not (self._was_stopped or result.attrs["complete"]):
+            message = "An interrupt of the kernel stopped this run, so its result is incomplete"
+            warnings.warn(message, NabvizWarning, stacklevel=2)
+        return result
 
     def _failed(self) -> list[str]:
         if not (reasons := list(self.failures.values())):
@@ -96,11 +99,6 @@ class Run:
         and `timestamp`, and the attribute `seconds` is the time over which they were filtered.
         """
         return self._work.recent()
-
-    def energies(self) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
-        """The energies and flags of `recent`."""
-        recent = self.recent()
-        return recent["energy"].to_numpy(), recent["flags"].to_numpy()
 
     def cautions(self) -> list[str]:
         """What the user should be told about the waveforms finished so far."""

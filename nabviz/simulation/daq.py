@@ -15,6 +15,7 @@ from typing import Any
 
 from nabviz.errors import OutputError, SettingsError, first_line
 from nabviz.formats.table import MAX_LENGTH
+from nabviz.interrupts import stop_event
 from nabviz.saving import PathLike, check_writable, user_path
 from nabviz.simulation import subruns
 from nabviz.simulation.replay import Replay
@@ -128,7 +129,7 @@ class Daq:
         self._is_raw = isinstance(files, subruns.RawSubruns)
         self._step = math.ceil(_STEP_BYTES / waveform_bytes) if self._is_raw else per_file
         self._sizes: dict[Path, int] = {}
-        self._stopping, self._ended = threading.Event(), Future[None]()
+        self._stopping, self._ended = stop_event(), Future[None]()
         self._ended.set_running_or_notify_cancel()  # So that a cancelled `await` cannot cancel it.
         self._began = self._latest = monotonic()
         atexit.register(self.stop)  # Python neither waits for the run, nor cuts a write short.

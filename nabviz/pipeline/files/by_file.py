@@ -33,6 +33,7 @@ class Recent:
     def __init__(self) -> None:
         self._parts: deque[tuple[float, Columns]] = deque()
         self._since, self._count, self._lock = monotonic(), 0, threading.Lock()
+        self._simulated = 0
 
     def add(self, result: xr.Dataset, first: int = 0) -> None:
         names, now = [name for name in _RECENT_NAMES if name in result], monotonic()
@@ -40,6 +41,7 @@ class Recent:
         if not len(part["flags"]):
             return
         with self._lock:
+            self._simulated |= result.attrs["simulated"]
             self._parts.append((now, part))
             self._count += len(part["flags"])
             while self._count > RECENT_WAVEFORMS or self._parts[0][0] < now - RECENT_SECONDS:
@@ -53,7 +55,8 @@ class Recent:
         parts = [part for _, part in held] or [empty]
         names = [name for name in _RECENT_NAMES if all(name in part for part in parts)]
         columns = {name: ("waveform", np.concatenate([p[name] for p in parts])) for name in names}
-        return xr.Dataset(columns, attrs={"seconds": held[-1][0] - since if held else 0.0})
+        seconds = held[-1][0] - since if held else 0.0
+        return xr.Dataset(columns, attrs={"seconds": seconds, "simulated": self._simulated})
 
 
 @dataclasses.dataclass

@@ -54,6 +54,6 @@ def test_it_compiles_without_a_warning(name, macros, card):
         source_of(ROOT / name, macros).encode(), b"k.cu", 0, [], []
     )
     (status,) = nvrtc.nvrtcCompileProgram(program, 2, [b"--std=c++17", f"-arch={card}".encode()])
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     assert (status, log.strip(b" \0").decode()) == (nvrtc.nvrtcResult.NVRTC_SUCCESS, "")

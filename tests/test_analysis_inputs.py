@@ -1,5 +1,7 @@
 """What every analysis function must refuse, or get right, in the same way."""
 
+from pathlib import Path
+
 import pytest
 
 import nabviz
@@ -34,6 +36,15 @@ def test_a_calibration_must_be_one_and_suit_the_result(function, result):
         function(result, calibration="calibration.toml")
     with pytest.raises(nabviz.InputError, match="by channel"):
         function(result.drop_vars("channel"), calibration=known_calibration({1: 1, 2: 1}))
+
+
+@pytest.mark.parametrize("function", [*ON_RESULTS[:-1], lambda r, calibration: calibration(r)])
+def test_a_calibration_made_at_other_settings_is_warned_of(function, result):
+    settings, curves = nabviz.Settings.from_result(result), known_calibration({None: 0.3}).curves
+    function(result, calibration=analysis.Calibration(curves, {}, settings.replace(threshold=9)))
+    Path("a.csv").unlink(missing_ok=True)
+    with pytest.warns(nabviz.NabvizWarning, match=r"other settings \(rise\)"):
+        function(result, calibration=analysis.Calibration(curves, {}, settings.replace(rise=7)))
 
 
 @pytest.mark.parametrize("function", [analysis.resolution_map, analysis.optimise])

@@ -1,5 +1,6 @@
 """Calibration: against toy spectra with known curves, the simulator's gains, and real germanium."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -263,6 +264,7 @@ def test_the_tab(tune, waves, source):
     tuner["calibrate-lines"].value = "Th-228"
     tuner["calibrate-go"].click()
     assert "do not match" in tuner.text("calibrate-caption")
+    assert re.search(r"would suit Bi-207[^T]*$", tuner.text("calibrate-caption"))
     assert tuner.tuner.calibration is None
 
     tuner["calibrate-lines"].value = "363.8"

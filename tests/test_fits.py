@@ -8,7 +8,7 @@ from scipy.stats import exponnorm, norm
 import nabviz
 from nabviz.analysis import fit_peak
 from nabviz.analysis.batched_fits import fit_lines
-from nabviz.analysis.scales import followed
+from nabviz.analysis.spectra import followed
 
 FWHM = 2 * np.sqrt(2 * np.log(2))
 
@@ -50,6 +50,14 @@ def test_any_scale_and_window(counts, background, centre, sigma, window):
     fit = fit_peak(toy(0, counts, background, centre, sigma, window), window)
     assert abs(fit.centre - centre) < 3 * fit.centre_error < 0.9 * sigma
     assert abs(fit.fwhm - FWHM * sigma) < 3 * fit.fwhm_error < 1.5 * sigma
+
+
+def test_a_wide_window_over_a_bent_continuum_does_not_widen_the_line():
+    rng = np.random.default_rng(0)
+    energies = np.concatenate([rng.normal(240, 0.4, 3000), 100 + rng.exponential(60, 100_000)])
+    fit = fit_peak(energies, (100, 450))
+    assert abs(fit.fwhm - 0.4 * FWHM) < 3 * fit.fwhm_error < 0.1
+    assert abs(fit.counts - 3000) < 3 * fit.counts_error
 
 
 def test_whole_numbers_make_no_comb():

@@ -56,7 +56,7 @@ def test_cuts_and_their_counts_are_those_of_a_loop():
     reached = flags[np.isin(fates, ["having", "without", "kept"])]
     assert list(counts.flags.values()) == [(reached >> bit & 1).sum() for bit in range(8)]
     assert f"{len(selection)} of 3,000" in repr(selection)
-    assert f"<td>channels</td><td>{fates.count('channels'):,}</td>" in selection._repr_html_()
+    assert f"channels removes {fates.count('channels'):,};" in repr(selection)
 
 
 def test_a_limit_is_not_rounded_to_float32():

@@ -131,7 +131,12 @@ def test_the_curve_follows_channel_overrides_and_stops_at_the_pulses():
     assert curve.noise.sel(rise=300).isnull().all()
     timed = noise_curve(nabviz.open(samples, sample_period="4 ns"), SETTINGS, ["0,4 µs", 50])
     assert timed.rise.values.tolist() == [50, 100]
-    assert timed.rise_time.values.tolist() == [0.2, 0.4]
+
+
+def test_a_few_records_with_unseen_pulses_do_not_speak_for_long_rises():
+    heights = np.where(np.arange(200) % 40, 500, 2)
+    curve = noise_curve(white(200) + pulses(heights, np.full(200, 500)), SETTINGS, [50, 300])
+    assert curve.noise.isnull().values.tolist() == [[False, True]]
 
 
 def test_a_few_records_are_shared_between_channels_that_come_one_after_another():

@@ -12,7 +12,7 @@ from nabviz.filters.sweep import Sweep
 from nabviz.pipeline.batches import run_batches, workers_for
 from nabviz.pipeline.job import make_job
 from tests import reference
-from tests.makers import SETTINGS, mixed
+from tests.makers import SETTINGS, known_calibration, mixed
 
 LINE = (2850, 3100)  # Bi-207's 975.7 keV, in every channel.
 CENTRE_PIXEL = 25
@@ -113,6 +113,15 @@ def test_a_calibration_brings_the_channels_together(source):
     assert cell.fwhm < 2
 
 
+def test_a_calibrations_offset_moves_a_line_and_does_not_widen_it(source):
+    calibration = known_calibration({None: 0.5})
+    calibration.curves[None].coefficients[0] = 500
+    adc = resolution_map(*source, LINE, [400], [40])
+    kev = resolution_map(*source, (1925, 2050), [400], [40], calibration=calibration)
+    assert kev.fwhm.item() == pytest.approx(0.5 * adc.fwhm.item(), rel=0.01)
+    assert kev.centre.item() == pytest.approx(500 + 0.5 * adc.centre.item(), abs=0.02)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -136,7 +145,7 @@ def test_refusals(source, function, options, message):
 def test_optimise_by_channel_finds_each_decay_and_narrows_the_line(source, device):
     waves, settings = source
     poor = settings.replace(rise=60, decay=1400, baseline_length=300)
-    with pytest.warns(nabviz.NabvizWarning, match="Channels 8 were not tuned"):
+    with pytest.warns(nabviz.NabvizWarning, match="Could not tune channel 8;"):
         best = optimise(
             waves[(waves.headers.channel != 8) | (waves.headers.row < 500)],
             poor,

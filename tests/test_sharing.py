@@ -391,7 +391,7 @@ def test_the_share_tab(tune, source, monkeypatch):
         assert tuner.text("share-caption").startswith("Wrote")
     page, few = Page("report.html"), nabviz.open("excerpt.h5")
     assert f"Of only {scope}" in page.text["header"]
-    assert page.centres == [pytest.approx(2500, abs=2)]
+    assert page.centres == pytest.approx([1000, 2500], abs=2)
     assert (few.headers["channel"].values.tolist(), few.settings) == (
         [7] * 10,
         tuner.tuner.settings,

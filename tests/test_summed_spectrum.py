@@ -35,13 +35,19 @@ def test_it_is_numpys_histogram_of_the_joined_result(results, channels, by_chann
     counts, edges = np.histogram(energy[trusted], 77, (100, 1500))
 
     channel = busiest[0] if channels == 1 else busiest or None
-    got = summed_spectrum(folder, 77, limits=(100, 1500), channel=channel, calibration=scale)
+    got = summed_spectrum(folder, 77, limits=(100, 1500), channels=channel, calibration=scale)
     np.testing.assert_array_equal(got, counts)
     np.testing.assert_allclose(got.energy, (edges[1:] + edges[:-1]) / 2)
     assert got.energy.units == ("ADC" if scale is None else "keV")
     assert (got.total, got.left_out) == (ours.sum(), (~trusted).sum())
     assert (got.outside, got.files, got.complete) == (trusted.sum() - counts.sum(), 3, 1)
     assert counts.sum() > 100
+
+
+def test_a_calibration_of_other_settings_is_warned_of(results):
+    folder, joined = results
+    with pytest.warns(nabviz.NabvizWarning, match=r"other settings \(rise\)"):
+        summed_spectrum(folder, calibration=calibrate(joined.assign_attrs(rise=7), "Bi-207"))
 
 
 def test_limits_come_from_every_file(results):
@@ -65,10 +71,10 @@ def test_memory_does_not_grow_with_the_files(results, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"bins": 0}, {"limits": (1, 1)}, {"channel": "3"}, {"calibration": "c.toml"}]
+    "options", [{"bins": 0}, {"limits": (1, 1)}, {"channels": 0.5}, {"calibration": "c.toml"}]
 )
 def test_bad_arguments(results, options):
-    with pytest.raises(nabviz.SettingsError, match=next(iter(options))):
+    with pytest.raises(nabviz.SettingsError, match=f"(?i){next(iter(options))}"):
         summed_spectrum(results[0], **options)
 
 

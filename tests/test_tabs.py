@@ -2,6 +2,7 @@
 
 import re
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from nabviz.analysis.optimum import search
 from tests.makers import known_calibration
 
 CENTRE_PIXEL = 25
+BETA = Path(__file__).parents[1] / "data/samples/beta.h5"
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +28,7 @@ def number(text, name):
 def test_a_fit_follows_the_sliders_and_the_unit(tune, waves, device):
     ui = tune(waves, device=device)
     ui.tab("Fit")
-    assert "Drag across" in ui.text("fit-caption")
+    assert "Click a line" in ui.text("fit-caption")
     ui.gesture("selectiongeometry", "fit_plot", 2995, 3025)
     expected = fit_peak(nabviz.process(waves, ui.tuner.settings), (2995, 3025))
     assert number(ui.text("fit-caption"), "FWHM") == pytest.approx(expected.fwhm, abs=0.01)
@@ -59,11 +61,30 @@ def test_a_fit_follows_the_sliders_and_the_unit(tune, waves, device):
     assert "must be (low, high)" in ui.text("notice")
 
 
+def test_a_click_picks_a_line_and_the_report_fits_it_beside_the_others(tune, waves):
+    ui = tune(waves[waves.headers.channel == CENTRE_PIXEL])
+    ui.tab("Fit")
+    ui.gesture("tap", "fit_plot", 2400, 2)
+    assert "No line stands out near 2400 ADC" in ui.text("notice")
+    ui.gesture("tap", "fit_plot", 3040, 2)
+    truth = 975.651 / ui.tuner.waves.headers.true_gain[0].item()
+    assert number(ui.text("fit-caption"), "centre") == pytest.approx(truth, rel=0.002)
+    ui.tuner.calibration = calibrate(nabviz.process(ui.tuner.waves), "Bi-207, Sn-113")
+    ui.tab("Share")
+    ui["Write report"].click()
+    ui.settle()
+    titles = re.findall(r"<h3>([\d,]+)\.\d keV</h3>", Path("report.html").read_text())
+    assert titles.count("975") == titles.count("363") == 1
+    ui["rise"].value = "200"
+    ui.settle()
+    ui["Export CSV"].click()
+    assert "other settings (rise)" in ui.text("share-caption")
+
+
 def test_a_click_on_the_map_sets_the_sliders_and_optimise_betters_them(tune, waves, device):
     ui = tune(waves, nabviz.Settings(rise=100), device=device)
     ui.tab("Optimise")
-    ui["optimise"].click()
-    assert "Select a line" in ui.text("optimum")
+    assert ui["optimise"].disabled
     ui.gesture("selectiongeometry", "optimise_plot", 2850, 3100)
     cells = {edge: ui.plotted("map", edge) for edge in ("left", "right", "bottom", "top", "fwhm")}
     k = np.nanargmin(cells["fwhm"]) + 3
@@ -117,7 +138,7 @@ def test_a_calibration_by_channel_needs_channels(tune, waves):
     result = nabviz.process(waves[waves.headers.channel == CENTRE_PIXEL])
     ui = tune(waves)
     ui.tuner.calibration = calibration = calibrate(result, [363.8, 975.7], channel=True)
-    assert f"{2500 - int((result.flags & 31 == 0).sum()):,} flagged or not calibrated" in ui.text(
+    assert f"{2500 - int((result.flags & 31 == 0).sum()):,} flagged or uncalibrated" in ui.text(
         "spectrum"
     )
     np.save("bare.npy", waves[:50].samples)
@@ -153,7 +174,7 @@ def test_cuts_hold_for_later_results_and_a_late_outcome_spares_later_changes(
 
     ui.tab("Optimise")
     ui.gesture("selectiongeometry", "optimise_plot", 3000, 3300)
-    for meanwhile in ("threshold", "77"), ("browse", "beta"):
+    for meanwhile in ("threshold", "77"), ("path", str(BETA)):
 
         def slow(*arguments, name=meanwhile[0], value=meanwhile[1]):
             best = search(*arguments)
@@ -195,6 +216,6 @@ def test_a_line_that_cannot_be_followed_is_not_read_in_another_unit(tune, waves)
     assert "no calibration" in ui.text("calibrate-caption")
     ui.tab("Fit")
     ui["energy-unit"].value = "ADC"
-    assert "Drag across" in ui.text("fit-caption")
+    assert "Click a line" in ui.text("fit-caption")
     with pytest.raises(nabviz.SettingsError, match="Calibration.load"):
         ui.tuner.calibration = "calibration.toml"

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import nabviz
-from nabviz.analysis.thinning import thinned
+from nabviz.analysis.traces import thinned
 from tests import reference
 from tests.makers import DATA, SETTINGS, assert_same, mixed, noisy, record, write_lh5
 

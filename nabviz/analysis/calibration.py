@@ -14,16 +14,16 @@ import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
 from nabviz.analysis.curves import Curve, fit_curve
-from nabviz.analysis.inputs import Energies, energies_of
+from nabviz.analysis.inputs import Energies, check_calibration, check_output, energies_of
+from nabviz.analysis.line_shape import Floats
 from nabviz.analysis.lines import lines_of
-from nabviz.analysis.peaks import Floats
 from nabviz.errors import (
     AnalysisError,
     InputError,
     NabvizWarning,
-    OutputError,
     SettingsError,
     first_line,
+    some_of,
 )
 from nabviz.saving import PathLike, user_path, whole_file
 from nabviz.settings import MAX_FILE_BYTES, Settings
@@ -50,10 +50,11 @@ class Calibration:
     settings: Settings | None = None
 
     def __call__(self, energies: Any, channel: ArrayLike | None = None) -> Floats:
-        """keV for energies in ADC, or for a result's. NaN for a channel with no curve."""
+        """keV for energies in ADC, or for a result's, flagged or not. NaN with no curve."""
         if isinstance(energies, xr.Dataset):
             if "energy" not in energies:
                 raise InputError("This Dataset is not a nabviz result: it has no energy")
+            check_fresh(self, energies)
             channel = energies.get("channel") if channel is None else channel
             energies = energies["energy"]
         adc, (offset, gain, bend) = self._with_coefficients(energies, channel)
@@ -106,8 +107,7 @@ class Calibration:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a TOML file that `Calibration.load` reads."""
-        if user_path(path).suffix.lower() != ".toml":  # A slip of the hand must not replace a run.
-            raise OutputError(f"A calibration's name must end in .toml, not {str(path)!r}")
+        check_output(path, overwrite, ".toml")
         table: dict[str, Any] = {"format_version": FORMAT_VERSION}
         table["curves"] = {
             "all" if channel is None else str(channel): {
@@ -165,36 +165,35 @@ class Calibration:
     def __repr__(self) -> str:
         return f"<Calibration: {self.describe()}>"
 
-    def _repr_html_(self) -> str:
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        """Headings and rows of text: of the lines if there is one curve, or else of the curves."""
         if len(self.curves) == 1:
             (c,) = self.curves.values()
-            head = ["Line (keV)", "Centre (ADC)", "FWHM (keV)", "Counts", "Residual (keV)"]
-            rows = [
-                [f"{kev:.2f}", f"{adc:#.7g}", f"{fwhm:.2f}", f"{counts:,.0f}", f"{miss:+z.2f}"]
-                for kev, adc, fwhm, counts, miss in zip(
-                    c.energy, c.centre, c.fwhm * c.slope, c.counts, c.residual, strict=True
-                )
+            head = ["Line (keV)", "Centre (ADC)", "Rough FWHM (keV)", "Counts", "Residual (keV)"]
+            lines = zip(c.energy, c.centre, c.fwhm * c.slope, c.counts, c.residual, strict=True)
+            return head, [
+                [f"{kev:,.2f}", f"{adc:#,.6g}", f"{fwhm:#.3g}", f"{counts:,.0f}", f"{miss:+z.2f}"]
+                for kev, adc, fwhm, counts, miss in lines
             ]
-        else:
-            head = [
-                "Channel",
-                "Gain (keV per ADC)",
-                "Offset (keV)",
-                "Lines",
-                "Largest residual (keV)",
-            ]
-            rows = [
-                [str(channel), f"{c.coefficients[1]:#.5g}", f"{c.coefficients[0]:+z.2f}",
-                 str(len(c.energy)), f"{np.abs(c.residual).max():.2f}"]
-                for channel, c in self.curves.items()
-            ]  # fmt: skip
+        bent = any(c.coefficients[2] for c in self.curves.values())
+        head = ["Channel", "Offset (keV)", "Gain (keV/ADC)", *["Bend (keV/ADC²)"] * bent, "Lines",
+                "Largest residual (keV)"]  # fmt: skip
+        return head, [
+            [str(channel), f"{c.coefficients[0]:+z.3f}", f"{c.coefficients[1]:#.6g}",
+             *[f"{c.coefficients[2]:+.3e}"] * bent, str(len(c.energy)),
+             f"{np.abs(c.residual).max():.2f}"]
+            for channel, c in self.curves.items()
+        ]  # fmt: skip
+
+    def _repr_html_(self) -> str:
+        head, rows = self.table()
         if len(rows) > _MOST_ROWS:
             rows = [*rows[: _MOST_ROWS - 2], ["…"] * len(head), rows[-1]]
         body = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows)
         return (
             f"<b>Calibration</b>: {html.escape(self.describe())}<table style='margin-left:0'>"
             f"<thead><tr><th>{'</th><th>'.join(head)}</th></tr></thead><tbody>{body}</tbody></table>"
-            + html.escape(describe_failures(self.failed))
+            + html.escape(_failures(self.failed))
         )
 
 
@@ -212,9 +211,7 @@ def calibrate(
     which that is so goes in `.failed`, with a warning, as long as another succeeds.
     """
     calibration = calibrate_quietly(energies, lines, channel, degree)
-    if doubts := " ".join(
-        filter(None, [describe_failures(calibration.failed), misfit(calibration)])
-    ):
+    if doubts := " ".join(doubts_of(calibration)):
         warnings.warn(doubts, NabvizWarning, stacklevel=2)
     return calibration
 
@@ -258,21 +255,29 @@ def calibrate_quietly(energies: Energies, lines: Any, channel: Any, degree: int)
     return Calibration(curves, failed, settings)
 
 
-def describe_failures(failed: Mapping[int, str]) -> str:
+def doubts_of(calibration: Calibration, channel: int | None = None) -> list[str]:
+    """Sentences on channels that failed, or on `channel` alone if it did, and on a poor fit."""
+    failed = calibration.failed
+    if channel is not None and channel in failed:
+        failed = {channel: failed[channel]}
+    return list(filter(None, [_failures(failed), _misfit(calibration)]))
+
+
+def _failures(failed: Mapping[int, str]) -> str:
     """Which channels have no curve, and the first one's reason."""
     if not failed:
         return ""
     first = next(iter(failed))
     which = f". In {first}" if len(failed) > 1 else ""
-    return f"No calibration for {_listed(list(failed))}{which}: {failed[first]}."
+    return f"No calibration for {named_channels(list(failed))}{which}: {failed[first]}."
 
 
-def misfit(calibration: Calibration) -> str:
+def _misfit(calibration: Calibration) -> str:
     """A sentence if a curve misses one of its lines by more than the peak's width."""
     bad = {name: curve for name, curve in calibration.curves.items() if curve.misses_a_line}
     if not bad:
         return ""
-    where = f" in {_listed(list(bad))}" if calibration.channels else ""
+    where = f" in {named_channels(list(bad))}" if calibration.channels else ""
     advice = "check the lines" if next(iter(bad.values())).coefficients[2] else "try a quadratic"
     worst = max(np.abs(curve.residual).max() for curve in bad.values())
     return f"The curve misses a line by {worst:.3g} keV{where}; {advice}."
@@ -285,9 +290,34 @@ def changed_since(calibration: Calibration, settings: Settings) -> str:
     return ", ".join(differ).replace("_", " ")
 
 
-def _listed(channels: list[Any]) -> str:
-    more = f" and {len(channels) - 8} more" if len(channels) > 8 else ""
-    return f"channel{'s' * (len(channels) > 1)} {', '.join(map(str, channels[:8]))}{more}"
+def staleness(calibration: Calibration | None, result: xr.Dataset) -> str:
+    """A sentence if the result's filter has another gain than the one that was calibrated."""
+    if calibration is None or calibration.settings is None or "rise" not in result.attrs:
+        return ""
+    differ = changed_since(calibration, Settings.from_result(result))
+    return differ and f"The calibration was made at other settings ({differ}), so keV may be off."
+
+
+def check_fresh(calibration: Calibration | None, result: xr.Dataset) -> None:
+    """Refuse a calibration that cannot serve `result`, and warn of one that is stale."""
+    check_calibration(calibration, result)
+    if doubt := staleness(calibration, result):
+        warnings.warn(doubt, NabvizWarning, stacklevel=3)
+
+
+def scaled(adc: NDArray[Any], calibration: Calibration | None, channel: Any) -> NDArray[Any]:
+    """In keV if there is a calibration. `channel` is a header, or None if there is none."""
+    if calibration is None:
+        return adc
+    return np.asarray(calibration(adc, channel if calibration.channels else None))
+
+
+def unit_of(calibration: Calibration | None) -> str:
+    return "ADC" if calibration is None else "keV"
+
+
+def named_channels(channels: list[Any]) -> str:
+    return f"channel{'s' * (len(channels) > 1)} {some_of([str(c) for c in channels], 8)}"
 
 
 def _described(curve: Curve) -> str:

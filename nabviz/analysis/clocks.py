@@ -24,6 +24,10 @@ class Clock(NamedTuple):
     def limits(self) -> tuple[float, float]:
         return 0.0, float(self.live[-1, 1])
 
+    @property
+    def live_time(self) -> float:
+        return float(np.diff(self.live).sum())
+
     def live_seconds(self, edges: NDArray[np.float64]) -> NDArray[np.float64]:
         """How much of each bin was being recorded."""
         total = np.cumsum(np.diff(self.live))

@@ -1,14 +1,16 @@
 """One channel's curve from ADC to keV, through the peaks that were matched to lines."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import polynomial
 
-from nabviz.analysis.lines import Line
+from nabviz.analysis.line_shape import FWHM_PER_SIGMA, Floats
+from nabviz.analysis.lines import SOURCES, Line, lines_of
 from nabviz.analysis.matching import match
-from nabviz.analysis.peaks import FWHM_PER_SIGMA, Floats, find_peaks
+from nabviz.analysis.peaks import find_peaks
 from nabviz.errors import AnalysisError
 
 
@@ -68,6 +70,16 @@ def fit_curve(energies: Floats, lines: Sequence[Line], degree: int) -> Curve:
     return curve
 
 
+def likely_sources(energies: Floats) -> list[str]:
+    """The built-in sources of several lines whose pattern is among the peaks."""
+    peaks, likely = find_peaks(energies), []
+    for name in SOURCES:
+        with suppress(AnalysisError):
+            if len(match(peaks, lines_of(name), 1)[0]) > 1:
+                likely.append(name)
+    return likely
+
+
 def _least_squares(adc: Floats, kev: Floats, degree: int, doubt: Floats, noise: Floats) -> Floats:
     """Coefficients, given each point's whole `doubt` in keV and the statistical part of it.
 
@@ -90,7 +102,8 @@ def _pull(line: Line, lines: Sequence[Line], fwhm: float) -> float:
     """How far, in keV, the source's lines that a peak of `fwhm` keV cannot resolve move it."""
     if not line.source:
         return 0.0
-    energy, intensity = np.array([(k.energy, k.intensity) for k in lines if k[1:3] == line[1:3]]).T
+    family = [(k.energy, k.intensity) for k in lines if k.family == line.family]
+    energy, intensity = np.array(family).T
     distance = energy - line.energy
     weight = intensity * np.exp(-((distance * FWHM_PER_SIGMA / fwhm) ** 2) / 4)
     weight[np.abs(distance) > 1.2 * fwhm] = 0

@@ -1,27 +1,24 @@
 """Cuts on a result's channels, energies and flags, and how many waveforms each removes."""
 
-import html
 import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from nabviz.analysis.calibration import Calibration, check_fresh, scaled, unit_of
 from nabviz.analysis.clocks import Clock, clock_of
 from nabviz.analysis.inputs import check_calibration, check_result
 from nabviz.errors import InputError, SettingsError, one_of
 from nabviz.filters.flags import Flag, flag_names
 from nabviz.pipeline.results import rows_of
 from nabviz.units import parse_number
-
-if TYPE_CHECKING:
-    from nabviz.analysis.calibration import Calibration
 
 Flags = int | str | Iterable[int | str] | None
 Channels = int | str | Iterable[int] | None
@@ -73,41 +70,23 @@ class Selection:
 
     def __repr__(self) -> str:
         removed = "".join(f"; {cut} removes {n:,}" for cut, n in self.counts.removed.items())
-        return f"<Selection: {self._headline()}{removed}>"
-
-    def _repr_html_(self) -> str:
-        left, rows = self.counts.total, "<tr><th>Cut</th><th>Removes</th><th>Leaves</th></tr>"
-        for cut, count in self.counts.removed.items():
-            left -= count
-            rows += f"<tr><td>{html.escape(cut)}</td><td>{count:,}</td><td>{left:,}</td></tr>"
-        flags = ", ".join(f"{name} {n:,}" for name, n in self.counts.flags.items() if n)
-        return (
-            f"<b>Selection</b>: {self._headline()}<table style='margin-left: 0'>{rows}</table>"
-            f"Flags before they were cut on: {flags or 'none'}"
-        )
-
-    def _headline(self) -> str:
         kind = "simulated " * bool(self.source.attrs.get("simulated"))
-        return f"{len(self):,} of {self.counts.total:,} {kind}waveforms"
+        return f"<Selection: {len(self):,} of {self.counts.total:,} {kind}waveforms{removed}>"
 
 
 class Cutter:
     """A result, with the work that all cuts on it share done once."""
 
-    def __init__(self, result: xr.Dataset, calibration: "Calibration | None" = None) -> None:
+    def __init__(self, result: xr.Dataset, calibration: Calibration | None = None) -> None:
         check_result(result, "energy", "flags")
         check_calibration(calibration, result)
         self.result, self.calibration = result, calibration
-        self.unit = "ADC" if calibration is None else "keV"
+        self.unit = unit_of(calibration)
 
     @cached_property
     def energies(self) -> NDArray[Any]:
         """Of every waveform, flagged or not, in `unit`."""
-        energy = self.result["energy"].values
-        if self.calibration is None:
-            return energy
-        channel = self.result["channel"].values if "channel" in self.result else None
-        return np.asarray(self.calibration(energy, channel if self.calibration.channels else None))
+        return scaled(self.result["energy"].values, self.calibration, self.result.get("channel"))
 
     @cached_property
     def clock(self) -> Clock:
@@ -143,7 +122,7 @@ class Cutter:
                 np.logical_and(in_spectrum, passes, out=in_spectrum)
 
         if ranges is not None:
-            cut("channels", self._on(ranges))
+            cut("channels", self.on_channels(ranges))
         if energy is not None:
             # As float64, or NumPy would round the limits to the energies' float32.
             low, high = map(np.float64, energy_limits(energy))
@@ -159,7 +138,7 @@ class Cutter:
         counts = Counts(total, removed, carried, total - sum(removed.values()))
         return Selection(self.result, mask, counts, in_spectrum=in_spectrum)
 
-    def _on(self, ranges: list[tuple[int, int]]) -> NDArray[np.bool_]:
+    def on_channels(self, ranges: list[tuple[int, int]]) -> NDArray[np.bool_]:
         places, known = self._channels
         chosen = np.zeros(len(known), bool)
         for first, last in ranges:
@@ -174,7 +153,7 @@ def select(
     having: Flags = 0,
     channels: Channels = None,
     energy: Limits | None = None,
-    calibration: "Calibration | None" = None,
+    calibration: Calibration | None = None,
 ) -> Selection:
     """The waveforms of `result` that pass every cut.
 
@@ -184,7 +163,9 @@ def select(
     energy: (low, high), keeping low ≤ energy < high; None leaves that end open. In ADC, or in
         keV with a `calibration`.
     """
-    return Cutter(result, calibration).select(without, having, channels, energy)
+    cutter = Cutter(result, calibration)
+    check_fresh(calibration, result)
+    return cutter.select(without, having, channels, energy)
 
 
 def flag_bits(flags: Flags) -> int:

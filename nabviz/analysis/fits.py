@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from iminuit import Minuit
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from nabviz.analysis import line_shape as shape
 from nabviz.analysis.inputs import Energies, Window, energies_of, window_of
@@ -17,6 +17,8 @@ from nabviz.errors import AnalysisError
 _SEARCH_BINS, _LEAST_BINS, _MOST_BINS, _BINS_PER_SIGMA = 2048, 48, 4096, 3
 #: A tail is kept if it lowers the deviance by this much, which is 2 σ for its two parameters.
 _TAIL_EVIDENCE = 6
+#: The background is taken as straight for no more than this many FWHM to each side of the line.
+_REACH = 6
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,6 +37,7 @@ class PeakFit:
     tail: float
     #: Pearson's, over bins joined until they expect about five counts. NaN if that leaves too few.
     chi2_per_dof: float
+    #: The part of the window that was fitted.
     window: Window
     #: The Gaussian's σ, the tail's reach in σ, and the background's density at the window's ends.
     _details: tuple[float, float, float, float]
@@ -78,8 +81,19 @@ def fit_peak(energies: Energies, window: Window, *, tail: bool = False) -> PeakF
 
     Raises AnalysisError if there are too few counts, no clear peak, or the fit fails.
     """
-    low, high = window_of("window", window)
-    given = energies_of(energies)
+    window, given = window_of("window", window), energies_of(energies)
+    fit = _fit(given, *window, tail)
+    # A real continuum bends, and a straight line through much of it leaves the line too wide.
+    while True:
+        sigma, tail_reach, *_ = fit._details
+        below = _REACH * (fit.fwhm + sigma * tail_reach * bool(fit.tail))
+        low, high = np.clip([fit.centre - below, fit.centre + _REACH * fit.fwhm], *fit.window)
+        if high - low > 0.8 * (fit.window[1] - fit.window[0]):
+            return fit
+        fit = _fit(given, float(low), float(high), tail)
+
+
+def _fit(given: NDArray[Any], low: float, high: float, tail: bool) -> PeakFit:
     values = given[(given >= low) & (given <= high)].astype(np.float64)
     where = f"between {low:.6g} and {high:.6g}"
     if len(values) < MIN_COUNTS:
@@ -132,6 +146,13 @@ def fit_peak(energies: Energies, window: Window, *, tail: bool = False) -> PeakF
     )
 
 
+def close_up(energies: NDArray[Any], fit: PeakFit) -> tuple[NDArray[Any], Floats]:
+    """Counts and edges to draw under a fit, in finer bins where there are counts to fill them."""
+    low, high = fit.window
+    bins = np.clip(fit.counts ** (1 / 3), 3, 12) * (high - low) / fit.fwhm
+    return np.histogram(energies[np.isfinite(energies)], max(int(bins), 12), fit.window)
+
+
 def _histogram(values: Floats, low: float, high: float, bins: int) -> tuple[Floats, float, float]:
     """Counts in about so many bins, the first bin's lower edge, and their width."""
     step = (high - low) / bins
@@ -161,11 +182,9 @@ def _minimised(counts: Floats, centre: float, sigma: float, tail: float = 0) -> 
     spread = sigma / math.sqrt(size)
     minuit.errors = math.sqrt(size), spread, spread, math.sqrt(rest), math.sqrt(rest), 0.05, 0.5
     minuit.limits["size", "falling", "rising"] = 0, None
-    minuit.limits["sigma"], minuit.limits["tail"], minuit.limits["reach"] = (
-        (0.1, None),
-        (0, 1),
-        (0.3, 12),
-    )
+    minuit.limits["sigma"] = 0.1, None
+    minuit.limits["tail"] = 0, 1
+    minuit.limits["reach"] = 0.3, 12
     minuit.fixed["tail", "reach"] = not tail
     return minuit.migrad().hesse()
 

@@ -1,20 +1,18 @@
 """How the rate and the spectrum change through a run."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from nabviz.analysis.binning import bin_counts, centres, padded
+from nabviz.analysis.calibration import Calibration, check_fresh
 from nabviz.analysis.clocks import Clock, clock_of
 from nabviz.analysis.cuts import Cutter, Selection
 from nabviz.analysis.inputs import window_of
+from nabviz.analysis.spectra import bin_counts, centres, padded
 from nabviz.errors import AnalysisError, NabvizWarning
-
-if TYPE_CHECKING:
-    from nabviz.analysis.calibration import Calibration
 
 
 def rate_history(
@@ -37,7 +35,7 @@ def energy_history(
     bins: tuple[int, int] = (100, 200),
     *,
     energy: tuple[float, float] | None = None,
-    calibration: "Calibration | None" = None,
+    calibration: Calibration | None = None,
     restarts: bool | None = None,
 ) -> xr.DataArray:
     """Counts over (energy, time), or over (energy, waveform) where there are no timestamps.
@@ -48,6 +46,7 @@ def energy_history(
     restarts: as in `rate_history`.
     """
     cutter = Cutter(result.source if isinstance(result, Selection) else result, calibration)
+    check_fresh(calibration, cutter.result)
     selection = result if isinstance(result, Selection) else cutter.select()
     try:
         clock = _clock(selection, restarts)

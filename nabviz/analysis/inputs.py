@@ -1,15 +1,17 @@
 """The arguments that the analysis functions share, checked and made plain."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from nabviz.errors import InputError, SettingsError
+from nabviz.errors import InputError, OutputError, SettingsError
 from nabviz.filters.flags import Flag
 from nabviz.gpu import is_device_array
+from nabviz.saving import PathLike, check_writable, user_path
 from nabviz.units import parse_number
 
 #: A flat NumPy, CuPy or xarray array of energies, or a result.
@@ -69,3 +71,12 @@ def check_calibration(calibration: Any, headers: xr.Dataset) -> None:
         )
     if calibration and calibration.channels and "channel" not in headers:
         raise InputError("This calibration is by channel, and these waveforms have no channels")
+
+
+def check_output(path: PathLike, overwrite: bool, *suffixes: str) -> Path:
+    """Refuse a bad name before the work. The suffix keeps a slip from replacing a run."""
+    target = user_path(path)
+    if target.suffix.lower() not in suffixes:
+        raise OutputError(f"The name must end in {' or '.join(suffixes)}, not {str(path)!r}")
+    check_writable(target, overwrite)
+    return target

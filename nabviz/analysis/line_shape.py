@@ -26,11 +26,9 @@ def share_below(x: Any, centre: Any, sigma: Any, tail: float = 0, reach: float =
     """The share of a line below x. Its share `tail` is pulled down, by reach × σ on average."""
     z = (x - centre) / sigma
     below: Floats = ndtr(z)
-    return (
-        below + tail * np.exp(z / reach + 0.5 / reach**2 + log_ndtr(-z - 1 / reach))
-        if tail
-        else below
-    )
+    if tail:
+        below = below + tail * np.exp(z / reach + 0.5 / reach**2 + log_ndtr(-z - 1 / reach))
+    return below
 
 
 @cache
@@ -74,10 +72,8 @@ def guesses(counts: NDArray[Any]) -> list[tuple[float, float]]:
     height = np.where(significance < significance.max() / 3, -np.inf, (inner - sides) * weight)
     found = []
     for best in significance.argmax(), height.argmax():
-        x, weights = (
-            np.arange(start[best], stop[best]) + 0.5,
-            counts[start[best] : stop[best]] + 1e-9,
-        )
+        x = np.arange(start[best], stop[best]) + 0.5
+        weights = counts[start[best] : stop[best]] + 1e-9
         centre = float(np.average(x, weights=weights))
         spread = math.sqrt(np.average((x - centre) ** 2, weights=weights) + 1 / 12)
         found.append((centre, 1.2 * spread))  # The stretch cuts off the line's sides.

@@ -57,6 +57,10 @@ class Line(NamedTuple):
     intensity: float = math.nan
 
     @property
+    def family(self) -> tuple[str, str]:
+        return self.source, self.kind
+
+    @property
     def is_secondary(self) -> bool:
         """Whether this is a photon of a source that is used for its electrons."""
         return bool(self.source) and self.kind != next(iter(SOURCES[self.source]))

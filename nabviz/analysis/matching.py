@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.analysis.line_shape import Floats
 from nabviz.analysis.lines import Line
-from nabviz.analysis.peaks import Floats, Peaks
+from nabviz.analysis.peaks import Peaks
 from nabviz.errors import AnalysisError
 
 Indices = NDArray[np.intp]
@@ -88,7 +89,7 @@ def match(peaks: Peaks, lines: Sequence[Line], degree: int) -> tuple[Indices, li
 
 def _prominence(line: Line, lines: Sequence[Line]) -> float:
     """The intensity as a share of the strongest of its source and kind; 1 for a bare energy."""
-    family = [k.intensity for k in lines if k[1:3] == line[1:3]]
+    family = [k.intensity for k in lines if k.family == line.family]
     return line.intensity / max(family) if line.source else 1.0
 
 
@@ -115,10 +116,8 @@ def _grow(peaks: Peaks, lines: Sequence[Line], degree: int) -> _Readings:
         spread = (lever @ basis)[:, None] + variance
         miss = adc - (now.curve @ basis)[:, None]
         r, p = np.nonzero(miss**2 < 16 * spread)
-        earlier, lower = (
-            now.peak[r, :k],
-            np.array([j.energy < line.energy for j in lines[:k]], bool),
-        )
+        earlier = now.peak[r, :k]
+        lower = np.array([j.energy < line.energy for j in lines[:k]], bool)
         in_order = (earlier < 0) | np.where(lower, earlier < p[:, None], earlier > p[:, None])
         r, p = r[in_order.all(1)], p[in_order.all(1)]
         s, d = spread[r, p], miss[r, p]
@@ -165,7 +164,7 @@ def _expectations(
     peaks: Peaks, earlier: Sequence[Line], line: Line, so_far: Indices
 ) -> tuple[Floats, Floats]:
     """For each reading, the chance that `line` has a peak, and how well each peak's size suits."""
-    family = [k for k, other in enumerate(earlier) if other[1:3] == line[1:3]]
+    family = [k for k, other in enumerate(earlier) if other.family == line.family]
     seen = so_far[:, family] >= 0
     present = (seen.sum(1) + (0.2 if line.is_secondary else 0.85)) / (len(family) + 1)
     suits = np.ones((len(so_far), len(peaks.centre)))
@@ -178,9 +177,8 @@ def _expectations(
         # The detector's efficiency is unknown, but is much the same for lines close together.
         width = (0.45 + 0.7 * np.abs(np.log(line.energy / energy)))[:, None]
         pull = np.log(peaks.counts / expected[:, None]) / width
-        suits[any_seen] = (0.15 + 0.85 * np.maximum(1.3 / width, 1) * np.exp(-(pull**2) / 2))[
-            any_seen
-        ]
+        agreement = np.maximum(1.3 / width, 1) * np.exp(-(pull**2) / 2)
+        suits[any_seen] = 0.15 + 0.85 * agreement[any_seen]
     return present, suits
 
 

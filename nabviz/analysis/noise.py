@@ -22,6 +22,8 @@ from nabviz.units import Time
 MAX_RISES = 1000
 #: The most places in a record at which a filter is read.
 _READINGS = 32
+#: The few records with a far longer quiet than the rest mostly hold a pulse under the threshold.
+_LEAST_SHARE = 0.1
 
 
 def noise_spectrum(
@@ -109,8 +111,8 @@ def noise_curve(
 ) -> xr.Dataset:
     """`noise` over (channel, rise): the shaped trace's standard deviation before the pulses.
 
-    It is in ADC, and NaN where 2 × rise + flat top does not fit before them. Noise alone makes a
-    line 2.355 times as wide.
+    It is in ADC, and NaN where 2 × rise + flat top fits before them in under a tenth of the
+    records. Noise alone makes a line 2.355 times as wide.
 
     rises: in samples or as text with a unit; if None, from 2 samples to the longest that fits.
     per_channel, records: as in `noise_spectrum`.
@@ -140,7 +142,7 @@ def curve_of(
     # With a pedestal, what the baseline stands above it goes through the filter too.
     pedestals = np.array([own["pedestal"] for own in fields], float)
     offset = np.nan_to_num(baselines.level - pedestals[owner])
-    moments = np.zeros((3, len(fields), len(rises)))
+    moments = np.zeros((4, len(fields), len(rises)))
     for (flat_top, decay), rows in zip(kinds, rows_by_owner(kind.ravel()[owner]), strict=True):
         samples = baselines.samples if len(rows) == len(quiet) else baselines.samples[rows]
         for k, rise in enumerate(rises):
@@ -149,19 +151,21 @@ def curve_of(
             for moment, sums in zip(moments, by_record, strict=True):
                 moment[:, k] += np.bincount(owner[rows], sums, len(fields))
 
-    count, total, squares = moments
+    records, count, total, squares = moments
+    usable = np.bincount(owner, quiet > 0)[:, None]
     scatter = np.maximum(squares - total**2 / np.maximum(count, 1), 0)
     freedom = np.maximum(count - 1, 0)
     if not per_channel:
-        scatter, freedom = scatter.sum(0, keepdims=True), freedom.sum(0, keepdims=True)
-    noise = np.sqrt(scatter / np.where(freedom > 0, freedom, np.nan))
+        scatter, freedom, records, usable = (
+            each.sum(0, keepdims=True) for each in (scatter, freedom, records, usable)
+        )
+    known = (freedom > 0) & (records >= _LEAST_SHARE * usable)
+    noise = np.sqrt(scatter / np.where(known, freedom, np.nan))
     curve = xr.Dataset(
         {"noise": (("channel", "rise"), noise, {"units": "ADC"})},
         {"rise": ("rise", rises, {"units": "samples"})},
         as_attributes(settings.replace(rise=None)) | baselines.attrs,
     )
-    if period := baselines.attrs.get("sample_period"):
-        curve.coords["rise_time"] = "rise", np.multiply(rises, period / 1e3), {"units": "us"}
     return _labelled(curve, baselines, per_channel)
 
 
@@ -174,7 +178,7 @@ def _taps(name: str, rise: int, flat_top: int, decay: float) -> Floats:
 
 
 def _read(samples: Any, offset: Floats, quiet: Integers, taps: Floats) -> Floats:
-    """For each record: how many readings fit in its quiet, their sum, and that of their squares."""
+    """By record: whether readings fit in its quiet, how many, their sum and that of squares."""
     span, room = len(taps), int(quiet.max())
     weights = taps.astype(np.float32)
     # Readings closer than a quarter of the filter say much the same.
@@ -184,7 +188,7 @@ def _read(samples: Any, offset: Floats, quiet: Integers, taps: Floats) -> Floats
         readings[k] = samples[:, end - span : end] @ weights
     fits = ends[:, None] <= quiet
     readings = (readings + offset * taps.sum()) * fits
-    return np.array([fits.sum(axis=0), readings.sum(axis=0), (readings**2).sum(axis=0)])
+    return np.array([fits.any(0), fits.sum(0), readings.sum(0), (readings**2).sum(0)])
 
 
 def _in_samples(rises: Any, waves: Waveforms) -> list[int]:

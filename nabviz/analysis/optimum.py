@@ -5,26 +5,24 @@ import html
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz import formats
+from nabviz.analysis.calibration import Calibration, named_channels, scaled
 from nabviz.analysis.fits import PeakFit, fit_peak, with_error
-from nabviz.analysis.inputs import Window, energies_of, window_of
-from nabviz.analysis.resolution import best_cell, channels_for, grid_for, map_of
-from nabviz.analysis.scales import followed
+from nabviz.analysis.inputs import Window, check_calibration, energies_of, window_of
+from nabviz.analysis.resolution import best_cell, grid_for, map_of
+from nabviz.analysis.spectra import followed
 from nabviz.errors import AnalysisError, InputError, NabvizWarning
 from nabviz.formats import Source, Waveforms
 from nabviz.pipeline import process
 from nabviz.settings import Settings, for_channel, with_own, with_shared
 from nabviz.suggestions import measured_decay
 from nabviz.units import Time
-
-if TYPE_CHECKING:
-    from nabviz.analysis.calibration import Calibration
 
 MIN_EVENTS = 40
 #: For one channel, and the samples held for all of them together.
@@ -50,11 +48,9 @@ class Optimum:
     def describe(self, channel: int | None = None) -> str:
         s = for_channel(self.settings, channel)
         pedestal = "no pedestal" if s.pedestal is None else f"pedestal {s.pedestal:g}"
-        was = (
-            f", from {with_error(self.before.fwhm, self.before.fwhm_error)}" if self.before else ""
-        )
+        was = f", from {_width(self.before)}" if self.before else ""
         return (
-            f"FWHM {with_error(self.fit.fwhm, self.fit.fwhm_error)} {self.map['fwhm'].units}{was}, "
+            f"FWHM {_width(self.fit)} {self.map['fwhm'].units}{was}, "
             f"on {self.fit.counts:,.0f} events held back · "
             f"rise {s.rise}, flat top {s.flat_top}, decay {s.decay:g}, {pedestal}"
         )
@@ -68,6 +64,10 @@ class Optimum:
         return html.escape(repr(self)).replace("\n", "<br>")
 
 
+def _width(fit: PeakFit) -> str:
+    return with_error(fit.fwhm, fit.fwhm_error)
+
+
 def optimise(
     waves: Source,
     settings: Settings | None,
@@ -76,7 +76,7 @@ def optimise(
     flat_tops: Iterable[Time] | None = None,
     *,
     per_channel: bool = False,
-    calibration: "Calibration | None" = None,
+    calibration: Calibration | None = None,
     device: str = "auto",
 ) -> Optimum:
     """Tune rise, flat top, decay and pedestal on the line in `peak`, as for `resolution_map`.
@@ -85,21 +85,11 @@ def optimise(
     pedestal are measured on the rest, and the best cell of their map gives rise and flat top.
     With `per_channel`, each channel that has enough events gets its own overrides.
     """
-    best = search(
-        formats.open(waves),
-        settings,
-        window_of("peak", peak),
-        rises,
-        flat_tops,
-        per_channel,
-        calibration,
-        device,
-    )
+    waves, peak = formats.open(waves), window_of("peak", peak)
+    best = search(waves, settings, peak, rises, flat_tops, per_channel, calibration, device)
     if best.failed:
-        named = ", ".join(map(str, list(best.failed)[:8])) + " …" * (len(best.failed) > 8)
-        warnings.warn(
-            f"Channels {named} were not tuned; .failed says why", NabvizWarning, stacklevel=2
-        )
+        message = f"Could not tune {named_channels(list(best.failed))}; .failed says why"
+        warnings.warn(message, NabvizWarning, stacklevel=2)
     return best
 
 
@@ -110,17 +100,17 @@ def search(
     rises: Iterable[Time] | None,
     flat_tops: Iterable[Time] | None,
     per_channel: bool,
-    calibration: "Calibration | None",
+    calibration: Calibration | None,
     device: str,
     on_channel: Callable[[int, int], None] = lambda done, total: None,
 ) -> Optimum:
     """`optimise` without its warning. `on_channel` hears how far it is, and may raise to end it."""
     if per_channel and "channel" not in waves.headers:
         raise InputError("These waveforms have no channels to tune apart")
-    channels_for(waves, calibration)
+    check_calibration(calibration, waves.headers)
     result = process(waves, settings, device=device)
     given = Settings.from_result(result)
-    energy = _energies(result, waves, calibration)
+    energy = _energies(result, calibration)
     rows = np.flatnonzero(
         (energy >= peak[0]) & (energy <= peak[1]) & (result["pulse_count"].values == 1)
     )
@@ -152,10 +142,8 @@ def search(
             failed[k] = str(error)
         else:
             if borrowed is grid and counts[k] >= _FEW_EVENTS:
-                borrowed = {
-                    name: np.array([getattr(for_channel(parts[k].settings, k), name)])
-                    for name in grid
-                }
+                own = for_channel(parts[k].settings, k)
+                borrowed = {name: np.array([getattr(own, name)]) for name in grid}
     if not parts:
         k = busiest_first[0]
         raise AnalysisError(f"No channel could be tuned. Channel {k}: {failed[k]}")
@@ -175,7 +163,7 @@ class _Search:
     events: Waveforms
     peak: Window
     grid: Mapping[str, NDArray[np.int64]]
-    calibration: "Calibration | None"
+    calibration: Calibration | None
     device: str
     #: The channels whose overrides get the rise and flat top, and the decay and pedestal. With
     #: None, they go to the shared fields.
@@ -211,7 +199,7 @@ class _Search:
 
     def _fit(self, events: Waveforms, given: Settings, settings: Settings) -> PeakFit:
         before, after = (
-            _energies(process(events, each, device=self.device), events, self.calibration)
+            _energies(process(events, each, device=self.device), self.calibration)
             for each in (given, settings)
         )
         return fit_peak(after, followed(self.peak, before, after) or self.peak)
@@ -266,11 +254,8 @@ def _mode(levels: NDArray[Any]) -> float:
     return float(np.median(ordered[start : start + half + 1]))
 
 
-def _energies(
-    result: xr.Dataset, waves: Waveforms, calibration: "Calibration | None"
-) -> NDArray[Any]:
-    energy = energies_of(result)
-    return calibration(energy, channels_for(waves, calibration)) if calibration else energy
+def _energies(result: xr.Dataset, calibration: Calibration | None) -> NDArray[Any]:
+    return scaled(energies_of(result), calibration, result.get("channel"))
 
 
 def _check_enough(count: int, peak: Window) -> None:

@@ -1,24 +1,22 @@
 """Many waveforms in one picture, as on an oscilloscope with its persistence turned up."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz import formats
-from nabviz.analysis.binning import bin_counts, centres, padded
+from nabviz.analysis.calibration import Calibration, scaled, unit_of
 from nabviz.analysis.inputs import check_calibration, window_of
+from nabviz.analysis.spectra import bin_counts, centres, padded
 from nabviz.errors import AnalysisError, SettingsError, one_of
 from nabviz.formats import Source, Waveforms
 from nabviz.pipeline import shape
 from nabviz.settings import Settings
 from nabviz.suggestions import complete
 from nabviz.units import Time, to_samples
-
-if TYPE_CHECKING:
-    from nabviz.analysis.calibration import Calibration
 
 _BATCH_SAMPLES = 1 << 21
 _GOLDEN = (5**0.5 - 1) / 2
@@ -35,7 +33,7 @@ def persistence(
     window: tuple[Time, Time] | None = None,
     amplitude: tuple[float, float] | None = None,
     bins: tuple[int, int] = (500, 200),
-    calibration: "Calibration | None" = None,
+    calibration: Calibration | None = None,
 ) -> xr.DataArray:
     """How many waveforms pass through each cell of (amplitude, time).
 
@@ -57,7 +55,7 @@ def persistence(
     limits = None if amplitude is None else window_of("amplitude", amplitude)
     check_calibration(calibration, waves.headers)
     scale = calibration if trace == "shaped" and not normalise else None
-    amplitude_unit = "1" if normalise else "ADC" if scale is None else "keV"
+    amplitude_unit = "1" if normalise else unit_of(scale)
     # Once, or each batch would be filtered with settings suggested by itself.
     source = waves, complete(waves, settings), trace, normalise, columns, scale
     if limits is None:
@@ -109,7 +107,7 @@ def _envelopes(
     trace: str,
     normalise: bool,
     columns: range,
-    scale: "Calibration | None",
+    scale: Calibration | None,
 ) -> Iterator[Envelope]:
     """A batch at a time: each waveform's lowest and highest value in each column."""
     size = max(1, _BATCH_SAMPLES // waves.length)
@@ -125,8 +123,8 @@ def _envelopes(
             for end in (np.minimum, np.maximum)
         )
         if scale is not None:
-            channel = batch["channel"].values.repeat(len(starts)) if "channel" in batch else None
-            low, high = (scale(ends.ravel(), channel).reshape(ends.shape) for ends in (low, high))
+            channel = batch["channel"].values[:, None] if "channel" in batch else None
+            low, high = scaled(low, scale, channel), scaled(high, scale, channel)
             usable &= np.isfinite(low[:, :1])
         zero = np.where(usable & (trace == "raw"), zero, 0)
         height = np.ones_like(zero)

@@ -2,11 +2,13 @@
 
 import math
 import warnings
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
+from nabviz.analysis.calibration import Calibration, check_fresh, scaled, unit_of
 from nabviz.analysis.channels import channels_of
 from nabviz.analysis.clocks import Clock, clock_of, files_of
 from nabviz.analysis.inputs import Window, check_calibration, check_result, window_of
@@ -14,9 +16,6 @@ from nabviz.errors import AnalysisError, NabvizWarning, SettingsError
 from nabviz.filters.flags import Flag
 from nabviz.suggestions.pulse_shape import Floats, Integers
 from nabviz.units import NANOSECONDS, parse_number, split_time
-
-if TYPE_CHECKING:
-    from nabviz.analysis.calibration import Calibration
 
 #: Nab's protons arrive 12 to 40 µs after their electrons.
 WINDOW = ("10 us", "50 us")
@@ -46,7 +45,7 @@ def coincidences(
     proton: Window | None = None,
     electron_min: float | None = None,
     off_time: tuple[str, str] | None = None,
-    calibration: "Calibration | None" = None,
+    calibration: Calibration | None = None,
     restarts: bool | None = None,
 ) -> xr.Dataset:
     """Every electron and proton with the proton inside `window` after the electron.
@@ -61,16 +60,16 @@ def coincidences(
     restarts: whether each file has its own clock, and so its own pairs; None finds that out.
     """
     pairs = pair_quietly(result, window, proton, electron_min, off_time, calibration, restarts)
+    check_fresh(calibration, result)
     if doubt := describe_uncalibrated(pairs):
         warnings.warn(doubt, NabvizWarning, stacklevel=2)
     return pairs
 
 
 def describe_uncalibrated(pairs: xr.Dataset) -> str:
-    count = pairs.attrs["uncalibrated"]
-    return f"{count:,} pulses are in channels with no calibration, and cannot be protons" * bool(
-        count
-    )
+    if not (count := pairs.attrs["uncalibrated"]):
+        return ""
+    return f"{count:,} pulses are in channels with no calibration, and cannot be protons"
 
 
 def pair_quietly(
@@ -79,13 +78,13 @@ def pair_quietly(
     proton: Any,
     electron_min: Any,
     off_time: Any = None,
-    calibration: "Calibration | None" = None,
+    calibration: Calibration | None = None,
     restarts: bool | None = None,
 ) -> xr.Dataset:
     """`coincidences` for a caller that shows its warning itself."""
     check_result(result, "pulse_waveform", "pulse_time", "pulse_energy", "pulse_flags")
     check_calibration(calibration, result)
-    unit = "ADC" if calibration is None else "keV"
+    unit = unit_of(calibration)
     on, off = _windows(window, off_time)
     low, high = PROTON[unit] if proton is None else window_of("proton", proton)
     least = -math.inf if electron_min is None else parse_number("electron_min", electron_min)
@@ -113,7 +112,7 @@ def pair_quietly(
     e, p = e[kept], p[kept]
 
     accidentals, error = _accidentals(pulses.time[electrons], pulses.time[protons], clock, on, off)
-    live_time = float(np.diff(clock.live).sum())
+    live_time = clock.live_time
     variables: dict[str, Any] = {
         "time_of_flight": ("pair", pulses.time[p] - pulses.time[e], {"units": "us"}),
         "accidentals": ((), accidentals, {"units": "1"}),
@@ -159,7 +158,7 @@ def _microseconds(name: str, pair: Any) -> Window:
     return window_of(name, [number * NANOSECONDS[unit] / 1e3 for number, unit in ends])
 
 
-def _pulses(result: xr.Dataset, clock: Clock, calibration: "Calibration | None") -> _Pulses:
+def _pulses(result: xr.Dataset, clock: Clock, calibration: Calibration | None) -> _Pulses:
     """Those of the result's waveforms, each once."""
     waveforms = result.get_index("waveform")
     if not waveforms.is_unique:
@@ -180,9 +179,7 @@ def _pulses(result: xr.Dataset, clock: Clock, calibration: "Calibration | None")
         order = order[np.lexsort([doubt[order], same])][np.append(True, ~again)]
     order = order[np.argsort(time[order], kind="stable")]
 
-    energy, channel = energy[order], channel[order]
-    if calibration is not None:
-        energy = calibration(energy, channel if "channel" in result else None)
+    energy = scaled(energy[order], calibration, channel[order] if "channel" in result else None)
     return _Pulses(index[order], row[order], time[order], energy)
 
 
@@ -209,3 +206,30 @@ def _accidentals(
     # Pulses come two at a time, so the counts scatter more than Poisson's would.
     variance = max(counts.var() * len(counts), counts.sum(), 1)
     return float(scale * counts.sum()), float(scale * math.sqrt(variance))
+
+
+class Flights(NamedTuple):
+    #: Of the time of flight, in µs.
+    edges: Floats
+    counts: NDArray[Any]
+    #: The accidentals that each bin should hold; NaN if unknown.
+    level: float
+    #: Over (time of flight, electron energy), and the ends of its energy axis.
+    density: NDArray[Any]
+    energies: Window
+    unit: str
+
+
+def flights_of(pairs: xr.Dataset) -> Flights:
+    """More pairs get finer bins."""
+    flight, energy = pairs["time_of_flight"].values, pairs["electron_energy"].values
+    window, bins = pairs.attrs["window"], 20 * int(np.clip(len(flight) ** 0.5 / 20, 2, 10))
+    counts, edges = np.histogram(flight, bins, window)
+    known = np.isfinite(energy)
+    top = 1.1 * float(np.quantile(energy[known], 0.999)) if known.any() else 0.0
+    energies = 0.0, top if top > 0 else 1.0
+    density, _, _ = np.histogram2d(
+        flight[known], energy[known], (bins // 2, bins), (window, energies)
+    )
+    level = float(pairs["accidentals"]) / bins
+    return Flights(edges, counts, level, density, energies, pairs["electron_energy"].units)

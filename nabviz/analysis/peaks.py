@@ -4,13 +4,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtr, xlogy
 
-Floats = NDArray[np.float64]
+from nabviz.analysis.inputs import Window
+from nabviz.analysis.line_shape import FWHM_PER_SIGMA, Floats
 
 MAX_PEAKS = 30
-FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 #: Half-widths of the search window, as shares of its position: germanium to plastic scintillator.
 _WIDTHS = np.geomspace(1.5e-4, 0.2, 19)[:, None]
 #: Widths of the bands on either side, in windows. Wide ones let five events on nothing be a peak.
@@ -19,6 +18,8 @@ _PLACES = 1200
 #: In standard deviations: above both bands together, and above each, which an edge is not.
 _ABOVE_BOTH, _ABOVE_EACH = 4.3, 2.3
 _WIDEST = 0.45  # FWHM ÷ centre
+#: A window for a fit reaches this many FWHM to each side, unless it meets a neighbour's first.
+_REACH = 3.5
 
 
 class Peaks(NamedTuple):
@@ -34,7 +35,7 @@ class Peaks(NamedTuple):
 
 def find_peaks(energies: Floats) -> Peaks:
     """The `MAX_PEAKS` most significant peaks above zero, each fitted."""
-    events = _spread(np.sort(energies[np.isfinite(energies)]))
+    events = _spread(np.sort(energies[np.isfinite(energies)].astype(float)))
     centre, half, strength = _search(events)
     if not len(centre):
         return Peaks(*np.empty((5, 0)))
@@ -46,6 +47,25 @@ def find_peaks(energies: Floats) -> Peaks:
     kept = np.flatnonzero(real & ~np.tril(same & real, -1).any(1))
     kept = kept[np.argsort(centre[kept])]
     return Peaks(centre[kept], error[kept], fwhm[kept], counts[kept], strength[kept])
+
+
+def windows_around(centre: Floats, fwhm: Floats) -> list[Window]:
+    """In which to fit each of some peaks, given in order."""
+    low, high = centre - _REACH * fwhm, centre + _REACH * fwhm
+    between = centre[:-1] + np.diff(centre) * fwhm[:-1] / (fwhm[:-1] + fwhm[1:])
+    low[1:], high[:-1] = np.maximum(low[1:], between), np.minimum(high[:-1], between)
+    return list(zip(low.tolist(), high.tolist(), strict=True))
+
+
+def peak_windows(energies: Floats, near: Window = (-math.inf, math.inf)) -> list[Window]:
+    """A window for each peak that reaches into `near`, the strongest first."""
+    centre, _, fwhm, _, strength = find_peaks(energies)
+    # A chance spike on a stronger peak is not a neighbour, and must not cut that one's window.
+    on_top = (np.abs(centre[:, None] - centre) < fwhm) & (strength[:, None] < strength)
+    centre, fwhm, strength = (column[~on_top.any(1)] for column in (centre, fwhm, strength))
+    windows = windows_around(centre, fwhm)
+    wanted = (centre + fwhm > near[0]) & (centre - fwhm < near[1])
+    return [windows[k] for k in np.argsort(-strength) if wanted[k]]
 
 
 def _spread(events: Floats) -> Floats:
@@ -79,12 +99,8 @@ def _search(events: Floats) -> tuple[Floats, Floats, Floats]:
     # Wide windows need not be tried at every event: keep one for each third of a half-width.
     cell = np.floor(np.log(places) / _WIDTHS * 3)
     full = (high - low >= 4) & ((np.diff(cell, prepend=-np.inf) > 0) | (high - low < 30))
-    at, half, low, high = (
-        np.broadcast_to(places, half.shape)[full],
-        half[full],
-        low[full],
-        high[full],
-    )
+    at = np.broadcast_to(places, half.shape)[full]
+    half, low, high = half[full], low[full], high[full]
     inside = (high - low).astype(float)
 
     strength, local = np.zeros((2, len(at)))

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterable
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter
 
 from nabviz import formats
+from nabviz.analysis.calibration import Calibration, scaled, unit_of
 from nabviz.analysis.cell_spectra import CellSpectra
 from nabviz.analysis.inputs import Window, check_calibration, window_of
 from nabviz.analysis.line_shape import MIN_COUNTS
@@ -25,9 +26,6 @@ from nabviz.pipeline.job import make_job
 from nabviz.settings import Settings, as_attributes, in_samples
 from nabviz.suggestions import suggest
 from nabviz.units import Time
-
-if TYPE_CHECKING:
-    from nabviz.analysis.calibration import Calibration
 
 MAX_CELLS = 16_384
 _RISES, _FLAT_TOPS = 32, 24
@@ -46,7 +44,7 @@ def resolution_map(
     rises: Iterable[Time] | None = None,
     flat_tops: Iterable[Time] | None = None,
     *,
-    calibration: "Calibration | None" = None,
+    calibration: Calibration | None = None,
     device: str = "auto",
 ) -> xr.Dataset:
     """`fwhm`, `centre` and `counts` of one line over (rise, flat_top), in one pass.
@@ -58,15 +56,8 @@ def resolution_map(
     rises, flat_tops: samples, or text such as "2 us". By default, what fits around the pulses.
     calibration: makes `peak` and the outcome keV, and lets channels of unlike gain be mixed.
     """
-    return map_of(
-        formats.open(waves),
-        settings,
-        window_of("peak", peak),
-        rises,
-        flat_tops,
-        calibration,
-        device,
-    )
+    waves, peak = formats.open(waves), window_of("peak", peak)
+    return map_of(waves, settings, peak, rises, flat_tops, calibration, device)
 
 
 def map_of(
@@ -75,7 +66,7 @@ def map_of(
     peak: Window,
     rises: Iterable[Time] | None,
     flat_tops: Iterable[Time] | None,
-    calibration: "Calibration | None",
+    calibration: Calibration | None,
     device: str,
 ) -> xr.Dataset:
     """`resolution_map`, whose `peak` may here be infinite."""
@@ -89,15 +80,11 @@ def map_of(
     cells = np.stack(np.meshgrid(*axes.values(), indexing="ij"), axis=-1).reshape(-1, 2)
     channels = channels_for(waves, calibration)
 
-    def scaled(energy: NDArray[Any], rows: Any) -> NDArray[Any]:
-        return (
-            calibration(energy, None if channels is None else channels[rows])
-            if calibration
-            else energy
-        )
+    def in_unit(adc: NDArray[Any], rows: Any) -> NDArray[Any]:
+        return scaled(adc, calibration, None if channels is None else channels[rows])
 
     def pick(start: int, records: NDArray[Any]) -> NDArray[np.bool_]:
-        energy = scaled(records["energy"], slice(start, start + len(records)))
+        energy = in_unit(records["energy"], slice(start, start + len(records)))
         trusted = records["flags"] & np.uint8(Flag.UNTRUSTED) == 0
         return np.asarray(trusted & (energy >= peak[0]) & (energy <= peak[1]))
 
@@ -109,9 +96,12 @@ def map_of(
             assert batch.swept is not None
             picked, energies = batch.swept
             adc = batch.features.waveforms["energy"][picked]
-            energy = scaled(adc, batch.start + picked)
-            if calibration:  # Cells differ little from the energy that the event was picked by.
-                energies *= (energy / adc).astype(np.float32)[:, None]
+            energy = in_unit(adc, batch.start + picked)
+            if calibration:  # Its tangent serves: cells differ little from the energy picked by.
+                step = 1e-3 * np.abs(adc, dtype=float) + 1e-9
+                slope = (in_unit(adc + step, batch.start + picked) - energy) / step
+                energies *= slope.astype(np.float32)[:, None]
+                energies += (energy - slope * adc).astype(np.float32)[:, None]
             spectra.add(energies, energy)
     if spectra.events < MIN_COUNTS:
         raise AnalysisError(
@@ -120,14 +110,10 @@ def map_of(
         )
     columns = spectra.fitted()
     columns["resolution"] = columns["fwhm"] / columns["centre"]
-    units = {"counts": "1", "resolution": "1"}
+    units = dict.fromkeys(columns, unit_of(calibration)) | {"counts": "1", "resolution": "1"}
     shape = [len(axis) for axis in axes.values()]
     variables = {
-        name: (
-            tuple(axes),
-            values.reshape(shape),
-            {"units": units.get(name, "keV" if calibration else "ADC")},
-        )
+        name: (tuple(axes), values.reshape(shape), {"units": units[name]})
         for name, values in columns.items()
     }
     attributes = {"events": spectra.events, "peak": list(peak), "device": str(job.device)}
@@ -138,7 +124,7 @@ def map_of(
     return xr.Dataset(variables, coordinates, attributes | shared)
 
 
-def channels_for(waves: Waveforms, calibration: "Calibration | None") -> NDArray[Any] | None:
+def channels_for(waves: Waveforms, calibration: Calibration | None) -> NDArray[Any] | None:
     """Each waveform's channel, if the calibration needs it."""
     if calibration is None:
         return None
@@ -160,18 +146,11 @@ def grid_for(
         times = process(first, settings, device="cpu")["pulse_time"].to_numpy()
         early, late = np.quantile(times, (0.25, 0.75)) if len(times) else (waves.length / 2,) * 2
         room = max(0.95 * min(early, waves.length - late), 4)
-        least = max(suggest(first, settings.replace(rise=1, flat_top=None)).flat_top or 0, 2)
-        tops = np.geomspace(
-            max(min(float(least), room / 4) / 4, 1), min(16 * float(least), room / 2), _FLAT_TOPS
-        )
-        axes.setdefault("flat_top", np.unique(np.rint(tops)).astype(np.int64))
+        least = max(float(suggest(first, settings.replace(rise=1, flat_top=None)).flat_top or 0), 2)
+        tops = np.geomspace(max(min(least, room / 4) / 4, 1), min(16 * least, room / 2), _FLAT_TOPS)
         longest = max(room - tops[-1] / 2, 2)
-        axes.setdefault(
-            "rise",
-            np.unique(np.rint(np.geomspace(max(longest / 64, 1), longest, _RISES))).astype(
-                np.int64
-            ),
-        )
+        natural = {"rise": np.geomspace(max(longest / 64, 1), longest, _RISES), "flat_top": tops}
+        axes = {name: np.unique(np.rint(x)).astype(np.int64) for name, x in natural.items()} | axes
     if (count := len(axes["rise"]) * len(axes["flat_top"])) > MAX_CELLS:
         raise SettingsError(f"The grid has {count:,} cells, and the limit is {MAX_CELLS:,}")
     return {name: axes[name] for name in given}

@@ -1,7 +1,6 @@
 """A result as CSV, for a spreadsheet or another program."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,12 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from nabviz.analysis.calibration import Calibration
-from nabviz.analysis.inputs import check_calibration, check_result
-from nabviz.errors import OutputError
+from nabviz.analysis.calibration import Calibration, check_fresh
+from nabviz.analysis.inputs import check_output, check_result
 from nabviz.filters.flags import flag_names
-from nabviz.saving import PathLike, check_writable, user_path, whole_file
+from nabviz.saving import PathLike, whole_file
 
+SUFFIXES = ".csv", ".txt"
 _CHUNK_ROWS = 20_000
 _FLAG_WORDS = np.array([" ".join(flag_names(flags)) for flags in range(256)], object)
 
@@ -32,9 +31,9 @@ def export_csv(
     Columns have the result's names and units. Beside them go the flags in words, the input's
     name, and with a `calibration` the energies in keV. NaN is an empty cell.
     """
-    target = check_output(path, overwrite)
+    target = check_output(path, overwrite, *SUFFIXES)
     check_result(result, "waveform", "pulse_waveform" if pulses else "energy")
-    check_calibration(calibration, result)
+    check_fresh(calibration, result)
     with (
         whole_file(target, overwrite) as draft,
         draft.open("w", encoding="utf-8", errors="replace", newline="") as stream,
@@ -42,15 +41,6 @@ def export_csv(
         for k, part in enumerate(_chunks(result, pulses)):
             table = pd.DataFrame(_columns(part, calibration)).rename(columns=_as_text)
             table.to_csv(stream, header=k == 0, index=False, lineterminator="\r\n")
-
-
-def check_output(path: PathLike, overwrite: bool) -> Path:
-    """Refuse a bad name now. The suffix keeps a slip of the hand from replacing a run."""
-    target = user_path(path)
-    if target.suffix.lower() not in (".csv", ".txt"):
-        raise OutputError(f"The table's name must end in .csv or .txt, not {str(path)!r}")
-    check_writable(target, overwrite)
-    return target
 
 
 def _chunks(result: xr.Dataset, pulses: bool) -> Iterator[xr.Dataset]:

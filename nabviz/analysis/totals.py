@@ -1,21 +1,19 @@
 """A spectrum summed over more results than fit in memory."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from nabviz.analysis.binning import bin_counts, centres
-from nabviz.analysis.inputs import Window, check_calibration, check_result, window_of
-from nabviz.analysis.spectra import Histogram, histogram, natural_limits
-from nabviz.errors import InputError, SettingsError
+from nabviz.analysis.calibration import Calibration, check_fresh, unit_of
+from nabviz.analysis.cuts import Channels, Cutter, channel_ranges
+from nabviz.analysis.inputs import Window, check_result, window_of
+from nabviz.analysis.spectra import Histogram, bin_counts, centres, histogram, natural_limits
+from nabviz.errors import InputError
 from nabviz.formats import Source
 from nabviz.pipeline.loading import Results
-
-if TYPE_CHECKING:
-    from nabviz.analysis.calibration import Calibration
 
 NAMES = ("energy", "flags", "channel")
 #: Limits are chosen from about this many energies, spread over all the files.
@@ -27,15 +25,15 @@ def summed_spectrum(
     bins: int = 1000,
     *,
     limits: Window | None = None,
-    channel: int | list[int] | None = None,
-    calibration: "Calibration | None" = None,
+    channels: Channels = None,
+    calibration: Calibration | None = None,
 ) -> xr.DataArray:
     """Counts over `energy`, of the waveforms whose flags trust them, read a file at a time.
 
     source: a folder, glob or list of result files. A run that is incomplete gives a warning.
     limits: (low, high) in ADC, or in keV with a `calibration`. None takes all but the rarest
         energies, at the price of reading the files twice.
-    channel: only this channel, or these.
+    channels: as in `select`: a number, several, or text such as "3, 7-12".
 
     The attribute `total` counts the waveforms of those channels. Of these `left_out` were flagged
     or not calibrated, and `outside` were beyond the limits.
@@ -43,7 +41,9 @@ def summed_spectrum(
     if isinstance(source, xr.Dataset):
         raise InputError("summed_spectrum reads result files; give their folder, not a Dataset")
     results = Results(source, NAMES)
-    spectrum = sum_over(results, bins, limits, channel, calibration)
+    spectrum = sum_over(results, bins, limits, channels, calibration)
+    if calibration is not None:
+        check_fresh(calibration, next(iter(Results(results.paths[:1], NAMES))))
     return spectrum.assign_attrs(complete=int(results.check_complete()))
 
 
@@ -51,12 +51,12 @@ def sum_over(
     results: Results,
     bins: int,
     limits: Window | None,
-    channel: int | list[int] | None,
-    calibration: "Calibration | None",
+    channels: Channels,
+    calibration: Calibration | None,
     go_on: Callable[[], bool] = lambda: True,
 ) -> xr.DataArray:
     """As `summed_spectrum`, with no warning. It is cut short when `go_on` turns false."""
-    (bins,), wanted = bin_counts(bins, 1), _channels(channel)
+    (bins,), wanted = bin_counts(bins, 1), channel_ranges(channels)
 
     def parts(of: Results) -> Iterator[tuple[NDArray[Any], NDArray[np.uint8], int]]:
         for part in of:
@@ -77,37 +77,21 @@ def sum_over(
         counts += counted.counts
         total, left_out = total + counted.total, left_out + counted.left_out
         simulated |= is_simulated
-    axis = centres("energy", limits, bins, "ADC" if calibration is None else "keV")
+    axis = centres("energy", limits, bins, unit_of(calibration))
     tally = {"total": total, "left_out": left_out, "outside": total - left_out - int(counts.sum())}
     about = {"files": len(results.paths), "simulated": simulated}
     return xr.DataArray(counts, {"energy": axis}, "energy", "counts", tally | about)
 
 
-def _channels(channel: object) -> NDArray[np.integer] | None:
-    if channel is None:
-        return None
-    items = list(channel) if isinstance(channel, list | tuple | set | range) else [channel]
-    wanted = np.ravel(np.asarray(items, object))
-    if not len(wanted) or not all(isinstance(item, int | np.integer) for item in wanted):
-        raise SettingsError(
-            f"channel must be a whole number or a list of them, not {channel!r:.60}"
-        )
-    return wanted.astype(np.int64)
-
-
 def _columns(
-    part: xr.Dataset, wanted: NDArray[np.integer] | None, calibration: "Calibration | None"
+    part: xr.Dataset, wanted: list[tuple[int, int]] | None, calibration: Calibration | None
 ) -> tuple[NDArray[Any], NDArray[np.uint8]]:
     check_result(part, "energy", "flags")
     if not part.sizes["waveform"]:  # An empty table has no headers.
         return np.empty(0, np.float32), np.empty(0, np.uint8)
-    check_calibration(calibration, part)
-    if wanted is not None:
-        if "channel" not in part:
-            raise InputError("channel= was given, and these results name no channels")
-        part = part.isel(waveform=np.isin(part["channel"], wanted))
-    energy = part["energy"].to_numpy() if calibration is None else calibration(part)
-    return energy, part["flags"].to_numpy()
+    cutter = Cutter(part, calibration)
+    ours = slice(None) if wanted is None else cutter.on_channels(wanted)
+    return cutter.energies[ours], part["flags"].to_numpy()[ours]
 
 
 def rebinned(spectrum: xr.DataArray, window: Window, bins: int) -> Histogram:

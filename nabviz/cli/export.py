@@ -22,9 +22,10 @@ def export(
 ) -> None:
     """Write a result as CSV."""
     from nabviz.analysis import Calibration
-    from nabviz.analysis.spreadsheets import check_output, export_csv
+    from nabviz.analysis.inputs import check_output
+    from nabviz.analysis.spreadsheets import SUFFIXES, export_csv
 
-    check_output(output, overwrite)
+    check_output(output, overwrite, *SUFFIXES)
     curve = Calibration.load(calibration) if calibration else None
     export_csv(nabviz.load(results), output, pulses=pulses, calibration=curve, overwrite=overwrite)
     print(printable(f"Wrote {output}"))

@@ -42,10 +42,11 @@ def report(
     """Write one HTML file of spectra, fits and example traces that opens offline."""
     from nabviz import reports
     from nabviz.analysis import Calibration, calibrate
+    from nabviz.analysis.inputs import check_output
     from nabviz.analysis.lines import lines_of
 
     # All that can be refused is, before a long run.
-    reports.check_output(output, overwrite)
+    check_output(output, overwrite, *reports.SUFFIXES)
     windows = reports.check_peaks([_window(text) for text in peak] if peak else None)
     if lines is not None:
         lines_of(lines)

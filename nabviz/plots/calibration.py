@@ -11,18 +11,18 @@ from nabviz.plots.style import BLUE, GREY, Frame, blank_figure, source, span
 _COLUMNS = ("energy", "residual", "low", "high", "fwhm", "counts")
 
 
-def residual_figure(name: str = "calibrate", height: int = 170) -> Any:
+def residual_figure(height: int) -> Any:
     plot = blank_figure(
         height,
         "Residual (keV)",
         x_axis_label="True energy (keV)",
-        x_range=Range1d(start=0, end=1, name=f"{name}_true_energy"),
-        y_range=Range1d(start=-1, end=1, name=f"{name}_residual"),
+        x_range=Range1d(start=0, end=1, name="calibrate_true_energy"),
+        y_range=Range1d(start=-1, end=1, name="calibrate_residual"),
     )
     plot.hspan(y=0, line_color=GREY)
-    others = source(f"{name}_others", "energy", "residual")
+    others = source("calibrate_others", "energy", "residual")
     plot.scatter("energy", "residual", source=others, color=GREY, size=4, alpha=0.5)
-    own = source(f"{name}_residuals", *_COLUMNS)
+    own = source("calibrate_residuals", *_COLUMNS)
     plot.segment("energy", "low", "energy", "high", source=own, color=BLUE, line_width=1.5)
     points = plot.scatter("energy", "residual", source=own, color=BLUE, size=7)
     tips = [
@@ -37,37 +37,22 @@ def residual_figure(name: str = "calibrate", height: int = 170) -> Any:
 
 
 def residual_frame(
-    calibration: Calibration,
-    channel: int | None = None,
-    limits: tuple[float, float] | None = None,
-    name: str = "calibrate",
+    calibration: Calibration, channel: int | None = None, limits: tuple[float, float] | None = None
 ) -> Frame:
     """With a `channel`, the others' lines are grey. `limits` are those of the energy axis."""
-    curves = list(calibration.curves.values())
     lines = {column: calibration.lines[column].to_numpy() for column in calibration.lines}
-    energy, residual, slope = (
-        lines["energy"],
-        lines["residual"],
-        np.hstack([c.slope for c in curves]),
-    )
-    error = slope * lines["centre_error"]
-    own = (
-        lines["channel"] == channel if calibration.channels and channel is not None else energy > 0
-    )
-    columns = (
-        energy,
-        residual,
-        residual - error,
-        residual + error,
-        slope * lines["fwhm"],
-        lines["counts"],
-    )
+    slope = np.hstack([curve.slope for curve in calibration.curves.values()])
+    energy, residual, error = lines["energy"], lines["residual"], slope * lines["centre_error"]
+    lines |= {"low": residual - error, "high": residual + error, "fwhm": slope * lines["fwhm"]}
+    own = np.full(len(energy), True)
+    if calibration.channels and channel is not None:
+        own = lines["channel"] == channel
     reach = 1.2 * float((np.abs(residual) + error).max()) or 1.0
     return {
-        f"{name}_residuals": {"data": {k: v[own] for k, v in zip(_COLUMNS, columns, strict=True)}},
-        f"{name}_others": {"data": {"energy": energy[~own], "residual": residual[~own]}},
-        f"{name}_true_energy": span(*limits or (0, 1.08 * float(energy.max()))),
-        f"{name}_residual": span(-reach, reach),
+        "calibrate_residuals": {"data": {name: lines[name][own] for name in _COLUMNS}},
+        "calibrate_others": {"data": {"energy": energy[~own], "residual": residual[~own]}},
+        "calibrate_true_energy": span(*limits or (0, 1.08 * float(energy.max()))),
+        "calibrate_residual": span(-reach, reach),
     }
 
 
@@ -90,7 +75,6 @@ def line_marks(
         nearest = min((abs(places[k] - place) for place, _ in marks), default=np.inf)
         labelled = min((abs(places[k] - place) for place, text in marks if text), default=np.inf)
         if nearest > 1e-3 * places.max():
-            marks.append(
-                (float(places[k]), f"{energy[k]:.1f}" * bool(labelled > 0.02 * places.max()))
-            )
+            text = f"{energy[k]:.1f}" if labelled > 0.04 * places.max() else ""
+            marks.append((float(places[k]), text))
     return sorted(marks)

@@ -16,7 +16,7 @@ from bokeh.models import (
 )
 from bokeh.palettes import Viridis256
 
-from nabviz.analysis.pixels import LOWER, pixel_layout
+from nabviz.analysis.channels import LOWER, pixel_layout
 from nabviz.plots.style import (
     BLUE,
     GREY,

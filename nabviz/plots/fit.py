@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 from bokeh.models import Range1d
+from numpy.typing import NDArray
 
 from nabviz.analysis.fits import PeakFit
-from nabviz.analysis.spectra import Histogram
 from nabviz.plots.style import BLUE, VERMILION, Frame, blank_figure, source, span
 
 
@@ -26,8 +26,7 @@ def fit_figure(height: int) -> Any:
     return plot
 
 
-def fit_frame(histogram: Histogram, fit: PeakFit | None, unit: str) -> Frame:
-    edges, counts = histogram.edges, histogram.counts
+def fit_frame(counts: NDArray[Any], edges: NDArray[Any], fit: PeakFit | None, unit: str) -> Frame:
     x = np.linspace(edges[0], edges[-1], 400 if fit else 0)
     y = fit.density(x) * (edges[1] - edges[0]) if fit else x
     bins = {"left": edges[:-1], "right": edges[1:], "middle": (edges[:-1] + edges[1:]) / 2}

@@ -6,7 +6,7 @@ import numpy as np
 from bokeh.layouts import column
 from bokeh.models import NumeralTickFormatter, Range1d
 
-from nabviz.analysis.flights import Flights
+from nabviz.analysis.pairs import Flights
 from nabviz.plots.density import density_figure, density_frame
 from nabviz.plots.style import BLUE, TEXT, VERMILION, Frame, blank_figure, source, span
 

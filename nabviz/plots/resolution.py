@@ -34,28 +34,18 @@ def map_figure(height: int) -> Any:
     fill = {"field": "fwhm", "transform": colours}
     drawn = plot.quad("left", "right", "top", "bottom", source=cells, color=fill, line_width=0.5)
     plot.add_tools(HoverTool(renderers=[drawn], tooltips="@text", visible=False))
-    outline = {"line_color": "black", "line_width": 1}
-    plot.scatter(
-        "x",
-        "y",
-        source=source("map_best", "x", "y"),
-        marker="star",
-        size=16,
-        fill_color="white",
-        **outline,
-    )
+    best = source("map_best", "x", "y")
+    plot.scatter("x", "y", source=best, marker="star", size=16, color="black", fill_color="white")
     now = source("map_now", "x", "y")
     plot.scatter("x", "y", source=now, size=20, fill_color=None, line_color=VERMILION, line_width=3)
     plot.xaxis.name, plot.yaxis.name = "map_x_axis", "map_y_axis"
     for axis in plot.xaxis[0], plot.yaxis[0], colour_bar(plot, colours, "FWHM", name="map_bar"):
-        axis.formatter, axis.ticker = (
-            PrintfTickFormatter(format="%g"),
-            FixedTicker(name=f"{axis.name}_ticks"),
-        )
+        axis.formatter = PrintfTickFormatter(format="%g")
+        axis.ticker = FixedTicker(name=f"{axis.name}_ticks")
     return plot
 
 
-def map_frame(widths: xr.Dataset, best: Mapping[str, int] | None) -> Frame:
+def map_frame(widths: xr.Dataset, best: Mapping[str, int]) -> Frame:
     """Widths are shown at one gain, that of the typical cell, so that they can be compared."""
     step, time = time_unit(widths.attrs.get("sample_period"))
     unit = widths["fwhm"].attrs["units"]
@@ -86,10 +76,10 @@ def map_frame(widths: xr.Dataset, best: Mapping[str, int] | None) -> Frame:
     }
 
 
-def place_frame(name: str, cell: Mapping[str, Any] | None, widths: xr.Dataset) -> Frame:
+def place_frame(name: str, cell: Mapping[str, Any], widths: xr.Dataset) -> Frame:
     """Moves the marker `name` to a rise and a flat top in samples."""
     step, _ = time_unit(widths.attrs.get("sample_period"))
-    x, y = (np.array([cell[key] * step] if cell else []) for key in ("rise", "flat_top"))
+    x, y = (np.array([cell[key] * step]) for key in ("rise", "flat_top"))
     return {name: {"data": {"x": x, "y": y}}}
 
 

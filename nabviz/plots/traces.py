@@ -7,7 +7,7 @@ import xarray as xr
 from bokeh.layouts import gridplot
 from bokeh.models import Range1d
 
-from nabviz.analysis.thinning import thinned
+from nabviz.analysis.traces import thinned
 from nabviz.plots.style import (
     BLUE,
     GREEN,

@@ -10,6 +10,6 @@ from nabviz.errors import NabvizError, install_hint
 if find_spec("bokeh") is None:
     raise NabvizError(f"A report needs bokeh; {install_hint('lab')}")
 
-from nabviz.reports.page import check_output, check_peaks, report
+from nabviz.reports.page import SUFFIXES, check_peaks, report
 
-__all__ = ["check_output", "check_peaks", "report"]
+__all__ = ["SUFFIXES", "check_peaks", "report"]

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from nabviz import formats
 from nabviz.analysis.calibration import Calibration
-from nabviz.analysis.scales import in_kev
-from nabviz.analysis.thinning import thinned
+from nabviz.analysis.traces import in_kev, thinned
 from nabviz.errors import InputError, NabvizError, NabvizWarning
 from nabviz.filters.flags import Flag, flag_names
 from nabviz.formats import Waveforms
@@ -22,7 +21,7 @@ from nabviz.plots import traces
 from nabviz.plots.style import adc
 from nabviz.reports.facts import inputs_of, words
 from nabviz.reports.figures import drawing
-from nabviz.settings import Settings
+from nabviz.settings import Settings, for_channel
 
 _TYPICAL = {"Typical, low energy": 0.25, "Typical, high energy": 0.9}
 _MOST_FLAGS = 4
@@ -131,9 +130,7 @@ def _card(
     title: str, row: xr.Dataset, shaped: xr.Dataset, calibration: Calibration | None
 ) -> dict[str, Any]:
     channel = int(row["channel"]) if "channel" in row else None
-    settings = Settings.from_result(row)
-    if channel is not None:
-        settings = settings.replace(**settings.channels.get(channel, {}))
+    settings = for_channel(Settings.from_result(row), channel)
     length, period = shaped.sizes["sample"], shaped.attrs.get("sample_period")
     step, _ = traces.time_unit(period)
     shaped = in_kev(shaped, calibration)

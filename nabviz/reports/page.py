@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from importlib.resources import files
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -14,15 +13,24 @@ from numpy.typing import NDArray
 
 from nabviz import formats
 from nabviz.analysis.calibration import Calibration
-from nabviz.analysis.inputs import Window, check_calibration, check_result, energies_of, window_of
-from nabviz.errors import OutputError, SettingsError
+from nabviz.analysis.inputs import (
+    Window,
+    check_calibration,
+    check_output,
+    check_result,
+    energies_of,
+    window_of,
+)
+from nabviz.errors import SettingsError
 from nabviz.filters.flags import Flag
 from nabviz.formats import Source
 from nabviz.reports import facts, lines
 from nabviz.reports.examples import examples
 from nabviz.reports.spectra import spectra
-from nabviz.saving import PathLike, check_writable, user_path, whole_file
+from nabviz.saving import PathLike, whole_file
 from nabviz.settings import Settings
+
+SUFFIXES = ".html", ".htm"
 
 
 def report(
@@ -42,7 +50,7 @@ def report(
     peaks: windows to fit, as in [(235, 242)], in keV if calibrated and otherwise in ADC. If None,
         the calibration's lines or the strongest peaks.
     """
-    target, windows = check_output(output, overwrite), check_peaks(peaks)
+    target, windows = check_output(output, overwrite, *SUFFIXES), check_peaks(peaks)
     check_result(result, "waveform", "energy", "flags", "noise", "baseline", "pulse_count")
     check_calibration(calibration, result)
     settings, energy, unit = Settings.from_result(result), energies_of(result), "ADC"
@@ -57,7 +65,7 @@ def report(
         summary=_summary(result, energy, calibration is not None),
         spectrum=spectra(result, energy, unit, fits["windows"]),
         fits=fits,
-        calibration=calibration and lines.residuals(calibration, settings),
+        calibration=calibration and lines.residuals(calibration, result),
         examples=shown,
         settings=facts.settings_tables(settings, result.attrs.get("sample_period")),
         flags=facts.flag_table(result),
@@ -67,15 +75,6 @@ def report(
     )
     with whole_file(target, overwrite) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
-
-
-def check_output(path: PathLike, overwrite: bool) -> Path:
-    """Refuse a bad name now. A browser needs the suffix, and with it no run can be replaced."""
-    target = user_path(path)
-    if target.suffix.lower() not in (".html", ".htm"):
-        raise OutputError(f"The report's name must end in .html, not {str(path)!r}")
-    check_writable(target, overwrite)
-    return target
 
 
 def check_peaks(peaks: Any) -> list[Window] | None:
@@ -95,9 +94,8 @@ def _summary(result: xr.Dataset, energy: NDArray[Any], calibrated: bool) -> dict
     total, kept = len(energy), np.count_nonzero(np.isfinite(energy))
     flagged = np.count_nonzero(result["flags"].to_numpy().astype(np.uint8) & Flag.UNTRUSTED)
     summary = {"Waveforms": f"{total:,}", "In the spectrum": f"{kept:,}"}
-    summary["Removed by flags"] = f"{flagged:,}" + f" ({flagged / (total or 1):.1%})" * bool(
-        flagged
-    )
+    share = f" ({flagged / total:.1%})" if flagged else ""
+    summary["Removed by flags"] = f"{flagged:,}{share}"
     if rest := total - kept - flagged:
         summary["No energy" + " or no calibration" * calibrated] = f"{rest:,}"
     return summary

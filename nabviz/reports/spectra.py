@@ -10,6 +10,7 @@ from bokeh.layouts import column
 from bokeh.models import BoxZoomTool, FixedTicker
 from numpy.typing import NDArray
 
+from nabviz.analysis.channels import by_channel
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.spectra import natural_limits
 from nabviz.plots.density import density_figure, density_frame
@@ -52,7 +53,7 @@ def spectra(
         names = names[:MOST_ROWS]
         owner = names.searchsorted(result["channel"].to_numpy())
         frame |= _channel_frame(owner, names, energy, (low, high), unit)
-        rows = _channel_rows(result, names, owner, energy)
+        rows = _channel_rows(result, np.bincount(owner, np.isfinite(energy))[: len(names)])
     return {
         "figure": drawing(frame, _figure, len(rows)),
         "fine": {"low": low, "width": width, "unit": unit, "counts": counts.tolist()},
@@ -93,22 +94,12 @@ def _channel_frame(
     return frame
 
 
-def _channel_rows(
-    result: xr.Dataset, names: NDArray[Any], owner: NDArray[Any], energy: NDArray[Any]
-) -> list[list[str]]:
-    order = np.argsort(owner.astype(np.uint16), kind="stable")
-    parts = np.split(order, np.cumsum(np.bincount(owner)))
-    noise, rows = result["noise"].to_numpy(), []
-    for name, part in zip(names, parts, strict=False):
-        pixel = [int(result["pixel"][part[0]])] if "pixel" in result else []
-        known = noise[part][np.isfinite(noise[part])]
-        rows.append(
-            [
-                str(name),
-                *(str(number) if number > 0 else "none" for number in pixel),
-                f"{len(part):,}",
-                f"{np.count_nonzero(np.isfinite(energy[part])):,}",
-                adc(float(np.median(known))) if len(known) else "",
-            ]
-        )
-    return rows
+def _channel_rows(result: xr.Dataset, kept: NDArray[Any]) -> list[list[str]]:
+    """`kept` is how many of each of the first channels are in the spectrum."""
+    summary = by_channel(result.drop_vars("timestamp", errors="ignore"))
+    columns = (summary[name].values for name in ("channel", "pixel", "count", "noise"))
+    return [
+        [str(channel), *[str(pixel) if pixel > 0 else "none"] * ("pixel" in result), f"{count:,}",
+         f"{in_spectrum:,.0f}", adc(noise) if np.isfinite(noise) else ""]
+        for channel, pixel, count, noise, in_spectrum in zip(*columns, kept, strict=False)
+    ]  # fmt: skip

@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 
 from nabviz.analysis.calibration import Calibration, changed_since
 from nabviz.analysis.inputs import Window, check_calibration
-from nabviz.analysis.scales import followed
-from nabviz.analysis.spectra import Histogram
+from nabviz.analysis.spectra import Histogram, followed
 from nabviz.analysis.totals import rebinned
 from nabviz.formats import Waveforms
 from nabviz.gpu import choose_device, cpu_cores

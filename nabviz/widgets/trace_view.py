@@ -6,7 +6,7 @@ import ipywidgets
 import numpy as np
 import xarray as xr
 
-from nabviz.analysis.scales import in_kev
+from nabviz.analysis.traces import in_kev
 from nabviz.filters.flags import flag_names
 from nabviz.formats import Waveforms
 from nabviz.pipeline import shape

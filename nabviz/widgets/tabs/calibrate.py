@@ -1,8 +1,12 @@
 """The Calibrate tab: name the source, and every energy axis turns to keV."""
 
 import ipywidgets
+import numpy as np
 
-from nabviz.analysis.calibration import Calibration, calibrate_quietly, describe_failures, misfit
+from nabviz.analysis.calibration import Calibration, calibrate_quietly, doubts_of
+from nabviz.analysis.channels import channels_of
+from nabviz.analysis.curves import likely_sources
+from nabviz.analysis.inputs import energies_of
 from nabviz.analysis.lines import SOURCES
 from nabviz.analysis.spectra import natural_limits
 from nabviz.errors import NabvizError, SettingsError
@@ -12,6 +16,8 @@ from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.parts import button, checkbox, label, marked, row, show_only_if, styled, toggles
 from nabviz.widgets.spectrum_view import SpectrumView
 from nabviz.widgets.tabs.base import Bench, Tab, share_of
+
+_PROMPT = "Name the source or its lines. If you do not know it, press Calibrate for a suggestion."
 
 
 class CalibrateTab(Tab):
@@ -34,7 +40,7 @@ class CalibrateTab(Tab):
             button("Calibrate", self._start, button_style="primary"), "calibrate-go"
         )
         self._spectrum = SpectrumView("calibrate", 235)
-        self._residuals = BokehView(residual_figure("calibrate", 150))
+        self._residuals = BokehView(residual_figure(150))
         self._file = styled(ipywidgets.Text("calibration.toml"), "calibrate-file", "grow")
         self._overwrite = styled(checkbox("Overwrite"), "calibrate-overwrite")
         files = [
@@ -76,12 +82,8 @@ class CalibrateTab(Tab):
             if bench.channel not in calibration.failed:
                 which = f"Channel {bench.channel}: " * (bench.channel in calibration.channels)
                 parts.insert(0, f"<b>{marked(which + calibration.describe(bench.channel))}</b>")
-            failed = calibration.failed
-            if bench.channel is not None and bench.channel in failed:
-                failed = {bench.channel: failed[bench.channel]}
-            doubts = [describe_failures(failed), misfit(calibration)]
-            parts += [marked(doubt, "warning") for doubt in doubts if doubt]
-        prompt = marked("Name the source or its lines. No first guess is needed.", "quiet")
+            parts += [marked(doubt, "warning") for doubt in doubts_of(calibration, bench.channel)]
+        prompt = marked(_PROMPT, "quiet")
         self.caption.value = "<br>".join(filter(None, parts)) or prompt
 
     def _add(self, source: str) -> None:
@@ -101,8 +103,10 @@ class CalibrateTab(Tab):
 
     def _calibrate(self, bench: Bench) -> None:
         self._button.disabled = True
-        self.say("Finding the peaks…")
+        self.say("Finding the peaks …")
         try:
+            if not self._lines.value.strip():
+                raise SettingsError("No lines are named")
             each = self._each.value and "channel" in bench.result
             result = bench.whole() if each else bench.result
             made = calibrate_quietly(result, self._lines.value, each, self._degree.value)
@@ -110,8 +114,8 @@ class CalibrateTab(Tab):
             self._outcome = made, marked(f"From {scope}, without the flagged ones", "quiet")
             self.actions.calibrate(made)
         except NabvizError as error:
-            kept = ". The calibration in force is the earlier one" * bool(bench.calibration)
-            self._outcome = bench.calibration, marked(f"{error}{kept}", "error")
+            kept = " The calibration in force is the earlier one." * bool(bench.calibration)
+            self._outcome = bench.calibration, marked(f"{error}. {_hint(bench)}{kept}", "error")
         finally:
             self._button.disabled = False
             self.again()
@@ -127,3 +131,13 @@ class CalibrateTab(Tab):
         with self.notice.attempt():
             self.actions.calibrate(Calibration.load(self._file.value.strip()))
             self.notice.say(f"Loaded the calibration from {self._file.value}", "quiet")
+
+
+def _hint(bench: Bench) -> str:
+    """From the busiest channel alone, since the others may have other gains."""
+    energy, channel = energies_of(bench.result), channels_of(bench.result)
+    names, counts = np.unique(channel, return_counts=True)
+    likely = likely_sources(energy[channel == names[counts.argmax()]]) if len(names) else []
+    if not likely:
+        return "The peaks suggest none of the sources in the menu."
+    return f"The peaks would suit {' or '.join(likely)}."

@@ -3,7 +3,7 @@
 import ipywidgets
 import xarray as xr
 
-from nabviz.analysis.channels import by_channel
+from nabviz.analysis.channels import by_channel_quietly
 from nabviz.widgets.channel_map import ChannelMap
 from nabviz.widgets.parts import marked, row, styled, toggles
 from nabviz.widgets.tabs.base import Bench, Tab, share_of
@@ -30,7 +30,7 @@ class DetectorTab(Tab):
             "summary",
             result,
             (scale, peak),
-            lambda: by_channel(result, calibration=scale, peak=peak),
+            lambda: by_channel_quietly(result, calibration=scale, peak=peak),
         )
         if quantity == "rate" and summary["rate"].isnull().all():
             quantity = "count"

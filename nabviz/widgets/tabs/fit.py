@@ -1,9 +1,8 @@
 """The Fit tab: drag over a line, and its fit follows the sliders."""
 
 import ipywidgets
-import numpy as np
 
-from nabviz.analysis.fits import PeakFit, fit_peak
+from nabviz.analysis.fits import close_up, fit_peak
 from nabviz.analysis.spectra import histogram
 from nabviz.errors import AnalysisError
 from nabviz.plots.fit import fit_figure, fit_frame
@@ -28,20 +27,17 @@ class FitTab(Tab):
         show_only_if(self._view, bench.line is not None)
         if bench.line is None:
             self._scope.value = ""
-            self.say("Drag across a line and a little of its sides to fit it. The wheel zooms.")
+            self.say("Click a line to fit it, or drag across it and its sides. The wheel zooms.")
             return
-        fit: PeakFit | None = None
         try:
             fit = fit_peak(bench.trusted, bench.line, tail=self._tail.value)
             centre, width, *rest = fit.describe(bench.unit).split(" · ")
             self.caption.value = f"<b>{marked(width)}</b> {marked(' · '.join(['', centre]))}"
             about = " · ".join([*rest, about])
+            frame = fit_frame(*close_up(bench.trusted, fit), fit, bench.unit)
         except AnalysisError as error:
             self.say(error, "warning")
+            edges, counts, *_ = histogram(bench.energy, bench.flags, bench.line, 50)
+            frame = fit_frame(counts, edges, None, bench.unit)
         self._scope.value = marked(about, "quiet")
-        (low, high), bins = bench.line, 50
-        if fit:  # Close to the line, and in finer bins where there are counts to fill them.
-            low, high = max(low, fit.centre - 6 * fit.fwhm), min(high, fit.centre + 6 * fit.fwhm)
-            bins = max(int(np.clip(fit.counts ** (1 / 3), 3, 12) * (high - low) / fit.fwhm), 12)
-        counted = histogram(bench.energy, bench.flags, (low, high), bins)
-        self._view.show(fit_frame(counted, fit, bench.unit))
+        self._view.show(frame)

@@ -38,7 +38,7 @@ class CutControls:
             for name, flag in FLAGS.items()
         }
         for tick in self._ticks.values():
-            tick.layout = {"height": "19px", "margin": "0", "align_items": "center"}
+            tick.layout.height, tick.layout.margin, tick.layout.align_items = "19px", "0", "center"
         for widget in self._channels, *self._ends, self._only, *self._ticks.values():
             widget.observe(lambda _: on_change(), "value")
         energy = label("Energy"), self._ends[0], label("to"), self._ends[1], self._unit

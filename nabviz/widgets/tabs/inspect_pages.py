@@ -9,15 +9,21 @@ from typing import Any, NamedTuple
 import ipywidgets
 
 from nabviz.analysis.cuts import Cutter, Selection
+from nabviz.analysis.fits import with_error
 from nabviz.analysis.history import energy_against, rate_against
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.overlays import persistence
 from nabviz.errors import AnalysisError
 from nabviz.formats import Waveforms
 from nabviz.plots.density import density_figure
-from nabviz.plots.history import energy_history_frame, rate_history_figure, rate_history_frame
-from nabviz.plots.overlay import overlay_figure, overlay_frame
-from nabviz.plots.style import adc, span
+from nabviz.plots.inspection import (
+    energy_history_frame,
+    overlay_figure,
+    overlay_frame,
+    rate_history_figure,
+    rate_history_frame,
+)
+from nabviz.plots.style import span
 from nabviz.plots.traces import time_unit
 from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.parts import button, checkbox, label, row, styled
@@ -172,9 +178,7 @@ class RateHistory(Page):
         self.plot.show(rate_history_frame(self._NAME, history))
         mean, error = history.attrs["mean_rate"], history.attrs["mean_rate_error"]
         live = history["live_time"].sum().item()
-        return (
-            f"Mean {adc(mean)} ± {adc(error)} Hz over {live:,.4g} s, with no dead-time correction"
-        )
+        return f"Mean {with_error(mean, error)} Hz over {live:,.3g} s, with no dead-time correction"
 
 
 PAGES: dict[str, type[Page]] = {

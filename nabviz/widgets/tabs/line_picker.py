@@ -1,12 +1,17 @@
-"""The spectrum on which a line is selected, by a drag or by typing its two ends."""
+"""The spectrum on which a line is selected, by a click, a drag or typing its two ends."""
 
 import ipywidgets
 
 from nabviz.analysis.inputs import window_of
+from nabviz.analysis.peaks import peak_windows
+from nabviz.errors import AnalysisError
 from nabviz.formats import Waveforms
 from nabviz.widgets.parts import Inputs, entry, label, row, styled
 from nabviz.widgets.spectrum_view import SpectrumView
 from nabviz.widgets.tabs.base import Bench, Tab
+
+#: A click is answered at once, from no more energies than these.
+_MOST_SEARCHED = 2_000_000
 
 
 class LinePicker:
@@ -14,7 +19,8 @@ class LinePicker:
         """`beside` are the tab's own controls, which go in the same row as the entries."""
         self._tab, self._inputs = tab, Inputs()
         self._waves: Waveforms | None = None
-        self._view = SpectrumView(name, height, lambda *ends: tab.actions.select_line(ends))
+        select = tab.actions.select_line
+        self._view = SpectrumView(name, height, lambda *ends: select(ends), self._clicked)
         self._ends = [
             styled(entry(), "number", f"{name}-{end}", width=72) for end in ("low", "high")
         ]
@@ -36,6 +42,14 @@ class LinePicker:
         with self._inputs.showing():
             for k, box in enumerate(self._ends):
                 box.value = f"{bench.line[k]:.6g}" if bench.line else ""
+
+    def _clicked(self, energy: float, reach: float) -> None:
+        if bench := self._tab.bench:
+            with self._tab.notice.attempt():
+                near = energy - reach, energy + reach
+                if not (windows := peak_windows(bench.trusted[:_MOST_SEARCHED], near)):
+                    raise AnalysisError(f"No line stands out near {energy:.4g} {bench.unit}")
+                self._tab.actions.select_line(windows[0])
 
     def _typed(self, _: str) -> None:
         ends = [box.value.strip() for box in self._ends]

@@ -5,7 +5,7 @@ import numpy as np
 
 from nabviz.analysis.baselines import SAMPLES, Baselines, baselines_of
 from nabviz.analysis.noise import curve_of, spectrum_of
-from nabviz.errors import NabvizError
+from nabviz.errors import NabvizError, some_of
 from nabviz.plots.noise import curve_figure, curve_frame, line_words, power_figure, power_frame
 from nabviz.plots.traces import time_unit
 from nabviz.settings import Settings, for_channel
@@ -16,7 +16,6 @@ from nabviz.widgets.tabs.kept import Kept
 
 #: Enough for a smooth curve, and few enough for it to follow a slider.
 _RECORDS = 1000
-_MOST_NAMED = 4
 
 
 class NoiseTab(Tab):
@@ -51,8 +50,7 @@ class NoiseTab(Tab):
         spectrum = self._kept.get("power", baselines, None, lambda: spectrum_of(baselines, False))
         self._power.show(power_frame(spectrum))
         words = line_words(spectrum.sortby("line_amplitude", ascending=False))
-        lines = f"Pickup at {', '.join(words[:_MOST_NAMED])}" if words else "No pickup lines"
-        lines += f" and {len(words) - _MOST_NAMED} more" * (len(words) > _MOST_NAMED)
+        lines = f"Pickup at {some_of(words)}" if words else "No pickup lines"
         where = f" of channel {bench.channel}" * (bench.channel is not None)
         if (channels := len(baselines.channels)) > 1:
             where = f", the mean of {channels} channels"

@@ -40,7 +40,10 @@ class OptimiseTab(Tab):
 
     def refresh(self, bench: Bench) -> None:
         self._picker.show(bench)
-        show_only_if(self._apart, "channel" in bench.result)
+        channel = bench.result.get("channel", np.zeros(1))
+        several = len(channel) and channel.min() < channel.max()
+        show_only_if(self._apart, bool(several) or bench.channel is not None)
+        self._button.disabled = bench.line is None and self._button.description != "Stop"
         if bench.waves is not self._tuned:
             self._outcome.value = ""
         now = for_channel(bench.settings, bench.channel)
@@ -62,7 +65,7 @@ class OptimiseTab(Tab):
 
     def _make_map(self, bench: Bench, key: tuple[Any, ...]) -> None:
         if bench.line is None:
-            self.say("Drag across a line to map its width over rise and flat top.")
+            self.say("Click a line, or drag across it, to map its width over rise and flat top.")
             return
         self.say("Mapping …")
         events = _in_line(bench)[:MOST_EVENTS]
@@ -86,7 +89,7 @@ class OptimiseTab(Tab):
     def _pressed(self) -> None:
         if self._button.description == "Stop":
             self._stopping.set()
-        elif self.bench:
+        elif self.bench and self.bench.line:
             self._stopping.clear()
             self._button.description, self._tuned = "Stop", self.bench.waves
             self.in_background(self._optimise)
@@ -95,26 +98,17 @@ class OptimiseTab(Tab):
         def heard(done: int, total: int) -> None:
             if self._stopping.is_set():
                 raise AnalysisError("Stopped; the settings are as they were")
-            self._outcome.value = marked(
-                f"Tuning{f' channel {done + 1} of {total}' * (total > 1)} …", "quiet"
-            )
+            which = f" channel {done + 1} of {total}" if total > 1 else ""
+            self._outcome.value = marked(f"Tuning{which} …", "quiet")
 
         try:
-            if bench.line is None:
-                raise AnalysisError("Select a line first")
+            assert bench.line is not None
             heard(0, 1)
-            apart = self._apart.value and "channel" in bench.result
+            apart = self._apart.value and self._apart.layout.display != "none"
             best = search(
-                _in_line(bench),
-                bench.settings,
-                bench.line,
-                None,
-                None,
-                apart,
-                bench.scale,
-                bench.device,
-                heard,
-            )
+                _in_line(bench), bench.settings, bench.line, None, None, apart, bench.scale,
+                bench.device, heard,
+            )  # fmt: skip
             heard(0, 1)
             tuned = {name: getattr(best.settings, name) for name in _TUNED}
             self.actions.revise(bench.waves, lambda now: now.replace(**tuned))

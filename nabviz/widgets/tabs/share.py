@@ -1,15 +1,20 @@
 """The Share tab: a report, an excerpt of the waveforms, and a table."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import ipywidgets
 
+from nabviz.analysis.calibration import staleness
+from nabviz.analysis.inputs import Window
+from nabviz.analysis.peaks import peak_windows
 from nabviz.analysis.spreadsheets import export_csv
 from nabviz.errors import NabvizError, OutputError
 from nabviz.formats import Waveforms, save_waveforms
 from nabviz.reports import report
 from nabviz.reports.facts import file_size
+from nabviz.reports.lines import MAX_PEAKS, MOST_UNASKED, windows_of
 from nabviz.saving import user_path
 from nabviz.widgets.parts import button, checkbox, label, marked, row, styled
 from nabviz.widgets.tabs.base import Bench, Tab
@@ -56,7 +61,7 @@ class ShareTab(Tab):
             scope = f"only {scope}; press Run first for all of them"
         line = "the strongest lines" if bench.scale is None else "the calibration's lines"
         if bench.line:
-            line = f"the line from {bench.line[0]:.5g} to {bench.line[1]:.5g} {bench.unit}"
+            line = f"the selected line and {line}"
         pool, waves = _pool(bench), self._chosen(bench)
         share = "All" if len(waves) == len(pool) else f"The first {len(waves):,} of"
         which = "" if bench.channel is None else f" in channel {bench.channel}"
@@ -106,7 +111,7 @@ class ShareTab(Tab):
             result = result.assign_attrs(comment=f"Of {bench.scope}.")
         report(
             result, file, waves=bench.chosen[: result.sizes["waveform"]], calibration=bench.scale,
-            peaks=bench.line and [bench.line], overwrite=self._overwrite.value,
+            peaks=_peaks(bench), overwrite=self._overwrite.value,
         )  # fmt: skip
         return bench.scope
 
@@ -116,11 +121,23 @@ class ShareTab(Tab):
         return f"{len(waves):,} waveforms"
 
     def _csv(self, bench: Bench, file: str) -> str:
+        # Told here, since a warning from this thread would land in some other cell.
+        stale = staleness(bench.calibration, bench.result)
+        calibration = bench.calibration and dataclasses.replace(bench.calibration, settings=None)
         export_csv(
-            bench.result, file, pulses=self._pulses.value, calibration=bench.calibration,
+            bench.result, file, pulses=self._pulses.value, calibration=calibration,
             overwrite=self._overwrite.value,
         )  # fmt: skip
-        return bench.scope
+        return f"{bench.scope}. {stale}"
+
+
+def _peaks(bench: Bench) -> list[Window] | None:
+    """The selected line, and those of the report's own choice that lie clear of it."""
+    if bench.line is None:
+        return None
+    low, high = bench.line
+    usual = windows_of(bench.scale) if bench.scale else peak_windows(bench.trusted)[:MOST_UNASKED]
+    return [bench.line, *(w for w in usual if w[1] < low or w[0] > high)][:MAX_PEAKS]
 
 
 def _is_partial(bench: Bench) -> bool:

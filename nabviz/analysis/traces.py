@@ -1,9 +1,26 @@
-"""Fewer points to draw, with the same picture."""
+"""One waveform's traces made ready to draw: in keV, and in fewer points with the same picture."""
 
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from numpy.typing import NDArray
+
+from nabviz.analysis.calibration import Calibration, scaled
+
+
+def in_kev(shaped: xr.Dataset, calibration: Calibration | None) -> xr.Dataset:
+    """`shape` of one waveform with its energies and shaped trace in keV, where it can be."""
+    if calibration is None:
+        return shaped
+    channel = shaped["channel"].item() if calibration.channels else None
+    if calibration.channels and channel not in calibration.channels:
+        return shaped
+    converted = {}
+    for name in "energy", "pulse_energy", "shaped":
+        kev = scaled(shaped[name].to_numpy(), calibration, channel)
+        converted[name] = shaped[name].copy(data=kev).assign_attrs(units="keV")
+    return shaped.assign(converted)
 
 
 def thinned(trace: NDArray[Any], window: tuple[float, float], columns: int) -> NDArray[np.int64]:

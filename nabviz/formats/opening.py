@@ -79,7 +79,8 @@ def checked(length: Any, dtype: Any, sample_period: Any) -> tuple[int | None, An
     if length is not None and (not isinstance(length, int | np.integer) or length < 1):
         raise SettingsError(f"length= must be a positive number of samples, not {length!r}")
     changes = {} if sample_period is None else {"sample_period": parse_period(sample_period)}
-    return length and int(length), None if dtype is None else _as_dtype(dtype), changes
+    count = None if length is None else int(length)
+    return count, None if dtype is None else _as_dtype(dtype), changes
 
 
 def _as_dtype(dtype: DTypeLike) -> np.dtype[Any]:

@@ -50,8 +50,8 @@ def test_the_grid_widget(page):
     says(page, "addition-origin", "Recorded on an NVIDIA .*needs a GPU")
     assert lab.column(page, "addition_cells", "block") == sorted([*range(5)] * 10) + [-1] * 150
     assert lab.column(page, "addition_cells", "thread") == [*range(10)] * 5 + [-1] * 150
-    page.mouse.move(*lab.on_screen(page, "addition_plot", 10, 2))
-    page.get_by_text("c[50]: untouched").wait_for()
+    page.mouse.move(*lab.on_screen(page, "addition_plot", 0, 3))  # Where the prompt would be.
+    page.get_by_text("c[60]: untouched").wait_for()
 
     picture, code = (
         page.locator(f".nabviz-addition-demo .nabviz-{part}").bounding_box()

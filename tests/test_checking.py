@@ -84,6 +84,15 @@ def test_answers_pass_and_skeletons_compile_but_fail(lesson, compiler):
             assert verdict.passed or "This was launch" in verdict.message, verdict
 
 
+def test_each_lesson_leads_to_the_start_and_to_its_neighbours():
+    names = [f"{11 + k}_{lesson}.ipynb" for k, lesson in enumerate(LESSONS)]
+    chain = ["00_start.ipynb", *names, "01_tune.ipynb"]
+    for k, lesson in enumerate(LESSONS):
+        links = re.findall(r"\]\((\w+\.ipynb)\)", "".join(cells(lesson, "markdown")))
+        assert set(links) == {chain[0], chain[k], chain[k + 2]}
+        assert all((NOTEBOOKS / link).exists() for link in links)
+
+
 def test_what_is_wrong_before_it_runs(compiler):
     cases = {
         slope("dx[i] = y;"): 'line 4: error: identifier "y" is undefined',

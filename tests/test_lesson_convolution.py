@@ -116,8 +116,9 @@ def test_the_cost_widget(device):
     assert f"GPU FFT takes {shown.plotted('cost_GPU FFT', 'y')[0]:.3g} µs" in shown.text()
 
 
-def test_each_note_stands_beside_its_step_of_the_fused_kernel(device):
+def test_each_note_stands_beside_its_step_of_the_fused_kernel(device, caplog):
     shown = Shown("fused", device)
+    assert "EMPTY_LAYOUT" not in caplog.text  # Bokeh's complaint would show in the notebook.
     assert "64 threads" in shown.text()
     for step in shown.demo.inputs["step"].options[1:]:
         assert shown.set(step=step).text("source").startswith(f"  // {step[0]}. ")

@@ -288,12 +288,19 @@ def test_claim_that_a_scan_only_slows_the_cpu_s_compaction():
     table = recorded(scans.COMPACT_TIMES, largest=28)
     *_, loop, with_a_scan = COMPACTIONS
     assert (table[with_a_scan] > table[loop]).all()
+    shown = at_power(recorded(scans.COMPACT_TIMES, largest=24), 24)
+    assert round(shown[COMPACTIONS[0]], 1) == 1.5
+    assert shown[loop] > 100
 
 
 def test_claim_that_a_byte_a_pass_is_over_8_times_as_fast():
     table = recorded(scans.SORT_TIMES, largest=28)
-    by_bits, by_bytes, *_ = SORTS
+    by_bits, by_bytes, thrust, cpu = SORTS
     assert (table[by_bits] > 8 * table[by_bytes]).all()
+    assert (table[thrust] < table[by_bytes]).all()
+    assert (table[cpu] < table[thrust])[table["lengths"] <= 4096].all()
+    shown = at_power(recorded(scans.SORT_TIMES, largest=24), 24)
+    assert round(shown[by_bits] / shown[by_bytes]) == 60
 
 
 def sanitize():

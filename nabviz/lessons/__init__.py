@@ -10,7 +10,7 @@ from typing import Any
 LESSONS = ("grids", "streams", "matrices", "nbody", "scans", "convolution")
 
 
-def gathered(kind: type) -> dict[str, Any]:
+def gathered(kind: type[Any]) -> dict[str, Any]:
     """By name, every lesson's experiments or exercises."""
     lessons = (vars(import_module(f"{__name__}.{lesson}")).values() for lesson in LESSONS)
     return {each.name: each for members in lessons for each in members if isinstance(each, kind)}

@@ -1,5 +1,5 @@
 // A block owns a stretch of one waveform, and a thread one sample of
-// the output. It visits every tap, so twice the taps is twice the work.
+// the output. It visits every tap: twice the taps, twice the work.
 extern "C" __global__ void direct(
     const float* x, const float* taps, float* out,
     int length, int count) {
@@ -27,8 +27,9 @@ __device__ double sum_before(double mine) {
   return sums[t] - mine;
 }
 
-// A block owns a waveform. A thread owns a stretch of it while the sums
-// are made, and then every THREADS-th output. No loop depends on rise.
+// A block owns a waveform. A thread owns a stretch of it while the
+// sums are made, and then every THREADS-th output. No loop depends
+// on the rise.
 extern "C" __global__ void running_sums(
     const float* x, float* out, int length,
     int rise, int flat_top, double c) {

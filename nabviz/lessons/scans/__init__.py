@@ -41,7 +41,8 @@ def list_hits() -> Launches:
         samples = random.normal(size=n).astype(np.float32)
         samples[n // 2], samples[-1] = threshold, threshold + 1
         above = samples > threshold
-        before, hits = (np.cumsum(above) - above).astype("i4"), np.flatnonzero(above).astype("i4")
+        hits = np.flatnonzero(above).astype(np.int32)
+        before = np.asarray(np.cumsum(above) - above, np.int32)
         arrays = {"samples": samples, "before": before, "hits": np.full_like(hits, -1)}
         yield Launch(-(-n // 128), 128, {"hits": hits}, **arrays, threshold=threshold, n=n)
 

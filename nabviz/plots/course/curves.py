@@ -41,7 +41,8 @@ def named_figure(name: str, height: int, axes: tuple[str, str] = ("", ""), **opt
 def diagram(name: str, height: int) -> Any:
     """A figure with no axes and no zoom."""
     plot = named_figure(name, height, toolbar_location=None)
-    plot.update(outline_line_color=None, min_border_left=2, min_border=2, tools=[])
+    plot.update(outline_line_color=None, min_border_left=2, min_border=2, frame_align=False)
+    plot.tools = []
     plot.axis.visible, plot.grid.visible, plot.toolbar.active_drag = False, False, None
     return plot
 
@@ -67,7 +68,7 @@ def legend_above(plot: Any, legend: Any, labels: Sequence[str]) -> None:
     fits_a_row = sum(len(text) + 6 for text in labels) <= _LEGEND_WIDTH
     columns = len(labels) if fits_a_row else max(_LEGEND_WIDTH // (max(map(len, labels)) + 6), 2)
     legend.update(ncols=columns, location="left", border_line_color=None, click_policy="hide")
-    legend.update(label_text_font=FONT, label_text_font_size="12px")
+    legend.update(label_text_font=FONT, label_text_font_size="11px")
     legend.update(padding=0, margin=2, label_standoff=4, glyph_height=16, label_height=16)
     legend.spacing = 10 if fits_a_row else 4  # It parts the rows as well.
     plot.min_border_top = 6 + 20 * -(-len(labels) // columns)

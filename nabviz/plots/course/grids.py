@@ -84,8 +84,8 @@ def warps_frame(side: NDArray[Any], together: NDArray[Any]) -> Frame:
         "tip": [f"Thread {t} {what}" for t, what in zip(thread, doing, strict=True)],
     }
     y = row + 0.4 * warp
-    notes = [(-4.5, y[warp == each].mean(), f"Warp {each}") for each in np.unique(warp)]
-    notes += [(-4.5, -1.4, "A row is one pass. Blue runs the if, orange the else; grey waits")]
+    notes = [(-5.0, y[warp == each].mean(), f"Warp {each}") for each in np.unique(warp)]
+    notes += [(-5.0, -1.4, "A row is one pass. Blue: the if. Orange: the else. Grey: waits")]
     frame = _frame("warps", lane, y, cells, notes)
     # Room for two passes of each warp, so that half the work is half the height.
     return frame | {"warps_y": span(2.4 * (warps[-1] + 1) - 0.5, -2.2)}

@@ -35,7 +35,7 @@ def rows_figure(name: str, height: int) -> Any:
     plot = diagram(name, height)
     cells = source(f"{name}_cells", "x", "y", "text", "colour")
     plot.rect("x", "y", 0.9, _CELL_HEIGHT, color="colour", fill_alpha=0.25, source=cells)
-    write(plot, cells, "center", text_font_size="11px")
+    write(plot, cells, "center", text_font_size="10px")
     write(plot, source(f"{name}_titles", "x", "y", "text"), "right")
     for colour in (BLUE, VERMILION):
         ends = ("x_start", "y_start", "x_end", "y_end")

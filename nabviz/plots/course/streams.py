@@ -15,7 +15,7 @@ _LANE_FILL = 0.84
 
 def timeline_figure() -> Any:
     lanes = list(range(len(STAGES)))
-    x_label = "Time (ms). A colour for each stream; pale while it waits its turn"
+    x_label = "Time (ms). A colour for each stream; faint while it waits its turn"
     plot = named_figure("timeline", 250, (x_label, ""), y_range=(len(STAGES) - 0.5, -0.5))
     plot.yaxis.ticker = lanes
     plot.yaxis.major_label_overrides = dict(enumerate(STAGES))

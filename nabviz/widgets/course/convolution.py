@@ -111,6 +111,9 @@ class Fused(Demo):
     experiment = FUSED
     controls = (Control("step", "Step", "Layout", tuple(_NOTES)),)
 
+    def is_wide(self, at: At) -> bool:
+        return True
+
     def source(self, at: At) -> str:
         head, *steps = re.split(r"\n(?=  // \d\. )", listing(_SUMS / "fused.cu", "analyse"))
         opening = listing(_SUMS / "fused.cu").partition("\n\n")[0]

@@ -21,11 +21,13 @@ from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.parts import Latest, Notice, button, label, marked, row, styled, toggles
 
 _STYLE = Path(__file__).with_name("course.css").read_text(encoding="utf-8")
-#: Listings with longer lines than this go under the picture unless the window is wide.
-_NARROW_LINE = 72
 
-#: An outcome's values; each control's position, by key; a frame and its caption in plain text.
-Values, At, Drawn = dict[str, Any], SimpleNamespace, tuple[Frame, str]
+#: An outcome's values, by name.
+Values = dict[str, Any]
+#: Each control's position, as an attribute named by its key.
+At = SimpleNamespace
+#: A frame, and its caption in plain text.
+Drawn = tuple[Frame, str]
 
 
 class Control(NamedTuple):
@@ -54,13 +56,14 @@ class Demo(ipywidgets.VBox):  # type: ignore[misc]
         self._tasks = Latest(self._notice.fail)
         self._outcomes: dict[tuple[Any, ...], Outcome] = {}
         self.inputs = {each.key: self._input(each) for each in self.controls}
-        self._view = BokehView(column(self.figures(), sizing_mode="stretch_width"))
+        figures = self.figures()
+        self._views = [BokehView(column(figures, sizing_mode="stretch_width"))] if figures else []
         self._caption = styled(ipywidgets.HTML(), "line", "finding", f"{self.name}-finding")
         self._code = styled(ipywidgets.HTML(), "listing", f"{self.name}-source")
         knobs = [row(label(each.title), self.inputs[each.key]) for each in self.controls]
         again = [button("Measure again", self._measure_again)] * self._is_live
         origin = row(styled(self._notice.widget, "grow", f"{self.name}-origin"), *again)
-        picture = styled(ipywidgets.VBox([*above, self._view, self._caption, origin]), "picture")
+        picture = styled(ipywidgets.VBox([*above, *self._views, self._caption, origin]), "picture")
         super().__init__(
             [
                 styled(ipywidgets.HTML(f"<style>{_STYLE}</style>"), "styles"),
@@ -82,6 +85,10 @@ class Demo(ipywidgets.VBox):  # type: ignore[misc]
     def source(self, at: At) -> str:
         """The code to show beside the picture. With none, the picture is wide."""
         return ""
+
+    def is_wide(self, at: At) -> bool:
+        """Whether the picture or the source needs a laptop's whole width."""
+        return False
 
     def kernels(self, file: str, *names: str) -> str:
         """The source of functions in one of this lesson's files."""
@@ -114,14 +121,16 @@ class Demo(ipywidgets.VBox):  # type: ignore[misc]
 
     def _show(self, at: At) -> None:
         self._list(self.source(at))
+        self._code.layout.flex = "1 1 740px" if self.is_wide(at) else "1 1 484px"  # 70 characters.
         knobs = {knob: getattr(at, knob) for knob in self.experiment.knobs}
         if (outcome := self._outcomes.get(key := tuple(knobs.values()))) is None:
             self._notice.say("Measuring …" * self._is_live, "quiet")
             outcome = self._outcomes[key] = self.experiment.run(self._device, **knobs)
         frame, caption = self.draw(outcome.values, at)
-        self._view.show(frame)
+        for view in self._views:
+            view.show(frame)
         self._caption.value = marked(caption)
-        self._notice.rest_on(outcome.origin + ". Running it live needs a GPU" * (not self._is_live))
+        self._notice.rest_on(outcome.origin + ". A live run needs a GPU" * (not self._is_live))
         self._notice.say("")
 
     def _list(self, source: str) -> None:
@@ -131,5 +140,3 @@ class Demo(ipywidgets.VBox):  # type: ignore[misc]
         coloured = coloured.replace('<span class="kr">thread</span>', "thread")
         self._code.value = f'<pre class="nabviz-cuda">{coloured}</pre>'
         self._code.layout.display = None if source else "none"
-        is_wide = any(len(line) > _NARROW_LINE for line in source.splitlines())
-        self._code.layout.flex = "1 1 740px" if is_wide else "1 1 484px"

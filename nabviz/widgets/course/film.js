@@ -61,7 +61,7 @@ function render({ model, el }) {
     const at = (time / film.duration) * (film.pictures - 1);
     panes.forEach(({ name, canvas, title }, k) => {
       paint(canvas, film, k, at);
-      title.textContent = `${name}: energy change ${percent(film.drift[k][Math.round(at)])}`;
+      title.textContent = `${name}: energy ${percent(film.drift[k][Math.round(at)])}`;
     });
     clock.textContent = `t = ${time.toFixed(1)}`;
     // Bokeh repaints its whole plot to move a line, which costs more than the film does.

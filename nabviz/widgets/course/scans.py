@@ -148,7 +148,7 @@ class _Race(Demo):
         lengths = values["lengths"][:, columns].ravel()
         prefix = "graph " * (vars(at).get("launched") == "A CUDA graph")
         seconds = {
-            each: values.get(prefix + each, values[each])[:, columns].ravel()
+            each: values[prefix + each if prefix + each in values else each][:, columns].ravel()
             for each in self.variants
         }
         in_all = at.show == "In all"
@@ -176,6 +176,9 @@ class ScanTimes(_Race):
         ),
     )
 
+    def is_wide(self, at: At) -> bool:
+        return bool(at.kernel == "Look-back")
+
     def source(self, at: At) -> str:
         if at.kernel == "Shared memory":
             return self.kernels("tiles.cu", "scan_tiles", "add_earlier_tiles")
@@ -191,6 +194,9 @@ class CompactTimes(_Race):
 
 class SortTimes(_Race):
     experiment, variants = scans.SORT_TIMES, scans.SORTS
+
+    def is_wide(self, at: At) -> bool:
+        return True
 
     def source(self, at: At) -> str:
         return listing(_PRIMITIVES / "radix_sort.cu")

@@ -60,6 +60,9 @@ class Timeline(Demo):
             f"{most / 1e9:.1f} GB/s."
         )
 
+    def is_wide(self, at: At) -> bool:
+        return True
+
     def source(self, at: At) -> str:
         upload = _excerpt("lessons/streams/rig.py", "# From pinned memory", "self.sent.record()")
         if at.memory == "staged":

@@ -292,3 +292,9 @@ def test_a_row_of_units_does_not_hide_the_names(opened):
     for units in ",,mV", "[-],[-],[ADC]":
         waves = opened(f"event,sample,adc\n{units}\n{grid(lines)}")
         np.testing.assert_array_equal(waves.samples, WAVES)
+
+
+def test_numbers_of_events_and_samples_are_not_waveforms_if_the_values_are_missing(opened):
+    lines = "".join(f"{k},{n},\n" for k in range(3) for n in range(40))
+    with pytest.raises(InputError, match="column 'adc' is empty"):
+        opened(f"event,sample,ADC\n{lines}")

@@ -59,6 +59,9 @@ def read_heading(above: list[list[str]], width: int, start: str) -> Heading:
             names = ["", *names]
         elif any(_time_unit_in(name) is not None for name in names[1:]):
             names = [*names, ""]
+    are_places = all(_LABEL.fullmatch(name) or _INDEX.fullmatch(name) for name in names[:width])
+    if 1 < width < len(names) and names[width] and are_places:
+        raise ValueError(f"its column {names[width][:40]!r} is empty, so it has no samples")
 
     others, layout = [], ""
     if 1 < len(names) < width and _ALL_THE_REST.fullmatch(names[-1]) and width >= 16:

@@ -253,7 +253,7 @@ def test_a_report_fits_what_it_finds_or_is_asked_to(report, result):
     np.testing.assert_allclose(report(bare).centres, expected, atol=2)
     page = report(bare, peaks=[(2470, 2530), (1500, 1600)])
     assert page.centres == [pytest.approx(2500, abs=2)]
-    assert "No fit from 1,500.0 to 1,600.0 ADC. Too few counts" in page.text["fits"]
+    assert "no fit. Too few counts to fit: 0 between 1500 and 1600" in page.text["fits"]
 
 
 def test_a_report_says_what_is_doubtful(report, result, calibration):

@@ -10,6 +10,7 @@ import pytest
 import nabviz
 from nabviz.analysis import calibrate, fit_peak
 from nabviz.analysis.optimum import search
+from nabviz.interrupts import _stop_all
 from tests.makers import known_calibration
 
 CENTRE_PIXEL = 25
@@ -54,7 +55,9 @@ def test_a_fit_follows_the_sliders_and_the_unit(tune, waves, device):
     assert number(ui.text("fit-caption"), "centre") > 3050
     assert "ADC" in ui.text("waveform").split("·")[0]
 
-    ui["fit-low"].value, ui["fit-high"].value = "9000", "9100"
+    ui["fit-low"].value = "9000"
+    assert "out of order" in ui.text("notice")
+    ui["fit-high"].value = "9100"
     assert re.fullmatch("Too few counts.*", ui.text("fit-caption"))
     assert not len(ui.plotted("line_curve", "y"))
     ui["fit-high"].value = "many"
@@ -65,7 +68,7 @@ def test_a_click_picks_a_line_and_the_report_fits_it_beside_the_others(tune, wav
     ui = tune(waves[waves.headers.channel == CENTRE_PIXEL])
     ui.tab("Fit")
     ui.gesture("tap", "fit_plot", 2400, 2)
-    assert "No line stands out near 2400 ADC" in ui.text("notice")
+    assert "No line stands out near 2,400.0 ADC" in ui.text("notice")
     ui.gesture("tap", "fit_plot", 3040, 2)
     truth = 975.651 / ui.tuner.waves.headers.true_gain[0].item()
     assert number(ui.text("fit-caption"), "centre") == pytest.approx(truth, rel=0.002)
@@ -102,6 +105,19 @@ def test_a_click_on_the_map_sets_the_sliders_and_optimise_betters_them(tune, wav
     text = ui.text("optimum")
     assert number(text, "FWHM") < number(text, "from") / 2
     assert number(text, "rise") == ui.tuner.settings.rise == ui["rise-slider"].value
+
+
+def test_an_interrupt_stops_an_optimisation_and_the_next_one_works(tune, waves, monkeypatch):
+    ui = tune(waves[:600], nabviz.Settings(rise=100))
+    ui.tab("Optimise")
+    ui.gesture("selectiongeometry", "optimise_plot", 2850, 3100)
+    with monkeypatch.context() as patch:
+        patch.setattr("nabviz.widgets.tabs.optimise.search", lambda *_: _stop_all())
+        ui["optimise"].click()
+        assert "Stopped" in ui.text("optimum")
+    assert ui.tuner.settings.rise == 100
+    ui["optimise"].click()
+    assert "held back" in ui.text("optimum")
 
 
 def test_sliders_move_a_chosen_channels_own_settings(tune, waves):

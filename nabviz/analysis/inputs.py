@@ -1,6 +1,7 @@
 """The arguments that the analysis functions share, checked and made plain."""
 
 import math
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from nabviz.errors import InputError, OutputError, SettingsError
 from nabviz.filters.flags import Flag
 from nabviz.gpu import is_device_array
 from nabviz.saving import PathLike, check_writable, user_path
+from nabviz.settings import Settings, in_samples
 from nabviz.units import parse_number
 
 #: A flat NumPy, CuPy or xarray array of energies, or a result.
@@ -80,3 +82,13 @@ def check_output(path: PathLike, overwrite: bool, *suffixes: str) -> Path:
         raise OutputError(f"The name must end in {' or '.join(suffixes)}, not {str(path)!r}")
     check_writable(target, overwrite)
     return target
+
+
+def samples_of(field: str, times: Any, most: int, length: int, period: float | None) -> list[int]:
+    """Up to `most` values for a field of the settings, such as "rise": in samples, each once."""
+    listed = [times] if isinstance(times, str) or not np.iterable(times) else times
+    values = list(islice(listed, most + 1))
+    if not 0 < len(values) <= most or any(value is None for value in values):
+        raise SettingsError(f"{field}s must hold from 1 to {most:,} times")
+    settled = (in_samples(Settings().replace(**{field: x}), length, period) for x in values)
+    return list(dict.fromkeys(getattr(each, field) for each in settled))

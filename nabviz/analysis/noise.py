@@ -10,11 +10,12 @@ from scipy import fft
 
 from nabviz import formats
 from nabviz.analysis.baselines import SHORTEST, Baselines, baselines_of, blocks, rows_by_owner
+from nabviz.analysis.inputs import samples_of
 from nabviz.analysis.pickup import pickup_lines
 from nabviz.errors import SettingsError
 from nabviz.filters.fft.kernels import step_response
-from nabviz.formats import Source, Waveforms
-from nabviz.settings import Settings, as_attributes, in_samples
+from nabviz.formats import Source
+from nabviz.settings import Settings, as_attributes
 from nabviz.suggestions import complete
 from nabviz.suggestions.pulse_shape import Floats, Integers, ladder
 from nabviz.units import Time
@@ -119,7 +120,9 @@ def noise_curve(
     """
     waves = formats.open(waves)
     settings = complete(waves, settings)
-    lengths = None if rises is None else _in_samples(rises, waves)
+    lengths = None
+    if rises is not None:
+        lengths = sorted(samples_of("rise", rises, MAX_RISES, waves.length, waves.sample_period))
     return curve_of(baselines_of(waves, settings, records), settings, lengths, per_channel)
 
 
@@ -189,18 +192,6 @@ def _read(samples: Any, offset: Floats, quiet: Integers, taps: Floats) -> Floats
     fits = ends[:, None] <= quiet
     readings = (readings + offset * taps.sum()) * fits
     return np.array([fits.any(0), fits.sum(0), readings.sum(0), (readings**2).sum(0)])
-
-
-def _in_samples(rises: Any, waves: Waveforms) -> list[int]:
-    try:
-        times: Any = [rises] if isinstance(rises, str) or np.isscalar(rises) else rises
-        times = [time for time, _ in zip(times, range(MAX_RISES + 1), strict=False)]
-    except TypeError:
-        times = []
-    if not 0 < len(times) <= MAX_RISES or any(time is None for time in times):
-        raise SettingsError(f"rises must be a list of 1 to {MAX_RISES:,} times")
-    fitted: Any = [in_samples(Settings(rise=t), waves.length, waves.sample_period) for t in times]
-    return sorted({settings.rise for settings in fitted})
 
 
 def _labelled(dataset: xr.Dataset, baselines: Baselines, per_channel: bool) -> xr.Dataset:

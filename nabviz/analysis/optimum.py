@@ -47,12 +47,12 @@ class Optimum:
 
     def describe(self, channel: int | None = None) -> str:
         s = for_channel(self.settings, channel)
-        pedestal = "no pedestal" if s.pedestal is None else f"pedestal {s.pedestal:g}"
+        pedestal = "" if s.pedestal is None else f", pedestal {s.pedestal:g}"
         was = f", from {_width(self.before)}" if self.before else ""
         return (
             f"FWHM {_width(self.fit)} {self.map['fwhm'].units}{was}, "
             f"on {self.fit.counts:,.0f} events held back · "
-            f"rise {s.rise}, flat top {s.flat_top}, decay {s.decay:g}, {pedestal}"
+            f"rise {s.rise}, flat top {s.flat_top}, decay {s.decay:g}{pedestal}"
         )
 
     def __repr__(self) -> str:

@@ -1,7 +1,6 @@
 """The width of one line over a grid of rises and flat tops."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
@@ -14,7 +13,7 @@ from scipy.ndimage import uniform_filter
 from nabviz import formats
 from nabviz.analysis.calibration import Calibration, scaled, unit_of
 from nabviz.analysis.cell_spectra import CellSpectra
-from nabviz.analysis.inputs import Window, check_calibration, window_of
+from nabviz.analysis.inputs import Window, check_calibration, samples_of, window_of
 from nabviz.analysis.line_shape import MIN_COUNTS
 from nabviz.errors import AnalysisError, SettingsError
 from nabviz.filters.flags import Flag
@@ -23,7 +22,7 @@ from nabviz.formats import Source, Waveforms
 from nabviz.pipeline import process
 from nabviz.pipeline.batches import run_batches, workers_for
 from nabviz.pipeline.job import make_job
-from nabviz.settings import Settings, as_attributes, in_samples
+from nabviz.settings import Settings, as_attributes
 from nabviz.suggestions import suggest
 from nabviz.units import Time
 
@@ -140,7 +139,11 @@ def grid_for(
 ) -> dict[str, NDArray[np.int64]]:
     """The two axes in samples. One that is not given runs up to what fits around the pulses."""
     given = {"rise": rises, "flat_top": flat_tops}
-    axes = {name: _axis(name, times, waves) for name, times in given.items() if times is not None}
+    axes = {  # A time that is too long for the record is not refused: its cells are NaN.
+        name: np.array(samples_of(name, times, MAX_CELLS, 1 << 28, waves.sample_period), np.int64)
+        for name, times in given.items()
+        if times is not None
+    }
     if len(axes) < 2:
         first = waves[: max(1, min(300, 2_000_000 // waves.length))].in_memory()
         times = process(first, settings, device="cpu")["pulse_time"].to_numpy()
@@ -154,18 +157,6 @@ def grid_for(
     if (count := len(axes["rise"]) * len(axes["flat_top"])) > MAX_CELLS:
         raise SettingsError(f"The grid has {count:,} cells, and the limit is {MAX_CELLS:,}")
     return {name: axes[name] for name in given}
-
-
-def _axis(name: str, times: Iterable[Time], waves: Waveforms) -> NDArray[np.int64]:
-    listed = [times] if isinstance(times, str) or not np.iterable(times) else times
-    values = list(itertools.islice(listed, MAX_CELLS + 1))
-    if not 0 < len(values) <= MAX_CELLS or any(value is None for value in values):
-        raise SettingsError(f"{name}s must hold from 1 to {MAX_CELLS:,} times")
-    # One that is too long for the record is not refused: its cells are NaN.
-    settled = (
-        in_samples(Settings().replace(**{name: x}), 1 << 28, waves.sample_period) for x in values
-    )
-    return np.array(list(dict.fromkeys(getattr(each, name) for each in settled)), np.int64)
 
 
 def best_cell(widths: xr.Dataset) -> dict[str, int]:

@@ -36,9 +36,7 @@ def fits(energy: NDArray[Any], unit: str, windows: Sequence[Window] | None) -> d
             found.append(fit_peak(energy, window))
         except AnalysisError as error:
             if asked:
-                failures.append(
-                    f"No fit from {adc(window[0])} to {adc(window[1])} {unit}. {error}."
-                )
+                failures.append(f"One window has no fit. {error}.")
         if not asked and len(found) == MOST_UNASKED:
             break
     found.sort(key=lambda fit: fit.centre)

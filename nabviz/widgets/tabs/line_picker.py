@@ -4,8 +4,10 @@ import ipywidgets
 
 from nabviz.analysis.inputs import window_of
 from nabviz.analysis.peaks import peak_windows
-from nabviz.errors import AnalysisError
+from nabviz.errors import AnalysisError, SettingsError
 from nabviz.formats import Waveforms
+from nabviz.plots.style import adc
+from nabviz.units import parse_number
 from nabviz.widgets.parts import Inputs, entry, label, row, styled
 from nabviz.widgets.spectrum_view import SpectrumView
 from nabviz.widgets.tabs.base import Bench, Tab
@@ -48,11 +50,17 @@ class LinePicker:
             with self._tab.notice.attempt():
                 near = energy - reach, energy + reach
                 if not (windows := peak_windows(bench.trusted[:_MOST_SEARCHED], near)):
-                    raise AnalysisError(f"No line stands out near {energy:.4g} {bench.unit}")
+                    raise AnalysisError(f"No line stands out near {adc(energy)} {bench.unit}")
                 self._tab.actions.select_line(windows[0])
 
     def _typed(self, _: str) -> None:
         ends = [box.value.strip() for box in self._ends]
-        if all(ends) or not any(ends):
-            with self._tab.notice.attempt():
-                self._tab.actions.select_line(window_of("The line", ends) if all(ends) else None)
+        with self._tab.notice.attempt():
+            if not any(ends):
+                self._tab.actions.select_line(None)
+            elif all(ends):
+                window = window_of("The line", ends)
+                # Swapping them would lose what was typed when the other end follows.
+                if window[0] != parse_number("The line", ends[0]):
+                    raise SettingsError("The line's ends are out of order; now type the other")
+                self._tab.actions.select_line(window)

@@ -68,14 +68,14 @@ class NoiseTab(Tab):
         now = float(curve_of(baselines, settings, [rise], False)["noise"][0])
         gain, unit = _scale(bench)
         self._curve.show(curve_frame(curve, rise, now, gain, unit))
-        text = "This rise is too long to be measured before the pulses"
+        text = "this rise is too long to fit before the pulses"
         if np.isfinite(now):
             text = f"σ {gain * now:.3g} {unit} at this rise"
         if curve["noise"].notnull().any():
             best = curve.sel(rise=curve["noise"].idxmin())
             step, time = time_unit(bench.waves.sample_period)
             least = float(f"{step * int(best['rise']):.3g}")
-            text += f" · least near {least:g} {time}"
+            text += f" · least near {least:g}\N{NO-BREAK SPACE}{time}"
         self._verdict.value = f"<b>After the filter</b> {marked(text, 'quiet')}"
 
 

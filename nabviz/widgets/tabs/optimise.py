@@ -1,7 +1,6 @@
 """The Optimise tab: the selected line's resolution map, and a button for its best settings."""
 
 import math
-import threading
 from typing import Any
 
 import ipywidgets
@@ -12,6 +11,7 @@ from nabviz.analysis.optimum import MOST_EVENTS, Optimum, search
 from nabviz.analysis.resolution import best_cell, map_of
 from nabviz.errors import AnalysisError
 from nabviz.formats import Waveforms
+from nabviz.interrupts import stop_event
 from nabviz.plots.resolution import cell_at, map_figure, map_frame, place_frame
 from nabviz.settings import for_channel, with_shared
 from nabviz.widgets.bokeh_view import BokehView
@@ -35,7 +35,7 @@ class OptimiseTab(Tab):
         )
         #: The map on show, after everything that it depends on.
         self._map: tuple[tuple[Any, ...], xr.Dataset] | None = None
-        self._stopping = threading.Event()
+        self._stopping = stop_event()
         self._tuned: Waveforms | None = None
 
     def refresh(self, bench: Bench) -> None:

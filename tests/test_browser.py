@@ -2,6 +2,7 @@
 
 import re
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -126,7 +127,7 @@ def test_tune_run_and_reload(server, page):
     lab.open_notebook(page, url("a.ipynb"))
     lab.run_cell(page, 0)
     shaped, raw = lab.column(page, "shaped"), lab.column(page, "raw")
-    assert page.locator(".nabviz").bounding_box()["height"] < 750
+    assert page.locator(".nabviz").bounding_box()["height"] < 700
 
     lab.drag(page, "rise", 0.4)
     changed(page, "shaped", shaped)
@@ -168,14 +169,14 @@ def test_tune_run_and_reload(server, page):
     other = nabviz.simulate("beta", 50, length=900, output=folder / "other.h5")
     lab.type_in(page, "path", "other.h5")
     shows(page, "spectrum", "of all 50,")
-    page.get_by_text("Next ›").click()
+    page.locator(".nabviz-next").click()
     page.wait_for_function("document.querySelector('.nabviz-index input').value === '1'")
     for name in "rise", "flat_top", "decay", "threshold":
         shown = float(page.locator(f".nabviz-{name} input").input_value())
         assert shown == getattr(nabviz.suggest(other), name)
 
 
-def test_stop_stops_and_so_does_running_the_cell_again(server, page):
+def test_stop_a_rerun_an_interrupt_and_a_restart_each_end_a_run(server, page):
     folder, url = server
     nabviz.simulate("beta", 2000, output=folder / "long.h5", compress=True)
     lab.write_notebook(
@@ -183,6 +184,9 @@ def test_stop_stops_and_so_does_running_the_cell_again(server, page):
         "import nabviz, threading\nwaves = nabviz.open(['long.h5'] * 500)",
         "tuner = nabviz.tune(waves, device='cpu')\ntuner",
         "print('runs:', sum(t.name == 'nabviz-run' for t in threading.enumerate()))",
+        "import os, tempfile\nscratch = tempfile.TemporaryDirectory()\n"
+        "daq = nabviz.simulate_daq(scratch.name, rate=1, seconds=600, length=100)\n"
+        "print('kernel', os.getpid(), scratch.name)",
     )
     lab.open_notebook(page, url("b.ipynb"))
     lab.run_cell(page, 0)
@@ -200,3 +204,19 @@ def test_stop_stops_and_so_does_running_the_cell_again(server, page):
     lab.run_cell(page, 1)
     lab.run_cell(page, 2)
     assert page.get_by_text(re.compile(r"runs: \d")).text_content().strip() == "runs: 0"
+    lab.column(page, "spectrum", "counts")
+    page.wait_for_function("Bokeh.documents.length === 3")  # Traces, spectrum and rate, once each.
+
+    page.locator(".nabviz-run").click()
+    shows(page, "readout", "Running")
+    lab.command(page, "notebook:interrupt-kernel")  # While no cell is busy.
+    shows(page, "readout", "Stopped")
+
+    lab.run_cell(page, 3)
+    _, pid, scratch = page.get_by_text(re.compile(r"kernel \d+ /")).text_content().split()
+    assert Path(scratch).exists()
+    page.locator(".nabviz-run").click()
+    shows(page, "readout", "Running")
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel().then(() => 0)")
+    assert not Path("/proc", pid).exists()
+    assert not Path(scratch).exists()  # A kernel that had to be killed would have left it.

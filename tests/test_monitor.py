@@ -56,6 +56,7 @@ def test_it_follows_a_growing_file_and_starts_again(monitor, tmp_path):
     ui["stop"].click()
     ui.tuner.wait()
     assert "Stopped" in ui.text("readout")
+    assert "simulated" not in ui.text("notice")
     assert "backlog 0" in ui.text("lag")
     result = nabviz.load(tmp_path / "out")
     assert_is_the_run(result, [100])
@@ -75,6 +76,7 @@ def test_pixels_and_a_bad_file(monitor, tmp_path):
     ui = monitor(tmp_path, until_quiet=0.1)
     ui.tuner.wait()
     assert "Run1_1<i>.h5" in ui.text("troubles")
+    assert ui.text("notice").endswith("(simulated)")
     rates = dict(zip(*(ui.plotted("detector_pixels", c) for c in ("pixel", "value")), strict=True))
     seconds = np.ptp(waves.headers.timestamp.values) / 1e9
     assert rates[64] == pytest.approx(int((waves.headers.pixel == 64).sum()) / seconds)

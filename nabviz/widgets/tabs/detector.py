@@ -44,7 +44,7 @@ class DetectorTab(Tab):
         if values.name == "gain" and bench.calibration is None:
             self.say("Gain needs a calibration; make one in the Calibrate tab", "warning")
         elif values.name == "resolution" and bench.line is None:
-            self.say("Resolution needs a line; drag across one in the Fit tab", "warning")
+            self.say("Resolution needs a line; click one in the Fit tab", "warning")
         elif values.name == "resolution" and values.isnull().all():
             self.say("No channel has enough of the selected line to fit it", "warning")
         elif "channel" not in bench.waves.headers:

@@ -147,3 +147,14 @@ def test_a_window_follows_its_events():
     assert np.mean((after > low) & (after < high)) > 0.99
     assert followed((96, 104), before, before) == (96, 104)
     assert followed((0, 1), before, after) is None
+
+
+def test_a_weak_line_that_a_wide_window_shows_is_not_lost_by_narrowing():
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        energies = np.r_[rng.normal(500, 2, 48), rng.uniform(300, 700, 2000)]
+        try:
+            outcome = abs(fit_peak(energies, (300, 700)).centre - 500) < 5
+        except nabviz.AnalysisError as error:
+            outcome = "between 300 and 700" in str(error)
+        assert outcome, seed

@@ -90,7 +90,10 @@ def fit_peak(energies: Energies, window: Window, *, tail: bool = False) -> PeakF
         low, high = np.clip([fit.centre - below, fit.centre + _REACH * fit.fwhm], *fit.window)
         if high - low > 0.8 * (fit.window[1] - fit.window[0]):
             return fit
-        fit = _fit(given, float(low), float(high), tail)
+        try:
+            fit = _fit(given, float(low), float(high), tail)
+        except AnalysisError:  # A weak line needs the wider background to stand clear of.
+            return fit
 
 
 def _fit(given: NDArray[Any], low: float, high: float, tail: bool) -> PeakFit:

@@ -61,7 +61,8 @@ class Feed:
         if outcome and is_final and (outcome.is_by_file or outcome.result.complete):
             self.follow()
             return
-        self._board.is_following &= outcome is not None and not outcome.run.wait(0)
+        is_of_these = bool(outcome and self._choice and outcome.waves is self._choice.waves)
+        self._board.is_following &= is_of_these and outcome is not None and not outcome.run.wait(0)
         self._preview()
 
     def follow(self) -> None:
@@ -70,8 +71,8 @@ class Feed:
         if outcome is None or choice is None or outcome.waves is not choice.waves:
             return
         run = outcome.run
-        board.is_following = not run.wait(0)
-        if board.is_following:
+        board.is_following = is_going = not run.wait(0)
+        if is_going:
             part = of_channel(outcome.latest(), choice.channel)
             whose = "the files just finished" if outcome.is_by_file else "the run"
             if count := part.sizes["waveform"]:

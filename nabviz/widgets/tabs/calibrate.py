@@ -139,5 +139,5 @@ def _hint(bench: Bench) -> str:
     names, counts = np.unique(channel, return_counts=True)
     likely = likely_sources(energy[channel == names[counts.argmax()]]) if len(names) else []
     if not likely:
-        return "The peaks suggest none of the sources in the menu."
+        return "The peaks suggest none of the sources in the menu that have several lines."
     return f"The peaks would suit {' or '.join(likely)}."

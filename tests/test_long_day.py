@@ -32,6 +32,9 @@ def test_use_adds_nothing_and_closing_leaves_nothing(tmp_path, device):
     for k, path in enumerate(paths):
         nabviz.simulate("source", 300, length=1000, output=path, compress=bool(k))
         nabviz.process(path, device=device)
+    from nabviz.plots.detector import _places
+
+    _places()  # A constant, which is made once and kept.
     before = census()
     ui = Driver(nabviz.tune(paths[0], device=device))
     counts = []

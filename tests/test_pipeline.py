@@ -170,6 +170,14 @@ def test_a_run_that_the_kernel_s_interrupt_stopped_says_so(gate, one_reader):
         assert_is_the_start(run.result(), "cpu")
 
 
+def test_process_raises_when_the_kernel_s_interrupt_stops_it(at_row_20, one_reader):
+    """As in a tab's thread, which would otherwise keep a part as if it were the whole."""
+    at_row_20(interrupts._stop_all)
+    with pytest.raises(nabviz.NabvizError, match="interrupt.*incomplete") as caught:
+        nabviz.process(SAMPLES, SETTINGS, device="cpu", **one_reader)
+    assert 20 <= caught.value.partial.sizes["waveform"] < len(SAMPLES)
+
+
 def test_a_dropped_run_stops(gate, one_reader):
     run = nabviz.start(SAMPLES, SETTINGS, device="cpu", **one_reader)
     execution = run._work

@@ -8,7 +8,7 @@ from typing import Any
 
 import xarray as xr
 
-from nabviz.errors import NabvizWarning, some_of
+from nabviz.errors import NabvizError, NabvizWarning, some_of
 from nabviz.pipeline.background import Background
 from nabviz.pipeline.progress import Progress
 from nabviz.settings import Settings
@@ -23,6 +23,8 @@ class Run:
     def __init__(self, work: Background, has_output: bool) -> None:
         self._work = work
         self._warned = self._was_stopped = False
+        #: Set by `process`, whose callers may be in a thread that no KeyboardInterrupt reaches.
+        self._must_finish = False
         if not has_output:
             weakref.finalize(self, self._work.stopping.set)
         self._work.start()
@@ -69,6 +71,8 @@ class Run:
         result = self.partial()
         if self._work.stopping.is_set() and not (self._was_stopped or result.attrs["complete"]):
             message = "An interrupt of the kernel stopped this run, so its result is incomplete"
+            if self._must_finish:
+                raise NabvizError(message)
             warnings.warn(message, NabvizWarning, stacklevel=2)
         return result
 

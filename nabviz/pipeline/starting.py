@@ -133,6 +133,7 @@ def process(
     run whose result is too large for memory, use `start` with an `output` folder.
     """
     run = start(**locals())
+    run._must_finish = True
     try:
         return run.result()
     except BaseException as error:

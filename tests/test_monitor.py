@@ -95,6 +95,23 @@ def test_errors_are_shown_in_place(monitor, tmp_path):
     assert "rise" in ui.text("notice")
 
 
+@pytest.mark.parametrize("part", ["plots.lag_frame", "RecentPanel.show"])
+def test_a_run_that_cannot_be_drawn_has_failed(monitor, tmp_path, monkeypatch, part):
+    monkeypatch.setattr(f"nabviz.widgets.monitoring.{part}", lambda *_: 1 / 0)
+    ui = monitor(tmp_path, SETTINGS)
+    ui.tuner.wait()
+    assert ui.text("readout").startswith("Failed")
+    assert "ZeroDivisionError" in ui.text("notice")
+    monkeypatch.undo()
+    ui["start"].click()
+    ui.until("readout", "Waiting for the first file")
+
+
+def test_a_mistyped_option_is_raised(tmp_path):
+    with pytest.raises(TypeError, match="devise"):
+        nabviz.monitor(tmp_path, devise="cpu")
+
+
 def test_python_can_exit_while_it_follows(tmp_path):
     code = f"import nabviz; nabviz.monitor({str(tmp_path)!r}, device='cpu')"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=100)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets
@@ -88,14 +89,15 @@ class Monitor(ipywidgets.VBox):  # type: ignore[misc]
 
     def _show(self, run: Run, ended: bool) -> None:
         now, flow = run.progress, self._flow
-        self._show_flow(flow.add(now), ended)
         try:
+            self._show_flow(flow.add(now), ended)
             if ended or flow.quiet_seconds < _QUIET_SECONDS:
                 self._recent.show(recent := run.recent())
                 simulated = " (simulated)" if recent.attrs.get("simulated") else ""
                 self._notice.rest_on(run.describe() + simulated)
         finally:
-            state = "Failed" if run.error else "Stopped" if ended else _state(now, flow)
+            has_failed = self._runner.has_failed
+            state = "Failed" if has_failed else "Stopped" if ended else _state(now, flow)
             self._readout.value = f"<b>{state}</b> {marked(_tally(now))}"
 
     def _show_flow(self, now: Moment, ended: bool) -> None:
@@ -149,7 +151,8 @@ def monitor(
     `monitor.run` is the `Run`. Closing the monitor stops it, and so does running its cell again.
     """
     check_calibration(calibration, xr.Dataset({"channel": 0}))
-    made = widgets_of_this_cell()
     begin = partial(start, folder, settings, output=output, follow=True, **options)
+    signature(start).bind(*begin.args, **begin.keywords)  # A mistyped option is a TypeError here.
+    made = widgets_of_this_cell()
     made.append(widget := Monitor(begin, calibration))
     return widget

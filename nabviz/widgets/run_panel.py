@@ -45,7 +45,8 @@ class RunPanel(Runner):
         if ended:
             self._history = []
         is_all = (now.done, now.files_done) == (now.total, now.files_total)
-        state = "" if not ended else "Failed" if run.error else "Done" if is_all else "Stopped"
+        ending = "Failed" if self.has_failed else "Done" if is_all else "Stopped"
+        state = ending if ended else ""
         colours = {"": "", "Failed": "danger", "Done": "warning" if run.failures else "success"}
         self._bar.bar_style = colours.get(state, "warning")
         self._bar.value = now.done / now.total if now.total else 1

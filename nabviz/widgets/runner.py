@@ -28,6 +28,7 @@ class Runner:
         self._notice, self._begin, self._show, self._seconds = notice, begin, show, seconds
         self.run: Run | None = None
         self._watcher: threading.Thread | None = None
+        self._could_not_show = False
         self._start = styled(button(verb, self.start, button_style="primary"), verb.lower())
         self._stop = styled(button("Stop", self.stop, disabled=True), "stop")
         self.buttons = self._start, self._stop
@@ -39,12 +40,18 @@ class Runner:
     def busy(self) -> bool:
         return self.run is not None and not self.run.wait(0)
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether an error ended the latest run: its own, or one in showing it."""
+        return self._could_not_show or bool(self.run and self.run.error)
+
     def start(self) -> None:
         if self.busy:
             return
         self.wait()
         with self._notice.attempt():
             self.run = run = self._begin()
+            self._could_not_show = False
             self._start.disabled, self._stop.disabled = True, False
             self._watcher = threading.Thread(target=self._watch, args=(run,), name="nabviz-watch")
             self._watcher.start()
@@ -78,6 +85,7 @@ class Runner:
                     self._show(run, ended)
                     self.list_troubles(run)
                 except Exception as error:  # A run that cannot be shown is not left to go on.
+                    self._could_not_show = True
                     run.stop()
                     self._notice.fail(error)
                 pause = max(self._seconds, (perf_counter() - began) / _MOST_SHARE)

@@ -4,12 +4,14 @@ import html
 import re
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
 
 import nabviz
 from nabviz.analysis.traces import thinned
+from nabviz.pipeline.background import OneJob
 from tests import reference
 from tests.makers import DATA, SETTINGS, assert_same, mixed, noisy, record, write_lh5
 
@@ -145,6 +147,20 @@ def test_a_failed_run_says_why(tune):
     assert "has changed" in ui.text("notice")
     assert ui.text("readout").startswith("Failed")
     assert not ui["Run"].disabled
+
+
+def test_a_file_opened_during_a_run_gets_its_own_spectrum(tune, waves, monkeypatch):
+    ui, may_end = tune(waves), threading.Event()
+    ui.settle()
+    work, draw = OneJob.work, ui.tuner._traces.open
+    monkeypatch.setattr(OneJob, "work", lambda job: (may_end.wait(60), work(job)))
+    # The run reports while the new file is half open.
+    monkeypatch.setattr(ui.tuner._traces, "open", lambda *a: (ui.tuner._feed.follow(), draw(*a)))
+    ui["Run"].click()
+    np.save("a.npy", mixed(7))
+    ui["path"].value = "a.npy"
+    may_end.set()
+    assert "of all 7," in ui.text("spectrum")
 
 
 def test_thinning_keeps_extremes_and_shows_every_sample_when_zoomed():

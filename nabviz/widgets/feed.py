@@ -56,19 +56,19 @@ class Feed:
 
     def show(self, settings: Settings) -> None:
         """A finished run of these waveforms serves in place of a preview, at its own settings."""
-        self._settings, outcome = settings, self.outcome
-        is_final = outcome and outcome.run.wait(0) and self._is_current(outcome)
+        self._settings, outcome = settings, self._outcome_of(self._choice)
+        is_going = outcome is not None and not outcome.run.wait(0)
+        is_final = outcome and not is_going and self._is_current(outcome)
         if outcome and is_final and (outcome.is_by_file or outcome.result.complete):
             self.follow()
             return
-        is_of_these = bool(outcome and self._choice and outcome.waves is self._choice.waves)
-        self._board.is_following &= is_of_these and outcome is not None and not outcome.run.wait(0)
+        self._board.is_following &= is_going
         self._preview()
 
     def follow(self) -> None:
         """Show the latest run's spectrum, if it is of the waveforms that are open."""
-        outcome, choice, board = self.outcome, self._choice, self._board
-        if outcome is None or choice is None or outcome.waves is not choice.waves:
+        choice, board = self._choice, self._board
+        if choice is None or (outcome := self._outcome_of(choice)) is None:
             return
         run = outcome.run
         board.is_following = is_going = not run.wait(0)
@@ -100,9 +100,14 @@ class Feed:
         self.wait()
         self._release()
 
+    def _outcome_of(self, choice: _Choice | None) -> Outcome | None:
+        """The latest run's, if that was of these waveforms."""
+        outcome = self.outcome
+        return outcome if outcome and choice and outcome.waves is choice.waves else None
+
     def _is_current(self, outcome: Outcome) -> bool:
-        is_open = self._choice is not None and self._choice.waves is outcome.waves
-        return is_open and outcome is self.outcome and outcome.run.settings == self._settings
+        is_latest = outcome is self._outcome_of(self._choice)
+        return is_latest and outcome.run.settings == self._settings
 
     def _turn_to(self, choice: _Choice | None) -> None:
         self._choice = choice

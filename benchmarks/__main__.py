@@ -2,14 +2,14 @@
 
 import argparse
 import inspect
-import sys
+import shutil
 import tempfile
-import traceback
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from time import perf_counter
 
 from benchmarks import common
+from benchmarks.steps import run_steps
 from nabviz.gpu import CPU, choose_device
 
 #: Each function takes those of `folder`, `gigabytes` and `device` that it names.
@@ -54,27 +54,22 @@ def main() -> None:
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(unknown)}")
     device = choose_device("cuda" if set(options.parts) & set(NEED_A_GPU) else "auto")
-    failed, scratch = [], tempfile.TemporaryDirectory(dir=options.folder)
-    for part in options.parts or (NEED_A_GPU | ANYWHERE if device.is_gpu else ANYWHERE):
+    scratch = tempfile.TemporaryDirectory(dir=options.folder)
+    offered = {"folder": Path(scratch.name), "gigabytes": options.gigabytes, "device": device.name}
+
+    def run_part(part: str) -> None:
         if part not in SHARING_FILES:
-            scratch.cleanup()
-            scratch = tempfile.TemporaryDirectory(dir=options.folder)
-        if device.is_gpu:
-            resolve_name("benchmarks.steps:free_the_card")()
-        began = perf_counter()
-        offered = {"folder": Path(scratch.name), "gigabytes": options.gigabytes}
-        offered["device"] = device.name
-        try:
-            run = resolve_name(f"benchmarks.{PARTS[part]}")
-            run(**{k: v for k, v in offered.items() if k in inspect.signature(run).parameters})
-        except Exception:  # The other parts are still worth having.
-            traceback.print_exc()
-            failed.append(part)
-        print(f"{part} took {perf_counter() - began:.0f} s", flush=True)
-    scratch.cleanup()
-    print(f"\n{', '.join(dict.fromkeys([str(device), str(CPU)]))}\n\n{common.table()}")
-    if failed:
-        sys.exit(f"These failed: {', '.join(failed)}")
+            shutil.rmtree(scratch.name)
+            Path(scratch.name).mkdir()
+        run = resolve_name(f"benchmarks.{PARTS[part]}")
+        run(**{k: v for k, v in offered.items() if k in inspect.signature(run).parameters})
+
+    parts = options.parts or (NEED_A_GPU | ANYWHERE if device.is_gpu else ANYWHERE)
+    try:
+        with scratch:
+            run_steps(**{part: partial(run_part, part) for part in parts})
+    finally:  # If one failed, the others are still worth having.
+        print(f"\n{', '.join(dict.fromkeys([str(device), str(CPU)]))}\n\n{common.table()}")
 
 
 main()

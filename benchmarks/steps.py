@@ -1,19 +1,22 @@
-"""Steps of a GPU benchmark, each of which starts on an empty card and may fail by itself."""
+"""Steps of a benchmark, each of which starts on an empty card and may fail by itself."""
 
 import gc
 import traceback
 from collections.abc import Callable
 from time import perf_counter
 
-import cupy
+from nabviz.gpu import choose_device
 
 
 def free_the_card() -> None:
     """Hand back what CuPy keeps for reuse: cuFFT's plans, device memory and pinned memory."""
     gc.collect()
-    cupy.fft.config.get_plan_cache().clear()
-    cupy.get_default_memory_pool().free_all_blocks()
-    cupy.get_default_pinned_memory_pool().free_all_blocks()
+    if choose_device("auto").is_gpu:
+        import cupy
+
+        cupy.fft.config.get_plan_cache().clear()
+        cupy.get_default_memory_pool().free_all_blocks()
+        cupy.get_default_pinned_memory_pool().free_all_blocks()
 
 
 def run_steps(**steps: Callable[[], object]) -> None:

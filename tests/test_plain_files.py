@@ -204,20 +204,50 @@ def test_an_hdf5_type_that_uses_only_some_bits(tmp_path):
 
 
 def test_hdf5_samples_that_are_in_another_file(tmp_path):
-    with h5py.File(other := tmp_path / "other.h5", "w") as root:
+    with h5py.File(tmp_path / "other.h5", "w") as root:
         root["w"] = SAMPLES
     with h5py.File(linked := tmp_path / "linked.h5", "w") as root:
         root["waveforms/singles/waveforms"] = h5py.ExternalLink("other.h5", "w")
     with pytest.raises(InputError, match="link into .*other.h5"):
         nabviz.open(linked)
-    layout = h5py.VirtualLayout(SAMPLES.shape, SAMPLES.dtype)
-    layout[:] = h5py.VirtualSource("other.h5", "w", SAMPLES.shape)
-    with h5py.File(virtual := tmp_path / "virtual.h5", "w") as root:
-        root.create_virtual_dataset("w", layout)
-    np.testing.assert_array_equal(nabviz.open(virtual).samples, SAMPLES)
-    other.unlink()
-    with pytest.raises(InputError, match="other.h5, which is missing"):
-        nabviz.open(virtual)
+
+
+def write_virtual(path, source, name, rows=5, end=5):
+    """Beside `other.h5`, whose `w` holds SAMPLES."""
+    with h5py.File(path.with_name("other.h5"), "w") as root:
+        root.create_dataset("w", data=SAMPLES, maxshape=(None, 60))
+    most = (None, 60) if end == h5py.h5s.UNLIMITED else None
+    layout = h5py.VirtualLayout((rows, 60), SAMPLES.dtype, most)
+    layout[:end] = h5py.VirtualSource(source, name, SAMPLES.shape, maxshape=most)[:end]
+    with h5py.File(path, "w") as root:
+        root.create_virtual_dataset("v", layout)
+    return path
+
+
+@pytest.mark.parametrize("end", [5, h5py.h5s.UNLIMITED])
+def test_a_virtual_table_is_read_wherever_hdf5_finds_its_source(tmp_path, end):
+    (link := tmp_path / "elsewhere" / "link.h5").parent.mkdir()
+    link.symlink_to(path := tmp_path / "virtual.h5")
+    for source in "other.h5", str(tmp_path / "moved" / "other.h5"):
+        write_virtual(path, source, "w", end=end)
+        for each in path, link:
+            np.testing.assert_array_equal(nabviz.open(each).samples, SAMPLES)
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "rows", "message"),
+    [
+        ("gone.h5", "w", 5, "gone.h5, which is missing"),
+        ("raw/other.h5", "w", 5, "raw/other.h5, which is missing"),
+        ("inner.h5", "v", 5, "gone.h5, which is missing"),
+        ("other.h5", "renamed", 5, "other.h5: it has no renamed"),
+        ("other.h5", "w", 8, "have no source"),
+    ],
+)
+def test_what_a_virtual_table_has_lost_is_not_read_as_zeros(tmp_path, source, name, rows, message):
+    write_virtual(tmp_path / "inner.h5", "gone.h5", "w")
+    with pytest.raises(InputError, match=message):
+        nabviz.open(write_virtual(tmp_path / "virtual.h5", source, name, rows))
 
 
 def test_a_dataset_s_names_are_not_taken_for_paths():

@@ -84,13 +84,36 @@ def check_stored(file: StoredFile, column: Any) -> None:
 
 
 def _check_place(file: StoredFile, dataset: Any) -> None:
-    """A link's offsets are not those of `file`, and HDF5 reads a lost virtual source as zeros."""
+    """A link's offsets are not those of `file`."""
     if not file.path.samefile(dataset.file.filename):
         raise ValueError(f"it is a link into {dataset.file.filename}; open that file")
-    for source in dataset.virtual_sources() if dataset.is_virtual else ():
-        path, folder = Path(source.file_name), file.path.parent
-        if not any(place.exists() for place in (path, folder / path, folder / path.name)):
-            raise ValueError(f"its samples are in {path}, which is missing")
+    _check_sources(dataset)
+
+
+def _check_sources(dataset: Any) -> None:
+    """HDF5 reads as zeros whatever part of a virtual dataset it cannot find."""
+    if not dataset.is_virtual:
+        return
+    sources, own = dataset.virtual_sources(), Path(dataset.file.filename)
+    is_fixed = None not in dataset.maxshape  # A selection without an end cannot be counted.
+    if is_fixed and sum(each.vspace.get_select_npoints() for each in sources) < dataset.size:
+        raise ValueError("it is virtual, and some of its samples have no source")
+    for file_name, name in dict.fromkeys((each.file_name, each.dset_name) for each in sources):
+        path = own.absolute() if file_name == "." else Path(file_name)
+        # Where HDF5 looks, in its order.
+        folders = own.parent, Path(), own.resolve().parent
+        places = [folder / path for folder in folders]
+        places += [folder / path.name for folder in folders if path.is_absolute()]
+        try:
+            with h5py.File(next(filter(Path.exists, places), path), "r") as root:
+                if not isinstance(source := root.get(name), h5py.Dataset):
+                    raise ValueError(f"it has no {name}")
+                _check_installed(filters_of(source))
+                _check_sources(source)
+        except FileNotFoundError:
+            raise ValueError(f"its samples are in {path}, which is missing") from None
+        except (OSError, ValueError) as error:
+            raise ValueError(f"its samples are in {path}: {first_line(error)}") from error
 
 
 def _check_installed(filters: Iterable[int]) -> None:

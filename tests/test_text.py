@@ -29,6 +29,7 @@ def grid(rows, before=""):
 
 
 TIMED = grid(np.c_[TIMES, WAVES.T])
+IN_NS = grid(np.c_[TIMES * 1e9, WAVES.T])
 TDS_NOTES = ["Record Length,40", "Sample Interval,4e-09", ",", "Horizontal Units,s"] + [","] * 36
 #: Text, and the sample period in it.
 LAYOUTS = {
@@ -45,6 +46,8 @@ LAYOUTS = {
     "no names": (TIMED, None),
     "no unit": ("time,a,b\n" + TIMED, None),
     "unit in the name": ("Time (s),CH1 (V),CH2 (V)\n" + TIMED, 4),
+    "units for names, under a title": ("Run 5, detector A, cold, again\nns,mV,mV\n" + IN_NS, 4),
+    "a time known by its unit": ("delay,near,far\nns,mV,mV\n" + IN_NS, 4),
     "Keysight": ("x-axis,1,2\nsecond,Volt,Volt\n" + TIMED, 4),
     "Tektronix": ("Model,MSO54\nHorizontal Units,s\nRecord Length,40\n\nTIME,CH1,CH2\n" + TIMED, 4),
     "Tektronix TDS": (

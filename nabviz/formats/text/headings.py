@@ -45,14 +45,14 @@ class Heading(NamedTuple):
 def read_heading(above: list[list[str]], width: int, start: str) -> Heading:
     """`above` has the cells of the lines above the numbers, and `start` the file's first text."""
     lines = [[cell.casefold() for cell in cells] for cells in above[-2:] if cells]
-    units: list[str] = []
+    units: dict[int, str] = {}
     period = None
     if len(lines) == 2 and lines[0][-2:] == ["start", "increment"]:  # Rigol
         step = float(lines[1][-1]) * NANOSECONDS["s"] if is_number(lines[1][-1]) else 0
         period = float(f"{step:.9g}") if 0 < step < 1e18 else None
         lines = [lines[0][:-2]]
-    elif len(lines) == 2 and len(lines[0]) >= width and _has_units(*lines):
-        units = [cell.strip("()[]") for cell in lines.pop()]
+    elif len(lines) == 2 and len(lines[0]) >= width and _has_units(lines, width):
+        units = {k: time_unit(cell.strip("()[]")) for k, cell in enumerate(lines.pop())}
     names = lines[-1] if lines else []
     if names and len(names) == width - 1:  # An index has no name, which spaces cannot show.
         if all(map(is_number, names)):
@@ -78,11 +78,9 @@ def read_heading(above: list[list[str]], width: int, start: str) -> Heading:
     names, others = names[:width], [k for k in others if k < width]
 
     in_names = {k: _time_unit_in(name) for k, name in enumerate(names)} if width > 1 else {}
-    times = [k for k, unit in in_names.items() if unit is not None and layout != "rows"]
-    unit = ""
-    if times:
-        below = units[times[0]] if times[0] < len(units) else ""
-        unit = in_names[times[0]] or time_unit(below)
+    times = [k for k, unit in in_names.items() if unit is not None or units.get(k)]
+    times = [] if layout == "rows" else times
+    unit = (in_names[times[0]] or units.get(times[0], "")) if times else ""
     indices = [k for k, name in enumerate(names) if width > 1 and _INDEX.fullmatch(name)]
     size = re.search(r"segment ?size\W+([1-9]\d{0,9})\b", start, re.IGNORECASE)
     unit, length = unit or _stated_unit(start), int(size[1]) if size else None
@@ -90,9 +88,10 @@ def read_heading(above: list[list[str]], width: int, start: str) -> Heading:
     return Heading(names, times, indices, others, labels, unit, period, length, layout)
 
 
-def _has_units(names: list[str], below: list[str]) -> bool:
-    """Whether `below` is a row of units, as PicoScope and Keysight write."""
-    if all(map(_UNIT.fullmatch, below)):
+def _has_units(lines: list[list[str]], width: int) -> bool:
+    """Whether the second of two lines is a row of units, as PicoScope and Keysight write."""
+    names, below = lines
+    if len(names) == width and all(map(_UNIT.fullmatch, below)):
         return True
     is_short = all(len(cell) <= 8 or cell.endswith((")", "]")) for cell in below)
     has_time = any(_time_unit_in(name) is not None for name in names)

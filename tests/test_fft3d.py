@@ -282,6 +282,7 @@ def test_no_thread_outlives_an_interrupt_or_its_plan(monkeypatch):
         ({"memory": -1}, "such as"),
         ({"memory": 100}, "it takes 256 bytes"),
         ({"chunks": 0}, "whole number"),
+        ({"dtype": "c8,("}, "complex64 or complex128"),
         ({"norm": "orto"}, "did you mean 'ortho'"),
         ({"comm": "world"}, "MPI.COMM_WORLD"),
         ({"device": []}, "devices"),

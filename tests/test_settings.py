@@ -160,6 +160,7 @@ def test_a_kernel_file_however_it_is_saved(tmp_path, text):
         ("1\n#N/A\n2", "line 2"),
         ("n,tap\n0,5\n1,3", "two columns"),
         ("0\n0.5\n-1.5\n", "first 0 may be a column's name"),
+        ("0\n0,5\n1e-05\n", "first 0 may be a column's name"),
         (",0\n0,1\n1,2\n2,1\n", "numbered"),
     ],
 )

@@ -104,7 +104,7 @@ def _check_unlabelled(lines: list[str]) -> None:
     rows = lines[1:] if lines[:1] == [",0"] else lines
     if len(rows) > 2 and all(line.startswith(f"{k},") for k, line in enumerate(rows)):
         raise SettingsError("its lines are numbered; keep only the taps, with decimal points")
-    if len(lines) > 2 and lines[0] == "0" and all("." in line for line in lines[1:]):
+    if len(lines) > 2 and lines[0] == "0" and all(re.search("[.,eE]", x) for x in lines[1:]):
         raise SettingsError("its first 0 may be a column's name; remove it, or write it as 0.0")
 
 

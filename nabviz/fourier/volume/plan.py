@@ -231,7 +231,7 @@ def _shape(shape: Any) -> Shape:
 
 
 def _dtype(dtype: Any) -> np.dtype[Any]:
-    with suppress(TypeError):
+    with suppress(TypeError, ValueError, SyntaxError):
         known: np.dtype[Any] = np.dtype(dtype)
         if known in (np.complex64, np.complex128):
             return known

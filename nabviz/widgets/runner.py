@@ -1,5 +1,7 @@
 """The buttons that start and stop a run, and the thread that keeps it on show."""
 
+import ctypes
+import sys
 import threading
 from collections.abc import Callable
 from time import perf_counter
@@ -93,3 +95,10 @@ class Runner:
                 self._notice.fail(run.error)
         finally:
             self._start.disabled, self._stop.disabled = False, True
+            _trim_heaps()
+
+
+def _trim_heaps() -> None:
+    """glibc keeps what each thread has freed, so a kernel would swell with every run's threads."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -301,3 +301,24 @@ def test_numbers_of_events_and_samples_are_not_waveforms_if_the_values_are_missi
     lines = "".join(f"{k},{n},\n" for k in range(3) for n in range(40))
     with pytest.raises(InputError, match="column 'adc' is empty"):
         opened(f"event,sample,ADC\n{lines}")
+
+
+@pytest.mark.parametrize("order", ["event,sample", "sample,event", "melted"])
+def test_numbers_of_events_are_not_waveforms_whatever_their_name(opened, order):
+    waves = pulses(3, 40)
+    if order == "melted":
+        read = opened(pd.DataFrame(waves.T).melt().to_csv(), length=40)
+    else:
+        places = dict(zip(("event", "sample"), np.indices(waves.shape).reshape(2, -1), strict=True))
+        read = opened(grid(np.column_stack([*map(places.get, order.split(",")), waves.ravel()])))
+    np.testing.assert_allclose(read.samples, waves)
+
+
+@pytest.mark.parametrize(("count", "length"), [(16, 60), (100, 60), (100, 700), (800, 700)])
+@pytest.mark.parametrize("spread", [0, 100])
+def test_many_unnamed_columns_are_never_taken_for_rows(opened, count, length, spread):
+    rng, n = np.random.default_rng(0), np.arange(length)
+    heights = rng.normal(500, spread, (count, 1))
+    waves = np.round(heights * (n > length // 3) + rng.normal(0, 1, (count, length)), 2)
+    with pytest.raises(InputError, match="a row or a column"):
+        opened(grid(waves.T))

@@ -93,7 +93,16 @@ def _likely_layout(samples: Grid) -> str:
     with np.errstate(all="ignore"):
         steps = (np.abs(np.diff(part, axis=axis)) for axis in (1, 0))
         along, down = (np.nan_to_num(each, posinf=0).mean() for each in steps)
+        if _roughness(samples, axis=1) < _roughness(samples, axis=0) / 2:
+            return ""  # The mean column has the shape of a pulse, and the mean row does not.
         return "rows" if along <= down * (1.2 if width > height else 0.8) else ""
+
+
+def _roughness(samples: Grid, axis: int) -> float:
+    """Of the means over an axis: about 1 if they are unrelated, far less if they form a curve."""
+    is_known = np.isfinite(samples)
+    means = samples.sum(axis, where=is_known) / is_known.sum(axis).clip(1)
+    return float(np.abs(np.diff(means)).mean() / means.std()) if np.ptp(means) else 1.0
 
 
 def _set_aside(grid: Grid, heading: Heading) -> tuple[set[int], int | None]:
@@ -118,6 +127,8 @@ def _set_aside(grid: Grid, heading: Heading) -> tuple[set[int], int | None]:
         aside, (first, *rest) = {first}, rest
     if rest and _rises(grid[:, first]):
         return aside | {first}, first
+    if len(rest) > 1 and _rises(second := grid[:, rest[0]]) and len(_restarts(second)) > 2:
+        return aside | {rest[0]}, rest[0]  # As in "event,sample,adc" without those names.
     # An index that starts again beside one column, as in a stacked frame, parts the waveforms.
     clocks = [k for k in sorted(aside) if not _counts(grid[:, k]) and _rises(grid[:, k])]
     return aside, clocks[-1] if clocks and not (rest or heading.unit) else None
@@ -228,6 +239,12 @@ def _ragged(sheet: Sheet, heading: Heading, length: int | None) -> list[Table]:
     return [dataclasses.replace(t, is_default=t.reader.length == length) for t in found]
 
 
+def _numbers_records(column: Grid, edges: list[int]) -> bool:
+    """Whether a column changes from one segment to another, and never within one."""
+    changes = column[1 : edges[-1]] != column[: edges[-1] - 1]
+    return bool(0 < changes[np.array(edges[1:-1]) - 1].sum() == changes.sum())
+
+
 def _by_column(
     samples: Grid, times: Grid | None, heading: Heading, names: list[str], length: int | None
 ) -> list[Table]:
@@ -244,6 +261,11 @@ def _by_column(
     if len(sizes) > 1 and sizes[-1] < sizes[0] and (sizes[:-1] == sizes[0]).all():
         caution = f"the last record has only {sizes[-1]} of {sizes[0]} samples, and is left out"
         edges.pop()
+    if len(edges) > 2 and sizes[0] >= SHORTEST and width < SHORTEST:
+        kept = [k for k in range(width) if not _numbers_records(samples[:, k], edges)]
+        if 0 < len(kept) < width:
+            samples, width = samples[:, kept], len(kept)
+            names = names and [names[k] for k in kept]
 
     starts: dict[tuple[int, float | None], list[int]] = {}
     for low, high in pairwise(edges):

@@ -201,11 +201,14 @@ def test_stop_a_rerun_an_interrupt_and_a_restart_each_end_a_run(server, page):
 
     page.locator(".nabviz-run").click()
     shows(page, "readout", "Running")
+    page.evaluate(f"void (window.oldTrace = new WeakRef({lab.MODEL}('raw')))")
     lab.run_cell(page, 1)
     lab.run_cell(page, 2)
     assert page.get_by_text(re.compile(r"runs: \d")).text_content().strip() == "runs: 0"
     lab.column(page, "spectrum", "counts")
     page.wait_for_function("Bokeh.documents.length === 3")  # Traces, spectrum and rate, once each.
+    page.request_gc()
+    assert page.evaluate("oldTrace.deref() === undefined")
 
     page.locator(".nabviz-run").click()
     shows(page, "readout", "Running")

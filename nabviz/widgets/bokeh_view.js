@@ -14,6 +14,7 @@ function bokehFor(model) {
         const script = document.createElement("script");
         script.textContent = new TextDecoder().decode(buffers[0]);
         document.head.append(script);
+        releaseRemovedPlots(loaded());
       }
       for (const wake of waiting.views.splice(0)) wake(loaded());
     });
@@ -27,6 +28,24 @@ function bokehFor(model) {
     if (Date.now() - waiting.asked > 2000) ask();
     else waiting.again = setTimeout(ask, 2000);
   });
+}
+
+/** A Bokeh plot listens to `visualViewport` and never stops, which would keep it in memory. */
+function releaseRemovedPlots(Bokeh) {
+  const { prototype } = Bokeh.require("models/plots/plot_canvas").PlotView;
+  const connect = prototype.connect_signals;
+  prototype.connect_signals = function () {
+    const listen = visualViewport.addEventListener.bind(visualViewport);
+    visualViewport.addEventListener = (type, listener) => {
+      listen(type, listener);
+      this.removed.connect(() => visualViewport.removeEventListener(type, listener));
+    };
+    try {
+      connect.call(this);
+    } finally {
+      delete visualViewport.addEventListener;
+    }
+  };
 }
 
 function decoded(value, Bokeh) {

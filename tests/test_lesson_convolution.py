@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nabviz.lessons.convolution import FILTER_COST, FUSED, ON_GPU, TWO_PULSES, cpu
+from nabviz.widgets.course.demo import At
 from tests import reference
 from tests.course import Shown, run_answers
 
@@ -108,6 +109,8 @@ def test_the_two_pulses_widget(device):
         shown.set(method=method)
         np.testing.assert_allclose(shown.plotted("two_pulses_gpu", "y"), want[::16], atol=0.06)
         assert code in shown.text("source")
+        is_long = max(map(len, shown.text("source").splitlines())) > 70
+        assert shown.demo.is_wide(At(method=method)) == is_long  # Or it would scroll sideways.
     np.testing.assert_allclose(shown.plotted("two_pulses_found", "x"), [800, 1000], atol=1)
 
 

@@ -27,7 +27,15 @@ def _source(method: str) -> str:
     return listing(_LESSON / "filters.cu", method.replace(" ", "_"))
 
 
-class TwoPulses(Demo):
+class _ByMethod(Demo):
+    def source(self, at: At) -> str:
+        return _source(at.method)
+
+    def is_wide(self, at: At) -> bool:
+        return bool(at.method == "nabviz")
+
+
+class TwoPulses(_ByMethod):
     experiment = TWO_PULSES
     controls = (Control("rise", "Rise", 100), Control("separation", "Separation", 800), _METHOD)
 
@@ -44,11 +52,8 @@ class TwoPulses(Demo):
             f"and nabviz reads {heights}."
         )
 
-    def source(self, at: At) -> str:
-        return _source(at.method)
 
-
-class FilterCost(Demo):
+class FilterCost(_ByMethod):
     experiment = FILTER_COST
     controls = (_METHOD,)
     _CURVES = (*(f"GPU {each}" for each in ON_GPU), *(f"CPU {each}" for each in ON_CPU))
@@ -69,9 +74,6 @@ class FilterCost(Demo):
             if text.endswith(method)
         ]
         return frame, " ".join([*ends, f"The GPU has {values['rows']:,} waveforms at once."])
-
-    def source(self, at: At) -> str:
-        return _source(at.method)
 
 
 #: A note for the kernel's opening, and for each of its numbered steps.

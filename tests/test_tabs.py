@@ -11,6 +11,7 @@ import nabviz
 from nabviz.analysis import calibrate, fit_peak
 from nabviz.analysis.optimum import search
 from nabviz.interrupts import _stop_all
+from nabviz.plots.traces import traces_frame
 from tests.makers import known_calibration
 
 CENTRE_PIXEL = 25
@@ -235,3 +236,13 @@ def test_a_line_that_cannot_be_followed_is_not_read_in_another_unit(tune, waves)
     assert "Click a line" in ui.text("fit-caption")
     with pytest.raises(nabviz.SettingsError, match="Calibration.load"):
         ui.tuner.calibration = "calibration.toml"
+
+
+def test_the_labels_of_many_pulses_do_not_overlap(waves):
+    settings = nabviz.suggest(waves).replace(threshold=5)
+    shaped = nabviz.shape(waves[:1], settings)
+    labels = traces_frame(shaped, settings, (0, 10))["pulse_labels"]["data"]
+    assert len(labels["text"]) > 3
+    assert f"{shaped['pulse_energy'].max():,.1f} ADC" in labels["text"]
+    for height in set(labels["y"]):
+        assert (np.diff(labels["x"][labels["y"] == height]) >= 2).all()

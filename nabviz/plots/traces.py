@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from bokeh.layouts import gridplot
 from bokeh.models import Range1d
+from numpy.typing import NDArray
 
 from nabviz.analysis.traces import thinned
 from nabviz.plots.style import (
@@ -98,10 +99,10 @@ def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float])
     if len(times) == 1:  # Its own estimate differs in the last digit from the pick-off's.
         times, energies = shaped["t0"].values * step, shaped["energy"].values
 
-    # Labels sit to the left of their pulses, at three heights in turn.
     top, bottom = shaped["shaped"].values.max(), shaped["shaped"].values.min()
-    tallest = np.sort(np.argsort(-energies)[:_MOST_LABELS])
-    heights = top - (top - bottom) * 0.2 * (np.arange(len(tallest)) % 3)
+    rows = _label_rows(times, energies, (window[1] - window[0]) / 5)
+    tallest = sorted(rows)
+    heights = top - (top - bottom) * 0.2 * np.array([rows[k] for k in tallest])
     texts = [f"{adc(e)} {unit}" if np.isfinite(e) else "no energy" for e in energies[tallest]]
     frame["pulse_labels"] = {"data": {"x": times[tallest], "y": heights, "text": texts}}
     width = len(settings.kernel) if settings.kernel else 2 * settings.rise + settings.flat_top
@@ -112,6 +113,16 @@ def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float])
     level = {"x": np.array([window[0]]), "y": np.array([settings.threshold]), "text": ["threshold"]}
     frame["threshold"] = {"data": level}
     return frame
+
+
+def _label_rows(times: NDArray[Any], energies: NDArray[Any], room: float) -> dict[int, int]:
+    """By pulse, its label's row of three. The tallest choose first, and some may find no room."""
+    rows: dict[int, int] = {}
+    for k in np.argsort(-energies)[:_MOST_LABELS].tolist():
+        taken = {row for other, row in rows.items() if abs(times[other] - times[k]) < room}
+        if free := {0, 1, 2} - taken:
+            rows[k] = min(free)
+    return rows
 
 
 def blank_traces_frame() -> Frame:

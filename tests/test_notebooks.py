@@ -81,6 +81,10 @@ def test_a_lesson(notebook, device, monkeypatch):
         ) in demo._notice.widget.value
 
 
+def test_none_refers_to_the_manual_which_a_wheel_lacks():
+    assert [path.name for path in FOLDER.glob("*.ipynb") if "docs/" in path.read_text()] == []
+
+
 def test_the_start_leads_to_every_other():
     run("00_start.ipynb")["tuner"].close()
     linked = re.findall(r"\]\((\w+\.ipynb)\)", (FOLDER / "00_start.ipynb").read_text())

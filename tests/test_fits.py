@@ -8,6 +8,7 @@ from scipy.stats import exponnorm, norm
 import nabviz
 from nabviz.analysis import fit_peak
 from nabviz.analysis.batched_fits import fit_lines
+from nabviz.analysis.fits import with_error
 from nabviz.analysis.spectra import followed
 
 FWHM = 2 * np.sqrt(2 * np.log(2))
@@ -158,3 +159,16 @@ def test_a_weak_line_that_a_wide_window_shows_is_not_lost_by_narrowing():
         except nabviz.AnalysisError as error:
             outcome = "between 300 and 700" in str(error)
         assert outcome, seed
+
+
+@pytest.mark.parametrize(
+    ("error", "text"),
+    [
+        (0.0412, "901.543 ± 0.041"),
+        (0.0997, "901.54 ± 0.10"),
+        (9.97, "902 ± 10"),
+        (123, "902 ± 123"),
+    ],
+)
+def test_a_value_is_given_to_its_errors_second_digit(error, text):
+    assert with_error(901.5432, error) == text

@@ -32,6 +32,7 @@ def test_a_folder_is_written_and_then_reused(tune, folder):
     assert "of the run, 140 waveforms" in ui.text("spectrum")
     assert_is_the_run(ui.tuner.result, COUNTS)
     assert "3 of 3 files, 3 reused" in run_into(ui, "out")
+    assert ui.tuner._runner._rates.layout.display == "none"  # Nothing was filtered.
     ui["rise"].value = "33"
     run_into(ui, "out")
     assert "other settings" in ui.text("notice")

@@ -68,7 +68,8 @@ class PeakFit:
 
 
 def with_error(value: float, error: float) -> str:
-    """Both to the error's second digit, as in "238.61 ± 0.04"."""
+    """Both to the error's second digit, as in "238.612 ± 0.041"."""
+    error = float(f"{error:.2g}") if error < 10 else error  # 9.97 has the digits of 10.
     digits = max(0, 1 - math.floor(math.log10(error))) if 0 < error < math.inf else 2
     return f"{value:,.{digits}f} ± {error:,.{digits}f}"
 

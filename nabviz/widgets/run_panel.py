@@ -40,7 +40,8 @@ class RunPanel(Runner):
 
     def _update(self, run: Run, ended: bool) -> None:
         now, history = run.progress, self._history
-        if now.done and not (ended and history):  # At the end, the rate is that of the whole run.
+        # At the end, the rate is that of the whole run.
+        if now.waveforms_per_second and not (ended and history):
             history.append((now.seconds, now.waveforms_per_second))
         if ended:
             self._history = []
@@ -52,8 +53,8 @@ class RunPanel(Runner):
         self._bar.value = now.done / now.total if now.total else 1
         self._readout.value = _readout(now, state, len(run.failures))
         self._rates.show(rate_frame(history[:: -(len(history) // _MOST_POINTS + 1)][::-1]))
-        for part in self._bar, self._rates:
-            show_only_if(part, True)
+        show_only_if(self._bar, True)
+        show_only_if(self._rates, bool(history) or not ended)
         self._on_update()
 
 

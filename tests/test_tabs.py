@@ -11,6 +11,7 @@ import nabviz
 from nabviz.analysis import calibrate, fit_peak
 from nabviz.analysis.optimum import search
 from nabviz.interrupts import _stop_all
+from nabviz.pipeline.progress import Meter
 from nabviz.plots.traces import traces_frame
 from tests.makers import known_calibration
 
@@ -212,7 +213,8 @@ def test_cuts_hold_for_later_results_and_a_late_outcome_spares_later_changes(
 def test_the_tabs_follow_the_controls_during_a_run(tune, waves, monkeypatch):
     release, ui = threading.Event(), tune(waves)
     ui.tab("Share")
-    monkeypatch.setattr("nabviz.pipeline.progress.Meter.begin", lambda _: release.wait(60))
+    begin = Meter.begin
+    monkeypatch.setattr(Meter, "begin", lambda meter: (release.wait(60), begin(meter)))
     ui["run"].click()
     ui["channel"].value, ui["rise"].value = 8, "100"
     ui.tuner._feed.wait()

@@ -2,9 +2,8 @@
 
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from difflib import get_close_matches
-from pathlib import Path
 
 
 class NabvizError(Exception):
@@ -56,13 +55,3 @@ def first_line(error: BaseException) -> str:
     """Another library's error, cut to fit in one of ours."""
     text = getattr(error, "strerror", None) or str(error)
     return text.strip().splitlines()[0] if text.strip() else type(error).__name__
-
-
-def some_of(names: Sequence[str], most: int = 3) -> str:
-    """Text such as "a, b, c and 5 more"."""
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
-
-
-def naming(path: Path, message: object) -> str:
-    """`message`, with the file's name in it."""
-    return str(message) if path.name in str(message) else f"{path}: {message}"

@@ -39,6 +39,25 @@ def parse_number(name: str, value: Any) -> float:
     return number
 
 
+def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
+    """A count from `least` to `most`, which may be written as 1e6."""
+    is_number = type(value) is int or (isinstance(value, Real) and not isinstance(value, bool))
+    if not (is_number and least <= value <= most and value < math.inf and value == int(value)):
+        end = "up" if most == math.inf else f"to {most:,}"
+        raise SettingsError(
+            f"{name} must be a whole number from {least} {end}, not {_shown(value)}"
+        )
+    return int(value)
+
+
+def positive(name: str, value: Any) -> float:
+    """A finite number above zero."""
+    number = value if type(value) is float else parse_number(name, value)
+    if not 0 < number < math.inf:
+        raise SettingsError(f"{name} must be a positive number, not {_shown(value)}")
+    return number
+
+
 def time_unit(word: str) -> str:
     """The key of NANOSECONDS that "µs", "USEC" or "microseconds" stands for; otherwise ""."""
     # Case folding turns the micro sign into Greek mu.

@@ -8,8 +8,8 @@ from scipy.stats import exponnorm, norm
 import nabviz
 from nabviz.analysis import fit_peak
 from nabviz.analysis.batched_fits import fit_lines
-from nabviz.analysis.fits import with_error
 from nabviz.analysis.spectra import followed
+from nabviz.wording import with_error
 
 FWHM = 2 * np.sqrt(2 * np.log(2))
 

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.errors import AnalysisError, SettingsError
+from nabviz.arrays import Floats, Integers
+from nabviz.errors import AnalysisError
 from nabviz.formats import Waveforms
-from nabviz.suggestions.pulse_shape import Floats, Integers, robust_sigma, running_sums
+from nabviz.suggestions.pulse_shape import robust_sigma, running_sums
+from nabviz.units import whole
 
 #: Unless told otherwise, no more than these are read.
 RECORDS, SAMPLES = 5000, 1 << 25
@@ -81,12 +83,8 @@ def _choose(waves: Waveforms, records: int | None) -> tuple[Integers, Integers]:
         raise AnalysisError("There are no waveforms in which to measure noise")
     if records is None:
         records = max(1, min(RECORDS, SAMPLES // waves.length))
-    if not isinstance(records, int | np.integer) or records < 1:
-        raise SettingsError(f"records must be a whole number above zero, not {records!r:.60}")
-    if min(records, len(waves)) * waves.length > MAX_SAMPLES:
-        raise SettingsError(
-            f"records is {records:,}, and the limit for these is {MAX_SAMPLES // waves.length:,}"
-        )
+    records = whole("records", records)
+    whole("records", min(records, len(waves)), 1, MAX_SAMPLES // waves.length)
     headers = (waves if len(waves) <= SEARCHED else waves[:SEARCHED]).headers
     known = headers["channel"] if "channel" in headers else np.zeros(headers.sizes["waveform"])
     channel = np.asarray(known, np.int64)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nabviz.analysis import line_shape as shape
-from nabviz.analysis.line_shape import FWHM_PER_SIGMA, Floats
+from nabviz.analysis.line_shape import FWHM_PER_SIGMA
+from nabviz.arrays import Floats
 
 _MOST_STEPS = 200
 #: Converged: a full step would lower the deviance by less than this.

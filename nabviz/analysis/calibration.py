@@ -15,18 +15,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from nabviz.analysis.curves import Curve, fit_curve
 from nabviz.analysis.inputs import Energies, check_calibration, check_output, energies_of
-from nabviz.analysis.line_shape import Floats
 from nabviz.analysis.lines import lines_of
-from nabviz.errors import (
-    AnalysisError,
-    InputError,
-    NabvizWarning,
-    SettingsError,
-    first_line,
-    some_of,
-)
+from nabviz.arrays import Floats, Integers
+from nabviz.errors import AnalysisError, InputError, NabvizWarning, SettingsError, first_line
 from nabviz.saving import PathLike, user_path, whole_file
 from nabviz.settings import MAX_FILE_BYTES, Settings
+from nabviz.wording import counted, some_of, words
 
 FORMAT_VERSION = 1
 MAX_CHANNELS = 10_000
@@ -287,7 +281,7 @@ def changed_since(calibration: Calibration, settings: Settings) -> str:
     """In words, which of the fields that set a filter's gain differ from those it was made with."""
     made_at = calibration.settings or settings
     differ = [name for name in _SCALING if getattr(made_at, name) != getattr(settings, name)]
-    return ", ".join(differ).replace("_", " ")
+    return words(", ".join(differ))
 
 
 def staleness(calibration: Calibration | None, result: xr.Dataset) -> str:
@@ -326,11 +320,11 @@ def _described(curve: Curve) -> str:
     for value, term in ((offset, ""), (bend, " × ADC²")):
         formula += f" {'+' if value > 0 else '−'} {abs(value):.3g}{term}" if value else ""
     if count <= np.count_nonzero(curve.coefficients):
-        return f"{formula}, from {count} line{'s' * (count > 1)}, with none to spare as a check"
+        return f"{formula}, from {counted(count, 'line')}, with none to spare as a check"
     return f"{formula}, from {count} lines, largest residual {np.abs(curve.residual).max():.2g} keV"
 
 
-def _whole_numbers(channel: Any) -> NDArray[np.int64]:
+def _whole_numbers(channel: Any) -> Integers:
     numbers = np.asarray(channel)
     is_whole = (
         numbers.dtype.kind == "f" and ((abs(numbers) < 2**53) & (numbers == numbers.round())).all()

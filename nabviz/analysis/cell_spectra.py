@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.analysis.batched_fits import fit_lines
-from nabviz.analysis.line_shape import Floats, guesses
+from nabviz.analysis.line_shape import guesses
+from nabviz.arrays import Floats, Mask
 from nabviz.compiled import compiled
 
 _FIRST_EVENTS, _SEARCH_BINS = 1000, 1024
@@ -58,7 +59,7 @@ class CellSpectra:
             _count(self._waiting.pop(), self._low, 1 / self._step, self._counts)
 
 
-def _core(energies: NDArray[Any]) -> NDArray[np.bool_]:
+def _core(energies: NDArray[Any]) -> Mask:
     """Which events make the line, and not the background to its sides."""
     low, high = np.quantile(energies, (0.01, 0.99))
     margin = (high - low) / 8

@@ -7,14 +7,15 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from nabviz.arrays import Floats, Integers, Mask
 from nabviz.errors import AnalysisError
 
 
 class Clock(NamedTuple):
     #: Each waveform's time since the first.
-    seconds: NDArray[np.float64]
+    seconds: Floats
     #: (stretch, 2): when the files were being recorded, in order and not overlapping.
-    live: NDArray[np.float64]
+    live: Floats
     #: The timestamp at zero seconds, in ns.
     start: int
     #: Whether the files were laid end to end.
@@ -28,7 +29,7 @@ class Clock(NamedTuple):
     def live_time(self) -> float:
         return float(np.diff(self.live).sum())
 
-    def live_seconds(self, edges: NDArray[np.float64]) -> NDArray[np.float64]:
+    def live_seconds(self, edges: Floats) -> Floats:
         """How much of each bin was being recorded."""
         total = np.cumsum(np.diff(self.live))
         so_far = np.column_stack([np.append(0, total[:-1]), total])
@@ -70,7 +71,7 @@ def clock_of(result: xr.Dataset, restarts: bool | None = None) -> Clock:
     return Clock(seconds, np.column_stack([begins, ends]), int(start), bool(restarts))
 
 
-def files_of(result: xr.Dataset) -> NDArray[np.intp]:
+def files_of(result: xr.Dataset) -> Integers:
     """A number from 0 for the file that each waveform was recorded in, which an excerpt knows."""
     names = result.get("source_file", result.get("file"))
     if names is None:
@@ -78,15 +79,13 @@ def files_of(result: xr.Dataset) -> NDArray[np.intp]:
     return np.asarray(pd.factorize(names.values, sort=names.name == "file")[0])
 
 
-def _overlap(
-    first: NDArray[np.float64], last: NDArray[np.float64], owner: NDArray[Any], channels: Any
-) -> bool:
+def _overlap(first: Floats, last: Floats, owner: NDArray[Any], channels: Any) -> bool:
     """Whether one channel is in two files at mostly the same times, which one clock cannot do.
 
     Files that follow each other may overlap a little, and files of different channels wholly.
     """
 
-    def mostly(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.bool_]:
+    def mostly(a: NDArray[Any], b: NDArray[Any]) -> Mask:
         shared = np.minimum(last[a], last[b]) - np.maximum(first[a], first[b])
         return np.asarray(2 * shared >= np.minimum(last[a] - first[a], last[b] - first[b]))
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import polynomial
 
-from nabviz.analysis.line_shape import FWHM_PER_SIGMA, Floats
+from nabviz.analysis.line_shape import FWHM_PER_SIGMA
 from nabviz.analysis.lines import SOURCES, Line, lines_of
 from nabviz.analysis.matching import match
 from nabviz.analysis.peaks import find_peaks
+from nabviz.arrays import Floats
 from nabviz.errors import AnalysisError
 
 

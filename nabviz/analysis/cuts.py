@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from nabviz.analysis.calibration import Calibration, check_fresh, scaled, unit_of
 from nabviz.analysis.clocks import Clock, clock_of
 from nabviz.analysis.inputs import check_calibration, check_result
+from nabviz.arrays import Integers, Mask
 from nabviz.errors import InputError, SettingsError, one_of
 from nabviz.filters.flags import Flag, flag_names
 from nabviz.pipeline.results import rows_of
@@ -45,18 +46,18 @@ class Selection:
     #: The result that was cut.
     source: xr.Dataset
     #: True for each waveform of `source` that passes.
-    mask: NDArray[np.bool_]
+    mask: Mask
     counts: Counts
     #: The same without the energy cut: the spectrum on which that cut is drawn.
-    in_spectrum: NDArray[np.bool_] = field(kw_only=True)
+    in_spectrum: Mask = field(kw_only=True)
 
     @cached_property
-    def positions(self) -> NDArray[np.intp]:
+    def positions(self) -> Integers:
         """Where `mask` is true."""
         return np.flatnonzero(self.mask)
 
     @cached_property
-    def waveforms(self) -> NDArray[np.int64]:
+    def waveforms(self) -> Integers:
         """Their numbers among the waveforms that were processed, whatever was cut before."""
         return np.asarray(self.source.get_index("waveform")[self.mask])
 
@@ -93,7 +94,7 @@ class Cutter:
         return clock_of(self.result)
 
     @cached_property
-    def _channels(self) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    def _channels(self) -> tuple[Integers, NDArray[Any]]:
         """Each waveform's place in a list of the channels, and that list."""
         if "channel" not in self.result:
             raise InputError("Cannot cut on channels: these waveforms have no channel header")
@@ -115,7 +116,7 @@ class Cutter:
         mask, in_spectrum = np.ones(total, bool), np.ones(total, bool)
         removed: dict[str, int] = {}
 
-        def cut(name: str, passes: NDArray[np.bool_], on_spectrum: bool = True) -> None:
+        def cut(name: str, passes: Mask, on_spectrum: bool = True) -> None:
             np.logical_and(mask, passes, out=mask)
             removed[name] = total - sum(removed.values()) - int(np.count_nonzero(mask))
             if on_spectrum:
@@ -138,7 +139,7 @@ class Cutter:
         counts = Counts(total, removed, carried, total - sum(removed.values()))
         return Selection(self.result, mask, counts, in_spectrum=in_spectrum)
 
-    def on_channels(self, ranges: list[tuple[int, int]]) -> NDArray[np.bool_]:
+    def on_channels(self, ranges: list[tuple[int, int]]) -> Mask:
         places, known = self._channels
         chosen = np.zeros(len(known), bool)
         for first, last in ranges:

@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from nabviz.analysis import line_shape as shape
 from nabviz.analysis.inputs import Energies, Window, energies_of, window_of
-from nabviz.analysis.line_shape import FWHM_PER_SIGMA, MIN_COUNTS, Floats
+from nabviz.analysis.line_shape import FWHM_PER_SIGMA, MIN_COUNTS
+from nabviz.arrays import Floats
 from nabviz.errors import AnalysisError
+from nabviz.wording import with_error
 
 _SEARCH_BINS, _LEAST_BINS, _MOST_BINS, _BINS_PER_SIGMA = 2048, 48, 4096, 3
 #: A tail is kept if it lowers the deviance by this much, which is 2 σ for its two parameters.
@@ -65,13 +67,6 @@ class PeakFit:
 
     def _repr_html_(self) -> str:
         return f"<b>Peak</b>: {html.escape(self.describe())}"
-
-
-def with_error(value: float, error: float) -> str:
-    """Both to the error's second digit, as in "238.612 ± 0.041"."""
-    error = float(f"{error:.2g}") if error < 10 else error  # 9.97 has the digits of 10.
-    digits = max(0, 1 - math.floor(math.log10(error))) if 0 < error < math.inf else 2
-    return f"{value:,.{digits}f} ± {error:,.{digits}f}"
 
 
 def fit_peak(energies: Energies, window: Window, *, tail: bool = False) -> PeakFit:

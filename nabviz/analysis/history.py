@@ -12,6 +12,7 @@ from nabviz.analysis.clocks import Clock, clock_of
 from nabviz.analysis.cuts import Cutter, Selection
 from nabviz.analysis.inputs import window_of
 from nabviz.analysis.spectra import bin_counts, centres, padded
+from nabviz.arrays import Integers
 from nabviz.errors import AnalysisError, NabvizWarning
 
 
@@ -127,7 +128,7 @@ def _clock(selection: Selection, restarts: bool | None) -> Clock:
     return clock
 
 
-def _bin(values: NDArray[Any], limits: tuple[float, float], bins: int) -> NDArray[np.intp]:
+def _bin(values: NDArray[Any], limits: tuple[float, float], bins: int) -> Integers:
     """For values within the limits."""
     places = (values - limits[0]) * (bins / (limits[1] - limits[0]))
     return np.asarray(places.astype(np.intp).clip(0, bins - 1))

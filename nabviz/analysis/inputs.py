@@ -9,9 +9,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from nabviz.arrays import is_device_array
 from nabviz.errors import InputError, OutputError, SettingsError
 from nabviz.filters.flags import Flag
-from nabviz.gpu import is_device_array
 from nabviz.saving import PathLike, check_writable, user_path
 from nabviz.settings import Settings, in_samples
 from nabviz.units import parse_number

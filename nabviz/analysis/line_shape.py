@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_ndtr, ndtr, xlogy
 
-Floats = NDArray[np.float64]
+from nabviz.arrays import Floats, Integers
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 MIN_COUNTS = 10
@@ -81,7 +81,7 @@ def guesses(counts: NDArray[Any]) -> list[tuple[float, float]]:
 
 
 @cache
-def _stretches(bins: int) -> NDArray[np.int64]:
+def _stretches(bins: int) -> Integers:
     """Stretches of every size and place, with the outer ends of the side bands that they get."""
     found = []
     for width in np.unique(np.geomspace(1, 0.7 * bins, 20).astype(int)):

@@ -10,14 +10,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nabviz.analysis.line_shape import Floats
 from nabviz.analysis.lines import Line
 from nabviz.analysis.peaks import Peaks
+from nabviz.arrays import Floats, Integers, Mask
 from nabviz.errors import AnalysisError
-
-Indices = NDArray[np.intp]
 
 #: How far zero ADC is from zero keV, as a share of the top line: standard deviation, and chance.
 _OFFSETS = ((0.001, 0.55), (0.007, 0.37), (0.035, 0.08))
@@ -36,13 +33,13 @@ _WITH_CAESIUM = (32.5, 76.0, 192.0)
 class _Readings(NamedTuple):
     log_odds: Floats
     #: For each line its peak, or −1.
-    peak: Indices
+    peak: Integers
     #: ADC = curve · (1, u, u²), where u is keV ÷ the top line.
     curve: Floats
     covariance: Floats
 
 
-def match(peaks: Peaks, lines: Sequence[Line], degree: int) -> tuple[Indices, list[Line]]:
+def match(peaks: Peaks, lines: Sequence[Line], degree: int) -> tuple[Integers, list[Line]]:
     """The peaks that are lines, from the lowest up, and those lines. Refuses to guess."""
     if not len(peaks.centre):
         raise AnalysisError("No peak stands out above zero; more events are needed")
@@ -142,7 +139,7 @@ def _grow(peaks: Peaks, lines: Sequence[Line], degree: int) -> _Readings:
 
 
 def _first_matches(
-    adc: Floats, variance: Floats, odds: Floats, u: float, degree: int, line: NDArray[np.bool_]
+    adc: Floats, variance: Floats, odds: Floats, u: float, degree: int, line: Mask
 ) -> _Readings:
     """Readings that begin with this line: one for each peak, size of offset and size of bend."""
     priors = np.array([(o, b, p * q) for o, p in _OFFSETS for b, q in _BENDS[degree]])
@@ -161,7 +158,7 @@ def _first_matches(
 
 
 def _expectations(
-    peaks: Peaks, earlier: Sequence[Line], line: Line, so_far: Indices
+    peaks: Peaks, earlier: Sequence[Line], line: Line, so_far: Integers
 ) -> tuple[Floats, Floats]:
     """For each reading, the chance that `line` has a peak, and how well each peak's size suits."""
     family = [k for k, other in enumerate(earlier) if other.family == line.family]
@@ -182,7 +179,7 @@ def _expectations(
     return present, suits
 
 
-def _widths_agree(peaks: Peaks, so_far: Indices, peak: Indices) -> Floats:
+def _widths_agree(peaks: Peaks, so_far: Integers, peak: Integers) -> Floats:
     """Near 1 if `peak` is as wide as the reading's first allows; small for a hump or a spike.
 
     A detector's lines widen with energy, and at most in proportion to it.
@@ -225,7 +222,7 @@ def _strongest(peaks: Peaks, count: int) -> str:
     return ", ".join(f"{centre:.5g}" for centre in peaks.centre[chosen])
 
 
-def _told(peaks: Peaks, energy: Floats, reading: Indices, other: Indices) -> str:
+def _told(peaks: Peaks, energy: Floats, reading: Integers, other: Integers) -> str:
     """Two of a reading's lines, those first on which the other differs."""
     found = np.flatnonzero(reading >= 0)
     told = sorted(found, key=lambda k: reading[k] == other[k])[:2]

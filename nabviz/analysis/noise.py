@@ -12,12 +12,13 @@ from nabviz import formats
 from nabviz.analysis.baselines import SHORTEST, Baselines, baselines_of, blocks, rows_by_owner
 from nabviz.analysis.inputs import samples_of
 from nabviz.analysis.pickup import pickup_lines
+from nabviz.arrays import Floats, Integers
 from nabviz.errors import SettingsError
 from nabviz.filters.fft.kernels import step_response
 from nabviz.formats import Source
 from nabviz.settings import Settings, as_attributes
 from nabviz.suggestions import complete
-from nabviz.suggestions.pulse_shape import Floats, Integers, ladder
+from nabviz.suggestions.pulse_shape import ladder
 from nabviz.units import Time
 
 MAX_RISES = 1000

@@ -13,16 +13,18 @@ from numpy.typing import NDArray
 
 from nabviz import formats
 from nabviz.analysis.calibration import Calibration, named_channels, scaled
-from nabviz.analysis.fits import PeakFit, fit_peak, with_error
+from nabviz.analysis.fits import PeakFit, fit_peak
 from nabviz.analysis.inputs import Window, check_calibration, energies_of, window_of
 from nabviz.analysis.resolution import best_cell, grid_for, map_of
 from nabviz.analysis.spectra import followed
+from nabviz.arrays import Integers
 from nabviz.errors import AnalysisError, InputError, NabvizWarning
 from nabviz.formats import Source, Waveforms
 from nabviz.pipeline import process
 from nabviz.settings import Settings, for_channel, with_own, with_shared
 from nabviz.suggestions import measured_decay
 from nabviz.units import Time
+from nabviz.wording import with_error
 
 MIN_EVENTS = 40
 #: For one channel, and the samples held for all of them together.
@@ -162,7 +164,7 @@ class _Search:
 
     events: Waveforms
     peak: Window
-    grid: Mapping[str, NDArray[np.int64]]
+    grid: Mapping[str, Integers]
     calibration: Calibration | None
     device: str
     #: The channels whose overrides get the rise and flat top, and the decay and pedestal. With

@@ -11,6 +11,7 @@ from nabviz import formats
 from nabviz.analysis.calibration import Calibration, scaled, unit_of
 from nabviz.analysis.inputs import check_calibration, window_of
 from nabviz.analysis.spectra import bin_counts, centres, padded
+from nabviz.arrays import Floats
 from nabviz.errors import AnalysisError, SettingsError, one_of
 from nabviz.formats import Source, Waveforms
 from nabviz.pipeline import shape
@@ -21,7 +22,7 @@ from nabviz.units import Time, to_samples
 _BATCH_SAMPLES = 1 << 21
 _GOLDEN = (5**0.5 - 1) / 2
 
-Envelope = tuple[NDArray[np.float64], NDArray[np.float64]]
+Envelope = tuple[Floats, Floats]
 
 
 def persistence(

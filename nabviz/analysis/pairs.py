@@ -12,9 +12,9 @@ from nabviz.analysis.calibration import Calibration, check_fresh, scaled, unit_o
 from nabviz.analysis.channels import channels_of
 from nabviz.analysis.clocks import Clock, clock_of, files_of
 from nabviz.analysis.inputs import Window, check_calibration, check_result, window_of
+from nabviz.arrays import Floats, Integers
 from nabviz.errors import AnalysisError, NabvizWarning, SettingsError
 from nabviz.filters.flags import Flag
-from nabviz.suggestions.pulse_shape import Floats, Integers
 from nabviz.units import NANOSECONDS, parse_number, split_time
 
 #: Nab's protons arrive 12 to 40 µs after their electrons.

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.special import ndtr, xlogy
 
 from nabviz.analysis.inputs import Window
-from nabviz.analysis.line_shape import FWHM_PER_SIGMA, Floats
+from nabviz.analysis.line_shape import FWHM_PER_SIGMA
+from nabviz.arrays import Floats
 
 MAX_PEAKS = 30
 #: Half-widths of the search window, as shares of its position: germanium to plastic scintillator.

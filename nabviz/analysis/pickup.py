@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d, median_filter
 from scipy.special import fdtri, gammaincinv
 
-from nabviz.suggestions.pulse_shape import Floats
+from nabviz.arrays import Floats
 
 #: The floor under a bin is the median of this many, which is as sure as a mean of about 10.
 _FLOOR_BINS, _FLOOR_WORTH = 41, 10

@@ -15,6 +15,7 @@ from nabviz.analysis.calibration import Calibration, scaled, unit_of
 from nabviz.analysis.cell_spectra import CellSpectra
 from nabviz.analysis.inputs import Window, check_calibration, samples_of, window_of
 from nabviz.analysis.line_shape import MIN_COUNTS
+from nabviz.arrays import Integers, Mask
 from nabviz.errors import AnalysisError, SettingsError
 from nabviz.filters.flags import Flag
 from nabviz.filters.sweep import Sweep
@@ -82,7 +83,7 @@ def map_of(
     def in_unit(adc: NDArray[Any], rows: Any) -> NDArray[Any]:
         return scaled(adc, calibration, None if channels is None else channels[rows])
 
-    def pick(start: int, records: NDArray[Any]) -> NDArray[np.bool_]:
+    def pick(start: int, records: NDArray[Any]) -> Mask:
         energy = in_unit(records["energy"], slice(start, start + len(records)))
         trusted = records["flags"] & np.uint8(Flag.UNTRUSTED) == 0
         return np.asarray(trusted & (energy >= peak[0]) & (energy <= peak[1]))
@@ -136,7 +137,7 @@ def grid_for(
     settings: Settings,
     rises: Iterable[Time] | None,
     flat_tops: Iterable[Time] | None,
-) -> dict[str, NDArray[np.int64]]:
+) -> dict[str, Integers]:
     """The two axes in samples. One that is not given runs up to what fits around the pulses."""
     given = {"rise": rises, "flat_top": flat_tops}
     axes = {  # A time that is too long for the record is not refused: its cells are NaN.

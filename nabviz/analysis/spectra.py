@@ -8,17 +8,19 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz.analysis.inputs import Window
+from nabviz.arrays import Floats, Integers
 from nabviz.compiled import compiled
 from nabviz.errors import SettingsError
 from nabviz.filters.flags import Flag
+from nabviz.units import whole
 
 MAX_CELLS = 1 << 24
 _UNTRUSTED = int(Flag.UNTRUSTED)
 
 
 class Histogram(NamedTuple):
-    edges: NDArray[np.float64]
-    counts: NDArray[np.int64]
+    edges: Floats
+    counts: Integers
     #: Waveforms looked at, and those of them that were flagged or had no energy.
     total: int
     left_out: int
@@ -38,7 +40,7 @@ def _count(
     flags: NDArray[np.uint8],
     low: float,
     scale: float,
-    counts: NDArray[np.int64],
+    counts: Integers,
 ) -> int:
     left_out = 0
     for k in range(len(energy)):
@@ -62,12 +64,13 @@ def natural_limits(energy: NDArray[np.float32], flags: NDArray[np.uint8]) -> Win
 def bin_counts(bins: Any, axes: int) -> list[int]:
     """The bins along each axis, from one number for all or one for each."""
     counts = list(bins) if isinstance(bins, tuple | list) else [bins] * axes
-    if len(counts) != axes or not all(isinstance(n, int | np.integer) and n > 0 for n in counts):
+    if len(counts) != axes:
         pair = ", or a pair of them" * (axes == 2)
-        raise SettingsError(f"bins must be a whole number above zero{pair}, not {bins!r:.60}")
-    if np.prod(counts, dtype=float) > MAX_CELLS:
+        raise SettingsError(f"bins must be a whole number{pair}, not {bins!r:.60}")
+    counts = [whole("bins", count) for count in counts]
+    if math.prod(counts) > MAX_CELLS:
         raise SettingsError(f"bins is {bins!r}, and the limit is {MAX_CELLS:,} in all")
-    return [int(n) for n in counts]
+    return counts
 
 
 def centres(name: str, limits: Window, bins: int, units: str) -> xr.Variable:

@@ -7,6 +7,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz.analysis.calibration import Calibration, scaled
+from nabviz.arrays import Integers
 
 
 def in_kev(shaped: xr.Dataset, calibration: Calibration | None) -> xr.Dataset:
@@ -23,7 +24,7 @@ def in_kev(shaped: xr.Dataset, calibration: Calibration | None) -> xr.Dataset:
     return shaped.assign(converted)
 
 
-def thinned(trace: NDArray[Any], window: tuple[float, float], columns: int) -> NDArray[np.int64]:
+def thinned(trace: NDArray[Any], window: tuple[float, float], columns: int) -> Integers:
     """The samples to draw: the lowest and highest in each of `columns` across the `window` in view.
 
     The rest of the trace is kept more coarsely, so that there is something to pan into.
@@ -33,7 +34,7 @@ def thinned(trace: NDArray[Any], window: tuple[float, float], columns: int) -> N
     return np.unique(np.concatenate([a + _extremes(trace[a:b], n) for a, b, n in parts]))
 
 
-def _extremes(trace: NDArray[Any], columns: int) -> NDArray[np.int64]:
+def _extremes(trace: NDArray[Any], columns: int) -> Integers:
     if len(trace) <= 2 * columns:
         return np.arange(len(trace))
     width = -(-len(trace) // columns)

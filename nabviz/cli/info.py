@@ -1,12 +1,11 @@
 """`nabviz info`."""
 
-import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nabviz.cli.terminal import Format, Length, complain, printable
+from nabviz.cli.terminal import Dtype, Format, Length, Period, complain, printable
 from nabviz.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,19 +19,15 @@ def info(
     files: Annotated[list[str], typer.Argument(help="Files, folders or globs.")],
     format: Format = None,
     length: Length = None,
-    dtype: Annotated[
-        str | None, typer.Option(help="The samples' type where the file does not say, as uint8.")
-    ] = None,
-    sample_period: Annotated[
-        str | None, typer.Option(help="With a unit, as 4ns. It overrules the file.")
-    ] = None,
+    dtype: Dtype = None,
+    sample_period: Period = None,
 ) -> None:
     """List the tables of waveforms in each file."""
-    from nabviz.formats.opening import checked
+    from nabviz.formats.opening import checked, overruled
     from nabviz.formats.paths import paths_of
     from nabviz.formats.recognition import tables_in
 
-    length, sample_type, changes = checked(length, dtype, sample_period)
+    options = checked(length=length, dtype=dtype, sample_period=sample_period)
     failures = []
 
     def fail(error: InputError) -> None:
@@ -47,8 +42,8 @@ def info(
             continue
         for path in paths:
             try:
-                tables = tables_in(path, format, length, sample_type)
-                _show_file(path, [dataclasses.replace(table, **changes) for table in tables])
+                tables = tables_in(path, format, length, options.get("dtype"))
+                _show_file(path, [overruled(table, options) for table in tables])
             except InputError as error:
                 fail(error)
     if failures:

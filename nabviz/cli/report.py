@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import nabviz
-from nabviz.cli.terminal import Format, Length, Overwrite, Table, printable
+from nabviz.cli.terminal import Dtype, Format, Length, Overwrite, Period, Table, printable
 from nabviz.errors import InputError, SettingsError
 
 if TYPE_CHECKING:
@@ -34,8 +34,8 @@ def report(
     table: Table = None,
     format: Format = None,
     length: Length = None,
-    dtype: Annotated[str | None, typer.Option(help="The samples' type, as in int16.")] = None,
-    sample_period: Annotated[str | None, typer.Option(help="With a unit, as in 4ns.")] = None,
+    dtype: Dtype = None,
+    sample_period: Period = None,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
     overwrite: Overwrite = False,
 ) -> None:

@@ -9,7 +9,7 @@ import typer
 
 import nabviz
 from nabviz.cli.readout import sum_up, watch
-from nabviz.cli.terminal import Format, Length, Overwrite, Table
+from nabviz.cli.terminal import Dtype, Format, Length, Overwrite, Period, Table
 
 
 def _text(help: str, metavar: str = "TIME") -> Any:
@@ -41,8 +41,8 @@ def run(
     table: Table = None,
     format: Format = None,
     length: Length = None,
-    dtype: Annotated[str | None, _text("The samples' type, as in int16.", "NAME")] = None,
-    sample_period: Annotated[str | None, _text("With a unit, as in 4ns.")] = None,
+    dtype: Dtype = None,
+    sample_period: Period = None,
     device: Annotated[
         str, typer.Option(help="auto, cpu, cuda, cuda:N, cuda:all, or as in cuda:0,cuda:1.")
     ] = "auto",

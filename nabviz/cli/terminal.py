@@ -9,6 +9,10 @@ import typer
 Table = Annotated[str | None, typer.Option(help="Which table, of a file that has several.")]
 Format = Annotated[str | None, typer.Option("--format", help="Overrules the content.")]
 Length = Annotated[int | None, typer.Option(help="Samples in a record, for flat data.")]
+Dtype = Annotated[
+    str | None, typer.Option(help="The samples' type where the file does not say, as in int16.")
+]
+Period = Annotated[str | None, typer.Option(help="With a unit, as in 4ns. It overrules the file.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 #: An option of `open`, as a message written for Python names it.
 _OPTION = re.compile(r"(?<!\S)(table|format|length|dtype|sample_period)=(?=([\w\"'])?)")

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import is_device_array
 from nabviz.errors import InputError
 from nabviz.formats.readers import ArrayReader
 from nabviz.formats.table import Table
-from nabviz.gpu import is_device_array
 from nabviz.units import NANOSECONDS, time_unit
 
 _ALONG_A_RECORD = re.compile(r"(n_?)?(sample|tick)s?(_.*)?", re.IGNORECASE)

@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from nabviz.errors import InputError, some_of
+from nabviz.errors import InputError
 from nabviz.formats.table import Table, named_apart
+from nabviz.wording import some_of
 
 
 def choose(found: list[list[Table]], wanted: str | None) -> tuple[list[Table], str]:

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Mask
 from nabviz.formats import compass_csv
 from nabviz.formats.compass_run import LIST_MODE, boards_beside, header_columns
-from nabviz.formats.readers import Candidate, Mask
+from nabviz.formats.readers import Candidate
 from nabviz.formats.records import Layout, SizeField, peek, resembles, tables_of
 from nabviz.formats.table import Columns, Table
 

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Floats
 from nabviz.errors import first_line
 from nabviz.formats.table import Columns, daq_columns, nanoseconds
 
@@ -27,7 +28,7 @@ class Boards(NamedTuple):
         """The one period of all boards, None if unknown, or else a function of the columns."""
         return self._periods_of if len(set(self.periods)) > 1 else next(iter(self.periods), None)
 
-    def _periods_of(self, columns: Columns) -> NDArray[np.float64]:
+    def _periods_of(self, columns: Columns) -> Floats:
         boards = columns.get("daq_board", np.full_like(columns["daq_timetag"], len(self.periods)))
         return np.array([*self.periods, 0.0]).take(boards, mode="clip")
 

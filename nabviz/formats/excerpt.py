@@ -12,9 +12,10 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Mask
 from nabviz.errors import InputError, OutputError, SettingsError
 from nabviz.formats import hdf5
-from nabviz.formats.readers import Mask, Reader, StoredFile
+from nabviz.formats.readers import Reader, StoredFile
 from nabviz.formats.table import Columns, Table
 from nabviz.formats.waveforms import Waveforms
 from nabviz.saving import PathLike, user_path, whole_file

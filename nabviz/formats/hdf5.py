@@ -13,9 +13,10 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Mask
 from nabviz.errors import first_line
 from nabviz.formats.delta_rice.reader import CHUNK, FILTER_ID, RiceReader
-from nabviz.formats.readers import ExtentReader, Mask, NoReader, Reader, StoredFile
+from nabviz.formats.readers import ExtentReader, NoReader, Reader, StoredFile
 from nabviz.formats.table import Table, holds_samples
 
 #: The most chunks that a dataset may claim to have.

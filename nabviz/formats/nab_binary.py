@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Mask
 from nabviz.formats import nab
-from nabviz.formats.readers import Candidate, Mask
+from nabviz.formats.readers import Candidate
 from nabviz.formats.records import Layout, SizeField, resembles, tables_of
 from nabviz.formats.table import Columns, Table
 

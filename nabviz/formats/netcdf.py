@@ -10,10 +10,11 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Mask
 from nabviz.errors import InputError, first_line
 from nabviz.formats import hdf5
 from nabviz.formats.arrays import TIME_NAME, is_transposed, period_of
-from nabviz.formats.readers import Candidate, MappedReader, Mask, Reader, StoredFile
+from nabviz.formats.readers import Candidate, MappedReader, Reader, StoredFile
 from nabviz.formats.table import MAX_LENGTH, Columns, Table, daq_columns, holds_samples, nanoseconds
 from nabviz.units import NANOSECONDS, time_unit
 

@@ -15,13 +15,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Mask
 from nabviz.errors import InputError, first_line
 from nabviz.formats.arrays import records_shape
 from nabviz.formats.readers import (
     Candidate,
     ExtentReader,
     MappedReader,
-    Mask,
     NoReader,
     Reader,
     StoredFile,

@@ -15,7 +15,7 @@ from nabviz.formats.paths import passed_over, paths_of
 from nabviz.formats.recognition import tables_in
 from nabviz.formats.table import NoRecordsError, Table, holds_samples
 from nabviz.formats.waveforms import Waveforms
-from nabviz.units import parse_period
+from nabviz.units import parse_period, whole
 
 #: A path, several, a glob, a folder, a 2-D NumPy, CuPy or xarray array, or `Waveforms`.
 Source = Any
@@ -49,9 +49,8 @@ def open(
 
 def open_quietly(source: Source, **options: Any) -> Waveforms:
     """As `open`, but it is left to the caller to pass on `Waveforms.cautions`."""
-    given = {name: value for name, value in options.items() if value is not None}
-    table, format = given.get("table"), given.get("format")
-    length, dtype, changes = checked(*map(given.get, ("length", "dtype", "sample_period")))
+    given = checked(**options)
+    table, format, length, dtype = map(given.get, ("table", "format", "length", "dtype"))
     if isinstance(source, Waveforms) and not given:
         return source
     index = None
@@ -64,7 +63,7 @@ def open_quietly(source: Source, **options: Any) -> Waveforms:
             tables = [arrays.array_table(source, length)]
     else:
         tables = _tables_of_files(source, table, format, length, dtype)
-    tables = [dataclasses.replace(t, options={**t.options, **given}, **changes) for t in tables]
+    tables = [overruled(each, given) for each in tables]
     _check_alike(tables)
     waves = Waveforms(tables, index)
     if length is not None and len(waves) and length != waves.length:
@@ -74,13 +73,26 @@ def open_quietly(source: Source, **options: Any) -> Waveforms:
     return waves
 
 
-def checked(length: Any, dtype: Any, sample_period: Any) -> tuple[int | None, Any, dict[str, Any]]:
-    """These options of `open` as `tables_in` takes them, and the tables' fields to overrule."""
-    if length is not None and (not isinstance(length, int | np.integer) or length < 1):
-        raise SettingsError(f"length= must be a positive number of samples, not {length!r}")
-    changes = {} if sample_period is None else {"sample_period": parse_period(sample_period)}
-    count = None if length is None else int(length)
-    return count, None if dtype is None else _as_dtype(dtype), changes
+def checked(**options: Any) -> dict[str, Any]:
+    """Those of `open`'s options that are given, with `length` and `dtype` in one spelling."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if "length" in given:
+        given["length"] = whole("length", given["length"])
+    if "dtype" in given:
+        given["dtype"] = _as_dtype(given["dtype"])
+    if "sample_period" in given:
+        parse_period(given["sample_period"])
+    return given
+
+
+def overruled(table: Table, options: dict[str, Any]) -> Table:
+    """With a note of the `checked` options, and their sample period in place of its own."""
+    period = options.get("sample_period")
+    return dataclasses.replace(
+        table,
+        options={**table.options, **options},
+        sample_period=table.sample_period if period is None else parse_period(period),
+    )
 
 
 def _as_dtype(dtype: DTypeLike) -> np.dtype[Any]:

@@ -13,12 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Integers, Mask, is_device_array
 from nabviz.errors import InputError, first_line
-from nabviz.gpu import is_device_array
 
 #: Row numbers in increasing order. A range has a step of 1.
-Rows = range | NDArray[np.int64]
-Mask = NDArray[np.bool_]
+Rows = range | Integers
 
 _BLOCK_BYTES = 1 << 17
 _END_BYTES = 4096
@@ -121,7 +120,7 @@ def fill(stream: FileIO, offset: int, out: NDArray[Any]) -> None:
         rest, offset = rest[got:], offset + got
 
 
-def as_array(rows: Rows) -> NDArray[np.int64]:
+def as_array(rows: Rows) -> Integers:
     return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
 
 
@@ -215,7 +214,7 @@ class ExtentReader(Reader):
         file: StoredFile,
         shape: tuple[int, int],
         dtype: np.dtype[Any],
-        offsets: NDArray[np.int64],
+        offsets: Integers,
         extent_rows: int,
     ) -> None:
         """Extent i starts at byte `offsets[i]` and holds `extent_rows` rows."""

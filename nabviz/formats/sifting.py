@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from nabviz.errors import InputError, naming
+from nabviz.errors import InputError
 from nabviz.formats.choosing import choose
-from nabviz.formats.opening import Source, open_quietly
+from nabviz.formats.opening import Source, checked, open_quietly
 from nabviz.formats.paths import paths_of
 from nabviz.formats.recognition import tables_in
 from nabviz.formats.waveforms import Waveforms
+from nabviz.wording import naming
 
 
 def open_sifted(source: Source, **options: Any) -> tuple[Waveforms, dict[Path, str]]:
@@ -25,11 +24,9 @@ def open_sifted(source: Source, **options: Any) -> tuple[Waveforms, dict[Path, s
     return open_quietly(good, **options), bad
 
 
-def _fault(
-    path: Path, table: str | None, format: str | None, length: int | None, dtype: Any
-) -> str:
+def _fault(path: Path, table: str | None = None, **options: Any) -> str:
     try:
-        tables = tables_in(path, format, length, dtype and np.dtype(dtype))
+        tables = tables_in(path, **checked(**options))
         try:
             chosen, _ = choose([tables], table)
         except InputError:  # Which table is meant is a question, and no fault of the file's.

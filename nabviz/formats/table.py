@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Integers, Mask
 from nabviz.errors import InputError
-from nabviz.formats.readers import Mask, Reader, Rows, StoredFile
+from nabviz.formats.readers import Reader, Rows, StoredFile
 from nabviz.settings import Settings
 
 Columns = dict[str, NDArray[Any]]
@@ -33,7 +34,7 @@ class Tags(NamedTuple):
     period: str
 
 
-def rows_of(columns: Columns, rows: slice | NDArray[np.int64]) -> Columns:
+def rows_of(columns: Columns, rows: slice | Integers) -> Columns:
     return {name: values[rows] for name, values in columns.items()}
 
 
@@ -55,7 +56,7 @@ class Table:
     #: Reads the header columns of a span of rows.
     headers: Callable[[slice], Columns] = no_headers
     #: The reader's rows that belong to this table, if not all do.
-    rows: NDArray[np.int64] | None = None
+    rows: Integers | None = None
     #: The width of a signed digitizer whose samples do not fill their type.
     signed_bits: int | None = None
     #: Tables with one kind are the channels of one measurement, and open together.
@@ -147,7 +148,7 @@ def daq_columns(columns: Mapping[str, NDArray[Any]]) -> Columns:
     return named
 
 
-def nanoseconds(ticks: NDArray[Any], tick: float) -> NDArray[np.int64]:
+def nanoseconds(ticks: NDArray[Any], tick: float) -> Integers:
     """A whole column of clock readings in int64 ns, with a counter's roll-overs undone.
 
     Rows need not be in time order, so only a jump of over half the counter's range is one.

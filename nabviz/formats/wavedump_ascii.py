@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.errors import some_of
 from nabviz.formats.readers import Candidate
 from nabviz.formats.records import lines
 from nabviz.formats.table import Columns, Table, daq_columns, no_headers
+from nabviz.wording import some_of
 
 #: WaveDump writes each channel to a file of its own.
 FILE_NAME = re.compile(r"wave_?([0-9]{1,3})\b.*", re.IGNORECASE)

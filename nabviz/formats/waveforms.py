@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.errors import InputError, NabvizWarning, some_of
-from nabviz.formats.readers import ArrayReader, Mask, Rows, Stretches, as_array, groups
+from nabviz.arrays import Integers, Mask
+from nabviz.errors import InputError, NabvizWarning
+from nabviz.formats.readers import ArrayReader, Rows, Stretches, as_array, groups
 from nabviz.formats.table import Columns, Table, rows_of
 from nabviz.settings import Settings
+from nabviz.wording import some_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -26,7 +28,7 @@ class Waveforms:
     Indexing with a slice, a mask, a list of indices or one index gives another `Waveforms`.
     """
 
-    def __init__(self, tables: Sequence[Table], index: range | NDArray[np.int64] | None = None):
+    def __init__(self, tables: Sequence[Table], index: range | Integers | None = None):
         """`index` counts through the rows of all the tables' readers, end to end."""
         self.tables = tuple(tables)
         self._starts = np.cumsum([0, *(table.reader.count for table in tables)])
@@ -167,7 +169,7 @@ class Waveforms:
                 "table": self.table,
                 "format": given.get("format") or "hdf5" * (self._model.format == "hdf5"),
                 "length": self.length * ("length" in given or self._model.format == "npy"),
-                "dtype": "dtype" in given and str(np.dtype(given["dtype"])),
+                "dtype": "dtype" in given and str(given["dtype"]),
                 "sample_period": self.sample_period and f"{self.sample_period:.13g} ns",
             }
             arguments = "".join(f", {key}={value!r}" for key, value in options.items() if value)
@@ -189,7 +191,7 @@ class Waveforms:
 
     def pieces(
         self, start: int = 0, stop: int | None = None
-    ) -> Iterator[tuple[Table, Rows, slice | NDArray[np.int64]]]:
+    ) -> Iterator[tuple[Table, Rows, slice | Integers]]:
         """For waveforms `start` to `stop`: each table, its rows, and where in the span they go."""
         index = self.index[start:stop]
         if not len(index):
@@ -275,7 +277,7 @@ class Waveforms:
                 columns[name][where] = part[name]
         return columns
 
-    def name_rows(self, positions: NDArray[np.int64]) -> str:
+    def name_rows(self, positions: Integers) -> str:
         """Text such as "Rows 0 to 999 of run.h5" for some of these waveforms."""
         named = []
         for table, rows, _ in self[positions].pieces():

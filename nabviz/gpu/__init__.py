@@ -7,7 +7,6 @@ from nabviz.gpu.devices import (
     choose_devices,
     cpu_cores,
     gpu_count,
-    is_device_array,
     labels_of,
     start_up,
 )
@@ -19,7 +18,6 @@ __all__ = [
     "choose_devices",
     "cpu_cores",
     "gpu_count",
-    "is_device_array",
     "labels_of",
     "start_up",
 ]

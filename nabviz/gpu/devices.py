@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from nabviz.errors import DeviceError, NabvizError, SettingsError, first_line, install_hint
+from nabviz.wording import counted
 
 
 @dataclass(frozen=True)
@@ -39,14 +40,9 @@ def cpu_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-CPU = Device(None, f"{cpu_cores()} core{'s' * (cpu_cores() > 1)}")
+CPU = Device(None, counted(cpu_cores(), "core"))
 MAX_DEVICES = 64
 _STARTING = threading.Lock()
-
-
-def is_device_array(value: object) -> bool:
-    """Without importing CuPy, which may also be half imported by another thread."""
-    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 def choose_device(device: str, near: int = 0) -> Device:

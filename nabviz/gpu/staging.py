@@ -14,10 +14,9 @@ from llvmlite.binding import load_library_permanently
 from numba.types import ExternalFunction, int32, int64
 from numpy.typing import NDArray
 
+from nabviz.arrays import Integers
 from nabviz.compiled import compiled
 from nabviz.gpu.memory import pinned
-
-Integers = NDArray[np.int64]
 
 PIECE_BYTES = 2 << 20
 

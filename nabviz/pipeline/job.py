@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz import formats
+from nabviz.arrays import Mask, is_device_array
 from nabviz.errors import SettingsError
 from nabviz.filters.plan import DAMAGED, Features, Plan, make_plan
 from nabviz.filters.sweep import Sweep, Swept
 from nabviz.formats import Source, Waveforms
-from nabviz.formats.readers import Mask
-from nabviz.gpu import Device, choose_devices, is_device_array, labels_of, start_up
+from nabviz.gpu import Device, choose_devices, labels_of, start_up
 from nabviz.settings import Settings
 from nabviz.suggestions import complete
+from nabviz.units import whole
 
 MAX_STREAMS = 256
 MAX_BATCH = 1 << 20
@@ -101,12 +102,11 @@ def plan_for(waves: Waveforms, settings: Settings | None, engine: str) -> Plan:
     return plan
 
 
-def check_counts(streams: int | None, batch_size: int | None) -> None:
-    for name, value, most in ("streams", streams, MAX_STREAMS), ("batch_size", batch_size, None):
-        if value is not None and (not isinstance(value, int | np.integer) or value < 1):
-            raise SettingsError(f"{name} must be a whole number above zero, not {value!r}")
-        if value and most and value > most:
-            raise SettingsError(f"{name} is {value}, and the limit is {most}")
+def check_counts(streams: Any, batch_size: Any) -> tuple[int | None, int | None]:
+    return (
+        None if streams is None else whole("streams", streams, 1, MAX_STREAMS),
+        None if batch_size is None else whole("batch_size", batch_size),
+    )
 
 
 def make_job(
@@ -120,7 +120,7 @@ def make_job(
     with_traces: bool = False,
     share: int = 1,
 ) -> Job:
-    check_counts(streams, batch_size)
+    streams, batch_size = check_counts(streams, batch_size)
     waves = formats.open(source)
     array = device_array_of(waves)
     if array is not None:
@@ -140,8 +140,8 @@ def make_job(
         device=chosen[0],
         peers=chosen[1:],
         share=share,
-        streams=int(streams) if streams else None,
-        batch_size=int(batch_size) if batch_size else None,
+        streams=streams,
+        batch_size=batch_size,
         choices=choices,
         with_traces=with_traces,
     )

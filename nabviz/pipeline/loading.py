@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from nabviz.errors import InputError, NabvizWarning, first_line, some_of
+from nabviz.errors import InputError, NabvizWarning, first_line
 from nabviz.formats import Source
 from nabviz.formats.paths import paths_of
 from nabviz.formats.waveforms import shared_names
@@ -17,6 +17,7 @@ from nabviz.pipeline.manifest import Manifest
 from nabviz.pipeline.results import FORMAT_VERSION
 from nabviz.saving import user_path
 from nabviz.settings import Settings
+from nabviz.wording import some_of
 
 
 def load(source: Source) -> xr.Dataset:

@@ -8,10 +8,11 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
+from nabviz.arrays import Mask
 from nabviz.filters.flags import Flag
 from nabviz.filters.plan import DAMAGED
 from nabviz.formats import Waveforms
-from nabviz.formats.readers import ArrayReader, Mask
+from nabviz.formats.readers import ArrayReader
 from nabviz.formats.table import Columns, Table
 from nabviz.gpu import choose_device, cpu_cores
 from nabviz.pipeline.batches import run_batches, workers_for

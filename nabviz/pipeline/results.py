@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from nabviz.arrays import Mask
 from nabviz.compiled import compiled
 from nabviz.filters.flags import PULSE_FLAGS, Flag, flag_names
 from nabviz.filters.plan import PULSE, WAVEFORM
@@ -120,7 +121,7 @@ class Collector:
         return xr.Dataset(variables, {"waveform": pd.RangeIndex(done)}, attributes)
 
 
-def rows_of(result: xr.Dataset, mask: NDArray[np.bool_]) -> xr.Dataset:
+def rows_of(result: xr.Dataset, mask: Mask) -> xr.Dataset:
     """The waveforms that `mask` picks, with only their pulses."""
     kept = result.isel(waveform=np.flatnonzero(mask))
     if "pulse_waveform" not in result:

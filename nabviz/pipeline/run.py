@@ -8,10 +8,11 @@ from typing import Any
 
 import xarray as xr
 
-from nabviz.errors import NabvizError, NabvizWarning, some_of
+from nabviz.errors import NabvizError, NabvizWarning
 from nabviz.pipeline.background import Background
 from nabviz.pipeline.progress import Progress
 from nabviz.settings import Settings
+from nabviz.wording import some_of
 
 
 class Run:

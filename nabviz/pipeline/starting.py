@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -13,6 +13,7 @@ from nabviz import formats
 from nabviz.errors import NabvizError, NabvizWarning, SettingsError
 from nabviz.formats import Source, Waveforms
 from nabviz.formats.arrays import is_array
+from nabviz.formats.opening import checked
 from nabviz.formats.paths import of_table, passed_over, paths_of
 from nabviz.formats.readers import as_array
 from nabviz.gpu import start_up
@@ -49,11 +50,9 @@ def start(
 ) -> Run:
     """Begin `process` in the background. Bad arguments are refused here, at once."""
     check_counts(streams, batch_size)
-    options: dict[str, Any] = {
-        "table": table, "format": format, "length": length, "dtype": dtype,
-        "sample_period": sample_period,
-    }  # fmt: skip
-    options = {name: value for name, value in options.items() if value is not None}
+    options = checked(
+        table=table, format=format, length=length, dtype=dtype, sample_period=sample_period
+    )
     if until_quiet is not None and not follow:
         raise SettingsError("until_quiet ends a run that follows a folder; give follow too")
     if follow and client:

@@ -9,6 +9,7 @@ from bokeh.models import FixedTicker, HoverTool, LogColorMapper, PrintfTickForma
 from bokeh.palettes import Viridis256
 from numpy.typing import NDArray
 
+from nabviz.arrays import Floats
 from nabviz.plots.style import VERMILION, Frame, blank_figure, colour_bar, source, span
 from nabviz.plots.traces import time_unit
 
@@ -95,7 +96,7 @@ def cell_at(widths: xr.Dataset, x: float, y: float) -> dict[str, int] | None:
     return cell
 
 
-def _edges(centres: NDArray[Any]) -> NDArray[np.float64]:
+def _edges(centres: NDArray[Any]) -> Floats:
     """Half-way between neighbours on a log axis."""
     if len(centres) == 1:
         return np.asarray(centres * (0.8, 1.25))

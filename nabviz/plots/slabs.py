@@ -3,8 +3,8 @@
 from typing import Any
 
 from bokeh.models import BoxZoomTool, FixedTicker, HoverTool, Range1d, ResetTool
+from rich import filesize
 
-from nabviz.fourier.volume.budget import size_text
 from nabviz.fourier.volume.layout import split
 from nabviz.fourier.volume.trial import Trial
 from nabviz.plots.style import (
@@ -77,7 +77,7 @@ def slabs_frame(trial: Trial) -> Frame:
             size = " × ".join(map(str, trial.layout.slab_shape(k, axis)))
             block(box, down, across, k, str(k), f"Worker {k} has {size}")
         for to in workers:
-            size = size_text(trial.bytes_sent(k, to))
+            size = filesize.decimal(trial.bytes_sent(k, to))
             tip = f"{size} from worker {k} to {to}" if k != to else f"{size} stay with worker {k}"
             block(1, rows[k], columns[to], k, f"{k}→{to}" if k != to else "stays", tip)
     cuts = [1 - part.start / shape[0] for slab in rows for part in split(slab, trial.chunks)[1:]]

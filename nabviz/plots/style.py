@@ -55,8 +55,3 @@ def source(name: str, *columns: str) -> ColumnDataSource:
 def span(low: float, high: float) -> dict[str, float]:
     """A range's properties, such that Reset returns to it."""
     return {"start": low, "end": high, "reset_start": low, "reset_end": high}
-
-
-def adc(value: float) -> str:
-    """An energy with about five digits, whether it is in counts or in volts."""
-    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"

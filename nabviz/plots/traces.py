@@ -17,11 +17,11 @@ from nabviz.plots.style import (
     TEXT,
     VERMILION,
     Frame,
-    adc,
     blank_figure,
     source,
     span,
 )
+from nabviz.wording import energy_text
 
 _TRACES = {"raw": BLUE, "shaped": VERMILION, "trigger": GREEN}
 _TIME_AXIS_HEIGHT = 30
@@ -103,7 +103,9 @@ def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float])
     rows = _label_rows(times, energies, (window[1] - window[0]) / 5)
     tallest = sorted(rows)
     heights = top - (top - bottom) * 0.2 * np.array([rows[k] for k in tallest])
-    texts = [f"{adc(e)} {unit}" if np.isfinite(e) else "no energy" for e in energies[tallest]]
+    texts = [
+        f"{energy_text(e)} {unit}" if np.isfinite(e) else "no energy" for e in energies[tallest]
+    ]
     frame["pulse_labels"] = {"data": {"x": times[tallest], "y": heights, "text": texts}}
     width = len(settings.kernel) if settings.kernel else 2 * settings.rise + settings.flat_top
     read_at = shaped["t0"].values + width / 2

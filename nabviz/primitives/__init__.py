@@ -7,16 +7,12 @@ current stream, and gives a CuPy array. Inputs are never changed.
 from importlib import import_module
 from typing import Any
 
-import numpy as np
-
+from nabviz.arrays import Array, flat_array, is_device_array
 from nabviz.errors import InputError
-from nabviz.gpu import is_device_array
 
 __all__ = ["compact", "radix_sort", "scan"]
 
 MAX_LENGTH = 1 << 30
-#: A NumPy or CuPy array.
-Array = Any
 
 
 def scan(a: Array, inclusive: bool = True) -> Array:
@@ -54,20 +50,12 @@ def _on_its_device(name: str, first: Array, *others: Array, **options: Any) -> A
 
 
 def _checked(name: str, array: Array, is_mask: bool = False) -> Array:
-    if not is_device_array(array):
-        try:
-            if np.ma.is_masked(array):
-                raise ValueError
-            array = np.asarray(array)
-        except ValueError:
-            raise InputError(f"{name} must be a flat array of numbers, with none masked") from None
+    array = flat_array(name, array)
     kind, size = array.dtype.kind, array.dtype.itemsize
     if is_mask and kind not in "biu" and array.size:
         raise InputError(f"{name} must hold booleans or integers, not {array.dtype}")
     if not is_mask and (kind not in "iuf" or size not in (4, 8)):
         raise InputError(f"{name} must hold 32- or 64-bit integers or floats, not {array.dtype}")
-    if array.ndim != 1:
-        raise InputError(f"{name} must be flat, and has the shape {array.shape}")
     if array.size > MAX_LENGTH:
         raise InputError(f"{name} has {array.size:,} elements, and the limit is {MAX_LENGTH:,}")
     return array

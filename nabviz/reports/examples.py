@@ -7,21 +7,20 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
 from nabviz import formats
 from nabviz.analysis.calibration import Calibration
 from nabviz.analysis.traces import in_kev, thinned
+from nabviz.arrays import Integers, Mask
 from nabviz.errors import InputError, NabvizError, NabvizWarning
 from nabviz.filters.flags import Flag, flag_names
 from nabviz.formats import Waveforms
-from nabviz.formats.readers import Mask
 from nabviz.pipeline import shape
 from nabviz.plots import traces
-from nabviz.plots.style import adc
-from nabviz.reports.facts import inputs_of, words
+from nabviz.reports.facts import inputs_of
 from nabviz.reports.figures import drawing
 from nabviz.settings import Settings, for_channel
+from nabviz.wording import energy_text, words
 
 _TYPICAL = {"Typical, low energy": 0.25, "Typical, high energy": 0.9}
 _MOST_FLAGS = 4
@@ -54,7 +53,7 @@ def examples(
     return {"cards": cards, "why_none": why_none}
 
 
-def _places(result: xr.Dataset, waves: Waveforms) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _places(result: xr.Dataset, waves: Waveforms) -> tuple[Integers, Integers]:
     """A number for each (file, row) of both. A file that was moved is known by its bare name."""
     known = {Path(name).name: k for k, name in enumerate(waves.inputs)}
     known |= {name: k for k, name in enumerate(waves.inputs)}
@@ -144,8 +143,8 @@ def _card(
     kev = float(calibration(np.array([energy]), channel)[0]) if calibration else np.nan
     place = f"Row {int(row['row']):,} of {Path(inputs_of(row)[int(row['file'])][0]).name}"
     facts = [
-        f"{adc(kev)} keV" if np.isfinite(kev) else "",
-        f"{adc(energy)} ADC" if np.isfinite(energy) else "no energy",
+        f"{energy_text(kev)} keV" if np.isfinite(kev) else "",
+        f"{energy_text(energy)} ADC" if np.isfinite(energy) else "no energy",
         "" if channel is None else f"channel {channel}",
         ", ".join(map(words, flag_names(int(row["flags"])))) or "no flags",
     ]

@@ -6,19 +6,17 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from rich import filesize
 
 from nabviz.filters.flags import Flag, flag_names
 from nabviz.settings import LENGTHS, Settings, as_attributes
 from nabviz.version import __version__
+from nabviz.wording import some_of, words
 
 #: The most rows of a table that would otherwise grow with the run.
 MOST_ROWS = 300
 _MOST_INPUTS = 12
 _ADC = ("threshold", "pedestal", "saturation")
-
-
-def words(name: str) -> str:
-    return name.replace("_", " ")
 
 
 def inputs_of(result: xr.Dataset) -> list[tuple[str, int]]:
@@ -30,19 +28,14 @@ def inputs_of(result: xr.Dataset) -> list[tuple[str, int]]:
 def default_title(result: xr.Dataset) -> str:
     paths = [PurePath(name) for name, _ in inputs_of(result)] or [PurePath("waveforms")]
     title = paths[0].name if paths[0].is_absolute() else paths[0].name.capitalize()
-    return title + f" and {len(paths) - 1:,} more" * (len(paths) > 1)
-
-
-def file_size(size: float) -> str:
-    unit, scale = ("GB", 1e9) if size >= 1e9 else ("MB", 1e6) if size >= 1e6 else ("kB", 1e3)
-    return f"{size / scale:,.1f} {unit}"
+    return some_of([title, *map(str, paths[1:])], 1)
 
 
 def provenance(result: xr.Dataset) -> dict[str, Any]:
     attrs, inputs, count = result.attrs, inputs_of(result), result.sizes["waveform"]
-    files = [(name, file_size(size)) for name, size in inputs[:_MOST_INPUTS]]
+    files = [(name, filesize.decimal(size)) for name, size in inputs[:_MOST_INPUTS]]
     if rest := inputs[_MOST_INPUTS:]:
-        files.append((f"and {len(rest):,} more", file_size(sum(size for _, size in rest))))
+        files.append((f"and {len(rest):,} more", filesize.decimal(sum(size for _, size in rest))))
     period, date = attrs.get("sample_period"), datetime.now().astimezone()
     rows = {
         "Data": "Simulated, not measured" if attrs.get("simulated") else "Not marked as simulated",

@@ -9,15 +9,15 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz.analysis.calibration import Calibration, doubts_of, staleness
-from nabviz.analysis.fits import PeakFit, close_up, fit_peak, with_error
+from nabviz.analysis.fits import PeakFit, close_up, fit_peak
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.peaks import peak_windows, windows_around
 from nabviz.errors import AnalysisError
 from nabviz.plots.calibration import residual_figure, residual_frame
 from nabviz.plots.fit import fit_figure, fit_frame
-from nabviz.plots.style import adc
 from nabviz.reports.facts import MOST_ROWS
 from nabviz.reports.figures import drawing
+from nabviz.wording import energy_text, with_error
 
 MAX_PEAKS = 30
 MOST_UNASKED = 6
@@ -66,14 +66,14 @@ def _card(energy: NDArray[Any], fit: PeakFit, unit: str) -> dict[str, Any]:
     low, high = fit.window
     frame = fit_frame(*close_up(energy, fit), fit, unit)
     return {
-        "title": f"{adc(fit.centre)} {unit}",
+        "title": f"{energy_text(fit.centre)} {unit}",
         "cells": [
             with_error(fit.centre, fit.centre_error),
             with_error(fit.fwhm, fit.fwhm_error),
             f"{100 * fit.fwhm / abs(fit.centre):#.3g}%" if fit.centre > fit.fwhm else "",
             with_error(fit.counts, fit.counts_error),
             f"{fit.chi2_per_dof:.2f}" if math.isfinite(fit.chi2_per_dof) else "",
-            f"{adc(low)} to {adc(high)}",
+            f"{energy_text(low)} to {energy_text(high)}",
         ],
         "figure": drawing(frame, _small_figure),
     }

@@ -15,9 +15,10 @@ from nabviz.analysis.inputs import Window
 from nabviz.analysis.spectra import natural_limits
 from nabviz.plots.density import density_figure, density_frame
 from nabviz.plots.spectrum import spectrum_figure
-from nabviz.plots.style import Frame, adc, span
+from nabviz.plots.style import Frame, span
 from nabviz.reports.facts import MOST_ROWS
 from nabviz.reports.figures import drawing
+from nabviz.wording import counted, energy_text
 
 #: There are at least half as many: 15 or more across a germanium line of a Th-228 spectrum.
 _FINE_BINS = 1 << 16
@@ -37,7 +38,7 @@ def spectra(
     counts = np.histogram(energy.astype(float, copy=False), bins, (low, high))[0]
     notes = ["The bins get finer as you zoom."]
     if outside := np.count_nonzero(np.isfinite(energy)) - counts.sum():
-        notes.append(f"The axis leaves out {outside:,} stray waveform{'s' * int(outside > 1)}.")
+        notes.append(f"The axis leaves out {counted(outside, 'stray waveform')}.")
 
     ends = np.reshape(windows, (-1, 2))
     frame: Frame = {
@@ -100,6 +101,6 @@ def _channel_rows(result: xr.Dataset, kept: NDArray[Any]) -> list[list[str]]:
     columns = (summary[name].values for name in ("channel", "pixel", "count", "noise"))
     return [
         [str(channel), *[str(pixel) if pixel > 0 else "none"] * ("pixel" in result), f"{count:,}",
-         f"{in_spectrum:,.0f}", adc(noise) if np.isfinite(noise) else ""]
+         f"{in_spectrum:,.0f}", energy_text(noise) if np.isfinite(noise) else ""]
         for channel, pixel, count, noise, in_spectrum in zip(*columns, kept, strict=False)
     ]  # fmt: skip

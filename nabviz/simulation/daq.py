@@ -19,7 +19,9 @@ from nabviz.interrupts import stop_event
 from nabviz.saving import PathLike, check_writable, user_path
 from nabviz.simulation import subruns
 from nabviz.simulation.replay import Replay
-from nabviz.simulation.runs import MAX_COUNT, check_whole
+from nabviz.simulation.runs import MAX_COUNT
+from nabviz.units import whole
+from nabviz.wording import counted
 
 _TICK_SECONDS = 0.02
 #: By default a subrun has this many seconds of waveforms, within this many bytes.
@@ -56,18 +58,18 @@ def simulate_daq(
     """
     _check_real("rate", rate, _LEAST_RATE, _MOST_RATE)
     _check_real("seconds", seconds, 1e-3, _MOST_SECONDS)
-    check_whole("length", length, 16, MAX_LENGTH if hdf5 else subruns.MAX_RAW_LENGTH)
+    length = whole("length", length, 16, MAX_LENGTH if hdf5 else subruns.MAX_RAW_LENGTH)
     if compress and not hdf5:
         raise SettingsError("Only HDF5 subruns can be compressed; ask for hdf5 too")
     total, size = max(1, round(rate * seconds)), subruns.bytes_per_waveform(length, hdf5, compress)
     if per_file is None:
         per_file = math.ceil(min(rate * _FILE_SECONDS, _FILE_BYTES / size, MAX_COUNT))
-    check_whole("per_file", per_file, 1, MAX_COUNT)
+    per_file = whole("per_file", per_file, 1, MAX_COUNT)
     path = user_path(folder)
     check_writable(path / ".any", overwrite=True)
     try:
         _check_room(path, total * size, overwrite)
-        replay = Replay(kind, total, length, seed, rate)
+        replay = Replay(kind, total, length, whole("seed", seed, 0, 2**63), rate)
         _clear(path, overwrite)
     except OSError as error:
         raise OutputError(f"Cannot write {path}: {first_line(error)}") from error
@@ -206,8 +208,8 @@ class Daq:
         sizes = list(self._sizes.values())
         speed = sum(sizes) / self.seconds if self.written else 0.0
         return (
-            f"{self.written:,} of {self.total:,} simulated waveforms in {len(sizes):,} "
-            f"file{'s' * (len(sizes) != 1)}, in {self.seconds:.3g} s: "
+            f"{self.written:,} of {self.total:,} simulated waveforms in "
+            f"{counted(len(sizes), 'file')}, in {self.seconds:.3g} s: "
             f"{self.waveforms_per_second:,.0f} waveforms/s, {speed / 1e6:,.0f} MB/s"
         )
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from nabviz.arrays import Floats
 from nabviz.compiled import compiled
 from nabviz.formats.nab import BITS, SAMPLE_PERIOD
 
@@ -31,7 +32,7 @@ def _normals() -> NDArray[np.float32]:
 
 
 def digitize(
-    truth: NDArray[Any], offsets: NDArray[np.float64], seed: int, first_row: int, length: int
+    truth: NDArray[Any], offsets: Floats, seed: int, first_row: int, length: int
 ) -> NDArray[np.int16]:
     """The records for `truth`. Each depends only on the seed and its row number."""
     angles = np.outer([2e-3 * np.pi * mhz * SAMPLE_PERIOD for mhz, _ in PICKUP], np.arange(length))
@@ -53,9 +54,7 @@ def _random_bits(key: np.uint64, row: int, out: NDArray[np.uint64]) -> None:
 
 
 @compiled
-def _add_pulse(
-    trace: NDArray[np.float64], height: float, time: float, rise: float, decay: float
-) -> None:
+def _add_pulse(trace: Floats, height: float, time: float, rise: float, decay: float) -> None:
     """Charge arrives along a smooth step, and leaks away with `decay`."""
     if not height > 0:
         return
@@ -72,12 +71,12 @@ def _add_pulse(
 @compiled
 def _digitize(
     truth: NDArray[Any],
-    offsets: NDArray[np.float64],
+    offsets: Floats,
     key: np.uint64,
     first_row: int,
     normals: NDArray[np.float32],
-    sines: NDArray[np.float64],
-    cosines: NDArray[np.float64],
+    sines: Floats,
+    cosines: Floats,
     out: NDArray[np.int16],
 ) -> None:
     length = out.shape[1]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Floats
 from nabviz.formats.nab import HEADER, SAMPLE_PERIOD
 
 #: What each record holds. Heights are in ADC; times are of the half-way point, in samples.
@@ -79,7 +80,7 @@ def make_events(kind: str, count: int, length: int, seed: int) -> tuple[NDArray[
     return headers, truth
 
 
-def _beta_spectrum(rng: np.random.Generator, count: int) -> NDArray[np.float64]:
+def _beta_spectrum(rng: np.random.Generator, count: int) -> Floats:
     """Kinetic energies with the allowed shape p E (Q − T)²."""
     kinetic = np.linspace(0, _ENDPOINT, 2000)
     total = kinetic + _ELECTRON_MASS
@@ -87,7 +88,7 @@ def _beta_spectrum(rng: np.random.Generator, count: int) -> NDArray[np.float64]:
     return np.interp(rng.random(count), shares / shares[-1], kinetic)
 
 
-def _source_spectrum(rng: np.random.Generator, count: int) -> NDArray[np.float64]:
+def _source_spectrum(rng: np.random.Generator, count: int) -> Floats:
     """Sharp lines, and the electrons that scatter back out with part of their energy."""
     lines, shares = np.array(list(SOURCE_LINES.items())).T
     energy = rng.choice(lines, count, p=shares / shares.sum())

@@ -17,6 +17,7 @@ from nabviz.saving import PathLike, whole_file
 from nabviz.simulation.electronics import digitize
 from nabviz.simulation.events import OFFSETS, PIXEL_MAP, make_events
 from nabviz.simulation.writing import CHUNK_ROWS, encode_chunk, write_run
+from nabviz.units import whole
 
 KINDS = ("beta", "source", "noise")
 MAX_COUNT = 50_000_000
@@ -44,9 +45,8 @@ def simulate(
     With `output` they are written as a Nab HDF5 file, delta-Rice compressed if `compress`.
     """
     kind = one_of("kind of simulation", kind, KINDS)
-    check_whole("count", count, 1, MAX_COUNT)
-    check_whole("length", length, 16, MAX_LENGTH)
-    check_whole("seed", seed, 0, 2**63)
+    count, length = whole("count", count, 1, MAX_COUNT), whole("length", length, 16, MAX_LENGTH)
+    seed = whole("seed", seed, 0, 2**63)
     if output is None and 2 * count * length > MAX_BYTES_IN_MEMORY:
         raise SettingsError(f"Over {MAX_BYTES_IN_MEMORY >> 30} GB of samples needs output=")
     headers, truth = make_events(kind, count, length, seed)
@@ -84,8 +84,3 @@ def simulate(
         simulated=True,
     )
     return Waveforms([table])
-
-
-def check_whole(name: str, value: object, least: int, most: int) -> None:
-    if not isinstance(value, int | np.integer) or not least <= value <= most:
-        raise SettingsError(f"{name} must be a whole number from {least} to {most:,}")

@@ -7,18 +7,12 @@ from typing import Any
 import numpy as np
 
 from nabviz import formats
+from nabviz.arrays import Floats
 from nabviz.errors import InputError, NabvizWarning, SettingsError
 from nabviz.formats import Source, Waveforms
 from nabviz.settings import MEASURED, Settings, in_samples
 from nabviz.suggestions.noise import DOUBLE_TRAPEZOID, TRAPEZOID, NoiseMeter
-from nabviz.suggestions.pulse_shape import (
-    Floats,
-    decay_time,
-    find_steps,
-    ladder,
-    rise_time,
-    roughness_of,
-)
+from nabviz.suggestions.pulse_shape import decay_time, find_steps, ladder, rise_time, roughness_of
 
 _MOST_RECORDS, _MOST_SAMPLES = 1000, 4_000_000
 _MIN_LENGTH = 3

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from nabviz.suggestions.pulse_shape import Floats, Integers, robust_sigma, running_sums
+from nabviz.arrays import Floats, Integers
+from nabviz.suggestions.pulse_shape import robust_sigma, running_sums
 
 _READINGS = 10_000
 #: The weights of the box averages that make up each filter, newest first.

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
+from nabviz.arrays import Floats, Integers, Mask
 
 _SIGNIFICANT, _CLEAR = 6, 30  # in standard deviations of the noise
 _MOST_EXAMPLES = 200
@@ -52,7 +50,7 @@ class Steps:
     position: Integers
     first: Integers  # the record's earliest step
     following: Integers  # the next step after the steepest
-    clipped: NDArray[np.bool_]
+    clipped: Mask
 
     @property
     def examples(self) -> Integers:

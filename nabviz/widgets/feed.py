@@ -10,14 +10,15 @@ from functools import partial
 import xarray as xr
 
 from nabviz.analysis.live import of_channel
+from nabviz.arrays import Mask
 from nabviz.formats import Waveforms
-from nabviz.formats.readers import Mask
 from nabviz.pipeline.preview import Preview
 from nabviz.pipeline.results import rows_of
 from nabviz.settings import Settings
 from nabviz.widgets.board import Board
 from nabviz.widgets.outcome import Outcome
 from nabviz.widgets.parts import Latest, Notice
+from nabviz.wording import in_channel, share_of
 
 #: A preview on the CPU takes every core, so the browser gets this long to draw the traces first.
 _HEAD_START_SECONDS = 0.06
@@ -33,8 +34,7 @@ class _Choice:
     chosen: Waveforms
 
     def counted(self, count: int) -> str:
-        where = "" if self.channel is None else f" in channel {self.channel}"
-        return f"{count:,} waveforms{where}"
+        return f"{count:,} waveforms{in_channel(self.channel)}"
 
 
 class Feed:
@@ -133,11 +133,10 @@ class Feed:
             time.sleep(_HEAD_START_SECONDS)
         result = preview.result(settings)
         if turn == self._turn:
-            share = "all" if preview.count == preview.total else f"the first {preview.count:,} of"
             where = "on the CPU"
             if preview.device.is_gpu:
                 where = f"{preview.bytes / 1e9:,.2f} GB held on {preview.device}"
-            self._publish(choice, result, f"of {share} {preview.total:,}, {where}")
+            self._publish(choice, result, f"of {share_of(preview.count, preview.total)}, {where}")
 
     def _publish(
         self, choice: _Choice, result: xr.Dataset, title: str, run: xr.Dataset | None = None

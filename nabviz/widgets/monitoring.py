@@ -19,6 +19,7 @@ from nabviz.widgets.cells import widgets_of_this_cell
 from nabviz.widgets.parts import Notice, close_all, marked, row, styled
 from nabviz.widgets.recent_panel import RecentPanel
 from nabviz.widgets.runner import Runner
+from nabviz.wording import counted
 
 if TYPE_CHECKING:
     from nabviz.analysis import Calibration
@@ -118,7 +119,7 @@ def _state(now: Progress, flow: Flow) -> str:
 
 
 def _tally(now: Progress) -> str:
-    files = f"{now.files_total:,} file{'s' * (now.files_total != 1)}"
+    files = counted(now.files_total, "file")
     reused = f" ({now.files_reused:,} reused)" * bool(now.files_reused)
     return f"· {now.done:,} waveforms of {files}{reused} on {now.device}"
 

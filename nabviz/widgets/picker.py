@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import ipywidgets
-import numpy as np
 
 from nabviz.errors import InputError, SettingsError
 from nabviz.formats import Source, Waveforms
-from nabviz.formats.opening import open_quietly
+from nabviz.formats.opening import checked, open_quietly
 from nabviz.formats.paths import paths_of
 from nabviz.formats.recognition import tables_in
 from nabviz.formats.sifting import open_sifted
@@ -97,7 +96,7 @@ class Picker:
         """Turn to other files, or to none, with these of `open`'s options."""
         self._source, self._format, self._waves = source, options.get("format"), None
         paths, self.left_out = self.files, {}
-        dtype = _name_of(options.get("dtype"))
+        dtype = str(options.get("dtype") or "")
         types = dict.fromkeys((*_SAMPLE_TYPES, dtype or _SAMPLE_TYPES[0]))
         with self._inputs.showing():
             named = isinstance(source, str | os.PathLike)
@@ -195,16 +194,12 @@ def _mark(widget: Any, is_wanted: bool) -> None:
     (widget.add_class if is_wanted else widget.remove_class)("nabviz-wanted")
 
 
-def _name_of(dtype: Any) -> str:
-    return "" if dtype is None else str(np.dtype(dtype))
-
-
-def _table_labels(paths: list[Path], format: Any, length: Any, dtype: Any) -> dict[str, str]:
+def _table_labels(paths: list[Path], **options: Any) -> dict[str, str]:
     """By what `table=` takes. Files of records pool their tables; of others, the first speaks."""
     tables, is_counted = [], True
     for path in paths:
         with suppress(InputError):
-            tables += tables_in(path, format, length, dtype and np.dtype(dtype))
+            tables += tables_in(path, **checked(**options))
         if not all(table.tags for table in tables):
             is_counted = len(paths) == 1
             break

@@ -12,6 +12,7 @@ from nabviz.widgets.channel_map import ChannelMap
 from nabviz.widgets.parts import marked, styled
 from nabviz.widgets.spectrum_view import SpectrumView
 from nabviz.widgets.tabs.base import energy_of
+from nabviz.wording import in_channel
 
 if TYPE_CHECKING:
     from nabviz.analysis import Calibration
@@ -45,7 +46,7 @@ class RecentPanel:
         part, scale, channel = of_channel(recent, self._channel), self._calibration, self._channel
         unit, why = ("keV", "flagged or uncalibrated") if scale else ("ADC", "flagged")
         counted = self._spectrum.show(energy_of(part, scale), part["flags"].to_numpy(), unit)
-        whose = "" if channel is None else f" in channel {channel}"
+        whose = in_channel(channel)
         text = f"of the latest {counted.total:,}{whose} · {counted.left_out:,} {why}, left out"
         self._of_spectrum.value = f"<b>Spectrum</b> {marked(text, 'quiet')}"
 

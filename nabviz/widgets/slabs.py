@@ -4,8 +4,8 @@ import math
 
 import ipywidgets
 from bokeh.layouts import column
+from rich import filesize
 
-from nabviz.fourier.volume.budget import size_text
 from nabviz.fourier.volume.trial import Bench, Trial
 from nabviz.plots.slabs import slabs_figure, slabs_frame, timeline_figures, timeline_frame
 from nabviz.widgets.bokeh_view import BokehView
@@ -54,7 +54,9 @@ class SlabView(ipywidgets.VBox):  # type: ignore[misc]
         self._view.show(slabs_frame(trial) | timeline_frame(trial))
         off, on = trial.seconds(overlap=False), trial.seconds(overlap=True)
         shape = trial.layout.shape
-        volume = f"{' × '.join(map(str, shape))} ({size_text(math.prod(shape) * trial.itemsize)})"
+        volume = (
+            f"{' × '.join(map(str, shape))} ({filesize.decimal(math.prod(shape) * trial.itemsize)})"
+        )
         if trial.chunks == 1:
             outcome = f"{1e3 * on:.1f} ms. In one chunk there is nothing to overlap"
         else:

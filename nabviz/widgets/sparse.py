@@ -20,8 +20,8 @@ from nabviz.gpu import choose_device
 from nabviz.plots.sparse import crossover_frame, ms_text, sparse_figure, trial_frame
 from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.parts import Latest, Notice, label, marked, row, styled, toggles
+from nabviz.wording import two_to
 
-_RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _KS = 1, 3, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000
 _NOISES = [
     ("no noise", math.inf),
@@ -30,7 +30,7 @@ _NOISES = [
 
 
 def _power(n: int) -> str:
-    return "2" + str(n.bit_length() - 1).translate(_RAISED)
+    return two_to(n.bit_length() - 1)
 
 
 class SparseExplorer(ipywidgets.VBox):  # type: ignore[misc]

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets
 import numpy as np
 
+from nabviz.arrays import Mask
 from nabviz.formats import Waveforms
-from nabviz.formats.readers import Mask
 from nabviz.settings import Settings
 from nabviz.widgets.parts import Inputs, Notice, button, label, row, show_only_if, styled
 from nabviz.widgets.trace_view import TraceView

@@ -11,10 +11,10 @@ from nabviz.filters.flags import flag_names
 from nabviz.formats import Waveforms
 from nabviz.pipeline import shape
 from nabviz.plots import traces
-from nabviz.plots.style import adc
 from nabviz.settings import Settings, for_channel
 from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.parts import marked, styled
+from nabviz.wording import counted, energy_text, words
 
 if TYPE_CHECKING:
     from nabviz.analysis import Calibration
@@ -60,17 +60,15 @@ class TraceView:
 def _caption(shaped: xr.Dataset, channel: int | None, overridden: list[str]) -> str:
     energy, t0, noise, pulses = (shaped[x].item() for x in ("energy", "t0", "noise", "pulse_count"))
     step, unit = traces.time_unit(shaped.attrs.get("sample_period"))
-    facts = [f"{pulses} pulse{'s' * (pulses != 1)}"]
+    facts = [counted(pulses, "pulse")]
     if np.isfinite(t0):
-        facts = [f"t0 {t0 * step:.6g} {unit}", f"noise {adc(noise)} ADC", *facts]
+        facts = [f"t0 {t0 * step:.6g} {unit}", f"noise {energy_text(noise)} ADC", *facts]
     if channel is not None:
-        facts.append(
-            f"channel {channel}"
-            + f", with its own {', '.join(overridden).replace('_', ' ')}" * bool(overridden)
-        )
-    reading = f"Energy {adc(energy)} {shaped['energy'].attrs['units']}"
+        own = f", with its own {words(', '.join(overridden))}" if overridden else ""
+        facts.append(f"channel {channel}{own}")
+    reading = f"Energy {energy_text(energy)} {shaped['energy'].attrs['units']}"
     headline = f"<b>{reading if np.isfinite(energy) else 'No energy'}</b>"
-    flags = [marked(name.replace("_", " "), "flag") for name in flag_names(shaped["flags"].item())]
+    flags = [marked(words(name), "flag") for name in flag_names(shaped["flags"].item())]
     return " ".join(
         [headline, marked("· " + " · ".join(facts + ["no flags"] * (not flags)), "quiet"), *flags]
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets
 import xarray as xr
 
-from nabviz.errors import InputError, SettingsError, some_of
+from nabviz.errors import InputError, SettingsError
 from nabviz.formats import Source, Waveforms
 from nabviz.gpu import choose_devices, labels_of
 from nabviz.pipeline import Run, start
@@ -28,6 +28,7 @@ from nabviz.widgets.run_panel import RunPanel
 from nabviz.widgets.tabs import Tabs
 from nabviz.widgets.tabs.base import Actions
 from nabviz.widgets.trace_panel import TracePanel
+from nabviz.wording import some_of
 
 if TYPE_CHECKING:
     from distributed import Client

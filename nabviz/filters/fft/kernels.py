@@ -6,16 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from nabviz.arrays import Floats
 from nabviz.filters.plan import Plan
 
 
-def step_response(name: str, rise: int, flat_top: int) -> NDArray[np.float64]:
+def step_response(name: str, rise: int, flat_top: int) -> Floats:
     """What a filter makes of a unit step: 2 × rise + flat_top samples, with a top of 1."""
     flank = (np.arange(rise + 1) / rise) ** (2 if name == "cusp" else 1)
     return np.concatenate([flank[1:], np.ones(flat_top), flank[-2::-1]])
 
 
-def _kernel(plan: Plan, f: Any) -> NDArray[np.float64]:
+def _kernel(plan: Plan, f: Any) -> Floats:
     """The taps to convolve x with. Pole-zero correction adds c times their running sum."""
     if plan.settings.kernel is not None:
         return np.array(plan.settings.kernel)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Floats
 from nabviz.compiled import compiled, reduction
 from nabviz.filters.flags import Flag
 from nabviz.filters.pickoff import read_energy
@@ -13,7 +14,6 @@ from nabviz.filters.plan import CLIP_RUN, DAMAGED, FIXED, LEVELS, PULSE, WAVEFOR
 from nabviz.filters.sums.lookups import around_peak, fill_trapezoid, trigger_at
 from nabviz.filters.sums.pulses import find_pulses
 
-Floats = NDArray[np.float64]
 _BAD_SAMPLES, _SATURATED = int(Flag.BAD_SAMPLES), int(Flag.SATURATED)
 _TILTED_BASELINE = int(Flag.TILTED_BASELINE)
 

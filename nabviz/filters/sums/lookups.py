@@ -8,12 +8,11 @@ it, so that no look-up needs a bounds check. See `sums.cuh` for the GPU.
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from nabviz.arrays import Floats
 from nabviz.compiled import compiled
 from nabviz.filters.plan import PICKOFF_LEVEL
 
-Floats = NDArray[np.float64]
 _BLOCK = 128
 
 

@@ -3,15 +3,14 @@
 import math
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Floats
 from nabviz.compiled import compiled
 from nabviz.filters.flags import Flag
 from nabviz.filters.plan import GHOST_SHARE, TIE, TIME_TIE, WRONG_WAY_MARGIN
 from nabviz.filters.sums.lookups import next_arming, trigger_at
 
-Floats = NDArray[np.float64]
 _SATURATED, _PILE_UP, _CUT_OFF = int(Flag.SATURATED), int(Flag.PILE_UP), int(Flag.CUT_OFF)
 _WRONG_POLARITY, _NO_PULSE = int(Flag.WRONG_POLARITY), int(Flag.NO_PULSE)
 _PULSES_DROPPED = int(Flag.PULSES_DROPPED)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Mask
 from nabviz.filters.plan import Features
 
 
@@ -18,7 +19,7 @@ class Sweep(NamedTuple):
     #: int32 (cell, 2): rise and flat top.
     cells: NDArray[np.int32]
     #: From a batch's first waveform number and its WAVEFORM records, a mask of those to sweep.
-    pick: Callable[[int, NDArray[Any]], NDArray[np.bool_]]
+    pick: Callable[[int, NDArray[Any]], Mask]
 
     def targets(self, start: int, features: Features) -> tuple[NDArray[np.int32], NDArray[Any]]:
         """The batch's picked rows that hold exactly one pulse, and the times of those pulses."""

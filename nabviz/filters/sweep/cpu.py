@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Floats
 from nabviz.compiled import compiled
 from nabviz.filters.plan import TIME_TIE, Features, Plan
-from nabviz.filters.sums.cpu import Floats, baseline, running_sums
+from nabviz.filters.sums.cpu import baseline, running_sums
 from nabviz.filters.sweep import Sweep, Swept
 
 

@@ -4,10 +4,10 @@ import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 from numpy.typing import NDArray
 
+from nabviz.arrays import Integers
 from nabviz.compiled import compiled
 
 Words = NDArray[np.uint32]
-Integers = NDArray[np.int64]
 
 #: A run of this many zeros announces a plain 16-bit value.
 ESCAPE = 8

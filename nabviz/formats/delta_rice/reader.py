@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Integers, Mask
 from nabviz.formats.delta_rice import cpu
-from nabviz.formats.readers import Mask, Reader, Rows, StoredFile, as_array, fill, groups
+from nabviz.formats.readers import Reader, Rows, StoredFile, as_array, fill, groups
 
 FILTER_ID = 32025
 #: Where a chunk lies. Bit k of `skipped` is set if the dataset's filter k was not applied to it.
@@ -71,7 +72,7 @@ class RiceReader(Reader):
                     return 2 * old_size < new_size
         return False
 
-    def _try(self, words: Any, starts: NDArray[np.int64], legacy: int) -> tuple[int, int]:
+    def _try(self, words: Any, starts: Integers, legacy: int) -> tuple[int, int]:
         """How badly these segments end under one code, and the sum of their differences' sizes."""
         targets, no_taps = np.arange(len(starts)) * self.segment, np.ones(1, np.int64)
         out = np.zeros(min(len(starts) * self.segment, self.chunk_samples), np.int16)
@@ -94,7 +95,7 @@ class RiceReader(Reader):
     def has_checksum(self, chunk: Any) -> bool:
         return self.checksummed and not chunk["skipped"] & 2
 
-    def frame(self, words: NDArray[np.uint32]) -> NDArray[np.int64] | None:
+    def frame(self, words: NDArray[np.uint32]) -> Integers | None:
         """Where each segment of a chunk starts, or None if its framing is broken."""
         if self.segments > len(words):
             return None
@@ -113,7 +114,7 @@ class RiceReader(Reader):
                     damaged[group] |= self._read_chunk(stream, chunk, within[group], part)
 
     def _read_chunk(
-        self, stream: FileIO, chunk: Any, rows: NDArray[np.int64], out: NDArray[np.int16]
+        self, stream: FileIO, chunk: Any, rows: Integers, out: NDArray[np.int16]
     ) -> Mask | bool:
         """Decode only the segments that `rows` need. Returns which rows are damaged."""
         if (words := self._load(stream, chunk)) is None:

@@ -6,6 +6,7 @@ Each fills `out` from the bytes of one row, and says whether they held exactly t
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Integers, Mask
 from nabviz.compiled import compiled
 
 Bytes = NDArray[np.uint8]
@@ -71,9 +72,7 @@ def radware_sigcompress(data: Bytes, out: NDArray[np.uint16]) -> bool:
 
 
 @compiled
-def decode_varints(
-    data: Bytes, starts: NDArray[np.int64], ends: NDArray[np.int64], out: NDArray[np.int32]
-) -> NDArray[np.bool_]:
+def decode_varints(data: Bytes, starts: Integers, ends: Integers, out: NDArray[np.int32]) -> Mask:
     """`data[starts[k]:ends[k]]` to `out[k]`. Returns which rows are damaged."""
     damaged = np.empty(len(out), np.bool_)
     for k in range(len(out)):
@@ -82,9 +81,7 @@ def decode_varints(
 
 
 @compiled
-def decode_blocks(
-    data: Bytes, starts: NDArray[np.int64], ends: NDArray[np.int64], out: NDArray[np.uint16]
-) -> NDArray[np.bool_]:
+def decode_blocks(data: Bytes, starts: Integers, ends: Integers, out: NDArray[np.uint16]) -> Mask:
     """As `decode_varints`, for radware's code."""
     damaged = np.empty(len(out), np.bool_)
     for k in range(len(out)):

@@ -9,8 +9,8 @@ from typing import Any
 
 import h5py
 import numpy as np
-from numpy.typing import NDArray
 
+from nabviz.arrays import Integers
 from nabviz.formats import hdf5
 from nabviz.formats.lh5 import ragged
 from nabviz.formats.readers import NoReader, Reader, StoredFile, groups
@@ -75,9 +75,7 @@ def _parts(file: StoredFile, name: str, group: Any, kind: str, channel: int | No
         return [(dataclasses.replace(table, problem=str(error)), "")]
 
 
-def _rows_in(
-    file: StoredFile, values: Any, count: int
-) -> tuple[NDArray[np.int64], Callable[[int], Reader]]:
+def _rows_in(file: StoredFile, values: Any, count: int) -> tuple[Integers, Callable[[int], Reader]]:
     if not hdf5.is_records(values):
         return ragged.rows_in(file, values, count)
     reader, problem = hdf5.reader_for(file, values)
@@ -87,7 +85,7 @@ def _rows_in(
 
 
 def _split(
-    table: Table, lengths: NDArray[np.int64], reader_of: Callable[[int], Reader], dt: Any
+    table: Table, lengths: Integers, reader_of: Callable[[int], Reader], dt: Any
 ) -> list[Part]:
     """`table`'s rows, by length and sample period."""
     steps, owners = np.unique(hdf5.read_column(dt, slice(None)), return_inverse=True)

@@ -8,12 +8,12 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Integers, Mask
 from nabviz.formats import hdf5
 from nabviz.formats.lh5 import codecs
-from nabviz.formats.readers import Mask, Reader, Rows, StoredFile, as_array, groups
+from nabviz.formats.readers import Reader, Rows, StoredFile, as_array, groups
 from nabviz.formats.table import MAX_LENGTH, holds_samples
 
-Offsets = NDArray[np.int64]
 _SIGN = 1 << 15
 #: Rows that begin within so many stored values share a read.
 _BLOCK = 1 << 20
@@ -25,7 +25,7 @@ class Coding(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     #: Fills row k of its last argument from `data[starts[k]:ends[k]]`. Returns the damaged rows.
-    decode: Callable[[NDArray[Any], Offsets, Offsets, NDArray[Any]], Mask]
+    decode: Callable[[NDArray[Any], Integers, Integers, NDArray[Any]], Mask]
     #: The most stored values that a sample can take, and the most samples that a value can give.
     sparsest: int = 1
     densest: int = 1
@@ -49,13 +49,13 @@ def _coding_of(values: Any) -> Coding:
     return Coding(name, dtype, decode, sparsest=12, densest=1 << 13, longest=0xFFFF)
 
 
-def _copy(data: NDArray[Any], starts: Offsets, ends: Offsets, out: NDArray[Any]) -> Mask:
+def _copy(data: NDArray[Any], starts: Integers, ends: Integers, out: NDArray[Any]) -> Mask:
     out[:] = np.lib.stride_tricks.sliding_window_view(data, out.shape[1])[starts]
     return np.zeros(len(out), bool)
 
 
 def _unshifted(
-    shift: int, data: NDArray[Any], starts: Offsets, ends: Offsets, out: NDArray[Any]
+    shift: int, data: NDArray[Any], starts: Integers, ends: Integers, out: NDArray[Any]
 ) -> Mask:
     coded = np.zeros(out.shape, np.uint16)
     damaged = codecs.decode_blocks(data, starts, ends, coded)
@@ -67,8 +67,8 @@ class Extents(NamedTuple):
     """Where each row is in the dataset of this name. One that cannot be found is empty."""
 
     name: str
-    starts: Offsets
-    ends: Offsets
+    starts: Integers
+    ends: Integers
 
 
 class RaggedReader(Reader):
@@ -117,7 +117,7 @@ def _load(flat: Any, low: int, high: int) -> tuple[NDArray[Any], list[slice]]:
     return data, holes
 
 
-def rows_in(file: StoredFile, values: Any, count: int) -> tuple[Offsets, Callable[[int], Reader]]:
+def rows_in(file: StoredFile, values: Any, count: int) -> tuple[Integers, Callable[[int], Reader]]:
     """The length of each of `count` rows in a `values` group, and the reader for a length.
 
     A row whose length cannot be right is given the commonest, and reads as damaged.
@@ -157,7 +157,7 @@ def _dataset(group: Any, name: str) -> Any:
     return node
 
 
-def _integers(group: Any, name: str, count: int) -> Offsets:
+def _integers(group: Any, name: str, count: int) -> Integers:
     """One for each row. A single number stands for them all."""
     node = _dataset(group, name)
     if node.shape not in ((), (count,)) or node.dtype.kind == "f":

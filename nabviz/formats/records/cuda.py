@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from nabviz.formats.readers import Mask
+from nabviz.arrays import Mask
 from nabviz.formats.records.reader import RecordReader
 from nabviz.formats.table import Table
 from nabviz.gpu.kernels import kernel

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.formats.readers import Mask, Rows, StoredFile
+from nabviz.arrays import Integers, Mask
+from nabviz.formats.readers import Rows, StoredFile
 from nabviz.formats.table import MAX_LENGTH, MAX_TABLES
 
 #: If so many records, spread over a file, all have the first one's size, it is not walked.
@@ -127,7 +128,7 @@ def frame(file: StoredFile, layout: Layout) -> tuple[dict[int, Rows], str]:
         return starts, walker.reason(end) if end < file.size else ""
 
 
-def peek(file: StoredFile, layout: Layout, most: int = 8) -> tuple[NDArray[Any], NDArray[np.int64]]:
+def peek(file: StoredFile, layout: Layout, most: int = 8) -> tuple[NDArray[Any], Integers]:
     """The first headers, also of a record that is not whole, and the lengths that they claim."""
     with file.opened() as stream:
         walker = _Walker(stream.fileno(), file.size, layout)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.formats.readers import Mask, Reader, Rows, StoredFile, Stretches, fill
+from nabviz.arrays import Mask
+from nabviz.formats.readers import Reader, Rows, StoredFile, Stretches, fill
 from nabviz.formats.records.framing import Layout, SizeField
 
 _BLOCK_BYTES = 1 << 20

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Floats, Integers
 from nabviz.formats.readers import Reader, Rows, StoredFile, as_array
 from nabviz.formats.records.framing import Layout, frame
 from nabviz.formats.records.reader import RecordReader
 from nabviz.formats.table import Columns, NoRecordsError, Table, Tags, named_apart, no_headers
+from nabviz.wording import counted
 
 #: In ns, or a function that gives each row's from the columns, with 0 where it is unknown.
-Period = float | Callable[[Columns], NDArray[np.float64]] | None
+Period = float | Callable[[Columns], Floats] | None
 
 
 class Part(NamedTuple):
@@ -21,7 +23,7 @@ class Part(NamedTuple):
     reader: Reader
     headers: Callable[[slice], Columns] | None
     #: The same for only some of the rows.
-    select: Callable[[NDArray[np.int64]], "Part"]
+    select: Callable[[Integers], "Part"]
 
 
 def tables_of(
@@ -72,7 +74,7 @@ def assemble(
         left_out = f"{listed:,} have no samples; {left_out}".rstrip("; ")
     if left_out:
         count = sum(part.reader.count for part in parts)
-        whole = f"{file.path.name} has {count:,} whole record{'s' * (count != 1)}"
+        whole = f"{file.path.name} has {counted(count, 'whole record')}"
         caution = f"{whole}, and the rest is left out: {left_out}. {caution}".rstrip(". ")
     return named_apart(
         [

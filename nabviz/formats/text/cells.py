@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Floats
 from nabviz.formats.table import MAX_TABLES
 
 MAX_BYTES = 256 << 20
@@ -60,7 +61,7 @@ class Sheet(NamedTuple):
     #: The cells of the lines above the numbers.
     above: list[list[str]]
     #: The rows of each width, and the line on which the first of them is.
-    rows: dict[int, NDArray[np.float64]]
+    rows: dict[int, Floats]
     first_lines: dict[int, int]
     #: Whether the last line was cut short, and is left out.
     is_cut: bool
@@ -293,7 +294,7 @@ class _Rows:
                 self.is_cut = True
 
 
-def _numbers(cells: list[str], line: int) -> NDArray[np.float64]:
+def _numbers(cells: list[str], line: int) -> Floats:
     """An empty cell is NaN."""
     try:
         return np.array([cell.strip() or "nan" for cell in cells], float)

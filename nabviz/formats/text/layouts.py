@@ -7,16 +7,14 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nabviz.errors import some_of
+from nabviz.arrays import Floats
 from nabviz.formats.arrays import period_of
 from nabviz.formats.readers import ArrayReader, Candidate
 from nabviz.formats.table import MAX_TABLES, Columns, Table, daq_columns, rows_of
 from nabviz.formats.text.cells import SHORTEST, Sheet
 from nabviz.formats.text.headings import Heading, are_signals, channels_in
-
-Grid = NDArray[np.float64]
+from nabviz.wording import some_of
 
 
 def tables_of(sheet: Sheet, heading: Heading, candidate: Candidate) -> list[Table]:
@@ -81,7 +79,7 @@ def tables_of(sheet: Sheet, heading: Heading, candidate: Candidate) -> list[Tabl
     return [dataclasses.replace(rows, name="", is_default=True, problem=problem), *both]
 
 
-def _likely_layout(samples: Grid) -> str:
+def _likely_layout(samples: Floats) -> str:
     """From the shape. A big sheet is taken for rows, if its content agrees; never for columns,
     since a pulser's records also differ little from one to the next."""
     height, width = samples.shape
@@ -98,14 +96,14 @@ def _likely_layout(samples: Grid) -> str:
         return "rows" if along <= down * (1.2 if width > height else 0.8) else ""
 
 
-def _roughness(samples: Grid, axis: int) -> float:
+def _roughness(samples: Floats, axis: int) -> float:
     """Of the means over an axis: about 1 if they are unrelated, far less if they form a curve."""
     is_known = np.isfinite(samples)
     means = samples.sum(axis, where=is_known) / is_known.sum(axis).clip(1)
     return float(np.abs(np.diff(means)).mean() / means.std()) if np.ptp(means) else 1.0
 
 
-def _set_aside(grid: Grid, heading: Heading) -> tuple[set[int], int | None]:
+def _set_aside(grid: Floats, heading: Heading) -> tuple[set[int], int | None]:
     """The columns that hold no samples, and the one among them that holds times."""
     height, width = grid.shape
     aside = {*heading.others, *heading.times}
@@ -135,7 +133,7 @@ def _set_aside(grid: Grid, heading: Heading) -> tuple[set[int], int | None]:
 
 
 def _is_labelled(
-    records: Grid, written: Sequence[Sequence[str]], length: int | None, line: str
+    records: Floats, written: Sequence[Sequence[str]], length: int | None, line: str
 ) -> bool:
     """Whether each of a few `records` begins with its number, as pandas writes them.
 
@@ -164,7 +162,7 @@ def _is_labelled(
 
 
 def _long_form(
-    grid: Grid, heading: Heading, aside: set[int], time: int | None
+    grid: Floats, heading: Heading, aside: set[int], time: int | None
 ) -> tuple[set[int], int] | None:
     """As `_set_aside`, for lines such as "event,sample,adc", which xarray and databases write."""
     counters = [k for k in heading.indices if heading.names[k] and _rises(grid[:, k])]
@@ -177,42 +175,42 @@ def _long_form(
     return aside | labels | {clock}, clock
 
 
-def _counts(column: Grid) -> bool:
+def _counts(column: Floats) -> bool:
     return bool(np.array_equal(column, column[0] + np.arange(len(column))))
 
 
-def _is_index(column: Grid) -> bool:
+def _is_index(column: Floats) -> bool:
     return _counts(column) or _rises(column)
 
 
-def _restarts(times: Grid) -> list[int]:
+def _restarts(times: Floats) -> list[int]:
     """Where segments start and end."""
     return [0, *(np.flatnonzero(times[1:] < times[:-1]) + 1).tolist(), len(times)]
 
 
-def _rises(column: Grid) -> bool:
+def _rises(column: Floats) -> bool:
     """At every step, but for the starts of equal segments."""
     falls = np.flatnonzero(~(column[1:] > column[:-1])) + 1
     size = falls[0] if len(falls) else len(column)
     return bool(size >= SHORTEST and np.array_equal(falls, np.arange(size, len(column), size)))
 
 
-def _is_even(times: Grid) -> bool:
+def _is_even(times: Floats) -> bool:
     return period_of(times[: _restarts(times)[1]], "ns") is not None
 
 
-def _select(grid: Grid, columns: list[int]) -> Grid:
+def _select(grid: Floats, columns: list[int]) -> Floats:
     """Without a copy, if the columns are neighbours."""
     together = columns[-1] - columns[0] + 1 == len(columns)
     return grid[:, columns[0] : columns[-1] + 1] if together else grid[:, columns]
 
 
-def _table(name: str, samples: Grid, headers: Columns, **facts: Any) -> Table:
+def _table(name: str, samples: Floats, headers: Columns, **facts: Any) -> Table:
     reader, columns = ArrayReader(samples, "text"), partial(rows_of, headers)
     return Table(name=name, format="text", reader=reader, headers=columns, **facts)
 
 
-def _by_row(name: str, grid: Grid, aside: set[int], heading: Heading) -> Table:
+def _by_row(name: str, grid: Floats, aside: set[int], heading: Heading) -> Table:
     names = dict(enumerate(heading.names))
     own = {names.get(k) or "index": grid[:, k] for k in sorted(aside)}
     headers = daq_columns(own)
@@ -239,14 +237,14 @@ def _ragged(sheet: Sheet, heading: Heading, length: int | None) -> list[Table]:
     return [dataclasses.replace(t, is_default=t.reader.length == length) for t in found]
 
 
-def _numbers_records(column: Grid, edges: list[int]) -> bool:
+def _numbers_records(column: Floats, edges: list[int]) -> bool:
     """Whether a column changes from one segment to another, and never within one."""
     changes = column[1 : edges[-1]] != column[: edges[-1] - 1]
     return bool(0 < changes[np.array(edges[1:-1]) - 1].sum() == changes.sum())
 
 
 def _by_column(
-    samples: Grid, times: Grid | None, heading: Heading, names: list[str], length: int | None
+    samples: Floats, times: Floats | None, heading: Heading, names: list[str], length: int | None
 ) -> list[Table]:
     """Each column in segments, which end where the times start again, or else at `length`."""
     height, width = samples.shape

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.fft
 from numpy.typing import NDArray
 
+from nabviz.arrays import Floats, Integers
 from nabviz.fourier.sparse.gather import gather_into
 from nabviz.fourier.sparse.passes import (
     LOUD,
@@ -18,7 +19,7 @@ from nabviz.fourier.sparse.passes import (
     Pass,
     response,
 )
-from nabviz.fourier.sparse.readings import Gather, Integers, Reading
+from nabviz.fourier.sparse.readings import Gather, Reading
 from nabviz.fourier.sparse.tones import (
     ROUNDING,
     Comparison,
@@ -137,7 +138,7 @@ def _take_away(each: Pass, buckets: Complexes, tones: Tones) -> None:
         np.subtract.at(row, near.ravel() % size, turned.ravel())
 
 
-def _named(each: Pass, loud: Integers, values: Complexes) -> tuple[Tones, NDArray[np.float64]]:
+def _named(each: Pass, loud: Integers, values: Complexes) -> tuple[Tones, Floats]:
     """The one tone that would best explain each bucket, and the power that it would leave."""
     n, size, shifts = each.n, each.reading.size, each.shifts[:, None]
     place = loud / size * bool(each.inverse)

@@ -11,11 +11,12 @@ from cupy.cuda import cufft
 from cupyx.scipy.fftpack import get_fft_plan
 from numpy.typing import NDArray
 
+from nabviz.arrays import Array
 from nabviz.errors import DeviceError, first_line
 from nabviz.fourier.sparse.gather import gather_into
 from nabviz.fourier.sparse.passes import MACROS, PROBES, REACH, STATE, Pass
 from nabviz.fourier.sparse.readings import Gather, Reading, power_of_two_from
-from nabviz.fourier.sparse.tones import NO_TONES, TONE, Array, Comparison, Tones, power_of
+from nabviz.fourier.sparse.tones import NO_TONES, TONE, Comparison, Tones, power_of
 from nabviz.fourier.sparse.voting import MOST_LOOPS, Loops
 from nabviz.gpu import Device
 from nabviz.gpu.kernels import Kernel, kernel

@@ -4,9 +4,10 @@ from types import ModuleType
 
 import numpy as np
 
+from nabviz.arrays import Array
 from nabviz.fourier.sparse.inputs import precision_of
 from nabviz.fourier.sparse.tally import Tally
-from nabviz.fourier.sparse.tones import Array, Tones, merged, tones_of
+from nabviz.fourier.sparse.tones import Tones, merged, tones_of
 
 
 class Dense:

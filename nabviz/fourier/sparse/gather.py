@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Floats, Integers
 from nabviz.compiled import compiled
-from nabviz.fourier.sparse.readings import Gather, Integers
+from nabviz.fourier.sparse.readings import Gather
 from nabviz.gpu import cpu_cores
 
 #: Fewer samples than this are not worth waking a thread for.
@@ -46,7 +47,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
 def _fold(
     x: NDArray[Any],
     rows: Integers,
-    windows: NDArray[np.float64],
+    windows: Floats,
     tapered: bool,
     first: int,
     last: int,

@@ -6,22 +6,21 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
+from nabviz.arrays import Array, Floats, Integers
 from nabviz.errors import InputError, NabvizWarning, one_of
 from nabviz.fourier.sparse import inputs
 from nabviz.fourier.sparse.dense import Dense
-from nabviz.fourier.sparse.inputs import MAX_LENGTH, SHORTEST, positive, precision_of, signal
+from nabviz.fourier.sparse.inputs import MAX_LENGTH, SHORTEST, precision_of, signal
 from nabviz.fourier.sparse.passes import LOUD, draw_pass
 from nabviz.fourier.sparse.readings import power_of_two_from, power_of_two_to
 from nabviz.fourier.sparse.tally import Tally
-from nabviz.fourier.sparse.tones import NO_TONES, ROUNDING, Array, Tones, check_finite, merged
-from nabviz.units import parse_period
+from nabviz.fourier.sparse.tones import NO_TONES, ROUNDING, Tones, check_finite, merged
+from nabviz.units import parse_period, positive
 
 if TYPE_CHECKING:
     import xarray as xr
 
-Floats = NDArray[np.float64]
 #: A sine's amplitude over that of its highest bin, at worst: it is halfway between two.
 _SINE_A_BIN = 4 / 0.8488
 _BUCKETS, _MOST_BUCKETS, _SWEEPS = 1 << 16, 1 << 21, 5
@@ -122,7 +121,7 @@ def _lines(tones: Tones, least: float, n: int) -> tuple[Floats, Floats, int]:
     """Each line's place in bins and its sine's amplitude, and the bin of a broad peak, or 0."""
     bins, heights = np.append(tones["bin"], n), np.append(abs(tones["amplitude"]), 0)
 
-    def height_at(wanted: NDArray[np.int64]) -> Floats:
+    def height_at(wanted: Integers) -> Floats:
         index = np.searchsorted(bins, wanted % n)
         return np.where(bins[index] == wanted % n, heights[index], 0)
 

@@ -17,7 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import i0
 
-from nabviz.fourier.sparse.readings import Integers, Reading, odd_numbers
+from nabviz.arrays import Floats, Integers
+from nabviz.fourier.sparse.readings import Reading, odd_numbers
 from nabviz.fourier.sparse.tones import ROUNDING
 
 REACH = 6
@@ -87,12 +88,12 @@ def draw_pass(
 
 
 @lru_cache(8)
-def _kaiser(size: int) -> NDArray[np.float64]:
+def _kaiser(size: int) -> Floats:
     window = i0(BETA * np.sqrt(1 - (2 * np.arange(size) / size - 1) ** 2))
     return np.asarray(window * BETA / (size * math.sinh(BETA)))
 
 
-def response(distance: NDArray[np.float64]) -> NDArray[np.complex128]:
+def response(distance: Floats) -> NDArray[np.complex128]:
     """What a unit tone leaves in a bucket that it is `distance` buckets above, within REACH."""
     root = np.sqrt(np.maximum(BETA**2 - (np.pi * distance) ** 2, 1e-12))
     return np.asarray(np.sinh(root) / root * BETA / math.sinh(BETA) * np.exp(1j * np.pi * distance))

@@ -5,19 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from nabviz.arrays import Array
 from nabviz.errors import SettingsError
 from nabviz.fourier.sparse.passes import LOUD, NOISE_WIDTH, REACH, Pass, draw_pass
 from nabviz.fourier.sparse.readings import Reading, power_of_two_from
 from nabviz.fourier.sparse.tally import Tally
-from nabviz.fourier.sparse.tones import (
-    NO_TONES,
-    ROUNDING,
-    Array,
-    Tones,
-    check_finite,
-    merged,
-    power_of,
-)
+from nabviz.fourier.sparse.tones import NO_TONES, ROUNDING, Tones, check_finite, merged, power_of
 
 SAMPLES_A_TONE = 256
 _MOST_SWEEPS, _KEPT_BUCKETS = 24, 1 << 19

@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from nabviz.arrays import Array, is_device_array
 from nabviz.errors import InputError, NabvizWarning, SettingsError, one_of
 from nabviz.fourier.sparse import inputs
 from nabviz.fourier.sparse.dense import Dense
-from nabviz.fourier.sparse.inputs import MAX_LENGTH, SHORTEST, positive, signal, whole
+from nabviz.fourier.sparse.inputs import MAX_LENGTH, SHORTEST, signal
 from nabviz.fourier.sparse.peeling import Peeling
 from nabviz.fourier.sparse.readings import fresh_samples
 from nabviz.fourier.sparse.tally import Tally
-from nabviz.fourier.sparse.tones import Array, Tones, check_finite, largest
+from nabviz.fourier.sparse.tones import Tones, check_finite, largest
 from nabviz.fourier.sparse.voting import Voting
-from nabviz.gpu import choose_device, is_device_array
+from nabviz.gpu import choose_device
+from nabviz.units import positive, whole
 
 METHODS = ("auto", "sparse", "sfft", "dense")
 TOLERANCE = 1e-6

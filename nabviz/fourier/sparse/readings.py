@@ -4,11 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nabviz.fourier.sparse.tones import Array
-
-Integers = NDArray[np.int64]
+from nabviz.arrays import Array, Floats, Integers
 
 
 @dataclass(frozen=True)
@@ -19,7 +16,7 @@ class Reading:
     offsets: Integers
     strides: Integers
     size: int
-    window: NDArray[np.float64] | None = None
+    window: Floats | None = None
 
 
 class Gather:

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from nabviz.arrays import Floats
 from nabviz.errors import InputError
 
-#: A NumPy or CuPy array.
-Array = Any
 Tones = NDArray[np.void]
 #: Fresh samples, and what a list of tones makes of them.
 Comparison = tuple[NDArray[np.complex128], NDArray[np.complex128]]
@@ -25,7 +24,7 @@ def tones_of(bins: ArrayLike, amplitudes: NDArray[Any]) -> Tones:
     return tones
 
 
-def power_of(values: NDArray[Any]) -> NDArray[np.float64]:
+def power_of(values: NDArray[Any]) -> Floats:
     return np.asarray(values.real**2 + values.imag**2)
 
 

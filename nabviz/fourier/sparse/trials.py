@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Array, Floats, Integers, Mask
 from nabviz.errors import SettingsError
 from nabviz.fourier.sparse.inputs import backend_of
 from nabviz.fourier.sparse.plan import SparsePlan, SparseSpectrum
-from nabviz.fourier.sparse.readings import Gather, Integers, power_of_two_to
-from nabviz.fourier.sparse.tones import Array, Tones, tones_of, turn
+from nabviz.fourier.sparse.readings import Gather, power_of_two_to
+from nabviz.fourier.sparse.tones import Tones, tones_of, turn
 from nabviz.gpu import Device
 
 #: By method: values of k, and the milliseconds at each.
@@ -63,11 +64,11 @@ class Trial:
     result: SparseSpectrum
     dense: SparseSpectrum
     #: Of the first row that the method reads: each bucket's size, and the tones that land in it.
-    buckets: NDArray[np.float64]
+    buckets: Floats
     crowds: Integers
 
     @property
-    def is_missed(self) -> NDArray[np.bool_]:
+    def is_missed(self) -> Mask:
         return ~np.isin(self.truth["bin"], self.found["bin"])
 
     @property

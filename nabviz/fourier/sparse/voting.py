@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from nabviz.arrays import Array
 from nabviz.errors import SettingsError
-from nabviz.fourier.sparse.inputs import positive, whole
 from nabviz.fourier.sparse.readings import Gather, Reading, odd_numbers, power_of_two_to
 from nabviz.fourier.sparse.tally import Tally
-from nabviz.fourier.sparse.tones import NO_TONES, Array, Tones, check_finite, merged, tones_of
+from nabviz.fourier.sparse.tones import NO_TONES, Tones, check_finite, merged, tones_of
 from nabviz.fourier.sparse.window import DEPTH, flat_response, flat_window
+from nabviz.units import positive, whole
 
 MOST_LOOPS = 32
 _MOST_MENDS = 16

@@ -6,8 +6,9 @@ from types import ModuleType
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Array
 from nabviz.fourier.sparse.readings import power_of_two_from
-from nabviz.fourier.sparse.tones import Array, turn
+from nabviz.fourier.sparse.tones import turn
 
 #: acosh(1 / side lobe).
 DEPTH = math.acosh(1e8)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from nabviz.arrays import Array, is_device_array
 from nabviz.errors import InputError, SettingsError
-from nabviz.fourier.volume.layout import Array, Layout, cut, pitch
-from nabviz.gpu import is_device_array
+from nabviz.fourier.volume.layout import Layout, cut, pitch
 
 
 def arrays_in(given: Any, name: str = "The volume") -> list[Array]:

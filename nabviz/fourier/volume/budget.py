@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from numbers import Real
 
+from rich import filesize
+
 from nabviz.errors import SettingsError
 from nabviz.fourier.volume.layout import Layout
 
@@ -27,11 +29,6 @@ def parse_memory(value: object) -> int:
     return int(size)
 
 
-def size_text(size: float) -> str:
-    power = min(4, int(math.log10(max(size, 1))) // 3)
-    return f"{size / 1000**power:.4g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
-
-
 @dataclass(frozen=True)
 class Budget:
     #: By axis, the chunks in a slab. All workers have as many, so that ranks keep in step.
@@ -45,14 +42,14 @@ class Budget:
     spare: int
 
 
-def share_out(layout: Layout, itemsize: int, memory: int, chunks: int | None, rings: int) -> Budget:
-    """Chunks take at most half of `memory`. A chunk in flight has `rings` buffers on the device."""
+def share_out(layout: Layout, itemsize: int, memory: int, chunks: int | None) -> Budget:
+    """Chunks take at most half of `memory`."""
     planes = [layout.plane(axis) * itemsize for axis in (0, 1)]
-    for_chunks = memory // 2 // rings
+    for_chunks = memory // 2
     if for_chunks < max(planes):
         raise SettingsError(
-            f"{size_text(memory)} of memory is too little for a volume of {layout.shape}; it takes "
-            f"{2 * rings * max(planes):,} bytes to pass it through one plane at a time"
+            f"{filesize.decimal(memory)} of memory is too little for a volume of {layout.shape}; "
+            f"it takes {2 * max(planes):,} bytes to pass it through one plane at a time"
         )
     depth = min(_DEPTH, for_chunks // max(planes))
     slab = max(layout.thickest(axis) * planes[axis] for axis in (0, 1))
@@ -64,6 +61,6 @@ def share_out(layout: Layout, itemsize: int, memory: int, chunks: int | None, ri
         slot = max(slot, math.ceil(thickest / counts[axis]) * planes[axis])
     depth = min(depth, max(counts))
     # A sixteenth is for what cuFFT and the driver allocate for themselves.
-    left = memory - memory // 16 - rings * depth * slot
+    left = memory - memory // 16 - depth * slot
     resident = left - slab >= 2 * slot
     return Budget((counts[0], counts[1]), depth, slot // itemsize, resident, left - slab * resident)

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from nabviz.arrays import Array
 from nabviz.fourier.volume.budget import Budget
-from nabviz.fourier.volume.layout import Array, Shape, cut, split
+from nabviz.fourier.volume.layout import Shape, cut, split
 from nabviz.gpu import Device
 
 #: One thread copies this much in the time that it takes to wake another.

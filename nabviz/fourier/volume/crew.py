@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nabviz.errors import DeviceError, SettingsError
+from nabviz.errors import DeviceError
 from nabviz.fourier.volume.budget import parse_memory, share_out
 from nabviz.fourier.volume.cpu import Worker
 from nabviz.fourier.volume.layout import Layout, Shape
@@ -23,10 +23,9 @@ def assemble(
     ranks: Alone,
     memory: object,
     chunks: int | None,
-    cuda_aware: bool,
 ) -> tuple[Layout, list[Worker]]:
     host = socket.gethostname()
-    hosts = ranks.share(f"a plan for {shape} {dtype}, {chunks=}, {cuda_aware=}", host)
+    hosts = ranks.share(f"a plan for {shape} {dtype}, {chunks=}", host)
     if isinstance(ranks, Ranks):
         devices: Sequence[Device] = [_for_rank(device, hosts[: ranks.rank].count(host))]
     else:
@@ -37,8 +36,7 @@ def assemble(
 
         cuda.connect(each.index for each in devices)
         kind, cards = cuda.CudaWorker, [f"{host} {cuda.card_of(each.index)}" for each in devices]
-        if cuda_aware and isinstance(ranks, Ranks) and ranks.lacks_cuda():
-            raise SettingsError("cuda_aware is set, but this MPI says that it is not CUDA-aware")
+
     in_use = [card for each in ranks.share("the choice of devices", cards) for card in each]
     limit = sys.maxsize if memory is None else parse_memory(memory)
     if devices[0].is_gpu:
@@ -48,8 +46,7 @@ def assemble(
             limit = min(limit, int(0.9 * free_bytes(each.index) / in_use.count(card)))
     # The ranks must cut their chunks alike, so the one with least memory decides.
     limit, layout = min(ranks.share("the memory budget", limit)), Layout(shape, len(in_use))
-    rings = 2 + layout.inflow() if cuda_aware else 1
-    budget = share_out(layout, dtype.itemsize, limit, chunks, rings)
+    budget = share_out(layout, dtype.itemsize, limit, chunks)
     threads = max(1, cpu_cores() // (len(devices) * hosts.count(host)))
     return layout, [
         kind(ranks.rank + k, each, dtype, budget, threads) for k, each in enumerate(devices)

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 from cupy.cuda import cufft, runtime
+from rich import filesize
 
+from nabviz.arrays import Array, is_device_array
 from nabviz.errors import DeviceError
-from nabviz.fourier.volume.budget import Budget, size_text
+from nabviz.fourier.volume.budget import Budget
 from nabviz.fourier.volume.cpu import Mark, Worker
-from nabviz.fourier.volume.layout import Array, Shape, cut, pitch, split
-from nabviz.gpu import Device, is_device_array
+from nabviz.fourier.volume.layout import Shape, cut, pitch, split
+from nabviz.gpu import Device
 from nabviz.gpu.memory import is_out_of_memory, pinned
 
 _LONGEST_PITCH = 2**31 - 1
@@ -144,8 +146,9 @@ class CudaWorker(Worker):
                 self.transform(cut(target, along, half), cut(source, along, half), axis, inverse)
         else:
             raise DeviceError(
-                f"cuFFT needs more than the {size_text(self.budget.spare)} left on {self.device} "
-                f"for a transform of {lengths}; allow more memory, or avoid large prime factors"
+                f"cuFFT needs more than the {filesize.decimal(self.budget.spare)} left on "
+                f"{self.device} for a transform of {lengths}; allow more memory, or avoid large "
+                "prime factors"
             )
 
     def _plan(self, lengths: Shape, batch: int, reading: Any, writing: Any) -> Any:

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from nabviz.arrays import Array, is_device_array
 from nabviz.fourier.volume.cpu import Worker
 from nabviz.fourier.volume.flow import Stage
-from nabviz.fourier.volume.layout import Array, Layout, Shape, cut, resized, shaped, split
+from nabviz.fourier.volume.layout import Layout, Shape, cut, resized, shaped, split
 from nabviz.fourier.volume.ranks import Ranks
-from nabviz.gpu import is_device_array
 
 #: A chunk's number to an array that holds that chunk.
 Place = Callable[[int], Array]
@@ -93,13 +93,13 @@ def _send(
     ]
 
 
-def between_ranks(sweep: Sweep, slab: Array, ranks: Ranks, cuda_aware: bool) -> list[Stage]:
-    """As `between_devices`, by MPI, which wants each piece contiguous. `slab` is this rank's."""
+def between_ranks(sweep: Sweep, slab: Array, ranks: Ranks) -> list[Stage]:
+    """As `between_devices`, by MPI, from contiguous pieces on the host. `slab` is this rank's."""
     worker, layout, axis, other = sweep.worker, sweep.layout, sweep.axis, 1 - sweep.axis
     me, parts, buffer = worker.number, layout.slabs(other), sweep.buffers()
     peers = [rank for rank in range(layout.workers) if rank != me]
-    outgoing = sweep.ring("outgoing", worker.budget.slot, not cuda_aware)
-    incoming = sweep.ring("incoming", worker.budget.slot * layout.inflow(), not cuda_aware)
+    outgoing = sweep.ring("outgoing", worker.budget.slot, on_host=True)
+    incoming = sweep.ring("incoming", worker.budget.slot * layout.inflow(), on_host=True)
 
     def ours(k: int) -> list[Array]:
         return [cut(buffer(k), other, parts[rank]) for rank in peers]
@@ -118,7 +118,7 @@ def between_ranks(sweep: Sweep, slab: Array, ranks: Ranks, cuda_aware: bool) -> 
         pairs = list(zip(theirs(k), _packed(incoming(k), theirs(k)), strict=True))
         _each(worker.copy_on_host if on_host else worker.copy, pairs)
 
-    on_host = not cuda_aware and not is_device_array(slab)
+    on_host = not is_device_array(slab)
     return [Stage("pack", pack), Stage("exchange", swap, True), Stage("unpack", unpack, on_host)]
 
 

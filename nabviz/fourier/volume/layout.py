@@ -3,10 +3,9 @@
 import math
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any
 
-#: A NumPy or a CuPy array.
-Array = Any
+from nabviz.arrays import Array
+
 Shape = tuple[int, ...]
 
 

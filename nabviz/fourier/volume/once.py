@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from nabviz.arrays import Array, is_device_array
 from nabviz.errors import InputError, SettingsError, one_of
 from nabviz.fourier.volume.arrays import arrays_in, complex_type
-from nabviz.fourier.volume.layout import Array, resized
+from nabviz.fourier.volume.layout import resized
 from nabviz.fourier.volume.plan import NORMS, SlabPlan, explained
 from nabviz.fourier.volume.ranks import TIMEOUT, ranks_of
-from nabviz.gpu import is_device_array
 
 
 def fft3d(volume: Any, *, out: Any = None, **options: Any) -> Any:

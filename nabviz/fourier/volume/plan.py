@@ -4,20 +4,21 @@ import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from numbers import Integral
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nabviz.arrays import Array, is_device_array
 from nabviz.errors import DeviceError, NabvizError, SettingsError, first_line, one_of
 from nabviz.fourier.volume import arrays, crew, exchange
 from nabviz.fourier.volume.cpu import Worker
 from nabviz.fourier.volume.flow import Line, Stage, Step, flow
-from nabviz.fourier.volume.layout import Array, Shape, shaped
+from nabviz.fourier.volume.layout import Shape, shaped
 from nabviz.fourier.volume.ranks import TIMEOUT, Ranks, ranks_of
-from nabviz.gpu import is_device_array, labels_of
+from nabviz.gpu import labels_of
+from nabviz.units import whole
 
 #: The power of the volume's size that a forward transform is divided by.
 NORMS = {"backward": 0.0, "ortho": 0.5, "forward": 1.0}
@@ -44,9 +45,8 @@ class SlabPlan:
     memory: bytes, or text such as "2 GB", that each slab's worker may allocate on its device,
         besides the arrays passed and returned. A host volume that needs more goes through in turn.
     overlap: False takes one chunk at a time through all the stages.
-    chunks: the least number of chunks to a slab. It is for the notebook, and may change.
+    chunks: the least number of chunks to a slab. More overlap better, but each costs time.
     norm: "backward", "ortho" or "forward", as in `numpy.fft`.
-    cuda_aware: hand MPI device memory, rather than stage it through pinned memory.
     timeout: the seconds that a rank waits for the others before it ends them all.
     """
 
@@ -61,20 +61,16 @@ class SlabPlan:
         overlap: bool = True,
         chunks: int | None = None,
         norm: str = "backward",
-        cuda_aware: bool = False,
         timeout: float = TIMEOUT,
     ) -> None:
         self._ranks, self._turn = ranks_of(comm, timeout), threading.Lock()
         with self._ranks.together(), explained():
             self.shape, self.dtype = _shape(shape), _dtype(dtype)
             self._norm, self.overlap = one_of("norm", norm, NORMS), overlap
-            if chunks is not None and not _is_count(chunks):
-                raise SettingsError(f"chunks must be a whole number from 1 up, not {chunks!r}")
-            self._cuda_aware = bool(cuda_aware) and comm is not None
+            chunks = None if chunks is None else whole("chunks", chunks)
             self._layout, self._workers = crew.assemble(
-                self.shape, self.dtype, device, self._ranks, memory, chunks and int(chunks),
-                self._cuda_aware,
-            )  # fmt: skip
+                self.shape, self.dtype, device, self._ranks, memory, chunks
+            )
         self._budget = self._workers[0].budget
         #: Whether a host volume is too large for `memory`, and so crosses the bus in each pass.
         self.in_turn = not self._budget.resident
@@ -164,7 +160,7 @@ class SlabPlan:
             worker.start()
             sweep = exchange.Sweep(worker, self._layout, axis, depth)
             if isinstance(self._ranks, Ranks) and self._ranks.size > 1:
-                leaving = exchange.between_ranks(sweep, middle, self._ranks, self._cuda_aware)
+                leaving = exchange.between_ranks(sweep, middle, self._ranks)
             else:
                 leaving = exchange.between_devices(sweep, middles)
             # Scaling is a pass over memory of its own. Here the exchange hides it.
@@ -219,15 +215,11 @@ def _undivided(worker: Worker, target: Array, source: Array, inverse: bool, scal
     return worker.number, "3-D FFT", 0, worker.run_now(work)
 
 
-def _is_count(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0
-
-
 def _shape(shape: Any) -> Shape:
     lengths = tuple(shape) if np.iterable(shape) else ()
-    if len(lengths) != 3 or not all(map(_is_count, lengths)):
-        raise SettingsError(f"A volume has three lengths of 1 or more, not {str(shape)[:60]}")
-    return tuple(map(int, lengths))
+    if len(lengths) != 3:
+        raise SettingsError(f"A volume has three lengths, not {str(shape)[:60]}")
+    return tuple(whole("Each of a volume's three lengths", each) for each in lengths)
 
 
 def _dtype(dtype: Any) -> np.dtype[Any]:

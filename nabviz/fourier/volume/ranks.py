@@ -5,19 +5,18 @@ ending, shares that instead. So whatever the others are waiting for, they hear o
 """
 
 import atexit
-import ctypes
 import json
 import math
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from nabviz import errors
+from nabviz.arrays import Array
 from nabviz.errors import NabvizError, SettingsError, first_line, install_hint
-from nabviz.fourier.volume.layout import Array
 
 TIMEOUT = 600.0
 _NOTE_BYTES = 1024
@@ -116,12 +115,6 @@ class Ranks(Alone):
                 if array.size
             ]
         self._wait(requests, sum(array.nbytes for array in [*sent, *received]))
-
-    def lacks_cuda(self) -> bool:
-        """Whether the MPI library says that it cannot read a GPU's memory. Some do not say."""
-        with suppress(AttributeError, OSError):
-            return not ctypes.CDLL(self._mpi.__file__).MPIX_Query_cuda_support()
-        return False
 
     def _gather(self, note: dict[str, Any]) -> list[dict[str, Any]]:
         with self._or_abort():

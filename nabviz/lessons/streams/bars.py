@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Floats
 from nabviz.lessons.streams import STAGES
 
 #: Every thread does these for itself. Of the others there is one for all streams.
@@ -24,7 +25,7 @@ class Bars(NamedTuple):
         stage, stream, start, end = values[f"bars {streams}"]
         return cls(stage, stream, start / 1e3, end / 1e3)
 
-    def turns(self) -> NDArray[np.float64]:
+    def turns(self) -> Floats:
         """When each bar had its stage to itself. Until then an earlier one was still at work."""
         turns = self.start.copy()
         for stage in set(range(len(STAGES))) - set(_ON_HOST):

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from nabviz.gpu.staging import PIECE_BYTES, Integers, Staging
+from nabviz.arrays import Integers
+from nabviz.gpu.staging import PIECE_BYTES, Staging
 from nabviz.lessons.streams import STAGES
 from nabviz.pipeline.batches import run_batches
 from nabviz.pipeline.cuda import Lane, Slot

@@ -10,7 +10,7 @@ from time import monotonic
 import numpy as np
 import xarray as xr
 
-from nabviz.errors import OutputError, naming, some_of
+from nabviz.errors import OutputError
 from nabviz.formats.table import Columns
 from nabviz.pipeline.background import Background
 from nabviz.pipeline.files.cards import Step
@@ -21,6 +21,7 @@ from nabviz.pipeline.progress import Meter, Progress
 from nabviz.pipeline.storage import is_one_file
 from nabviz.saving import user_path
 from nabviz.settings import Settings
+from nabviz.wording import naming, some_of
 
 _RECENT_NAMES = ("energy", "flags", "channel", "pixel", "timestamp")
 RECENT_SECONDS, RECENT_WAVEFORMS = 10.0, 2_000_000

@@ -12,7 +12,7 @@ from typing import Any
 
 import xarray as xr
 
-from nabviz.errors import InputError, OutputError, SettingsError, naming
+from nabviz.errors import InputError, OutputError, SettingsError
 from nabviz.formats import Waveforms
 from nabviz.formats.paths import SUFFIXES, natural_order
 from nabviz.pipeline.files.arrivals import SECONDS_BETWEEN_LOOKS, Arrivals, Sighting
@@ -26,6 +26,7 @@ from nabviz.pipeline.progress import Inflow, Progress
 from nabviz.pipeline.storage import is_one_file
 from nabviz.saving import check_writable, user_path
 from nabviz.settings import MEASURED
+from nabviz.wording import naming
 
 _RETRY_SECONDS = 1.0
 #: No setting is measured on more.

@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
 
-from nabviz.errors import InputError, naming, some_of
+from nabviz.errors import InputError
 from nabviz.formats import Waveforms
 from nabviz.pipeline import netcdf
 from nabviz.pipeline.files.by_file import ByFile, Entry
@@ -18,6 +18,7 @@ from nabviz.pipeline.files.order import Order, Recipe, stamp_of
 from nabviz.pipeline.progress import Progress
 from nabviz.pipeline.storage import check_targets, is_one_file
 from nabviz.saving import check_writable, user_path, whole_file
+from nabviz.wording import naming, some_of
 
 _SECONDS_BETWEEN_TRIES = 0.2
 

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from nabviz.errors import InputError, first_line
 from nabviz.formats import Waveforms
 from nabviz.formats.opening import open_quietly
@@ -57,10 +55,8 @@ class Recipe:
     @property
     def reading(self) -> dict[str, Any]:
         """What besides the settings decides a result, each in one spelling."""
-        names = "table", "format", "length", "dtype"
-        given = {name: self.order.options.get(name) for name in names}
-        given["dtype"] = None if given["dtype"] is None else np.dtype(given["dtype"])
-        spelt = {k: str(v).strip().casefold() for k, v in given.items() if v is not None}
+        given = self.order.options
+        spelt = {name: str(given[name]).strip().casefold() for name in given}
         return spelt | {"sample_period": self.sample_period}
 
     def job(self, waves: Waveforms, device: str | Sequence[str], share: int = 1) -> Job:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from nabviz.plots.course.curves import curves_figure, diagram, named_figure, write
 from nabviz.plots.style import BLUE, GREEN, GREY, VERMILION, Frame, source, span
+from nabviz.wording import two_to
 
-_RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _CELL_HEIGHT = 0.44
 
 
@@ -25,10 +25,6 @@ class Row(NamedTuple):
     arrows: Sequence[tuple[int, int, str]] = ()
     #: For each thread of the launch, whether it wrote anything.
     working: Sequence[bool] = ()
-
-
-def two_to(power: int) -> str:
-    return "2" + str(power).translate(_RAISED)
 
 
 def rows_figure(name: str, height: int) -> Any:

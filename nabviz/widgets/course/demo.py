@@ -38,11 +38,6 @@ class Control(NamedTuple):
     positions: Sequence[Any] = ()
 
 
-def duration(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{float(f'{seconds * scale:.3g}'):g}\u00a0{unit}"
-
-
 class Demo(ipywidgets.VBox):  # type: ignore[misc]
     """A subclass has an experiment and controls, and overrides `figures`, `draw` and `source`."""
 

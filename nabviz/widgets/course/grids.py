@@ -7,10 +7,7 @@ from nabviz.lessons import grids
 from nabviz.plots.course import grids as plots
 from nabviz.plots.course.curves import curves_figure, curves_frame, data, ring
 from nabviz.widgets.course.demo import At, Control, Demo, Drawn, Values
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (int(number) != 1)}"
+from nabviz.wording import counted
 
 
 class Card(Demo):
@@ -24,7 +21,7 @@ class Card(Demo):
         cores = f"{each} float32 cores ({count * each:,} in all)" if each else "its own cores"
         unknown = " nabviz does not know how many cores that means." * (not each)
         return plots.card_frame(values["blocks_run"]), (
-            f"{_count(at.blocks, 'block')} of {values['threads']:,} threads used "
+            f"{counted(at.blocks, 'block')} of {values['threads']:,} threads used "
             f"{(values['blocks_run'] > 0).sum()} of the {count} multiprocessors and took "
             f"{seconds * 1e3:.2f} ms, {seconds / values['one_block_seconds']:.1f}"
             f" times as long as one block. Each multiprocessor has {cores}, room for "
@@ -60,8 +57,8 @@ class Addition(Demo):
         elif launched < n:
             wrote += f", in strides of {launched}: up to {math.ceil(n / launched)} a thread"
         elif launched > n:
-            wrote += f", and {_count(launched - n, 'thread')} did nothing"
-        said = f"{_count(at.blocks, 'block')} of {_count(at.threads, 'thread')} wrote {wrote}."
+            wrote += f", and {counted(launched - n, 'thread')} did nothing"
+        said = f"{counted(at.blocks, 'block')} of {counted(at.threads, 'thread')} wrote {wrote}."
         return plots.addition_frame(n, values["block"], values["thread"]), said
 
     def source(self, at: At) -> str:

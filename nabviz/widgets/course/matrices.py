@@ -8,7 +8,8 @@ from nabviz.lessons import matrices
 from nabviz.lessons.matrices import COPIES, SECTOR_FLOATS, WIDTHS, crossover
 from nabviz.plots.course import matrices as plots
 from nabviz.plots.course.curves import curves_figure, curves_frame, data, ring
-from nabviz.widgets.course.demo import At, Control, Demo, Drawn, Values, duration
+from nabviz.widgets.course.demo import At, Control, Demo, Drawn, Values
+from nabviz.wording import duration
 
 _VARIANTS = ("plain", "tiled", "cuBLAS", "NumPy")
 _OPERATION = Control("operation", "Operation", "add")

@@ -12,9 +12,10 @@ from nabviz.lessons.listings import listing
 from nabviz.lessons.scans import BUSY, IDLE, METHODS, NAIVE, WAYS
 from nabviz.plots.course import scans as pictures
 from nabviz.plots.course.curves import curves_figure, curves_frame
-from nabviz.plots.course.scans import Row, two_to
+from nabviz.plots.course.scans import Row
 from nabviz.plots.style import BLUE, GREY, VERMILION
-from nabviz.widgets.course.demo import At, Control, Demo, Drawn, Values, duration
+from nabviz.widgets.course.demo import At, Control, Demo, Drawn, Values
+from nabviz.wording import duration, two_to
 
 _PRIMITIVES = Path(primitives.__file__).parent
 _SWEEPS = {NAIVE: ["naive_step"], IDLE: ["up_idle", "down_idle"], BUSY: ["up_busy", "down_busy"]}

@@ -12,16 +12,18 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz.analysis.inputs import Window
+from nabviz.arrays import Integers
 from nabviz.errors import NabvizError
 from nabviz.filters.flags import Flag
 from nabviz.formats import Waveforms
 from nabviz.settings import Settings
 from nabviz.widgets.parts import Latest, Notice, marked, styled
+from nabviz.wording import in_channel, share_of
 
 if TYPE_CHECKING:
     from nabviz.analysis import Calibration
 
-Cut = Callable[[xr.Dataset], NDArray[np.intp]]
+Cut = Callable[[xr.Dataset], Integers]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -77,8 +79,12 @@ class Bench:
     @property
     def scope(self) -> str:
         """As in "the first 3,428 of 5,000 waveforms"."""
-        where = "" if self.channel is None else f" in channel {self.channel}"
-        return share_of(self.result, self.chosen) + where
+        share = share_of(len(self.flags), len(self.chosen))
+        return f"{share} waveforms{in_channel(self.channel)}"
+
+    def scope_of(self, whole: xr.Dataset) -> str:
+        """The same for a result of all channels."""
+        return f"{share_of(whole.sizes['waveform'], len(self.waves))} waveforms"
 
 
 def energy_of(result: xr.Dataset, calibration: "Calibration | None") -> NDArray[Any]:
@@ -87,11 +93,6 @@ def energy_of(result: xr.Dataset, calibration: "Calibration | None") -> NDArray[
         return energy
     channel = result["channel"].to_numpy() if calibration.channels else None
     return np.asarray(calibration(energy, channel), energy.dtype)
-
-
-def share_of(result: xr.Dataset, waves: Waveforms) -> str:
-    done = result.sizes["waveform"]
-    return f"{'all' if done == len(waves) else f'the first {done:,} of'} {len(waves):,} waveforms"
 
 
 class Actions(NamedTuple):

@@ -15,7 +15,7 @@ from nabviz.plots.calibration import line_marks, residual_figure, residual_frame
 from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.parts import button, checkbox, label, marked, row, show_only_if, styled, toggles
 from nabviz.widgets.spectrum_view import SpectrumView
-from nabviz.widgets.tabs.base import Bench, Tab, share_of
+from nabviz.widgets.tabs.base import Bench, Tab
 
 _PROMPT = "Name the source or its lines. If you do not know it, press Calibrate for a suggestion."
 
@@ -110,7 +110,7 @@ class CalibrateTab(Tab):
             each = self._each.value and "channel" in bench.result
             result = bench.whole() if each else bench.result
             made = calibrate_quietly(result, self._lines.value, each, self._degree.value)
-            scope = share_of(result, bench.waves) if each else bench.scope
+            scope = bench.scope_of(result) if each else bench.scope
             self._outcome = made, marked(f"From {scope}, without the flagged ones", "quiet")
             self.actions.calibrate(made)
         except NabvizError as error:

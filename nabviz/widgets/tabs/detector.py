@@ -6,7 +6,7 @@ import xarray as xr
 from nabviz.analysis.channels import by_channel_quietly
 from nabviz.widgets.channel_map import ChannelMap
 from nabviz.widgets.parts import marked, row, styled, toggles
-from nabviz.widgets.tabs.base import Bench, Tab, share_of
+from nabviz.widgets.tabs.base import Bench, Tab
 from nabviz.widgets.tabs.kept import Kept
 
 
@@ -34,7 +34,7 @@ class DetectorTab(Tab):
         )
         if quantity == "rate" and summary["rate"].isnull().all():
             quantity = "count"
-        notes = [f"From {share_of(result, bench.waves)}"]
+        notes = [f"From {bench.scope_of(result)}"]
         notes += self._map.show(summary, quantity, bench.channel)
         notes += ["no timestamps, so counts"] * (quantity == "count")
         self._scope.value = marked(" · ".join(notes), "quiet")

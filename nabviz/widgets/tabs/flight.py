@@ -6,7 +6,6 @@ import ipywidgets
 import numpy as np
 import xarray as xr
 
-from nabviz.analysis.fits import with_error
 from nabviz.analysis.pairs import PROTON, WINDOW, describe_uncalibrated, flights_of, pair_quietly
 from nabviz.errors import NabvizError
 from nabviz.plots.flight import flight_figure, flight_frame
@@ -14,8 +13,9 @@ from nabviz.units import split_time
 from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.outcome import MOST_LOADED
 from nabviz.widgets.parts import Inputs, entry, label, marked, row, show_only_if, styled
-from nabviz.widgets.tabs.base import Bench, Tab, share_of
+from nabviz.widgets.tabs.base import Bench, Tab
 from nabviz.widgets.tabs.kept import Kept
+from nabviz.wording import with_error
 
 
 class FlightTab(Tab):
@@ -60,7 +60,7 @@ class FlightTab(Tab):
         show_only_if(self._plots, True)
         self._view.show(flight_frame(flights_of(pairs)))
         self.caption.value = f"<b>{pairs.sizes['pair']:,} pairs</b> {marked(_accidentals(pairs))}"
-        scope = f"From {share_of(result, bench.waves)}, {float(pairs['live_time']):.3g} s"
+        scope = f"From {bench.scope_of(result)}, {float(pairs['live_time']):.3g} s"
         scope += ", in all channels" * (bench.channel is not None)
         scope += " · Run adds the rest" * (
             result.sizes["waveform"] < len(bench.waves) <= MOST_LOADED

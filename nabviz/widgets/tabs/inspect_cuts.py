@@ -10,6 +10,7 @@ from nabviz.analysis.cuts import FLAGS, Counts, energy_limits
 from nabviz.analysis.inputs import Window
 from nabviz.filters.flags import Flag
 from nabviz.widgets.parts import checkbox, entry, label, row, styled
+from nabviz.wording import words
 
 
 class Cuts(NamedTuple):
@@ -30,11 +31,11 @@ class CutControls:
             styled(entry(), "number", f"inspect-{end}", width=64) for end in ("low", "high")
         ]
         self._unit = styled(label("ADC", 34), "unit")
-        only = [(f"Only {_words(name)}", int(flag)) for name, flag in FLAGS.items()]
+        only = [(f"Only {words(name)}", int(flag)) for name, flag in FLAGS.items()]
         options = [("Leave out the ticked:", 0), ("Only flagged, any flag", 255), *only]
         self._only = styled(ipywidgets.Dropdown(options=options), "inspect-only", width=170)
         self._ticks = {
-            name: styled(checkbox(_words(name), flag in Flag.UNTRUSTED), f"inspect-{name}")
+            name: styled(checkbox(words(name), flag in Flag.UNTRUSTED), f"inspect-{name}")
             for name, flag in FLAGS.items()
         }
         for tick in self._ticks.values():
@@ -76,9 +77,5 @@ class CutControls:
 
     def show(self, counts: Counts) -> None:
         for name, tick in self._ticks.items():
-            tick.description = f"{_words(name)} ({counts.flags[name]:,})"
+            tick.description = f"{words(name)} ({counts.flags[name]:,})"
             tick.disabled = bool(self._only.value)
-
-
-def _words(name: str) -> str:
-    return name.replace("_", " ")

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import ipywidgets
 
 from nabviz.analysis.cuts import Cutter, Selection
-from nabviz.analysis.fits import with_error
 from nabviz.analysis.history import energy_against, rate_against
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.overlays import persistence
@@ -29,6 +28,7 @@ from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.parts import button, checkbox, label, row, styled
 from nabviz.widgets.tabs.base import Bench
 from nabviz.widgets.trace_view import TraceView
+from nabviz.wording import share_of, with_error
 
 _HEIGHT = 330
 #: What a core overlays in about half a second.
@@ -132,9 +132,9 @@ class Persistence(Page):
         if self._drawn != (selection, options):
             image = persistence(held, bench.settings, calibration=bench.scale, **options)
             self.plot.show(overlay_frame(self._NAME, image, trace))
-            share = "All" if len(held) == len(selection) else f"The first {len(held):,} of the"
+            share = share_of(len(held), len(selection)).capitalize()
             lost = image.attrs["left_out"]
-            self._caption = f"{share} {len(selection):,} selected waveforms"
+            self._caption = f"{share} selected waveforms"
             self._caption += f", less {lost:,} damaged, flat or uncalibrated" * bool(lost)
             self._drawn = selection, options
         return f"{self._caption}. Zoom in for detail."

@@ -6,11 +6,11 @@ from nabviz.analysis.inputs import window_of
 from nabviz.analysis.peaks import peak_windows
 from nabviz.errors import AnalysisError, SettingsError
 from nabviz.formats import Waveforms
-from nabviz.plots.style import adc
 from nabviz.units import parse_number
 from nabviz.widgets.parts import Inputs, entry, label, row, styled
 from nabviz.widgets.spectrum_view import SpectrumView
 from nabviz.widgets.tabs.base import Bench, Tab
+from nabviz.wording import energy_text
 
 #: A click is answered at once, from no more energies than these.
 _MOST_SEARCHED = 2_000_000
@@ -50,7 +50,9 @@ class LinePicker:
             with self._tab.notice.attempt():
                 near = energy - reach, energy + reach
                 if not (windows := peak_windows(bench.trusted[:_MOST_SEARCHED], near)):
-                    raise AnalysisError(f"No line stands out near {adc(energy)} {bench.unit}")
+                    raise AnalysisError(
+                        f"No line stands out near {energy_text(energy)} {bench.unit}"
+                    )
                 self._tab.actions.select_line(windows[0])
 
     def _typed(self, _: str) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 
 from nabviz.analysis.baselines import SAMPLES, Baselines, baselines_of
 from nabviz.analysis.noise import curve_of, spectrum_of
-from nabviz.errors import NabvizError, some_of
+from nabviz.errors import NabvizError
 from nabviz.plots.noise import curve_figure, curve_frame, line_words, power_figure, power_frame
 from nabviz.plots.traces import time_unit
 from nabviz.settings import Settings, for_channel
@@ -13,6 +13,7 @@ from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.parts import marked, show_only_if, styled
 from nabviz.widgets.tabs.base import Bench, Tab
 from nabviz.widgets.tabs.kept import Kept
+from nabviz.wording import some_of
 
 #: Enough for a smooth curve, and few enough for it to follow a slider.
 _RECORDS = 1000

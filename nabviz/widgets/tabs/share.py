@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import ipywidgets
+from rich import filesize
 
 from nabviz.analysis.calibration import staleness
 from nabviz.analysis.inputs import Window
@@ -13,11 +14,11 @@ from nabviz.analysis.spreadsheets import export_csv
 from nabviz.errors import NabvizError, OutputError
 from nabviz.formats import Waveforms, save_waveforms
 from nabviz.reports import report
-from nabviz.reports.facts import file_size
 from nabviz.reports.lines import MAX_PEAKS, MOST_UNASKED, windows_of
 from nabviz.saving import user_path
 from nabviz.widgets.parts import button, checkbox, label, marked, row, styled
 from nabviz.widgets.tabs.base import Bench, Tab
+from nabviz.wording import in_channel, share_of
 
 _MOST_WAVEFORMS = 1_000_000
 
@@ -63,13 +64,12 @@ class ShareTab(Tab):
         if bench.line:
             line = f"the selected line and {line}"
         pool, waves = _pool(bench), self._chosen(bench)
-        share = "All" if len(waves) == len(pool) else f"The first {len(waves):,} of"
-        which = "" if bench.channel is None else f" in channel {bench.channel}"
-        which = which if bench.cut is None else " picked in the Inspect tab"
-        size = file_size(len(waves) * waves.length * waves.dtype.itemsize)
+        share = share_of(len(waves), len(pool)).capitalize()
+        which = in_channel(bench.channel) if bench.cut is None else " picked in the Inspect tab"
+        size = filesize.decimal(len(waves) * waves.length * waves.dtype.itemsize)
         texts = {
             "report": f"One page that opens offline, with {line} fitted. Of {scope}.",
-            "waveforms": f"{share} {len(pool):,} waveforms{which}, with these settings, for "
+            "waveforms": f"{share} waveforms{which}, with these settings, for "
             f"nabviz.open. {size} before compression.",
             "csv": f"A row for each {'pulse' if self._pulses.value else 'waveform'}"
             f"{', with keV' * bool(bench.calibration)}. Of {scope}.",
@@ -85,7 +85,7 @@ class ShareTab(Tab):
                 if not file:
                     raise OutputError("Type a name for the file")
                 what, path = write(bench, file), user_path(file).absolute()
-                self.say(f"Wrote {path} ({file_size(path.stat().st_size)}), of {what}", "")
+                self.say(f"Wrote {path} ({filesize.decimal(path.stat().st_size)}), of {what}", "")
             except NabvizError as error:
                 self.say(error, "error")
             finally:

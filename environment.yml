@@ -17,6 +17,7 @@ dependencies:
   - ipywidgets>=8.1
   - jinja2>=3.1
   - jupyterlab>=4.3
+  - lazy-loader>=0.4
   - numba>=0.61
   - numpy>=2
   - pandas>=2.2

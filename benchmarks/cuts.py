@@ -10,7 +10,7 @@ import xarray as xr
 import nabviz
 from benchmarks.common import median_seconds, report
 from nabviz.analysis import Calibration
-from nabviz.widgets.parts import Notice
+from nabviz.widgets.notice import Notice
 from nabviz.widgets.tabs.base import Actions, Bench
 from nabviz.widgets.tabs.inspect import InspectTab
 from tests.driver import Driver

@@ -4,6 +4,7 @@ import shlex
 import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class NabvizError(Exception):
@@ -55,3 +56,9 @@ def first_line(error: BaseException) -> str:
     """Another library's error, cut to fit in one of ours."""
     text = getattr(error, "strerror", None) or str(error)
     return text.strip().splitlines()[0] if text.strip() else type(error).__name__
+
+
+def require_lab(what_needs: str, *packages: str) -> None:
+    for package in packages:
+        if find_spec(package) is None:
+            raise NabvizError(f"{what_needs} {package}; {install_hint('lab')}")

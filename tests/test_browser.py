@@ -94,7 +94,7 @@ def test_from_a_line_to_a_report(server, page):
     lab.tab(page, "Detector")
     pixels = {name: lab.column(page, "detector_pixels", name) for name in ("x", "y", "pixel")}
     at = pixels["pixel"].index(64)
-    lab.tap(page, "detector_map", pixels["x"][at], pixels["y"][at])
+    lab.tap(page, "detector_plot", pixels["x"][at], pixels["y"][at])
     shows(page, "detector-caption", "Channel 25 is picked")
     assert "64" in page.locator(".nabviz-channel option:checked").text_content()
 
@@ -111,7 +111,7 @@ def test_from_a_line_to_a_report(server, page):
     assert re.search(r"975\.[67]", offline.locator("body").inner_text())
     offline.locator("canvas").first.scroll_into_view_if_needed()
     lab.select(offline, "spectrum", 900, 1100)
-    offline.wait_for_function(f"{lab.MODEL}('spectrum_energy').start > 800")
+    offline.wait_for_function(f"{lab.MODEL}('spectrum_x').start > 800")
     assert (
         [url for url in requests if not url.startswith(("file:", "data:", "blob:"))] == errors == []
     )

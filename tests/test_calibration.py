@@ -273,7 +273,7 @@ def test_the_tab(tune, waves, source):
     assert "7 of 7 channels" in tuner.text("calibrate-caption")
     made = tuner.tuner.calibration
     assert made.gain(source.channel) == pytest.approx(source.true_gain.values, rel=0.002)
-    assert tuner.shown("calibrate_axis")["axis_label"] == "Energy (keV)"
+    assert tuner.shown("calibrate_x_axis")["axis_label"] == "Energy (keV)"
     assert {"363.8", "975.7"} <= set(tuner.plotted("calibrate_marks", "text"))
     assert tuner.plotted("calibrate_residuals", "residual") == pytest.approx(
         made.lines.residual.values

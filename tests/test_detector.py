@@ -234,11 +234,11 @@ def test_the_map_shows_each_pixel_and_a_click_picks_it_then_lets_go(tune, nomina
     np.testing.assert_allclose(rate[rate > 0] / np.nansum(rate), counts / 400)
 
     place = x[pixel == 52].item() + 0.4, y[pixel == 52].item() - 0.4
-    ui.gesture("tap", "detector_map", *place)
+    ui.gesture("tap", "detector_plot", *place)
     assert f"Channel {PIXEL_MAP[51, 0]} is picked" in ui.text("detector-caption")
     assert ui.plotted("detector_chosen", "y") == y[pixel == 52]
     np.testing.assert_array_equal(ui.plotted("detector_pixels", "value"), rate)
-    ui.gesture("tap", "detector_map", *place)
+    ui.gesture("tap", "detector_plot", *place)
     assert not len(ui.plotted("detector_chosen", "y"))
 
     for quantity, words in ("Resolution", "needs a line"), ("Gain", "needs a calibration"):
@@ -254,7 +254,7 @@ def test_with_no_pixel_map_or_timestamps_there_are_bars_and_no_flight(tune):
     ui.tab("Detector")
     assert ui.plotted("detector_bars", "channel") == ["7", "40"]
     assert ui.plotted("detector_bars", "value").tolist() == [20, 10]
-    ui.gesture("tap", "detector_chart", 1.5, 3)
+    ui.gesture("tap", "channels_plot", 1.5, 3)
     assert "Channel 40 is picked" in ui.text("detector-caption")
     ui.tab("Flight")
     assert "no timestamps" in ui.text("flight-caption")

@@ -7,10 +7,11 @@ from tests.test_notebooks import in_a_folder_of_its_own, run  # noqa: F401
 
 def test_the_notebook(device, monkeypatch):
     pytest.importorskip("anywidget")
+    from nabviz import course
     from nabviz.fourier.volume import trial
-    from nabviz.widgets.slabs import SlabView
 
-    monkeypatch.setattr(SlabView.__init__, "__defaults__", (device,))
+    show = course.show
+    monkeypatch.setattr(course, "show", lambda name: show(name, device=device))
     monkeypatch.setattr(trial, "_REPEATS", 1)
     found = run("22_fft3d.ipynb")
     assert list(map(tuple, found["found"])) == found["waves"]
@@ -18,12 +19,12 @@ def test_the_notebook(device, monkeypatch):
     view.wait()
     assert f"Measured just now on {device}" in view._notice.widget.value
     assert "exchange" in {span.stage for span in view.trial.timelines[True]}
-    view.inputs["Chunks, at least"].value = 1
+    view.inputs["chunks"].value = 1
     view.wait()
     assert "nothing to overlap" in view._finding.value
-    view.inputs["Workers"].value, view.inputs["Volume"].value = 3, True
+    view.inputs["workers"].value, view.inputs["in_turn"].value = 3, True
     view.wait()
     assert view.trial.in_turn
-    drawn = {name: entry["values"].get("data") for name, entry in view._view.frame.items()}
+    drawn = {name: entry["values"].get("data") for name, entry in view._views[0].frame.items()}
     assert drawn["stages_on"]["end"] == [1e3 * span.end for span in view.trial.timelines[True]]
     assert {"0→2", "2→1"} < set(drawn["slab_names"]["text"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nabviz.lessons.convolution import FILTER_COST, FUSED, ON_GPU, TWO_PULSES, cpu
-from nabviz.widgets.course.demo import At
+from nabviz.widgets.course.explorer import At
 from tests import reference
 from tests.course import Shown, run_answers
 

@@ -5,6 +5,7 @@ A new name, argument or flag must be added to that file, and so is made permanen
 
 import dataclasses
 import inspect
+import re
 from pathlib import Path
 
 import pytest
@@ -56,3 +57,15 @@ def test_the_interface_is_the_one_promised():
 def test_the_manual_lists_every_public_name():
     page = (Path(__file__).parents[1] / "docs/api.md").read_text()
     assert [name for name, _ in names() if name.rpartition(".")[2] not in page] == []
+
+
+def test_the_notebooks_import_only_what_is_public():
+    """`nabviz lab` never replaces a user's copies, so they too must work with later releases."""
+    public = {*PACKAGES, *(name for name, _ in names())}
+    for path in (Path(__file__).parents[1] / "notebooks").glob("*.ipynb"):
+        for module, listed in re.findall(
+            r"from nabviz\.?([\w.]*) import ([\w, ]+)", path.read_text()
+        ):
+            assert {f"{module}.{name}".lstrip(".") for name in listed.split(", ")} <= public, (
+                path.name
+            )

@@ -324,22 +324,26 @@ def test_pickup_lines_refuses():
 def test_the_notebook(device, monkeypatch, tmp_path):
     pytest.importorskip("nbformat")
     pytest.importorskip("anywidget")
-    from nabviz.widgets import sparse
+    from nabviz import course
+    from nabviz.widgets.course import sparse
     from tests.test_notebooks import run
 
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    whole = sparse.SparseExplorer
-    monkeypatch.setattr(sparse, "SparseExplorer", lambda: whole(device, n=1 << 16, k=30))
+    show = course.show
+    monkeypatch.setitem(sparse.POWERS, device != "cpu", (17, 17))
+    monkeypatch.setattr(course, "show", lambda name: show(name, device=device))
     names = run("21_sparse_fft.ipynb")
     assert names["bins"].tolist() == [1234, 3_000_001]
     assert names["lines"].frequency.values == pytest.approx(list(names["put_in"]), abs=3)
 
 
-def test_the_explorer(device):
+def test_the_explorer(device, monkeypatch):
     pytest.importorskip("anywidget")
-    from nabviz.widgets.sparse import SparseExplorer
+    from nabviz import course
+    from nabviz.widgets.course import sparse
 
-    explorer = SparseExplorer(device, n=1 << 16, k=30)
+    monkeypatch.setitem(sparse.POWERS, device != "cpu", (16, 17))
+    explorer = course.show("sparse", device=device)
 
     def after(**positions):
         for name, value in positions.items():
@@ -347,12 +351,11 @@ def test_the_explorer(device):
         explorer.wait()
         return explorer._finding.value + explorer._notice.widget.value
 
-    assert re.search(f"Found 30 of 30.*timed here on {device}", after())
+    assert re.search(f"Found 30 of 30.*timed here on {device}", after(k=30))
     assert re.search("Found 30 of 30.*Not sparse", after(decibels=40, method="sfft"))
     assert "at most 256 tones" in after(method="sparse", k=1000)
     assert "Found 3 of 3" in after(k=3, pattern="clock")
-    with pytest.raises(SettingsError, match="k must be one of"):
-        SparseExplorer(device, k=7)
+    assert "Found 3 of 3" in after(power=17)
 
 
 def sanitize():

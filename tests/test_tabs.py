@@ -45,7 +45,7 @@ def test_a_fit_follows_the_sliders_and_the_unit(tune, waves, device):
 
     ui.tuner.calibration = calibrate(nabviz.process(waves, ui.tuner.settings), "Bi-207, Sn-113")
     assert number(ui.text("fit-caption"), "centre") == pytest.approx(975.7, abs=0.1)
-    assert ui.shown("fit_axis") == ui.shown("spectrum_axis") == {"axis_label": "Energy (keV)"}
+    assert ui.shown("fit_x_axis") == ui.shown("spectrum_x_axis") == {"axis_label": "Energy (keV)"}
     ui["index"].value = row = int(np.argmax(waves.headers.channel.values == CENTRE_PIXEL))
     truth = pytest.approx(waves.headers.true_energy[row].item(), abs=3)
     assert number(ui.text("waveform"), "Energy") == truth
@@ -161,7 +161,7 @@ def test_a_calibration_by_channel_needs_channels(tune, waves):
     )
     np.save("bare.npy", waves[:50].samples)
     ui["path"].value = "bare.npy"
-    assert ui.shown("spectrum_axis") == {"axis_label": "Energy (ADC)"}
+    assert ui.shown("spectrum_x_axis") == {"axis_label": "Energy (ADC)"}
     with pytest.raises(nabviz.InputError, match="by channel"):
         ui.tuner.calibration = calibration
 

@@ -83,7 +83,7 @@ def test_a_large_result_is_summed_and_never_loaded(tune, folder, monkeypatch):
     assert ui.plotted("spectrum", "counts").sum() == previewed
     with pytest.raises(nabviz.OutputError, match="140 waveforms .*out to .*summed_spectrum"):
         _ = ui.tuner.result
-    ui.gesture("zoom", "spectrum_energy", 100, 900)
+    ui.gesture("zoom", "spectrum_x", 100, 900)
     assert np.diff(ui.plotted("spectrum", "left")).min() >= 1.9
     ui.tuner._traces.choose(2)
     assert "28 waveforms in channel 2" in ui.text("spectrum")

@@ -3,14 +3,13 @@
 import os
 import shutil
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
 
 import typer
 
-from nabviz.errors import NabvizError, install_hint
+from nabviz.errors import require_lab
 from nabviz.saving import user_path, whole_file
 
 _PACKAGE = Path(__file__).parents[1]
@@ -23,9 +22,7 @@ def lab(
     ] = None,
 ) -> None:
     """Open JupyterLab on the first notebook. Other options are passed on to JupyterLab."""
-    for package in "jupyterlab", "anywidget", "bokeh":
-        if find_spec(package) is None:
-            raise NabvizError(f"The notebooks need {package}; {install_hint('lab')}")
+    require_lab("The notebooks need", "jupyterlab", "anywidget", "bokeh")
     first = notebooks_in(folder)[0].resolve()
     # Served from here where possible, so that the user's own files show in the file browser.
     root = Path.cwd() if first.is_relative_to(Path.cwd()) else first.parent

@@ -3,22 +3,16 @@
 from typing import Any
 
 import numpy as np
-from bokeh.models import HoverTool, Range1d
 
 from nabviz.analysis.calibration import Calibration
-from nabviz.plots.style import BLUE, GREY, Frame, blank_figure, source, span
+from nabviz.plots.frames import Frame, data, span
+from nabviz.plots.style import BLUE, GREY, blank_figure, hover, source
 
 _COLUMNS = ("energy", "residual", "low", "high", "fwhm", "counts")
 
 
 def residual_figure(height: int) -> Any:
-    plot = blank_figure(
-        height,
-        "Residual (keV)",
-        x_axis_label="True energy (keV)",
-        x_range=Range1d(start=0, end=1, name="calibrate_true_energy"),
-        y_range=Range1d(start=-1, end=1, name="calibrate_residual"),
-    )
+    plot = blank_figure("residual", height, ("True energy (keV)", "Residual (keV)"))
     plot.hspan(y=0, line_color=GREY)
     others = source("calibrate_others", "energy", "residual")
     plot.scatter("energy", "residual", source=others, color=GREY, size=4, alpha=0.5)
@@ -31,7 +25,7 @@ def residual_figure(height: int) -> Any:
         ("FWHM", "@fwhm{0.00} keV"),
         ("Counts", "@counts{0,0}"),
     ]
-    plot.add_tools(HoverTool(renderers=[points], tooltips=tips, visible=False))
+    hover(plot, tips, points)
     plot.yaxis.ticker.desired_num_ticks = 4
     return plot
 
@@ -50,9 +44,9 @@ def residual_frame(
     reach = 1.2 * float((np.abs(residual) + error).max()) or 1.0
     return {
         "calibrate_residuals": {"data": {name: lines[name][own] for name in _COLUMNS}},
-        "calibrate_others": {"data": {"energy": energy[~own], "residual": residual[~own]}},
-        "calibrate_true_energy": span(*limits or (0, 1.08 * float(energy.max()))),
-        "calibrate_residual": span(-reach, reach),
+        "calibrate_others": data(energy=energy[~own], residual=residual[~own]),
+        "residual_x": span(*limits or (0, 1.08 * float(energy.max()))),
+        "residual_y": span(-reach, reach),
     }
 
 

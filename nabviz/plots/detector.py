@@ -8,25 +8,25 @@ import numpy as np
 import xarray as xr
 from bokeh.models import (
     BasicTickFormatter,
+    DataRange1d,
     FactorRange,
-    HoverTool,
     LinearColorMapper,
     NoOverlap,
-    Range1d,
 )
 from bokeh.palettes import Viridis256
 
 from nabviz.analysis.channels import LOWER, pixel_layout
+from nabviz.plots.frames import Frame, data, labels, span
 from nabviz.plots.style import (
     BLUE,
     GREY,
     TEXT,
     VERMILION,
-    Frame,
     blank_figure,
     colour_bar,
+    diagram,
+    hover,
     source,
-    span,
 )
 
 #: From the middle of the figure to that of a detector, in sides of a hexagon.
@@ -53,11 +53,9 @@ def placed(summary: xr.Dataset) -> xr.Dataset:
 
 
 def map_figure() -> Any:
-    plot = blank_figure(380, "", match_aspect=True, toolbar_location=None, name="detector_map")
-    plot.toolbar.active_drag, plot.outline_line_color, plot.min_border_left = None, None, 0
+    ranges: Any = {f"{axis}_range": DataRange1d(range_padding=0.06) for axis in "xy"}
+    plot = diagram("detector", 380, match_aspect=True, min_border_left=0, **ranges)
     plot.min_border_right = 84  # The bar is not laid out again when its labels grow.
-    plot.axis.visible = plot.grid.visible = False
-    plot.x_range.range_padding = plot.y_range.range_padding = 0.06
     colours = LinearColorMapper(
         palette=Viridis256, low=0, high=1, nan_color="#88888828", name="detector_colours"
     )
@@ -75,7 +73,7 @@ def map_figure() -> Any:
         plot.ngon("x", "y", source=chosen, **hexagon, **outline)
     names = ["Upper, pixels 1 to 127", f"Lower, pixels {LOWER + 1} to {LOWER + 127}"]
     plot.text([-_APART, _APART], [12.3, 12.3], names, **centred).glyph.tags = ["ink"]
-    plot.add_tools(HoverTool(renderers=[drawn], tooltips="@text", visible=False))
+    hover(plot, "@text", drawn)
     plain = BasicTickFormatter(use_scientific=False)
     colour_bar(
         plot, colours, " ", name="detector_bar", formatter=plain, height=300, location="left"
@@ -92,7 +90,7 @@ def map_frame(summary: xr.Dataset, quantity: str) -> Frame:
     if high - low <= 1e-6 * abs(high):
         low, high = low - 0.05 * abs(low), high + (0.05 * abs(high) or 1)
     words = dict(zip(shown["pixel"].values, _words(shown, quantity), strict=True))
-    data = {
+    columns = {
         "x": places["x"].values,
         "y": places["y"].values,
         "pixel": pixels,
@@ -104,7 +102,7 @@ def map_frame(summary: xr.Dataset, quantity: str) -> Frame:
         "text": [f"Pixel {pixel}, {words.get(pixel, 'no waveforms')}" for pixel in pixels],
     }
     return {
-        "detector_pixels": {"data": data},
+        "detector_pixels": data(**columns),
         "detector_colours": {"low": low, "high": high},
         "detector_bar": {"title": _title(summary, quantity), "visible": bool(len(known))},
     }
@@ -113,24 +111,17 @@ def map_frame(summary: xr.Dataset, quantity: str) -> Frame:
 def chosen_frame(summary: xr.Dataset, channel: int | None) -> Frame:
     pixels = summary["pixel"].values[summary["channel"].values == channel]
     place = _places().isel(pixel=np.isin(_places()["pixel"], pixels))
-    return {"detector_chosen": {"data": {"x": place["x"].values, "y": place["y"].values}}}
+    return {"detector_chosen": data(x=place["x"].values, y=place["y"].values)}
 
 
 def bars_figure(height: int) -> Any:
-    plot = blank_figure(
-        height,
-        " ",
-        x_axis_label="Channel",
-        x_range=FactorRange(name="detector_channels"),
-        y_range=Range1d(start=0, end=1, name="detector_values"),
-        toolbar_location=None,
-        name="detector_chart",
-    )
-    plot.toolbar.active_drag, plot.xgrid.visible = None, False
+    channels = FactorRange(name="channels_x")
+    plot = blank_figure("channels", height, ("Channel", " "), zooms=False, x_range=channels)
+    plot.xgrid.visible = False
     bars = source("detector_bars", "channel", "value", "colour", "text")
     drawn = plot.vbar("channel", 0.8, "value", source=bars, color="colour")
-    plot.add_tools(HoverTool(renderers=[drawn], tooltips="@text", visible=False))
-    plot.xaxis.major_label_policy, plot.yaxis.name = NoOverlap(), "detector_axis"
+    hover(plot, "@text", drawn)
+    plot.xaxis.major_label_policy = NoOverlap()
     return plot
 
 
@@ -138,18 +129,17 @@ def bars_frame(summary: xr.Dataset, quantity: str, channel: int | None) -> Frame
     """The bar of the kth channel is between x = k and k + 1."""
     channels, values = summary["channel"].values, summary[quantity].values.astype(float)
     names = [str(number) for number in channels]
-    data = {
+    columns = {
         "channel": names,
         "value": values,
         "colour": np.where(channels == channel, VERMILION, BLUE).tolist(),
         "text": [words[0].upper() + words[1:] for words in _words(summary, quantity)],
     }
     return {
-        "detector_channels": {"factors": names},
-        "detector_bars": {"data": data},
-        "detector_values": span(0, 1.08 * float(np.nanmax(values, initial=0)) or 1),
-        "detector_axis": {"axis_label": _title(summary, quantity)},
-    }
+        "channels_x": {"factors": names},
+        "detector_bars": data(**columns),
+        "channels_y": span(0, 1.08 * float(np.nanmax(values, initial=0)) or 1),
+    } | labels("channels", y=_title(summary, quantity))
 
 
 def _title(summary: xr.Dataset, quantity: str) -> str:

@@ -4,23 +4,18 @@ from typing import Any
 
 import numpy as np
 from bokeh.layouts import column
-from bokeh.models import NumeralTickFormatter, Range1d
+from bokeh.models import NumeralTickFormatter
 
 from nabviz.analysis.pairs import Flights
 from nabviz.plots.density import density_figure, density_frame
-from nabviz.plots.style import BLUE, TEXT, VERMILION, Frame, blank_figure, source, span
+from nabviz.plots.frames import Frame, data, span
+from nabviz.plots.style import BLUE, TEXT, VERMILION, blank_figure, source
 
 _TIME = "Time of flight (µs)"
 
 
 def flight_figure() -> Any:
-    plot = blank_figure(
-        230,
-        "Pairs",
-        x_axis_label=_TIME,
-        x_range=Range1d(start=0, end=1, name="flight_time"),
-        y_range=Range1d(start=0, end=1, name="flight_counts"),
-    )
+    plot = blank_figure("flight", 230, (_TIME, "Pairs"))
     bins = source("flight_spectrum", "left", "right", "counts")
     plot.quad("left", "right", "counts", 0, source=bins, color=BLUE, line_width=0.5)
     level = source("flight_level", "x", "y")
@@ -34,13 +29,11 @@ def flight_figure() -> Any:
 def flight_frame(flights: Flights) -> Frame:
     edges, counts = flights.edges, flights.counts
     times, known = (float(edges[0]), float(edges[-1])), int(np.isfinite(flights.level))
-    labels = f"Electron energy ({flights.unit})", _TIME
+    axes = f"Electron energy ({flights.unit})", _TIME
     frame: Frame = {
-        "flight_spectrum": {"data": {"left": edges[:-1], "right": edges[1:], "counts": counts}},
-        "flight_level": {
-            "data": {"x": np.full(known, times[1]), "y": np.full(known, flights.level)}
-        },
-        "flight_time": span(*times),
-        "flight_counts": span(0, 1.1 * float(np.fmax(counts.max(initial=1), flights.level))),
+        "flight_spectrum": data(left=edges[:-1], right=edges[1:], counts=counts),
+        "flight_level": data(x=np.full(known, times[1]), y=np.full(known, flights.level)),
+        "flight_x": span(*times),
+        "flight_y": span(0, 1.1 * float(np.fmax(counts.max(initial=1), flights.level))),
     }
-    return frame | density_frame("flight_density", flights.density, flights.energies, times, labels)
+    return frame | density_frame("flight_density", flights.density, flights.energies, times, axes)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from bokeh.models import NumeralTickFormatter, Range1d
+from bokeh.models import NumeralTickFormatter
 
 from nabviz.analysis.live import Moment
-from nabviz.plots.style import GREEN, GREY, PURPLE, Frame, blank_figure, source, span
+from nabviz.plots.frames import Frame, data, span
+from nabviz.plots.style import GREEN, GREY, PURPLE, blank_figure, source
 
 #: The colours of the lines, which the readout repeats in place of a legend.
 ARRIVING, FILTERED, LAG = GREY, GREEN, PURPLE
@@ -29,15 +30,9 @@ def lag_figure(height: int) -> Any:
 
 
 def _over_time(name: str, height: int, label: str) -> Any:
-    plot = blank_figure(
-        height,
-        label,
-        x_axis_label="Time since the start (s)",
-        x_range=Range1d(start=0, end=_LEAST_SECONDS, name=f"{name}_x"),
-        y_range=Range1d(start=0, end=1, name=f"{name}_y"),
-        toolbar_location=None,
-    )
-    plot.toolbar.active_drag, plot.min_border_left, plot.min_border_right = None, 54, 12
+    axes = "Time since the start (s)", label
+    plot = blank_figure(name, height, axes, zooms=False, min_border_left=54, min_border_right=12)
+    plot.x_range.end = _LEAST_SECONDS
     plot.xaxis.ticker.desired_num_ticks = plot.yaxis.ticker.desired_num_ticks = 4
     plot.xaxis.formatter = NumeralTickFormatter(format="0,0")
     return plot
@@ -45,14 +40,14 @@ def _over_time(name: str, height: int, label: str) -> Any:
 
 def rates_frame(moments: Sequence[Moment]) -> Frame:
     seconds, arriving, filtered, _, _ = np.reshape(moments, (-1, len(Moment._fields))).T
-    data = {"x": seconds, "arriving": arriving / 1e3, "filtered": filtered / 1e3}
+    columns = {"x": seconds, "arriving": arriving / 1e3, "filtered": filtered / 1e3}
     top = float(np.max([arriving, filtered], initial=0)) / 1e3 or 1
-    return {"flow": {"data": data}} | _ranges("flow", seconds, top)
+    return {"flow": data(**columns)} | _ranges("flow", seconds, top)
 
 
 def lag_frame(moments: Sequence[Moment]) -> Frame:
     seconds, *_, lag = np.reshape(moments, (-1, len(Moment._fields))).T
-    return {"lag": {"data": {"x": seconds, "y": lag}}} | _ranges("lag", seconds, lag.max(initial=1))
+    return {"lag": data(x=seconds, y=lag)} | _ranges("lag", seconds, lag.max(initial=1))
 
 
 def _ranges(name: str, seconds: Any, top: float) -> Frame:

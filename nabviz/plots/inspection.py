@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from bokeh.models import Range1d
 
 from nabviz.plots.density import density_figure, density_frame
-from nabviz.plots.style import GREEN, GREY, Frame, blank_figure, source, span
+from nabviz.plots.frames import Frame, data, labels, span
+from nabviz.plots.style import GREEN, GREY, blank_figure, source
 
 
 def overlay_figure(name: str, height: int) -> Any:
@@ -21,25 +21,18 @@ def overlay_frame(name: str, image: xr.DataArray, trace: str) -> Frame:
     time, amplitude = image["time"].attrs, image["amplitude"].attrs
     unit = "unit height" if amplitude["units"] == "1" else amplitude["units"]
     what = "Shaped" if trace == "shaped" else "Raw − baseline"
-    labels = f"Time ({time['units'].replace('us', 'µs')})", f"{what} ({unit})"
-    frame = density_frame(name, image.values, time["limits"], amplitude["limits"], labels)
+    axes = f"Time ({time['units'].replace('us', 'µs')})", f"{what} ({unit})"
+    frame = density_frame(name, image.values, time["limits"], amplitude["limits"], axes)
     del frame[f"{name}_x"]
     return frame
 
 
 def rate_history_figure(name: str, height: int) -> Any:
-    plot = blank_figure(
-        height,
-        "Rate (Hz)",
-        x_axis_label="Time (s)",
-        x_range=Range1d(start=0, end=1, name=f"{name}_x"),
-        y_range=Range1d(start=0, end=1, name=f"{name}_y"),
-    )
+    plot = blank_figure(name, height, ("Time (s)", "Rate (Hz)"))
     plot.hspan("y", source=source(f"{name}_mean", "y"), color=GREY, line_dash="dashed")
     points = source(name, "x", "y", "low", "high")
     plot.segment("x", "low", "x", "high", source=points, color=GREEN)
     plot.scatter("x", "y", source=points, color=GREEN, size=5)
-    plot.xaxis.name = f"{name}_x_axis"
     return plot
 
 
@@ -50,20 +43,19 @@ def rate_history_frame(name: str, history: xr.Dataset) -> Frame:
     # A sliver of live time at a file's edge has a huge error, which must not set the scale.
     fuller = live["live_time"].values >= live["live_time"].values.max() / 4
     return {
-        name: {"data": {"x": time, "y": rate, "low": rate - error, "high": rate + error}},
-        f"{name}_mean": {"data": {"y": np.array([history.attrs["mean_rate"]])}},
+        name: data(x=time, y=rate, low=rate - error, high=rate + error),
+        f"{name}_mean": data(y=np.array([history.attrs["mean_rate"]])),
         f"{name}_x": span(*history["time"].attrs["limits"]),
         f"{name}_y": span(0, 1.15 * float((rate + error)[fuller].max())),
-        f"{name}_x_axis": {"axis_label": _time_label(history)},
-    }
+    } | labels(name, x=_time_label(history))
 
 
 def energy_history_frame(name: str, image: xr.DataArray) -> Frame:
     """For a `density_figure`. `image` is from `energy_history`."""
     energy, along = (image[dimension].attrs for dimension in image.dims)
     across = _time_label(image) if "time" in image.dims else "Waveform number"
-    labels = across, f"Energy ({energy['units']})"
-    return density_frame(name, image.values, along["limits"], energy["limits"], labels)
+    axes = across, f"Energy ({energy['units']})"
+    return density_frame(name, image.values, along["limits"], energy["limits"], axes)
 
 
 def _time_label(history: xr.Dataset | xr.DataArray) -> str:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from bokeh.models import FixedTicker, HoverTool, PrintfTickFormatter, Range1d
+from bokeh.models import FixedTicker, PrintfTickFormatter
 from numpy.typing import NDArray
 
-from nabviz.plots.style import BLUE, TEXT, VERMILION, Frame, blank_figure, source, span
-from nabviz.plots.traces import time_unit
+from nabviz.plots.frames import Frame, data, labels, span, time_scale
+from nabviz.plots.style import BLUE, TEXT, VERMILION, blank_figure, hover, source
 
 #: Labels closer than this share of the axis would overlap, so the weaker line goes without.
 _LABEL_ROOM = 0.045
@@ -17,26 +17,14 @@ _MOST_DECADES = 12
 
 
 def _log_figure(name: str, height: int) -> Any:
-    plot = blank_figure(
-        height,
-        " ",
-        x_range=Range1d(start=1, end=10, name=f"{name}_x"),
-        y_range=Range1d(start=1, end=10, name=f"{name}_y"),
-        x_axis_type="log",
-        y_axis_type="log",
-    )
-    plot.xaxis.name, plot.yaxis.name = f"{name}_x_axis", f"{name}_y_axis"
+    plot = blank_figure(name, height, (" ", " "), log="xy")
     plot.axis.formatter = PrintfTickFormatter(format="%g")
     plot.line("x", "y", source=source(name, "x", "y"), color=BLUE, line_width=1.5)
     return plot
 
 
-def _log_frame(name: str, x: NDArray[Any], y: NDArray[Any], labels: tuple[str, str]) -> Frame:
-    return {
-        name: {"data": {"x": x, "y": np.where(y > 0, y, np.nan)}},
-        f"{name}_x_axis": {"axis_label": labels[0]},
-        f"{name}_y_axis": {"axis_label": labels[1]},
-    }
+def _log_frame(name: str, x: NDArray[Any], y: NDArray[Any], axes: tuple[str, str]) -> Frame:
+    return {name: data(x=x, y=np.where(y > 0, y, np.nan))} | labels(name, x=axes[0], y=axes[1])
 
 
 def _around(values: NDArray[Any], below: float, above: float) -> dict[str, float]:
@@ -54,7 +42,7 @@ def power_figure() -> Any:
     )
     style = {"text_align": "center", "y_offset": -6, **TEXT}
     plot.text("x", "y", "label", source=lines, color=VERMILION, **style)
-    plot.add_tools(HoverTool(renderers=[marks], tooltips="@text", visible=False))
+    hover(plot, "@text", marks)
     return plot
 
 
@@ -62,9 +50,9 @@ def power_frame(spectrum: xr.Dataset) -> Frame:
     """Of one spectrum, with no `channel`."""
     x, y = spectrum["frequency"].values[1:], spectrum["power"].values[1:]
     in_mhz = spectrum["frequency"].units == "MHz"
-    labels = ("Frequency (MHz)", "Power (ADC²/MHz)")
+    axes = ("Frequency (MHz)", "Power (ADC²/MHz)")
     if not in_mhz:
-        labels = ("Frequency (cycles per sample)", "Power (ADC² × samples)")
+        axes = ("Frequency (cycles per sample)", "Power (ADC² × samples)")
     strongest = spectrum.sortby("line_amplitude", ascending=False)
     places, labelled = strongest["line_frequency"].values, list[float]()
     for place in places:
@@ -76,7 +64,7 @@ def power_frame(spectrum: xr.Dataset) -> Frame:
         "label": [f"{place:.3g}" * (place in labelled) for place in places.tolist()],
         "text": line_words(strongest),
     }
-    return _log_frame("noise_power", x, y, labels) | {
+    return _log_frame("noise_power", x, y, axes) | {
         "noise_lines": {"data": lines},
         "noise_power_x": _around(x, 1, 1.15),
         "noise_power_y": _around(y, 2, 20 if len(places) else 2),
@@ -101,11 +89,11 @@ def curve_figure() -> Any:
 
 def curve_frame(curve: xr.Dataset, rise: int, now: float, gain: float, unit: str) -> Frame:
     """`now` is the noise at the sliders' `rise`, and `gain` takes ADC to `unit`."""
-    step, time = time_unit(curve.attrs.get("sample_period"))
+    step, time = time_scale(curve.attrs.get("sample_period"))
     x, y = step * curve["rise"].values, gain * curve["noise"].values
     heights = _around(y, 1.4, 1.3)
     return _log_frame("noise_curve", x, y, (f"Rise ({time})", f"Noise σ ({unit})")) | {
-        "noise_now": {"data": {"x": np.array([step * rise]), "y": np.array([gain * now])}},
+        "noise_now": data(x=np.array([step * rise]), y=np.array([gain * now])),
         "noise_curve_x": _around(np.append(x, step * rise), 1.1, 1.3),
         "noise_curve_y": heights,
         "noise_ticks": {"ticks": _ticks(heights["start"], heights["end"])},

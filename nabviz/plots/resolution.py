@@ -5,41 +5,31 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from bokeh.models import FixedTicker, HoverTool, LogColorMapper, PrintfTickFormatter, Range1d
+from bokeh.models import FixedTicker, LogColorMapper, PrintfTickFormatter
 from bokeh.palettes import Viridis256
 from numpy.typing import NDArray
 
 from nabviz.arrays import Floats
-from nabviz.plots.style import VERMILION, Frame, blank_figure, colour_bar, source, span
-from nabviz.plots.traces import time_unit
+from nabviz.plots.frames import Frame, data, labels, span, time_scale
+from nabviz.plots.style import VERMILION, blank_figure, colour_bar, hover, source
 
 #: The colours end at this many times the best width, so that they resolve the good cells.
 _COLOUR_RANGE = 3
 
 
 def map_figure(height: int) -> Any:
-    plot = blank_figure(
-        height,
-        "Flat top",
-        x_axis_label="Rise",
-        x_range=Range1d(start=1, end=10, name="map_x"),
-        y_range=Range1d(start=1, end=10, name="map_y"),
-        x_axis_type="log",
-        y_axis_type="log",
-        name="map_plot",
-    )
+    plot = blank_figure("map", height, ("Rise", "Flat top"), log="xy")
     colours = LogColorMapper(
         palette=Viridis256[::-1], low=1, high=10, nan_color="#88888830", name="map_colours"
     )
     cells = source("map", "left", "right", "bottom", "top", "fwhm", "text")
     fill = {"field": "fwhm", "transform": colours}
     drawn = plot.quad("left", "right", "top", "bottom", source=cells, color=fill, line_width=0.5)
-    plot.add_tools(HoverTool(renderers=[drawn], tooltips="@text", visible=False))
+    hover(plot, "@text", drawn)
     best = source("map_best", "x", "y")
     plot.scatter("x", "y", source=best, marker="star", size=16, color="black", fill_color="white")
     now = source("map_now", "x", "y")
     plot.scatter("x", "y", source=now, size=20, fill_color=None, line_color=VERMILION, line_width=3)
-    plot.xaxis.name, plot.yaxis.name = "map_x_axis", "map_y_axis"
     for axis in plot.xaxis[0], plot.yaxis[0], colour_bar(plot, colours, "FWHM", name="map_bar"):
         axis.formatter = PrintfTickFormatter(format="%g")
         axis.ticker = FixedTicker(name=f"{axis.name}_ticks")
@@ -48,7 +38,7 @@ def map_figure(height: int) -> Any:
 
 def map_frame(widths: xr.Dataset, best: Mapping[str, int]) -> Frame:
     """Widths are shown at one gain, that of the typical cell, so that they can be compared."""
-    step, time = time_unit(widths.attrs.get("sample_period"))
+    step, time = time_scale(widths.attrs.get("sample_period"))
     unit = widths["fwhm"].attrs["units"]
     fwhm = (widths["resolution"] * widths["centre"].median()).to_numpy().ravel()
     x, y = (_edges(widths[name].to_numpy() * step) for name in ("rise", "flat_top"))
@@ -68,10 +58,9 @@ def map_frame(widths: xr.Dataset, best: Mapping[str, int]) -> Frame:
         "map_colours": {"low": low, "high": high},
         "map_bar": {"title": f"FWHM ({unit})"},
         "map_bar_ticks": {"ticks": [float(f"{v:.2g}") for v in np.geomspace(low, high, 11)[1::2]]},
-        "map_x": span(float(x[0]), float(x[-1])),
-        "map_y": span(float(y[0]), float(y[-1])),
-        "map_x_axis": {"axis_label": f"Rise ({time})"},
-        "map_y_axis": {"axis_label": f"Flat top ({time})"},
+        "map_x": span(x[0], x[-1]),
+        "map_y": span(y[0], y[-1]),
+        **labels("map", x=f"Rise ({time})", y=f"Flat top ({time})"),
         "map_x_axis_ticks": {"ticks": _round_numbers(x[0], x[-1])},
         "map_y_axis_ticks": {"ticks": _round_numbers(y[0], y[-1])},
     }
@@ -79,14 +68,14 @@ def map_frame(widths: xr.Dataset, best: Mapping[str, int]) -> Frame:
 
 def place_frame(name: str, cell: Mapping[str, Any], widths: xr.Dataset) -> Frame:
     """Moves the marker `name` to a rise and a flat top in samples."""
-    step, _ = time_unit(widths.attrs.get("sample_period"))
+    step, _ = time_scale(widths.attrs.get("sample_period"))
     x, y = (np.array([cell[key] * step]) for key in ("rise", "flat_top"))
-    return {name: {"data": {"x": x, "y": y}}}
+    return {name: data(x=x, y=y)}
 
 
 def cell_at(widths: xr.Dataset, x: float, y: float) -> dict[str, int] | None:
     """The rise and flat top of the cell under a point of the plot."""
-    step, _ = time_unit(widths.attrs.get("sample_period"))
+    step, _ = time_scale(widths.attrs.get("sample_period"))
     cell = {}
     for name, place in ("rise", x), ("flat_top", y):
         axis = widths[name].to_numpy()

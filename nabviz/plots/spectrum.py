@@ -1,4 +1,4 @@
-"""Counts against energy on a log axis, with a selected band, a fitted curve and labelled lines.
+"""Counts against energy on a log axis, with a selected band and labelled lines.
 
 `name` starts the names of a figure's models, and its frames must be given the same.
 """
@@ -8,36 +8,27 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from bokeh.models import BoxSelectTool, NoOverlap, NumeralTickFormatter, Range1d
-from numpy.typing import ArrayLike
+from bokeh.models import BoxSelectTool, NoOverlap, NumeralTickFormatter
 
 from nabviz.analysis.spectra import Histogram
-from nabviz.plots.style import BLUE, PURPLE, TEXT, VERMILION, Frame, blank_figure, source, span
+from nabviz.plots.frames import Frame, data, labels, span
+from nabviz.plots.style import BLUE, PURPLE, TEXT, VERMILION, blank_figure, source
 
 _FLOOR = 0.6
 
 
 def spectrum_figure(name: str = "spectrum", height: int = 196, selecting: bool = False) -> Any:
     """With `selecting`, a drag selects a band of energy where otherwise it zooms."""
-    plot = blank_figure(
-        height,
-        "Counts",
-        x_axis_label="Energy (ADC)",
-        x_range=Range1d(start=0, end=1, name=f"{name}_energy"),
-        y_range=Range1d(start=_FLOOR, end=10, name=f"{name}_counts"),
-        y_axis_type="log",
-        name=f"{name}_plot",
-    )
+    plot = blank_figure(name, height, ("Energy (ADC)", "Counts"), log="y")
     band = source(f"{name}_band", "low", "high")
     plot.vstrip("low", "high", source=band, color=VERMILION, fill_alpha=0.15, line_alpha=0.6)
     bins = source(name, "left", "right", "counts")
     plot.quad("left", "right", "counts", _FLOOR, source=bins, color=BLUE, line_width=0.5)
-    plot.line("x", "y", source=source(f"{name}_curve", "x", "y"), color=VERMILION, line_width=2)
     marks = source(f"{name}_marks", "x", "y", "text")
     plot.vspan("x", source=marks, color=PURPLE, line_dash="dotted")
     upright = {"angle": math.pi / 2, "text_align": "right", "x_offset": -2, "y_offset": 4}
     plot.text("x", "y", "text", source=marks, color=PURPLE, **upright, **TEXT)
-    plot.xaxis.name, plot.xaxis.major_label_policy = f"{name}_axis", NoOverlap()
+    plot.xaxis.major_label_policy = NoOverlap()
     plot.yaxis.formatter = NumeralTickFormatter(format="0,0")
     plot.yaxis.ticker.desired_num_ticks = 4
     if selecting:
@@ -62,18 +53,12 @@ def spectrum_frame(
     places, texts = np.array([x for x, _ in marks], float), [text for _, text in marks]
     return {
         name: {"data": {column: values[filled] for column, values in bins.items()}},
-        f"{name}_counts": span(_FLOOR, top),
-        f"{name}_axis": {"axis_label": f"Energy ({unit})"},
-        f"{name}_marks": {"data": {"x": places, "y": np.full(len(marks), top), "text": texts}},
+        f"{name}_y": span(_FLOOR, top),
+        **labels(name, x=f"Energy ({unit})"),
+        f"{name}_marks": data(x=places, y=np.full(len(marks), top), text=texts),
     }
 
 
 def band_frame(window: tuple[float, float] | None, name: str = "spectrum") -> Frame:
     low, high = np.reshape(window or (), (2, -1)).astype(float)
-    return {f"{name}_band": {"data": {"low": low, "high": high}}}
-
-
-def curve_frame(x: ArrayLike, counts: ArrayLike, name: str = "spectrum") -> Frame:
-    """`counts` are per bin of the histogram that the curve lies on."""
-    y = np.maximum(np.asarray(counts, float), _FLOOR / 10)
-    return {f"{name}_curve": {"data": {"x": np.asarray(x, float), "y": y}}}
+    return {f"{name}_band": data(low=low, high=high)}

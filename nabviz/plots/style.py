@@ -1,13 +1,11 @@
-"""One look for every figure."""
+"""One look for every figure, and the parts that figures are made of."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from bokeh.models import BoxZoomTool, ColumnDataSource
+from bokeh.models import BoxZoomTool, ColumnDataSource, HoverTool, Range1d
 from bokeh.models.annotations.legends import ColorBar
 from bokeh.plotting import figure
-
-#: New property values by model name. A source's columns go under "data".
-Frame = dict[str, dict[str, Any]]
 
 # Okabe and Ito's colour-blind-safe set, with a blue that also shows on a dark theme.
 BLUE, VERMILION, GREEN, PURPLE, GREY = "#2B8CCE", "#D55E00", "#009E73", "#CC79A7", "#888888"
@@ -16,20 +14,45 @@ FONT = "system-ui, sans-serif"
 TEXT: dict[str, Any] = {"text_font": {"value": FONT}, "text_font_size": "12px"}
 
 
-def blank_figure(height: int, y_label: str, **options: Any) -> Any:
-    """The view recolours its background and its axes' text to match the page."""
+#: The characters of a legend's row that fit over a plot beside its source; a key counts as six.
+_LEGEND_WIDTH = 60
+#: The share of a timeline's lane that its bars fill.
+LANE_FILL = 0.84
+
+
+def blank_figure(
+    name: str,
+    height: int,
+    axes: tuple[str, str] = ("", ""),
+    *,
+    log: str = "",
+    zooms: bool = True,
+    **options: Any,
+) -> Any:
+    """`<name>_plot`, with the ranges `<name>_x` and `_y`, and the axes `_x_axis` and `_y_axis`.
+
+    `axes` are the labels, and `log` names the logarithmic ones. The view recolours the background
+    and the axes' text to match the page.
+    """
+    for axis, text in zip("xy", axes, strict=True):
+        low, high = (1, 10) if axis in log else (0, 1)
+        options.setdefault(f"{axis}_range", Range1d(start=low, end=high, name=f"{name}_{axis}"))
+        options[f"{axis}_axis_label"] = text or None
+        options[f"{axis}_axis_type"] = "log" if axis in log else "auto"
+    options.setdefault("min_border_left", 70)
     zoom = BoxZoomTool(dimensions="auto")
     plot: Any = figure(
+        name=f"{name}_plot",
         height=height,
         sizing_mode="stretch_width",
-        tools=[zoom, "xpan", "xwheel_zoom", "reset", "save"],
-        active_drag=zoom,
-        y_axis_label=y_label,
+        tools=[zoom, "xpan", "xwheel_zoom", "reset", "save"] if zooms else [],
+        active_drag=zoom if zooms else None,
+        toolbar_location="right" if zooms else None,
         outline_line_color=GREY,
         outline_line_alpha=0.5,
-        min_border_left=70,
         **options,
     )
+    plot.xaxis.name, plot.yaxis.name = f"{name}_x_axis", f"{name}_y_axis"
     plot.toolbar.logo = None
     plot.grid.grid_line_color, plot.grid.grid_line_alpha = GREY, 0.15
     plot.axis.axis_line_color = plot.axis.minor_tick_line_color = None
@@ -38,6 +61,51 @@ def blank_figure(height: int, y_label: str, **options: Any) -> Any:
     plot.axis.axis_label_text_font = plot.axis.major_label_text_font = FONT
     plot.axis.axis_label_text_font_style, plot.axis.axis_label_text_font_size = "normal", "12px"
     return plot
+
+
+def diagram(name: str, height: int, **options: Any) -> Any:
+    """A figure with no axes and no zoom."""
+    options.setdefault("min_border_left", 2)
+    plot = blank_figure(name, height, zooms=False, **options)
+    plot.outline_line_color, plot.axis.visible, plot.grid.visible = None, False, False
+    return plot
+
+
+def lanes_figure(
+    name: str, height: int, axes: tuple[str, str], lanes: Sequence[str], **options: Any
+) -> Any:
+    """A timeline, in which lane k lies around y = k, from the top down."""
+    plot = blank_figure(name, height, axes, y_range=(len(lanes) - 0.5, -0.5), **options)
+    plot.yaxis.ticker = list(range(len(lanes)))
+    plot.yaxis.major_label_overrides = dict(enumerate(lanes))
+    plot.yaxis.major_tick_line_color = None
+    plot.ygrid.ticker = [lane + 0.5 for lane in range(len(lanes) - 1)]
+    plot.ygrid.grid_line_alpha = 0.4
+    return plot
+
+
+def hover(plot: Any, tips: Any, *drawn: Any) -> None:
+    plot.add_tools(
+        HoverTool(renderers=list(drawn), tooltips=tips, point_policy="follow_mouse", visible=False)
+    )
+
+
+def write(plot: Any, data: Any, align: str, **options: Any) -> None:
+    """The column "text" of `data` at its "x" and "y", in the page's own ink."""
+    look = TEXT | {"text_align": align, "text_baseline": "middle"} | options
+    plot.text("x", "y", "text", source=data, **look).glyph.tags = ["ink"]
+
+
+def legend_above(plot: Any, legend: Any) -> None:
+    sizes = [len(item.label.value) + 6 for item in legend.items]
+    fits_a_row = sum(sizes) <= _LEGEND_WIDTH
+    columns = len(sizes) if fits_a_row else max(_LEGEND_WIDTH // max(sizes), 2)
+    legend.update(ncols=columns, location="left", border_line_color=None, click_policy="hide")
+    legend.update(label_text_font=FONT, label_text_font_size="11px")
+    legend.update(padding=0, margin=2, label_standoff=4, glyph_height=16, label_height=16)
+    legend.spacing = 10 if fits_a_row else 4  # It parts the rows as well.
+    plot.min_border_top = 6 + 20 * -(-len(sizes) // columns)
+    plot.add_layout(legend, "above")
 
 
 def colour_bar(plot: Any, colours: Any, title: str, **options: Any) -> Any:
@@ -50,8 +118,3 @@ def colour_bar(plot: Any, colours: Any, title: str, **options: Any) -> Any:
 
 def source(name: str, *columns: str) -> ColumnDataSource:
     return ColumnDataSource({column: [] for column in columns}, name=name)
-
-
-def span(low: float, high: float) -> dict[str, float]:
-    """A range's properties, such that Reset returns to it."""
-    return {"start": low, "end": high, "reset_start": low, "reset_end": high}

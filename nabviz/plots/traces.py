@@ -5,22 +5,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from bokeh.layouts import gridplot
-from bokeh.models import Range1d
+from bokeh.models import DataRange1d, Range1d
 from numpy.typing import NDArray
 
 from nabviz.analysis.traces import thinned
-from nabviz.plots.style import (
-    BLUE,
-    GREEN,
-    GREY,
-    PURPLE,
-    TEXT,
-    VERMILION,
-    Frame,
-    blank_figure,
-    source,
-    span,
-)
+from nabviz.plots.frames import Frame, data, labels, span, time_scale
+from nabviz.plots.style import BLUE, GREEN, GREY, PURPLE, TEXT, VERMILION, blank_figure, source
 from nabviz.wording import energy_text
 
 _TRACES = {"raw": BLUE, "shaped": VERMILION, "trigger": GREEN}
@@ -35,31 +25,22 @@ def traces_figure(height: int) -> Any:
     plots = {}
     for name, colour in _TRACES.items():
         plot = plots[name] = blank_figure(
+            name,
             height + _TIME_AXIS_HEIGHT * (name == "trigger"),
-            f"{name.title()} (ADC)",
+            ("", f"{name.title()} (ADC)"),
             x_range=time,
-            name=f"{name}_plot",
+            y_range=DataRange1d(range_padding=0.2),
         )
         # One pixel wide: a browser draws wider lines many times more slowly.
         plot.line("x", "y", source=source(name, "x", "y"), color=colour)
         plot.vspan("x", source=pulses, color=PURPLE, line_dash="dotted")
         plot.xaxis.visible = name == "trigger"
-        plot.y_range.range_padding = 0.2
         plot.yaxis.ticker.desired_num_ticks = 4
     text = TEXT | {"text_baseline": "middle"}
-    labels = source("pulse_labels", "x", "y", "text")
+    energies = source("pulse_labels", "x", "y", "text")
     # On the shaped trace, so that the rise and flat-top sliders leave the other two unpainted.
-    plots["shaped"].text(
-        "x",
-        "y",
-        "text",
-        source=labels,
-        color=PURPLE,
-        x_offset=-5,
-        text_align="right",
-        text_font_style="bold",
-        **text,
-    )
+    bold = text | {"text_align": "right", "text_font_style": "bold"}
+    plots["shaped"].text("x", "y", "text", source=energies, color=PURPLE, x_offset=-5, **bold)
     pickoff = source("pickoff", "x", "y")
     plots["shaped"].scatter("x", "y", source=pickoff, size=8, color=VERMILION, fill_color="white")
     threshold = source("threshold", "x", "y", "text")
@@ -67,7 +48,6 @@ def traces_figure(height: int) -> Any:
     plots["trigger"].text(
         "x", "y", "text", source=threshold, color=GREY, x_offset=6, y_offset=-9, **text
     )
-    plots["trigger"].xaxis.name, plots["shaped"].yaxis.name = "time_axis", "shaped_axis"
     grid = gridplot(
         [[plot] for plot in plots.values()], toolbar_location="right", sizing_mode="stretch_width"
     )
@@ -75,27 +55,22 @@ def traces_figure(height: int) -> Any:
     return grid
 
 
-def time_unit(sample_period: float | None) -> tuple[float, str]:
-    """What one sample is on the time axis, and the axis's unit."""
-    return (sample_period / 1e3, "µs") if sample_period else (1.0, "samples")
-
-
 def time_frame(length: int, sample_period: float | None) -> Frame:
-    step, unit = time_unit(sample_period)
-    return {"time": span(0, length * step), "time_axis": {"axis_label": f"Time ({unit})"}}
+    step, unit = time_scale(sample_period)
+    return {"time": span(0, length * step)} | labels("trigger", x=f"Time ({unit})")
 
 
 def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float]) -> Frame:
     """`shaped` is `nabviz.shape` of one waveform, `settings` its channel's in samples."""
-    step, _ = time_unit(shaped.attrs.get("sample_period"))
+    step, _ = time_scale(shaped.attrs.get("sample_period"))
     unit = shaped["energy"].attrs["units"]
-    frame: Frame = {"shaped_axis": {"axis_label": f"Shaped ({unit})"}}
+    frame = labels("shaped", y=f"Shaped ({unit})")
     for name in _TRACES:
         trace = shaped[name].values[0]
         kept = thinned(trace, (window[0] / step, window[1] / step), _COLUMNS)
-        frame[name] = {"data": {"x": kept * step, "y": trace[kept]}}
+        frame[name] = data(x=kept * step, y=trace[kept])
     times, energies = shaped["pulse_time"].values * step, shaped["pulse_energy"].values
-    frame["pulses"] = {"data": {"x": times}}
+    frame["pulses"] = data(x=times)
     if len(times) == 1:  # Its own estimate differs in the last digit from the pick-off's.
         times, energies = shaped["t0"].values * step, shaped["energy"].values
 
@@ -106,12 +81,12 @@ def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float])
     texts = [
         f"{energy_text(e)} {unit}" if np.isfinite(e) else "no energy" for e in energies[tallest]
     ]
-    frame["pulse_labels"] = {"data": {"x": times[tallest], "y": heights, "text": texts}}
+    frame["pulse_labels"] = data(x=times[tallest], y=heights, text=texts)
     width = len(settings.kernel) if settings.kernel else 2 * settings.rise + settings.flat_top
     read_at = shaped["t0"].values + width / 2
     if settings.pickoff == "max":
         read_at = np.abs(shaped["shaped"].values - shaped["energy"].item()).argmin(axis=1)
-    frame["pickoff"] = {"data": {"x": read_at * step, "y": shaped["energy"].values}}
+    frame["pickoff"] = data(x=read_at * step, y=shaped["energy"].values)
     level = {"x": np.array([window[0]]), "y": np.array([settings.threshold]), "text": ["threshold"]}
     frame["threshold"] = {"data": level}
     return frame
@@ -129,4 +104,4 @@ def _label_rows(times: NDArray[Any], energies: NDArray[Any], room: float) -> dic
 
 def blank_traces_frame() -> Frame:
     names = (*_TRACES, "pulses", "pulse_labels", "pickoff", "threshold")
-    return {name: {"data": {"x": [], "y": [], "text": []}} for name in names}
+    return {name: data(x=[], y=[], text=[]) for name in names}

@@ -3,13 +3,10 @@
 `page` fills the template with what the other modules make: a part of the page each.
 """
 
-from importlib.util import find_spec
+from nabviz.errors import require_lab
 
-from nabviz.errors import NabvizError, install_hint
+require_lab("A report needs", "bokeh")
 
-if find_spec("bokeh") is None:
-    raise NabvizError(f"A report needs bokeh; {install_hint('lab')}")
-
-from nabviz.reports.page import SUFFIXES, check_peaks, report
+from nabviz.reports.page import SUFFIXES, check_peaks, report  # noqa: E402
 
 __all__ = ["SUFFIXES", "check_peaks", "report"]

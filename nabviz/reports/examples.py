@@ -17,6 +17,7 @@ from nabviz.filters.flags import Flag, flag_names
 from nabviz.formats import Waveforms
 from nabviz.pipeline import shape
 from nabviz.plots import traces
+from nabviz.plots.frames import data, time_scale
 from nabviz.reports.facts import inputs_of
 from nabviz.reports.figures import drawing
 from nabviz.settings import Settings, for_channel
@@ -131,13 +132,13 @@ def _card(
     channel = int(row["channel"]) if "channel" in row else None
     settings = for_channel(Settings.from_result(row), channel)
     length, period = shaped.sizes["sample"], shaped.attrs.get("sample_period")
-    step, _ = traces.time_unit(period)
+    step, _ = time_scale(period)
     shaped = in_kev(shaped, calibration)
     frame = traces.traces_frame(shaped, settings, (0, length * step))
     for name in "raw", "shaped", "trigger":
         trace = shaped[name].values[0].astype(np.float32)
         kept = thinned(trace, (0, length), _COLUMNS)
-        frame[name] = {"data": {"x": (kept * step).astype(np.float32), "y": trace[kept]}}
+        frame[name] = data(x=(kept * step).astype(np.float32), y=trace[kept])
 
     energy = float(row["energy"])
     kev = float(calibration(np.array([energy]), channel)[0]) if calibration else np.nan

@@ -7,7 +7,7 @@ from typing import Any
 from bokeh.core.serialization import Serializer
 from bokeh.embed import json_item
 
-from nabviz.plots.style import Frame
+from nabviz.plots.frames import Frame
 
 
 def drawing(frame: Frame, figure: Callable[..., Any], *arguments: Any) -> dict[str, Any]:

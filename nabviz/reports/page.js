@@ -5,7 +5,7 @@ const read = (script) => JSON.parse(script.textContent);
 
 /** `fine` holds the counts in the narrowest bins. They are merged in twos, fours and so on. */
 function rebinOnZoom(doc, fine) {
-  const [range, height, axis, bins] = ["_energy", "_counts", "_counts_axis", ""].map((part) =>
+  const [range, height, axis, bins] = ["_x", "_y", "_y_axis", ""].map((part) =>
     doc.get_model_by_name(`spectrum${part}`),
   );
   const below = [0];

@@ -14,8 +14,8 @@ from nabviz.analysis.channels import by_channel
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.spectra import natural_limits
 from nabviz.plots.density import density_figure, density_frame
+from nabviz.plots.frames import Frame, data, labels, span
 from nabviz.plots.spectrum import spectrum_figure
-from nabviz.plots.style import Frame, span
 from nabviz.reports.facts import MOST_ROWS
 from nabviz.reports.figures import drawing
 from nabviz.wording import counted, energy_text
@@ -42,9 +42,9 @@ def spectra(
 
     ends = np.reshape(windows, (-1, 2))
     frame: Frame = {
-        "spectrum_energy": span(low, high),
-        "spectrum_axis": {"axis_label": f"Energy ({unit})"},
-        "spectrum_band": {"data": {"low": ends[:, 0], "high": ends[:, 1]}},
+        "spectrum_x": span(low, high),
+        **labels("spectrum", x=f"Energy ({unit})"),
+        "spectrum_band": data(low=ends[:, 0], high=ends[:, 1]),
     }
     rows: list[list[str]] = []
     names = np.unique(result["channel"]) if "channel" in result else np.zeros(0)
@@ -68,7 +68,6 @@ def spectra(
 def _figure(channels: int) -> Any:
     """Any channels get a row each, under the spectrum and zooming with it."""
     above = spectrum_figure("spectrum", 340)
-    above.yaxis.name = "spectrum_counts_axis"
     above.yaxis.ticker = FixedTicker(ticks=[10**k for k in range(10)])
     above.select_one(BoxZoomTool).dimensions = "width"
     if not channels:
@@ -90,8 +89,8 @@ def _channel_frame(
     image = np.histogram2d(owner[kept], energy[kept], (count, columns), (rows, limits))[0]
     frame = density_frame("channels", image, limits, rows, (f"Energy ({unit})", "Channel"))
     del frame["channels_x"]
-    labels = {k: str(int(name)) for k, name in enumerate(names)}
-    frame["channels_y_axis"]["major_label_overrides"] = labels
+    numbers = {k: str(int(name)) for k, name in enumerate(names)}
+    frame["channels_y_axis"]["major_label_overrides"] = numbers
     return frame
 
 

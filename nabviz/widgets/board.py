@@ -22,7 +22,17 @@ from nabviz.formats import Waveforms
 from nabviz.gpu import choose_device, cpu_cores
 from nabviz.pipeline import process
 from nabviz.settings import Settings
-from nabviz.widgets.parts import Inputs, label, marked, row, show_only_if, styled, toggles
+from nabviz.widgets.parts import (
+    Inputs,
+    headed,
+    label,
+    line,
+    marked,
+    row,
+    show_only_if,
+    styled,
+    toggles,
+)
 from nabviz.widgets.spectrum_view import SpectrumView
 from nabviz.widgets.tabs.base import Bench, Cut, energy_of
 
@@ -44,10 +54,10 @@ class Board:
         #: While a run grows, or if the tabs cannot have it, the first tab's spectrum is that run's.
         self.is_following = False
         self.spectrum = SpectrumView("spectrum")
-        self.caption = styled(ipywidgets.HTML(), "line", "caption", "spectrum")
+        self.caption = line("caption", "spectrum")
         self._unit = styled(toggles(["ADC", "keV"]), "energy-unit")
         self._inputs.on_change(self._unit, lambda _: self._rescale())
-        self._stale = styled(ipywidgets.HTML(), "line", "stale")
+        self._stale = line("stale")
         self.unit_switch = ipywidgets.VBox([row(label("Energy in", 78), self._unit), self._stale])
         show_only_if(self.unit_switch, False)
 
@@ -167,7 +177,7 @@ class Board:
     def _describe(self, counted: Histogram, title: str) -> None:
         why = "flagged or uncalibrated" if self.scale and self.scale.channels else "flagged"
         text = f"{title} · {counted.left_out:,} {why}, left out"
-        self.caption.value = f"<b>Spectrum</b> {marked(text, 'quiet')}"
+        self.caption.value = headed("Spectrum", text)
 
 
 def _itself(result: xr.Dataset) -> xr.Dataset:

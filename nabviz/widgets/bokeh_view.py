@@ -12,7 +12,7 @@ import traitlets
 from bokeh.embed import json_item
 from bokeh.util.paths import static_path
 
-from nabviz.plots.style import Frame
+from nabviz.plots.frames import Frame
 
 Listener = Callable[[float, float], None]
 

@@ -1,12 +1,46 @@
-"""Running a cell again closes the widgets that it made before, which stops their runs."""
+"""A widget that owns a run, and closes when the cell that made it is run again."""
 
 import gc
 from typing import Any
 
+import ipywidgets
 from IPython.core.getipython import get_ipython
 
 #: By notebook cell: the execution that made its widgets, and those widgets.
 _BY_CELL: dict[str, tuple[str, list[Any]]] = {}
+
+
+class Panel(ipywidgets.VBox):  # type: ignore[misc]
+    """A subclass ends its work in `_end`."""
+
+    _closed = True
+
+    def __init__(self, children: list[Any]) -> None:
+        super().__init__(children)
+        self.add_class("nabviz")
+        self._closed = False
+
+    def close(self) -> None:
+        """Stop any run, and give back the memory that is held."""
+        if not self._closed:
+            self._closed = True
+            self._end()
+            _close_all(self)
+
+    def __del__(self) -> None:
+        """ipywidgets would close it here, which at exit may wait for threads that no longer run."""
+
+    def _end(self) -> None:
+        raise NotImplementedError
+
+
+def _close_all(widget: Any) -> None:
+    """ipywidgets closes only the outermost."""
+    own = getattr(widget, "layout", None), getattr(widget, "style", None)
+    for part in (*getattr(widget, "children", ()), *own):
+        if isinstance(part, ipywidgets.Widget):
+            _close_all(part)
+    ipywidgets.Widget.close(widget)
 
 
 def widgets_of_this_cell() -> list[Any]:

@@ -17,9 +17,9 @@ class ChannelMap:
         self._on_pick = on_pick
         self._summary: xr.Dataset | None = None
         self._channel: int | None = None
-        self._map = BokehView(detector.map_figure(), on_tap={"detector_map": self._tap_pixel})
+        self._map = BokehView(detector.map_figure(), on_tap={"detector_plot": self._tap_pixel})
         bars = detector.bars_figure(bars_height)
-        self._bars = BokehView(bars, on_tap={"detector_chart": self._tap_bar})
+        self._bars = BokehView(bars, on_tap={"channels_plot": self._tap_bar})
         self._target = "pixel"
         for view in self._map, self._bars:
             show_only_if(view, False)

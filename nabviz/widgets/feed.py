@@ -16,8 +16,9 @@ from nabviz.pipeline.preview import Preview
 from nabviz.pipeline.results import rows_of
 from nabviz.settings import Settings
 from nabviz.widgets.board import Board
+from nabviz.widgets.latest import Latest
+from nabviz.widgets.notice import Notice
 from nabviz.widgets.outcome import Outcome
-from nabviz.widgets.parts import Latest, Notice
 from nabviz.wording import in_channel, share_of
 
 #: A preview on the CPU takes every core, so the browser gets this long to draw the traces first.

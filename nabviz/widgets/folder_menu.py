@@ -10,7 +10,8 @@ import ipywidgets
 from nabviz.formats import Source
 from nabviz.formats.paths import ALL_SUFFIXES, files_in, natural_order
 from nabviz.simulation import KINDS, sample
-from nabviz.widgets.parts import Inputs, Notice, styled
+from nabviz.widgets.notice import Notice
+from nabviz.widgets.parts import Inputs, styled
 
 _MOST_ENTRIES = 2000
 

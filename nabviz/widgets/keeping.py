@@ -8,7 +8,8 @@ import ipywidgets
 from nabviz.errors import SettingsError
 from nabviz.formats import Waveforms
 from nabviz.settings import Settings, as_python
-from nabviz.widgets.parts import Notice, button, checkbox, label, row, styled
+from nabviz.widgets.notice import Notice
+from nabviz.widgets.parts import button, checkbox, label, row, styled, watch
 
 
 class Keeping:
@@ -36,7 +37,7 @@ class Keeping:
         )
         self.code = ipywidgets.HTML()
         for widget in self._output, self._overwrite:
-            widget.observe(lambda _: on_output(), "value")
+            watch(widget, on_output)
 
     @property
     def output(self) -> str | None:

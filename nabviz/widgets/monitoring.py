@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 from inspect import signature
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ipywidgets
 import xarray as xr
 
+from nabviz.analysis.calibration import Calibration
 from nabviz.analysis.inputs import check_calibration
 from nabviz.analysis.live import Flow, Moment
 from nabviz.pipeline import Progress, Run, start
@@ -15,14 +16,12 @@ from nabviz.plots import flow as plots
 from nabviz.saving import PathLike
 from nabviz.settings import Settings
 from nabviz.widgets.bokeh_view import BokehView
-from nabviz.widgets.cells import widgets_of_this_cell
-from nabviz.widgets.parts import Notice, close_all, marked, row, styled
+from nabviz.widgets.cells import Panel, widgets_of_this_cell
+from nabviz.widgets.notice import Notice
+from nabviz.widgets.parts import line, marked, row, styled
 from nabviz.widgets.recent_panel import RecentPanel
 from nabviz.widgets.runner import Runner
 from nabviz.wording import counted
-
-if TYPE_CHECKING:
-    from nabviz.analysis import Calibration
 
 _SECONDS_BETWEEN_UPDATES = 0.3
 #: After this long with nothing new, the readout says so.
@@ -30,11 +29,11 @@ _QUIET_SECONDS = 10
 _HEIGHT = 190
 
 
-class Monitor(ipywidgets.VBox):  # type: ignore[misc]
+class Monitor(Panel):
     """See `nabviz.monitor`."""
 
-    def __init__(self, begin: Callable[[], Run], calibration: "Calibration | None") -> None:
-        self._closed, self._begin, self._flow = True, begin, Flow()
+    def __init__(self, begin: Callable[[], Run], calibration: Calibration | None) -> None:
+        self._begin, self._flow = begin, Flow()
         self._notice = Notice()
         self._runner = Runner(
             self._notice, "Start", self._follow, self._show, _SECONDS_BETWEEN_UPDATES
@@ -42,9 +41,10 @@ class Monitor(ipywidgets.VBox):  # type: ignore[misc]
         self._recent = RecentPanel(_HEIGHT, calibration)
         self._rates = BokehView(plots.rates_figure(_HEIGHT))
         self._lag = BokehView(plots.lag_figure(_HEIGHT))
-        self._readout = styled(ipywidgets.HTML("<b>Not started</b>"), "line", "readout", "grow")
-        self._of_rates = styled(ipywidgets.HTML(), "line", "key", "flow")
-        self._of_lag = styled(ipywidgets.HTML(), "line", "key", "lag")
+        self._readout = line("readout", "grow")
+        self._readout.value = "<b>Not started</b>"
+        self._of_rates = line("key", "flow")
+        self._of_lag = line("key", "lag")
         charts = row(
             styled(self._recent.spectrum, "grow", "double"),
             styled(ipywidgets.VBox([self._of_rates, self._rates]), "grow"),
@@ -53,8 +53,6 @@ class Monitor(ipywidgets.VBox):  # type: ignore[misc]
         top = row(*(styled(each, width=70) for each in self._runner.buttons), self._readout)
         lines = [self._notice.widget, self._runner.troubles]
         super().__init__([top, *lines, styled(charts, "charts"), self._recent.rates])
-        self.add_class("nabviz")
-        self._closed = False
         self._runner.start()
 
     @property
@@ -70,15 +68,9 @@ class Monitor(ipywidgets.VBox):  # type: ignore[misc]
         """Until the run has ended, and that is shown."""
         self._runner.wait()
 
-    def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            self.stop()
-            self.wait()
-            close_all(self)
-
-    def __del__(self) -> None:
-        """ipywidgets would close it here, which at exit may wait for threads that no longer run."""
+    def _end(self) -> None:
+        self.stop()
+        self.wait()
 
     def __repr__(self) -> str:
         return f"<Monitor: {self.run.describe() if self.run else 'not started'}>"
@@ -137,7 +129,7 @@ def monitor(
     settings: Settings | None = None,
     output: PathLike | None = None,
     *,
-    calibration: "Calibration | None" = None,
+    calibration: Calibration | None = None,
     **options: Any,
 ) -> Monitor:
     """The widget that follows a folder while a DAQ fills it.

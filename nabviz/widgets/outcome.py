@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import xarray as xr
 
+from nabviz.analysis.calibration import Calibration
 from nabviz.analysis.totals import NAMES, sum_over
 from nabviz.errors import OutputError
 from nabviz.formats import Waveforms
@@ -14,9 +14,6 @@ from nabviz.pipeline import Run
 from nabviz.pipeline.loading import Results
 from nabviz.pipeline.storage import is_one_file, result_name
 from nabviz.saving import user_path
-
-if TYPE_CHECKING:
-    from nabviz.analysis import Calibration
 
 #: A folder's results are loaded only up to this many waveforms, which take about 1 GB.
 MOST_LOADED = 10_000_000
@@ -67,7 +64,7 @@ class Outcome:
         return recent
 
     def summed(
-        self, channel: int | None, scale: "Calibration | None", is_wanted: Callable[[], bool]
+        self, channel: int | None, scale: Calibration | None, is_wanted: Callable[[], bool]
     ) -> xr.DataArray:
         """The spectrum of a folder's results, which gives up once it is not wanted."""
         assert self._folder is not None

@@ -1,16 +1,11 @@
-"""Small pieces that the tuner's panels share."""
+"""The plain widgets that every panel is made of."""
 
 import html
-import threading
-import traceback
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import ipywidgets
-
-from nabviz.errors import NabvizError, NabvizWarning, first_line
 
 
 def styled(widget: Any, *classes: str, width: int | None = None) -> Any:
@@ -28,6 +23,11 @@ def row(*children: Any) -> Any:
 
 def label(text: str, width: int | None = None) -> Any:
     return styled(ipywidgets.Label(text), width=width)
+
+
+def line(*classes: str) -> Any:
+    """For a line of `marked` text."""
+    return styled(ipywidgets.HTML(), "line", *classes)
 
 
 def button(text: str, action: Callable[[], None], **options: Any) -> Any:
@@ -55,17 +55,17 @@ def marked(text: object, kind: str = "") -> str:
     return f'<span class="nabviz-{kind}">{html.escape(str(text))}</span>'
 
 
+def headed(title: str, text: object) -> str:
+    return f"<b>{html.escape(title)}</b> {marked(text, 'quiet')}"
+
+
+def watch(widget: Any, action: Callable[[], None]) -> None:
+    """Call `action` whenever the value changes, by the user's hand or not."""
+    widget.observe(lambda _: action(), "value")
+
+
 def show_only_if(widget: Any, condition: bool) -> None:
     widget.layout.display = None if condition else "none"
-
-
-def close_all(widget: Any) -> None:
-    """Close a widget with everything in it; ipywidgets closes only the outermost."""
-    own = getattr(widget, "layout", None), getattr(widget, "style", None)
-    for part in (*getattr(widget, "children", ()), *own):
-        if isinstance(part, ipywidgets.Widget):
-            close_all(part)
-    ipywidgets.Widget.close(widget)
 
 
 class Inputs:
@@ -84,72 +84,3 @@ class Inputs:
             yield
         finally:
             self._showing -= 1
-
-
-class Notice:
-    """The one line on which errors and warnings appear. With none, it says what is open."""
-
-    def __init__(self) -> None:
-        self.widget = styled(ipywidgets.HTML(), "line", "notice")
-        self._said = self._resting = ""
-
-    def rest_on(self, text: str) -> None:
-        self._resting = marked(text, "quiet")
-        self.widget.value = self._said or self._resting
-
-    def say(self, text: object, kind: str = "warning") -> None:
-        self._said = marked(text, kind) if text else ""
-        self.widget.value = self._said or self._resting
-
-    def fail(self, error: BaseException) -> None:
-        if isinstance(error, NabvizError):
-            self.say(error, "error")
-        else:  # A fault in nabviz. The whole story goes to the log.
-            traceback.print_exception(error)
-            self.say(f"{type(error).__name__}: {first_line(error)}", "error")
-
-    @contextmanager
-    def attempt(self) -> Iterator[None]:
-        """Around what the user asked for: clears the line, then shows whatever goes wrong."""
-        self.say("")
-        try:
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always", NabvizWarning)
-                yield
-        except Exception as error:
-            self.fail(error)
-        else:
-            if told := [str(w.message) for w in caught if w.category is NabvizWarning]:
-                self.say(". ".join(dict.fromkeys(told)))
-
-
-class Latest:
-    """Runs tasks one at a time in the background, skipping any that a newer one has overtaken."""
-
-    def __init__(self, on_error: Callable[[BaseException], None]) -> None:
-        self._on_error, self._lock = on_error, threading.Lock()
-        self._task: Callable[[], None] | None = None
-        self._thread: threading.Thread | None = None
-
-    def submit(self, task: Callable[[], None]) -> None:
-        with self._lock:
-            self._task = task
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._work, name="nabviz-tuner")
-                self._thread.start()
-
-    def wait(self) -> None:
-        while thread := self._thread:
-            thread.join()
-
-    def _work(self) -> None:
-        while True:
-            with self._lock:
-                task, self._task = self._task, None
-                if task is None:
-                    self._thread = None
-                    return
-            try:
-                task()
-            except Exception as error:
-                self._on_error(error)

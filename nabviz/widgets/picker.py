@@ -18,7 +18,8 @@ from nabviz.formats.recognition import tables_in
 from nabviz.formats.sifting import open_sifted
 from nabviz.formats.table import named_apart
 from nabviz.widgets.folder_menu import FolderMenu
-from nabviz.widgets.parts import Inputs, Notice, entry, row, show_only_if, styled
+from nabviz.widgets.notice import Notice
+from nabviz.widgets.parts import Inputs, entry, row, show_only_if, styled
 
 _SAMPLE_TYPES = ("uint16", "int16", "uint8", "int8", "uint32", "int32", "float32", "float64")
 #: What `open` says of its options, as it applies to the fields here.

@@ -1,35 +1,32 @@
 """The latest waveforms of a followed folder: their spectrum, and the rate of each pixel."""
 
 import threading
-from typing import TYPE_CHECKING
 
 import ipywidgets
 import xarray as xr
 
+from nabviz.analysis.calibration import Calibration
 from nabviz.analysis.inputs import check_calibration
 from nabviz.analysis.live import channel_rates, of_channel
 from nabviz.widgets.channel_map import ChannelMap
-from nabviz.widgets.parts import marked, styled
+from nabviz.widgets.parts import headed, line
 from nabviz.widgets.spectrum_view import SpectrumView
 from nabviz.widgets.tabs.base import energy_of
 from nabviz.wording import in_channel
-
-if TYPE_CHECKING:
-    from nabviz.analysis import Calibration
 
 
 class RecentPanel:
     """Any thread may use it."""
 
-    def __init__(self, height: int, calibration: "Calibration | None") -> None:
+    def __init__(self, height: int, calibration: Calibration | None) -> None:
         self._calibration, self._lock = calibration, threading.RLock()
         self._shown: tuple[xr.Dataset, xr.Dataset] | None = None
         self._channel: int | None = None
         self._spectrum = SpectrumView("rolling", height)
-        self._of_spectrum = styled(ipywidgets.HTML(), "line", "rolling")
-        self._of_rates = styled(ipywidgets.HTML(), "line", "rates")
+        self._of_spectrum = line("rolling")
+        self._of_rates = line("rates")
         self._map = ChannelMap(220, self._pick)
-        self._of_spectrum.value = f"<b>Spectrum</b> {marked('of the latest waveforms', 'quiet')}"
+        self._of_spectrum.value = headed("Spectrum", "of the latest waveforms")
         self.spectrum = ipywidgets.VBox([self._of_spectrum, self._spectrum.widget])
         self.rates = ipywidgets.VBox([self._of_rates, self._map.widget])
 
@@ -48,12 +45,12 @@ class RecentPanel:
         counted = self._spectrum.show(energy_of(part, scale), part["flags"].to_numpy(), unit)
         whose = in_channel(channel)
         text = f"of the latest {counted.total:,}{whose} · {counted.left_out:,} {why}, left out"
-        self._of_spectrum.value = f"<b>Spectrum</b> {marked(text, 'quiet')}"
+        self._of_spectrum.value = headed("Spectrum", text)
 
         how = "of the DAQ's clock" if rates.attrs["by_clock"] else "of filtering"
         notes = [f"over the latest {rates.attrs['seconds']:,.1f} s {how}"]
         notes += [*self._map.show(rates, "rate", channel), self._map.hint]
-        self._of_rates.value = f"<b>Rates</b> {marked(' · '.join(notes), 'quiet')}"
+        self._of_rates.value = headed("Rates", " · ".join(notes))
 
     def _pick(self, channel: int | None) -> None:
         with self._lock:

@@ -7,7 +7,8 @@ import ipywidgets
 from nabviz.pipeline import Progress, Run
 from nabviz.plots.rate import NAB_RATE, rate_figure, rate_frame
 from nabviz.widgets.bokeh_view import BokehView
-from nabviz.widgets.parts import Notice, marked, row, show_only_if, styled
+from nabviz.widgets.notice import Notice
+from nabviz.widgets.parts import line, marked, row, show_only_if, styled
 from nabviz.widgets.runner import Runner
 
 _SECONDS_BETWEEN_UPDATES = 0.1
@@ -24,7 +25,7 @@ class RunPanel(Runner):
         #: Seconds into the run, and waveforms a second.
         self._history: list[tuple[float, float]] = []
         self._bar = styled(ipywidgets.FloatProgress(max=1), "progress")
-        self._readout = styled(ipywidgets.HTML(), "line", "readout")
+        self._readout = line("readout")
         self._rates = BokehView(rate_figure())
         buttons = row(*(styled(each, "grow") for each in self.buttons))
         self.widget = ipywidgets.VBox([buttons, self._bar, self._readout, self._rates])

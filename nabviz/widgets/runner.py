@@ -6,10 +6,9 @@ import threading
 from collections.abc import Callable
 from time import perf_counter
 
-import ipywidgets
-
 from nabviz.pipeline import Run
-from nabviz.widgets.parts import Notice, button, marked, show_only_if, styled
+from nabviz.widgets.notice import Notice
+from nabviz.widgets.parts import button, line, marked, show_only_if, styled
 
 #: Drawing takes at most about this share of a core from the run.
 _MOST_SHARE = 0.2
@@ -35,7 +34,7 @@ class Runner:
         self._stop = styled(button("Stop", self.stop, disabled=True), "stop")
         self.buttons = self._start, self._stop
         #: The run's bad files and cautions, a line for each.
-        self.troubles = styled(ipywidgets.HTML(), "line", "troubles")
+        self.troubles = line("troubles")
         self.list_troubles(None)
 
     @property

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.spectra import Histogram, histogram, natural_limits
+from nabviz.plots.frames import span
 from nabviz.plots.spectrum import band_frame, spectrum_figure, spectrum_frame
-from nabviz.plots.style import span
 from nabviz.widgets.bokeh_view import BokehView, Listener
 from nabviz.widgets.parts import styled
 
@@ -38,7 +38,7 @@ class SpectrumView:
         figure = spectrum_figure(name, height, selecting=bool(on_select))
         selects = {f"{name}_plot": on_select} if on_select else None
         taps = {f"{name}_plot": partial(self._click, on_click)} if on_click else None
-        view = BokehView(figure, f"{name}_energy", self._zoom, on_tap=taps, on_select=selects)
+        view = BokehView(figure, f"{name}_x", self._zoom, on_tap=taps, on_select=selects)
         self.widget = styled(view, f"{name}-plot")
 
     def forget_zoom(self) -> None:
@@ -68,7 +68,7 @@ class SpectrumView:
             zoomed = width and not np.allclose(self._window, self._limits)
             if limits and not zoomed and not 0.5 * width < limits[1] - limits[0] < 1.5 * width:
                 self._window = self._limits = limits
-                self.widget.show({f"{self._name}_energy": span(*limits)}, again=True)
+                self.widget.show({f"{self._name}_x": span(*limits)}, again=True)
             return self._draw(count)
 
     def shade(self, window: Window | None) -> None:

@@ -1,19 +1,18 @@
 """Choosing a channel, and stepping through its waveforms."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ipywidgets
 import numpy as np
 
+from nabviz.analysis.calibration import Calibration
 from nabviz.arrays import Mask
 from nabviz.formats import Waveforms
 from nabviz.settings import Settings
-from nabviz.widgets.parts import Inputs, Notice, button, label, row, show_only_if, styled
+from nabviz.widgets.notice import Notice
+from nabviz.widgets.parts import Inputs, button, label, row, show_only_if, styled
 from nabviz.widgets.trace_view import TraceView
-
-if TYPE_CHECKING:
-    from nabviz.analysis import Calibration
 
 _MOST_CHANNELS = 5000
 
@@ -48,7 +47,7 @@ class TracePanel:
     def channel(self) -> int | None:
         return None if self.mask is None else int(self._channel.value)
 
-    def open(self, waves: Waveforms, settings: Settings, calibration: "Calibration | None") -> None:
+    def open(self, waves: Waveforms, settings: Settings, calibration: Calibration | None) -> None:
         options: list[tuple[str, int | str]] = [("All", "")]  # A menu set to None would go blank.
         if "channel" in (headers := waves.headers):
             numbers, first, counts = np.unique(
@@ -66,7 +65,7 @@ class TracePanel:
         self._view.open(waves)
         self._select(None)
 
-    def show(self, settings: Settings, calibration: "Calibration | None") -> None:
+    def show(self, settings: Settings, calibration: Calibration | None) -> None:
         self._settings, self._calibration = settings, calibration
         self._draw()
 

@@ -1,23 +1,20 @@
 """One waveform's traces, under a line with its energy and flags."""
 
-from typing import TYPE_CHECKING
-
 import ipywidgets
 import numpy as np
 import xarray as xr
 
+from nabviz.analysis.calibration import Calibration
 from nabviz.analysis.traces import in_kev
 from nabviz.filters.flags import flag_names
 from nabviz.formats import Waveforms
 from nabviz.pipeline import shape
 from nabviz.plots import traces
+from nabviz.plots.frames import time_scale
 from nabviz.settings import Settings, for_channel
 from nabviz.widgets.bokeh_view import BokehView
-from nabviz.widgets.parts import marked, styled
+from nabviz.widgets.parts import line, marked
 from nabviz.wording import counted, energy_text, words
-
-if TYPE_CHECKING:
-    from nabviz.analysis import Calibration
 
 
 class TraceView:
@@ -25,7 +22,7 @@ class TraceView:
         """`height` is that of each of the three plots, and `name` the caption's class."""
         self._drawn: tuple[xr.Dataset, Settings] | None = None
         self._window = (0.0, 1.0)
-        self._caption = styled(ipywidgets.HTML(), "line", "caption", name)
+        self._caption = line("caption", name)
         self._view = BokehView(traces.traces_figure(height), "time", self._zoom)
         self.widget = ipywidgets.VBox([self._caption, self._view])
 
@@ -36,7 +33,7 @@ class TraceView:
         self._view.show(frame, again=True)
 
     def show(
-        self, record: Waveforms | None, settings: Settings | None, calibration: "Calibration | None"
+        self, record: Waveforms | None, settings: Settings | None, calibration: Calibration | None
     ) -> None:
         """`record` is one waveform, best `in_memory`. With a calibration, energies are in keV."""
         if record is None or settings is None:
@@ -59,7 +56,7 @@ class TraceView:
 
 def _caption(shaped: xr.Dataset, channel: int | None, overridden: list[str]) -> str:
     energy, t0, noise, pulses = (shaped[x].item() for x in ("energy", "t0", "noise", "pulse_count"))
-    step, unit = traces.time_unit(shaped.attrs.get("sample_period"))
+    step, unit = time_scale(shaped.attrs.get("sample_period"))
     facts = [counted(pulses, "pulse")]
     if np.isfinite(t0):
         facts = [f"t0 {t0 * step:.6g} {unit}", f"noise {energy_text(noise)} ADC", *facts]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets
 import xarray as xr
 
+from nabviz.analysis.calibration import Calibration
 from nabviz.errors import InputError, SettingsError
 from nabviz.formats import Source, Waveforms
 from nabviz.gpu import choose_devices, labels_of
@@ -17,12 +18,13 @@ from nabviz.pipeline.storage import is_one_file
 from nabviz.settings import MEASURED, Settings, for_channel, load_kernel, with_own
 from nabviz.simulation import sample
 from nabviz.widgets.board import Board
-from nabviz.widgets.cells import widgets_of_this_cell
+from nabviz.widgets.cells import Panel, widgets_of_this_cell
 from nabviz.widgets.controls import Controls
 from nabviz.widgets.feed import Feed
 from nabviz.widgets.keeping import Keeping
+from nabviz.widgets.notice import Notice
 from nabviz.widgets.outcome import Outcome
-from nabviz.widgets.parts import Notice, button, close_all, marked, row, show_only_if, styled
+from nabviz.widgets.parts import button, line, marked, row, show_only_if, styled
 from nabviz.widgets.picker import Picker
 from nabviz.widgets.run_panel import RunPanel
 from nabviz.widgets.tabs import Tabs
@@ -33,10 +35,8 @@ from nabviz.wording import some_of
 if TYPE_CHECKING:
     from distributed import Client
 
-    from nabviz.analysis import Calibration
 
-
-class Tuner(ipywidgets.VBox):  # type: ignore[misc]
+class Tuner(Panel):
     """See `nabviz.tune`."""
 
     def __init__(
@@ -46,7 +46,6 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         device: str | Sequence[str],
         client: "Client | None" = None,
     ) -> None:
-        self._closed = True
         devices = choose_devices(device)
         self._runs_on = "the cluster" if client else some_of(labels_of(devices), 4)
         self._where: dict[str, Any] = {"device": device, "client": client}
@@ -64,7 +63,7 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         self._changing = threading.RLock()
         self._notice = notice = Notice()
         self._picker = Picker(notice, self._open)
-        self._cautions = styled(ipywidgets.HTML(), "line", "cautions")
+        self._cautions = line("cautions")
         show_only_if(self._cautions, False)
         self._controls = Controls(self._change)
         self._traces = TracePanel(notice, self._choose_channel)
@@ -73,8 +72,6 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         self._runner = RunPanel(notice, self._begin, self._feed.follow)
         self._keeping = Keeping(notice, lambda: self.settings, self._adopt, self._show_code)
         super().__init__(self._arrange())
-        self.add_class("nabviz")
-        self._closed = False
         self._picker.open(waves)
 
     def _arrange(self) -> list[Any]:
@@ -113,12 +110,12 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         self._adopt(settings)
 
     @property
-    def calibration(self) -> "Calibration | None":
+    def calibration(self) -> Calibration | None:
         """What the Calibrate tab made or loaded. Assigning to it turns keV on."""
         return self._board.calibration
 
     @calibration.setter
-    def calibration(self, calibration: "Calibration | None") -> None:
+    def calibration(self, calibration: Calibration | None) -> None:
         self._board.calibrate(calibration)
 
     @property
@@ -134,18 +131,11 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         """
         return self._feed.outcome.result if self._feed.outcome else None
 
-    def close(self) -> None:
-        """Stop any run, and give back the memory that the preview holds."""
-        if not self._closed:
-            self._closed = True
-            self._runner.stop()
-            self._runner.wait()
-            self._feed.close()
-            self._tabs.close()
-            close_all(self)
-
-    def __del__(self) -> None:
-        """ipywidgets would close it here, which at exit may wait for threads that no longer run."""
+    def _end(self) -> None:
+        self._runner.stop()
+        self._runner.wait()
+        self._feed.close()
+        self._tabs.close()
 
     def __repr__(self) -> str:
         return f"<Tuner on {self._waves.describe() if self._waves is not None else 'nothing'}>"

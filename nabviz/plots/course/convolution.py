@@ -5,23 +5,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.plots.course.curves import data, legend_above, named_figure
-from nabviz.plots.style import BLUE, GREEN, VERMILION, Frame, source, span
+from nabviz.plots.frames import Frame, data, span
+from nabviz.plots.style import BLUE, GREEN, VERMILION, blank_figure, legend_above, source
 
 
 def pulses_figures(length: int) -> list[Any]:
-    raw = named_figure("raw", 150, ("", "Simulated (ADC)"), x_range=(0, length), y_range=(0, 2100))
+    raw = blank_figure("raw", 150, ("", "Simulated (ADC)"), x_range=(0, length), y_range=(0, 2100))
     raw.line("x", "y", source=source("two_pulses_raw", "x", "y"), color=BLUE)
-    plot = named_figure(
+    plot = blank_figure(
         "two_pulses", 270, ("Sample", "Double trapezoid (ADC)"), x_range=raw.x_range
     )
     exact, dots, found = (source(f"two_pulses_{k}", "x", "y") for k in ("exact", "gpu", "found"))
-    labels = "float64", "GPU", "Pulses found"
     diamond = {"marker": "diamond", "size": 9, "color": GREEN}
-    plot.line("x", "y", source=exact, color=BLUE, legend_label=labels[0])
-    plot.scatter("x", "y", source=dots, color=VERMILION, size=3, legend_label=labels[1])
-    plot.scatter("x", "y", source=found, legend_label=labels[2], **diamond)
-    legend_above(plot, plot.legend[0], labels)
+    plot.line("x", "y", source=exact, color=BLUE, legend_label="float64")
+    plot.scatter("x", "y", source=dots, color=VERMILION, size=3, legend_label="GPU")
+    plot.scatter("x", "y", source=found, legend_label="Pulses found", **diamond)
+    legend_above(plot, plot.legend[0])
     return [raw, plot]
 
 

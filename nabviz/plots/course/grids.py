@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from bokeh.models import HoverTool
 from numpy.typing import NDArray
 
-from nabviz.plots.course.curves import data, diagram, write
-from nabviz.plots.style import BLUE, GREEN, GREY, PURPLE, VERMILION, Frame, source, span
+from nabviz.plots.frames import Frame, data, span
+from nabviz.plots.style import BLUE, GREEN, GREY, PURPLE, VERMILION, diagram, hover, source, write
 
 #: For blocks, in turn. Vermilion is kept for what is out of bounds.
 _COLOURS = np.array([BLUE, "#E69F00", GREEN, PURPLE, "#999933"])
@@ -18,10 +17,13 @@ _LOOK = ("x", "y", "fill", "alpha", "edge", "text", "tip")
 
 def cells_figure(name: str, height: int) -> Any:
     """Unit cells with y downwards, from the source `<name>_cells`, and notes beside them."""
-    plot, cells = diagram(name, height), source(f"{name}_cells", *_LOOK)
+    plot, cells = (
+        diagram(name, height, min_border=2, frame_align=False),
+        source(f"{name}_cells", *_LOOK),
+    )
     look = {"fill_color": "fill", "fill_alpha": "alpha", "line_color": "edge"}
     boxes = plot.rect("x", "y", 0.86, 0.86, source=cells, **look)
-    plot.add_tools(HoverTool(renderers=[boxes], tooltips="@tip"))
+    hover(plot, "@tip", boxes)
     write(plot, cells, "center", text_font_size="11px")
     write(plot, source(f"{name}_notes", "x", "y", "text"), "left")
     return plot

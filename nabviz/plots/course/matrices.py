@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.lessons.matrices import SECTOR_FLOATS
-from nabviz.plots.course.curves import curves_figure, curves_frame, data, named_figure, ring, write
-from nabviz.plots.style import BLUE, GREY, VERMILION, Frame, source, span
+from nabviz.plots.course.curves import curves_figure, curves_frame, ring
+from nabviz.plots.frames import Frame, data, span
+from nabviz.plots.style import BLUE, GREY, VERMILION, blank_figure, source, write
 
 _ON_THE_ROOFLINE = ("plain", "tiled", "cuBLAS", "patches", "add", "probe")
 
@@ -16,7 +17,7 @@ _ON_THE_ROOFLINE = ("plain", "tiled", "cuBLAS", "patches", "add", "probe")
 def warp_figure() -> Any:
     """The matrix's top left corner, ruled into sectors."""
     axes = ("Column. Blue: a warp reads it. Orange: fetched too", "Row")
-    plot = named_figure("warp", 240, axes, x_range=(0, 32), y_range=(32, 0))
+    plot = blank_figure("warp", 240, axes, x_range=(0, 32), y_range=(32, 0))
     plot.axis.ticker = plot.xgrid.ticker = list(range(0, 33, SECTOR_FLOATS))
     plot.xgrid.grid_line_alpha, plot.ygrid.visible = 0.5, False
     sectors, cells = source("warp_sectors", "x", "y"), source("warp_cells", "x", "y")

@@ -8,8 +8,9 @@ from bokeh.models.annotations.geometry import Span
 from numpy.typing import NDArray
 
 from nabviz.lessons.nbody import ATTEMPTS, INTEGRATORS
-from nabviz.plots.course.curves import curves_figure, curves_frame, data, named_figure, write
-from nabviz.plots.style import BLUE, VERMILION, Frame, source, span
+from nabviz.plots.course.curves import curves_figure, curves_frame
+from nabviz.plots.frames import Frame, data, span
+from nabviz.plots.style import BLUE, VERMILION, blank_figure, source, write
 
 
 def drift_figure(cursor: str) -> Any:
@@ -34,10 +35,10 @@ def drift_frame(times: NDArray[Any], drift: NDArray[Any]) -> Frame:
 def attempts_figure(name: str, y_label: str, height: int) -> Any:
     """A bar for each block size, with its value above it."""
     axes, across = ("Threads in a block", y_label), (-0.6, len(ATTEMPTS) - 0.4)
-    plot = named_figure(name, height, axes, x_range=across, toolbar_location=None)
+    plot = blank_figure(name, height, axes, x_range=across, zooms=False)
     plot.xaxis.ticker = list(range(len(ATTEMPTS)))
     plot.xaxis.major_label_overrides = {k: f"{threads:,}" for k, threads in enumerate(ATTEMPTS)}
-    plot.yaxis.ticker, plot.grid.visible, plot.toolbar.active_drag = [], False, None
+    plot.yaxis.ticker, plot.grid.visible = [], False
     bars = source(name, "x", "y", "text", "colour", "alpha")
     plot.vbar("x", 0.7, "y", source=bars, fill_color="colour", fill_alpha="alpha", line_color=None)
     write(plot, bars, "center", y_offset=-9)

@@ -4,12 +4,22 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from bokeh.models import HoverTool
 from bokeh.models.annotations.arrows import Arrow, NormalHead
 from numpy.typing import NDArray
 
-from nabviz.plots.course.curves import curves_figure, diagram, named_figure, write
-from nabviz.plots.style import BLUE, GREEN, GREY, VERMILION, Frame, source, span
+from nabviz.plots.course.curves import curves_figure
+from nabviz.plots.frames import Frame, data_by_row, span
+from nabviz.plots.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    VERMILION,
+    blank_figure,
+    diagram,
+    hover,
+    source,
+    write,
+)
 from nabviz.wording import two_to
 
 _CELL_HEIGHT = 0.44
@@ -28,7 +38,7 @@ class Row(NamedTuple):
 
 
 def rows_figure(name: str, height: int) -> Any:
-    plot = diagram(name, height)
+    plot = diagram(name, height, min_border=2, frame_align=False)
     cells = source(f"{name}_cells", "x", "y", "text", "colour")
     plot.rect("x", "y", 0.9, _CELL_HEIGHT, color="colour", fill_alpha=0.25, source=cells)
     write(plot, cells, "center", text_font_size="10px")
@@ -60,13 +70,13 @@ def rows_frame(name: str, rows: Sequence[Row], shown: int) -> Frame:
     if has_threads := any(row.working for row in rows):
         titles.append((right + 8 * pitch, -1, "threads"))
     return {
-        f"{name}_cells": _columns(cells, "x", "y", "text", "colour"),
-        f"{name}_titles": _columns(titles, "x", "y", "text"),
-        f"{name}_threads": _columns(threads, "x", "y", "alpha", "colour"),
+        f"{name}_cells": data_by_row(cells, "x", "y", "text", "colour"),
+        f"{name}_titles": data_by_row(titles, "x", "y", "text"),
+        f"{name}_threads": data_by_row(threads, "x", "y", "alpha", "colour"),
         f"{name}_x": span(-0.5 - 5.5 * pitch, right + (9 if has_threads else 0.3) * pitch),
         f"{name}_y": span(0.7 - len(rows), 0.3),
     } | {
-        f"{name}_arrows{colour}": _columns(found, "x_start", "y_start", "x_end", "y_end")
+        f"{name}_arrows{colour}": data_by_row(found, "x_start", "y_start", "x_end", "y_end")
         for colour, found in arrows.items()
     }
 
@@ -82,17 +92,17 @@ def lengths_figure(name: str, labels: Sequence[str], dashed: Sequence[str]) -> A
 def powers_figures(ways: Sequence[str]) -> list[Any]:
     """A square for each way and exponent, and a bar for each way's time."""
     powers, costs = plots = [
-        named_figure(name, 190, (x_label, ""), y_range=list(ways[::-1]), toolbar_location=None)
+        blank_figure(name, 190, (x_label, ""), y_range=list(ways[::-1]), zooms=False)
         for name, x_label in [
             ("powers", "Exponent d. Orange: the int is not 2ᵈ"),
             ("costs", "Time of the naive scan (ms)"),
         ]
     ]
     for plot in plots:
-        plot.grid.visible, plot.toolbar.active_drag = False, None
+        plot.grid.visible = False
     cells = source("powers_cells", "x", "y", "colour", "text")
     squares = powers.rect("x", "y", 0.8, 0.7, color="colour", line_color=None, source=cells)
-    powers.add_tools(HoverTool(renderers=[squares], tooltips="@text"))
+    hover(powers, "@text", squares)
     bars = source("powers_costs", "x", "y", "text")
     costs.hbar("y", 0.7, 0, "x", color=BLUE, line_color=None, source=bars)
     write(costs, bars, "left", x_offset=5)
@@ -114,12 +124,8 @@ def powers_frame(
     ]
     bars = [(ms, way, f"{ms:.2f}") for way, ms in zip(ways, (seconds * 1e3).tolist(), strict=True)]
     return {
-        "powers_cells": _columns(cells, "x", "y", "colour", "text"),
-        "powers_costs": _columns(bars, "x", "y", "text"),
+        "powers_cells": data_by_row(cells, "x", "y", "colour", "text"),
+        "powers_costs": data_by_row(bars, "x", "y", "text"),
         "powers_x": span(-0.6, cut.shape[1] - 0.4),
         "costs_x": span(0, 1.15 * max(bars)[0]),
     }
-
-
-def _columns(records: Sequence[tuple[Any, ...]], *names: str) -> dict[str, Any]:
-    return {"data": {name: [each[k] for each in records] for k, name in enumerate(names)}}

@@ -10,7 +10,8 @@ from nabviz.lessons.convolution import FILTER_COST, FUSED, ON_CPU, ON_GPU, TWO_P
 from nabviz.lessons.listings import listing
 from nabviz.plots.course.convolution import pulses_figures, pulses_frame
 from nabviz.plots.course.curves import curves_figure, curves_frame
-from nabviz.widgets.course.demo import At, Control, Demo, Drawn, Values
+from nabviz.widgets.course.demo import Demo, Drawn, Values
+from nabviz.widgets.course.explorer import At, Control
 
 _LESSON, _SUMS = Path(cpu.__file__).parent, Path(sums.__file__).parent
 _METHOD = Control("method", "Method", "direct", ON_GPU)

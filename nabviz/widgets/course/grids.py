@@ -5,8 +5,10 @@ from typing import Any
 
 from nabviz.lessons import grids
 from nabviz.plots.course import grids as plots
-from nabviz.plots.course.curves import curves_figure, curves_frame, data, ring
-from nabviz.widgets.course.demo import At, Control, Demo, Drawn, Values
+from nabviz.plots.course.curves import curves_figure, curves_frame, ring
+from nabviz.plots.frames import data
+from nabviz.widgets.course.demo import Demo, Drawn, Values
+from nabviz.widgets.course.explorer import At, Control
 from nabviz.wording import counted
 
 

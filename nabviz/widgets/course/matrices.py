@@ -7,8 +7,10 @@ import numpy as np
 from nabviz.lessons import matrices
 from nabviz.lessons.matrices import COPIES, SECTOR_FLOATS, WIDTHS, crossover
 from nabviz.plots.course import matrices as plots
-from nabviz.plots.course.curves import curves_figure, curves_frame, data, ring
-from nabviz.widgets.course.demo import At, Control, Demo, Drawn, Values
+from nabviz.plots.course.curves import curves_figure, curves_frame, ring
+from nabviz.plots.frames import data
+from nabviz.widgets.course.demo import Demo, Drawn, Values
+from nabviz.widgets.course.explorer import At, Control
 from nabviz.wording import duration
 
 _VARIANTS = ("plain", "tiled", "cuBLAS", "NumPy")

@@ -14,7 +14,9 @@ from nabviz.lessons.nbody.physics import RIMS
 from nabviz.lessons.nbody.tracks import unpacked
 from nabviz.plots.course import nbody as plots
 from nabviz.plots.course.curves import curves_figure, curves_frame
-from nabviz.widgets.course.demo import At, Control, Demo, Drawn, Values
+from nabviz.plots.frames import labels
+from nabviz.widgets.course.demo import Demo, Drawn, Values
+from nabviz.widgets.course.explorer import At, Control
 from nabviz.widgets.parts import styled
 
 _KERNELS = ("plain", "tiled")
@@ -93,7 +95,7 @@ class _Sweep(Demo):
             v: (values["x"], y / scale) for v, y in zip(_KERNELS, values[at.rate], strict=True)
         }
         frame = curves_frame(self.name, curves, self.log)
-        frame[f"{self.name}_axis"] = {"axis_label": f"{unit} a second"}
+        frame |= labels(self.name, y=f"{unit} a second")
         plain, tiled = values["pairs"] / 1e9
         k = tiled.argmax()
         return frame, (

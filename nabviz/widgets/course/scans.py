@@ -13,8 +13,10 @@ from nabviz.lessons.scans import BUSY, IDLE, METHODS, NAIVE, WAYS
 from nabviz.plots.course import scans as pictures
 from nabviz.plots.course.curves import curves_figure, curves_frame
 from nabviz.plots.course.scans import Row
+from nabviz.plots.frames import labels
 from nabviz.plots.style import BLUE, GREY, VERMILION
-from nabviz.widgets.course.demo import At, Control, Demo, Drawn, Values
+from nabviz.widgets.course.demo import Demo, Drawn, Values
+from nabviz.widgets.course.explorer import At, Control
 from nabviz.wording import duration, two_to
 
 _PRIMITIVES = Path(primitives.__file__).parent
@@ -138,7 +140,7 @@ class _Race(Demo):
     variants: ClassVar[Sequence[str]]
     #: How many of the first variants are nabviz's own kernels.
     own: ClassVar[int] = 2
-    controls: ClassVar[Sequence[Control]] = (_LARGEST, _LENGTHS, _SHOW)
+    controls: Sequence[Control] = (_LARGEST, _LENGTHS, _SHOW)
 
     def figures(self) -> list[Any]:
         return [pictures.lengths_figure(self.name, self.variants, self.variants[self.own :])]
@@ -155,7 +157,7 @@ class _Race(Demo):
         in_all = at.show == "In all"
         scale, unit = (1e6, "Time (µs)") if in_all else (1e9 / lengths, "Time per element (ns)")
         frame = curves_frame(self.name, {k: (lengths, v * scale) for k, v in seconds.items()})
-        frame[f"{self.name}_axis"] = {"axis_label": unit}
+        frame |= labels(self.name, y=unit)
         if not (measured := np.flatnonzero(np.isfinite(seconds[self.variants[0]]))).size:
             return frame, _NO_ROOM
         last = int(lengths[measured[-1]])

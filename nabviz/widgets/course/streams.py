@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 import nabviz
 from nabviz.lessons.streams import ENGINES, READERS, STREAMS, TIMELINE
 from nabviz.lessons.streams.bars import Bars, limit
-from nabviz.plots.course.curves import curves_figure, curves_frame, data, ring
+from nabviz.plots.course.curves import curves_figure, curves_frame, ring
 from nabviz.plots.course.streams import timeline_figure, timeline_frame
-from nabviz.plots.style import span
-from nabviz.widgets.course.demo import At, Control, Demo, Drawn, Values
+from nabviz.plots.frames import data, span
+from nabviz.widgets.course.demo import Demo, Drawn, Values
+from nabviz.widgets.course.explorer import At, Control
 
 _RATE, _LIMIT = "Measured", "Limit worked out from the slowest stage"
 

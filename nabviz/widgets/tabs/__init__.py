@@ -5,7 +5,8 @@ from typing import Any
 
 import ipywidgets
 
-from nabviz.widgets.parts import Notice, styled
+from nabviz.widgets.notice import Notice
+from nabviz.widgets.parts import styled
 from nabviz.widgets.tabs.base import Actions, Bench, Tab
 
 #: Each is the class `<Title>Tab` of the module `<title>`.

@@ -4,24 +4,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-import ipywidgets
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from nabviz.analysis.calibration import Calibration, scaled
 from nabviz.analysis.inputs import Window
 from nabviz.arrays import Integers
 from nabviz.errors import NabvizError
 from nabviz.filters.flags import Flag
 from nabviz.formats import Waveforms
 from nabviz.settings import Settings
-from nabviz.widgets.parts import Latest, Notice, marked, styled
+from nabviz.widgets.latest import Latest
+from nabviz.widgets.notice import Notice
+from nabviz.widgets.parts import line, marked
 from nabviz.wording import in_channel, share_of
-
-if TYPE_CHECKING:
-    from nabviz.analysis import Calibration
 
 Cut = Callable[[xr.Dataset], Integers]
 
@@ -40,7 +39,7 @@ class Bench:
     settings: Settings
     #: The same for the first of `waves`, in all channels. It may take a second the first time.
     whole: Callable[[], xr.Dataset]
-    calibration: "Calibration | None" = None
+    calibration: Calibration | None = None
     in_kev: bool = False
     #: The selected line, in `unit`.
     line: Window | None = None
@@ -58,7 +57,7 @@ class Bench:
         return "keV" if self.in_kev else "ADC"
 
     @property
-    def scale(self) -> "Calibration | None":
+    def scale(self) -> Calibration | None:
         """The calibration if keV is on, to pass as `calibration=`."""
         return self.calibration if self.in_kev else None
 
@@ -87,12 +86,9 @@ class Bench:
         return f"{share_of(whole.sizes['waveform'], len(self.waves))} waveforms"
 
 
-def energy_of(result: xr.Dataset, calibration: "Calibration | None") -> NDArray[Any]:
+def energy_of(result: xr.Dataset, calibration: Calibration | None) -> NDArray[Any]:
     energy = result["energy"].to_numpy()
-    if calibration is None:
-        return energy
-    channel = result["channel"].to_numpy() if calibration.channels else None
-    return np.asarray(calibration(energy, channel), energy.dtype)
+    return np.asarray(scaled(energy, calibration, result.get("channel")), energy.dtype)
 
 
 class Actions(NamedTuple):
@@ -102,7 +98,7 @@ class Actions(NamedTuple):
     revise: Callable[[Waveforms, Callable[[Settings], Settings]], None]
     choose_channel: Callable[[int | None], None]
     #: Also turns keV on.
-    calibrate: Callable[["Calibration"], None]
+    calibrate: Callable[[Calibration], None]
     select_line: Callable[[Window | None], None]
     #: The one that does not refresh the tab which calls it.
     pick: Callable[[Cut], None]
@@ -117,7 +113,7 @@ class Tab(ABC):
         self.actions, self.notice = actions, notice
         #: The newest, which the tuner sets before it shows the tab or asks it to refresh.
         self.bench: Bench | None = None
-        self.caption = styled(ipywidgets.HTML(), "line", "caption", f"{name}-caption")
+        self.caption = line("caption", f"{name}-caption")
         self._refreshes, self._work = Latest(self._fail), Latest(self._fail)
         self.build()
 

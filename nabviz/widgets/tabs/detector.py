@@ -5,7 +5,7 @@ import xarray as xr
 
 from nabviz.analysis.channels import by_channel_quietly
 from nabviz.widgets.channel_map import ChannelMap
-from nabviz.widgets.parts import marked, row, styled, toggles
+from nabviz.widgets.parts import line, marked, row, styled, toggles, watch
 from nabviz.widgets.tabs.base import Bench, Tab
 from nabviz.widgets.tabs.kept import Kept
 
@@ -15,9 +15,9 @@ class DetectorTab(Tab):
         self._kept = Kept()
         quantities = toggles(["Rate", "Noise", "Gain", "Resolution"])
         self._quantity = styled(quantities, "detector-quantity")
-        self._quantity.observe(lambda _: self.again(), "value")
+        watch(self._quantity, self.again)
         self._map = ChannelMap(400, self._pick)
-        self._scope = styled(ipywidgets.HTML(), "line", "caption", "detector-scope")
+        self._scope = line("caption", "detector-scope")
         controls = styled(row(self._quantity), "controls")
         self.widget = ipywidgets.VBox([controls, self.caption, self._map.widget, self._scope])
 

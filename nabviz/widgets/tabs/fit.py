@@ -7,7 +7,7 @@ from nabviz.analysis.spectra import histogram
 from nabviz.errors import AnalysisError
 from nabviz.plots.fit import fit_figure, fit_frame
 from nabviz.widgets.bokeh_view import BokehView
-from nabviz.widgets.parts import checkbox, marked, show_only_if, styled
+from nabviz.widgets.parts import checkbox, line, marked, show_only_if, watch
 from nabviz.widgets.tabs.base import Bench, Tab
 from nabviz.widgets.tabs.line_picker import LinePicker
 
@@ -15,10 +15,10 @@ from nabviz.widgets.tabs.line_picker import LinePicker
 class FitTab(Tab):
     def build(self) -> None:
         self._tail = checkbox("Low-side tail")
-        self._tail.observe(lambda _: self.again(), "value")
+        watch(self._tail, self.again)
         self._picker = LinePicker(self, "fit", 230, self._tail)
         self._view = BokehView(fit_figure(275))
-        self._scope = styled(ipywidgets.HTML(), "line", "caption")
+        self._scope = line("caption")
         self.widget = ipywidgets.VBox([self._picker.widget, self.caption, self._scope, self._view])
 
     def refresh(self, bench: Bench) -> None:

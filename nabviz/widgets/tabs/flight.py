@@ -12,7 +12,7 @@ from nabviz.plots.flight import flight_figure, flight_frame
 from nabviz.units import split_time
 from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.outcome import MOST_LOADED
-from nabviz.widgets.parts import Inputs, entry, label, marked, row, show_only_if, styled
+from nabviz.widgets.parts import Inputs, entry, label, line, marked, row, show_only_if, styled
 from nabviz.widgets.tabs.base import Bench, Tab
 from nabviz.widgets.tabs.kept import Kept
 from nabviz.wording import with_error
@@ -37,7 +37,7 @@ class FlightTab(Tab):
         )
         styled(controls, "controls", "groups")
         self._view = BokehView(flight_figure())
-        self._scope = styled(ipywidgets.HTML(), "line", "caption", "flight-scope")
+        self._scope = line("caption", "flight-scope")
         self._plots = ipywidgets.VBox([self._scope, self._view])
         self.widget = ipywidgets.VBox([controls, self.caption, self._plots])
 

@@ -7,7 +7,7 @@ from nabviz.analysis.cuts import Cutter, Selection
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.spectra import natural_limits
 from nabviz.errors import AnalysisError, NabvizError
-from nabviz.widgets.parts import marked, row, show_only_if, styled, toggles
+from nabviz.widgets.parts import headed, line, marked, row, show_only_if, styled, toggles, watch
 from nabviz.widgets.spectrum_view import SpectrumView
 from nabviz.widgets.tabs.base import Bench, Tab
 from nabviz.widgets.tabs.inspect_cuts import CutControls, Cuts
@@ -21,11 +21,11 @@ class InspectTab(Tab):
         self._controls = CutControls(self.again)
         self._spectrum = SpectrumView("inspect", 156, self._controls.set_energy)
         self._switch = styled(toggles(list(PAGES)), "inspect-page")
-        self._switch.observe(lambda _: self.again(), "value")
+        watch(self._switch, self.again)
         #: Each page is made when it is first wanted.
         self._pages: dict[str, Page] = {}
         self._beside, self._below = row(self._switch), ipywidgets.VBox()
-        self._note = styled(ipywidgets.HTML(), "line", "caption", "inspect-note")
+        self._note = line("caption", "inspect-note")
         #: The bench last seen, and its selection with the cuts that made it.
         self._seen: Bench | None = None
         self._cutter: Cutter | None = None
@@ -62,7 +62,7 @@ class InspectTab(Tab):
         removed = [f"{_CUT_BY.get(cut, cut)} {n:,}" for cut, n in counts.removed.items() if n]
         rest = f"of {bench.scope.removeprefix('all ')}" + " · cut by " * bool(removed)
         rest += ", ".join(removed)
-        self.caption.value = f"<b>{counts.selected:,}</b> {marked(rest, 'quiet')}"
+        self.caption.value = headed(f"{counts.selected:,}", rest)
         return Chosen(bench, cutter, self._made[1], cuts.energy)
 
     def _cutter_for(self, bench: Bench) -> Cutter:

@@ -9,7 +9,7 @@ import ipywidgets
 from nabviz.analysis.cuts import FLAGS, Counts, energy_limits
 from nabviz.analysis.inputs import Window
 from nabviz.filters.flags import Flag
-from nabviz.widgets.parts import checkbox, entry, label, row, styled
+from nabviz.widgets.parts import checkbox, entry, label, row, styled, watch
 from nabviz.wording import words
 
 
@@ -41,7 +41,7 @@ class CutControls:
         for tick in self._ticks.values():
             tick.layout.height, tick.layout.margin, tick.layout.align_items = "19px", "0", "center"
         for widget in self._channels, *self._ends, self._only, *self._ticks.values():
-            widget.observe(lambda _: on_change(), "value")
+            watch(widget, on_change)
         energy = label("Energy"), self._ends[0], label("to"), self._ends[1], self._unit
         self.top = row(label("Channels", 62), self._channels, *energy, self._only)
         #: It goes under the menu, and grows with the counts.

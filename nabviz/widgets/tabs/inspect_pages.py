@@ -15,6 +15,7 @@ from nabviz.analysis.overlays import persistence
 from nabviz.errors import AnalysisError
 from nabviz.formats import Waveforms
 from nabviz.plots.density import density_figure
+from nabviz.plots.frames import span, time_scale
 from nabviz.plots.inspection import (
     energy_history_frame,
     overlay_figure,
@@ -22,10 +23,8 @@ from nabviz.plots.inspection import (
     rate_history_figure,
     rate_history_frame,
 )
-from nabviz.plots.style import span
-from nabviz.plots.traces import time_unit
 from nabviz.widgets.bokeh_view import BokehView
-from nabviz.widgets.parts import button, checkbox, label, row, styled
+from nabviz.widgets.parts import button, checkbox, label, row, styled, watch
 from nabviz.widgets.tabs.base import Bench
 from nabviz.widgets.trace_view import TraceView
 from nabviz.wording import share_of, with_error
@@ -66,7 +65,7 @@ class Stepper(Page):
         #: The position in the result of the waveform on show.
         self._position = -1
         self._index = ipywidgets.BoundedIntText(1, min=1, continuous_update=False)
-        self._index.observe(lambda _: again(), "value")
+        watch(self._index, again)
         self._count = styled(label(""), "unit")
         self.controls = row(
             styled(button("‹", lambda: self._step(-1), tooltip="Previous"), "inspect-previous"),
@@ -112,13 +111,13 @@ class Persistence(Page):
         self._shaped = styled(checkbox("Shaped"), "inspect-shaped")
         self._normalise = styled(checkbox("Unit height"), "inspect-normalise")
         for box in self._shaped, self._normalise:
-            box.observe(lambda _: again(), "value")
+            watch(box, again)
         self.controls = row(self._shaped, self._normalise)
         self.plot = BokehView(overlay_figure(self._NAME, _HEIGHT), f"{self._NAME}_x", self._zoom)
 
     def show(self, chosen: Chosen) -> str:
         bench, selection = chosen.bench, chosen.selection
-        length, (step, _) = bench.waves.length, time_unit(bench.waves.sample_period)
+        length, (step, _) = bench.waves.length, time_scale(bench.waves.sample_period)
         if bench.waves is not self._waves:
             self._waves, self._window = bench.waves, (0.0, length * step)
             self.plot.show({f"{self._NAME}_x": span(*self._window)}, again=True)

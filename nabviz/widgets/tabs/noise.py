@@ -6,11 +6,11 @@ import numpy as np
 from nabviz.analysis.baselines import SAMPLES, Baselines, baselines_of
 from nabviz.analysis.noise import curve_of, spectrum_of
 from nabviz.errors import NabvizError
+from nabviz.plots.frames import time_scale
 from nabviz.plots.noise import curve_figure, curve_frame, line_words, power_figure, power_frame
-from nabviz.plots.traces import time_unit
 from nabviz.settings import Settings, for_channel
 from nabviz.widgets.bokeh_view import BokehView
-from nabviz.widgets.parts import marked, show_only_if, styled
+from nabviz.widgets.parts import headed, line, marked, show_only_if
 from nabviz.widgets.tabs.base import Bench, Tab
 from nabviz.widgets.tabs.kept import Kept
 from nabviz.wording import some_of
@@ -23,7 +23,7 @@ class NoiseTab(Tab):
     def build(self) -> None:
         self._kept = Kept()
         self._power, self._curve = BokehView(power_figure()), BokehView(curve_figure())
-        self._verdict = styled(ipywidgets.HTML(), "line", "caption", "noise-filter")
+        self._verdict = line("caption", "noise-filter")
         self._plots = ipywidgets.VBox([self._power, self._verdict, self._curve])
         self.widget = ipywidgets.VBox([self.caption, self._plots])
         self.say("Measuring the baselines …")
@@ -74,10 +74,10 @@ class NoiseTab(Tab):
             text = f"σ {gain * now:.3g} {unit} at this rise"
         if curve["noise"].notnull().any():
             best = curve.sel(rise=curve["noise"].idxmin())
-            step, time = time_unit(bench.waves.sample_period)
+            step, time = time_scale(bench.waves.sample_period)
             least = float(f"{step * int(best['rise']):.3g}")
             text += f" · least near {least:g}\N{NO-BREAK SPACE}{time}"
-        self._verdict.value = f"<b>After the filter</b> {marked(text, 'quiet')}"
+        self._verdict.value = headed("After the filter", text)
 
 
 def _scale(bench: Bench) -> tuple[float, str]:

@@ -15,7 +15,7 @@ from nabviz.interrupts import stop_event
 from nabviz.plots.resolution import cell_at, map_figure, map_frame, place_frame
 from nabviz.settings import for_channel, with_shared
 from nabviz.widgets.bokeh_view import BokehView
-from nabviz.widgets.parts import button, checkbox, marked, show_only_if, styled
+from nabviz.widgets.parts import button, checkbox, headed, line, marked, show_only_if, styled
 from nabviz.widgets.tabs.base import Bench, Tab
 from nabviz.widgets.tabs.line_picker import LinePicker
 
@@ -29,7 +29,7 @@ class OptimiseTab(Tab):
         self._button = styled(button("Optimise", self._pressed, button_style="primary"), "optimise")
         self._picker = LinePicker(self, "optimise", 150, self._button, self._apart)
         self._view = styled(BokehView(map_figure(320), on_tap={"map_plot": self._tapped}), "map")
-        self._outcome = styled(ipywidgets.HTML(), "line", "caption", "optimum")
+        self._outcome = line("caption", "optimum")
         self.widget = ipywidgets.VBox(
             [self._picker.widget, self.caption, self._view, self._outcome]
         )
@@ -74,7 +74,7 @@ class OptimiseTab(Tab):
         self._view.show(map_frame(widths, best_cell(widths)))
         self._map = key, widths
         about = f"of {widths.events:,} events · ★ is best · click to try one"
-        self.caption.value = f"<b>Resolution map</b> {marked(about, 'quiet')}"
+        self.caption.value = headed("Resolution map", about)
 
     def _tapped(self, x: float, y: float) -> None:
         if (bench := self.bench) and self._map and (cell := cell_at(self._map[1], x, y)):

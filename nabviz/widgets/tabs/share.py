@@ -16,7 +16,7 @@ from nabviz.formats import Waveforms, save_waveforms
 from nabviz.reports import report
 from nabviz.reports.lines import MAX_PEAKS, MOST_UNASKED, windows_of
 from nabviz.saving import user_path
-from nabviz.widgets.parts import button, checkbox, label, marked, row, styled
+from nabviz.widgets.parts import button, checkbox, label, line, marked, row, styled, watch
 from nabviz.widgets.tabs.base import Bench, Tab
 from nabviz.wording import in_channel, share_of
 
@@ -27,9 +27,9 @@ class ShareTab(Tab):
     def build(self) -> None:
         self._overwrite = styled(checkbox("Overwrite files that exist"), "share-overwrite")
         self._most = ipywidgets.BoundedIntText(200, min=1, max=_MOST_WAVEFORMS)
-        self._most.observe(lambda _: self.again(), "value")
+        watch(self._most, self.again)
         self._pulses = styled(checkbox("A row for each pulse"), "share-pulses")
-        self._pulses.observe(lambda _: self.again(), "value")
+        watch(self._pulses, self.again)
         self._buttons: list[Any] = []
         self._about: dict[str, Any] = {}
         most = label("At most"), styled(self._most, "share-most", width=90)
@@ -51,7 +51,7 @@ class ShareTab(Tab):
         entry = styled(ipywidgets.Text(file), f"share-{name}", width=200)
         go = button(verb, lambda: self._start(entry.value.strip(), write))
         self._buttons.append(go)
-        self._about[name] = styled(ipywidgets.HTML(), "line", f"share-{name}-about")
+        self._about[name] = line(f"share-{name}-about")
         part = ipywidgets.VBox([row(entry, styled(go, width=140), *more), self._about[name]])
         part.layout.margin, part.layout.max_width = "0 0 20px", "680px"
         return part

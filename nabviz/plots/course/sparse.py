@@ -3,19 +3,29 @@
 from typing import Any
 
 import numpy as np
-from bokeh.layouts import column, row
-from bokeh.models import FactorRange, NumeralTickFormatter, Range1d
+from bokeh.layouts import row
+from bokeh.models import FactorRange, NumeralTickFormatter
 from bokeh.models.annotations.labels import Title
 
 from nabviz.fourier.sparse.trials import Curves, Trial, no_curves
 from nabviz.plots.course.curves import curves_figure, curves_frame
-from nabviz.plots.style import BLUE, FONT, GREEN, GREY, VERMILION, Frame, blank_figure, source, span
+from nabviz.plots.frames import Frame, data, span
+from nabviz.plots.style import (
+    BLUE,
+    FONT,
+    GREEN,
+    GREY,
+    VERMILION,
+    blank_figure,
+    legend_above,
+    source,
+)
 
 _SHOWN_BUCKETS, _HEIGHT = 400, 255
 _CROWDS = {"No tone": GREY, "One tone": BLUE, "A collision": VERMILION}
 
 
-def sparse_figure() -> Any:
+def sparse_figures() -> list[Any]:
     labels = list(no_curves())
     curves = [
         _titled(name, curves_figure(name, labels, ("Tones, k", "Time (ms)"), height=_HEIGHT))
@@ -27,8 +37,7 @@ def sparse_figure() -> Any:
     for plot in (plot for plots in rows for plot in plots):
         plot.toolbar.autohide, plot.toolbar_inner, plot.min_border_left = True, True, 55
         plot.min_border_right, plot.toolbar.styles = 20, {"background": "var(--jp-layout-color1)"}
-    stretched: Any = {"sizing_mode": "stretch_width"}
-    return column(*(row(*plots, **stretched) for plots in rows), **stretched)
+    return [row(*plots, sizing_mode="stretch_width") for plots in rows]
 
 
 def _titled(name: str, plot: Any) -> Any:
@@ -37,31 +46,21 @@ def _titled(name: str, plot: Any) -> Any:
 
 
 def _panel(name: str, x_label: str, y_label: str) -> Any:
-    x, y = (Range1d(start=0, end=1, name=f"{name}_{axis}") for axis in "xy")
-    plot = blank_figure(
-        _HEIGHT, y_label, x_axis_label=x_label, x_range=x, y_range=y, name=f"{name}_plot"
-    )
+    plot = blank_figure(name, _HEIGHT, (x_label, y_label))
     plot.xaxis.formatter = NumeralTickFormatter(format="0,0")
     plot.xaxis.ticker.desired_num_ticks = 4
     return _titled(name, plot)
 
 
-def _legend_above(plot: Any) -> Any:
-    legend = plot.legend[0]
-    legend.update(orientation="horizontal", location="left", border_line_color=None, spacing=12)
-    legend.update(label_text_font=FONT, label_text_font_size="12px", padding=0, margin=2)
-    plot.add_layout(legend, "above")
-    return plot
-
-
 def _buckets() -> Any:
     plot = _panel("sparse_buckets", "Bucket", "Size")
     for text, colour in _CROWDS.items():
-        data = source(f"sparse_{text}", "x", "y")
-        plot.segment("x", 0, "x", "y", source=data, color=colour, alpha=0.6)
+        columns = source(f"sparse_{text}", "x", "y")
+        plot.segment("x", 0, "x", "y", source=columns, color=colour, alpha=0.6)
         size = 2 if colour == GREY else 5
-        plot.scatter("x", "y", source=data, color=colour, size=size, legend_label=text)
-    return _legend_above(plot)
+        plot.scatter("x", "y", source=columns, color=colour, size=size, legend_label=text)
+    legend_above(plot, plot.legend[0])
+    return plot
 
 
 def _tones() -> Any:
@@ -73,19 +72,15 @@ def _tones() -> Any:
     }
     for text, look in looks.items():
         plot.scatter("x", "y", source=source(f"sparse_{text}", "x", "y"), legend_label=text, **look)
-    return _legend_above(plot)
+    legend_above(plot, plot.legend[0])
+    return plot
 
 
 def _stages() -> Any:
-    plot = blank_figure(
-        _HEIGHT,
-        "",
-        x_axis_label="Time (ms)",
-        x_range=Range1d(start=0, end=1, name="sparse_stages_x"),
-        y_range=FactorRange(factors=[" "], name="sparse_stages_y"),
-    )
-    data = source("sparse_stages", "stage", "ms", "colour")
-    plot.hbar(y="stage", right="ms", height=0.7, color="colour", source=data)
+    stages = FactorRange(factors=[" "], name="sparse_stages_y")
+    plot = blank_figure("sparse_stages", _HEIGHT, ("Time (ms)", ""), y_range=stages)
+    columns = source("sparse_stages", "stage", "ms", "colour")
+    plot.hbar(y="stage", right="ms", height=0.7, color="colour", source=columns)
     plot.ygrid.visible, plot.xaxis.ticker.desired_num_ticks = False, 3
     return _titled("sparse_stages", plot)
 
@@ -96,7 +91,7 @@ def trial_frame(trial: Trial) -> Frame:
 
 def _points(x: Any, y: Any) -> dict[str, Any]:
     """With one more, far out of sight, since a legend has no marker for an empty source."""
-    return {"data": {"x": np.append(x, -1e12), "y": np.append(y, 0)}}
+    return data(x=np.append(x, -1000000000000.0), y=np.append(y, 0))
 
 
 def _buckets_frame(trial: Trial) -> Frame:
@@ -140,7 +135,7 @@ def _stages_frame(trial: Trial) -> Frame:
     colours = [BLUE if trial.result.method == "sparse" else VERMILION] * own + [GREEN]
     return {
         "sparse_stages_y": {"factors": list(seconds)[::-1]},
-        "sparse_stages": {"data": {"stage": list(seconds), "ms": times, "colour": colours}},
+        "sparse_stages": data(stage=list(seconds), ms=times, colour=colours),
         "sparse_stages_x": span(0, 1.05 * float(times.max())),
         "sparse_stages_title": {"text": f'The stages of "{trial.result.method}"'},
     }

@@ -2,27 +2,30 @@
 
 from typing import Any
 
-from bokeh.models import BoxZoomTool, FixedTicker, HoverTool, Range1d, ResetTool
+from bokeh.models import BoxZoomTool, Range1d, ResetTool
 from rich import filesize
 
 from nabviz.fourier.volume.layout import split
 from nabviz.fourier.volume.trial import Trial
+from nabviz.plots.frames import Frame, data_by_row, span
 from nabviz.plots.style import (
     BLUE,
     GREEN,
-    GREY,
+    LANE_FILL,
     PURPLE,
     TEXT,
     VERMILION,
-    Frame,
-    blank_figure,
+    diagram,
+    hover,
+    lanes_figure,
     source,
-    span,
+    write,
 )
+from nabviz.wording import words
 
 _COLOURS = (BLUE, VERMILION, GREEN, PURPLE)
 _LANES = ("upload", "FFT", "exchange", "download")
-_LANE_FILL, _MOST_LINES = 0.84, 40
+_MOST_LINES = 40
 #: A box's front is a unit square. Its back is this far right and up, and the next box this far on.
 _DEEP, _HIGH, _APART, _GAP = 0.2, 0.16, 1.75, 0.012
 _FACES = ("xs", "ys", "colour", "alpha", "tip")
@@ -30,23 +33,21 @@ _FACES = ("xs", "ys", "colour", "alpha", "tip")
 
 def slabs_figure() -> Any:
     """Three boxes. Axis 0 runs down, axis 1 across, and axis 2 into the page."""
-    plot = blank_figure(230, "", x_range=(-0.25, 2 * _APART + 1.3), y_range=(-0.17, 1.38))
-    plot.axis.visible = plot.grid.visible = False
-    plot.tools, plot.toolbar_location, plot.outline_line_color = [], None, None
-    plot.toolbar.active_drag, plot.max_width, plot.min_border_left = None, 900, 40
+    ranges: Any = {"x_range": (-0.25, 2 * _APART + 1.3), "y_range": (-0.17, 1.38)}
+    plot = diagram("slabs", 230, max_width=900, min_border_left=40, **ranges)
     faces = plot.patches(
         "xs", "ys", fill_color="colour", fill_alpha="alpha", line_color=None,
         source=source("slab_faces", *_FACES),
     )  # fmt: skip
-    plot.add_tools(HoverTool(renderers=[faces], tooltips="@tip", point_policy="follow_mouse"))
+    hover(plot, "@tip", faces)
     lines = source("slab_chunks", "xs", "ys")
     plot.multi_line("xs", "ys", color="white", alpha=0.45, source=lines)
-    words: dict[str, Any] = TEXT | {"text_align": "center", "text_baseline": "middle"}
+    centred: dict[str, Any] = TEXT | {"text_align": "center", "text_baseline": "middle"}
     plot.text(
-        "x", "y", "text", color="white", source=source("slab_names", "x", "y", "text"), **words
+        "x", "y", "text", color="white", source=source("slab_names", "x", "y", "text"), **centred
     )
     notes = source("slab_notes", "x", "y", "text", "angle")
-    plot.text("x", "y", "text", angle="angle", source=notes, **words).glyph.tags = ["ink"]
+    write(plot, notes, "center", angle="angle")
     return plot
 
 
@@ -91,10 +92,10 @@ def slabs_frame(trial: Trial) -> Frame:
         (0.5, -0.08, f"Axis 1 ({shape[1]})", 0.0),
     ]
     return {
-        "slab_faces": _columns(_FACES, faces),
-        "slab_chunks": _columns(("xs", "ys"), lines),
-        "slab_names": _columns(("x", "y", "text"), names),
-        "slab_notes": _columns(("x", "y", "text", "angle"), notes),
+        "slab_faces": data_by_row(faces, *_FACES),
+        "slab_chunks": data_by_row(lines, "xs", "ys"),
+        "slab_names": data_by_row(names, "x", "y", "text"),
+        "slab_notes": data_by_row(notes, "x", "y", "text", "angle"),
     }
 
 
@@ -105,43 +106,29 @@ def timeline_figures() -> list[Any]:
     """Without overlap and with it, on one time axis."""
     time, plots = Range1d(start=0, end=1, name="stages_x"), []
     for overlap in False, True:
-        plot = blank_figure(
-            175 if overlap else 135,
-            "Overlap" if overlap else "No overlap",
-            x_range=time,
-            y_range=Range1d(start=len(_LANES) - 0.5, end=-0.5),
-            x_axis_label="Time (ms). Every other chunk is fainter",
-        )
-        plot.xaxis.visible, plot.toolbar_location = overlap, "right" if overlap else None
+        name, height = ("overlap", 175) if overlap else ("no_overlap", 135)
+        axes = "Time (ms). Every other chunk is fainter", words(name).capitalize()
+        plot = lanes_figure(name, height, axes, _LANES, zooms=overlap, x_range=time)
         plot.tools = [each for each in plot.tools if isinstance(each, BoxZoomTool | ResetTool)]
-        plot.min_border_right = 35
-        plot.yaxis.ticker = FixedTicker(ticks=list(range(len(_LANES))))
-        plot.yaxis.major_label_overrides = dict(enumerate(_LANES))
-        plot.yaxis.major_tick_line_color = None
-        plot.ygrid.ticker = FixedTicker(ticks=[lane + 0.5 for lane in range(len(_LANES) - 1)])
-        plot.ygrid.grid_line_color, plot.ygrid.grid_line_alpha = GREY, 0.4
+        plot.xaxis.visible, plot.min_border_right = overlap, 35
         bars = plot.quad(
             "start", "end", "top", "bottom", color="colour", alpha="alpha", line_width=0.4,
             source=source(f"stages_{'on' if overlap else 'off'}", *_BARS),
         )  # fmt: skip
-        plot.add_tools(HoverTool(renderers=[bars], tooltips="@tip", visible=False))
+        hover(plot, "@tip", bars)
         plots.append(plot)
     return plots
 
 
 def timeline_frame(trial: Trial) -> Frame:
     frame: Frame = {"stages_x": span(0, 1010 * max(map(trial.seconds, (False, True))))}
-    height = _LANE_FILL / trial.layout.workers
+    height = LANE_FILL / trial.layout.workers
     for overlap, timeline in trial.timelines.items():
         bars = []
         for worker, stage, chunk, start, end in timeline:
-            top = _LANES.index(stage.split()[-1]) - _LANE_FILL / 2 + worker * height
+            top = _LANES.index(stage.split()[-1]) - LANE_FILL / 2 + worker * height
             tip = f"Worker {worker}, chunk {chunk}, {stage}: {1e3 * (end - start):.2f} ms"
             place = 1e3 * start, 1e3 * end, top, top + 0.9 * height
             bars.append((*place, _COLOURS[worker], 0.55 if chunk % 2 else 1, tip))
-        frame[f"stages_{'on' if overlap else 'off'}"] = _columns(_BARS, bars)
+        frame[f"stages_{'on' if overlap else 'off'}"] = data_by_row(bars, *_BARS)
     return frame
-
-
-def _columns(names: tuple[str, ...], rows: list[Any]) -> dict[str, Any]:
-    return {"data": {name: [row[k] for row in rows] for k, name in enumerate(names)}}

@@ -1,0 +1,36 @@
+"""Work in the background, of which only the newest matters."""
+
+import threading
+from collections.abc import Callable
+
+
+class Latest:
+    """Runs tasks one at a time in the background, skipping any that a newer one has overtaken."""
+
+    def __init__(self, on_error: Callable[[BaseException], None]) -> None:
+        self._on_error, self._lock = on_error, threading.Lock()
+        self._task: Callable[[], None] | None = None
+        self._thread: threading.Thread | None = None
+
+    def submit(self, task: Callable[[], None]) -> None:
+        with self._lock:
+            self._task = task
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._work, name="nabviz-tuner")
+                self._thread.start()
+
+    def wait(self) -> None:
+        while thread := self._thread:
+            thread.join()
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                task, self._task = self._task, None
+                if task is None:
+                    self._thread = None
+                    return
+            try:
+                task()
+            except Exception as error:
+                self._on_error(error)

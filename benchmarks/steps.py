@@ -14,9 +14,10 @@ def free_the_card() -> None:
     if choose_device("auto").is_gpu:
         import cupy
 
+        from nabviz.gpu.memory import release_cached
+
         cupy.fft.config.get_plan_cache().clear()
-        cupy.get_default_memory_pool().free_all_blocks()
-        cupy.get_default_pinned_memory_pool().free_all_blocks()
+        release_cached(None)
 
 
 def run_steps(**steps: Callable[[], object]) -> None:

@@ -33,8 +33,8 @@ import nabviz
 from nabviz import NabvizError, NabvizWarning, Settings
 from nabviz.formats.delta_rice import cpu, reader
 from nabviz.formats.lh5 import codecs
-from nabviz.formats.readers import StoredFile
 from nabviz.formats.recognition import tables_in
+from nabviz.formats.stored import StoredFile
 from nabviz.settings import in_samples, load_kernel
 from nabviz.units import parse_period
 from tests import binaries, makers, test_lh5

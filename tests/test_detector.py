@@ -8,7 +8,7 @@ import xarray as xr
 import nabviz
 from nabviz import AnalysisError, InputError, NabvizWarning, SettingsError
 from nabviz.analysis import Calibration, by_channel, calibrate, coincidences
-from nabviz.analysis.channels import pixel_layout
+from nabviz.analysis.pixels import pixel_layout
 from nabviz.simulation.events import PIXEL_MAP, make_events
 from tests.test_noise import with_channels
 

@@ -27,6 +27,7 @@ BUILDS = [
     ("formats/delta_rice/decode.cu", {"ESCAPE": 8}),
     ("formats/records/unpack.cu", {}),
     ("gpu/probe.cu", {}),
+    ("lessons/hold.cu", {}),
     *(("primitives/scan.cu", scan_macros(np.dtype(dtype))) for dtype in ("i4", "f4", "u8")),
     ("primitives/compact.cu", compact_macros(np.dtype("f8"))),
     ("primitives/radix_sort.cu", sort_macros(np.dtype("f4"), np.dtype("i8"))),

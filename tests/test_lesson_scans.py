@@ -9,7 +9,7 @@ import pytest
 
 from nabviz.errors import DeviceError, InputError
 from nabviz.lessons import scans
-from nabviz.lessons.scans import BUSY, COMPACTIONS, IDLE, METHODS, NAIVE, SCANS, SORTS, WAYS, serial
+from nabviz.lessons.scans import BUSY, COMPACTIONS, IDLE, METHODS, SCANS, SORTS, WAYS, serial
 from tests.course import Shown, recorded, run_answers
 
 BUILDS = [
@@ -19,7 +19,7 @@ BUILDS = [
     ("lessons/scans/scatter.cu", {"ELEMENT": "unsigned long long"}),
     ("lessons/scans/split.cu", {"KEY": "unsigned", "VALUE": "unsigned long long", "KIND": "'f'"}),
     ("lessons/scans/powers.cu", {"WAY": 1}),
-    ("lessons/scans/bench.cu", {}),
+    ("lessons/scans/compare.cu", {}),
     ("lessons/scans/answers.cu", {}),
 ]
 DTYPES = ["i4", "u4", "f4", "i8", "u8", "f8"]
@@ -135,17 +135,6 @@ def test_no_index_overflows_on_the_longest(dtype, n):
     assert cupy.array_equal(keys, a[order])
     del index, a, kept, keys, order
     cupy.get_default_memory_pool().free_all_blocks()
-
-
-@pytest.mark.gpu
-def test_the_stages_refuse_what_their_kernels_cannot_take():
-    cupy, stages = on_gpu()
-    with pytest.raises(InputError, match="int16"):
-        stages.scan_by_tiles(cupy.ones(4, "i2"))
-    with pytest.raises(InputError, match="flat"):
-        stages.scan_by_levels(NAIVE, cupy.ones((2, 2)))
-    with pytest.raises(InputError, match="one length"):
-        stages.sort_by_splits(cupy.ones(4), cupy.ones(3))
 
 
 @pytest.mark.gpu
@@ -317,6 +306,6 @@ def sanitize():
         experiments.scan_steps(method, 9)
     from nabviz.gpu.kernels import kernel
 
-    kernel(stages.HERE / "bench.cu", "hold")(1, 1, 100)
+    kernel(stages.HERE / "compare.cu", "hold")(1, 1, 100)
     experiments.scan_powers(3)
     run_answers("scans")

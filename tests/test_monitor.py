@@ -10,7 +10,8 @@ import pytest
 import xarray as xr
 
 import nabviz
-from nabviz.analysis.live import HISTORY_SECONDS, Flow, channel_rates
+from nabviz.analysis.channels import channel_rates
+from nabviz.analysis.live import HISTORY_SECONDS, Flow
 from nabviz.pipeline.progress import Inflow, Progress
 from tests import lab
 from tests.conftest import need

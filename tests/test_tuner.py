@@ -11,7 +11,7 @@ import pytest
 
 import nabviz
 from nabviz.analysis.traces import thinned
-from nabviz.pipeline.background import OneJob
+from nabviz.pipeline.one_job import OneJob
 from tests import reference
 from tests.makers import DATA, SETTINGS, assert_same, mixed, noisy, record, write_lh5
 

@@ -1,14 +1,14 @@
+from .calibrating import calibrate as calibrate
 from .calibration import Calibration as Calibration
-from .calibration import calibrate as calibrate
 from .channels import by_channel as by_channel
 from .cuts import select as select
 from .fits import fit_peak as fit_peak
 from .history import energy_history as energy_history
 from .history import rate_history as rate_history
 from .noise import noise_curve as noise_curve
-from .noise import noise_spectrum as noise_spectrum
 from .optimum import optimise as optimise
 from .overlays import persistence as persistence
 from .pairs import coincidences as coincidences
+from .power import noise_spectrum as noise_spectrum
 from .resolution import resolution_map as resolution_map
 from .totals import summed_spectrum as summed_spectrum

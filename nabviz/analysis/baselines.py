@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz.arrays import Floats, Integers
@@ -35,6 +36,11 @@ class Baselines:
     channels: Integers
     owner: Integers
     attrs: dict[str, Any]
+
+    def labelled(self, dataset: xr.Dataset, per_channel: bool) -> xr.Dataset:
+        if per_channel:
+            return dataset.assign_coords(channel=self.channels)
+        return dataset.squeeze("channel")
 
 
 def rows_by_owner(owner: Integers) -> list[Integers]:

@@ -1,23 +1,19 @@
-"""A result summed up channel by channel, and where Nab's 2 × 127 hexagonal pixels lie."""
+"""A result summed up channel by channel."""
 
 import contextlib
-import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from nabviz.analysis.calibration import Calibration, check_fresh, scaled, unit_of
+from nabviz.analysis.calibration import Calibration, check_fresh, trusted_energies, unit_of
 from nabviz.analysis.clocks import clock_of
 from nabviz.analysis.fits import fit_peak
-from nabviz.analysis.inputs import Window, check_result, energies_of, window_of
+from nabviz.analysis.inputs import Window, check_result, window_of
+from nabviz.arrays import Integers
 from nabviz.errors import AnalysisError
 from nabviz.formats.nab import UNPLUGGED
-
-#: The lower detector's pixels are numbered from this plus one.
-LOWER = 1000
-_COLUMNS = (7, 8, 9, 10, 11, 12, 13, 12, 11, 10, 9, 8, 7)
 
 
 def by_channel(
@@ -42,13 +38,7 @@ def by_channel_quietly(
 ) -> xr.Dataset:
     """`by_channel` for a caller that has checked the calibration itself."""
     window = None if peak is None else window_of("peak", peak)
-    owner, channels = pd.factorize(channels_of(result), sort=True)
-    count = np.bincount(owner, minlength=len(channels))
-
-    pixel = np.full(len(channels), UNPLUGGED)
-    if "pixel" in result:  # Joined files may have been cabled differently.
-        pixels = pd.Series(result["pixel"].values).groupby(owner)
-        pixel = np.where(pixels.min() == pixels.max(), pixels.min(), UNPLUGGED)
+    owner, channels, count, pixel = _census(result)
     live_time = np.nan
     with contextlib.suppress(AnalysisError):
         live_time = clock_of(result).live_time
@@ -59,7 +49,7 @@ def by_channel_quietly(
 
     fits = np.full((3, len(channels)), np.nan)
     if window:
-        energy = scaled(energies_of(result), calibration, result.get("channel"))
+        energy = trusted_energies(result, calibration)
         inside = (energy >= window[0]) & (energy <= window[1])
         for k, own in pd.Series(energy[inside]).groupby(owner[inside]):
             with contextlib.suppress(AnalysisError):
@@ -94,20 +84,42 @@ def channels_of(result: xr.Dataset) -> np.ndarray[Any, Any]:
     return np.zeros(result.sizes["waveform"], np.int32)
 
 
-def pixel_layout() -> xr.Dataset:
-    """Each pixel's centre `x` and `y` from that of its detector, in sides of a hexagon.
+def channel_rates(recent: xr.Dataset) -> xr.Dataset:
+    """Each channel's `pixel`, `count` and `rate` in Hz, from `Run.recent`.
 
-    Numbers run down each column, from left to right on the upper detector and from right to
-    left on the `lower`.
+    The attribute `seconds` is the time that they span: by the DAQ's clock if `by_clock`, which
+    stays true while a backlog is worked off, and otherwise the time in which they were filtered.
     """
-    x = np.repeat(1.5 * (np.arange(len(_COLUMNS)) - len(_COLUMNS) // 2), _COLUMNS)
-    y = math.sqrt(3) * np.concatenate([(n - 1) / 2 - np.arange(n) for n in _COLUMNS])
-    numbers, side = np.arange(1, len(x) + 1), {"units": "hexagon sides"}
+    owner, channels, count, pixel = _census(recent)
+    clocked = 0.0
+    if "timestamp" in recent and len(owner):
+        # The range serves for boards that write side by side, and one channel's forward steps
+        # for a clock that restarts with each file.
+        times = recent["timestamp"].values
+        steps = np.diff(times[owner == count.argmax()])
+        clocked = max(float(np.ptp(times)), float(steps[steps > 0].sum())) / 1e9
+    seconds = clocked or recent.attrs["seconds"] or np.nan
     return xr.Dataset(
         {
-            "x": ("pixel", np.concatenate([x, -x]), side),
-            "y": ("pixel", np.tile(y, 2), side),
-            "lower": ("pixel", np.repeat([False, True], len(x))),
+            "pixel": ("channel", pixel),
+            "count": ("channel", count, {"units": "1"}),
+            "rate": ("channel", count / seconds, {"units": "Hz"}),
         },
-        {"pixel": np.concatenate([numbers, LOWER + numbers])},
+        {"channel": channels},
+        {"seconds": seconds, "by_clock": int(clocked > 0)},
     )
+
+
+def of_channel(result: xr.Dataset, channel: int | None) -> xr.Dataset:
+    """The waveforms of one channel, or all. Pulses are left as they are."""
+    return result if channel is None else result.isel(waveform=channels_of(result) == channel)
+
+
+def _census(result: xr.Dataset) -> tuple[Integers, Integers, Integers, Integers]:
+    """Each waveform's place among the channels; and those, with their counts and pixels."""
+    owner, channels = pd.factorize(channels_of(result), sort=True)
+    pixel = np.full(len(channels), UNPLUGGED)
+    if "pixel" in result:  # Joined files may have been cabled differently.
+        pixel[owner] = each = result["pixel"].values
+        pixel[owner[pixel[owner] != each]] = UNPLUGGED
+    return owner, channels, np.bincount(owner, minlength=len(channels)), pixel

@@ -1,53 +1,13 @@
-"""What a monitor shows of a folder that is followed: rates by channel, and the flow over time."""
+"""The flow of a followed folder over time, as a monitor shows it."""
 
 from collections import deque
 from typing import NamedTuple
 
-import numpy as np
-import pandas as pd
-import xarray as xr
-
-from nabviz.analysis.channels import channels_of
-from nabviz.formats.nab import UNPLUGGED
 from nabviz.pipeline import Progress
 
 HISTORY_SECONDS = 120.0
 #: As long as the span over which the input rate is taken, so that the two can be compared.
 _RATE_SECONDS = 3.0
-
-
-def channel_rates(recent: xr.Dataset) -> xr.Dataset:
-    """Each channel's `pixel`, `count` and `rate` in Hz, from `Run.recent`.
-
-    The attribute `seconds` is the time that they span: by the DAQ's clock if `by_clock`, which
-    stays true while a backlog is worked off, and otherwise the time in which they were filtered.
-    """
-    owner, channels = pd.factorize(channels_of(recent), sort=True)
-    count, pixel = np.bincount(owner, minlength=len(channels)), np.full(len(channels), UNPLUGGED)
-    if "pixel" in recent:
-        pixel[owner] = recent["pixel"].values
-    clocked = 0.0
-    if "timestamp" in recent and len(owner):
-        # The range serves for boards that write side by side, and one channel's forward steps
-        # for a clock that restarts with each file.
-        times = recent["timestamp"].values
-        steps = np.diff(times[owner == count.argmax()])
-        clocked = max(float(np.ptp(times)), float(steps[steps > 0].sum())) / 1e9
-    seconds = clocked or recent.attrs["seconds"] or np.nan
-    return xr.Dataset(
-        {
-            "pixel": ("channel", pixel),
-            "count": ("channel", count, {"units": "1"}),
-            "rate": ("channel", count / seconds, {"units": "Hz"}),
-        },
-        {"channel": channels},
-        {"seconds": seconds, "by_clock": int(clocked > 0)},
-    )
-
-
-def of_channel(result: xr.Dataset, channel: int | None) -> xr.Dataset:
-    """The waveforms of one channel, or all. Pulses are left as they are."""
-    return result if channel is None else result.isel(waveform=channels_of(result) == channel)
 
 
 class Moment(NamedTuple):

@@ -12,9 +12,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz import formats
-from nabviz.analysis.calibration import Calibration, named_channels, scaled
+from nabviz.analysis.calibration import Calibration, named_channels, trusted_energies
 from nabviz.analysis.fits import PeakFit, fit_peak
-from nabviz.analysis.inputs import Window, check_calibration, energies_of, window_of
+from nabviz.analysis.inputs import Window, check_calibration, window_of
 from nabviz.analysis.resolution import best_cell, grid_for, map_of
 from nabviz.analysis.spectra import followed
 from nabviz.arrays import Integers
@@ -112,7 +112,7 @@ def search(
     check_calibration(calibration, waves.headers)
     result = process(waves, settings, device=device)
     given = Settings.from_result(result)
-    energy = _energies(result, calibration)
+    energy = trusted_energies(result, calibration)
     rows = np.flatnonzero(
         (energy >= peak[0]) & (energy <= peak[1]) & (result["pulse_count"].values == 1)
     )
@@ -201,7 +201,7 @@ class _Search:
 
     def _fit(self, events: Waveforms, given: Settings, settings: Settings) -> PeakFit:
         before, after = (
-            _energies(process(events, each, device=self.device), self.calibration)
+            trusted_energies(process(events, each, device=self.device), self.calibration)
             for each in (given, settings)
         )
         return fit_peak(after, followed(self.peak, before, after) or self.peak)
@@ -254,10 +254,6 @@ def _mode(levels: NDArray[Any]) -> float:
     ordered, half = np.sort(levels), len(levels) // 2
     start = int((ordered[half:] - ordered[: len(ordered) - half]).argmin())
     return float(np.median(ordered[start : start + half + 1]))
-
-
-def _energies(result: xr.Dataset, calibration: Calibration | None) -> NDArray[Any]:
-    return scaled(energies_of(result), calibration, result.get("channel"))
 
 
 def _check_enough(count: int, peak: Window) -> None:

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from nabviz.arrays import Mask
 from nabviz.formats import compass_csv
 from nabviz.formats.compass_run import LIST_MODE, boards_beside, header_columns
-from nabviz.formats.readers import Candidate
+from nabviz.formats.headers import Columns
 from nabviz.formats.records import Layout, SizeField, peek, resembles, tables_of
-from nabviz.formats.table import Columns, Table
+from nabviz.formats.stored import Candidate
+from nabviz.formats.table import Table
 
 _MAGIC = 0xCAE
 _ENERGY, _CALIBRATED, _SHORT, _WAVEFORM = 1, 2, 4, 8

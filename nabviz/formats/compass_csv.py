@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.formats.compass_run import LIST_MODE, boards_beside, header_columns
-from nabviz.formats.readers import Candidate
 from nabviz.formats.records import lines
+from nabviz.formats.stored import Candidate
 from nabviz.formats.table import Table
 
 _HEADER = re.compile(r"(?=.*\b(board|channel|flags|samples)\b).*\btime[ _]?tag\b", re.IGNORECASE)

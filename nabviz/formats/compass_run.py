@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from nabviz.arrays import Floats
 from nabviz.errors import first_line
-from nabviz.formats.table import Columns, daq_columns, nanoseconds
+from nabviz.formats.headers import Columns, nanoseconds, with_channel
 
 #: Where a run's folder keeps its data, the most complete first.
 DATA_FOLDERS = ("RAW", "UNFILTERED", "FILTERED")
@@ -51,5 +51,4 @@ def boards_beside(path: Path) -> Boards:
 
 def header_columns(own: Mapping[str, NDArray[Any]]) -> Columns:
     """From the columns as the CSV names them, in lower case. The time tag is in ps."""
-    columns: Columns = {"channel": own["channel"].astype(np.int32)} if "channel" in own else {}
-    return columns | {"timestamp": nanoseconds(own["timetag"], 1e-3)} | daq_columns(own)
+    return {"timestamp": nanoseconds(own["timetag"], 1e-3)} | with_channel(own)

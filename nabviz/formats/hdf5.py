@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from nabviz.arrays import Mask
 from nabviz.errors import first_line
 from nabviz.formats.delta_rice.reader import CHUNK, FILTER_ID, RiceReader
-from nabviz.formats.readers import ExtentReader, NoReader, Reader, StoredFile
-from nabviz.formats.table import Table, holds_samples
+from nabviz.formats.readers import ExtentReader, NoReader, Reader, holds_samples
+from nabviz.formats.stored import StoredFile
+from nabviz.formats.table import Table
 
 #: The most chunks that a dataset may claim to have.
 MAX_CHUNKS = 1 << 24

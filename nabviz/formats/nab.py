@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from nabviz.errors import NabvizWarning
 from nabviz.formats import hdf5
-from nabviz.formats.readers import StoredFile
-from nabviz.formats.table import Columns, Table, daq_columns, nanoseconds
+from nabviz.formats.headers import Columns, daq_columns, nanoseconds
+from nabviz.formats.stored import StoredFile
+from nabviz.formats.table import Table
 
 SAMPLE_PERIOD = 4.0
 BITS = 14

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from nabviz.arrays import Mask
 from nabviz.formats import nab
-from nabviz.formats.readers import Candidate
+from nabviz.formats.headers import Columns
 from nabviz.formats.records import Layout, SizeField, resembles, tables_of
-from nabviz.formats.table import Columns, Table
+from nabviz.formats.stored import Candidate
+from nabviz.formats.table import Table
 
 #: `size` counts the 16-bit words that follow it: 13 of header, and the samples.
 WAVE_HEADER = np.dtype([("size", "<u2"), *nab.HEADER.descr[:-1]])

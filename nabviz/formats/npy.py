@@ -18,15 +18,10 @@ from numpy.typing import NDArray
 from nabviz.arrays import Mask
 from nabviz.errors import InputError, first_line
 from nabviz.formats.arrays import records_shape
-from nabviz.formats.readers import (
-    Candidate,
-    ExtentReader,
-    MappedReader,
-    NoReader,
-    Reader,
-    StoredFile,
-)
-from nabviz.formats.table import Columns, Table, daq_columns, holds_samples
+from nabviz.formats.headers import Columns, daq_columns
+from nabviz.formats.readers import ExtentReader, MappedReader, NoReader, Reader, holds_samples
+from nabviz.formats.stored import Candidate, StoredFile
+from nabviz.formats.table import Table
 
 #: The most that a compressed array may unpack to, since it is then held in memory.
 MAX_UNPACKED_BYTES = 512 << 20

@@ -12,8 +12,9 @@ from nabviz.errors import InputError, NabvizWarning, SettingsError
 from nabviz.formats import arrays
 from nabviz.formats.choosing import choose
 from nabviz.formats.paths import passed_over, paths_of
+from nabviz.formats.readers import holds_samples
 from nabviz.formats.recognition import tables_in
-from nabviz.formats.table import NoRecordsError, Table, holds_samples
+from nabviz.formats.table import NoRecordsError, Table
 from nabviz.formats.waveforms import Waveforms
 from nabviz.units import parse_period, whole
 

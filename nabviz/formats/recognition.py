@@ -23,8 +23,8 @@ from nabviz.formats import (
     wavedump_ascii,
 )
 from nabviz.formats.paths import TEXT_SUFFIXES
-from nabviz.formats.readers import Candidate, StoredFile
 from nabviz.formats.records.lines import is_text
+from nabviz.formats.stored import Candidate, StoredFile
 from nabviz.formats.table import NoRecordsError, Table
 
 # Each is tried in this order. It gives no tables for a file that is not its own, and raises

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,10 +11,10 @@ from numpy.typing import NDArray
 
 from nabviz.arrays import Integers, Mask
 from nabviz.errors import InputError
-from nabviz.formats.readers import Reader, Rows, StoredFile
+from nabviz.formats.headers import Columns, no_headers
+from nabviz.formats.readers import Reader, Rows, holds_samples
+from nabviz.formats.stored import StoredFile
 from nabviz.settings import Settings
-
-Columns = dict[str, NDArray[Any]]
 
 MAX_LENGTH = 1 << 24
 #: The most record lengths, or sample periods, that one run of records may have.
@@ -32,14 +31,6 @@ class Tags(NamedTuple):
     name: str
     length: str
     period: str
-
-
-def rows_of(columns: Columns, rows: slice | Integers) -> Columns:
-    return {name: values[rows] for name, values in columns.items()}
-
-
-def no_headers(span: slice) -> Columns:
-    return {}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -129,35 +120,3 @@ def named_apart(tables: list[Table]) -> list[Table]:
 
     names = {tags: name_of(tags) for tags in kinds}
     return [dataclasses.replace(t, name=names[t.tags]) if t.tags else t for t in tables]
-
-
-def holds_samples(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "iuf" and dtype.itemsize <= 8
-
-
-def daq_columns(columns: Mapping[str, NDArray[Any]]) -> Columns:
-    """A file's own numeric columns as `daq_<name>`, spelt so that Python and NetCDF take them."""
-    named: Columns = {}
-    for name, values in columns.items():
-        if values.ndim == 1 and (values.dtype.kind == "b" or holds_samples(values.dtype)):
-            key = "daq_" + re.sub(r"\W", "_", name, flags=re.ASCII)
-            while key in named:
-                key += "_"
-            dtype = {"b1": "u1", "f2": "f4"}.get(values.dtype.str[1:], values.dtype.str[1:])
-            named[key] = values.astype(dtype, copy=False)
-    return named
-
-
-def nanoseconds(ticks: NDArray[Any], tick: float) -> Integers:
-    """A whole column of clock readings in int64 ns, with a counter's roll-overs undone.
-
-    Rows need not be in time order, so only a jump of over half the counter's range is one.
-    """
-    if ticks.dtype.kind == "f":
-        whole = np.floor(np.nan_to_num(ticks.astype(float), posinf=0, neginf=0))
-        part = np.rint(np.nan_to_num((ticks - whole) * tick, posinf=0, neginf=0))
-        return np.asarray(nanoseconds(whole.astype(np.int64), tick) + part.astype(np.int64))
-    counts = ticks.astype(np.int64)
-    if ticks.dtype.kind == "u" and ticks.dtype.itemsize < 8:
-        counts = np.unwrap(counts, period=1 << 8 * ticks.dtype.itemsize).astype(np.int64)
-    return counts * round(tick) if tick >= 1 else counts // round(1 / tick)

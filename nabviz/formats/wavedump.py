@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from nabviz.arrays import Mask
 from nabviz.formats import wavedump_ascii
-from nabviz.formats.readers import Candidate
+from nabviz.formats.headers import Columns, with_channel
 from nabviz.formats.records import Layout, SizeField, lines, peek, resembles, tables_of
-from nabviz.formats.table import Columns, Table
+from nabviz.formats.stored import Candidate
+from nabviz.formats.table import Table
 
 _HEADER = np.dtype(
     [(name, "<u4") for name in ("size", "board", "pattern", "channel", "event", "time_tag")]
@@ -52,7 +53,7 @@ def _likely(boards: int, headers: NDArray[Any]) -> Mask:
 
 
 def _columns(headers: NDArray[Any]) -> Columns:
-    return wavedump_ascii.header_columns({n: headers[n] for n in (_HEADER.names or ())[1:]})
+    return with_channel({n: headers[n] for n in (_HEADER.names or ())[1:]})
 
 
 def _check_usual(stored: bytes, odd: bool = False) -> None:

@@ -1,7 +1,7 @@
 """CAEN WaveDump text: a sample a line, and perhaps lines of `name: value` before each record."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from itertools import dropwhile, groupby, islice
 from operator import methodcaller
 from pathlib import Path
@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.formats.readers import Candidate
+from nabviz.formats.headers import Columns, no_headers, with_channel
 from nabviz.formats.records import lines
-from nabviz.formats.table import Columns, Table, daq_columns, no_headers
+from nabviz.formats.stored import Candidate
+from nabviz.formats.table import Table
 from nabviz.wording import some_of
 
 #: WaveDump writes each channel to a file of its own.
@@ -42,13 +43,8 @@ def tables(candidate: Candidate) -> list[Table]:
         fields["headers"] = channel_from_name(file.path)
     else:
         return []
-    return records.tables(file, header_columns, left_out, candidate.dtype, **fields)
-
-
-def header_columns(own: Mapping[str, NDArray[Any]]) -> Columns:
-    """The time tag's tick depends on the board, so there is no `timestamp`."""
-    columns: Columns = {"channel": own["channel"].astype(np.int32)} if "channel" in own else {}
-    return columns | daq_columns(own)
+    # The time tag's tick depends on the board, so there is no `timestamp`.
+    return records.tables(file, with_channel, left_out, candidate.dtype, **fields)
 
 
 def channel_from_name(path: Path) -> Callable[[slice], Columns]:

@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 from nabviz.arrays import Integers, Mask
 from nabviz.errors import InputError, NabvizWarning
-from nabviz.formats.readers import ArrayReader, Rows, Stretches, as_array, groups
-from nabviz.formats.table import Columns, Table, rows_of
+from nabviz.formats.headers import Columns, rows_of, shared_names
+from nabviz.formats.readers import ArrayReader, Rows, as_array, groups
+from nabviz.formats.stored import Stretches
+from nabviz.formats.table import Table
 from nabviz.settings import Settings
 from nabviz.wording import some_of
 
@@ -291,12 +293,3 @@ class Waveforms:
 
 class SelectionError(InputError, IndexError):
     """An index that does not fit. Being an IndexError, it also ends a `for` loop."""
-
-
-def shared_names(parts: Sequence[Any]) -> list[str]:
-    """The columns that every part has, with a warning for the rest."""
-    names = dict.fromkeys(name for part in parts for name in part)
-    if partial := [name for name in names if not all(name in part for part in parts)]:
-        message = f"Left out because only some of the inputs have them: {', '.join(partial)}"
-        warnings.warn(message, NabvizWarning, stacklevel=2)
-    return [name for name in names if name not in partial]

@@ -1,14 +1,30 @@
 """Pinned host memory, device memory, and copies between them that do not wait."""
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import cupy
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from nabviz.arrays import Array
 from nabviz.errors import DeviceError, first_line
+from nabviz.gpu.devices import Device
 
 _runtime = cupy.cuda.runtime
+
+
+@contextmanager
+def on_device(device: Device) -> Iterator[None]:
+    """Makes a card the current one, and names it in whatever fails there."""
+    try:
+        with cupy.cuda.Device(device.index):
+            yield
+    except (RuntimeError, MemoryError) as error:  # What CUDA's errors derive from.
+        what = "is out of memory" if is_out_of_memory(error) else "failed"
+        raise DeviceError(f"{device} {what}: {first_line(error)}") from error
 
 
 def pinned(count: int, dtype: DTypeLike) -> NDArray[Any]:
@@ -35,6 +51,15 @@ def upload(target: Any, source: NDArray[Any]) -> None:
     _copy(target.data.ptr, source.ctypes.data, source.nbytes, _runtime.memcpyHostToDevice)
 
 
+def to_device(array: Array) -> Array:
+    """Unless it is there. `cupy.asarray` would first pin a copy of it all, and keep that."""
+    if not isinstance(array, np.ndarray):
+        return array
+    copy = cupy.empty(array.shape, array.dtype)
+    upload(copy, np.ascontiguousarray(array))
+    return copy
+
+
 def download(target: NDArray[Any], source: Any) -> None:
     """Queue a copy that fills `target` from the start of `source`, on the current stream."""
     assert target.flags.c_contiguous
@@ -53,20 +78,20 @@ def free_bytes(device: int | None) -> int:
         return int(_runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
 
 
-def unpooled(device: int | None, shape: tuple[int, int], dtype: np.dtype[Any]) -> Any:
-    """A device array whose memory goes back to the card, not to CuPy's pool, when it is dropped."""
-    try:
-        with cupy.cuda.Device(device):
-            cupy.get_default_memory_pool().free_all_blocks()
-            memory = cupy.cuda.Memory(shape[0] * shape[1] * dtype.itemsize)
-            return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
-    except RuntimeError as error:
-        raise DeviceError(
-            f"cuda:{device} cannot hold the waveforms: {first_line(error)}"
-        ) from error
+def unpooled(size: int) -> Any:
+    """Bytes on the current card that go back to it, and not to CuPy's pool, when dropped."""
+    with suppress(_runtime.CUDARuntimeError):
+        return cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
+    cupy.get_default_memory_pool().free_all_blocks()
+    return cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
 
 
-def release_cached(device: int) -> None:
+def unpooled_array(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    with on_device(device):
+        return cupy.ndarray(shape, dtype, unpooled(math.prod(shape) * dtype.itemsize))
+
+
+def release_cached(device: int | None) -> None:
     """Hand back the buffers that CuPy keeps for the next run."""
     with cupy.cuda.Device(device):
         cupy.get_default_memory_pool().free_all_blocks()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +17,11 @@ _C_TYPES = {
 
 def c_type(dtype: DTypeLike) -> str:
     return _C_TYPES[np.dtype(dtype).str[1:]]
+
+
+def bits_type(dtype: np.dtype[Any]) -> str:
+    """The unsigned type of that size, which moves any value unchanged and wraps when added."""
+    return c_type(f"u{dtype.itemsize}")
 
 
 def source_of(file: Path, macros: Mapping[str, object]) -> str:

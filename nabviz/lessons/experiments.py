@@ -79,16 +79,14 @@ class Experiment:
         return " ".join(f"{knob}={positions[knob]}" for knob in self.knobs)
 
     def _measure(self, device: Device, positions: Mapping[str, Any]) -> dict[str, Any]:
-        import cupy
+        from nabviz.gpu.memory import on_device, release_cached
 
         measure = getattr(import_module(f"nabviz.lessons.{self.lesson}.cuda"), self.name)
-        with _MEASURING, cupy.cuda.Device(device.index):
+        with _MEASURING, on_device(device):
             try:
                 return {name: _plain(value) for name, value in measure(**positions).items()}
-            except (RuntimeError, MemoryError) as error:  # What CUDA's errors derive from.
-                raise DeviceError(f"{device} failed: {first_line(error)}") from error
             finally:
-                cupy.get_default_memory_pool().free_all_blocks()
+                release_cached(device.index)
 
 
 def _plain(value: Any) -> Any:

@@ -7,8 +7,8 @@ Work on different streams overlaps, so one batch's upload runs beside another's 
 """
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import cycle, islice
 from time import perf_counter
 from typing import Any
@@ -16,18 +16,17 @@ from typing import Any
 import cupy
 import numpy as np
 
-from nabviz.errors import DeviceError, first_line
 from nabviz.filters.plan import DAMAGED
 from nabviz.filters.sums.cuda import Analyser
 from nabviz.filters.sweep.cuda import swept
 from nabviz.formats.delta_rice.cuda import Decoder, Room, room_for
 from nabviz.formats.delta_rice.reader import RiceReader
-from nabviz.formats.readers import Stretches
 from nabviz.formats.records import RecordReader
 from nabviz.formats.records.cuda import Unpacker
+from nabviz.formats.stored import Stretches
 from nabviz.formats.table import Table
 from nabviz.gpu import cpu_cores
-from nabviz.gpu.memory import device_bytes, free_bytes, is_out_of_memory, pinned, upload
+from nabviz.gpu.memory import device_bytes, free_bytes, is_out_of_memory, on_device, pinned, upload
 from nabviz.gpu.staging import Staging
 from nabviz.pipeline.job import Batch, Job, Stages, device_array_of
 
@@ -43,15 +42,6 @@ _DEFAULTS = {
 }
 _MOST_READERS = 16
 _LEAST_BATCH_BYTES = 2 << 20
-
-
-@contextmanager
-def _on_device(job: Job) -> Iterator[None]:
-    try:
-        with cupy.cuda.Device(job.device.index):
-            yield
-    except (RuntimeError, MemoryError) as error:  # What CUDA's errors derive from.
-        raise DeviceError(f"{job.device} failed: {first_line(error)}") from error
 
 
 class Lane:
@@ -86,7 +76,7 @@ class Slot:
         self._choices, self._device_choices = pinned(rows, np.int32), device_bytes(rows, np.int32)
 
     def __call__(self, start: int, stop: int) -> Batch:
-        with _on_device(self._job), self._lane.stream:
+        with on_device(self._job.device), self._lane.stream:
             try:
                 return self._run(start, stop)
             except BaseException:
@@ -146,7 +136,7 @@ class CudaWorkers:
             0 if self._route == "device" else min(job.threads_from(cpu_cores()), _MOST_READERS)
         )
         threads = max(readers, job.streams or (1 if readers else streams))
-        with _on_device(job):
+        with on_device(job.device):
             if readers:  # A few batches for each thread, in a fraction of the free memory.
                 room = min(len(job.waves) * job.row_bytes, free_bytes(job.device.index))
                 # Jobs that share the machine keep it busy between them, with fewer, larger batches.

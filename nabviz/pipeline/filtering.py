@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from nabviz.filters.flags import Flag
+from nabviz.formats.headers import Columns
 from nabviz.formats.records import RecordReader
-from nabviz.formats.table import Columns
 from nabviz.pipeline.batches import run_batches, workers_for
 from nabviz.pipeline.job import Job
 from nabviz.pipeline.results import Collector

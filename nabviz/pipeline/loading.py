@@ -10,8 +10,8 @@ import xarray as xr
 
 from nabviz.errors import InputError, NabvizWarning, first_line
 from nabviz.formats import Source
+from nabviz.formats.headers import shared_names
 from nabviz.formats.paths import paths_of
-from nabviz.formats.waveforms import shared_names
 from nabviz.pipeline import netcdf
 from nabviz.pipeline.manifest import Manifest
 from nabviz.pipeline.results import FORMAT_VERSION

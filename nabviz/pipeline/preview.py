@@ -12,8 +12,9 @@ from nabviz.arrays import Mask
 from nabviz.filters.flags import Flag
 from nabviz.filters.plan import DAMAGED
 from nabviz.formats import Waveforms
+from nabviz.formats.headers import Columns
 from nabviz.formats.readers import ArrayReader
-from nabviz.formats.table import Columns, Table
+from nabviz.formats.table import Table
 from nabviz.gpu import choose_device, cpu_cores
 from nabviz.pipeline.batches import run_batches, workers_for
 from nabviz.pipeline.job import Job, device_array_of, make_job
@@ -71,10 +72,10 @@ class Preview:
         if self._in_place or not self.count:
             self._filter(job, collector)
         elif self._held is None and self.device.is_gpu:
-            from nabviz.gpu.memory import unpooled
+            from nabviz.gpu.memory import unpooled_array
 
             # An ordinary run that leaves its samples behind, so compressed files go up compressed.
-            samples = unpooled(self.device.index, (self.count, job.plan.length), job.waves.dtype)
+            samples = unpooled_array(self.device, (self.count, job.plan.length), job.waves.dtype)
             self._filter(dataclasses.replace(job, keep=samples), collector)
             if collector.done == self.count:
                 self._hold(samples, collector.energies()[1] & Flag.BAD_SAMPLES != 0)

@@ -13,7 +13,7 @@ from nabviz.arrays import Mask
 from nabviz.compiled import compiled
 from nabviz.filters.flags import PULSE_FLAGS, Flag, flag_names
 from nabviz.filters.plan import PULSE, WAVEFORM
-from nabviz.formats.table import Columns
+from nabviz.formats.headers import Columns
 from nabviz.pipeline.job import Batch, Job
 from nabviz.settings import as_attributes
 from nabviz.version import __version__

@@ -24,8 +24,7 @@ class Run:
     def __init__(self, work: Background, has_output: bool) -> None:
         self._work = work
         self._warned = self._was_stopped = False
-        #: Set by `process`, whose callers may be in a thread that no KeyboardInterrupt reaches.
-        self._must_finish = False
+
         if not has_output:
             weakref.finalize(self, self._work.stopping.set)
         self._work.start()
@@ -62,19 +61,23 @@ class Run:
 
     def result(self) -> xr.Dataset:
         """Wait for the result, or raise what failed. Interrupting the wait stops the run."""
+        return self._result(must_finish=False)
+
+    def _result(self, must_finish: bool) -> xr.Dataset:
+        """`process` must finish, as its caller may be in a thread that no interrupt reaches."""
         self.wait()
         if not self._warned:
             self._warned = True
             for message in self.cautions() + self._failed():
-                warnings.warn(message, NabvizWarning, stacklevel=2)
+                warnings.warn(message, NabvizWarning, stacklevel=3)
         if self.error:
             raise self.error
         result = self.partial()
         if self._work.stopping.is_set() and not (self._was_stopped or result.attrs["complete"]):
             message = "An interrupt of the kernel stopped this run, so its result is incomplete"
-            if self._must_finish:
+            if must_finish:
                 raise NabvizError(message)
-            warnings.warn(message, NabvizWarning, stacklevel=2)
+            warnings.warn(message, NabvizWarning, stacklevel=3)
         return result
 
     def _failed(self) -> list[str]:

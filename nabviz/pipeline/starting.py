@@ -17,9 +17,10 @@ from nabviz.formats.opening import checked
 from nabviz.formats.paths import of_table, passed_over, paths_of
 from nabviz.formats.readers import as_array
 from nabviz.gpu import start_up
-from nabviz.pipeline.background import Background, OneJob
+from nabviz.pipeline.background import Background
 from nabviz.pipeline.files import Following, ManyFiles, Order
 from nabviz.pipeline.job import check_counts, make_job
+from nabviz.pipeline.one_job import OneJob
 from nabviz.pipeline.run import Run
 from nabviz.pipeline.storage import Output, is_one_file
 from nabviz.saving import PathLike, user_path
@@ -132,9 +133,8 @@ def process(
     run whose result is too large for memory, use `start` with an `output` folder.
     """
     run = start(**locals())
-    run._must_finish = True
     try:
-        return run.result()
+        return run._result(must_finish=True)
     except BaseException as error:
         with suppress(NabvizError):  # There may be nothing.
             vars(error)["partial"] = run.partial()

@@ -15,7 +15,7 @@ from bokeh.models import (
 )
 from bokeh.palettes import Viridis256
 
-from nabviz.analysis.channels import LOWER, pixel_layout
+from nabviz.analysis.pixels import LOWER, pixel_layout
 from nabviz.plots.frames import Frame, data, labels, span
 from nabviz.plots.style import (
     BLUE,

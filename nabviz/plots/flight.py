@@ -6,7 +6,7 @@ import numpy as np
 from bokeh.layouts import column
 from bokeh.models import NumeralTickFormatter
 
-from nabviz.analysis.pairs import Flights
+from nabviz.analysis.flights import Flights
 from nabviz.plots.density import density_figure, density_frame
 from nabviz.plots.frames import Frame, data, span
 from nabviz.plots.style import BLUE, TEXT, VERMILION, blank_figure, source

@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from nabviz.analysis.calibration import Calibration, doubts_of, staleness
+from nabviz.analysis.calibrating import doubts_of
+from nabviz.analysis.calibration import Calibration, staleness
 from nabviz.analysis.fits import PeakFit, close_up, fit_peak
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.peaks import peak_windows, windows_around

@@ -1,5 +1,6 @@
 """What the user chose, and the files that hold it."""
 
+from nabviz.settings.channels import for_channel, with_own, with_shared
 from nabviz.settings.fields import (
     CHOICES,
     LENGTHS,
@@ -7,13 +8,10 @@ from nabviz.settings.fields import (
     Settings,
     as_attributes,
     as_python,
-    for_channel,
-    in_samples,
     load_kernel,
-    with_own,
-    with_shared,
 )
 from nabviz.settings.files import MAX_FILE_BYTES
+from nabviz.settings.samples import in_samples
 
 __all__ = [
     "CHOICES",

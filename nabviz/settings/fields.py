@@ -1,10 +1,10 @@
-"""What the user chose: checked when made, turned into samples when it meets data."""
+"""What the user chose, checked when it is made."""
 
 import dataclasses
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ import tomli_w
 from nabviz.errors import SettingsError, first_line, one_of
 from nabviz.saving import PathLike, user_path, whole_file
 from nabviz.settings.files import read_taps, read_toml
-from nabviz.units import Time, parse_number, plain, split_time, to_samples
+from nabviz.units import Time, parse_number, plain, split_time
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -164,27 +164,6 @@ def load_kernel(path: PathLike) -> tuple[float, ...]:
         raise SettingsError(f"Cannot load a kernel from {file}: {first_line(error)}") from error
 
 
-def for_channel(settings: Settings, channel: int | None) -> Settings:
-    """What is in force for one channel, as shared fields."""
-    return settings.replace(**settings.channels.get(channel, {}))  # type: ignore[arg-type]
-
-
-def with_own(settings: Settings, changes: Mapping[str, Any], channel: int) -> Settings:
-    """With `changes` among one channel's overrides. None takes an override away."""
-    own = {**settings.channels.get(channel, {}), **changes}
-    return settings.replace(channels={**settings.channels, channel: own})
-
-
-def with_shared(
-    settings: Settings, changes: Mapping[str, Any], channels: Iterable[int]
-) -> Settings:
-    """With `changes` in the shared fields, and no override of them left in `channels`."""
-    rows = dict(settings.channels)
-    for channel in rows.keys() & channels:
-        rows[channel] = {name: v for name, v in rows[channel].items() if name not in changes}
-    return settings.replace(**changes, channels={k: row for k, row in rows.items() if row})
-
-
 def as_attributes(settings: Settings) -> dict[str, Any]:
     """`settings` as NetCDF attributes, which `Settings.from_result` reads."""
     return {
@@ -197,60 +176,6 @@ def as_python(settings: Settings) -> str:
     """Python source that makes `settings`, a field to a line."""
     lines = "".join(f"    {name}={value!r},\n" for name, value in settings._chosen().items())
     return re.sub(r"\binf\b", "'inf'", f"nabviz.Settings(\n{lines})")
-
-
-def in_samples(settings: Settings, length: int, sample_period: float | None) -> Settings:
-    """`settings` with every time in samples, refused unless it fits a record of `length`."""
-
-    def converted(fields: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: _samples(name, value, sample_period) for name, value in fields.items()}
-
-    shared = converted(settings.replace(channels={})._plain())
-    shared.setdefault("baseline_length", max(1, length // 10))
-    _check_fit(shared, length)
-    channels = {}
-    for channel, overrides in settings.channels.items():
-        try:
-            channels[channel] = converted(overrides)
-            _check_fit(shared | channels[channel], length)
-        except SettingsError as error:
-            raise SettingsError(f"Channel {channel}: {error}") from None
-    return Settings(**shared, channels=channels)
-
-
-def _samples(name: str, value: Any, sample_period: float | None) -> Any:
-    if name == "decay":
-        if (decay := to_samples(name, value, sample_period)) < 0.5:
-            raise SettingsError(
-                f'decay {value!r} is under half a sample; give a unit, as in "5 us"'
-            )
-        return decay
-    if name not in LENGTHS:
-        return value
-    samples = math.floor(min(to_samples(name, value, sample_period), 2.0**53) + 0.5)
-    if samples < LENGTHS[name]:
-        raise SettingsError(f"{name} must be at least one sample, and {value!r} rounds to none")
-    return samples
-
-
-def _check_fit(fields: Mapping[str, Any], length: int) -> None:
-    """Each filter and window must fit in the record. An unset length counts as its least."""
-    for rule, counts in (
-        ("2 × rise + flat_top", {"rise": 2, "flat_top": 1}),
-        ("3 × trigger_rise + 2 × trigger_flat_top", {"trigger_rise": 3, "trigger_flat_top": 2}),
-        ("baseline_length", {"baseline_length": 1}),
-    ):
-        sizes = {name: fields.get(name, LENGTHS[name]) for name in counts}
-        excess = sum(counts[name] * sizes[name] for name in counts) - length
-        if excess <= 0:
-            continue
-        largest = {name: sizes[name] - math.ceil(excess / counts[name]) for name in counts}
-        name = next((n for n in counts if largest[n] >= LENGTHS[n]), None)
-        advice = f"the largest {name} that fits is {largest[name]}" if name else "shorten both"
-        given = " with ".join(f"{name} {size}" for name, size in sizes.items())
-        raise SettingsError(f"{given} is too long: {rule} must fit in {length} samples; {advice}")
-    if len(fields.get("kernel", ())) > length:
-        raise SettingsError(f"kernel is too long: the most that fits is {length} values")
 
 
 def _checked(name: str, value: Any) -> Any:

@@ -9,7 +9,7 @@ from functools import partial
 
 import xarray as xr
 
-from nabviz.analysis.live import of_channel
+from nabviz.analysis.channels import of_channel
 from nabviz.arrays import Mask
 from nabviz.formats import Waveforms
 from nabviz.pipeline.preview import Preview

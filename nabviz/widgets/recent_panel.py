@@ -6,8 +6,8 @@ import ipywidgets
 import xarray as xr
 
 from nabviz.analysis.calibration import Calibration
+from nabviz.analysis.channels import channel_rates, of_channel
 from nabviz.analysis.inputs import check_calibration
-from nabviz.analysis.live import channel_rates, of_channel
 from nabviz.widgets.channel_map import ChannelMap
 from nabviz.widgets.parts import headed, line
 from nabviz.widgets.spectrum_view import SpectrumView

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from nabviz.arrays import Integers, Mask
 from nabviz.formats.delta_rice import cpu
-from nabviz.formats.readers import Reader, Rows, StoredFile, as_array, fill, groups
+from nabviz.formats.readers import Reader, Rows, as_array, groups
+from nabviz.formats.stored import StoredFile, fill
 
 FILTER_ID = 32025
 #: Where a chunk lies. Bit k of `skipped` is set if the dataset's filter k was not applied to it.

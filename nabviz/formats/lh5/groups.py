@@ -12,9 +12,11 @@ import numpy as np
 
 from nabviz.arrays import Integers
 from nabviz.formats import hdf5
+from nabviz.formats.headers import Columns, daq_columns, nanoseconds
 from nabviz.formats.lh5 import ragged
-from nabviz.formats.readers import NoReader, Reader, StoredFile, groups
-from nabviz.formats.table import MAX_TABLES, Columns, Table, daq_columns, holds_samples, nanoseconds
+from nabviz.formats.readers import NoReader, Reader, groups, holds_samples
+from nabviz.formats.stored import StoredFile
+from nabviz.formats.table import MAX_TABLES, Table
 from nabviz.units import NANOSECONDS, time_unit
 
 _CHANNEL_GROUP = re.compile(r"(?<![^/])ch(\d{1,9})(?![^/])")

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from nabviz.arrays import Integers, Mask
 from nabviz.formats import hdf5
 from nabviz.formats.lh5 import codecs
-from nabviz.formats.readers import Reader, Rows, StoredFile, as_array, groups
-from nabviz.formats.table import MAX_LENGTH, holds_samples
+from nabviz.formats.readers import Reader, Rows, as_array, groups, holds_samples
+from nabviz.formats.stored import StoredFile
+from nabviz.formats.table import MAX_LENGTH
 
 _SIGN = 1 << 15
 #: Rows that begin within so many stored values share a read.

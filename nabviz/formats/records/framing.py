@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Integers, Mask
-from nabviz.formats.readers import Rows, StoredFile
+from nabviz.formats.readers import Rows
+from nabviz.formats.stored import StoredFile
 from nabviz.formats.table import MAX_LENGTH, MAX_TABLES
 
 #: If so many records, spread over a file, all have the first one's size, it is not walked.

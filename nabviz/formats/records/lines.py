@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.formats.readers import ArrayReader, Candidate, StoredFile
+from nabviz.formats.headers import Columns, rows_of
+from nabviz.formats.readers import ArrayReader
 from nabviz.formats.records.tables import Part, assemble
-from nabviz.formats.table import MAX_TABLES, Columns, Table, rows_of
+from nabviz.formats.stored import Candidate, StoredFile
+from nabviz.formats.table import MAX_TABLES, Table
 
 #: What a spreadsheet leaves around a line's cells, and in a blank row.
 PADDING = ' \t\r\n";,|'

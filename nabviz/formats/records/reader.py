@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Mask
-from nabviz.formats.readers import Reader, Rows, StoredFile, Stretches, fill
+from nabviz.formats.readers import Reader, Rows
 from nabviz.formats.records.framing import Layout, SizeField
+from nabviz.formats.stored import StoredFile, Stretches, fill
 
 _BLOCK_BYTES = 1 << 20
 #: From this size on, reading a record's header alone is quicker than reading through the record.

@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Floats, Integers
-from nabviz.formats.readers import Reader, Rows, StoredFile, as_array
+from nabviz.formats.headers import Columns, no_headers
+from nabviz.formats.readers import Reader, Rows, as_array
 from nabviz.formats.records.framing import Layout, frame
 from nabviz.formats.records.reader import RecordReader
-from nabviz.formats.table import Columns, NoRecordsError, Table, Tags, named_apart, no_headers
+from nabviz.formats.stored import StoredFile
+from nabviz.formats.table import NoRecordsError, Table, Tags, named_apart
 from nabviz.wording import counted
 
 #: In ns, or a function that gives each row's from the columns, with 0 where it is unknown.

@@ -3,8 +3,8 @@
 import dataclasses
 import re
 
-from nabviz.formats.readers import Candidate
 from nabviz.formats.records import lines
+from nabviz.formats.stored import Candidate
 from nabviz.formats.table import Table
 from nabviz.formats.text.cells import read_sheet
 from nabviz.formats.text.headings import read_heading

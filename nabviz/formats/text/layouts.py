@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from nabviz.arrays import Floats
+from nabviz.arrays import Floats, Mask
 from nabviz.formats.arrays import period_of
-from nabviz.formats.readers import ArrayReader, Candidate
-from nabviz.formats.table import MAX_TABLES, Columns, Table, daq_columns, rows_of
+from nabviz.formats.headers import Columns, daq_columns, rows_of
+from nabviz.formats.readers import ArrayReader
+from nabviz.formats.stored import Candidate
+from nabviz.formats.table import MAX_TABLES, Table
 from nabviz.formats.text.cells import SHORTEST, Sheet
 from nabviz.formats.text.headings import Heading, are_signals, channels_in
 from nabviz.wording import some_of
@@ -87,19 +89,19 @@ def _likely_layout(samples: Floats) -> str:
         return "rows" if width >= height else ""
     if width < SHORTEST:
         return "columns"
+    known = np.isfinite(samples)
     part = samples[:200, :5000] if width > height else samples[:5000, :200]
     with np.errstate(all="ignore"):
+        if _roughness(samples, known, axis=1) < _roughness(samples, known, axis=0) / 2:
+            return ""  # The mean column has the shape of a pulse, and the mean row does not.
         steps = (np.abs(np.diff(part, axis=axis)) for axis in (1, 0))
         along, down = (np.nan_to_num(each, posinf=0).mean() for each in steps)
-        if _roughness(samples, axis=1) < _roughness(samples, axis=0) / 2:
-            return ""  # The mean column has the shape of a pulse, and the mean row does not.
-        return "rows" if along <= down * (1.2 if width > height else 0.8) else ""
+    return "rows" if along <= down * (1.2 if width > height else 0.8) else ""
 
 
-def _roughness(samples: Floats, axis: int) -> float:
+def _roughness(samples: Floats, known: Mask, axis: int) -> float:
     """Of the means over an axis: about 1 if they are unrelated, far less if they form a curve."""
-    is_known = np.isfinite(samples)
-    means = samples.sum(axis, where=is_known) / is_known.sum(axis).clip(1)
+    means = samples.sum(axis, where=known) / known.sum(axis).clip(1)
     return float(np.abs(np.diff(means)).mean() / means.std()) if np.ptp(means) else 1.0
 
 

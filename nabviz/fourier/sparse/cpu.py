@@ -38,7 +38,7 @@ to_host = to_device = np.asarray
 _CHUNK = 1 << 16
 
 
-def Using(device: Device) -> Any:
+def using(device: Device) -> Any:
     """What is not finite passes on in silence, as on a GPU, until `check_finite` meets it."""
     return np.errstate(over="ignore", invalid="ignore")
 

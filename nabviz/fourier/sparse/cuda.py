@@ -12,19 +12,18 @@ from cupyx.scipy.fftpack import get_fft_plan
 from numpy.typing import NDArray
 
 from nabviz.arrays import Array
-from nabviz.errors import DeviceError, first_line
 from nabviz.fourier.sparse.gather import gather_into
 from nabviz.fourier.sparse.passes import MACROS, PROBES, REACH, STATE, Pass
 from nabviz.fourier.sparse.readings import Gather, Reading, power_of_two_from
 from nabviz.fourier.sparse.tones import NO_TONES, TONE, Comparison, Tones, power_of
 from nabviz.fourier.sparse.voting import MOST_LOOPS, Loops
-from nabviz.gpu import Device
+from nabviz.gpu import memory
 from nabviz.gpu.kernels import Kernel, kernel
-from nabviz.gpu.memory import device_bytes, download, is_out_of_memory, pinned, upload
+from nabviz.gpu.memory import device_bytes, download, pinned, upload
 from nabviz.gpu.sources import c_type
 
 xp = cupy
-to_host = cupy.asnumpy
+using, to_device, to_host = memory.on_device, memory.to_device, cupy.asnumpy
 _GATHER, _CHECK, _PEEL, _VOTE, _STRONGEST = (
     Path(__file__).with_name(f"{name}.cu")
     for name in ("gather", "check", "peel", "vote", "strongest")
@@ -40,34 +39,8 @@ def _part_type(dtype: np.dtype[Any]) -> str:
     return c_type(f"f{dtype.itemsize // 2}" if dtype.kind == "c" else dtype)
 
 
-class Using:
-    """Makes a card the current one, and says in our own words if it runs out of memory."""
-
-    def __init__(self, device: Device) -> None:
-        self._device, self._card = device, cupy.cuda.Device(device.index)
-
-    def __enter__(self) -> None:
-        self._card.__enter__()
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self._card.__exit__(kind, error, trace)
-        if error is not None and is_out_of_memory(error):
-            raise DeviceError(
-                f'{self._device} is out of memory ({first_line(error)}); try device="cpu"'
-            ) from error
-
-
 def wait() -> None:
     cupy.cuda.get_current_stream().synchronize()
-
-
-def to_device(x: Array) -> Array:
-    """`cupy.asarray` would first pin a copy of it all."""
-    if not isinstance(x, np.ndarray):
-        return x
-    copy = cupy.empty(x.shape, x.dtype)
-    upload(copy, np.ascontiguousarray(x))
-    return copy
 
 
 def spectrum(x: Array) -> Array:

@@ -53,7 +53,7 @@ def pickup_lines(
         raise InputError(f"x must hold {SHORTEST:,} real samples or more, not {len(x):,} {x.dtype}")
     n, chosen = min(power_of_two_to(len(x)), MAX_LENGTH), inputs.device_for(x, device)
     x, backend = inputs.within_reach(x[:n], chosen), inputs.backend_of(chosen)
-    with backend.Using(chosen):
+    with backend.using(chosen):
         tally, used, least = Tally(backend.wait), "dense", math.inf
         if method == "sparse" or (method == "auto" and n >= 64 * _BUCKETS):
             most = min(_MOST_BUCKETS, n // (8 if method == "sparse" else 64))

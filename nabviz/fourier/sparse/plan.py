@@ -91,7 +91,7 @@ class SparsePlan:
         self.device = str(self._device)
         self._backend = inputs.backend_of(self._device)
         self._dense = Dense(self._backend, self.n, self.k)
-        with self._backend.Using(self._device):
+        with self._backend.using(self._device):
             self._fresh = fresh_samples(self.n, np.random.default_rng([self._seed, 2**32]))
             self._checker = self._backend.Checker(self.n, self._fresh)
             self._search: Any = self._dense
@@ -114,7 +114,7 @@ class SparsePlan:
             raise InputError(f"This plan is for {self.n:,} samples, and x has {len(x):,}")
         home = x.device if is_device_array(x) else None
         x = inputs.within_reach(x, self._device)
-        with self._lock, self._backend.Using(self._device):
+        with self._lock, self._backend.using(self._device):
             attempts = self._attempts(is_device_array(x))
             tally = Tally(self._backend.wait)
             while True:

@@ -83,7 +83,7 @@ def trial(n: int, k: int, decibels: float, pattern: str, method: str, device: De
     plan, backend = SparsePlan(n, k, method, device=device.name), backend_of(device)
     bins, amplitudes = planted(n, k, pattern)
     reading = plan._search.first_reading
-    with backend.Using(device):
+    with backend.using(device):
         x = signal_of(backend.xp, n, bins, amplitudes, decibels)
         reader = backend.Reader(Gather([reading]))
         reader.read(x)
@@ -102,7 +102,7 @@ def crossover(n: int, device: Device) -> Curves:
     """Each method's time for clean random tones, as far in k as "sparse" goes."""
     backend, curves = backend_of(device), no_curves()
     for k in (k for k in (4, 16, 64, 256, 1024, 4096, 16384, 65536, 262144) if k <= n // 256):
-        with backend.Using(device):
+        with backend.using(device):
             x = signal_of(backend.xp, n, *planted(n, k))
         for method, (ks, times) in curves.items():
             if method == "sfft" and times and times[-1] > 3 * curves["dense"][1][-1] > 30:

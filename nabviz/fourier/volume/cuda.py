@@ -17,7 +17,7 @@ from nabviz.fourier.volume.budget import Budget
 from nabviz.fourier.volume.cpu import Mark, Worker
 from nabviz.fourier.volume.layout import Shape, cut, pitch, split
 from nabviz.gpu import Device
-from nabviz.gpu.memory import is_out_of_memory, pinned
+from nabviz.gpu.memory import is_out_of_memory, pinned, unpooled, unpooled_array
 
 _LONGEST_PITCH = 2**31 - 1
 
@@ -62,14 +62,6 @@ def _address(array: Array) -> int:
     return int(array.data.ptr if is_device_array(array) else array.ctypes.data)
 
 
-def _unpooled(size: int) -> Any:
-    """Memory that goes back to the card with the plan, and does not linger in CuPy's pool."""
-    with suppress(runtime.CUDARuntimeError):
-        return cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
-    cupy.get_default_memory_pool().free_all_blocks()
-    return cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
-
-
 class CudaWorker(Worker):
     def __init__(
         self, number: int, device: Device, dtype: np.dtype[Any], budget: Budget, threads: int
@@ -84,10 +76,10 @@ class CudaWorker(Worker):
         return cupy.cuda.Device(self.device.index)
 
     def _allocate(self, count: int, on_host: bool) -> Array:
+        if not on_host:
+            return unpooled_array(self.device, (count,), self.dtype)
         with self._card():
-            if on_host:
-                return pinned(count, self.dtype)
-            return cupy.ndarray((count,), self.dtype, _unpooled(count * self.dtype.itemsize))
+            return pinned(count, self.dtype)
 
     def empty(self, shape: Shape) -> Array:
         with self._card():
@@ -174,7 +166,7 @@ class CudaWorker(Worker):
             cupy.cuda.get_current_stream().synchronize()
             self._area = None
             self._plans = {key: None for key, plan in self._plans.items() if plan is None}
-            self._area = _unpooled(size)
+            self._area = unpooled(size)
         return self._area
 
     def run(self, work: Callable[[], None], after: Mark | None, stream: int | None) -> Mark:

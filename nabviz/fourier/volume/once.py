@@ -6,7 +6,7 @@ import numpy as np
 
 from nabviz.arrays import Array, is_device_array
 from nabviz.errors import InputError, SettingsError, one_of
-from nabviz.fourier.volume.arrays import arrays_in, complex_type
+from nabviz.fourier.volume.inputs import arrays_in, complex_type
 from nabviz.fourier.volume.layout import resized
 from nabviz.fourier.volume.plan import NORMS, SlabPlan, explained
 from nabviz.fourier.volume.ranks import TIMEOUT, ranks_of

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from nabviz.arrays import Array, is_device_array
 from nabviz.errors import DeviceError, NabvizError, SettingsError, first_line, one_of
-from nabviz.fourier.volume import arrays, crew, exchange
+from nabviz.fourier.volume import crew, exchange, inputs
 from nabviz.fourier.volume.cpu import Worker
 from nabviz.fourier.volume.flow import Line, Stage, Step, flow
 from nabviz.fourier.volume.layout import Shape, shaped
@@ -116,16 +116,16 @@ class SlabPlan:
     def _call(self, given: Any, out: Any, inverse: bool) -> Any:
         axis, numbers = int(inverse), [worker.number for worker in self._workers]
         with self._turn, self._ranks.together(), explained():
-            sources = arrays.slabs_of(given, self._layout, numbers, axis, "The volume")
+            sources = inputs.slabs_of(given, self._layout, numbers, axis, "The volume")
             if out is None:
                 out = self._output(given, is_device_array(sources[0]), 1 - axis)
             else:
                 is_whole = self._ranks.size == 1 and not isinstance(given, list | tuple)
-                arrays.check_out(out, given, self.dtype, is_whole)
-            targets = arrays.slabs_of(out, self._layout, numbers, 1 - axis, "out")
+                inputs.check_out(out, given, self.dtype, is_whole)
+            targets = inputs.slabs_of(out, self._layout, numbers, 1 - axis, "out")
             if not self._workers[0].device.is_gpu and any(map(is_device_array, sources + targets)):
                 raise SettingsError("This plan is for the CPU, and cannot take CuPy arrays")
-            sources = [arrays.readable(each, self.dtype) for each in sources]
+            sources = [inputs.readable(each, self.dtype) for each in sources]
             self._ranks.share(self._calls[inverse])
             self._began, self._steps = perf_counter(), []
             try:
@@ -152,7 +152,7 @@ class SlabPlan:
         depth, worker = self._budget.depth if self.overlap else 1, self._workers[0]
         if self._layout.workers == 1 and all(map(worker.holds, sources + targets)):
             return [_undivided(worker, targets[0], sources[0], inverse, scale)]
-        arrays.settle(sources + targets)
+        inputs.settle(sources + targets)
         middles = [self._middle(*each) for each in zip(self._workers, targets, strict=True)]
         first, second = [], []
         for worker, *slabs in zip(self._workers, sources, middles, targets, strict=True):

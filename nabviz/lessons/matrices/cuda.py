@@ -11,8 +11,8 @@ from nabviz.errors import DeviceError
 from nabviz.gpu import cpu_cores
 from nabviz.gpu.kernels import kernel
 from nabviz.gpu.memory import download, pinned, upload
+from nabviz.lessons.clocks import queued_seconds, waited_seconds
 from nabviz.lessons.matrices import COPIES, FOLDER, SECTOR_FLOATS, WIDTHS
-from nabviz.lessons.matrices.clocks import queued_seconds, waited_seconds
 from nabviz.lessons.matrices.problem import Problem, Work, fits
 
 SIDES = (2, 4, 8, 16, 32)
@@ -64,7 +64,6 @@ def matrix_sizes(operation: str) -> dict[str, Any]:
         for seconds, work in zip(variants.values(), map(problem.checked, launches), strict=True):
             trips = (partial(_trip, problem, work, host) for host in (None, problem.host, locked))
             seconds[:, k] = [waited_seconds(trip) for trip in trips]
-    cupy.get_default_pinned_memory_pool().free_all_blocks()
     return {"sizes": SIZES, "NumPy": on_cpu, "cores": cpu_cores(), **variants}
 
 

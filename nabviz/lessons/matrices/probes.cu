@@ -1,4 +1,4 @@
-// Kernels that measure the card, and compute nothing of use.
+// A kernel that measures the card, and computes nothing of use.
 
 // A block owns a stretch of the array. A thread owns four floats:
 // it moves 32 bytes, and does 8 operations a round in between.
@@ -17,11 +17,4 @@ extern "C" __global__ void churn(
     v.w = v.w * gain + step;
   }
   out[i] = v;
-}
-
-// One thread holds up the stream while Python queues work behind it.
-extern "C" __global__ void hold(int cycles) {
-  long long began = clock64();
-  while (clock64() - began < cycles) {
-  }
 }

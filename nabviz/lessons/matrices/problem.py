@@ -10,8 +10,8 @@ import numpy as np
 from nabviz.errors import DeviceError
 from nabviz.gpu.kernels import kernel
 from nabviz.gpu.memory import free_bytes
+from nabviz.lessons.clocks import queued_seconds
 from nabviz.lessons.matrices import FOLDER, grid_over
-from nabviz.lessons.matrices.clocks import queued_seconds
 
 Work = Callable[[], object]
 _NUMPY: dict[str, Any] = {"add": np.add, "subtract": np.subtract, "multiply": np.matmul}

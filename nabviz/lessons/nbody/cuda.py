@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from nabviz.lessons.matrices.clocks import queued_seconds
+from nabviz.lessons.clocks import queued_seconds
 from nabviz.lessons.nbody import ATTEMPTS, INTEGRATORS, physics
 from nabviz.lessons.nbody.physics import Rows
 from nabviz.lessons.nbody.system import System

@@ -9,8 +9,9 @@ import numpy as np
 
 from nabviz.errors import DeviceError
 from nabviz.gpu.kernels import Kernel, kernel
-from nabviz.gpu.memory import free_bytes
+from nabviz.gpu.memory import free_bytes, to_device
 from nabviz.gpu.timing import device_seconds
+from nabviz.lessons.clocks import hold
 from nabviz.lessons.scans import METHODS, NAIVE, WAYS
 from nabviz.lessons.scans.races import (
     compact_times,
@@ -19,7 +20,6 @@ from nabviz.lessons.scans.races import (
     random_ints,
     scan_times,
     sort_times,
-    uploaded,
 )
 from nabviz.lessons.scans.stages import HERE, launch, prepared, split, steps
 from nabviz.primitives import scan
@@ -76,7 +76,7 @@ def scan_launches(power: int) -> dict[str, Any]:
     if free_bytes(None) < 20 << power:
         return {method: [np.nan] for method in METHODS}
     host = random_ints(1 << power)
-    a, expected = uploaded(host), uploaded(scan(host, inclusive=False))
+    a, expected = to_device(host), to_device(scan(host, inclusive=False))
     return {
         method: np.median([_each_launch(method, a, expected) for _ in range(5)], axis=0)
         for method in METHODS
@@ -87,7 +87,7 @@ def _each_launch(method: str, a: Any, expected: Any) -> list[float]:
     plan = list(steps(method, prepared(method, a)))
     kernels = [kernel(HERE / "sweeps.cu", step.kernel, ELEMENT="unsigned") for step in plan]
     events = [cupy.cuda.Event() for _ in range(len(plan) + 1)]
-    kernel(HERE / "bench.cu", "hold")(1, 1, 10_000_000)
+    hold(10_000_000)
     events[0].record()
     for step, function, event in zip(plan, kernels, events[1:], strict=True):
         launch(function, step.threads, *step.arguments)
@@ -100,7 +100,7 @@ def _each_launch(method: str, a: Any, expected: Any) -> list[float]:
 def scan_powers(power: int = 24) -> dict[str, Any]:
     """By way: 2^d for d up to 30, and the time and wrong sums of a naive scan of 2^power int32."""
     host = random_ints(1 << power)
-    a, expected = uploaded(host), uploaded(scan(host, inclusive=False))
+    a, expected = to_device(host), to_device(scan(host, inclusive=False))
     exact = 2.0 ** np.arange(31)
     found: dict[str, Any] = {"cut": [], "error": [], "seconds": [], "wrong_sums": []}
     for way in range(len(WAYS)):

@@ -6,7 +6,7 @@ cannot hold give NaN.
 """
 
 import statistics
-import time
+import timeit
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from nabviz import primitives
 from nabviz.errors import DeviceError
 from nabviz.gpu.kernels import kernel
-from nabviz.gpu.memory import free_bytes
+from nabviz.gpu.memory import free_bytes, to_device
 from nabviz.gpu.timing import device_seconds
 from nabviz.lessons.scans import COMPACTIONS, METHODS, SCANS, SORTS
 from nabviz.lessons.scans.serial import serial_compact, serial_compact_by_scan, serial_scan
@@ -53,7 +53,7 @@ def scan_times(largest: int) -> dict[str, Any]:
     sums, out = np.zeros(host.size + 1, host.dtype), host.copy()
     np.cumsum(host, dtype=host.dtype, out=sums[1:])
     with cupy.cuda.Stream(non_blocking=True) as stream:  # The default one cannot be captured.
-        data, expected = uploaded(host), uploaded(sums)
+        data, expected = to_device(host), to_device(sums)
         for at, n in table.places():
             table[on_cpu][at] = _host_seconds(partial(serial_scan, host[:n], out[:n]), n)
             confirm(on_cpu, out[:n], sums[:n])
@@ -76,7 +76,7 @@ def compact_times(largest: int) -> dict[str, Any]:
     host = random_ints(table.longest)
     keep, out, before = host > 0, host.copy(), host.copy()
     kept = _kept_by_numpy(host, keep)
-    data, mask, expected = map(uploaded, (host, keep, kept))
+    data, mask, expected = map(to_device, (host, keep, kept))
     on_gpu = compact_by_sweeps, primitives.compact, lambda a, keep: a[keep]
     for at, n in table.places():
         count = np.count_nonzero(keep[:n])
@@ -97,11 +97,11 @@ def sort_times(largest: int) -> dict[str, Any]:
     *on_gpu, on_cpu = SORTS
     table = _Table(SORTS, largest, (-1, 0))
     host = random_ints(table.longest)
-    data, out = uploaded(host), host.copy()
+    data, out = to_device(host), host.copy()
     for at, n in table.places():
         table[on_cpu][at] = _host_seconds(partial(_sort_into, host[:n], out[:n]), n)
         expected, variants = (
-            uploaded(out[:n]),
+            to_device(out[:n]),
             (sort_by_splits, primitives.radix_sort, cupy.sort),
         )
         for name, variant in zip(on_gpu, variants, strict=True):
@@ -115,19 +115,12 @@ def random_ints(count: int) -> NDArray[np.int32]:
     return np.random.default_rng(5).bit_generator.random_raw(count // 2 + 1).view(np.int32)[:count]
 
 
-def uploaded(host: NDArray[Any]) -> Any:
-    """`cupy.asarray` would first pin as much host memory again, which is slow, and keep it."""
-    array = cupy.empty(host.shape, host.dtype)
-    array.set(host)
-    return array
-
-
 def differences(found: Any, expected: Any) -> int:
     """Between two contiguous int32 arrays of one length, both on the host or both on the card."""
     if not isinstance(found, cupy.ndarray):
         return int(np.count_nonzero(found != expected))
     count = cupy.zeros(1, "i4")
-    compare = kernel(HERE / "bench.cu", "count_differences")
+    compare = kernel(HERE / "compare.cu", "count_differences")
     launch(compare, found.size, found, expected, found.size, count)
     return int(count.get()[0])
 
@@ -160,12 +153,7 @@ def _checked_seconds(
 
 def _host_seconds(work: Callable[[], object], length: int) -> float:
     """The median sheds a first call's compiling."""
-    seconds = []
-    for _ in range(5 if length < _LONG // 4 else 1):
-        began = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - began)
-    return statistics.median(seconds)
+    return statistics.median(timeit.repeat(work, number=1, repeat=5 if length < _LONG // 4 else 1))
 
 
 def _kept_by_numpy(a: NDArray[Any], keep: NDArray[Any]) -> NDArray[Any]:

@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 
 import cupy
 
-from nabviz.errors import InputError
 from nabviz.gpu.kernels import Kernel, kernel
-from nabviz.gpu.sources import c_type
+from nabviz.gpu.sources import bits_type, c_type
 from nabviz.lessons.scans import BUSY, IDLE, NAIVE
-from nabviz.primitives import MAX_LENGTH
 
 HERE, THREADS = Path(__file__).parent, 256
 
@@ -63,7 +61,7 @@ def steps(method: str, work: Any) -> Iterator[Step]:
 
 def scan_by_levels(method: str, a: Any) -> Any:
     """By one of `METHODS`, with a launch for each level."""
-    work, file, element = prepared(method, _checked(a)), HERE / "sweeps.cu", _summed(a)
+    work, file, element = prepared(method, a), HERE / "sweeps.cu", _summed(a)
     for step in steps(method, work):
         launch(kernel(file, step.kernel, ELEMENT=element), step.threads, *step.arguments)
         work = step.writes
@@ -72,7 +70,7 @@ def scan_by_levels(method: str, a: Any) -> Any:
 
 def scan_by_tiles(a: Any) -> Any:
     """Tiles in shared memory, and then their totals in the same way."""
-    a, macros = _checked(a), {"ELEMENT": _summed(a), "THREADS": THREADS}
+    a, macros = cupy.ascontiguousarray(a), {"ELEMENT": _summed(a), "THREADS": THREADS}
     tiles, file = -(-a.size // (2 * THREADS)), HERE / "tiles.cu"
     sums, totals = cupy.empty_like(a), cupy.empty(tiles, a.dtype)
     launch(kernel(file, "scan_tiles", **macros), tiles * THREADS, a, sums, totals, a.size)
@@ -83,19 +81,23 @@ def scan_by_tiles(a: Any) -> Any:
 
 
 def compact_by_sweeps(a: Any, keep: Any) -> Any:
-    a, n, file = _checked(a, keep), a.size, HERE / "scatter.cu"
+    a, n, file = cupy.ascontiguousarray(a), a.size, HERE / "scatter.cu"
     keep, marks = cupy.ascontiguousarray(keep.astype(bool, copy=False)), cupy.empty(n, "i4")
-    launch(kernel(file, "mark_kept", ELEMENT=_bits(a)), n, keep, marks, n)
+    launch(kernel(file, "mark_kept", ELEMENT=bits_type(a.dtype)), n, keep, marks, n)
     before = scan_by_levels(BUSY, marks)
     kept = cupy.empty(int(before[-1] + marks[-1]) if n else 0, a.dtype)
-    launch(kernel(file, "scatter_kept", ELEMENT=_bits(a)), n, a, marks, before, kept, n)
+    launch(kernel(file, "scatter_kept", ELEMENT=bits_type(a.dtype)), n, a, marks, before, kept, n)
     return kept
 
 
 def split(keys: Any, values: Any, bit: int) -> tuple[Any, Any]:
     """Keys with a 0 in that bit first, and otherwise in the same order. `values` may be None."""
     carried, n, file = keys if values is None else values, keys.size, HERE / "split.cu"
-    macros = {"KEY": _bits(keys), "VALUE": _bits(carried), "KIND": f"'{keys.dtype.kind}'"}
+    macros = {
+        "KEY": bits_type(keys.dtype),
+        "VALUE": bits_type(carried.dtype),
+        "KIND": f"'{keys.dtype.kind}'",
+    }
     marks = cupy.empty(n, "i4")
     launch(kernel(file, "mark_zeros", **macros), n, keys, marks, n, bit)
     before = scan_by_levels(BUSY, marks)
@@ -106,25 +108,11 @@ def split(keys: Any, values: Any, bit: int) -> tuple[Any, Any]:
 
 def sort_by_splits(keys: Any, values: Any = None) -> Any:
     """As `primitives.radix_sort`, with a pass for every bit."""
-    keys, values = _checked(keys), None if values is None else _checked(values, keys)
+    keys, values = (None if a is None else cupy.ascontiguousarray(a) for a in (keys, values))
     for bit in range(8 * keys.itemsize):
         keys, values = split(keys, values, bit)
     return keys if values is None else (keys, values)
 
 
-def _bits(a: Any) -> str:
-    return c_type(f"u{a.itemsize}")
-
-
 def _summed(a: Any) -> str:
-    return c_type(a.dtype) if a.dtype.kind == "f" else _bits(a)
-
-
-def _checked(a: Any, partner: Any = None) -> Any:
-    if a.dtype.kind not in "iuf" or a.itemsize not in (4, 8):
-        raise InputError(f"Needs 32- or 64-bit integers or floats, not {a.dtype}")
-    if a.ndim != 1 or a.size > MAX_LENGTH:
-        raise InputError(f"Needs a flat array of at most {MAX_LENGTH:,}, not the shape {a.shape}")
-    if partner is not None and partner.shape != a.shape:
-        raise InputError(f"Needs arrays of one length, not the shapes {a.shape}, {partner.shape}")
-    return cupy.ascontiguousarray(a)
+    return c_type(a.dtype) if a.dtype.kind == "f" else bits_type(a.dtype)

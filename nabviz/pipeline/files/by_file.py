@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from nabviz.errors import OutputError
-from nabviz.formats.table import Columns
+from nabviz.formats.headers import Columns
 from nabviz.pipeline.background import Background
 from nabviz.pipeline.files.cards import Step
 from nabviz.pipeline.files.order import Order, Recipe

@@ -11,8 +11,8 @@ import xarray as xr
 
 from nabviz.errors import InputError
 from nabviz.formats import Waveforms
-from nabviz.formats.readers import StoredFile
 from nabviz.formats.records import RecordReader
+from nabviz.formats.stored import StoredFile
 from nabviz.pipeline.files.arrivals import Sighting
 from nabviz.pipeline.files.by_file import Entry
 from nabviz.pipeline.files.cards import Outcome

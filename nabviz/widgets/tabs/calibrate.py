@@ -3,7 +3,8 @@
 import ipywidgets
 import numpy as np
 
-from nabviz.analysis.calibration import Calibration, calibrate_quietly, doubts_of
+from nabviz.analysis.calibrating import calibrate_quietly, doubts_of
+from nabviz.analysis.calibration import Calibration
 from nabviz.analysis.channels import channels_of
 from nabviz.analysis.curves import likely_sources
 from nabviz.analysis.inputs import energies_of

@@ -6,7 +6,8 @@ import ipywidgets
 import numpy as np
 import xarray as xr
 
-from nabviz.analysis.pairs import PROTON, WINDOW, describe_uncalibrated, flights_of, pair_quietly
+from nabviz.analysis.flights import flights_of
+from nabviz.analysis.pairs import PROTON, WINDOW, describe_uncalibrated, pair_quietly
 from nabviz.errors import NabvizError
 from nabviz.plots.flight import flight_figure, flight_frame
 from nabviz.units import split_time

@@ -4,7 +4,8 @@ import ipywidgets
 import numpy as np
 
 from nabviz.analysis.baselines import SAMPLES, Baselines, baselines_of
-from nabviz.analysis.noise import curve_of, spectrum_of
+from nabviz.analysis.noise import curve_of
+from nabviz.analysis.power import spectrum_of
 from nabviz.errors import NabvizError
 from nabviz.plots.frames import time_scale
 from nabviz.plots.noise import curve_figure, curve_frame, line_words, power_figure, power_frame

@@ -2,15 +2,19 @@
 
 import statistics
 from collections.abc import Callable
+from pathlib import Path
 from time import perf_counter
 
 import cupy
 
 from nabviz.gpu.kernels import kernel
-from nabviz.lessons.matrices import FOLDER
 
 #: About a millisecond, in which Python can queue many more than `_QUEUED` launches.
 _HOLD_CYCLES, _QUEUED = 2_000_000, 10
+
+
+def hold(cycles: int) -> None:
+    kernel(Path(__file__).with_name("hold.cu"), "hold")(1, 1, cycles)
 
 
 def queued_seconds(work: Callable[[], object]) -> float:
@@ -22,7 +26,7 @@ def queued_seconds(work: Callable[[], object]) -> float:
     began, ended = cupy.cuda.Event(), cupy.cuda.Event()
 
     def timed(repeats: int) -> float:
-        kernel(FOLDER / "probes.cu", "hold")(1, 1, _HOLD_CYCLES)
+        hold(_HOLD_CYCLES)
         began.record()
         for _ in range(repeats):
             work()

@@ -1,0 +1,66 @@
+"""Header columns, named and timed alike in every format."""
+
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.arrays import Integers
+from nabviz.errors import NabvizWarning
+from nabviz.formats.readers import holds_samples
+
+Columns = dict[str, NDArray[Any]]
+
+
+def rows_of(columns: Columns, rows: slice | Integers) -> Columns:
+    return {name: values[rows] for name, values in columns.items()}
+
+
+def no_headers(span: slice) -> Columns:
+    return {}
+
+
+def daq_columns(columns: Mapping[str, NDArray[Any]]) -> Columns:
+    """A file's own numeric columns as `daq_<name>`, spelt so that Python and NetCDF take them."""
+    named: Columns = {}
+    for name, values in columns.items():
+        if values.ndim == 1 and (values.dtype.kind == "b" or holds_samples(values.dtype)):
+            key = "daq_" + re.sub(r"\W", "_", name, flags=re.ASCII)
+            while key in named:
+                key += "_"
+            dtype = {"b1": "u1", "f2": "f4"}.get(values.dtype.str[1:], values.dtype.str[1:])
+            named[key] = values.astype(dtype, copy=False)
+    return named
+
+
+def nanoseconds(ticks: NDArray[Any], tick: float) -> Integers:
+    """A whole column of clock readings in int64 ns, with a counter's roll-overs undone.
+
+    Rows need not be in time order, so only a jump of over half the counter's range is one.
+    """
+    if ticks.dtype.kind == "f":
+        whole = np.floor(np.nan_to_num(ticks.astype(float), posinf=0, neginf=0))
+        part = np.rint(np.nan_to_num((ticks - whole) * tick, posinf=0, neginf=0))
+        return np.asarray(nanoseconds(whole.astype(np.int64), tick) + part.astype(np.int64))
+    counts = ticks.astype(np.int64)
+    if ticks.dtype.kind == "u" and ticks.dtype.itemsize < 8:
+        counts = np.unwrap(counts, period=1 << 8 * ticks.dtype.itemsize).astype(np.int64)
+    return counts * round(tick) if tick >= 1 else counts // round(1 / tick)
+
+
+def shared_names(parts: Sequence[Any]) -> list[str]:
+    """The columns that every part has, with a warning for the rest."""
+    names = dict.fromkeys(name for part in parts for name in part)
+    if partial := [name for name in names if not all(name in part for part in parts)]:
+        message = f"Left out because only some of the inputs have them: {', '.join(partial)}"
+        warnings.warn(message, NabvizWarning, stacklevel=2)
+    return [name for name in names if name not in partial]
+
+
+def with_channel(own: Mapping[str, NDArray[Any]]) -> Columns:
+    """`daq_columns`, after the standard `channel` if the file has one."""
+    columns: Columns = {"channel": own["channel"].astype(np.int32)} if "channel" in own else {}
+    return columns | daq_columns(own)

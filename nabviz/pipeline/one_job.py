@@ -1,0 +1,43 @@
+"""The simplest run: one job, with its result in memory."""
+
+import xarray as xr
+
+from nabviz.pipeline.background import Background
+from nabviz.pipeline.filtering import Filtering
+from nabviz.pipeline.job import Job
+from nabviz.pipeline.progress import Meter, Progress
+from nabviz.pipeline.storage import Output
+
+
+class OneJob(Background):
+    def __init__(self, job: Job, output: Output | None) -> None:
+        super().__init__()
+        self.settings, self._job, self._output = job.plan.settings, job, output
+        self.title = job.waves.describe()
+        self._filtering, self._meter = Filtering(job, self.stopping), Meter(job.labels)
+        self._dataset: xr.Dataset | None = None
+
+    def work(self) -> None:
+        labels, size = self._job.labels, self._job.row_bytes
+        self._filtering.run(lambda n, k: self._meter.add(labels[k], n, size), self._meter.begin)
+        self.errors += self._filtering.errors
+
+    def finish(self) -> None:
+        self._meter.end()
+        self._dataset = self._filtering.dataset()
+        # With nothing finished there is nothing to keep, and an older result is worth more.
+        if self._output and (self._filtering.collector.done or self._dataset.attrs["complete"]):
+            self._output.write(self._dataset)
+
+    def progress(self) -> Progress:
+        return self._meter.read(self._filtering.collector.done, len(self._job.waves))
+
+    def so_far(self) -> xr.Dataset:
+        return self._filtering.dataset() if self._dataset is None else self._dataset
+
+    def recent(self) -> xr.Dataset:
+        energy, flags = self._filtering.collector.energies()
+        return xr.Dataset({"energy": ("waveform", energy), "flags": ("waveform", flags)})
+
+    def cautions(self) -> list[str]:
+        return self._filtering.cautions()

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import nabviz
@@ -81,3 +82,19 @@ def test_an_excerpt_keeps_its_files_clocks_apart(result):
 def test_a_calibration_cannot_be_saved_over_a_run():
     with pytest.raises(nabviz.OutputError, match="must end in .toml"):
         known_calibration({1: 1}).save("run.h5", overwrite=True)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda n: nabviz.simulate("noise", n, length=100),
+        lambda n: nabviz.open(np.zeros(100 * 100), length=n),
+        lambda n: nabviz.process(nabviz.simulate("source", 100, length=400), batch_size=n).energy,
+        lambda n: nabviz.fourier.SlabPlan((n, 2, 2), device="cpu").empty(),
+    ],
+)
+def test_every_count_may_be_a_whole_float_and_no_other(call):
+    assert len(call(1e2)) == len(call(np.int16(100))) == 100
+    for bad in 0, 2.5, True, "100", np.nan, np.inf:
+        with pytest.raises(nabviz.SettingsError, match="must be a whole number from 1"):
+            call(bad)

@@ -163,7 +163,7 @@ def test_the_magic_counts_lines_as_the_cell_does(monkeypatch):
 
     need("nvrtc", compiling.has_nvrtc(), "needs the nvrtc extra")
     shown = []
-    monkeypatch.setattr(course, "display", shown.append)
+    monkeypatch.setattr("IPython.display.display", shown.append)
     course.kernel_magic("slope", slope("dx[i] = y;"))
     assert "line 5: error" in shown[0].verbatim
     with pytest.raises(UsageError, match=r"choose from .*slope"):

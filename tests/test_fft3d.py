@@ -166,7 +166,7 @@ def test_the_card_stays_within_the_budget(shape, monkeypatch):
 def test_chunks_cover_the_slabs_and_fit_the_budget(shape, workers, memory, chunks):
     layout = Layout(shape, workers)
     memory += 16 * max(shape[:2]) * shape[2]
-    budget = share_out(layout, 8, memory, chunks, 1)
+    budget = share_out(layout, 8, memory, chunks)
     slab = max(layout.thickest(axis) * layout.plane(axis) for axis in (0, 1))
     assert budget.spare >= 0
     assert 8 * (budget.depth * budget.slot + slab * budget.resident) + budget.spare <= memory

@@ -244,7 +244,7 @@ def test_bad_selections(key):
 
 def test_opening_and_selecting_read_no_samples(tmp_path, monkeypatch):
     np.save(tmp_path / "a.npy", SAMPLES)
-    monkeypatch.setattr("nabviz.formats.readers.fill", lambda *_: pytest.fail("read"))
+    monkeypatch.setattr("nabviz.formats.stored.fill", lambda *_: pytest.fail("read"))
     assert len(nabviz.open(tmp_path / "a.npy")[2:][[1, 2]].headers.row) == 2
 
 

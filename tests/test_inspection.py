@@ -181,7 +181,7 @@ def test_persistence_memory_does_not_grow_with_the_waveforms(waves, monkeypatch)
     ("options", "cause"),
     [
         ({"trace": "shapd"}, "did you mean"),
-        ({"bins": (0, 5)}, "above zero"),
+        ({"bins": (0, 5)}, "from 1 up"),
         ({"bins": 10**6}, "the limit"),
         ({"window": ("20 us", "30 us")}, "holds none"),
         ({"amplitude": (1, 1)}, "two different"),

@@ -7,6 +7,7 @@ import zipfile
 from contextlib import suppress
 
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 import scipy.io
@@ -242,12 +243,36 @@ def test_a_virtual_table_is_read_wherever_hdf5_finds_its_source(tmp_path, end):
         ("inner.h5", "v", 5, "gone.h5, which is missing"),
         ("other.h5", "renamed", 5, "other.h5: it has no renamed"),
         ("other.h5", "w", 8, "have no source"),
+        (".", "v", 5, "among its own sources"),
+        (__file__, "w", 5, "test_plain_files.py: .*signature"),
+        ("rice.h5", "waveforms/singles/waveforms", 5, "needs HDF5 filter 32025"),
     ],
 )
 def test_what_a_virtual_table_has_lost_is_not_read_as_zeros(tmp_path, source, name, rows, message):
     write_virtual(tmp_path / "inner.h5", "gone.h5", "w")
+    nabviz.simulate("noise", 5, length=60, output=tmp_path / "rice.h5", compress=True)
     with pytest.raises(InputError, match=message):
         nabviz.open(write_virtual(tmp_path / "virtual.h5", source, name, rows))
+
+
+@pytest.mark.parametrize("end", [None, h5py.h5s.UNLIMITED])
+@pytest.mark.parametrize("shorter", [5, 3])
+def test_virtual_rows_past_the_end_of_one_source_are_not_read_as_zeros(tmp_path, end, shorter):
+    layout = h5py.VirtualLayout((10, 60), SAMPLES.dtype, (None, 60))
+    with h5py.File(path := tmp_path / "sources.h5", "w") as root:
+        for k, rows in enumerate((shorter, 5)):
+            root.create_dataset(
+                f"{k}", data=SAMPLES[:rows], maxshape=(None, 60), **hdf5plugin.Zstd()
+            )
+            source = h5py.VirtualSource(path, f"{k}", SAMPLES.shape, maxshape=(None, 60))
+            layout[k:end:2] = source[: end or 5]
+    with h5py.File(path := tmp_path / "virtual.h5", "w") as root:
+        root.create_virtual_dataset("v", layout)
+    if shorter == 5:
+        np.testing.assert_array_equal(nabviz.open(path).samples, SAMPLES.repeat(2, axis=0))
+    else:
+        with pytest.raises(InputError, match="have no source"):
+            nabviz.open(path)
 
 
 def test_a_dataset_s_names_are_not_taken_for_paths():

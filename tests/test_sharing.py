@@ -17,7 +17,7 @@ import nabviz
 from nabviz import Flag, InputError, NabvizWarning, OutputError, SettingsError
 from nabviz.analysis import calibrate, spreadsheets
 from nabviz.cli import main
-from nabviz.formats import excerpt
+from nabviz.formats import excerpting
 from tests.makers import DATA, SETTINGS, assert_same, mixed, noisy, record, write_lh5, write_rice
 
 NAB = DATA / "Run1_0.h5"
@@ -65,8 +65,8 @@ def cli(capsys):
 
 
 def test_an_excerpt_gives_the_numbers_and_headers_of_the_originals(device, monkeypatch):
-    monkeypatch.setattr(excerpt, "_CHUNK_BYTES", 30_000)
-    monkeypatch.setattr(excerpt, "_CHUNKS_PER_BATCH", 2)
+    monkeypatch.setattr(excerpting, "_CHUNK_BYTES", 30_000)
+    monkeypatch.setattr(excerpting, "_CHUNKS_PER_BATCH", 2)
     rows = [40, 3, 3, 17, 59, 0, 22]
     waves = nabviz.simulate("beta", 60, output="run.h5", compress=True)[rows]
     settings = SETTINGS.replace(rise="1 us", channels={5: {"decay": "inf"}})

@@ -251,8 +251,8 @@ def test_an_interrupt_waits_for_the_threads_that_read(monkeypatch):
     [
         (np.ones(5000), 3, {"method": "sparse"}, InputError, "power of two"),
         (np.ones(64), 3, {"method": "sfft"}, InputError, "from 4,096"),
-        (np.ones((2, 8)), 3, {}, InputError, "one continuous record"),
-        ([], 1, {}, InputError, "one continuous record"),
+        (np.ones((2, 8)), 3, {}, InputError, "must be flat"),
+        ([], 1, {}, InputError, "x is empty"),
         (["a"], 1, {}, InputError, "must hold"),
         (np.ma.masked_less([1, 2], 2), 1, {}, InputError, "masked"),
         *((np.ones(8), k, {}, SettingsError, "k must be") for k in (0, 9, 2.5, None, [1], True)),

@@ -314,6 +314,16 @@ def test_numbers_of_events_are_not_waveforms_whatever_their_name(opened, order):
     np.testing.assert_allclose(read.samples, waves)
 
 
+@pytest.mark.parametrize("numbers", [[0, 1, 2], [7, 12, 4000]])
+def test_unnamed_numbers_of_events_are_not_a_waveform(opened, numbers):
+    waves = pulses(3, 40)
+    text = grid(np.c_[np.repeat(numbers, 40), waves.ravel()]).replace(",", ";")
+    with pytest.raises(InputError, match="give length=40 if so, or length=120"):
+        opened(text)
+    np.testing.assert_allclose(opened(text, length=40).samples, waves)
+    assert opened(text, length=120).samples.shape == (2, 120)
+
+
 @pytest.mark.parametrize(("count", "length"), [(16, 60), (100, 60), (100, 700), (800, 700)])
 @pytest.mark.parametrize("spread", [0, 100])
 def test_many_unnamed_columns_are_never_taken_for_rows(opened, count, length, spread):

@@ -175,7 +175,7 @@ def test_thinning_keeps_extremes_and_shows_every_sample_when_zoomed():
 def test_a_script_exits_though_its_tuner_has_a_run_that_would_not_end():
     script = """
 import nabviz
-from nabviz.pipeline.background import OneJob
+from nabviz.pipeline.one_job import OneJob
 from tests.driver import Driver
 OneJob.work = lambda job: job.stopping.wait()
 ui = Driver(nabviz.tune(nabviz.simulate('beta', 9), device='cpu'))

@@ -4,9 +4,8 @@ h5py has one lock for the whole process. So it is asked only where the bytes lie
 possible threads then read them on their own.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import h5py
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 from nabviz.arrays import Mask
 from nabviz.errors import first_line
 from nabviz.formats.delta_rice.reader import CHUNK, FILTER_ID, RiceReader
+from nabviz.formats.hdf5_sources import check_installed, check_place, filters_of
 from nabviz.formats.readers import ExtentReader, NoReader, Reader, holds_samples
 from nabviz.formats.stored import StoredFile
 from nabviz.formats.table import Table
@@ -59,15 +59,6 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
     return found
 
 
-def filters_of(dataset: Any) -> dict[int, tuple[int, ...]]:
-    """Each filter's options by its id, in the order applied. Registers the plugins needed."""
-    properties = dataset.id.get_create_plist()
-    entries = [properties.get_filter(k) for k in range(properties.get_nfilters())]
-    if any(entry[0] != FILTER_ID and not h5py.h5z.filter_avail(entry[0]) for entry in entries):
-        import hdf5plugin  # noqa: F401
-    return {entry[0]: entry[2] for entry in entries}
-
-
 def read_column(dataset: Any, span: slice | tuple[()]) -> NDArray[Any]:
     filters_of(dataset)
     return np.asarray(dataset[span])
@@ -75,52 +66,14 @@ def read_column(dataset: Any, span: slice | tuple[()]) -> NDArray[Any]:
 
 def check_stored(file: StoredFile, column: Any) -> None:
     """Raise ValueError unless all of a 1-D dataset is in the file and can be unpacked."""
-    _check_place(file, column)
-    _check_installed(filters_of(column))
+    check_place(file, column)
+    check_installed(filters_of(column))
     if column.chunks:
         held = column.id.get_num_chunks() * column.chunks[0]
     else:
         held = min(column.id.get_storage_size(), file.size) // column.dtype.itemsize
     if held < column.size:
         raise ValueError(f"it claims {column.size:,} values, and the file holds {held:,}")
-
-
-def _check_place(file: StoredFile, dataset: Any) -> None:
-    """A link's offsets are not those of `file`."""
-    if not file.path.samefile(dataset.file.filename):
-        raise ValueError(f"it is a link into {dataset.file.filename}; open that file")
-    _check_sources(dataset)
-
-
-def _check_sources(dataset: Any) -> None:
-    """HDF5 reads as zeros whatever part of a virtual dataset it cannot find."""
-    if not dataset.is_virtual:
-        return
-    sources, own = dataset.virtual_sources(), Path(dataset.file.filename)
-    is_fixed = None not in dataset.maxshape  # A selection without an end cannot be counted.
-    if is_fixed and sum(each.vspace.get_select_npoints() for each in sources) < dataset.size:
-        raise ValueError("it is virtual, and some of its samples have no source")
-    for file_name, name in dict.fromkeys((each.file_name, each.dset_name) for each in sources):
-        path = own.absolute() if file_name == "." else Path(file_name)
-        # Where HDF5 looks, in its order.
-        folders = own.parent, Path(), own.resolve().parent
-        places = [folder / path for folder in folders]
-        places += [folder / path.name for folder in folders if path.is_absolute()]
-        try:
-            with h5py.File(next(filter(Path.exists, places), path), "r") as root:
-                if not isinstance(source := root.get(name), h5py.Dataset):
-                    raise ValueError(f"it has no {name}")
-                _check_installed(filters_of(source))
-                _check_sources(source)
-        except FileNotFoundError:
-            raise ValueError(f"its samples are in {path}, which is missing") from None
-        except (OSError, ValueError) as error:
-            raise ValueError(f"its samples are in {path}: {first_line(error)}") from error
-
-
-def _check_installed(filters: Iterable[int]) -> None:
-    for missing in (number for number in filters if not h5py.h5z.filter_avail(number)):
-        raise ValueError(f"it needs HDF5 filter {missing}, which is not installed")
 
 
 def reader_for(file: StoredFile, dataset: Any) -> tuple[Reader, str]:
@@ -135,7 +88,7 @@ def reader_for(file: StoredFile, dataset: Any) -> tuple[Reader, str]:
 
 
 def _reader(file: StoredFile, dataset: Any) -> Reader:
-    _check_place(file, dataset)
+    check_place(file, dataset)
     filters, shape, dtype = filters_of(dataset), dataset.shape, dataset.dtype
     # An HDF5 type may use only some of its bits, which the library then has to shift.
     is_ordinary = dataset.id.get_type() == h5py.h5t.py_create(dtype, logical=True)
@@ -155,7 +108,7 @@ def _reader(file: StoredFile, dataset: Any) -> Reader:
             raise ValueError(f"delta-Rice is combined with other HDF5 filters: {list(filters)}")
         checked = len(filters) == 2
         return RiceReader(file, shape, dtype, dataset.chunks, chunks, filters[FILTER_ID], checked)
-    _check_installed(filters)
+    check_installed(filters)
     if direct and not filters and dataset.chunks[1] == shape[1] and written.all():
         return ExtentReader(file, shape, dtype, chunks["offset"][:, 0], dataset.chunks[0])
     return LibraryReader(file, dataset, written)

@@ -61,7 +61,10 @@ def read_heading(above: list[list[str]], width: int, start: str) -> Heading:
             names = [*names, ""]
     are_places = all(_LABEL.fullmatch(name) or _INDEX.fullmatch(name) for name in names[:width])
     if 1 < width < len(names) and names[width] and are_places:
-        raise ValueError(f"its column {names[width][:40]!r} is empty, so it has no samples")
+        raise ValueError(
+            f"its column {names[width][:40]!r} is empty, and the others are named as labels; "
+            'if one of them holds samples, name it "adc"'
+        )
 
     others, layout = [], ""
     if 1 < len(names) < width and _ALL_THE_REST.fullmatch(names[-1]) and width >= 16:

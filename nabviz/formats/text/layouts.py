@@ -55,6 +55,8 @@ def tables_of(sheet: Sheet, heading: Heading, candidate: Candidate) -> list[Tabl
         )
 
     samples = _select(grid, kept)
+    if time is None and not (length or names) and 1 < len(kept) < SHORTEST:
+        _check_unnumbered(samples[:, 0])
     columns = partial(_by_column, samples, None if time is None else grid[:, time], heading, names)
     if is_timed or len(kept) == 1:
         return columns(length or heading.length)
@@ -161,6 +163,22 @@ def _is_labelled(
             f"waveforms; give length={size - 1} if so, or length={size} if it holds samples"
         )
     return False
+
+
+def _check_unnumbered(column: Floats) -> None:
+    """As in "event,adc" without those names. A noiseless staircase would look the same."""
+    starts = np.flatnonzero(column[1:] != column[:-1]) + 1
+    sizes, values = np.diff([0, *starts]), column[[0, *starts]]
+    if (
+        len(sizes)
+        and sizes.min() >= SHORTEST
+        and (values[1:] > values[:-1]).all()
+        and (values == np.rint(values)).all()
+    ):
+        raise ValueError(
+            f"its first column ({some_of([f'{value:g}' for value in values])}) may number the "
+            f"waveforms; give length={sizes[0]} if so, or length={len(column)} if it holds samples"
+        )
 
 
 def _long_form(

@@ -41,6 +41,8 @@ def parse_number(name: str, value: Any) -> float:
 
 def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
     """A count from `least` to `most`, which may be written as 1e6."""
+    if type(value) is not int and getattr(value, "shape", None) == ():
+        value = value.item()  # NumPy's numbers, and the sum or the like of a result's column.
     is_number = type(value) is int or (isinstance(value, Real) and not isinstance(value, bool))
     if not (is_number and least <= value <= most and value < math.inf and value == int(value)):
         end = "up" if most == math.inf else f"to {most:,}"

@@ -25,6 +25,7 @@ def sanitize():
     import cupy
 
     from nabviz.gpu.kernels import kernel
+    from nabviz.lessons.clocks import hold
     from nabviz.lessons.matrices.problem import Problem
 
     for operation in matrices.OPERATIONS:
@@ -33,7 +34,7 @@ def sanitize():
             problem.checked(work)
     probes, values = matrices.FOLDER / "probes.cu", cupy.asarray(np.ones((2, 37, 4), "f4"))
     kernel(probes, "churn")(2, 32, *values, 37, 70, np.float32(0.5), np.float32(1))
-    kernel(probes, "hold")(1, 1, 100)
+    hold(100)
     run_answers("matrices")
 
 

@@ -7,7 +7,6 @@ import zipfile
 from contextlib import suppress
 
 import h5py
-import hdf5plugin
 import numpy as np
 import pytest
 import scipy.io
@@ -255,15 +254,40 @@ def test_what_a_virtual_table_has_lost_is_not_read_as_zeros(tmp_path, source, na
         nabviz.open(write_virtual(tmp_path / "virtual.h5", source, name, rows))
 
 
+@pytest.mark.parametrize(
+    ("parts", "written", "message"),
+    [
+        ([(slice(3), slice(3)), (slice(2, 5), slice(2, 5))], 5, "have no source"),
+        ([(slice(6), [0, 1, 2, 3, 4, 7])], 5, "ends early"),
+        ([(slice(5), slice(5)), (slice(5, 6), slice(1))], 2, "never written"),
+        ([(slice(4), [0, 1, 2, 4]), (slice(3, 6), slice(3))], 5, None),
+    ],
+)
+def test_each_virtual_row_must_have_a_written_one_behind_it(tmp_path, parts, written, message):
+    with h5py.File(tmp_path / "source.h5", "w") as root:
+        root.create_dataset("w", SAMPLES.shape, SAMPLES.dtype, chunks=(1, 60))[:written] = SAMPLES[
+            :written
+        ]
+    layout = h5py.VirtualLayout((6, 60), SAMPLES.dtype)
+    for rows, taken in parts:
+        layout[rows] = h5py.VirtualSource("source.h5", "w", (8, 60))[taken]
+    with h5py.File(path := tmp_path / "virtual.h5", "w") as root:
+        root.create_virtual_dataset("v", layout)
+    if message is None:
+        np.testing.assert_array_equal(nabviz.open(path).samples, SAMPLES[[0, 1, 2, 0, 1, 2]])
+    else:
+        with pytest.raises(InputError, match=message):
+            nabviz.open(path)
+
+
 @pytest.mark.parametrize("end", [None, h5py.h5s.UNLIMITED])
 @pytest.mark.parametrize("shorter", [5, 3])
 def test_virtual_rows_past_the_end_of_one_source_are_not_read_as_zeros(tmp_path, end, shorter):
+    zstd = pytest.importorskip("hdf5plugin").Zstd()
     layout = h5py.VirtualLayout((10, 60), SAMPLES.dtype, (None, 60))
     with h5py.File(path := tmp_path / "sources.h5", "w") as root:
         for k, rows in enumerate((shorter, 5)):
-            root.create_dataset(
-                f"{k}", data=SAMPLES[:rows], maxshape=(None, 60), **hdf5plugin.Zstd()
-            )
+            root.create_dataset(f"{k}", data=SAMPLES[:rows], maxshape=(None, 60), **zstd)
             source = h5py.VirtualSource(path, f"{k}", SAMPLES.shape, maxshape=(None, 60))
             layout[k:end:2] = source[: end or 5]
     with h5py.File(path := tmp_path / "virtual.h5", "w") as root:

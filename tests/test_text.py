@@ -314,14 +314,24 @@ def test_numbers_of_events_are_not_waveforms_whatever_their_name(opened, order):
     np.testing.assert_allclose(read.samples, waves)
 
 
-@pytest.mark.parametrize("numbers", [[0, 1, 2], [7, 12, 4000]])
-def test_unnamed_numbers_of_events_are_not_a_waveform(opened, numbers):
+@pytest.mark.parametrize("numbers", [[0, 1, 2], [7, 12, 12345678]])
+@pytest.mark.parametrize(("order", "header"), [([0, 1], False), ([1, 0], False), ([0, 1], True)])
+def test_unnamed_numbers_of_events_are_not_a_waveform(opened, numbers, order, header):
     waves = pulses(3, 40)
-    text = grid(np.c_[np.repeat(numbers, 40), waves.ravel()]).replace(",", ";")
-    with pytest.raises(InputError, match="give length=40 if so, or length=120"):
+    frame = pd.DataFrame(dict(zip(order, [np.repeat(numbers, 40), waves.ravel()], strict=True)))
+    text = frame[[0, 1]].to_csv(sep=";", header=header, index=False)
+    with pytest.raises(InputError, match=f"{numbers[-1]}.*length=40 if so, or give length=120"):
         opened(text)
     np.testing.assert_allclose(opened(text, length=40).samples, waves)
     assert opened(text, length=120).samples.shape == (2, 120)
+
+
+@pytest.mark.parametrize("sizes", [[40, 50, 30], [40, 80, 40], [5, 40, 35]])
+@pytest.mark.parametrize("length", [None, 40])
+def test_unnamed_events_of_unequal_length_are_not_cut_evenly(opened, sizes, length):
+    lines = np.c_[np.repeat([0, 1, 2], sizes), pulses(1, sum(sizes))[0]]
+    with pytest.raises(InputError, match="add a column of sample numbers"):
+        opened(grid(lines).replace(",", ";"), length=length)
 
 
 @pytest.mark.parametrize(("count", "length"), [(16, 60), (100, 60), (100, 700), (800, 700)])

@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz.arrays import Floats, Integers
-from nabviz.errors import AnalysisError
+from nabviz.errors import AnalysisError, SettingsError
 from nabviz.formats import Waveforms
 from nabviz.suggestions.pulse_shape import robust_sigma, running_sums
 from nabviz.units import whole
@@ -90,7 +90,8 @@ def _choose(waves: Waveforms, records: int | None) -> tuple[Integers, Integers]:
     if records is None:
         records = max(1, min(RECORDS, SAMPLES // waves.length))
     records = whole("records", records)
-    whole("records", min(records, len(waves)), 1, MAX_SAMPLES // waves.length)
+    if min(records, len(waves)) > (most := MAX_SAMPLES // waves.length):
+        raise SettingsError(f"records is {records:,}, and the limit for these is {most:,}")
     headers = (waves if len(waves) <= SEARCHED else waves[:SEARCHED]).headers
     known = headers["channel"] if "channel" in headers else np.zeros(headers.sizes["waveform"])
     channel = np.asarray(known, np.int64)

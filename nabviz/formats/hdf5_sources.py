@@ -1,5 +1,6 @@
 """What an HDF5 dataset's samples depend on: its filters, and the files that it links or maps to."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -39,8 +40,8 @@ def _check_sources(dataset: Any, within: tuple[Any, ...] = ()) -> None:
         return
     if dataset in within:
         raise ValueError("it is virtual, and is among its own sources")
-    mappings, own, supplied = defaultdict(list), Path(dataset.file.filename), 0
-    for each in dataset.virtual_sources():
+    mappings, own = defaultdict(list), Path(dataset.file.filename)
+    for each in (every := dataset.virtual_sources()):
         mappings[each.file_name, each.dset_name].append(each)
     for (file_name, name), parts in mappings.items():
         path = own.absolute() if file_name == "." else Path(file_name)
@@ -54,30 +55,48 @@ def _check_sources(dataset: Any, within: tuple[Any, ...] = ()) -> None:
                     raise ValueError(f"it has no {name}")
                 check_installed(filters_of(source))
                 _check_sources(source, (*within, dataset))
-                supplied += sum(
-                    min(_selected(each.vspace, dataset), _selected(each.src_space, source))
-                    for each in parts
-                )
+                if not _is_written(source):
+                    raise ValueError(f"some of its {name} was never written; open that file")
+                if any(
+                    _selected(source, p.src_space) < _selected(dataset, p.vspace) for p in parts
+                ):
+                    raise ValueError(f"its {name} ends early, so some samples have no source")
         except FileNotFoundError:
             raise ValueError(f"its samples are in {path}, which is missing") from None
         except (OSError, ValueError) as error:
             raise ValueError(f"its samples are in {path}: {first_line(error)}") from error
-    if supplied < dataset.size:
+    if _selected(dataset, *(each.vspace for each in every)) < dataset.size:
         raise ValueError("it is virtual, and some of its samples have no source")
 
 
-def _selected(space: Any, dataset: Any) -> int:
-    """How many of a selection's places the dataset has. The selection may have no end."""
-    kind = space.get_select_type()
-    if kind == h5py.h5s.SEL_ALL:
+def _is_written(dataset: Any) -> bool:
+    if dataset.chunks:
+        grid = (
+            -(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True)
+        )
+        return bool(dataset.id.get_num_chunks() >= math.prod(grid))
+    return bool(dataset.is_virtual or dataset.id.get_storage_size() or not dataset.size)
+
+
+def _selected(dataset: Any, *spaces: Any) -> int:
+    """How many of the dataset's places are in any of these selections, which may have no end."""
+    if not dataset.size or any(each.get_select_type() == h5py.h5s.SEL_ALL for each in spaces):
         return int(dataset.size or 0)
-    if kind != h5py.h5s.SEL_HYPERSLABS or not space.is_regular_hyperslab():
-        return int(space.get_select_npoints())
-    places = 1
-    for size, start, stride, count, block in zip(
-        dataset.shape, *space.get_regular_hyperslab(), strict=True
-    ):
-        rest = max(size - start, 0)
-        blocks, partial = divmod(rest, stride) if count > 1 else (0, rest)
-        places *= min(blocks * block + min(partial, block), count * block)
-    return places
+    union, shape = h5py.h5s.create_simple(dataset.shape), dataset.shape
+    union.select_none()
+    for space in (each for each in spaces if each.get_select_type() == h5py.h5s.SEL_HYPERSLABS):
+        if len(space.shape) != len(shape):
+            raise ValueError(f"it is {len(shape)}-D, and is mapped as {len(space.shape)}-D")
+        if space.is_regular_hyperslab():
+            start, stride, count, block = space.get_regular_hyperslab()
+            count = tuple(
+                min(n, size // step + 1) for n, size, step in zip(count, shape, stride, strict=True)
+            )
+            union.select_hyperslab(
+                start, count, stride, tuple(map(min, block, shape)), h5py.h5s.SELECT_OR
+            )
+        else:
+            for low, high in space.get_select_hyper_blocklist():
+                union.select_hyperslab(tuple(low), tuple(high - low + 1), op=h5py.h5s.SELECT_OR)
+    union.select_hyperslab((0,) * len(shape), shape, op=h5py.h5s.SELECT_AND)
+    return int(union.get_select_npoints())

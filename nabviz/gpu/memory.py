@@ -23,8 +23,10 @@ def on_device(device: Device) -> Iterator[None]:
         with cupy.cuda.Device(device.index):
             yield
     except (RuntimeError, MemoryError) as error:  # What CUDA's errors derive from.
-        what = "is out of memory" if is_out_of_memory(error) else "failed"
-        raise DeviceError(f"{device} {what}: {first_line(error)}") from error
+        if is_out_of_memory(error):
+            cause = f'is out of memory ({first_line(error)}); free some, or use device="cpu"'
+            raise DeviceError(f"{device} {cause}") from error
+        raise DeviceError(f"{device} failed: {first_line(error)}") from error
 
 
 def pinned(count: int, dtype: DTypeLike) -> NDArray[Any]:

@@ -33,7 +33,7 @@ def rate_frame(history: Sequence[tuple[float, float]]) -> Frame:
     """`history` holds (seconds into the run, waveforms a second)."""
     seconds, rates = np.reshape(history, (-1, 2)).T
     return {
-        "rate": data(x=seconds, y=rates / 1000.0),
-        "latest": data(x=seconds[-1:], y=rates[-1:] / 1000.0),
+        "rate": data(x=seconds, y=rates / 1e3),
+        "latest": data(x=seconds[-1:], y=rates[-1:] / 1e3),
         "rate_x": span(0, 1.05 * float(seconds.max(initial=0)) or 1),
     }

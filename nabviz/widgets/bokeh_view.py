@@ -1,6 +1,7 @@
 """Any Bokeh layout as a widget. Its data is widget state, so a reload or a second view is right."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,7 @@ class BokehView(anywidget.AnyWidget):
         events = {kind: list(plots) for kind, plots in kinds.items()}
         super().__init__(document=json_item(figure), watched=watched, events=events)
         self._stamp, self._showing = 0, threading.Lock()
+        self._models = Counter(model.name for model in figure.references())
         self.on_msg(self._receive)
 
     def show(self, frame: Frame, *, again: bool = False) -> None:
@@ -55,6 +57,7 @@ class BokehView(anywidget.AnyWidget):
             self._stamp += 1
             entries = dict(self.frame)
             for name, properties in frame.items():
+                assert self._models[name] == 1, name  # Or only the browser would complain.
                 values = _encoded(properties)
                 if again or entries.get(name, {}).get("values") != values:
                     entries[name] = {"stamp": self._stamp, "values": values}

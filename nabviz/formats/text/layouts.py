@@ -14,7 +14,7 @@ from nabviz.formats.headers import Columns, daq_columns, rows_of
 from nabviz.formats.readers import ArrayReader
 from nabviz.formats.stored import Candidate
 from nabviz.formats.table import MAX_TABLES, Table
-from nabviz.formats.text.cells import SHORTEST, Sheet
+from nabviz.formats.text.cells import SHORTEST, Sheet, is_number
 from nabviz.formats.text.headings import Heading, are_signals, channels_in
 from nabviz.wording import some_of
 
@@ -55,8 +55,9 @@ def tables_of(sheet: Sheet, heading: Heading, candidate: Candidate) -> list[Tabl
         )
 
     samples = _select(grid, kept)
-    if time is None and not (length or names) and 1 < len(kept) < SHORTEST:
-        _check_unnumbered(samples[:, 0])
+    if time is None and 1 < len(kept) < SHORTEST and all(map(is_number, names)):
+        for k in kept:
+            _check_unnumbered(grid[:, k], k, length)
     columns = partial(_by_column, samples, None if time is None else grid[:, time], heading, names)
     if is_timed or len(kept) == 1:
         return columns(length or heading.length)
@@ -165,19 +166,19 @@ def _is_labelled(
     return False
 
 
-def _check_unnumbered(column: Floats) -> None:
+def _check_unnumbered(column: Floats, place: int, length: int | None) -> None:
     """As in "event,adc" without those names. A noiseless staircase would look the same."""
     starts = np.flatnonzero(column[1:] != column[:-1]) + 1
-    sizes, values = np.diff([0, *starts]), column[[0, *starts]]
-    if (
-        len(sizes)
-        and sizes.min() >= SHORTEST
-        and (values[1:] > values[:-1]).all()
-        and (values == np.rint(values)).all()
-    ):
+    sizes, values = np.diff([0, *starts, len(column)]), column[[0, *starts]]
+    rises = (values[1:] > values[:-1]).all() and (values == np.rint(values)).all()
+    if not (len(starts) and rises and np.median(sizes) >= SHORTEST):
+        return
+    if length is None or not (length == len(column) or (sizes == length).all()):
+        alike = (sizes == sizes[0]).all()
+        advice = f"give length={sizes[0]}" if alike else "add a column of sample numbers"
         raise ValueError(
-            f"its first column ({some_of([f'{value:g}' for value in values])}) may number the "
-            f"waveforms; give length={sizes[0]} if so, or length={len(column)} if it holds samples"
+            f"column {place + 1} ({some_of([f'{value:.0f}' for value in values])}) may number the "
+            f"waveforms; {advice} if so, or give length={len(column)} if it holds samples"
         )
 
 

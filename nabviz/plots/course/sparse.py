@@ -91,7 +91,7 @@ def trial_frame(trial: Trial) -> Frame:
 
 def _points(x: Any, y: Any) -> dict[str, Any]:
     """With one more, far out of sight, since a legend has no marker for an empty source."""
-    return data(x=np.append(x, -1000000000000.0), y=np.append(y, 0))
+    return data(x=np.append(x, -1e12), y=np.append(y, 0))
 
 
 def _buckets_frame(trial: Trial) -> Frame:

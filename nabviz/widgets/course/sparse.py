@@ -73,6 +73,10 @@ class Sparse(Explorer):
                 "top-k; in the recording, cuFFT and a top-k."
             )
 
+    def _measure_again(self) -> None:
+        self._crossovers.clear()
+        self._refresh()
+
     def _fail(self, error: BaseException) -> None:
         advice = " Lower k, or raise n." * isinstance(error, SettingsError)
         self._finding.value = marked(f"The plots are of the last trial that ran.{advice}", "quiet")

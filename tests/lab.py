@@ -9,7 +9,6 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import urlsplit
 
 NOTEBOOK = Path(__file__).parents[1] / "notebooks" / "01_tune.ipynb"
 #: JavaScript for the newest Bokeh model of a name.
@@ -78,11 +77,13 @@ def browser_page(width=1440, height=900):
             "--disable-background-networking",
             "--disable-component-update",
             "--disable-gpu",
+            # Playwright's own routing would pass every request through Python, with no cache.
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+            "--no-proxy-server",
         ]
         browser = playwright.chromium.launch(executable_path=chromium(), args=arguments)
         page = browser.new_page(viewport={"width": width, "height": height})
         page.set_default_timeout(120_000)
-        page.route(lambda url: urlsplit(url).hostname != "127.0.0.1", lambda route: route.abort())
         yield page
         browser.close()
 

@@ -304,8 +304,5 @@ def sanitize():
         stages.split(a, a, 31)
     for method in METHODS:
         experiments.scan_steps(method, 9)
-    from nabviz.gpu.kernels import kernel
-
-    kernel(stages.HERE / "compare.cu", "hold")(1, 1, 100)
     experiments.scan_powers(3)
     run_answers("scans")

@@ -12,13 +12,12 @@ from bokeh.resources import Resources
 from numpy.typing import NDArray
 
 from nabviz import formats
-from nabviz.analysis.calibration import Calibration
+from nabviz.analysis.calibration import Calibration, trusted_energies, unit_of
 from nabviz.analysis.inputs import (
     Window,
     check_calibration,
     check_output,
     check_result,
-    energies_of,
     window_of,
 )
 from nabviz.errors import SettingsError
@@ -53,10 +52,10 @@ def report(
     target, windows = check_output(output, overwrite, *SUFFIXES), check_peaks(peaks)
     check_result(result, "waveform", "energy", "flags", "noise", "baseline", "pulse_count")
     check_calibration(calibration, result)
-    settings, energy, unit = Settings.from_result(result), energies_of(result), "ADC"
-    if calibration is not None:
-        energy, unit = calibration(energy, result.get("channel")), "keV"
-        windows = lines.windows_of(calibration) if windows is None else windows
+    settings = Settings.from_result(result)
+    energy, unit = trusted_energies(result, calibration), unit_of(calibration)
+    if calibration is not None and windows is None:
+        windows = lines.windows_of(calibration)
     shown = examples(result, None if waves is None else formats.open(waves), calibration)
     fits = lines.fits(energy, unit, windows)
     page = _template().render(

@@ -168,10 +168,10 @@ def _is_labelled(
 
 def _check_unnumbered(column: Floats, place: int, length: int | None) -> None:
     """As in "event,adc" without those names. A noiseless staircase would look the same."""
-    starts = np.flatnonzero(column[1:] != column[:-1]) + 1
-    sizes, values = np.diff([0, *starts, len(column)]), column[[0, *starts]]
+    starts = np.flatnonzero(np.append(True, column[1:] != column[:-1]))
+    sizes, values = np.diff(starts, append=len(column)), column[starts]
     rises = (values[1:] > values[:-1]).all() and (values == np.rint(values)).all()
-    if not (len(starts) and rises and np.median(sizes) >= SHORTEST):
+    if not (len(starts) > 1 and rises and np.median(sizes) >= SHORTEST):
         return
     if length is None or not (length == len(column) or (sizes == length).all()):
         alike = (sizes == sizes[0]).all()

@@ -61,12 +61,13 @@ class Sparse(Explorer):
         made = trial(n, at.k, at.decibels, at.pattern, at.method, self._device)
         self._draw(trial_frame(made))
         self._finding.value = _finding(made)
-        if n not in self._crossovers and at == self._at:
+        curves = self._crossovers.get(n)  # Read once, as the button may clear it meanwhile.
+        if curves is None and at == self._at:
             self._draw(crossover_frame("here", "Measuring …", no_curves()))
-            self._crossovers[n] = crossover(n, self._device)
-        if at == self._at:
+            curves = self._crossovers[n] = crossover(n, self._device)
+        if curves is not None and at == self._at:
             title = f"Here: {self._device.name}, n = {two_to(at.power)}, no noise"
-            self._draw(crossover_frame("here", title, self._crossovers[n]))
+            self._draw(crossover_frame("here", title, curves))
             rival = "cuFFT" if self._device.is_gpu else "SciPy's FFT"
             self._rest(
                 f"Simulated complex128 tones, timed here on {self._device}. Dense is {rival} and a "

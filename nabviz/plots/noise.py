@@ -8,7 +8,7 @@ import xarray as xr
 from bokeh.models import FixedTicker, PrintfTickFormatter
 from numpy.typing import NDArray
 
-from nabviz.plots.frames import Frame, data, labels, span, time_scale
+from nabviz.plots.frames import Frame, data, labels, log_ticks, span, time_scale
 from nabviz.plots.style import BLUE, TEXT, VERMILION, blank_figure, hover, source
 
 #: Labels closer than this share of the axis would overlap, so the weaker line goes without.
@@ -96,12 +96,5 @@ def curve_frame(curve: xr.Dataset, rise: int, now: float, gain: float, unit: str
         "noise_now": data(x=np.array([step * rise]), y=np.array([gain * now])),
         "noise_curve_x": _around(np.append(x, step * rise), 1.1, 1.3),
         "noise_curve_y": heights,
-        "noise_ticks": {"ticks": _ticks(heights["start"], heights["end"])},
+        "noise_ticks": {"ticks": log_ticks(heights["start"], heights["end"])},
     }
-
-
-def _ticks(low: float, high: float) -> list[float]:
-    """Bokeh spaces them evenly on a log axis of under two decades, and leaves its foot bare."""
-    steps = (1,) if high > 500 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 5, 7)
-    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    return [float(f"{step}e{decade}") for decade in decades for step in steps]

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 from bokeh.layouts import row
-from bokeh.models import FactorRange, NumeralTickFormatter
+from bokeh.models import FactorRange, FixedTicker, NumeralTickFormatter
 from bokeh.models.annotations.labels import Title
 
 from nabviz.fourier.sparse.trials import Curves, Trial, no_curves
 from nabviz.plots.course.curves import curves_figure, curves_frame
-from nabviz.plots.frames import Frame, data, span
+from nabviz.plots.frames import Frame, data, log_ticks, span
 from nabviz.plots.style import (
     BLUE,
     FONT,
@@ -26,13 +26,7 @@ _CROWDS = {"No tone": GREY, "One tone": BLUE, "A collision": VERMILION}
 
 
 def sparse_figures() -> list[Any]:
-    labels = list(no_curves())
-    curves = [
-        _titled(name, curves_figure(name, labels, ("Tones, k", "Time (ms)"), height=_HEIGHT))
-        for name in ("sparse_here", "sparse_recorded")
-    ]
-    for plot in curves:  # They are too narrow for "10,000" beside "100,000".
-        plot.xaxis.formatter = NumeralTickFormatter(format="0.[0]a")
+    curves = [_crossover("sparse_here"), _crossover("sparse_recorded")]
     rows = [_buckets(), _tones()], [_stages(), *curves]
     for plot in (plot for plots in rows for plot in plots):
         plot.toolbar.autohide, plot.toolbar_inner, plot.min_border_left = True, True, 55
@@ -49,6 +43,14 @@ def _panel(name: str, x_label: str, y_label: str) -> Any:
     plot = blank_figure(name, _HEIGHT, (x_label, y_label))
     plot.xaxis.formatter = NumeralTickFormatter(format="0,0")
     plot.xaxis.ticker.desired_num_ticks = 4
+    return _titled(name, plot)
+
+
+def _crossover(name: str) -> Any:
+    plot = curves_figure(name, list(no_curves()), ("Tones, k", "Time (ms)"), height=_HEIGHT)
+    # It is too narrow for "10,000" beside "100,000".
+    plot.xaxis.formatter = NumeralTickFormatter(format="0.[0]a")
+    plot.yaxis.ticker = plot.ygrid.ticker = FixedTicker(name=f"{name}_ticks")
     return _titled(name, plot)
 
 
@@ -143,4 +145,7 @@ def _stages_frame(trial: Trial) -> Frame:
 
 def crossover_frame(where: str, title: str, curves: Curves) -> Frame:
     """`where` is "here" or "recorded"."""
-    return curves_frame(f"sparse_{where}", curves) | {f"sparse_{where}_title": {"text": title}}
+    name = f"sparse_{where}"
+    frame = curves_frame(name, curves)
+    ticks = log_ticks(frame[f"{name}_y"]["start"], frame[f"{name}_y"]["end"])
+    return frame | {f"{name}_title": {"text": title}, f"{name}_ticks": {"ticks": ticks}}

@@ -197,7 +197,7 @@ def test_a_chunk_that_fails_its_checksum_costs_only_its_rows(tmp_path):
         (RADWARE, {"decoded_size": -1}, "claims -1 samples"),
         (RADWARE, {"shift": 0.5}, "codec_shift"),
         ("zip", {}, "codec 'zip'"),
-        (None, {"flattened_data": {"shape": (1 << 40,), "dtype": "u2", "chunks": (9,)}}, "holds 0"),
+        (None, {"flattened_data": {"shape": (1 << 40,), "dtype": "u2", "chunks": (9,)}}, "fewer"),
         (None, {"cumulative_length": {"shape": (1 << 40,), "dtype": "u4"}}, "6 sample periods"),
         (None, {"cumulative_length": np.array(list("abcdef"), "S1")}, "no numeric cumulative"),
     ],

@@ -6,6 +6,7 @@ import warnings
 import zipfile
 from contextlib import suppress
 
+import h5netcdf
 import h5py
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from hypothesis.extra import numpy as arrays
 import nabviz
 from nabviz import InputError, NabvizError, NabvizWarning
 from nabviz.formats import npy
-from tests.makers import DATA
+from tests.makers import DATA, write_lh5
 
 SAMPLES = np.random.default_rng(0).integers(-900, 900, (5, 60), np.int16)
 DIMENSIONS = ("waveform", "sample")
@@ -94,6 +95,20 @@ def test_netcdf_in_either_order(tmp_path, engine, order, growing):
     np.testing.assert_array_equal(waves.samples, SAMPLES)
     np.testing.assert_array_equal(waves[[3, 1]].samples, SAMPLES[[3, 1]])
     assert waves[1:3].headers.channel.values.tolist() == [4, 5]
+
+
+@pytest.mark.parametrize("order", [DIMENSIONS, DIMENSIONS[::-1]])
+def test_netcdf_samples_that_were_never_written_are_flagged(tmp_path, order):
+    sizes, step = dict(zip(DIMENSIONS, SAMPLES.shape, strict=True)), 1 - 2 * (order != DIMENSIONS)
+    with h5netcdf.File(path := tmp_path / "w.nc", "w") as root:
+        root.dimensions = sizes
+        stored = root.create_variable("w", order, SAMPLES.dtype, chunks=(2, 30)[::step])
+        for part in (slice(None), slice(30)), (slice(2), slice(60)), (slice(4, 5), slice(60)):
+            stored[part[::step]] = SAMPLES[part].transpose((0, 1)[::step])
+    waves = nabviz.open(path)
+    np.testing.assert_array_equal(waves[[4, 1]].samples, SAMPLES[[4, 1]])
+    with pytest.warns(NabvizWarning, match="Rows 2.*3 of"):
+        np.testing.assert_array_equal(waves.samples[[0, 1, 4]], SAMPLES[[0, 1, 4]])
 
 
 @engines
@@ -210,6 +225,60 @@ def test_hdf5_samples_that_are_in_another_file(tmp_path):
         root["waveforms/singles/waveforms"] = h5py.ExternalLink("other.h5", "w")
     with pytest.raises(InputError, match="link into .*other.h5"):
         nabviz.open(linked)
+
+
+@pytest.fixture(params=["nab", "lh5", "netcdf"])
+def new_channels(request, tmp_path):
+    """Makes a file's column of channels anew. Gives the file, and the channels that it had."""
+    path = tmp_path / "a.h5"
+    if request.param == "nab":
+        nabviz.simulate("beta", 5, output=path)
+    elif request.param == "lh5":
+        write_lh5(path, {"raw/waveform": (SAMPLES, 4, {"channel": np.arange(3, 8)})})
+    else:
+        dataset().to_netcdf(path, engine="h5netcdf")
+    names = {"nab": "waveforms/singles/headers", "lh5": "raw/channel", "netcdf": "channel"}
+    channels = nabviz.open(path).headers.channel.values
+
+    def replace(make):
+        """`make` gets the file, the column's name and its values, and gives the new column."""
+        with h5py.File(path, "a") as root:
+            old = root[name := names[request.param]]
+            values, scales = old[()], old.dims[0].values()
+            del root[name]
+            new = make(root, name, values)
+            for scale in scales:
+                new.dims[0].attach_scale(scale)
+        return path, channels
+
+    return replace
+
+
+@pytest.mark.parametrize(("chunks", "written"), [(None, 0), ((2,), 0), ((2,), 4)])
+def test_headers_that_were_never_written_do_not_pass_as_channel_0(new_channels, chunks, written):
+    def make(root, name, values):
+        column = root.create_dataset(name, values.shape, values.dtype, chunks=chunks)
+        column[:written] = values[:written]
+        return column
+
+    path, channels = new_channels(make)
+    with pytest.warns(NabvizWarning, match=r"a.h5: not all of /\S*(headers|channel) was written"):
+        found = nabviz.open(path).headers.channel.values
+    np.testing.assert_array_equal(found[:written], channels[:written])
+
+
+def test_virtual_headers_need_their_source(new_channels, tmp_path):
+    def make(root, name, values):
+        with h5py.File(tmp_path / "other.h5", "w") as other:
+            layout = h5py.VirtualLayout(values.shape, values.dtype)
+            layout[:] = h5py.VirtualSource(other.create_dataset("c", data=values))
+        return root.create_virtual_dataset(name, layout)
+
+    path, channels = new_channels(make)
+    np.testing.assert_array_equal(nabviz.open(path).headers.channel, channels)
+    (tmp_path / "other.h5").unlink()
+    with pytest.raises(InputError, match="(headers|channel): .*other.h5, which is missing"):
+        _ = nabviz.open(path).headers
 
 
 def write_virtual(path, source, name, rows=5, end=5):

@@ -4,8 +4,10 @@ h5py has one lock for the whole process. So it is asked only where the bytes lie
 possible threads then read them on their own.
 """
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -13,9 +15,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Mask
-from nabviz.errors import first_line
+from nabviz.errors import NabvizWarning, first_line
 from nabviz.formats.delta_rice.reader import CHUNK, FILTER_ID, RiceReader
-from nabviz.formats.hdf5_sources import check_installed, check_place, filters_of
+from nabviz.formats.hdf5_sources import (
+    check_installed,
+    check_place,
+    check_sources,
+    filters_of,
+    is_written,
+)
 from nabviz.formats.readers import ExtentReader, NoReader, Reader, holds_samples
 from nabviz.formats.stored import StoredFile
 from nabviz.formats.table import Table
@@ -59,21 +67,29 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
     return found
 
 
-def read_column(dataset: Any, span: slice | tuple[()]) -> NDArray[Any]:
+def read_values(dataset: Any, span: slice | tuple[()]) -> NDArray[Any]:
     filters_of(dataset)
     return np.asarray(dataset[span])
+
+
+def read_column(dataset: Any, span: slice | tuple[()]) -> NDArray[Any]:
+    """As `read_values`, for headers, in which HDF5's filling would pass for a channel or a time."""
+    try:
+        check_sources(dataset)
+    except ValueError as error:
+        raise OSError(f"{dataset.name}: {error}") from error
+    if not is_written(dataset):  # Not an error, so that what a crashed writer left can be read.
+        where = f"{Path(dataset.file.filename).name}: not all of {dataset.name} was written"
+        warnings.warn(f"{where}, and the rest reads as HDF5's fill value", NabvizWarning, 2)
+    return read_values(dataset, span)
 
 
 def check_stored(file: StoredFile, column: Any) -> None:
     """Raise ValueError unless all of a 1-D dataset is in the file and can be unpacked."""
     check_place(file, column)
     check_installed(filters_of(column))
-    if column.chunks:
-        held = column.id.get_num_chunks() * column.chunks[0]
-    else:
-        held = min(column.id.get_storage_size(), file.size) // column.dtype.itemsize
-    if held < column.size:
-        raise ValueError(f"it claims {column.size:,} values, and the file holds {held:,}")
+    if not is_written(column) or (not column.chunks and column.nbytes > file.size):
+        raise ValueError(f"it claims {column.size:,} values, and the file holds fewer")
 
 
 def reader_for(file: StoredFile, dataset: Any) -> tuple[Reader, str]:
@@ -95,13 +111,13 @@ def _reader(file: StoredFile, dataset: Any) -> Reader:
     direct = is_ordinary and dtype.isnative and dtype != np.float16
     if dataset.chunks is None:
         offset = dataset.id.get_offset()
-        if not dataset.id.get_storage_size() and not dataset.is_virtual:
+        if not is_written(dataset):
             raise ValueError("its samples were never written")
         if direct and offset is not None and not dataset.external:
             return ExtentReader(file, shape, dtype, np.array([offset]), shape[0])
         return LibraryReader(file, dataset, np.ones(1, bool))
 
-    chunks = _chunks(file, dataset)
+    chunks = chunks_of(file, dataset)
     written = np.asarray((chunks["size"] > 0).all(axis=1))
     if FILTER_ID in filters:
         if list(filters) not in ([FILTER_ID], [FILTER_ID, h5py.h5z.FILTER_FLETCHER32]):
@@ -114,7 +130,7 @@ def _reader(file: StoredFile, dataset: Any) -> Reader:
     return LibraryReader(file, dataset, written)
 
 
-def _chunks(file: StoredFile, dataset: Any) -> NDArray[Any]:
+def chunks_of(file: StoredFile, dataset: Any) -> NDArray[Any]:
     """CHUNK records over the grid of chunks. One that is not in the file has size 0."""
     rows, width = dataset.chunks
     grid = (-(-dataset.shape[0] // rows), -(-dataset.shape[1] // width))

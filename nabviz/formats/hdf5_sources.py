@@ -1,4 +1,4 @@
-"""What an HDF5 dataset's samples depend on: its filters, and the files that it links or maps to."""
+"""What an HDF5 dataset's values depend on: its filters, and the files that it links or maps to."""
 
 import math
 from collections import defaultdict
@@ -26,7 +26,7 @@ def check_place(file: StoredFile, dataset: Any) -> None:
     """A link's offsets are not those of `file`."""
     if not file.path.samefile(dataset.file.filename):
         raise ValueError(f"it is a link into {dataset.file.filename}; open that file")
-    _check_sources(dataset)
+    check_sources(dataset)
 
 
 def check_installed(filters: Iterable[int]) -> None:
@@ -34,7 +34,7 @@ def check_installed(filters: Iterable[int]) -> None:
         raise ValueError(f"it needs HDF5 filter {missing}, which is not installed")
 
 
-def _check_sources(dataset: Any, within: tuple[Any, ...] = ()) -> None:
+def check_sources(dataset: Any, within: tuple[Any, ...] = ()) -> None:
     """HDF5 reads as zeros whatever part of a virtual dataset it cannot find."""
     if not dataset.is_virtual:
         return
@@ -54,8 +54,8 @@ def _check_sources(dataset: Any, within: tuple[Any, ...] = ()) -> None:
                 if not isinstance(source := root.get(name), h5py.Dataset):
                     raise ValueError(f"it has no {name}")
                 check_installed(filters_of(source))
-                _check_sources(source, (*within, dataset))
-                if not _is_written(source):
+                check_sources(source, (*within, dataset))
+                if not is_written(source):
                     raise ValueError(f"some of its {name} was never written; open that file")
                 if any(
                     _selected(source, p.src_space) < _selected(dataset, p.vspace) for p in parts
@@ -69,7 +69,7 @@ def _check_sources(dataset: Any, within: tuple[Any, ...] = ()) -> None:
         raise ValueError("it is virtual, and some of its samples have no source")
 
 
-def _is_written(dataset: Any) -> bool:
+def is_written(dataset: Any) -> bool:
     if dataset.chunks:
         grid = (
             -(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True)

@@ -16,7 +16,7 @@ from nabviz.formats import hdf5
 from nabviz.formats.arrays import TIME_NAME, is_transposed, period_of
 from nabviz.formats.cf import Coding, DecodingReader
 from nabviz.formats.headers import Columns, daq_columns, nanoseconds
-from nabviz.formats.readers import MappedReader, Reader, holds_samples
+from nabviz.formats.readers import MappedReader, NoReader, Reader, holds_samples
 from nabviz.formats.stored import Candidate, StoredFile
 from nabviz.formats.table import MAX_LENGTH, Table
 from nabviz.units import NANOSECONDS, time_unit
@@ -53,6 +53,8 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
 
     def reader_for(name: str, transposed: bool) -> tuple[Reader, str]:
         reader, problem = hdf5.reader_for(file, nodes[name])
+        if transposed and problem:
+            return NoReader(reader.length, reader.count, reader.dtype), problem
         return _TransposedReader(file, nodes[name]) if transposed else reader, problem
 
     return _tables(file, variables, reader_for, "nabviz_version" in root.attrs)
@@ -200,6 +202,10 @@ class _TransposedReader(Reader):
         length, count = dataset.shape
         super().__init__(count, length, dataset.dtype, (dataset.chunks or (1,))[-1])
         self._file, self._name = file, dataset.name
+        #: For each column of chunks, whether any of them is not in the file.
+        self._lost: Mask | None = None
+        if dataset.chunks and dataset.size:
+            self._lost = (hdf5.chunks_of(file, dataset)["size"] == 0).any(axis=0)
 
     def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
         with hdf5.opened(self._file) as root:
@@ -207,3 +213,5 @@ class _TransposedReader(Reader):
                 out[:] = root[self._name][:, start : start + len(out)].T
             except OSError as error:  # A chunk may cross every record, so none can be trusted.
                 raise OSError(f"{self._name} is damaged") from error
+        if self._lost is not None:
+            damaged[:] = self._lost[np.arange(start, start + len(out)) // self.block_rows]

@@ -104,7 +104,7 @@ class RaggedReader(Reader):
 def _load(flat: Any, low: int, high: int) -> tuple[NDArray[Any], list[slice]]:
     """The values from `low` to `high`, and the chunks among them that HDF5 cannot unpack."""
     try:
-        return hdf5.read_column(flat, slice(low, high)), []
+        return hdf5.read_values(flat, slice(low, high)), []
     except OSError:
         if not flat.chunks:
             raise

@@ -1,7 +1,6 @@
 """Which way the waveforms lie in a sheet of numbers."""
 
 import dataclasses
-from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -14,9 +13,9 @@ from nabviz.formats.headers import Columns, daq_columns, rows_of
 from nabviz.formats.readers import ArrayReader
 from nabviz.formats.stored import Candidate
 from nabviz.formats.table import MAX_TABLES, Table
+from nabviz.formats.text import labels
 from nabviz.formats.text.cells import SHORTEST, Sheet, is_number
 from nabviz.formats.text.headings import Heading, are_signals, channels_in
-from nabviz.wording import some_of
 
 
 def tables_of(sheet: Sheet, heading: Heading, candidate: Candidate) -> list[Table]:
@@ -29,15 +28,15 @@ def tables_of(sheet: Sheet, heading: Heading, candidate: Candidate) -> list[Tabl
             f"it is one column of {len(grid):,} numbers, with nothing to say where a record ends; "
             "give length="
         )
-    aside, time = _set_aside(grid, heading)
+    aside, time = labels.set_aside(grid, heading)
     if not (aside or heading.names):
         height, width = grid.shape
-        if height < SHORTEST <= width and _is_labelled(grid, sheet.corner, length, "column"):
+        if height < SHORTEST <= width and labels.is_labelled(grid, sheet.corner, length, "column"):
             aside = {0}
         elif width < SHORTEST <= height:
-            columns_as_written = list(zip(*sheet.corner, strict=False))
-            grid = grid[1:] if _is_labelled(grid.T, columns_as_written, length, "row") else grid
-    if long := _long_form(grid, heading, aside, time):
+            written = list(zip(*sheet.corner, strict=False))
+            grid = grid[1:] if labels.is_labelled(grid.T, written, length, "row") else grid
+    if long := labels.long_form(grid, heading, aside, time):
         aside, time = long
     if time is not None and len(grid) >= SHORTEST:  # Each channel may have the times again.
         start = grid[:SHORTEST]
@@ -57,7 +56,7 @@ def tables_of(sheet: Sheet, heading: Heading, candidate: Candidate) -> list[Tabl
     samples = _select(grid, kept)
     if time is None and 1 < len(kept) < SHORTEST and all(map(is_number, names)):
         for k in kept:
-            _check_unnumbered(grid[:, k], k, length)
+            labels.check_unnumbered(grid[:, k], k, length)
     columns = partial(_by_column, samples, None if time is None else grid[:, time], heading, names)
     if is_timed or len(kept) == 1:
         return columns(length or heading.length)
@@ -108,116 +107,8 @@ def _roughness(samples: Floats, known: Mask, axis: int) -> float:
     return float(np.abs(np.diff(means)).mean() / means.std()) if np.ptp(means) else 1.0
 
 
-def _set_aside(grid: Floats, heading: Heading) -> tuple[set[int], int | None]:
-    """The columns that hold no samples, and the one among them that holds times."""
-    height, width = grid.shape
-    aside = {*heading.others, *heading.times}
-    aside |= {
-        k for k in heading.indices if (k, heading.names[k]) == (0, "") or _is_index(grid[:, k])
-    }
-    if heading.times:
-        return aside, heading.times[0]
-    if heading.others:
-        return aside, None
-    first, *rest = [k for k in range(width) if k not in aside] or [0]
-    # Few samples count up by chance, and hardly ever from 0 or 1.
-    is_telling = (
-        grid[0, first] >= 0 if height >= SHORTEST else height > 2 and grid[0, first] in (0, 1)
-    )
-    if rest and not aside and is_telling and _counts(grid[:, first]):
-        if heading.unit:
-            return {first}, first
-        aside, (first, *rest) = {first}, rest
-    if rest and _rises(grid[:, first]):
-        return aside | {first}, first
-    if len(rest) > 1 and _rises(second := grid[:, rest[0]]) and len(_restarts(second)) > 2:
-        return aside | {rest[0]}, rest[0]  # As in "event,sample,adc" without those names.
-    # An index that starts again beside one column, as in a stacked frame, parts the waveforms.
-    clocks = [k for k in sorted(aside) if not _counts(grid[:, k]) and _rises(grid[:, k])]
-    return aside, clocks[-1] if clocks and not (rest or heading.unit) else None
-
-
-def _is_labelled(
-    records: Floats, written: Sequence[Sequence[str]], length: int | None, line: str
-) -> bool:
-    """Whether each of a few `records` begins with its number, as pandas writes them.
-
-    Nothing proves that, so where it looks likely `length` must decide. `written` has the records'
-    first cells, and `line` says whether their numbers would be the first "row" or "column".
-    """
-    firsts, size = records[:, 0], records.shape[1]
-    if not written or not all(cells and cells[0].isdecimal() for cells in written):
-        return False
-    with np.errstate(all="ignore"):
-        rises = (np.diff(firsts) > 0).all()
-        steps = np.abs(np.diff(records[:, :SHORTEST]))
-        jumps = steps[:, 0].min() > 8 * (np.median(steps[:, 1:]) + 1)
-    alone_whole = not any(cell.lstrip("-").isdecimal() for cells in written for cell in cells[1:])
-    # Two samples may well count up by chance.
-    counts = _counts(firsts) and (len(firsts) > 2 or firsts.tolist() in ([0, 1], [1, 2]))
-    is_likely = rises and (alone_whole or jumps or counts)
-    if length:
-        return bool(size % length == 1 and (is_likely or firsts.tolist() == [0]))
-    if is_likely:
-        raise ValueError(
-            f"its first {line} ({some_of([cells[0] for cells in written])}) may number the "
-            f"waveforms; give length={size - 1} if so, or length={size} if it holds samples"
-        )
-    return False
-
-
-def _check_unnumbered(column: Floats, place: int, length: int | None) -> None:
-    """As in "event,adc" without those names. A noiseless staircase would look the same."""
-    starts = np.flatnonzero(np.append(True, column[1:] != column[:-1]))
-    sizes, values = np.diff(starts, append=len(column)), column[starts]
-    rises = (values[1:] > values[:-1]).all() and (values == np.rint(values)).all()
-    if not (len(starts) > 1 and rises and np.median(sizes) >= SHORTEST):
-        return
-    if length is None or not (length == len(column) or (sizes == length).all()):
-        alike = (sizes == sizes[0]).all()
-        advice = f"give length={sizes[0]}" if alike else "add a column of sample numbers"
-        raise ValueError(
-            f"column {place + 1} ({some_of([f'{value:.0f}' for value in values])}) may number the "
-            f"waveforms; {advice} if so, or give length={len(column)} if it holds samples"
-        )
-
-
-def _long_form(
-    grid: Floats, heading: Heading, aside: set[int], time: int | None
-) -> tuple[set[int], int] | None:
-    """As `_set_aside`, for lines such as "event,sample,adc", which xarray and databases write."""
-    counters = [k for k in heading.indices if heading.names[k] and _rises(grid[:, k])]
-    if (clock := next(iter(heading.times or counters), time)) is None or not heading.labels:
-        return None
-    within = grid[1:, clock] >= grid[:-1, clock]
-    labels = {k for k in heading.labels if not np.diff(grid[:, k])[within].any()}
-    if not within.any() or not labels or len(aside | labels | {clock}) == grid.shape[1]:
-        return None
-    return aside | labels | {clock}, clock
-
-
-def _counts(column: Floats) -> bool:
-    return bool(np.array_equal(column, column[0] + np.arange(len(column))))
-
-
-def _is_index(column: Floats) -> bool:
-    return _counts(column) or _rises(column)
-
-
-def _restarts(times: Floats) -> list[int]:
-    """Where segments start and end."""
-    return [0, *(np.flatnonzero(times[1:] < times[:-1]) + 1).tolist(), len(times)]
-
-
-def _rises(column: Floats) -> bool:
-    """At every step, but for the starts of equal segments."""
-    falls = np.flatnonzero(~(column[1:] > column[:-1])) + 1
-    size = falls[0] if len(falls) else len(column)
-    return bool(size >= SHORTEST and np.array_equal(falls, np.arange(size, len(column), size)))
-
-
 def _is_even(times: Floats) -> bool:
-    return period_of(times[: _restarts(times)[1]], "ns") is not None
+    return period_of(times[: labels.restarts(times)[1]], "ns") is not None
 
 
 def _select(grid: Floats, columns: list[int]) -> Floats:
@@ -252,16 +143,10 @@ def _ragged(sheet: Sheet, heading: Heading, length: int | None) -> list[Table]:
             f"line {sheet.first_lines[odd]} has {odd} cells, where most lines have {usual}"
         )
     firsts = np.sort(np.concatenate([grid[:, 0] for grid in sheet.rows.values()]))
-    if len(firsts) > 2 and firsts[0] in (0, 1) and _counts(firsts):
+    if len(firsts) > 2 and firsts[0] in (0, 1) and labels.counts_up(firsts):
         aside.add(0)
     found = [_by_row(f"rows@{w - len(aside)}", g, aside, heading) for w, g in sheet.rows.items()]
     return [dataclasses.replace(t, is_default=t.reader.length == length) for t in found]
-
-
-def _numbers_records(column: Floats, edges: list[int]) -> bool:
-    """Whether a column changes from one segment to another, and never within one."""
-    changes = column[1 : edges[-1]] != column[: edges[-1] - 1]
-    return bool(0 < changes[np.array(edges[1:-1]) - 1].sum() == changes.sum())
 
 
 def _by_column(
@@ -269,7 +154,7 @@ def _by_column(
 ) -> list[Table]:
     """Each column in segments, which end where the times start again, or else at `length`."""
     height, width = samples.shape
-    edges = [0, height] if times is None else _restarts(times)
+    edges = [0, height] if times is None else labels.restarts(times)
     if len(edges) > 2 and height < 4 * len(edges):
         raise ValueError("its column of times does not rise")
     if len(edges) == 2 and length:
@@ -281,7 +166,7 @@ def _by_column(
         caution = f"the last record has only {sizes[-1]} of {sizes[0]} samples, and is left out"
         edges.pop()
     if len(edges) > 2 and sizes[0] >= SHORTEST and width < SHORTEST:
-        kept = [k for k in range(width) if not _numbers_records(samples[:, k], edges)]
+        kept = [k for k in range(width) if not labels.numbers_records(samples[:, k], edges)]
         if 0 < len(kept) < width:
             samples, width = samples[:, kept], len(kept)
             names = names and [names[k] for k in kept]

@@ -1,4 +1,4 @@
-"""The course's grid and stream widgets in JupyterLab, playing their recordings."""
+"""The course's widgets in JupyterLab, playing their recordings."""
 
 import re
 from importlib.util import find_spec
@@ -13,12 +13,13 @@ pytestmark = pytest.mark.browser
 
 @pytest.fixture(scope="module")
 def notebook(tmp_path_factory):
-    """One page and one kernel for both widgets, since starting them is the slow part."""
+    """One page and one kernel for all the widgets, since starting them is the slow part."""
     need("browser", lab.chromium() and find_spec("playwright"), "needs Chromium and playwright")
     folder = tmp_path_factory.mktemp("course")
     show = "from nabviz import course\ncourse.show({!r}, device='cpu')".format
     with lab.jupyter_lab(folder) as url, lab.browser_page(1280, 1600) as page:
-        lab.write_notebook(folder / "course.ipynb", show("addition"), show("timeline"))
+        cells = map(show, ("addition", "timeline", "grid_size"))
+        lab.write_notebook(folder / "course.ipynb", *cells)
         lab.open_notebook(page, url("course.ipynb"))
         lab.command(page, "notebook:run-all-cells")
         yield page
@@ -103,3 +104,22 @@ def test_the_stream_widget(page):
     drawn(page, "timeline_bars", "data.stage.filter(s => s === 'upload').length === 12 * 6")
     press(page, "timeline-memory", "pageable")
     assert float(says(page, "timeline-finding", r"(\S+) GB/s of.*stage, upload")[1]) < alone / 3
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "ticks"),
+    [
+        (6, 340, [10, 20, 50, 100, 200]),
+        (90, 400, [100, 150, 200, 300]),
+        (103, 129, [105, 110, 115, 120, 125]),
+        (0.5, 4000, [1, 10, 100, 1000]),
+        (0.05, 2e9, [1, 100, 1e4, 1e6, 1e8]),
+    ],
+)
+def test_a_log_axis_is_labelled_down_to_its_foot_at_any_zoom(page, start, end, ticks):
+    page.locator(".nabviz-grid_size-demo").scroll_into_view_if_needed()
+    says(page, "grid_size-finding", "The same")
+    lab.on_screen(page, "grid_size_plot", 1, 1)
+    page.evaluate(f"{lab.MODEL}('grid_size_y').setv({{start: {start}, end: {end}}})")
+    axis = f"Bokeh.index.find_one({lab.MODEL}('grid_size_y_axis'))"
+    assert page.evaluate(f"Array.from({axis}.tick_coords.major[1])") == ticks

@@ -14,7 +14,6 @@ from nabviz.fourier.sparse.passes import MACROS
 from nabviz.fourier.sparse.trials import PATTERNS, planted, signal_of
 from nabviz.fourier.sparse.voting import MOST_LOOPS
 from nabviz.fourier.sparse.window import flat_response, flat_window
-from nabviz.plots.course.sparse import crossover_frame
 from tests.published import PUBLISHED
 
 BUILDS = [
@@ -370,10 +369,3 @@ def sanitize():
     check(sparse_fft(on("cuda", x.astype("c8")), 5, device="cuda"), bins, amplitudes)
     test_of_too_many_tones_the_strongest_are_kept("cuda", "sparse")
     test_pickup_lines("cuda", "sparse")
-
-
-def test_the_time_axis_is_labelled_down_to_its_foot():
-    frame = crossover_frame("here", "", {"sparse": ([4, 4096], [7.0, 290.0])})
-    shown = frame["sparse_here_y"]
-    ticks = frame["sparse_here_ticks"]["ticks"]
-    assert [t for t in ticks if shown["start"] <= t <= shown["end"]] == [10, 20, 50, 100, 200]

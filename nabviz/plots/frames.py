@@ -1,6 +1,5 @@
 """A frame: new property values for a figure's models, by their names."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,10 +29,3 @@ def labels(name: str, **axes: str) -> Frame:
 def time_scale(sample_period: float | None) -> tuple[float, str]:
     """What one sample is on a time axis, and the axis's unit."""
     return (sample_period / 1e3, "µs") if sample_period else (1.0, "samples")
-
-
-def log_ticks(low: float, high: float) -> list[float]:
-    """Bokeh spaces them evenly on a log axis of under two decades, and leaves its foot bare."""
-    steps = (1,) if high > 500 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 5, 7)
-    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    return [float(f"{step}e{decade}") for decade in decades for step in steps]

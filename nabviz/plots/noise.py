@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from bokeh.models import FixedTicker, PrintfTickFormatter
+from bokeh.models import PrintfTickFormatter
 from numpy.typing import NDArray
 
-from nabviz.plots.frames import Frame, data, labels, log_ticks, span, time_scale
-from nabviz.plots.style import BLUE, TEXT, VERMILION, blank_figure, hover, source
+from nabviz.plots.frames import Frame, data, labels, span, time_scale
+from nabviz.plots.style import BLUE, TEXT, VERMILION, blank_figure, hover, log_ticker, source
 
 #: Labels closer than this share of the axis would overlap, so the weaker line goes without.
 _LABEL_ROOM = 0.045
@@ -18,7 +18,7 @@ _MOST_DECADES = 12
 
 def _log_figure(name: str, height: int) -> Any:
     plot = blank_figure(name, height, (" ", " "), log="xy")
-    plot.axis.formatter = PrintfTickFormatter(format="%g")
+    plot.axis.formatter, plot.axis.ticker = PrintfTickFormatter(format="%g"), log_ticker()
     plot.line("x", "y", source=source(name, "x", "y"), color=BLUE, line_width=1.5)
     return plot
 
@@ -80,7 +80,6 @@ def line_words(spectrum: xr.Dataset) -> list[str]:
 
 def curve_figure() -> Any:
     plot = _log_figure("noise_curve", 220)
-    plot.yaxis.ticker = FixedTicker(name="noise_ticks")
     now = source("noise_now", "x", "y")
     plot.vspan("x", source=now, color=VERMILION, line_dash="dashed")
     plot.scatter("x", "y", source=now, color=VERMILION, size=9)
@@ -91,10 +90,8 @@ def curve_frame(curve: xr.Dataset, rise: int, now: float, gain: float, unit: str
     """`now` is the noise at the sliders' `rise`, and `gain` takes ADC to `unit`."""
     step, time = time_scale(curve.attrs.get("sample_period"))
     x, y = step * curve["rise"].values, gain * curve["noise"].values
-    heights = _around(y, 1.4, 1.3)
     return _log_frame("noise_curve", x, y, (f"Rise ({time})", f"Noise σ ({unit})")) | {
         "noise_now": data(x=np.array([step * rise]), y=np.array([gain * now])),
         "noise_curve_x": _around(np.append(x, step * rise), 1.1, 1.3),
-        "noise_curve_y": heights,
-        "noise_ticks": {"ticks": log_ticks(heights["start"], heights["end"])},
+        "noise_curve_y": _around(y, 1.4, 1.3),
     }

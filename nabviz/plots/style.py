@@ -1,9 +1,10 @@
 """One look for every figure, and the parts that figures are made of."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from bokeh.models import BoxZoomTool, ColumnDataSource, HoverTool, Range1d
+from bokeh.models import BoxZoomTool, ColumnDataSource, CustomJSTicker, HoverTool, Range1d
 from bokeh.models.annotations.legends import ColorBar
 from bokeh.plotting import figure
 
@@ -82,6 +83,11 @@ def lanes_figure(
     plot.ygrid.ticker = [lane + 0.5 for lane in range(len(lanes) - 1)]
     plot.ygrid.grid_line_alpha = 0.4
     return plot
+
+
+def log_ticker() -> CustomJSTicker:
+    """Not for a report, whose page forbids making a function from text."""
+    return CustomJSTicker(major_code=Path(__file__).with_name("log_ticks.js").read_text("utf-8"))
 
 
 def hover(plot: Any, tips: Any, *drawn: Any) -> None:

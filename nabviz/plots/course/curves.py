@@ -19,6 +19,7 @@ from nabviz.plots.style import (
     blank_figure,
     hover,
     legend_above,
+    log_ticker,
     source,
 )
 
@@ -46,6 +47,8 @@ def curves_figure(
     `ticks` the counts to mark along x."""
     plot = blank_figure(name, height, axes, log=log)
     plot.axis.formatter = NumeralTickFormatter(format="0,0.[000]")
+    if "y" in log:
+        plot.yaxis.ticker = log_ticker()
     if ticks:
         plot.xaxis.ticker = plot.xgrid.ticker = list(ticks)
     items, points = [], []

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 from bokeh.layouts import row
-from bokeh.models import FactorRange, FixedTicker, NumeralTickFormatter
+from bokeh.models import FactorRange, NumeralTickFormatter
 from bokeh.models.annotations.labels import Title
 
 from nabviz.fourier.sparse.trials import Curves, Trial, no_curves
 from nabviz.plots.course.curves import curves_figure, curves_frame
-from nabviz.plots.frames import Frame, data, log_ticks, span
+from nabviz.plots.frames import Frame, data, span
 from nabviz.plots.style import (
     BLUE,
     FONT,
@@ -50,7 +50,6 @@ def _crossover(name: str) -> Any:
     plot = curves_figure(name, list(no_curves()), ("Tones, k", "Time (ms)"), height=_HEIGHT)
     # It is too narrow for "10,000" beside "100,000".
     plot.xaxis.formatter = NumeralTickFormatter(format="0.[0]a")
-    plot.yaxis.ticker = plot.ygrid.ticker = FixedTicker(name=f"{name}_ticks")
     return _titled(name, plot)
 
 
@@ -146,6 +145,4 @@ def _stages_frame(trial: Trial) -> Frame:
 def crossover_frame(where: str, title: str, curves: Curves) -> Frame:
     """`where` is "here" or "recorded"."""
     name = f"sparse_{where}"
-    frame = curves_frame(name, curves)
-    ticks = log_ticks(frame[f"{name}_y"]["start"], frame[f"{name}_y"]["end"])
-    return frame | {f"{name}_title": {"text": title}, f"{name}_ticks": {"ticks": ticks}}
+    return curves_frame(name, curves) | {f"{name}_title": {"text": title}}

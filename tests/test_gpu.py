@@ -6,6 +6,7 @@ import pytest
 import nabviz
 from nabviz import DeviceError
 from nabviz.formats.readers import ArrayReader
+from nabviz.pipeline.job import device_array_of
 from nabviz.pipeline.preview import Preview
 from tests.makers import SETTINGS, assert_same, mixed
 
@@ -65,13 +66,17 @@ def test_batches_shrink_when_memory_is_short(cupy):
 
 
 def test_closing_a_preview_frees_the_card(cupy):
-    waves = nabviz.open(np.broadcast_to(SAMPLES[0], (20_000, 1001)))
+    """The driver is asked about the buffer itself, as other processes move its free memory."""
+    runtime, waves = cupy.cuda.runtime, nabviz.open(np.broadcast_to(SAMPLES[0], (20_000, 1001)))
     preview = Preview(waves, "cuda")
     preview.result(SETTINGS)
     assert preview.count == 20_000
-    held = cupy.cuda.runtime.memGetInfo()[0]
+    start = device_array_of(preview._held).data.ptr
+    ends = start, start + preview.bytes - 1
+    assert {runtime.pointerGetAttributes(end).type for end in ends} == {runtime.memoryTypeDevice}
     preview.close()
-    assert cupy.cuda.runtime.memGetInfo()[0] - held >= preview.bytes
+    kinds = {runtime.pointerGetAttributes(end).type for end in ends}
+    assert kinds == {runtime.memoryTypeUnregistered}
 
 
 def test_no_setting_causes_a_compile(cupy, monkeypatch):

@@ -281,6 +281,40 @@ def test_virtual_headers_need_their_source(new_channels, tmp_path):
         _ = nabviz.open(path).headers
 
 
+lost_links = pytest.mark.parametrize("link", [h5py.ExternalLink("x.h5", "c"), h5py.SoftLink("/x")])
+
+
+def test_a_link_to_itself_costs_no_waveforms(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as root:
+        root["w"], root["loop"] = SAMPLES, h5py.SoftLink("/loop")
+    with pytest.warns(NabvizWarning, match="lead nowhere.*: /loop$"):
+        np.testing.assert_array_equal(nabviz.open(path).samples, SAMPLES)
+
+
+@lost_links
+def test_a_lost_link_is_not_taken_for_a_table_that_the_file_lacks(tmp_path, link):
+    with h5py.File(path := tmp_path / "a.h5", "w") as root:
+        root["waveforms/pulsers/waveforms"] = SAMPLES
+        root["waveforms/singles/waveforms"] = link
+    with pytest.warns(NabvizWarning, match="a.h5 has links .*: /waveforms/singles/waveforms$"):
+        np.testing.assert_array_equal(nabviz.open(path).samples, SAMPLES)
+
+
+@lost_links
+@pytest.mark.parametrize("name", ["waveforms/singles/headers", "Parameters/BoardChannelToPixelMap"])
+def test_a_lost_link_is_not_taken_for_headers_that_the_file_lacks(tmp_path, link, name):
+    nabviz.simulate("beta", 5, output=(path := tmp_path / "a.h5"))
+    with h5py.File(path, "a") as root:
+        root.move(name, "elsewhere")
+        root[name] = h5py.SoftLink("/elsewhere")
+    assert "pixel" in nabviz.open(path).headers
+    with h5py.File(path, "a") as root:
+        del root[name]
+        root[name] = link
+    with pytest.warns(NabvizWarning, match=f"lead nowhere.*: /{name}$"):
+        assert "pixel" not in nabviz.open(path).headers
+
+
 def write_virtual(path, source, name, rows=5, end=5):
     """Beside `other.h5`, whose `w` holds SAMPLES."""
     with h5py.File(path.with_name("other.h5"), "w") as root:

@@ -1,16 +1,21 @@
 """What an HDF5 dataset's values depend on: its filters, and the files that it links or maps to."""
 
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import h5py
 
-from nabviz.errors import first_line
+from nabviz.errors import NabvizWarning, first_line
 from nabviz.formats.delta_rice.reader import FILTER_ID
 from nabviz.formats.stored import StoredFile
+from nabviz.wording import some_of
+
+_UNREACHABLE = (KeyError, OSError, RuntimeError, ValueError)
 
 
 def filters_of(dataset: Any) -> dict[int, tuple[int, ...]]:
@@ -27,6 +32,22 @@ def check_place(file: StoredFile, dataset: Any) -> None:
     if not file.path.samefile(dataset.file.filename):
         raise ValueError(f"it is a link into {dataset.file.filename}; open that file")
     check_sources(dataset)
+
+
+def warn_of_lost_links(root: Any) -> None:
+    """h5py gives None for a link that leads nowhere, as if the file had no such table or column."""
+    kinds: dict[bytes, int] = {}
+    with suppress(*_UNREACHABLE):  # Damage counts only where the waveforms need that part.
+        root.id.links.visit(lambda name, link: kinds.update({name: link.type}), info=True)
+    lost = []
+    for name in (name for name, kind in kinds.items() if kind != h5py.h5l.TYPE_HARD):
+        try:
+            root[name]
+        except _UNREACHABLE:
+            lost.append("/" + name.decode(errors="replace"))
+    if lost:
+        what = f"{Path(root.filename).name} has links that lead nowhere, which are left out"
+        warnings.warn(f"{what}: {some_of(lost)}", NabvizWarning, 2)
 
 
 def check_installed(filters: Iterable[int]) -> None:

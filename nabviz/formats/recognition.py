@@ -22,6 +22,7 @@ from nabviz.formats import (
     wavedump,
     wavedump_ascii,
 )
+from nabviz.formats.hdf5_sources import warn_of_lost_links
 from nabviz.formats.paths import TEXT_SUFFIXES
 from nabviz.formats.records.lines import is_text
 from nabviz.formats.stored import Candidate, StoredFile
@@ -84,6 +85,7 @@ def tables_in(
         if is_hdf5 := h5py.is_hdf5(path):
             file = file.fixed()
             with h5py.File(path, "r") as root:
+                warn_of_lost_links(root)
                 for name in filter(_IN_HDF5.__contains__, formats):
                     if tables := _IN_HDF5[name](file, root):
                         return tables

@@ -230,7 +230,8 @@ def test_the_command_ends_well_on_ctrl_c(folder, tmp_path):
 def test_an_interrupted_wait_leaves_nothing_running(tmp_path, way):
     """A follower never ends by itself."""
     make_run(tmp_path / "in", [5])
-    run = nabviz.start(tmp_path / "in", SETTINGS, follow=True, output=tmp_path / "out")
+    options = {"follow": True, "output": tmp_path / "out", "device": "cpu"}
+    run = nabviz.start(tmp_path / "in", SETTINGS, **options)
     until(lambda: run.progress.done == 5)
     main = threading.main_thread().ident
 

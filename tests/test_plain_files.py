@@ -315,6 +315,15 @@ def test_a_lost_link_is_not_taken_for_headers_that_the_file_lacks(tmp_path, link
         assert "pixel" not in nabviz.open(path).headers
 
 
+@pytest.mark.parametrize("rows", [slice(None), [9, 0, 14, 3]])
+def test_a_header_of_several_files_takes_a_type_that_holds_all(tmp_path, rows):
+    gains = np.full(5, 200, "u1"), np.full(5, -300, ">i2"), np.full(5, 0.1)
+    for k, gain in enumerate(gains):
+        np.savez(tmp_path / f"{k}.npz", waveforms=SAMPLES[:5], gain=gain)
+    headers = nabviz.open(tmp_path)[rows].headers
+    np.testing.assert_array_equal(headers.daq_gain, np.repeat([200, -300, 0.1], 5)[rows])
+
+
 def write_virtual(path, source, name, rows=5, end=5):
     """Beside `other.h5`, whose `w` holds SAMPLES."""
     with h5py.File(path.with_name("other.h5"), "w") as root:

@@ -258,9 +258,10 @@ class Waveforms:
         """The headers as plain arrays: only `file` and `row` without `from_files`, and none once
         `give_up`, which is asked between files, says so."""
         numbers = {name: k for k, name in enumerate(self.inputs)}
-        parts: list[Columns] = []
-        places = []
-        for table, rows, where in list(self.pieces()) or [(self._model, range(0), slice(0, 0))]:
+        pieces = list(self.pieces()) or [(self._model, range(0), slice(0, 0))]
+        columns: Columns = {}
+        names = []
+        for table, rows, where in pieces:
             if give_up():
                 return {}
             span = slice(int(rows[0]), int(rows[-1]) + 1) if len(rows) else slice(0, 0)
@@ -268,16 +269,17 @@ class Waveforms:
             if not isinstance(rows, range):
                 part = rows_of(part, rows - span.start)
             file = np.full(len(rows), numbers[table.source], np.int32)
-            parts.append(part | {"file": file, "row": as_array(rows)})
-            places.append(where)
-        if len(parts) == 1 and isinstance(places[0], slice):
-            return parts[0]
-        columns = {}
-        for name in shared_names(parts):
-            columns[name] = np.empty(len(self), np.result_type(*{p[name].dtype for p in parts}))
-            for part, where in zip(parts, places, strict=True):
+            part = part | {"file": file, "row": as_array(rows)}
+            if len(pieces) == 1 and isinstance(where, slice):
+                return part
+            # Each part goes to its place at once, so that the headers are never held twice.
+            columns = columns or {name: np.zeros(len(self), v.dtype) for name, v in part.items()}
+            for name in columns.keys() & part.keys():
+                dtype = np.result_type(columns[name].dtype, part[name].dtype)
+                columns[name] = columns[name].astype(dtype, copy=False)
                 columns[name][where] = part[name]
-        return columns
+            names.append(list(part))
+        return {name: columns[name] for name in shared_names(names)}
 
     def name_rows(self, positions: Integers) -> str:
         """Text such as "Rows 0 to 999 of run.h5" for some of these waveforms."""

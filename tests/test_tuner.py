@@ -14,6 +14,7 @@ from nabviz.analysis.traces import thinned
 from nabviz.pipeline.one_job import OneJob
 from tests import reference
 from tests.makers import DATA, SETTINGS, assert_same, mixed, noisy, record, write_lh5
+from tests.runs import until
 
 ipywidgets = pytest.importorskip("ipywidgets")
 
@@ -94,7 +95,7 @@ def test_run_saves_and_the_python_repeats_it(tune, device):
     ui["output"].value = "out.nc"
     ui["Run"].click()
     assert re.search(
-        rf"Done 4 of 4 .* on {device}.* MB/s .* waveforms/s .* Nab's", ui.text("readout")
+        rf"Done 4 of 4 .* on {device}.*\sMB/s .* waveforms/s .* Nab's", ui.text("readout")
     )
     assert "of the run" in ui.text("spectrum")
     assert_same(nabviz.load("out.nc"), ui.tuner.result)
@@ -161,6 +162,27 @@ def test_a_file_opened_during_a_run_gets_its_own_spectrum(tune, waves, monkeypat
     ui["path"].value = "a.npy"
     may_end.set()
     assert "of all 7," in ui.text("spectrum")
+
+
+def test_the_rate_goes_on_while_a_slow_spectrum_is_drawn(tune, waves, monkeypatch):
+    ui, is_drawing, may_draw, may_end = tune(waves), *(threading.Event() for _ in range(3))
+    ui.settle()
+    work, draw = OneJob.work, ui.tuner._board.show_growing
+    monkeypatch.setattr(OneJob, "work", lambda job: (work(job), may_end.wait()))
+    monkeypatch.setattr(
+        ui.tuner._board, "show_growing", lambda *a: (is_drawing.set(), may_draw.wait(), draw(*a))
+    )
+    ui["Run"].click()
+    try:
+        assert is_drawing.wait(60)
+        drawn = len(ui.tuner._runner._history)
+        until(lambda: len(ui.tuner._runner._history) > drawn, seconds=20)
+        may_end.set()
+        until(lambda: "Done" in ui["readout"].value, seconds=20)
+    finally:
+        may_end.set()
+        may_draw.set()
+    assert f"of the run, {len(waves):,} waveforms" in ui.text("spectrum")
 
 
 def test_thinning_keeps_extremes_and_shows_every_sample_when_zoomed():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from bokeh.models import DataRange1d, NoOverlap
+from bokeh.models import DataRange1d, NoOverlap, NumeralTickFormatter
 
 from nabviz.plots.frames import Frame, data, span
 from nabviz.plots.style import GREEN, GREY, TEXT, blank_figure, source
@@ -23,7 +23,10 @@ def rate_figure() -> Any:
     plot.line("x", "y", source=rate, color=GREEN, line_width=2)
     plot.scatter("x", "y", source=source("latest", "x", "y"), color=GREEN, size=7)
     plot.hspan([NAB_RATE / 1e3], color=GREY, line_dash="dashed")
-    plot.text([0], [NAB_RATE / 1e3], ["Nab, 150 kHz"], color=GREY, x_offset=5, y_offset=-2, **TEXT)
+    # At the right, since a GPU's rate climbs through the left corner.
+    place = {"text_align": "right", "x_offset": -5, "y_offset": -2, **TEXT}
+    plot.text("x", NAB_RATE / 1e3, "text", source=source("nab", "x", "text"), color=GREY, **place)
+    plot.yaxis.formatter = NumeralTickFormatter(format="0,0")
     plot.xaxis.ticker.desired_num_ticks = plot.yaxis.ticker.desired_num_ticks = 3
     plot.axis.major_label_policy, plot.min_border_right = NoOverlap(), 12
     return plot
@@ -32,8 +35,10 @@ def rate_figure() -> Any:
 def rate_frame(history: Sequence[tuple[float, float]]) -> Frame:
     """`history` holds (seconds into the run, waveforms a second)."""
     seconds, rates = np.reshape(history, (-1, 2)).T
+    end = 1.05 * float(seconds.max(initial=0)) or 1
     return {
         "rate": data(x=seconds, y=rates / 1e3),
         "latest": data(x=seconds[-1:], y=rates[-1:] / 1e3),
-        "rate_x": span(0, 1.05 * float(seconds.max(initial=0)) or 1),
+        "nab": data(x=[end], text=["Nab, 150 kHz"]),
+        "rate_x": span(0, end),
     }

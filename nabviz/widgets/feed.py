@@ -19,6 +19,7 @@ from nabviz.widgets.board import Board
 from nabviz.widgets.latest import Latest
 from nabviz.widgets.notice import Notice
 from nabviz.widgets.outcome import Outcome
+from nabviz.widgets.runner import rest_after
 from nabviz.wording import in_channel, share_of
 
 #: A preview on the CPU takes every core, so the browser gets this long to draw the traces first.
@@ -41,7 +42,7 @@ class _Choice:
 class Feed:
     def __init__(self, notice: Notice, board: Board, device: str) -> None:
         self._board, self._device = board, device
-        self._previews, self._sums = Latest(notice.fail), Latest(notice.fail)
+        self._previews, self._growth, self._sums = (Latest(notice.fail) for _ in range(3))
         self._choice: _Choice | None = None
         self._settings = Settings()
         self._held: tuple[_Choice, Preview] | None = None
@@ -73,12 +74,11 @@ class Feed:
             return
         run = outcome.run
         board.is_following = is_going = not run.wait(0)
-        if is_going:
-            part = of_channel(outcome.latest(), choice.channel)
-            whose = "the files just finished" if outcome.is_by_file else "the run"
-            if count := part.sizes["waveform"]:
-                board.show_growing(part, f"of {whose}, {choice.counted(count)}")
-        elif not self._is_current(outcome) or run.error or not run.progress.done:
+        if is_going:  # A long run's spectrum can take seconds, and its rate must not wait.
+            self._growth.submit(partial(self._show_growing, outcome, choice))
+            return
+        self._growth.wait()
+        if not self._is_current(outcome) or run.error or not run.progress.done:
             self._preview()
         elif outcome.is_row_for_row:
             result = whole = outcome.result
@@ -93,6 +93,7 @@ class Feed:
             self._sums.submit(partial(self._show_finished, outcome, choice))
 
     def wait(self) -> None:
+        self._growth.wait()
         self._sums.wait()
         self._previews.wait()
 
@@ -145,6 +146,16 @@ class Feed:
         if choice is self._choice:
             of = {"waves": choice.waves, "channel": choice.channel, "chosen": choice.chosen}
             self._board.show(title, run, result=result, device=self._device, **of)
+
+    def _show_growing(self, outcome: Outcome, choice: _Choice) -> None:
+        if outcome.run.wait(0):
+            return
+        began = time.perf_counter()
+        part = of_channel(outcome.latest(), choice.channel)
+        whose = "the files just finished" if outcome.is_by_file else "the run"
+        if (count := part.sizes["waveform"]) and choice is self._choice:
+            self._board.show_growing(part, f"of {whose}, {choice.counted(count)}")
+        outcome.run.wait(rest_after(began))
 
     def _show_finished(self, outcome: Outcome, choice: _Choice) -> None:
         def is_wanted() -> bool:

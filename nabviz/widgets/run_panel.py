@@ -74,7 +74,7 @@ def _readout(now: Progress, state: str, failed: int) -> str:
         some = "".join(f", {number:,} {kind}" for kind, number in kinds.items() if number)
         lines.append(f"{now.files_done:,} of {now.files_total:,} files{some}")
     if rate or not now.files_reused:
-        lines.append(marked(f"{where} · {now.bytes_per_second / 1e6:,.0f} MB/s"))
+        lines.append(marked(f"{where} · {now.bytes_per_second / 1e6:,.0f}\N{NO-BREAK SPACE}MB/s"))
         lines.append(f"<b>{rate:,.0f} waveforms/s</b> · {rate / NAB_RATE:,.2f} × Nab's rate")
     else:
         lines.append(marked("Results that are up to date are not made again", "quiet"))

@@ -15,6 +15,11 @@ _MOST_SHARE = 0.2
 _MOST_NAMED = 20
 
 
+def rest_after(began: float) -> float:
+    """The seconds to leave to a run, after drawing it since `began`."""
+    return (perf_counter() - began) / _MOST_SHARE
+
+
 class Runner:
     def __init__(
         self,
@@ -89,7 +94,7 @@ class Runner:
                     self._could_not_show = True
                     run.stop()
                     self._notice.fail(error)
-                pause = max(self._seconds, (perf_counter() - began) / _MOST_SHARE)
+                pause = max(self._seconds, rest_after(began))
             if run.error:
                 self._notice.fail(run.error)
         finally:

@@ -41,6 +41,12 @@ def two_to(power: int) -> str:
     return "2" + str(power).translate(_RAISED)
 
 
+def rounded(value: float, digits: int = 3) -> str:
+    """To so many digits, or to a whole number where that would take an exponent."""
+    text = f"{value:.{digits}g}"
+    return f"{value:,.0f}" if "e+" in text else text
+
+
 def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
     return f"{float(f'{seconds * scale:.3g}'):g}\u00a0{unit}"

@@ -9,7 +9,7 @@ import nabviz
 from nabviz.analysis import fit_peak
 from nabviz.analysis.batched_fits import fit_lines
 from nabviz.analysis.spectra import followed
-from nabviz.wording import with_error
+from nabviz.wording import rounded, with_error
 
 FWHM = 2 * np.sqrt(2 * np.log(2))
 
@@ -172,3 +172,11 @@ def test_a_weak_line_that_a_wide_window_shows_is_not_lost_by_narrowing():
 )
 def test_a_value_is_given_to_its_errors_second_digit(error, text):
     assert with_error(901.5432, error) == text
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(0.01234, "0.0123"), (999.4, "999"), (999.6, "1,000"), (1800.2, "1,800"), (np.inf, "inf")],
+)
+def test_a_large_figure_has_no_exponent(value, text):
+    assert rounded(value) == text

@@ -19,7 +19,7 @@ from nabviz.arrays import Floats, Integers
 from nabviz.errors import InputError, NabvizWarning, SettingsError, first_line
 from nabviz.saving import PathLike, user_path, whole_file
 from nabviz.settings import MAX_FILE_BYTES, Settings
-from nabviz.wording import counted, some_of, words
+from nabviz.wording import counted, rounded, some_of, words
 
 FORMAT_VERSION = 1
 _UNITS = {
@@ -151,7 +151,7 @@ class Calibration:
         return (
             f"{len(gains)} of {len(gains) + len(self.failed)} channels, "
             f"{gains.min():.5g} to {gains.max():.5g} keV per ADC, "
-            f"largest residual {np.abs(self.lines['residual'].to_numpy()).max():.2g} keV"
+            f"largest residual {rounded(np.abs(self.lines['residual'].to_numpy()).max(), 2)} keV"
         )
 
     def __repr__(self) -> str:
@@ -164,7 +164,7 @@ class Calibration:
             head = ["Line (keV)", "Centre (ADC)", "Rough FWHM (keV)", "Counts", "Residual (keV)"]
             lines = zip(c.energy, c.centre, c.fwhm * c.slope, c.counts, c.residual, strict=True)
             return head, [
-                [f"{kev:,.2f}", f"{adc:#,.6g}", f"{fwhm:#.3g}", f"{counts:,.0f}", f"{miss:+z.2f}"]
+                [f"{kev:,.2f}", f"{adc:#,.6g}", rounded(fwhm), f"{counts:,.0f}", f"{miss:+z.2f}"]
                 for kev, adc, fwhm, counts, miss in lines
             ]
         bent = any(c.coefficients[2] for c in self.curves.values())
@@ -247,7 +247,8 @@ def _described(curve: Curve) -> str:
         formula += f" {'+' if value > 0 else '−'} {abs(value):.3g}{term}" if value else ""
     if count <= np.count_nonzero(curve.coefficients):
         return f"{formula}, from {counted(count, 'line')}, with none to spare as a check"
-    return f"{formula}, from {count} lines, largest residual {np.abs(curve.residual).max():.2g} keV"
+    worst = rounded(np.abs(curve.residual).max(), 2)
+    return f"{formula}, from {count} lines, largest residual {worst} keV"
 
 
 def channel_numbers(channel: Any) -> Integers:

@@ -14,7 +14,7 @@ from nabviz.analysis.inputs import Energies, Window, energies_of, window_of
 from nabviz.analysis.line_shape import FWHM_PER_SIGMA, MIN_COUNTS
 from nabviz.arrays import Floats
 from nabviz.errors import AnalysisError
-from nabviz.wording import with_error
+from nabviz.wording import rounded, with_error
 
 _SEARCH_BINS, _LEAST_BINS, _MOST_BINS, _BINS_PER_SIGMA = 2048, 48, 4096, 3
 #: A tail is kept if it lowers the deviance by this much, which is 2 σ for its two parameters.
@@ -58,7 +58,7 @@ class PeakFit:
             f"FWHM {with_error(self.fwhm, self.fwhm_error)}{unit}",
             f"{with_error(self.counts, self.counts_error)} counts",
             f"tail {self.tail:.0%}" * bool(self.tail),
-            f"χ²/dof {self.chi2_per_dof:.3g}" * math.isfinite(self.chi2_per_dof),
+            f"χ²/dof {rounded(self.chi2_per_dof)}" * math.isfinite(self.chi2_per_dof),
         ]
         return " · ".join(filter(None, parts))
 

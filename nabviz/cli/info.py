@@ -7,6 +7,7 @@ import typer
 
 from nabviz.cli.terminal import Dtype, Format, Length, Period, complain, printable
 from nabviz.errors import InputError
+from nabviz.wording import rounded
 
 if TYPE_CHECKING:
     from nabviz.formats.table import Table
@@ -93,7 +94,8 @@ def _show_table(name: str, table: "Table", most_bytes: int) -> None:
         _say(f"    {f'channels: {span}' if len(channels) > 1 else f'channel {channels[0]}'}{scope}")
     if "timestamp" in headers:
         ticks = headers["timestamp"]
-        _say(f"    time covered: {(int(ticks.max()) - int(ticks.min())) / 1e9:.4g} s{scope}")
+        seconds = (int(ticks.max()) - int(ticks.min())) / 1e9
+        _say(f"    time covered: {rounded(seconds, 4)} s{scope}")
     return _say(f"    headers: {', '.join(headers)}")
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import NamedTuple
 
+from nabviz.wording import rounded
+
 _WINDOW_SECONDS = 1.0
 #: With nothing finished for so long, the rate is zero.
 _IDLE_SECONDS = 5.0
@@ -48,7 +50,7 @@ class Progress:
     def __str__(self) -> str:
         files = f" in {self.files_done:,} of {self.files_total:,} files," * (self.files_total > 1)
         return (
-            f"{self.done:,} of {self.total:,} waveforms{files} in {self.seconds:.3g} s on "
+            f"{self.done:,} of {self.total:,} waveforms{files} in {rounded(self.seconds)} s on "
             f"{self.device}: {self.waveforms_per_second:,.0f} waveforms/s, "
             f"{self.bytes_per_second / 1e6:,.0f} MB/s"
         )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from nabviz.plots.frames import Frame, data, labels, span, time_scale
 from nabviz.plots.style import BLUE, TEXT, VERMILION, blank_figure, hover, log_ticker, source
+from nabviz.wording import rounded
 
 #: Labels closer than this share of the axis would overlap, so the weaker line goes without.
 _LABEL_ROOM = 0.045
@@ -61,7 +62,7 @@ def power_frame(spectrum: xr.Dataset) -> Frame:
     lines = {
         "x": places,
         "y": 2 * spectrum["power"].sel(frequency=places, method="nearest").values,
-        "label": [f"{place:.3g}" * (place in labelled) for place in places.tolist()],
+        "label": [rounded(place) * (place in labelled) for place in places.tolist()],
         "text": line_words(strongest),
     }
     return _log_frame("noise_power", x, y, axes) | {
@@ -75,7 +76,9 @@ def line_words(spectrum: xr.Dataset) -> list[str]:
     """As in "6.1 MHz (26 ADC)"."""
     unit = " MHz" if spectrum["frequency"].units == "MHz" else "/sample"
     lines = zip(spectrum["line_frequency"].values, spectrum["line_amplitude"].values, strict=True)
-    return [f"{frequency:.3g}{unit} ({amplitude:.3g} ADC)" for frequency, amplitude in lines]
+    return [
+        f"{rounded(frequency)}{unit} ({rounded(amplitude)} ADC)" for frequency, amplitude in lines
+    ]
 
 
 def curve_figure() -> Any:

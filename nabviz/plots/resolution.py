@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from nabviz.arrays import Floats
 from nabviz.plots.frames import Frame, data, labels, span, time_scale
 from nabviz.plots.style import VERMILION, blank_figure, colour_bar, hover, source
+from nabviz.wording import rounded
 
 #: The colours end at this many times the best width, so that they resolve the good cells.
 _COLOUR_RANGE = 3
@@ -45,7 +46,7 @@ def map_frame(widths: xr.Dataset, best: Mapping[str, int]) -> Frame:
     i, j = np.indices(widths["fwhm"].shape).reshape(2, -1)
     texts = [
         f"rise {rise * step:g}, flat top {top * step:g} {time}: "
-        + (f"FWHM {width:.3g} {unit}" if width > 0 else "no fit")
+        + (f"FWHM {rounded(width)} {unit}" if width > 0 else "no fit")
         for rise, top, width in zip(
             widths["rise"].values[i], widths["flat_top"].values[j], fwhm, strict=True
         )

@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bokeh.models import BoxZoomTool, ColumnDataSource, CustomJSTicker, HoverTool, Range1d
+from bokeh.models import (
+    BasicTickFormatter,
+    BoxZoomTool,
+    ColumnDataSource,
+    CustomJSTicker,
+    HoverTool,
+    Range1d,
+)
 from bokeh.models.annotations.legends import ColorBar
 from bokeh.plotting import figure
 
@@ -54,6 +61,8 @@ def blank_figure(
         **options,
     )
     plot.xaxis.name, plot.yaxis.name = f"{name}_x_axis", f"{name}_y_axis"
+    for formatter in plot.select(BasicTickFormatter):
+        formatter.power_limit_high = 10  # Or 100,000 counts would read 1.000e+5.
     plot.toolbar.logo = None
     plot.grid.grid_line_color, plot.grid.grid_line_alpha = GREY, 0.15
     plot.axis.axis_line_color = plot.axis.minor_tick_line_color = None

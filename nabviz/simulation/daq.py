@@ -21,7 +21,7 @@ from nabviz.simulation import subruns
 from nabviz.simulation.replay import Replay
 from nabviz.simulation.runs import MAX_COUNT
 from nabviz.units import whole
-from nabviz.wording import counted
+from nabviz.wording import counted, rounded
 
 _TICK_SECONDS = 0.02
 #: By default a subrun has this many seconds of waveforms, within this many bytes.
@@ -209,7 +209,7 @@ class Daq:
         speed = sum(sizes) / self.seconds if self.written else 0.0
         return (
             f"{self.written:,} of {self.total:,} simulated waveforms in "
-            f"{counted(len(sizes), 'file')}, in {self.seconds:.3g} s: "
+            f"{counted(len(sizes), 'file')}, in {rounded(self.seconds)} s: "
             f"{self.waveforms_per_second:,.0f} waveforms/s, {speed / 1e6:,.0f} MB/s"
         )
 

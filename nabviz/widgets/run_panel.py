@@ -10,6 +10,7 @@ from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.notice import Notice
 from nabviz.widgets.parts import line, marked, row, show_only_if, styled
 from nabviz.widgets.runner import Runner
+from nabviz.wording import rounded
 
 _SECONDS_BETWEEN_UPDATES = 0.1
 _MOST_POINTS, _MOST_DEVICES = 600, 8
@@ -62,7 +63,7 @@ class RunPanel(Runner):
 def _readout(now: Progress, state: str, failed: int) -> str:
     rate, count = now.waveforms_per_second, f"{now.done:,} of {now.total:,}"
     if state:
-        count += f" in {now.seconds:.3g} s"
+        count += f" in {rounded(now.seconds)} s"
     elif rate:
         count += f", {now.seconds_left:,.0f} s left"
     elif not now.done:

@@ -16,7 +16,7 @@ from nabviz.widgets.outcome import MOST_LOADED
 from nabviz.widgets.parts import Inputs, entry, label, line, marked, row, show_only_if, styled
 from nabviz.widgets.tabs.base import Bench, Tab
 from nabviz.widgets.tabs.kept import Kept
-from nabviz.wording import with_error
+from nabviz.wording import rounded, with_error
 
 
 class FlightTab(Tab):
@@ -61,7 +61,7 @@ class FlightTab(Tab):
         show_only_if(self._plots, True)
         self._view.show(flight_frame(flights_of(pairs)))
         self.caption.value = f"<b>{pairs.sizes['pair']:,} pairs</b> {marked(_accidentals(pairs))}"
-        scope = f"From {bench.scope_of(result)}, {float(pairs['live_time']):.3g} s"
+        scope = f"From {bench.scope_of(result)}, {rounded(float(pairs['live_time']))} s"
         scope += ", in all channels" * (bench.channel is not None)
         scope += " · Run adds the rest" * (
             result.sizes["waveform"] < len(bench.waves) <= MOST_LOADED

@@ -27,7 +27,7 @@ from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.parts import button, checkbox, label, row, styled, watch
 from nabviz.widgets.tabs.base import Bench
 from nabviz.widgets.trace_view import TraceView
-from nabviz.wording import share_of, with_error
+from nabviz.wording import rounded, share_of, with_error
 
 _HEIGHT = 330
 #: What a core overlays in about half a second.
@@ -177,7 +177,8 @@ class RateHistory(Page):
         self.plot.show(rate_history_frame(self._NAME, history))
         mean, error = history.attrs["mean_rate"], history.attrs["mean_rate_error"]
         live = history["live_time"].sum().item()
-        return f"Mean {with_error(mean, error)} Hz over {live:,.3g} s, with no dead-time correction"
+        rate = with_error(mean, error)
+        return f"Mean {rate} Hz over {rounded(live)} s, with no dead-time correction"
 
 
 PAGES: dict[str, type[Page]] = {

@@ -14,7 +14,7 @@ from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.parts import headed, line, marked, show_only_if
 from nabviz.widgets.tabs.base import Bench, Tab
 from nabviz.widgets.tabs.kept import Kept
-from nabviz.wording import some_of
+from nabviz.wording import rounded, some_of
 
 #: Enough for a smooth curve, and few enough for it to follow a slider.
 _RECORDS = 1000
@@ -56,7 +56,8 @@ class NoiseTab(Tab):
         where = f" of channel {bench.channel}" * (bench.channel is not None)
         if (channels := len(baselines.channels)) > 1:
             where = f", the mean of {channels} channels"
-        text = f"of {spectrum.records:,} waveforms{where} · {float(spectrum['rms']):.3g} ADC rms"
+        rms = rounded(float(spectrum["rms"]))
+        text = f"of {spectrum.records:,} waveforms{where} · {rms} ADC rms"
         self.caption.value = f"<b>Baselines</b> {marked(text, 'quiet')}<br>{marked(lines)}"
 
     def _show_curve(self, bench: Bench, baselines: Baselines, own: Settings) -> None:
@@ -72,7 +73,7 @@ class NoiseTab(Tab):
         self._curve.show(curve_frame(curve, rise, now, gain, unit))
         text = "this rise is too long to fit before the pulses"
         if np.isfinite(now):
-            text = f"σ {gain * now:.3g} {unit} at this rise"
+            text = f"σ {rounded(gain * now)} {unit} at this rise"
         if curve["noise"].notnull().any():
             best = curve.sel(rise=curve["noise"].idxmin())
             step, time = time_scale(bench.waves.sample_period)

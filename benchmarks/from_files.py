@@ -39,6 +39,13 @@ def rates(folder: Path, gigabytes: float) -> None:
             f"{speed:.1f} GB/s, {speed * 500 / length:.2f} MHz",
             f"{speed / upload:.2f} × a pinned upload",
         )
+    paths = [made(folder, 2500, gigabytes / 8, compress=True)] * 50
+    speed = timed_process(lambda: nabviz.open(paths), standard_settings(2500), device="cuda")
+    report(
+        f"Delta-Rice file of {gigabytes / 8:g} GB of samples, 50 times, to Dataset, 2500 samples",
+        f"{speed:.1f} GB/s, {speed / 5:.2f} MHz",
+        f"{speed / upload:.2f} × a pinned upload",
+    )
 
 
 def streams(folder: Path, gigabytes: float) -> None:

@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from nabviz.errors import NabvizWarning
 from nabviz.formats.readers import holds_samples
 
 Columns = dict[str, NDArray[Any]]
+#: One thread joins headers at less than half the rate at which a GPU filters their waveforms.
+_JOINERS = 4
 
 
 def rows_of(columns: Columns, rows: slice | Integers) -> Columns:
@@ -58,6 +61,36 @@ def shared_names(parts: Sequence[Any]) -> list[str]:
         message = f"Left out because only some of the inputs have them: {', '.join(partial)}"
         warnings.warn(message, NabvizWarning, stacklevel=2)
     return [name for name in names if name not in partial]
+
+
+def joined(
+    read: Callable[[int], Columns], places: Sequence[slice | Integers], count: int
+) -> Columns:
+    """The shared columns, with part k at `places[k]`; or none, if a part has none.
+
+    Each part goes to its place as it is read, so that the whole is never held twice.
+    """
+    first = read(0)
+    columns = {name: np.zeros(count, np.result_type(values)) for name, values in first.items()}
+    need_widening: list[tuple[str, int, NDArray[Any]]] = []
+
+    def place(k: int) -> list[str]:
+        part = read(k) if k else first
+        for name in columns.keys() & part.keys():
+            if np.can_cast(part[name].dtype, columns[name].dtype):
+                columns[name][places[k]] = part[name]
+            else:
+                need_widening.append((name, k, part[name]))
+        return list(part)
+
+    with ThreadPoolExecutor(_JOINERS) as pool:
+        names = list(pool.map(place, range(len(places))))
+    if not all(names):
+        return {}
+    for name, k, values in need_widening:
+        columns[name] = columns[name].astype(np.result_type(columns[name], values), copy=False)
+        columns[name][places[k]] = values
+    return {name: columns[name] for name in shared_names(names)}
 
 
 def with_channel(own: Mapping[str, NDArray[Any]]) -> Columns:

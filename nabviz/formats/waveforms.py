@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from nabviz.arrays import Integers, Mask
 from nabviz.errors import InputError, NabvizWarning
-from nabviz.formats.headers import Columns, rows_of, shared_names
+from nabviz.formats.headers import Columns, joined, rows_of
 from nabviz.formats.readers import ArrayReader, Rows, as_array, groups
 from nabviz.formats.stored import Stretches
 from nabviz.formats.table import Table
@@ -259,9 +259,9 @@ class Waveforms:
         `give_up`, which is asked between files, says so."""
         numbers = {name: k for k, name in enumerate(self.inputs)}
         pieces = list(self.pieces()) or [(self._model, range(0), slice(0, 0))]
-        columns: Columns = {}
-        names = []
-        for table, rows, where in pieces:
+
+        def read(piece: int) -> Columns:
+            table, rows, _ = pieces[piece]
             if give_up():
                 return {}
             span = slice(int(rows[0]), int(rows[-1]) + 1) if len(rows) else slice(0, 0)
@@ -269,17 +269,12 @@ class Waveforms:
             if not isinstance(rows, range):
                 part = rows_of(part, rows - span.start)
             file = np.full(len(rows), numbers[table.source], np.int32)
-            part = part | {"file": file, "row": as_array(rows)}
-            if len(pieces) == 1 and isinstance(where, slice):
-                return part
-            # Each part goes to its place at once, so that the headers are never held twice.
-            columns = columns or {name: np.zeros(len(self), v.dtype) for name, v in part.items()}
-            for name in columns.keys() & part.keys():
-                dtype = np.result_type(columns[name].dtype, part[name].dtype)
-                columns[name] = columns[name].astype(dtype, copy=False)
-                columns[name][where] = part[name]
-            names.append(list(part))
-        return {name: columns[name] for name in shared_names(names)}
+            return part | {"file": file, "row": as_array(rows)}
+
+        places = [where for _, _, where in pieces]
+        if len(places) == 1 and isinstance(places[0], slice):
+            return read(0)
+        return joined(read, places, len(self))
 
     def name_rows(self, positions: Integers) -> str:
         """Text such as "Rows 0 to 999 of run.h5" for some of these waveforms."""

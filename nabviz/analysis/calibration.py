@@ -164,7 +164,7 @@ class Calibration:
             head = ["Line (keV)", "Centre (ADC)", "Rough FWHM (keV)", "Counts", "Residual (keV)"]
             lines = zip(c.energy, c.centre, c.fwhm * c.slope, c.counts, c.residual, strict=True)
             return head, [
-                [f"{kev:,.2f}", f"{adc:#,.6g}", rounded(fwhm), f"{counts:,.0f}", f"{miss:+z.2f}"]
+                [f"{kev:,.2f}", f"{adc:#,.6g}", f"{fwhm:#.3g}", f"{counts:,.0f}", f"{miss:+z.2f}"]
                 for kev, adc, fwhm, counts, miss in lines
             ]
         bent = any(c.coefficients[2] for c in self.curves.values())

@@ -113,12 +113,12 @@ def _files_of(name: str) -> list[Path]:
 
 def _is_result(path: Path) -> bool:
     """NetCDF may hold waveforms too."""
-    import h5py
+    from nabviz.hdf5_files import open_hdf5
 
     if path.suffix.lower() != ".nc":
         return False
     try:
-        with h5py.File(path) as root:
+        with open_hdf5(path) as root:
             return "nabviz_version" in root.attrs and "raw" not in root
     except (OSError, KeyError, RuntimeError):
         return False

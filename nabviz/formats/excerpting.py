@@ -10,6 +10,7 @@ from nabviz.errors import InputError, OutputError, SettingsError
 from nabviz.formats.excerpt import FORMAT_VERSION, MARK
 from nabviz.formats.opening import open
 from nabviz.formats.waveforms import Waveforms
+from nabviz.hdf5_files import new_hdf5
 from nabviz.saving import PathLike, user_path, whole_file
 from nabviz.settings import Settings, as_attributes
 from nabviz.version import __version__
@@ -40,7 +41,7 @@ def save_waveforms(
             table.file and table.file.path.resolve() == target.resolve() for table in waves.tables
         ):
             raise OutputError(f"{target} is an input, and is never overwritten")
-        with h5py.File(draft, "w") as root:
+        with new_hdf5(draft) as root:
             _write_facts(root, waves, settings or waves.settings)
             _write_headers(root, waves)
             _write_samples(root, waves)

@@ -27,6 +27,7 @@ from nabviz.formats.hdf5_sources import (
 from nabviz.formats.readers import ExtentReader, NoReader, Reader, holds_samples
 from nabviz.formats.stored import StoredFile
 from nabviz.formats.table import Table
+from nabviz.hdf5_files import open_hdf5
 
 #: The most chunks that a dataset may claim to have.
 MAX_CHUNKS = 1 << 24
@@ -35,7 +36,7 @@ MAX_CHUNKS = 1 << 24
 @contextmanager
 def opened(file: StoredFile) -> Iterator[Any]:
     """For the reads that come later, and may meet damage that finding the tables did not."""
-    with file.opened(), h5py.File(file.path, "r") as root:
+    with file.opened(), open_hdf5(file.path) as root:
         try:
             yield root
         except (ValueError, KeyError, RuntimeError, TypeError) as error:

@@ -27,6 +27,7 @@ from nabviz.formats.paths import TEXT_SUFFIXES
 from nabviz.formats.records.lines import is_text
 from nabviz.formats.stored import Candidate, StoredFile
 from nabviz.formats.table import NoRecordsError, Table
+from nabviz.hdf5_files import open_hdf5
 
 # Each is tried in this order. It gives no tables for a file that is not its own, and raises
 # ValueError with the cause for one of its own that cannot be read.
@@ -84,7 +85,7 @@ def tables_in(
                 raise ValueError(f"it is {what}")
         if is_hdf5 := h5py.is_hdf5(path):
             file = file.fixed()
-            with h5py.File(path, "r") as root:
+            with open_hdf5(path) as root:
                 warn_of_lost_links(root)
                 for name in filter(_IN_HDF5.__contains__, formats):
                     if tables := _IN_HDF5[name](file, root):

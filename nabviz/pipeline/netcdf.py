@@ -3,9 +3,7 @@
 xarray's way takes a third of a second a file, which is longer than a GPU takes to filter it.
 """
 
-import os
 from collections.abc import Collection, Mapping
-from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +12,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from nabviz.hdf5_files import new_hdf5, open_hdf5
+
 #: Any library that writes the file anew puts its own name here.
 _WRITER = "_NCProperties", b"version=2,nabviz=1"
 _BARE = "This is a netCDF dimension but not a netCDF variable."
@@ -21,26 +21,8 @@ _DIMENSIONS = ("waveform", "pulse")
 _PRIVATE = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Dimid"}
 
 
-class _Sink(FileIO):
-    """Holds back a failure to write, since HDF5 cannot close a file after one."""
-
-    error: OSError | None = None
-
-    def write(self, data: Any) -> int:
-        rest = memoryview(data)
-        try:
-            while len(rest) and not self.error:
-                rest = rest[super().write(rest) :]
-        except OSError as error:
-            self.error = error
-        return len(data)
-
-    def truncate(self, size: int | None = None) -> int:
-        return 0 if self.error else super().truncate(size)
-
-
 def write(result: xr.Dataset, path: Path) -> None:
-    with _Sink(path, "w+") as sink, h5py.File(sink, "w", track_order=True) as root:
+    with new_hdf5(path, track_order=True) as root:
         _label(root.id, {_WRITER[0]: np.bytes_(_WRITER[1]), **result.attrs})
         scales = {}
         for number, name in enumerate(_DIMENSIONS):
@@ -55,8 +37,6 @@ def write(result: xr.Dataset, path: Path) -> None:
                 stored = _column(root.id, str(key), variable.size, variable.values)
                 h5py.h5ds.attach_scale(stored, scales[str(variable.dims[0])], 0)
                 _label(stored, variable.attrs)
-    if sink.error:
-        raise sink.error
 
 
 def _storable(values: Any) -> tuple[NDArray[Any], Any, Any]:
@@ -87,7 +67,7 @@ def _label(owner: Any, attributes: Mapping[Any, Any]) -> None:
 
 def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
     """Those variables of `names` that the file has, or all. Attributes are as NumPy has them."""
-    with h5py.File(os.fsencode(path), "r") as root:
+    with open_hdf5(path) as root:
         if root.attrs.get(_WRITER[0]) == _WRITER[1]:
             variables = {}
             for name in root:
@@ -105,5 +85,5 @@ def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
 
 def glance(path: Path, names: Collection[str]) -> tuple[int, list[Any]]:
     """How many waveforms a result has, and some of its attributes."""
-    with h5py.File(os.fsencode(path), "r") as root:
+    with open_hdf5(path) as root:
         return len(root["waveform"]), [root.attrs.get(name) for name in names]

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import h5py
 import numpy as np
 
 from nabviz import formats
@@ -13,6 +12,7 @@ from nabviz.formats import Waveforms, nab
 from nabviz.formats.readers import ArrayReader
 from nabviz.formats.table import MAX_LENGTH, Table
 from nabviz.gpu import cpu_cores
+from nabviz.hdf5_files import new_hdf5
 from nabviz.saving import PathLike, whole_file
 from nabviz.simulation.electronics import digitize
 from nabviz.simulation.events import OFFSETS, PIXEL_MAP, make_events
@@ -64,7 +64,7 @@ def simulate(
                 yield from pool.map(chunk, starts[k : k + ahead])
 
     if output is not None:
-        with whole_file(output, overwrite) as draft, h5py.File(draft, "w") as root:
+        with whole_file(output, overwrite) as draft, new_hdf5(draft) as root:
             write_run(root, headers, truth, length, chunks(), rows, compress)
         return formats.open(output)
     samples = np.empty((count, length), np.int16)

@@ -5,11 +5,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from nabviz.formats import nab
 from nabviz.formats.nab_binary import WAVE_HEADER
+from nabviz.hdf5_files import new_hdf5
 from nabviz.saving import whole_file
 from nabviz.simulation.events import TRUTH
 from nabviz.simulation.replay import Replay
@@ -69,6 +69,6 @@ class Hdf5Subruns:
             self._chunk(k % len(replay), min(step, rows.stop - k), step) for k in rows[::step]
         )
         headers, truth = replay.headers(rows), replay.truth(rows)
-        with whole_file(path, overwrite=False) as draft, h5py.File(draft, "w") as root:
+        with whole_file(path, overwrite=False) as draft, new_hdf5(draft) as root:
             write_run(root, headers, truth, length, chunks, step, self._compress)
         return path

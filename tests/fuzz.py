@@ -31,6 +31,7 @@ from numba.core.dispatcher import Dispatcher
 
 import nabviz
 from nabviz import NabvizError, NabvizWarning, Settings
+from nabviz.formats.chunks.reader import CHUNK
 from nabviz.formats.delta_rice import cpu, reader
 from nabviz.formats.lh5 import codecs
 from nabviz.formats.recognition import tables_in
@@ -138,7 +139,7 @@ def rice_target(data):
     m, taps = 1 << data[3] % 17, [1, *taps[: data[2] >> 2 & 3]]
     options = tuple(np.array([m, segment, len(taps), *taps]).astype("u4").tolist())
     file, outcomes = StoredFile(written("chunk", data[8:])), []
-    chunks = np.array([[(0, file.size, skipped)]], reader.CHUNK)
+    chunks = np.array([[(0, file.size, skipped)]], CHUNK)
     for loops in cpu, rice_in_python():
         try:
             rice = reader.RiceReader(file, shape, np.dtype("i2"), chunk, chunks, options, checksum)

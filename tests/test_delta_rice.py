@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import nabviz
 from nabviz import Flag, InputError, NabvizWarning
+from nabviz.formats.chunks.cpu import fletcher32
 from nabviz.formats.delta_rice import cpu
 from nabviz.pipeline.preview import Preview
 from tests.makers import DATA, SETTINGS, assert_same, mixed, with_fletcher, write_rice
@@ -41,9 +42,7 @@ def test_the_encoder_writes_what_the_real_plugin_wrote():
 
 @pytest.mark.parametrize("data", [b"\0" * 8, b"\xff" * 8, b"\xff" * 4000, bytes(range(256)) * 999])
 def test_fletcher32_is_hdf5s(data):
-    assert (
-        cpu.fletcher32(np.frombuffer(data, "u2")).to_bytes(4, "little") == with_fletcher(data)[-4:]
-    )
+    assert fletcher32(np.frombuffer(data, "u2")).to_bytes(4, "little") == with_fletcher(data)[-4:]
 
 
 @st.composite

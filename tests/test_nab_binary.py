@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import nabviz
 from nabviz import Flag, InputError, NabvizWarning
-from nabviz.formats.nab_binary import WAVE_HEADER
+from nabviz.formats.nab_daq import WAVE_HEADER
 from tests.binaries import NAB_FORMATS, file_header, header, random_rows, records, write
 from tests.makers import DATA
 

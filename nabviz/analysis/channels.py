@@ -13,7 +13,7 @@ from nabviz.analysis.fits import fit_peak
 from nabviz.analysis.inputs import Window, check_result, window_of
 from nabviz.arrays import Integers
 from nabviz.errors import AnalysisError
-from nabviz.formats.nab import UNPLUGGED
+from nabviz.formats.headers import UNKNOWN_PIXEL
 
 
 def by_channel(
@@ -118,8 +118,8 @@ def of_channel(result: xr.Dataset, channel: int | None) -> xr.Dataset:
 def _census(result: xr.Dataset) -> tuple[Integers, Integers, Integers, Integers]:
     """Each waveform's place among the channels; and those, with their counts and pixels."""
     owner, channels = pd.factorize(channels_of(result), sort=True)
-    pixel = np.full(len(channels), UNPLUGGED)
+    pixel = np.full(len(channels), UNKNOWN_PIXEL)
     if "pixel" in result:  # Joined files may have been cabled differently.
         pixel[owner] = each = result["pixel"].values
-        pixel[owner[pixel[owner] != each]] = UNPLUGGED
+        pixel[owner[pixel[owner] != each]] = UNKNOWN_PIXEL
     return owner, channels, np.bincount(owner, minlength=len(channels)), pixel

@@ -64,7 +64,8 @@ def _show_file(path: Path, tables: list["Table"]) -> None:
         except InputError as error:
             _say(f"  {name}: {table.problem or error}")
             errors.append(error)
-    for caution in dict.fromkeys(table.caution for table in tables if table.caution):
+    cautions = (text for table in tables for text in (table.caution, *table.header_cautions()))
+    for caution in dict.fromkeys(filter(None, cautions)):
         _say(f"  caution: {caution}")
     if errors:
         raise errors[0]
@@ -96,6 +97,14 @@ def _show_table(name: str, table: "Table", most_bytes: int) -> None:
         ticks = headers["timestamp"]
         seconds = (int(ticks.max()) - int(ticks.min())) / 1e9
         _say(f"    time covered: {rounded(seconds, 4)} s{scope}")
+    times = headers.get("wall_time", np.empty(0, "M8[ns]"))
+    if (known := times[~np.isnat(times)]).size:
+        first, last = (str(each)[:19].replace("T", " ") for each in (known.min(), known.max()))
+        _say(f"    wall time: {first} to {last} UTC{scope}")
+    if table.event_types:
+        counts = zip(table.event_types.names, np.bincount(headers["daq_event_type"]), strict=False)
+        types = ", ".join(f"{kind} {number:,}" for kind, number in counts if number)
+        _say(f"    event types, for --table: {types}{scope}")
     return _say(f"    headers: {', '.join(headers)}")
 
 

@@ -26,6 +26,9 @@ def simulate(
     length: Annotated[int, typer.Option(help="Samples in each.")] = 7000,
     seed: Annotated[int, typer.Option(help="The same seed gives the same waveforms.")] = 0,
     compress: Annotated[bool, typer.Option("--compress", help="Use delta-Rice.")] = False,
+    tiled: Annotated[
+        bool, typer.Option("--tiled", help="Use checksummed tiles, as nabPy does by default.")
+    ] = False,
     rate: Annotated[
         float | None, typer.Option(help="Stand in for the DAQ, at this many waveforms a second.")
     ] = None,
@@ -35,6 +38,10 @@ def simulate(
     per_file: Annotated[
         int | None, typer.Option(help="With --rate: waveforms in a subrun; 5 s of them if unset.")
     ] = None,
+    crates: Annotated[
+        int | None,
+        typer.Option(help="With --rate: write the folder as Nab's DAQ does, with so many crates."),
+    ] = None,
     hdf5: Annotated[
         bool, typer.Option("--hdf5", help="With --rate: whole HDF5 subruns, not growing raw ones.")
     ] = False,
@@ -42,15 +49,17 @@ def simulate(
 ) -> None:
     """Write a simulated run in Nab's HDF5 layout, or fill a folder at a set rate as a DAQ does."""
     options: dict[str, Any] = {
-        "length": length, "seed": seed, "compress": compress, "overwrite": overwrite
+        "length": length, "seed": seed, "compress": compress, "tiled": tiled,
+        "overwrite": overwrite,
     }  # fmt: skip
     if rate is not None:
         if count is not None:
             raise SettingsError("With --rate, give --seconds in place of --count")
         options |= {"seconds": 60 if seconds is None else seconds, "per_file": per_file}
-        return _attend(nabviz.simulate_daq(output, kind, rate=rate, hdf5=hdf5, **options), rate)
-    if seconds is not None or per_file is not None or hdf5:
-        raise SettingsError("--seconds, --per-file and --hdf5 go with --rate")
+        daq = nabviz.simulate_daq(output, kind, rate=rate, crates=crates, hdf5=hdf5, **options)
+        return _attend(daq, rate)
+    if seconds is not None or per_file is not None or crates is not None or hdf5:
+        raise SettingsError("--seconds, --per-file, --crates and --hdf5 go with --rate")
     waves = nabviz.simulate(kind, 10_000 if count is None else count, output=output, **options)
     size = sum(waves.inputs.values()) / 1e6
     print(printable(f"Wrote {output}: {waves.describe_records()}, simulated, {size:,.1f} MB"))

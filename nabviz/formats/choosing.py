@@ -43,20 +43,40 @@ def _in_file(tables: list[Table], name: str | None) -> list[Table]:
 def _across_files(tables: list[Table], name: str | None) -> tuple[list[Table], str]:
     """Files of records share their tables, and each may hold any of them."""
     sources = dict.fromkeys(table.source for table in tables)
-    tables = named_apart(tables)
+    parts = set((name or "").lower().replace(" ", "").split("@")) - {""}
+    every, tables = tables, named_apart(_picked(tables, parts))
     has = f"{tables[0].source} has" if len(sources) == 1 else f"These {len(sources)} files have"
     if name is None:
         chosen = [t for t in tables if t.is_default] or tables
     else:
-        parts = set(name.lower().replace(" ", "").split("@")) - {""}
-        if not (chosen := [t for t in tables if parts <= set(t.tags or ())]):
-            raise InputError(f"{has} no table {name!r}; {_listing(tables)}")
-    if len({table.tags for table in chosen}) > 1:
-        raise InputError(f"{has} several tables; {_listing(chosen)}")
+        # A file with no record of the event type has an empty table of it.
+        chosen = [t for t in tables if parts <= set(t.tags or ()) or not len(t)]
+        if any(map(len, tables)) and not any(map(len, chosen)):
+            raise InputError(f"{has} no table {name!r}; {_listing(_with_event_types(every))}")
+    if len({table.tags for table in chosen if len(table)}) > 1:
+        raise InputError(f"{has} several tables; {_listing(_with_event_types(chosen))}")
     used = {table.source for table in chosen}
     if name is not None or not (passed := [Path(s).name for s in sources if s not in used]):
         return chosen, ""
     return chosen, f"Opened {chosen[0].name}, leaving out {some_of(passed, 1)}; {_listing(tables)}"
+
+
+def _picked(tables: list[Table], words: set[str]) -> list[Table]:
+    """If `words` name an event type, each table that mixes types gives way to that part of it."""
+    picked = []
+    for table in tables:
+        types = table.event_types
+        names = sorted(words & set(types.names)) if types else []
+        picked.append(types.table(names[0]) if types and names else table)
+    return picked
+
+
+def _with_event_types(tables: list[Table]) -> list[Table]:
+    """All that `table=` could choose, with the event types first."""
+    parts = [t.event_types.table(n) for t in tables if t.event_types for n in t.event_types.names]
+    return named_apart([part for part in parts if len(part)]) + named_apart(
+        list(filter(len, tables))
+    )
 
 
 def _listing(tables: list[Table]) -> str:

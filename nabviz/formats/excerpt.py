@@ -19,7 +19,7 @@ from nabviz.formats.stored import StoredFile
 from nabviz.formats.table import Table
 from nabviz.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MARK = "nabviz excerpt"
 
 
@@ -27,7 +27,7 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
     """The file's one table, or none if it is not an excerpt."""
     if hdf5.text_attribute(root, "content") != MARK:
         return []
-    if (version := root.attrs.get("format_version")) != FORMAT_VERSION:
+    if (version := root.attrs.get("format_version")) not in range(1, FORMAT_VERSION + 1):
         raise ValueError(f"its format_version {version} needs a newer nabviz")
     for name in "samples", "headers", "damaged", "sources":
         if not isinstance(root.get(name), h5py.Dataset):
@@ -60,6 +60,8 @@ def _read_headers(file: StoredFile, span: slice) -> Columns:
     with hdf5.opened(file) as root:
         records = root["headers"][span]
         columns = {name: records[name].copy() for name in records.dtype.names or ()}
+        if "wall_time" in columns:
+            columns["wall_time"] = columns["wall_time"].astype("M8[ns]")
         try:
             sources = root["sources"].asstr(errors="replace")[:]
             return columns | {"source_file": sources[columns["source_file"]]}

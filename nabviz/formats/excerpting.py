@@ -70,6 +70,8 @@ def _write_facts(root: Any, waves: Waveforms, settings: Settings | None) -> None
 def _write_headers(root: Any, waves: Waveforms) -> None:
     columns = dict(waves.columns())
     names = np.array([_as_text(name) for name in waves.inputs], object)
+    if "wall_time" in columns:  # HDF5 has no type for a time, so it is kept as ns since 1970.
+        columns["wall_time"] = columns["wall_time"].astype(np.int64)
     # An excerpt of an excerpt still points at the run.
     columns.setdefault("source_file", names[columns.pop("file")])
     columns.setdefault("source_row", columns.pop("row"))

@@ -4,9 +4,11 @@ h5py has one lock for the whole process. So it is asked only where the bytes lie
 possible threads then read them on their own.
 """
 
+import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,8 @@ from numpy.typing import NDArray
 
 from nabviz.arrays import Mask
 from nabviz.errors import NabvizWarning, first_line
-from nabviz.formats.delta_rice.reader import CHUNK, FILTER_ID, RiceReader
+from nabviz.formats.chunks.reader import CHUNK, TileReader
+from nabviz.formats.delta_rice.reader import FILTER_ID, RiceReader
 from nabviz.formats.hdf5_sources import (
     check_installed,
     check_place,
@@ -128,6 +131,8 @@ def _reader(file: StoredFile, dataset: Any) -> Reader:
     check_installed(filters)
     if direct and not filters and dataset.chunks[1] == shape[1] and written.all():
         return ExtentReader(file, shape, dtype, chunks["offset"][:, 0], dataset.chunks[0])
+    if direct and set(filters) <= {h5py.h5z.FILTER_FLETCHER32}:
+        return TileReader(file, shape, dtype, dataset.chunks, chunks, bool(filters))
     return LibraryReader(file, dataset, written)
 
 
@@ -139,10 +144,7 @@ def chunks_of(file: StoredFile, dataset: Any) -> NDArray[Any]:
         raise ValueError(f"it has {grid[0] * grid[1]:,} chunks, and the limit is {MAX_CHUNKS:,}")
     chunks = np.zeros(grid, CHUNK)
 
-    listed: list[Any] = []
-    dataset.id.chunk_iter(listed.append)
-    facts = [(*each.chunk_offset, each.byte_offset, each.size, each.filter_mask) for each in listed]
-    row, column, offset, size, mask = np.array(facts, np.int64).reshape(-1, 5).T
+    row, column, offset, size, mask = _listed_chunks(file, dataset)
     inside = (row < dataset.shape[0]) & (column < dataset.shape[1]) & (offset + size <= file.size)
     for name, values in zip(CHUNK.names or (), (offset, size, mask), strict=True):
         chunks[name][row[inside] // rows, column[inside] // width] = values[inside]
@@ -151,8 +153,43 @@ def chunks_of(file: StoredFile, dataset: Any) -> NDArray[Any]:
     return chunks
 
 
+def _listed_chunks(file: StoredFile, dataset: Any) -> NDArray[np.int64]:
+    """Five rows: each chunk's first row and column, its offset, its size and its filter mask."""
+    # A list of plain numbers, as keeping thousands of tuples would set off the garbage collector.
+    facts: list[int] = []
+
+    def note(chunk: Any) -> None:
+        facts.extend((*chunk.chunk_offset, chunk.byte_offset, chunk.size, chunk.filter_mask))
+
+    dataset.id.chunk_iter(note)
+    listed = np.array(facts, np.int64).reshape(-1, 5).T
+    (rows, width), (most_rows, most_columns) = dataset.chunks, dataset.maxshape
+    user_block = dataset.file.userblock_size
+    grows_sideways = most_rows is not None and most_columns is None
+    if not (facts and (user_block or grows_sideways)):
+        return listed
+
+    # HDF5 can list such chunks wrongly, in two ways. The right list agrees with what it reads.
+    choices = [listed]
+    if grows_sideways:  # With libver="latest", it numbers the chunks down each column instead.
+        columns, bands = np.divmod(listed[1] // width, -(-most_rows // rows))
+        choices.append(np.vstack([bands * rows, columns * width, listed[2:]]))
+    shifts = [0, user_block]
+    if h5py.version.hdf5_version_tuple < (1, 14, 4):  # Its offsets leave out the user block.
+        shifts.reverse()
+    with file.opened() as stream:
+        for choice, shift in product(choices, shifts):
+            row, column, offset, size, _ = choice[:, -1].tolist()
+            with suppress(OSError, RuntimeError, ValueError):
+                stored = dataset.id.read_direct_chunk((row, column))[1]
+                if os.pread(stream.fileno(), min(size, file.size), offset + shift) == stored:
+                    choice[2] += shift
+                    return np.asarray(choice)
+    raise ValueError("its list of chunks is damaged")
+
+
 class LibraryReader(Reader):
-    """Whatever else h5py can read: gzip, Zstandard, tiled chunks, foreign byte order."""
+    """Whatever else h5py can read: gzip, Zstandard, foreign byte order."""
 
     def __init__(self, file: StoredFile, dataset: Any, written: Mask) -> None:
         """`written` says for each row of chunks whether it is in the file."""

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,6 +16,9 @@ from nabviz.formats.readers import holds_samples
 Columns = dict[str, NDArray[Any]]
 #: One thread joins headers at less than half the rate at which a GPU filters their waveforms.
 _JOINERS = 4
+UNKNOWN_PIXEL = -1
+#: Where only some inputs have one of these columns, the others get this value in it.
+_UNKNOWN = {"pixel": np.int32(UNKNOWN_PIXEL), "wall_time": np.datetime64("NaT", "ns")}
 
 
 def rows_of(columns: Columns, rows: slice | Integers) -> Columns:
@@ -54,43 +57,55 @@ def nanoseconds(ticks: NDArray[Any], tick: float) -> Integers:
     return counts * round(tick) if tick >= 1 else counts // round(1 / tick)
 
 
-def shared_names(parts: Sequence[Any]) -> list[str]:
-    """The columns that every part has, with a warning for the rest."""
+def joined_names(parts: Sequence[Collection[str]]) -> list[str]:
+    """The columns that the parts have once joined, with a warning for those that are lost."""
     names = dict.fromkeys(name for part in parts for name in part)
-    if partial := [name for name in names if not all(name in part for part in parts)]:
-        message = f"Left out because only some of the inputs have them: {', '.join(partial)}"
+    partial = [name for name in names if not all(name in part for part in parts)]
+    if lost := [name for name in partial if name not in _UNKNOWN]:
+        message = f"Left out because only some of the inputs have them: {', '.join(lost)}"
         warnings.warn(message, NabvizWarning, stacklevel=2)
-    return [name for name in names if name not in partial]
+    if "pixel" in partial:
+        message = "Only some of the inputs have a pixel map, so the others' waveforms get pixel −1"
+        warnings.warn(message, NabvizWarning, stacklevel=2)
+    return [name for name in names if name not in lost]
+
+
+def unknown(name: str, count: int) -> NDArray[Any]:
+    """One of the `joined_names` for a part that lacks it."""
+    return np.full(count, _UNKNOWN[name])
 
 
 def joined(
     read: Callable[[int], Columns], places: Sequence[slice | Integers], count: int
 ) -> Columns:
-    """The shared columns, with part k at `places[k]`; or none, if a part has none.
+    """The `joined_names`, with part k at `places[k]`; or none, if a part has none.
 
     Each part goes to its place as it is read, so that the whole is never held twice.
     """
     first = read(0)
     columns = {name: np.zeros(count, np.result_type(values)) for name, values in first.items()}
-    need_widening: list[tuple[str, int, NDArray[Any]]] = []
+    columns |= {name: unknown(name, count) for name in _UNKNOWN.keys() & first.keys()}
+    put_off: list[tuple[str, int, NDArray[Any]]] = []
 
     def place(k: int) -> list[str]:
         part = read(k) if k else first
-        for name in columns.keys() & part.keys():
-            if np.can_cast(part[name].dtype, columns[name].dtype):
-                columns[name][places[k]] = part[name]
-            else:
-                need_widening.append((name, k, part[name]))
+        for name, values in part.items():
+            if name in columns and np.can_cast(values.dtype, columns[name].dtype):
+                columns[name][places[k]] = values
+            elif name in columns or name in _UNKNOWN:  # It needs a wider column, or a new one.
+                put_off.append((name, k, values))
         return list(part)
 
     with ThreadPoolExecutor(_JOINERS) as pool:
         names = list(pool.map(place, range(len(places))))
     if not all(names):
         return {}
-    for name, k, values in need_widening:
+    for name, k, values in put_off:
+        if name not in columns:
+            columns[name] = unknown(name, count)
         columns[name] = columns[name].astype(np.result_type(columns[name], values), copy=False)
         columns[name][places[k]] = values
-    return {name: columns[name] for name in shared_names(names)}
+    return {name: columns[name] for name in joined_names(names)}
 
 
 def with_channel(own: Mapping[str, NDArray[Any]]) -> Columns:

@@ -1,22 +1,26 @@
-"""The Nab experiment's HDF5 files: `waveforms/<table>/{waveforms,headers}` and a pixel map."""
+"""The Nab experiment's HDF5 files: `waveforms/<table>/{waveforms,headers}` and `Parameters`."""
 
-import warnings
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.errors import NabvizWarning
+from nabviz.arrays import Integers
+from nabviz.errors import InputError
 from nabviz.formats import hdf5
-from nabviz.formats.headers import Columns, daq_columns, nanoseconds
+from nabviz.formats.headers import UNKNOWN_PIXEL, Columns, daq_columns, nanoseconds
 from nabviz.formats.stored import StoredFile
 from nabviz.formats.table import Table
+from nabviz.wording import some_of
 
 SAMPLE_PERIOD = 4.0
 BITS = 14
-PIXEL_MAP = "Parameters/BoardChannelToPixelMap"
+PIXEL_MAP, START_TIME = "Parameters/BoardChannelToPixelMap", "Parameters/StartTime"
+#: In the order of the `event type` that stands for each.
 TABLES = ("singles", "coincidences", "pulsers", "baselines", "cosmics")
 HEADER = np.dtype(
     [
@@ -25,26 +29,144 @@ HEADER = np.dtype(
         ("checksum", "<u4"),
     ]
 )  # fmt: skip
-UNPLUGGED = -1
+_CHANNELS = 1 << 16
+#: Seconds since 1970. A datetime64 in ns ends a little later, in the year 2262.
+_LATEST_START = 9e9
+
+
+class Parameters(NamedTuple):
+    """What the DAQ records about a subrun, as far as the file has it."""
+
+    #: The (bc, pixel) pairs of the channels that are plugged in, sorted.
+    pixel_map: Integers | None = None
+    start: np.datetime64 | None = None
+    simulated: bool = False
+    caution: str = ""
+
+
+def read_parameters(root: Any) -> Parameters:
+    pixel_map = start = None
+    caution = ""
+    if isinstance(stored := root.get(PIXEL_MAP), h5py.Dataset) and stored.size:
+        pixel_map = plugged_in(hdf5.read_column(stored, ()))
+    if isinstance(stored := root.get(START_TIME), h5py.Dataset) and stored.size:
+        is_number = stored.size == 1 and stored.dtype.kind in "iuf"
+        seconds = hdf5.read_column(stored, ()).item() if is_number else 0
+        if 0 < seconds < _LATEST_START:
+            start = np.datetime64(int(seconds) * 10**9 + round(seconds % 1 * 1e9), "ns")
+        else:
+            caution = f"{START_TIME} is not a time in seconds since 1970, so there is no wall_time"
+    return Parameters(pixel_map, start, "simulated" in root.attrs, caution)
+
+
+def plugged_in(pixel_map: NDArray[Any]) -> Integers:
+    """The different (bc, pixel) rows of a stored map, without its padding and unplugged ones."""
+    if pixel_map.dtype.names:
+        pixel_map = np.column_stack([pixel_map[name] for name in pixel_map.dtype.names])
+    rows = pixel_map[:, :2].astype(int) if pixel_map.ndim == 2 else np.zeros((0, 2), int)
+    rows = rows[:, [0, -1]]
+    return np.unique(rows[(rows[:, 1] > 0) & (rows[:, 0] >= 0) & (rows[:, 0] < _CHANNELS)], axis=0)
+
+
+class Headers:
+    """The header columns of one table of one file. Call it with a span of the table's rows."""
+
+    def __init__(
+        self,
+        records: Callable[[slice], NDArray[Any]],
+        count: int,
+        parameters: Callable[[], Parameters] = Parameters,
+        truth: Callable[[slice], NDArray[Any] | None] = lambda _: None,
+    ) -> None:
+        """`records` reads the file's own headers, and `truth` what a simulation put beside them."""
+        self._records, self._count, self._truth = records, count, truth
+        self._parameters = cache(parameters)
+
+    def __call__(self, span: slice) -> Columns:
+        records, parameters = self._records(span), self._parameters()
+        # The size field of a binary file says nothing about the waveform.
+        own = {name: records[name].copy() for name in records.dtype.names or () if name != "size"}
+        columns: Columns = {}
+        if "bc" in own:
+            columns["channel"] = own["bc"].astype(np.int32)
+            if parameters.pixel_map is not None:
+                columns["pixel"] = self._pixels[0].take(columns["channel"], mode="clip")
+        elif {"board", "channel"} <= own.keys():
+            columns["channel"] = 8 * own["board"] + own["channel"]
+        if "timestamp" in own:
+            columns["timestamp"] = nanoseconds(own["timestamp"], SAMPLE_PERIOD)
+            if parameters.start is not None:
+                columns["wall_time"] = parameters.start + columns["timestamp"].astype("m8[ns]")
+        if (truth := self._truth(span)) is not None:
+            columns |= {f"true_{name}": truth[name].copy() for name in truth.dtype.names or ()}
+        return columns | daq_columns(own)
+
+    def cautions(self) -> list[str]:
+        with suppress(InputError):  # It is raised when the headers are read.
+            return [self._parameters().caution, *self._pixels[1]]
+        return []
+
+    @cached_property
+    def _pixels(self) -> tuple[NDArray[np.int32], list[str]]:
+        """Each channel's pixel, and a caution for those that the map leaves in doubt."""
+        lookup, cautions = np.full(_CHANNELS, UNKNOWN_PIXEL, np.int32), list[str]()
+        if (pixel_map := self._parameters().pixel_map) is None:
+            return lookup, cautions
+        channels, pixels = pixel_map.T
+        lookup[channels] = pixels
+        if (twice := _repeated(channels)).size:
+            lookup[twice] = UNKNOWN_PIXEL
+            cautions.append(
+                f"The pixel map gives several pixels for bc {twice.tolist()}; they get pixel −1"
+            )
+        if _repeated(pixels).size:
+            records = self._records(slice(0, self._count))
+            used = records["bc"] if "bc" in (records.dtype.names or ()) else np.empty(0)
+            if (disputed := _repeated(pixels[np.isin(channels, used)])).size:
+                lookup[channels[np.isin(pixels, disputed)]] = UNKNOWN_PIXEL
+                claims = [f"pixel {p} to bc {channels[pixels == p].tolist()}" for p in disputed]
+                cautions.append(
+                    f"The pixel map gives {some_of(claims)}. Where more than one of a pixel's "
+                    "channels has data in a file, their waveforms get pixel −1"
+                )
+        return lookup, cautions
+
+
+def _repeated(values: Integers) -> Integers:
+    found, counts = np.unique(values, return_counts=True)
+    return np.asarray(found[counts > 1])
+
+
+def has_tables(root: Any) -> bool:
+    group = root.get("waveforms")
+    return isinstance(group, h5py.Group) and bool(set(group) & {*TABLES, "pulser"})
 
 
 def tables(file: StoredFile, root: Any) -> list[Table]:
     """The file's tables, or none if it is not laid out as Nab's are."""
-    group = root.get("waveforms")
-    if not isinstance(group, h5py.Group) or not set(group) & {*TABLES, "pulser"}:
+    if not has_tables(root):
         return []
-    found = []
-    for name, node in group.items():
-        samples, headers = node, None
+    found, simulated = [], "simulated" in root.attrs
+    for name, node in root["waveforms"].items():
+        samples, stored = node, None
         if isinstance(node, h5py.Group):
             samples = node.get("waveforms", node.get("waveform"))
-            headers = node.get("headers", node.get("header"))
+            stored = node.get("headers", node.get("header"))
         if not isinstance(samples, h5py.Dataset) or (samples.size and samples.ndim != 2):
             continue
         reader, problem = hdf5.reader_for(file, samples)
-        header_path = headers.name if isinstance(headers, h5py.Dataset) and reader.count else None
-        if header_path and headers is not None and headers.shape != (reader.count,):
-            problem = f"it has {reader.count} waveforms but {headers.size or 0} headers"
+        described: dict[str, Any] = {}
+        if isinstance(stored, h5py.Dataset) and reader.count:
+            if stored.shape != (reader.count,):
+                problem = f"it has {reader.count} waveforms but {stored.size or 0} headers"
+            truth = node.get("truth") if simulated else None
+            headers = Headers(
+                partial(_read_column, file, stored.name),
+                reader.count,
+                partial(_parameters_in, file),
+                partial(_read_column, file, None if truth is None else truth.name),
+            )
+            described = {"headers": headers, "header_cautions": headers.cautions}
         found.append(
             Table(
                 name=name,
@@ -54,56 +176,21 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
                 problem=problem,
                 sample_period=SAMPLE_PERIOD,
                 signed_bits=BITS,
-                headers=partial(_read_headers, file, header_path),
                 is_default=name == "singles",
-                simulated="simulated" in root.attrs,
+                simulated=simulated,
+                **described,
             )
         )
     return found
 
 
-def _read_headers(file: StoredFile, path: str | None, span: slice) -> Columns:
+def _read_column(file: StoredFile, path: str | None, span: slice) -> Any:
     if path is None:
-        return {}
+        return None
     with hdf5.opened(file) as root:
-        pixel_map = root.get(PIXEL_MAP)
-        mapped = isinstance(pixel_map, h5py.Dataset) and pixel_map.size
-        records = hdf5.read_column(root[path], span)
-        truth = root[path].parent.get("truth") if "simulated" in root.attrs else None
-        return header_columns(
-            records,
-            hdf5.read_column(pixel_map, slice(None)) if mapped else None,
-            None if truth is None else truth[span],
-        )
+        return hdf5.read_column(root[path], span)
 
 
-def header_columns(
-    records: NDArray[Any], pixel_map: NDArray[Any] | None, truth: NDArray[Any] | None
-) -> Columns:
-    """The standard headers, the file's own, and a simulation's truth."""
-    own = {name: records[name] for name in records.dtype.names or ()}
-    columns: Columns = {}
-    if "bc" in own:
-        columns["channel"] = own["bc"].astype(np.int32)
-        if pixel_map is not None:
-            columns["pixel"] = _pixels(columns["channel"], pixel_map)
-    if "timestamp" in own:
-        columns["timestamp"] = nanoseconds(own["timestamp"], SAMPLE_PERIOD)
-    if truth is not None:
-        columns |= {f"true_{name}": truth[name] for name in truth.dtype.names or ()}
-    return columns | daq_columns(own)
-
-
-def _pixels(channels: NDArray[np.int32], pixel_map: NDArray[Any]) -> NDArray[np.int32]:
-    """Look up by the first column of the map's (bc, pixel) rows, which are in no order."""
-    if pixel_map.dtype.names:
-        pixel_map = np.column_stack([pixel_map[name] for name in pixel_map.dtype.names])
-    rows = pixel_map[:, :2].astype(int) if pixel_map.ndim == 2 else np.zeros((0, 2), int)
-    known, pixels = np.unique(rows[rows[:, -1] > 0], axis=0).T[[0, -1]]
-    lookup = np.full(1 << 16, UNPLUGGED, np.int32)
-    lookup[known.clip(0, len(lookup) - 1)] = pixels
-    if (twice := np.unique(known[1:][known[1:] == known[:-1]])).size:
-        message = f"The pixel map gives several pixels for bc {twice.tolist()}; they get none"
-        warnings.warn(message, NabvizWarning, stacklevel=2)
-        lookup[twice.clip(0, len(lookup) - 1)] = UNPLUGGED
-    return lookup.take(channels, mode="clip")
+def _parameters_in(file: StoredFile) -> Parameters:
+    with hdf5.opened(file) as root:
+        return read_parameters(root)

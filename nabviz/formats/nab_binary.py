@@ -13,8 +13,6 @@ from nabviz.formats.records import Layout, SizeField, resembles, tables_of
 from nabviz.formats.stored import Candidate
 from nabviz.formats.table import Table
 
-#: `size` counts the 16-bit words that follow it: 13 of header, and the samples.
-WAVE_HEADER = np.dtype([("size", "<u2"), *nab.HEADER.descr[:-1]])
 #: A run has a file for each of the tables that later shared one HDF5 file.
 TABLE_OF_SUFFIX = {
     ".singl": "singles", ".coinc": "coincidences", ".noise": "baselines", ".pulsr": "pulsers"
@@ -32,10 +30,6 @@ _FIELDS_OF_VERSION = (
 )
 
 
-def wave_tables(candidate: Candidate) -> list[Table]:
-    return _tables(candidate, "wave", Layout(WAVE_HEADER, _WORD, SizeField("size", 2, 26)))
-
-
 def versioned_tables(candidate: Candidate) -> list[Table]:
     version, size = struct.unpack_from("<II", candidate.start.ljust(_FILE_HEADER_BYTES))
     first, problem = _FILE_HEADER_BYTES + size, ""
@@ -48,7 +42,7 @@ def versioned_tables(candidate: Candidate) -> list[Table]:
     if problem:
         return []
     name = TABLE_OF_SUFFIX.get(candidate.file.path.suffix.lower(), "")
-    return _tables(candidate, "nab_binary", _layout(_FIELDS_OF_VERSION[version], first), name)
+    return record_tables(candidate, "nab_binary", _layout(_FIELDS_OF_VERSION[version], first), name)
 
 
 def ca45_tables(candidate: Candidate) -> list[Table]:
@@ -56,11 +50,11 @@ def ca45_tables(candidate: Candidate) -> list[Table]:
     alike = not any(candidate.start[:_FILE_HEADER_BYTES])
     if alike and not candidate.named and candidate.file.path.suffix.lower() != ".bin":
         return []
-    return _tables(candidate, "ca45", _layout(_FIELDS_OF_VERSION[0], _FILE_HEADER_BYTES))
+    return record_tables(candidate, "ca45", _layout(_FIELDS_OF_VERSION[0], _FILE_HEADER_BYTES))
 
 
 def lanl_tables(candidate: Candidate) -> list[Table]:
-    return _tables(candidate, "lanl", _layout(_SOCKET, 0))
+    return record_tables(candidate, "lanl", _layout(_SOCKET, 0))
 
 
 def _layout(fields: list[tuple[str, str]], first: int) -> Layout:
@@ -68,7 +62,7 @@ def _layout(fields: list[tuple[str, str]], first: int) -> Layout:
     return Layout(header, _WORD, SizeField("size", 2), first)
 
 
-def _tables(candidate: Candidate, format: str, layout: Layout, name: str = "") -> list[Table]:
+def record_tables(candidate: Candidate, format: str, layout: Layout, name: str = "") -> list[Table]:
     if candidate.is_bare or not (candidate.named or resembles(candidate.file, layout, _likely)):
         return []
     return tables_of(
@@ -91,8 +85,4 @@ def _likely(headers: NDArray[Any]) -> Mask:
 
 
 def _columns(headers: NDArray[Any]) -> Columns:
-    names = [name for name in headers.dtype.names or () if name != "size"]
-    columns = nab.header_columns(headers[names], None, None)
-    if "board" in names:
-        return {"channel": 8 * headers["board"] + headers["channel"]} | columns
-    return columns
+    return nab.Headers(headers.__getitem__, len(headers))(slice(None))

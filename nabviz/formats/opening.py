@@ -14,6 +14,7 @@ from nabviz.formats.choosing import choose
 from nabviz.formats.paths import passed_over, paths_of
 from nabviz.formats.readers import holds_samples
 from nabviz.formats.recognition import tables_in
+from nabviz.formats.stored import StoredFile
 from nabviz.formats.table import NoRecordsError, Table
 from nabviz.formats.waveforms import Waveforms
 from nabviz.units import parse_period, whole
@@ -48,8 +49,11 @@ def open(
     return waves
 
 
-def open_quietly(source: Source, **options: Any) -> Waveforms:
-    """As `open`, but it is left to the caller to pass on `Waveforms.cautions`."""
+def open_quietly(source: Source, earlier: StoredFile | None = None, **options: Any) -> Waveforms:
+    """As `open`, but it is left to the caller to pass on `Waveforms.cautions`.
+
+    `earlier` is a file that is being followed, as it was when it was last opened.
+    """
     given = checked(**options)
     table, format, length, dtype = map(given.get, ("table", "format", "length", "dtype"))
     if isinstance(source, Waveforms) and not given:
@@ -63,7 +67,7 @@ def open_quietly(source: Source, **options: Any) -> Waveforms:
         else:
             tables = [arrays.array_table(source, length)]
     else:
-        tables = _tables_of_files(source, table, format, length, dtype)
+        tables = _tables_of_files(source, table, format, length, dtype, earlier)
     tables = [overruled(each, given) for each in tables]
     _check_alike(tables)
     waves = Waveforms(tables, index)
@@ -104,13 +108,18 @@ def _as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def _tables_of_files(
-    source: Source, table: str | None, format: str | None, length: int | None, dtype: Any
+    source: Source,
+    table: str | None,
+    format: str | None,
+    length: int | None,
+    dtype: Any,
+    earlier: StoredFile | None,
 ) -> list[Table]:
     """An empty file among others is passed over: a run has those, as for a silent channel."""
     found, empty = [], []
     for path in paths_of(source):
         try:
-            found.append(tables_in(path, format, length, dtype))
+            found.append(tables_in(path, format, length, dtype, earlier))
         except NoRecordsError as error:
             empty.append(error)
     if not found:

@@ -11,6 +11,7 @@ from typing import Any
 from nabviz.errors import InputError, first_line
 from nabviz.formats.compass_run import DATA_FOLDERS
 from nabviz.formats.nab_binary import TABLE_OF_SUFFIX
+from nabviz.formats.nab_daq import parameter_file_of, without_parameter_files
 from nabviz.saving import PathLike, user_path
 
 #: What a folder is searched for first. A file that is named is known by its content.
@@ -43,7 +44,7 @@ def files_in(folder: Path, suffixes: tuple[str, ...] | None = None) -> list[Path
         files = [p for p in entries if not _SIDE_FILE.fullmatch(p.name)]
         if suffixes is None and (folder / RESULTS_MARK).is_dir():
             files = [p for p in files if p.suffix.lower() != ".nc"]
-        for kind in _KINDS if suffixes is None else [suffixes]:
+        for kind in _kinds_of(files) if suffixes is None else [suffixes]:
             if found := [p for p in files if p.suffix.lower() in kind and p.is_file()]:
                 return sorted(_without_aliases(found), key=natural_order)
         inner = [folder / name for name in DATA_FOLDERS if (folder / name).is_dir()]
@@ -51,6 +52,12 @@ def files_in(folder: Path, suffixes: tuple[str, ...] | None = None) -> list[Path
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {first_line(error)}") from error
     return next(filter(None, map(files_in, inner)), []) if is_run else []
+
+
+def _kinds_of(files: list[Path]) -> tuple[tuple[str, ...], ...]:
+    """The DAQ's folder stands for its `.wave` files, also while some subruns are converted."""
+    telling = [path for path in files if path.suffix.lower() == ".h5" or parameter_file_of(path)]
+    return _KINDS if without_parameter_files(telling) == telling else _KINDS[1:]
 
 
 def _without_aliases(files: list[Path]) -> list[Path]:
@@ -73,12 +80,19 @@ def folders_in(source: Any) -> list[Path]:
 
 
 def passed_over(source: Any) -> str:
-    """A caution, if `source` has a folder that does not stand for the digitizer's files in it."""
+    """A caution, if `source` has a folder with waveform files that it does not stand for."""
     for folder in folders_in(source):
-        if (binaries := files_in(folder, _DIGITIZERS)) and (kept := files_in(folder, SUFFIXES)):
+        if not (binaries := files_in(folder, _DIGITIZERS)):
+            continue
+        kept, left = files_in(folder), binaries
+        if binaries[0] in kept:  # A converted subrun is in `kept` while its `.wave` files are.
+            covered = {*binaries, *map(parameter_file_of, binaries)}
+            every = without_parameter_files(binaries + files_in(folder, SUFFIXES))
+            left = [path for path in every if path not in covered]
+        if left:
             return (
                 f"{folder} stands for its {kept[0].suffix} files, and not for those like "
-                f"{binaries[0].name}; to open these, name {folder / ('*' + binaries[0].suffix)}"
+                f"{left[0].name}; to open these, name {folder / ('*' + left[0].suffix)}"
             )
     return ""
 
@@ -104,7 +118,7 @@ def paths_of(
         if not all(isinstance(item, str | os.PathLike) for item in items):
             kind = type(source).__name__
             raise InputError(f"Cannot open this {kind}; give paths, or a 2-D NumPy array")
-        return [path for item in items for path in paths_of(item, suffixes)]
+        return without_parameter_files([p for item in items for p in paths_of(item, suffixes)])
     path = user_path(source)
     if os.path.isdir(path):  # noqa: PTH112 - Path's raises for a name that is too long
         if not (files := files_in(path, suffixes)):
@@ -116,4 +130,4 @@ def paths_of(
     matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
     if not (files := sorted(filter(Path.is_file, matches), key=natural_order)):
         raise InputError(f"No file {'matches' if glob.has_magic(str(path)) else 'named'} {path}")
-    return files
+    return without_parameter_files(files)

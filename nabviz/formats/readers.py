@@ -1,15 +1,17 @@
 """Where samples come from. A reader knows nothing of what they mean, and any thread may use it."""
 
 from abc import ABC, abstractmethod
-from bisect import bisect_right
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Integers, Mask, is_device_array
 from nabviz.formats.stored import StoredFile, Stretches
+
+if TYPE_CHECKING:
+    from nabviz.formats.cuda import Uploader
 
 #: Row numbers in increasing order. A range has a step of 1.
 Rows = range | Integers
@@ -19,6 +21,18 @@ _BLOCK_BYTES = 1 << 17
 
 def as_array(rows: Rows) -> Integers:
     return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+
+
+def as_index(rows: Rows) -> slice | Integers:
+    """What NumPy takes `rows` by. For a range that is a slice, which copies nothing."""
+    return slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+
+def pick(values: Rows, rows: Rows) -> Rows:
+    """`values[rows]`, which stays a range if both are."""
+    if isinstance(rows, range):
+        return values[rows.start : rows.stop]
+    return values.start + rows * values.step if isinstance(values, range) else values[rows]
 
 
 def groups(keys: NDArray[Any]) -> Iterator[slice]:
@@ -56,8 +70,12 @@ class Reader(ABC):
             out[group], damaged[group] = span[near], bad[near]
         return None
 
-    def stretches(self, rows: range) -> Stretches | None:
+    def stretches(self, rows: Rows) -> Stretches | None:
         """Where `rows` lie, if they can be copied from there as they are."""
+        return None
+
+    def uploader(self) -> "type[Uploader] | None":
+        """What sends the stored bytes to a GPU and makes samples of them there, if anything can."""
         return None
 
 
@@ -73,7 +91,7 @@ class ArrayReader(Reader):
         self.read(range(start, start + len(out)), out, damaged)
 
     def read(self, rows: Rows, out: NDArray[Any], damaged: Mask) -> None:
-        wanted = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+        wanted = as_index(rows)
         if is_device_array(self.array):
             with self.array.device:
                 out[:] = self.array[wanted].get()
@@ -86,9 +104,9 @@ class ArrayReader(Reader):
         usable = not is_device_array(part) and part.flags.c_contiguous and part.dtype == self.dtype
         return np.asarray(part) if usable else None
 
-    def stretches(self, rows: range) -> Stretches | None:
-        part = self.view(rows)
-        return None if part is None else Stretches(None, [part.ctypes.data], [part.nbytes])
+    def stretches(self, rows: Rows) -> Stretches | None:
+        part = self.view(rows) if isinstance(rows, range) else None
+        return None if part is None else Stretches.of_array(part)
 
 
 class MappedReader(Reader):
@@ -119,22 +137,25 @@ class ExtentReader(Reader):
         self._file = file
         gaps = np.diff(offsets, prepend=-1) != extent_rows * self.length * dtype.itemsize
         gaps[:1] = True
-        self._offsets: list[int] = offsets[gaps].tolist()
-        self._starts: list[int] = [*(np.flatnonzero(gaps) * extent_rows).tolist(), self.count]
+        self._offsets, self._first_rows = offsets[gaps], np.flatnonzero(gaps) * extent_rows
 
     def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
-        with self._file.opened() as stream:
-            self.stretches(range(start, start + len(out))).read(stream, out)
+        self.read(range(start, start + len(out)), out, damaged)
 
-    def stretches(self, rows: range) -> Stretches:
-        found, row_bytes = Stretches(self._file, [], []), self.length * self.dtype.itemsize
-        row, extent = rows.start, bisect_right(self._starts, rows.start) - 1
-        while row < rows.stop:
-            end = min(self._starts[extent + 1], rows.stop)
-            found.offsets.append(self._offsets[extent] + (row - self._starts[extent]) * row_bytes)
-            found.sizes.append((end - row) * row_bytes)
-            row, extent = end, extent + 1
-        return found
+    def read(self, rows: Rows, out: NDArray[Any], damaged: Mask) -> None:
+        with self._file.opened() as stream:
+            self.stretches(rows).read(stream, out)
+
+    def stretches(self, rows: Rows) -> Stretches:
+        row_bytes = self.length * self.dtype.itemsize
+        counts: Integers | int = 1
+        if isinstance(rows, range):  # It is cut only where an extent ends.
+            low, high = self._first_rows.searchsorted([rows.start + 1, rows.stop])
+            edges = np.concatenate([[rows.start], self._first_rows[low:high], [rows.stop]])
+            rows, counts = edges[:-1], edges[1:] - edges[:-1]
+        extents = self._first_rows.searchsorted(rows, "right") - 1
+        offsets = self._offsets[extents] + (rows - self._first_rows[extents]) * row_bytes
+        return Stretches.merged(self._file, offsets, counts * row_bytes)
 
 
 class NoReader(Reader):

@@ -16,6 +16,7 @@ from nabviz.formats import (
     lh5,
     nab,
     nab_binary,
+    nab_daq,
     netcdf,
     npy,
     text,
@@ -46,7 +47,7 @@ _OTHERS: dict[str, Callable[[Candidate], list[Table]]] = {
     "ca45": nab_binary.ca45_tables,
     "nab_binary": nab_binary.versioned_tables,
     "wavedump": wavedump.tables,
-    "wave": nab_binary.wave_tables,
+    "wave": nab_daq.wave_tables,
     "compass": compass.tables,
     "text": text.tables,
 }
@@ -69,13 +70,14 @@ def tables_in(
     format: str | None = None,
     length: int | None = None,
     dtype: np.dtype[Any] | None = None,
+    earlier: StoredFile | None = None,
 ) -> list[Table]:
-    """Every table of waveforms in one file."""
+    """Every table of waveforms in one file. `earlier` is that file as it was before it grew."""
     formats = FORMATS if format is None else (one_of("format", format, FORMATS),)
     try:
         if not path.is_file():
             raise ValueError("it is not a regular file")
-        file = StoredFile(path).growing()
+        file = StoredFile(path).growing(earlier)
         with file.opened() as stream:
             start = stream.read(min(file.size, _START_BYTES))
         if not start:
@@ -87,6 +89,8 @@ def tables_in(
             file = file.fixed()
             with open_hdf5(path) as root:
                 warn_of_lost_links(root)
+                if "nab" in formats:
+                    nab_daq.refuse_parameter_file(file, root)
                 for name in filter(_IN_HDF5.__contains__, formats):
                     if tables := _IN_HDF5[name](file, root):
                         return tables
@@ -115,7 +119,7 @@ def _by_name(candidate: Candidate) -> list[Table]:
     if not _may_be_bare(path, candidate.start):
         return []
     if path.suffix.lower() == ".wave":
-        return nab_binary.wave_tables(named)
+        return nab_daq.wave_tables(named)
     if path.suffix.lower() in nab_binary.TABLE_OF_SUFFIX:
         return nab_binary.versioned_tables(named)
     suggested = candidate.length or wavedump_ascii.FILE_NAME.match(path.name)

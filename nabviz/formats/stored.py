@@ -2,33 +2,72 @@
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from io import FileIO
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numba.types import ExternalFunction, int32, int64
 from numpy.typing import NDArray
 
+from nabviz.arrays import Integers
+from nabviz.compiled import compiled
 from nabviz.errors import InputError, first_line
 
 _END_BYTES = 4096
+#: Python reads so many itself, so that a first look at a file does not wait for numba to start.
+_FEW_STRETCHES = 16
+
+pread = ExternalFunction("pread", int64(int32, int64, int64, int64))
+memmove = ExternalFunction("memmove", int64(int64, int64, int64))
 
 
 class Stretches(NamedTuple):
     """Bytes that make up some rows when put end to end. With no file, offsets are addresses."""
 
     file: "StoredFile | None"
-    offsets: list[int]
-    sizes: list[int]
+    offsets: Integers
+    sizes: Integers
+
+    @classmethod
+    def merged(cls, file: "StoredFile", offsets: Integers, sizes: Integers | int) -> Self:
+        """Without the empty stretches, and with those that touch made into one."""
+        sizes = np.broadcast_to(sizes, offsets.shape)
+        offsets, sizes = offsets[sizes > 0], sizes[sizes > 0]
+        firsts = np.flatnonzero(offsets != np.append(-1, (offsets + sizes)[:-1]))
+        return cls(file, offsets[firsts], np.add.reduceat(sizes, firsts))
+
+    @classmethod
+    def of_array(cls, array: NDArray[Any]) -> Self:
+        """All of a contiguous array, which the caller must keep alive."""
+        return cls(None, np.array([array.ctypes.data]), np.array([array.nbytes]))
 
     def read(self, stream: FileIO, out: NDArray[Any]) -> None:
         """From the open file into the start of the contiguous array `out`."""
-        rest = out.reshape(-1).view(np.uint8)
-        for offset, size in zip(self.offsets, self.sizes, strict=True):
+        rest, done = out.reshape(-1).view(np.uint8), 0
+        if len(self.sizes) > _FEW_STRETCHES:
+            done, filled = _read_many(stream.fileno(), self.offsets, self.sizes, rest)
+            rest = rest[filled:]
+        # This also raises the system's error for a stretch at which the compiled loop stopped.
+        for offset, size in zip(self.offsets[done:], self.sizes[done:], strict=True):
             fill(stream, offset, rest[:size])
             rest = rest[size:]
+
+
+@compiled
+def _read_many(
+    descriptor: int, offsets: Integers, sizes: Integers, out: NDArray[np.uint8]
+) -> tuple[int, int]:
+    """Read until a stretch does not come whole. Returns the stretches and the bytes that did."""
+    address, filled = np.int64(out.ctypes.data), 0
+    for k in range(len(sizes)):
+        size = min(sizes[k], len(out) - filled)
+        if pread(np.int32(descriptor), address + filled, size, offsets[k]) != size:
+            return k, filled
+        filled += size
+    return len(sizes), filled
 
 
 class StoredFile:
@@ -40,16 +79,24 @@ class StoredFile:
         self.size = self._stamp[0]
         #: Of a file that may grow: the first and last bytes of what it held when first seen.
         self._ends: bytes | None = None
+        #: What formats have found out about it, and need not find out again when it has grown.
+        self.notes: dict[Hashable, Any] = {}
 
     @staticmethod
     def _stamp_of(status: os.stat_result) -> tuple[int, int, int]:
         return status.st_size, status.st_mtime_ns, status.st_ino
 
-    def growing(self) -> "StoredFile":
-        """The same, but it may be added to. `size` stays what it was."""
+    def growing(self, earlier: "StoredFile | None" = None) -> "StoredFile":
+        """The same, but it may be added to. `size` stays what it was.
+
+        If it is what the file `earlier` has grown into, it takes over the notes of that one.
+        """
         file = copy.copy(self)
         with FileIO(self.path) as stream:
             file._ends = self._ends_in(stream)
+            if earlier and earlier._is_in(stream):
+                is_extended = self.size > earlier.size or self._stamp == earlier._stamp
+                file.notes = dict(earlier.notes) if is_extended else {}
         return file
 
     def moved_to(self, path: Path) -> "StoredFile":

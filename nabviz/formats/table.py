@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -33,6 +34,20 @@ class Tags(NamedTuple):
     period: str
 
 
+class EventTypes(ABC):
+    """Of a table whose records may be of several types, each of which `table=` can pick."""
+
+    names: tuple[str, ...]
+
+    @abstractmethod
+    def table(self, name: str) -> "Table":
+        """The records of one type, which may be none. This reads every header."""
+
+    @abstractmethod
+    def seen(self) -> set[str]:
+        """The types among the headers that have been read, and among a sample of the others."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Table:
     name: str
@@ -62,6 +77,9 @@ class Table:
     problem: str = ""
     #: What `open` warns of, such as a last record that is cut short.
     caution: str = ""
+    #: Further cautions, which can be found only by reading headers.
+    header_cautions: Callable[[], list[str]] = list
+    event_types: EventTypes | None = None
     #: Those that `open` was given.
     options: Mapping[str, Any] = field(default_factory=dict)
 
@@ -111,7 +129,7 @@ class Table:
 
 def named_apart(tables: list[Table]) -> list[Table]:
     """Tables of records, each named with the tags in which it differs from its namesakes."""
-    kinds = {table.tags for table in tables if table.tags}
+    kinds = {table.tags for table in tables if table.tags and len(table)}
 
     def name_of(own: Tags) -> str:
         alike = [tags for tags in kinds if tags.name == own.name]
@@ -119,4 +137,4 @@ def named_apart(tables: list[Table]) -> list[Table]:
         return "@".join(filter(None, [own.name, own.length * differs[0], own.period * differs[1]]))
 
     names = {tags: name_of(tags) for tags in kinds}
-    return [dataclasses.replace(t, name=names[t.tags]) if t.tags else t for t in tables]
+    return [dataclasses.replace(t, name=names[t.tags]) if t.tags in names else t for t in tables]

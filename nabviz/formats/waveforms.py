@@ -80,8 +80,15 @@ class Waveforms:
 
     @property
     def cautions(self) -> list[str]:
-        """What was left out of the files, and why."""
-        return list(dict.fromkeys(table.caution for table in self.tables if table.caution))
+        """What the user should know about the files, such as what was left out and why."""
+        said = [text for table in self.tables for text in (table.caution, *table.header_cautions())]
+        kinds = [table.event_types for table in self.tables if table.event_types]
+        if len({name for each in kinds for name in each.seen()}) > 1:
+            said.append(
+                "The records are of several event types, and all of them are included; "
+                f"choose with table= from {', '.join(kinds[0].names)}"
+            )
+        return list(dict.fromkeys(filter(None, said)))
 
     @cached_property
     def inputs(self) -> dict[str, int]:
@@ -108,6 +115,8 @@ class Waveforms:
         headers = xr.Dataset({name: ("waveform", v) for name, v in self.columns().items()})
         if "timestamp" in headers:
             headers["timestamp"].attrs["units"] = "ns"
+        if "wall_time" in headers:
+            headers["wall_time"].attrs["long_name"] = "UTC"
         return headers
 
     def __len__(self) -> int:
@@ -191,6 +200,21 @@ class Waveforms:
         held = dataclasses.replace(self._model, reader=reader, rows=None, headers=headers)
         return Waveforms([held])
 
+    @cached_property
+    def is_in_order(self) -> bool:
+        """Whether each waveform lies after the one before it, as in any selection by a mask."""
+        return isinstance(self.index, range) or bool((self.index[1:] > self.index[:-1]).all())
+
+    @cached_property
+    def stored_rows(self) -> int:
+        """About how many rows must be read to get these, since a chunk is read whole."""
+        if isinstance(self.index, range) or not self.is_in_order:
+            return len(self)
+        return sum(
+            int(_block_numbers(table, rows)[-1] + 1) * table.reader.block_rows
+            for table, rows, _ in self.pieces()
+        )
+
     def pieces(
         self, start: int = 0, stop: int | None = None
     ) -> Iterator[tuple[Table, Rows, slice | Integers]]:
@@ -225,11 +249,7 @@ class Waveforms:
     def stretches(self, start: int, stop: int) -> Stretches | None:
         """Where the bytes of one of the `spans` lie, if they need no decoding or gathering."""
         table, rows, _ = next(self.pieces(start, stop))
-        return (
-            table.reader.stretches(rows)
-            if isinstance(rows, range) and not table.spare_bits
-            else None
-        )
+        return table.reader.stretches(rows) if self.is_in_order and not table.spare_bits else None
 
     def read_into(self, out: NDArray[Any], start: int = 0) -> Mask:
         """Fill `out` with the waveforms from `start` on. Returns which are damaged."""
@@ -244,14 +264,23 @@ class Waveforms:
         return damaged
 
     def spans(self, size: int) -> list[tuple[int, int]]:
-        """Batches of at most `size`. Where rows run in order, they keep to the tables' own grid."""
-        if not isinstance(self.index, range):
+        """Batches of at most `size` waveforms.
+
+        If the rows are in order, a batch is of one table, and touches about `size` stored rows.
+        """
+        if not self.is_in_order:
             return [(k, min(k + size, len(self))) for k in range(0, len(self), size)]
         spans = []
-        for _, rows, where in self.pieces():
+        for table, rows, where in self.pieces():
             assert isinstance(where, slice)
-            grid = range(where.start - int(rows[0]) % size, where.stop, size)
-            spans += [(max(k, where.start), min(k + size, where.stop)) for k in grid]
+            if isinstance(rows, range):
+                grid = range(where.start - rows.start % size, where.stop, size)
+                spans += [(max(k, where.start), min(k + size, where.stop)) for k in grid]
+                continue
+            blocks = max(1, size // table.reader.block_rows)
+            for group in groups(_block_numbers(table, rows) // blocks):
+                first, end = where.start + group.start, where.start + group.stop
+                spans += [(k, min(k + size, end)) for k in range(first, end, size)]
         return spans
 
     def columns(self, from_files: bool = True, give_up: Callable[[], bool] = bool) -> Columns:
@@ -286,6 +315,12 @@ class Waveforms:
                 span = f"{first} to {last}" if last > first else f"{first}"
                 named.append(f"{span} of {Path(table.source).name}")
         return f"Rows {some_of(named, 5)} ({len(positions):,} in all)"
+
+
+def _block_numbers(table: Table, rows: Rows) -> Integers:
+    """For rows in order: which of the stored blocks that they touch each is in, from 0."""
+    is_first = np.diff(as_array(rows) // table.reader.block_rows, prepend=-1) != 0
+    return np.asarray(is_first.cumsum() - 1)
 
 
 class SelectionError(InputError, IndexError):

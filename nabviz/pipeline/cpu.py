@@ -20,9 +20,9 @@ class CpuWorkers:
     def __init__(self, job: Job) -> None:
         self._job = job
         threads = job.streams or job.threads_from(cpu_cores())
-        share = len(job.waves) * job.row_bytes // (2 * threads)
-        self._rows = job.rows_for(min(max(share, _BATCH_BYTES // 8), _BATCH_BYTES))
-        self.spans = job.waves.spans(self._rows)
+        share = job.waves.stored_rows * job.row_bytes // (2 * threads)
+        self.spans = job.waves.spans(job.rows_for(min(max(share, _BATCH_BYTES // 8), _BATCH_BYTES)))
+        self._rows = max(stop - start for start, stop in self.spans)
         self.threads = min(threads, len(self.spans))
         self._convolver = None
         if job.plan.engine == "fft":

@@ -8,7 +8,6 @@ Work on different streams overlaps, so one batch's upload runs beside another's 
 
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
 from itertools import cycle, islice
 from time import perf_counter
 from typing import Any
@@ -19,27 +18,14 @@ import numpy as np
 from nabviz.filters.plan import DAMAGED
 from nabviz.filters.sums.cuda import Analyser
 from nabviz.filters.sweep.cuda import swept
-from nabviz.formats.delta_rice.cuda import Decoder, Room, room_for
-from nabviz.formats.delta_rice.reader import RiceReader
-from nabviz.formats.records import RecordReader
-from nabviz.formats.records.cuda import Unpacker
-from nabviz.formats.stored import Stretches
-from nabviz.formats.table import Table
+from nabviz.formats.cuda import Uploader, uploader_for
 from nabviz.gpu import cpu_cores
 from nabviz.gpu.memory import device_bytes, free_bytes, is_out_of_memory, on_device, pinned, upload
 from nabviz.gpu.staging import Staging
 from nabviz.pipeline.job import Batch, Job, Stages, device_array_of
 
-#: Bytes of samples in a batch, and streams, by where the samples come from. A batch is large
-#: enough that Python's share of it, a millisecond or two under one lock, does not set the pace.
-#: Decoding is slow for one batch and fast for many.
-_DEFAULTS = {
-    "device": (1 << 30, 2),
-    "packed": (256 << 20, 16),
-    "direct": (96 << 20, 4),
-    "records": (96 << 20, 4),
-    "gathered": (16 << 20, 4),
-}
+#: For samples that are on the device already: the bytes in a batch, and the streams.
+_ON_DEVICE = 1 << 30, 2
 _MOST_READERS = 16
 _LEAST_BATCH_BYTES = 2 << 20
 
@@ -62,15 +48,10 @@ class Slot:
     """What one thread needs to take batches of up to `rows` through a lane."""
 
     def __init__(
-        self, job: Job, lane: Lane, rows: int, staging: Staging | None, room: Room | None
+        self, job: Job, lane: Lane, rows: int, staging: Staging | None, uploader: Uploader | None
     ) -> None:
-        """`staging` is None for samples that are already on the device."""
-        self._job, self._lane, self._staging = job, lane, staging
-        self._decoder = Decoder(room) if room else None
-        self._unpacker = None
-        if staging and (readers := _record_readers(job)):
-            header_bytes = max(reader.header_bytes for reader in readers)
-            self._unpacker = Unpacker(rows, header_bytes, job.row_bytes)
+        """`staging` and `uploader` are None for samples that are already on the device."""
+        self._job, self._lane, self._staging, self._uploader = job, lane, staging, uploader
         needs_samples = staging is not None and job.keep is None
         self._samples = device_bytes(rows * job.row_bytes) if needs_samples else None
         self._choices, self._device_choices = pinned(rows, np.int32), device_bytes(rows, np.int32)
@@ -87,32 +68,18 @@ class Slot:
         job, lane, count, began = self._job, self._lane, stop - start, perf_counter()
         samples = self._samples if job.keep is None else job.keep[start:stop]
         damaged, uploading = None, 0.0
-        if self._staging is None:
-            samples = _device_rows(job, start, stop)
-        elif self._decoder:
-            uploading = self._decoder.upload(*_packed_rows(job, start, stop), self._staging)
-        elif self._unpacker:
-            rows = _packed_rows(job, start, stop)
-            uploading, damaged = self._unpacker.send(*rows, self._staging, samples)
+        if self._uploader and self._staging:
+            uploading, damaged = self._uploader.send(start, stop, self._staging, samples)
         else:
-            if (stretches := job.waves.stretches(start, stop)) is None:
-                gathered = np.empty((count, job.waves.length), job.waves.dtype)
-                damaged = job.waves.read_into(gathered, start)
-                stretches = Stretches(None, [gathered.ctypes.data], [gathered.nbytes])
-            file, offsets, sizes = stretches
-            with file.opened() if file else nullcontext() as stream:
-                descriptor = stream.fileno() if stream else None
-                uploading = self._staging.send(
-                    descriptor, np.array(offsets), np.array(sizes), samples
-                )
+            samples = _device_rows(job, start, stop)
         job.write_choices(self._choices[:count], start, damaged)
         upload(self._device_choices, self._choices[:count])
         read = perf_counter() - began
         with lane.turn:
             launched, computed, downloaded = lane.marks
             launched.record()
-            if self._decoder:
-                self._decoder.launch(samples, self._device_choices, DAMAGED)
+            if self._uploader:
+                self._uploader.launch(samples, self._device_choices, DAMAGED)
             lane.analyser.launch(samples, count, self._device_choices)
             computed.record()
             lane.analyser.download(count)
@@ -129,16 +96,17 @@ class Slot:
 
 class CudaWorkers:
     def __init__(self, job: Job) -> None:
-        self._job, self._route = job, _route(job)
-        target, streams = _DEFAULTS[self._route]
+        self._job, readers = job, 0
+        self._uploader = uploader_for(job.waves) if device_array_of(job.waves) is None else None
+        target, streams = _ON_DEVICE
+        if self._uploader:
+            target, streams = self._uploader.batch_bytes, self._uploader.streams
+            readers = min(job.threads_from(cpu_cores()), _MOST_READERS)
         streams = job.streams or streams
-        readers = (
-            0 if self._route == "device" else min(job.threads_from(cpu_cores()), _MOST_READERS)
-        )
         threads = max(readers, job.streams or (1 if readers else streams))
         with on_device(job.device):
             if readers:  # A few batches for each thread, in a fraction of the free memory.
-                room = min(len(job.waves) * job.row_bytes, free_bytes(job.device.index))
+                room = min(job.waves.stored_rows * job.row_bytes, free_bytes(job.device.index))
                 # Jobs that share the machine keep it busy between them, with fewer, larger batches.
                 least = _LEAST_BATCH_BYTES if job.share == 1 else min(room // 2, target // 2)
                 target = min(target, max(room // (4 * threads), least, _LEAST_BATCH_BYTES))
@@ -156,18 +124,21 @@ class CudaWorkers:
                     rows = (rows + 1) // 2
             cupy.cuda.get_current_stream().synchronize()  # The lanes' set-up ran on this one.
 
-    def _allocate(self, rows: int, streams: int, threads: int) -> bool:
+    def _allocate(self, size: int, streams: int, threads: int) -> bool:
         """Take all the memory that the run will use. False if there is not enough."""
-        job, route = self._job, self._route
-        self.spans = job.waves.spans(rows)
+        job, uploader = self._job, self._uploader
+        self.spans = job.waves.spans(size)
         self.threads = min(threads, len(self.spans))
-        room = room_for(_packed_rows(job, *s) for s in self.spans) if route == "packed" else None
+        rows = max(stop - start for start, stop in self.spans)
+
+        def slot(lane: Lane) -> Slot:
+            if uploader is None:
+                return Slot(job, lane, rows, None, None)
+            return Slot(job, lane, rows, Staging(), uploader(job.waves, size))
+
         try:
             lanes = [Lane(job, rows) for _ in range(min(streams, self.threads))]
-            self._slots = [
-                Slot(job, lane, rows, None if route == "device" else Staging(), room)
-                for lane in islice(cycle(lanes), self.threads)
-            ]
+            self._slots = [slot(lane) for lane in islice(cycle(lanes), self.threads)]
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error):
                 return False
@@ -176,34 +147,6 @@ class CudaWorkers:
 
     def worker(self, index: int) -> Callable[[int, int], Batch]:
         return self._slots[index]
-
-
-def _packed_rows(job: Job, start: int, stop: int) -> tuple[Table, range]:
-    ((table, rows, _),) = job.waves.pieces(start, stop)
-    assert isinstance(rows, range)
-    return table, rows
-
-
-def _record_readers(job: Job) -> list[RecordReader]:
-    """The job's readers, if all its rows can go up as whole records."""
-    readers = [table.reader for table in job.waves.tables if len(table)]
-    suited = [r for r in readers if isinstance(r, RecordReader) and r.dtype == r.layout.dtype]
-    return suited if len(suited) == len(readers) and isinstance(job.waves.index, range) else []
-
-
-def _route(job: Job) -> str:
-    """How samples reach the device: already there, as compressed chunks, as whole records, straight
-    from where they lie, or gathered in host memory first."""
-    waves = job.waves
-    if device_array_of(waves) is not None:
-        return "device"
-    readers = [table.reader for table in waves.tables if len(table)]
-    packed = all(isinstance(reader, RiceReader) and reader.suits_gpu for reader in readers)
-    if packed and isinstance(waves.index, range):
-        return "packed"
-    if _record_readers(job):
-        return "records"
-    return "direct" if waves.stretches(0, 1) else "gathered"
 
 
 def _in_place(job: Job) -> bool:

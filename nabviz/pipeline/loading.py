@@ -10,7 +10,7 @@ import xarray as xr
 
 from nabviz.errors import InputError, NabvizWarning, first_line
 from nabviz.formats import Source
-from nabviz.formats.headers import shared_names
+from nabviz.formats.headers import joined_names, unknown
 from nabviz.formats.paths import paths_of
 from nabviz.pipeline import netcdf
 from nabviz.pipeline.manifest import Manifest
@@ -86,7 +86,7 @@ def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
         version = result.attrs.get("format_version")
         if version is None or not {"nabviz_version", "complete"} <= set(result.attrs):
             raise ValueError("it is not a nabviz result")
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise ValueError(f"its format_version {version} needs a newer nabviz")
         # NetCDF gives back a list of one as a bare value, and numbers as NumPy's.
         for name, value in result.attrs.items():
@@ -112,11 +112,11 @@ def join(parts: Sequence[xr.Dataset], names: Iterable[object]) -> xr.Dataset:
         files += len(part.attrs["inputs"])
         moved.append((part, columns))
     filled = [each for each in moved if each[0].sizes["waveform"]] or moved
-    first, model = filled[0][0], filled[0][0].variables
-    variables = {
-        name: (model[name].dims, np.concatenate([c[name] for _, c in filled]), model[name].attrs)
-        for name in shared_names([columns for _, columns in filled])
-    }
+    first, variables = filled[0][0], {}
+    for key in joined_names([[*map(str, columns)] for _, columns in filled]):
+        model = next(part.variables[key] for part, columns in filled if key in columns)
+        pieces = [c[key] if key in c else unknown(key, len(c["waveform"])) for _, c in filled]
+        variables[key] = model.dims, np.concatenate(pieces), model.attrs
     devices = (name for part in parts for name in part.attrs["device"].split(", "))
     shared = {key: value for key, value in first.attrs.items() if key != "input_stamp"}
     return xr.Dataset(variables, attrs=shared).assign_attrs(

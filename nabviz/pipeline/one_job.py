@@ -16,6 +16,7 @@ class OneJob(Background):
         self.title = job.waves.describe()
         self._filtering, self._meter = Filtering(job, self.stopping), Meter(job.labels)
         self._dataset: xr.Dataset | None = None
+        self._known_at_opening = job.waves.cautions
 
     def work(self) -> None:
         labels, size = self._job.labels, self._job.row_bytes
@@ -40,4 +41,5 @@ class OneJob(Background):
         return xr.Dataset({"energy": ("waveform", energy), "flags": ("waveform", flags)})
 
     def cautions(self) -> list[str]:
-        return self._filtering.cautions()
+        found = [text for text in self._job.waves.cautions if text not in self._known_at_opening]
+        return found + self._filtering.cautions()

@@ -18,7 +18,7 @@ from nabviz.pipeline.job import Batch, Job
 from nabviz.settings import as_attributes
 from nabviz.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def _flag_attributes(flags: Flag) -> dict[str, Any]:
@@ -38,6 +38,7 @@ _ATTRIBUTES: dict[str, dict[str, Any]] = {
     "pulse_energy": {"units": "ADC"},
     "pulse_flags": _flag_attributes(PULSE_FLAGS),
     "timestamp": {"units": "ns"},
+    "wall_time": {"long_name": "UTC"},
     "true_energy": {"units": "keV"},
     "true_gain": {"units": "keV/ADC"},
     **{f"true_{name}": {"units": "ADC"} for name in ("height", "second_height")},
@@ -119,6 +120,10 @@ class Collector:
         if job.waves.sample_period:
             attributes["sample_period"] = job.waves.sample_period
         return xr.Dataset(variables, {"waveform": pd.RangeIndex(done)}, attributes)
+
+
+def header(name: str, values: NDArray[Any]) -> xr.Variable:
+    return xr.Variable("waveform", values, _ATTRIBUTES.get(name, {}))
 
 
 def rows_of(result: xr.Dataset, mask: Mask) -> xr.Dataset:

@@ -20,6 +20,7 @@ from nabviz.saving import PathLike, check_writable, user_path
 from nabviz.simulation import subruns
 from nabviz.simulation.replay import Replay
 from nabviz.simulation.runs import MAX_COUNT
+from nabviz.simulation.writing import storage_for
 from nabviz.units import whole
 from nabviz.wording import counted, rounded
 
@@ -29,6 +30,7 @@ _FILE_SECONDS, _FILE_BYTES = 5, 2e9
 #: The most that is appended between two looks at whether to stop.
 _STEP_BYTES = 64e6
 _LEAST_RATE, _MOST_RATE, _MOST_SECONDS = 1e-3, 1e9, 1e7
+_MOST_CRATES = 32
 
 #: By folder, so that a cell that is run again can take over from the DAQ that it started before.
 _going: "weakref.WeakValueDictionary[Path, Daq]" = weakref.WeakValueDictionary()
@@ -42,8 +44,10 @@ def simulate_daq(
     seconds: float = 60,
     length: int = 7000,
     per_file: int | None = None,
+    crates: int | None = None,
     hdf5: bool = False,
     compress: bool = False,
+    tiled: bool = False,
     seed: int = 0,
     overwrite: bool = False,
 ) -> "Daq":
@@ -52,15 +56,21 @@ def simulate_daq(
     Up to 20,000 waveforms are simulated, and then replayed with fresh event ids and timestamps.
 
     per_file: waveforms in a subrun. By default five seconds' worth, within 2 GB.
+    crates: write the folder as Nab's DAQ does. Each subrun has a `.wave` file for each of this many
+        crates, with mixed event types, and an `.h5` file with the pixel map and the start time.
     hdf5: in place of raw `.wave` files that grow, HDF5 files that appear whole. Only these have
-        the pixel map and the truth, and only these can be compressed.
+        the truth, and only these can be compressed or tiled.
     overwrite: first removes the subruns that an earlier call left in the folder.
     """
     _check_real("rate", rate, _LEAST_RATE, _MOST_RATE)
     _check_real("seconds", seconds, 1e-3, _MOST_SECONDS)
     length = whole("length", length, 16, MAX_LENGTH if hdf5 else subruns.MAX_RAW_LENGTH)
-    if compress and not hdf5:
-        raise SettingsError("Only HDF5 subruns can be compressed; ask for hdf5 too")
+    storage = storage_for(compress, tiled)
+    if storage != "contiguous" and not hdf5:
+        raise SettingsError(f"Only HDF5 subruns can be {storage}; ask for hdf5 too")
+    crates = None if crates is None else whole("crates", crates, 1, _MOST_CRATES)
+    if crates and hdf5:
+        raise SettingsError("Crates write raw .wave files; ask for crates or for hdf5, not both")
     total, size = max(1, round(rate * seconds)), subruns.bytes_per_waveform(length, hdf5, compress)
     if per_file is None:
         per_file = math.ceil(min(rate * _FILE_SECONDS, _FILE_BYTES / size, MAX_COUNT))
@@ -69,13 +79,17 @@ def simulate_daq(
     check_writable(path / ".any", overwrite=True)
     try:
         _check_room(path, total * size, overwrite)
-        replay = Replay(kind, total, length, whole("seed", seed, 0, 2**63), rate)
+        replay = Replay(kind, total, length, whole("seed", seed, 0, 2**63), rate, bool(crates))
         _clear(path, overwrite)
     except OSError as error:
         raise OutputError(f"Cannot write {path}: {first_line(error)}") from error
-    files = (
-        subruns.Hdf5Subruns(path, replay, compress) if hdf5 else subruns.RawSubruns(path, replay)
-    )
+    files: subruns.Subruns
+    if hdf5:
+        files = subruns.Hdf5Subruns(path, replay, storage)
+    elif crates:
+        files = subruns.CrateSubruns(path, replay, crates)
+    else:
+        files = subruns.RawSubruns(path, replay)
     daq = _going[path.resolve()] = Daq(path, files, rate, total, per_file, size)
     return daq
 
@@ -120,7 +134,7 @@ class Daq:
     def __init__(
         self,
         folder: Path,
-        files: subruns.RawSubruns | subruns.Hdf5Subruns,
+        files: subruns.Subruns,
         rate: float,
         total: int,
         per_file: int,
@@ -137,14 +151,18 @@ class Daq:
         atexit.register(self.stop)  # Python neither waits for the run, nor cuts a write short.
         threading.Thread(target=self._work, args=(files,), name="nabviz-daq", daemon=True).start()
 
-    def _work(self, files: subruns.RawSubruns | subruns.Hdf5Subruns) -> None:
+    def _work(self, files: subruns.Subruns) -> None:
         try:
             while self.written < self.total and not self._stopping.is_set():
                 subrun = self.written // self._per_file
                 if rows := self._next_rows(min(self.total, (subrun + 1) * self._per_file)):
-                    path = files.write(subrun, rows)
-                    self._sizes[path] = path.stat().st_size
+                    for path in files.write(subrun, rows):
+                        self._sizes[path] = path.stat().st_size
                     self.written, self._latest = rows.stop, monotonic()
+                    if self.written % self._per_file == 0:
+                        files.close(subrun)
+            if self.written % self._per_file:
+                files.close(self.written // self._per_file)
         except OSError as error:
             self._ended.set_exception(
                 OutputError(f"Cannot write {self.folder}: {first_line(error)}")

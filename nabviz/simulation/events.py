@@ -34,6 +34,8 @@ SOURCE_LINES = {
 }  # fmt: skip
 _CENTRE_AND_RING = (64, 51, 52, 63, 65, 76, 77)
 _EVENTS_PER_SECOND = 5000
+#: The least that a cosmic ray leaves.
+COSMIC_KEV = 3000
 _PROTON, _ELECTRON = 0, 2
 
 
@@ -61,7 +63,7 @@ def make_events(kind: str, count: int, length: int, seed: int) -> tuple[NDArray[
         place = rng.choice(_CENTRE_AND_RING, count, p=[0.76] + [0.04] * 6) - 1
     if kind != "noise":
         cosmic = ~is_proton & (rng.random(count) < 0.003)
-        energy = np.where(cosmic, rng.uniform(3000, 6000, count), energy)
+        energy = np.where(cosmic, rng.uniform(COSMIC_KEV, 2 * COSMIC_KEV, count), energy)
         second = second * (rng.random(count) < 0.02)
 
     channel = _CHANNELS[place]

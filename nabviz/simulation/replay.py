@@ -6,21 +6,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.formats import nab
-from nabviz.simulation.events import make_events
+from nabviz.simulation.electronics import digitize
+from nabviz.simulation.events import COSMIC_KEV, OFFSETS, make_events
 from nabviz.simulation.runs import simulate
 from nabviz.simulation.writing import CHUNK_ROWS
 
 _MOST_WAVEFORMS, _MOST_BYTES = 20_000, 128 << 20
+#: One in so many lone events becomes a pulser's, of this height.
+_PULSER_EVERY, _PULSER_ADC = 20, 2000
 
 
 class Replay:
     """Row k has the samples of row k % len(self), with an event id and a time of its own."""
 
-    def __init__(self, kind: str, count: int, length: int, seed: int, rate: float) -> None:
+    def __init__(
+        self, kind: str, count: int, length: int, seed: int, rate: float, mixed: bool = False
+    ) -> None:
+        """If `mixed`, the records are of several event types, and not all singles."""
         most = min(_MOST_WAVEFORMS, max(1, _MOST_BYTES // (2 * length)))
         count = min(count, most - most % CHUNK_ROWS or most)
         self.samples = simulate(kind, count, length=length, seed=seed).samples
         self._headers, self._truth = make_events(kind, count, length, seed)
+        if mixed:
+            self._mix_event_types(kind, seed)
         # Events are spread over a lap at `rate`, and a proton keeps its time of flight.
         ticks, events = self._headers["timestamp"], self._headers["eventid"]
         starts = ticks[np.searchsorted(events, events)]
@@ -28,6 +36,20 @@ class Replay:
         self._lap_ticks = count / rate * 1e9 / nab.SAMPLE_PERIOD
         span = (starts[-1] + 1.0) * (1 + 1 / self._events)
         self._ticks = starts * (self._lap_ticks / span) + (ticks - starts)
+
+    def _mix_event_types(self, kind: str, seed: int) -> None:
+        types, events = self._headers["event type"], self._headers["eventid"]
+        if kind == "noise":
+            types[:] = nab.TABLES.index("baselines")
+        is_paired = np.bincount(events)[events] > 1
+        types[is_paired] = nab.TABLES.index("coincidences")
+        types[~is_paired & (self._truth["energy"] >= COSMIC_KEV)] = nab.TABLES.index("cosmics")
+        rows = np.flatnonzero(~is_paired)[_PULSER_EVERY // 2 :: _PULSER_EVERY]
+        types[rows] = nab.TABLES.index("pulsers")
+        length, truth = self.samples.shape[1], self._truth[rows]
+        truth["height"], truth["time"], truth["second_height"] = _PULSER_ADC, length / 2, 0
+        offsets = OFFSETS[self._headers["bc"][rows]]
+        self.samples[rows] = digitize(truth, offsets, seed, len(self), length)
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -16,13 +16,16 @@ from nabviz.hdf5_files import new_hdf5
 from nabviz.saving import PathLike, whole_file
 from nabviz.simulation.electronics import digitize
 from nabviz.simulation.events import OFFSETS, PIXEL_MAP, make_events
-from nabviz.simulation.writing import CHUNK_ROWS, encode_chunk, write_run
+from nabviz.simulation.writing import CHUNK_ROWS, encode_chunk, storage_for, write_run
 from nabviz.units import whole
 
 KINDS = ("beta", "source", "noise")
 MAX_COUNT = 50_000_000
 MAX_BYTES_IN_MEMORY = 8 << 30
 _CHUNK_SAMPLES = 1 << 24
+#: Every simulated run begins at this time, in seconds since 1970, so that a seed fixes all of it.
+_START = 1_700_000_000
+_PARAMETERS = nab.Parameters(nab.plugged_in(PIXEL_MAP), np.datetime64(_START * 10**9, "ns"))
 
 
 def sample(kind: str = "beta") -> Waveforms:
@@ -38,15 +41,18 @@ def simulate(
     seed: int = 0,
     output: PathLike | None = None,
     compress: bool = False,
+    tiled: bool = False,
     overwrite: bool = False,
 ) -> Waveforms:
     """`count` Nab-like waveforms, with the truth among their headers as `true_*`.
 
-    With `output` they are written as a Nab HDF5 file, delta-Rice compressed if `compress`.
+    With `output` they are written as a Nab HDF5 file. Its samples are contiguous, or delta-Rice
+    compressed if `compress`, or in checksummed tiles as nabPy writes them by default if `tiled`.
     """
     kind = one_of("kind of simulation", kind, KINDS)
     count, length = whole("count", count, 1, MAX_COUNT), whole("length", length, 16, MAX_LENGTH)
     seed = whole("seed", seed, 0, 2**63)
+    storage = storage_for(compress, tiled)
     if output is None and 2 * count * length > MAX_BYTES_IN_MEMORY:
         raise SettingsError(f"Over {MAX_BYTES_IN_MEMORY >> 30} GB of samples needs output=")
     headers, truth = make_events(kind, count, length, seed)
@@ -65,7 +71,7 @@ def simulate(
 
     if output is not None:
         with whole_file(output, overwrite) as draft, new_hdf5(draft) as root:
-            write_run(root, headers, truth, length, chunks(), rows, compress)
+            write_run(root, headers, truth, length, chunks(), rows, storage, _START)
         return formats.open(output)
     samples = np.empty((count, length), np.int16)
     for k, part in enumerate(chunks()):
@@ -78,9 +84,7 @@ def simulate(
         reader=ArrayReader(samples),
         sample_period=nab.SAMPLE_PERIOD,
         signed_bits=nab.BITS,
-        headers=lambda span: nab.header_columns(
-            headers[span].copy(), PIXEL_MAP, truth[span].copy()
-        ),
+        headers=nab.Headers(headers.__getitem__, count, lambda: _PARAMETERS, truth.__getitem__),
         simulated=True,
     )
     return Waveforms([table])

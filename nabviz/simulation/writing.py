@@ -1,25 +1,40 @@
 """A simulated run as a Nab HDF5 file."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.errors import SettingsError
 from nabviz.formats import nab
+from nabviz.formats.chunks.cpu import fletcher32
 from nabviz.formats.delta_rice import cpu as delta_rice
 from nabviz.formats.delta_rice.reader import FILTER_ID
 from nabviz.simulation.events import PIXEL_MAP
 
 CHUNK_ROWS = 1000
+Storage = Literal["contiguous", "compressed", "tiled"]
 
 
 def encode_chunk(samples: NDArray[np.int16], chunk_rows: int) -> bytes:
     """Up to `chunk_rows` waveforms as Nab's DAQ stores them: delta-Rice, then Fletcher32."""
     padded = np.pad(samples, ((0, chunk_rows - len(samples)), (0, 0)))
     words = delta_rice.encode(padded.ravel(), 3, samples.shape[1])
-    return words.tobytes() + np.uint32(delta_rice.fletcher32(words.view(np.uint16))).tobytes()
+    return words.tobytes() + np.uint32(fletcher32(words.view(np.uint16))).tobytes()
+
+
+def storage_for(compress: bool, tiled: bool) -> Storage:
+    if compress and tiled:
+        raise SettingsError("A file is either compressed or tiled; ask for only one of the two")
+    return "compressed" if compress else "tiled" if tiled else "contiguous"
+
+
+def write_parameters(root: Any, start: float) -> None:
+    """`start` is in seconds since 1970."""
+    root.attrs["simulated"] = "Made by nabviz's simulator; not a measurement"
+    root[nab.PIXEL_MAP], root[nab.START_TIME] = PIXEL_MAP, start
 
 
 def write_run(
@@ -27,26 +42,36 @@ def write_run(
     headers: NDArray[Any],
     truth: NDArray[Any],
     length: int,
-    chunks: Iterable[NDArray[np.int16] | bytes],
+    chunks: Iterable[Any],
     chunk_rows: int,
-    compressed: bool,
+    storage: Storage,
+    start: float,
 ) -> None:
     """Fill an open file with simulated `singles`. Compressed chunks are from `encode_chunk`."""
-    root.attrs["simulated"] = "Made by nabviz's simulator; not a measurement"
-    root[nab.PIXEL_MAP] = PIXEL_MAP
+    write_parameters(root, start)
     for name in nab.TABLES[1:]:
         root[f"waveforms/{name}/headers"] = h5py.Empty(nab.HEADER)
         root[f"waveforms/{name}/waveforms"] = h5py.Empty(np.int16)
     singles = root.create_group("waveforms/singles")
     singles["headers"], singles["truth"] = headers, truth
-    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    if compressed:
+    shape = len(headers), length
+    if storage == "compressed":
+        properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
         properties.set_chunk((chunk_rows, length))
         properties.set_filter(FILTER_ID, h5py.h5z.FLAG_OPTIONAL, (8, length))
         properties.set_fletcher32()
-    dataset = singles.create_dataset("waveforms", (len(headers), length), np.int16, dcpl=properties)
-    for k, chunk in enumerate(chunks):
-        if compressed:
+        dataset = singles.create_dataset("waveforms", shape, np.int16, dcpl=properties)
+        for k, chunk in enumerate(chunks):
             dataset.id.write_direct_chunk((k * chunk_rows, 0), chunk)
-        else:
-            dataset[k * chunk_rows : (k + 1) * chunk_rows] = chunk
+        return
+    # Like nabPy, this asks only for checksums, and so leaves it to h5py to choose the tiles.
+    options = {"fletcher32": True} if storage == "tiled" else {}
+    dataset = singles.create_dataset("waveforms", shape, np.int16, **options)
+    band, written, waiting = dataset.chunks[0] if dataset.chunks else 1, 0, []
+    for chunk in chunks:  # A tile that is written in parts is read and summed again for each.
+        waiting.append(chunk)
+        count = sum(map(len, waiting))
+        if whole := count if written + count == len(headers) else count - count % band:
+            rows = np.concatenate(waiting)
+            dataset[written : written + whole] = rows[:whole]
+            written, waiting = written + whole, [rows[whole:]]

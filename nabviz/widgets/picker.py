@@ -138,7 +138,8 @@ class Picker:
 
     def _show(self, waves: Waveforms) -> None:
         self._waves = waves
-        self._list_tables(waves.table, self._options(), look=bool(waves.table))
+        has_choice = bool(waves.table or waves.tables[0].event_types)
+        self._list_tables(waves.table, self._options(), look=has_choice)
         self._finish(waves)
 
     def _finish(self, waves: Waveforms) -> None:
@@ -211,8 +212,16 @@ def _table_labels(paths: list[Path], **options: Any) -> dict[str, str]:
     for table in tables:
         counts[table.name] += len(table)
     together = {kind: f"{kind} (all {count})" for kind, count in members.items() if count > 1}
-    return together | {
-        name: f"{name} ({count:,})" if is_counted else name
-        for name, count in counts.items()
-        if name
-    }
+    # Counting the records of each event type would take a pass over the files.
+    types = {name: name for t in tables if t.event_types for name in t.event_types.names}
+    if types and "" in counts:
+        types = {"": f"all event types ({counts['']:,})"} | types
+    return (
+        together
+        | types
+        | {
+            name: f"{name} ({count:,})" if is_counted else name
+            for name, count in counts.items()
+            if name
+        }
+    )

@@ -1,4 +1,4 @@
-"""Delta-Rice and Fletcher32 on the CPU. No input can make these loops read out of bounds."""
+"""Delta-Rice on the CPU. No input can make these loops read out of bounds."""
 
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
@@ -16,24 +16,6 @@ _LONGEST_CODE = ESCAPE + 17
 SPARE_WORDS = 3
 #: How a segment ended: in its last word with zeros after it, there with other bits, or elsewhere.
 CLEAN, UNPADDED, FAILED = 0, 1, 2
-
-
-@compiled
-def fletcher32(halves: NDArray[np.uint16]) -> int:
-    """HDF5's checksum, which reads 16-bit words as big-endian."""
-    # Swapping a word's bytes multiplies it by 256 modulo 65535, so that can wait until the end.
-    total = running = 0
-    for start in range(0, len(halves), 256):
-        block = halves[start : start + 256]
-        plain = weighted = np.uint32(0)
-        for k in range(len(block)):
-            plain = np.uint32(plain + block[k])
-            weighted = np.uint32(weighted + np.uint32(block[k]) * np.uint32(k))
-        total += int(plain)
-        running = (running + len(block) * total - int(weighted)) % 65535
-    if total == 0:
-        return 0
-    return (running * 256 % 65535 or 65535) << 16 | (total * 256 % 65535 or 65535)
 
 
 @compiled

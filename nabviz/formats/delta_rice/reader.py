@@ -2,25 +2,27 @@
 
 from functools import cached_property
 from io import FileIO
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Integers, Mask
+from nabviz.formats.chunks.cpu import CHECKSUM_BYTES, is_intact
+from nabviz.formats.chunks.reader import ChunkReader
 from nabviz.formats.delta_rice import cpu
-from nabviz.formats.readers import Reader, Rows, as_array, groups
 from nabviz.formats.stored import StoredFile, fill
 
+if TYPE_CHECKING:
+    from nabviz.formats.cuda import Uploader
+
 FILTER_ID = 32025
-#: Where a chunk lies. Bit k of `skipped` is set if the dataset's filter k was not applied to it.
-CHUNK = np.dtype([("offset", "i8"), ("size", "i8"), ("skipped", "u4")])
 MAX_CHUNK_SAMPLES = 1 << 30
 #: M, the segment length (the whole chunk), the number of taps, and the taps.
 _DEFAULTS = [8, -1, 2, 1, -1]
 
 
-class RiceReader(Reader):
+class RiceReader(ChunkReader):
     storage = "delta-Rice"
 
     def __init__(
@@ -33,11 +35,8 @@ class RiceReader(Reader):
         options: tuple[int, ...],
         checksummed: bool,
     ) -> None:
-        """`chunks` is a grid of CHUNK. Raises ValueError for options that make no sense."""
-        super().__init__(*shape, dtype, chunk_shape[0])
-        self.file, self.chunks, self.checksummed = file, chunks, checksummed
-        self.width = chunk_shape[1]
-        self.chunk_samples = self.block_rows * self.width
+        """Raises ValueError for options that make no sense."""
+        super().__init__(file, shape, dtype, chunk_shape, chunks, checksummed)
         given: list[int] = np.array(options, np.uint32).view(np.int32).tolist()
         m, segment, tap_count, *taps = given + _DEFAULTS[len(given) :] * (len(given) < 3)
         if dtype.str not in ("<i2", "<u2"):
@@ -82,19 +81,20 @@ class RiceReader(Reader):
         )
         return int(endings.sum()), int(np.abs(out, dtype=np.int32).sum())
 
-    @cached_property
-    def suits_gpu(self) -> bool:
-        """Whether `decode.cu` can take it: whole rows, few taps, and many short segments."""
-        plain = self.width == self.length and not (self.chunks["skipped"] & 1).any()
-        return (
-            plain
-            and len(self.taps) <= 3
-            and 16 <= self.segment <= 1 << 16
-            and self.segments <= 1 << 20
-        )
+    def uploader(self) -> "type[Uploader] | None":
+        """`decode.cu` needs chunks of whole rows, few taps, and many short segments."""
+        from nabviz.formats.delta_rice.cuda import RiceUploader
 
-    def has_checksum(self, chunk: Any) -> bool:
-        return self.checksummed and not chunk["skipped"] & 2
+        plain = self.width == self.length and not (self.chunks["skipped"] & 1).any()
+        short = 16 <= self.segment <= 1 << 16 and self.segments <= 1 << 20
+        return RiceUploader if plain and short and len(self.taps) <= 3 else None
+
+    def usable(self, chunks: NDArray[Any]) -> tuple[Integers, Mask]:
+        sizes = np.where(chunks["size"] % 4, 0, chunks["size"])
+        return sizes, self._has_checksum(chunks) & (sizes > 0)
+
+    def _has_checksum(self, chunks: Any) -> Any:
+        return (chunks["skipped"] & 2 == 0) & self.checksummed
 
     def frame(self, words: NDArray[np.uint32]) -> Integers | None:
         """Where each segment of a chunk starts, or None if its framing is broken."""
@@ -103,16 +103,14 @@ class RiceReader(Reader):
         starts = np.empty(self.segments, np.int64)
         return starts if cpu.find_segments(words, self.chunk_samples, starts) else None
 
-    def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
-        self.read(range(start, start + len(out)), out, damaged)
-
-    def read(self, rows: Rows, out: NDArray[Any], damaged: Mask) -> None:
-        blocks, within = np.divmod(as_array(rows), self.block_rows)
-        with self.file.opened() as stream:
-            for group in groups(blocks):
-                for k, chunk in enumerate(self.chunks[blocks[group.start]]):
-                    part = out[group, k * self.width : (k + 1) * self.width].view(np.int16)
-                    damaged[group] |= self._read_chunk(stream, chunk, within[group], part)
+    def _read_band(
+        self, stream: FileIO, band: NDArray[Any], rows: Integers, out: NDArray[Any]
+    ) -> Mask:
+        damaged = np.zeros(len(rows), bool)
+        for k, chunk in enumerate(band):
+            part = out[:, k * self.width : (k + 1) * self.width].view(np.int16)
+            damaged |= self._read_chunk(stream, chunk, rows, part)
+        return damaged
 
     def _read_chunk(
         self, stream: FileIO, chunk: Any, rows: Integers, out: NDArray[np.int16]
@@ -144,16 +142,13 @@ class RiceReader(Reader):
     def _load(self, stream: FileIO, chunk: Any) -> NDArray[np.uint32] | None:
         """A chunk's words and SPARE_WORDS more, or None if it is absent or fails its checksum."""
         stored = int(chunk["size"])
-        size = stored - 4 * self.has_checksum(chunk)
+        size = stored - CHECKSUM_BYTES * bool(self._has_checksum(chunk))
         if size <= 0 or size % (2 if chunk["skipped"] & 1 else 4):
             return None
         words = np.empty((size + 3) // 4 + cpu.SPARE_WORDS, np.uint32)
         data = words.view(np.uint8)
         fill(stream, int(chunk["offset"]), data[:stored])
-        expected = int.from_bytes(data[size:stored].tobytes(), "little")
-        if stored > size and cpu.fletcher32(data[:size].view(np.uint16)) != expected:
-            return None
-        return words
+        return None if stored > size and not is_intact(data[:stored]) else words
 
     def _decode(self, words: Any, starts: Any, targets: Any, out: Any) -> Any:
         return cpu.decode(

@@ -12,7 +12,7 @@ import numpy as np
 
 from nabviz.arrays import Integers
 from nabviz.formats import hdf5
-from nabviz.formats.headers import Columns, daq_columns, nanoseconds
+from nabviz.formats.headers import Columns, daq_columns, nanoseconds, unknown
 from nabviz.formats.lh5 import ragged
 from nabviz.formats.readers import NoReader, Reader, groups, holds_samples
 from nabviz.formats.stored import StoredFile
@@ -163,4 +163,7 @@ def _read_headers(
                 # From the first row, to count the roll-overs before this span.
                 ticks = hdf5.read_column(datasets["timestamp"], slice(span.stop))
                 columns["timestamp"] = nanoseconds(ticks, tick)[span]
+                if "unix time" in hdf5.text_attribute(datasets["timestamp"], "description").lower():
+                    times, is_set = columns["timestamp"].astype("M8[ns]"), columns["timestamp"] > 0
+                    columns["wall_time"] = np.where(is_set, times, unknown("wall_time", 1))
         return columns | own

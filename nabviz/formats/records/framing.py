@@ -2,6 +2,7 @@
 
 import os
 from array import array
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -11,13 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Integers, Mask
-from nabviz.formats.readers import Rows
-from nabviz.formats.stored import StoredFile
+from nabviz.compiled import compiled
+from nabviz.formats.readers import Rows, as_array
+from nabviz.formats.stored import StoredFile, pread
 from nabviz.formats.table import MAX_LENGTH, MAX_TABLES
 
 #: If so many records, spread over a file, all have the first one's size, it is not walked.
 _PROBES = 64
 _LEAST_LENGTH = 8
+#: A short walk is over before numba has started.
+_WALKED_IN_PYTHON = 256
+#: So many of a growing file's last records are framed again.
+_REDONE = 4
 
 
 class SizeField(NamedTuple):
@@ -37,6 +43,16 @@ class Layout(NamedTuple):
     size: SizeField | int
     #: The byte at which the first record begins.
     first: int = 0
+
+
+class Records(NamedTuple):
+    """A file's records of one length, with the headers that have been read so far."""
+
+    length: int
+    #: The byte at which each record begins.
+    starts: Rows
+    headers: NDArray[np.uint8]
+    is_read: Mask
 
 
 class _Walker:
@@ -76,9 +92,12 @@ class _Walker:
         third = self.length_at(after + self.stride(second))
         return third is None or third in (length, usual)
 
-    def walk(self) -> Iterator[tuple[int, int]]:
-        """Each whole record's start and length."""
-        start, last = self._layout.first, None
+    def walk(self, start: int, last: int | None = None) -> Iterator[tuple[range, int]]:
+        """Runs of whole records from byte `start` on: where they begin, and their length.
+
+        `last` is the length of the record before `start`.
+        """
+        walked = 0
         while (length := self.length_at(start)) is not None:
             if last is not None and length != last:
                 spoilt = self._leads_on(start, last, last)
@@ -86,8 +105,15 @@ class _Walker:
                     length = last  # Only its size field is wrong, and the reader will flag it.
             if not self.fits(start, length):
                 return
-            yield start, length
-            start, last = start + self.stride(length), length
+            stride, size, count = self.stride(length), self._layout.size, 1
+            if walked > _WALKED_IN_PYTHON and isinstance(size, SizeField):
+                claim = (length * self._sample + size.less) // size.scale
+                field = np.frombuffer(claim.to_bytes(self._width, "little"), np.uint8)
+                more = (self._size - start) // stride - 1
+                at = start + stride + self._place
+                count += _count_alike(self._descriptor, at, stride, more, field)
+            yield range(start, start + count * stride, stride), length
+            start, last, walked = start + count * stride, length, walked + count
 
     def uniform(self) -> dict[int, Rows] | None:
         """The records, if all seem to have one length. The reader checks each as it is read."""
@@ -113,27 +139,77 @@ class _Walker:
         return f"the record at byte {end:,} is cut short, with {self._size - end:,}{needs} bytes"
 
 
-def frame(file: StoredFile, layout: Layout) -> tuple[dict[int, Rows], str]:
-    """By length in samples, the bytes at which records begin; and why any rest is no record."""
+@compiled
+def _count_alike(descriptor: int, at: int, stride: int, most: int, field: NDArray[np.uint8]) -> int:
+    """How many of the places `at`, `at + stride` and so on hold `field`, before one does not."""
+    found = np.empty(len(field), np.uint8)
+    for k in range(most):
+        got = pread(np.int32(descriptor), np.int64(found.ctypes.data), len(field), at + k * stride)
+        if got != len(field) or not np.array_equal(found, field):
+            return k
+    return most
+
+
+def frame(file: StoredFile, layout: Layout) -> tuple[list[Records], str]:
+    """The file's records by their length, and why the rest of the file, if any, is no record.
+
+    A file that was framed before it grew is only read from near its earlier end.
+    """
+    earlier: dict[int, Records] = file.notes.get(layout, {})
     with file.opened() as stream:
         walker = _Walker(stream.fileno(), file.size, layout)
         if (starts := walker.uniform()) is None:
-            found: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
-            for start, length in walker.walk():
-                found[length].append(start)
-                if len(found) > MAX_TABLES:
-                    raise ValueError(f"its records have over {MAX_TABLES} different lengths")
-            starts = {length: np.frombuffer(each, np.int64) for length, each in found.items()}
+            starts = _walked(walker, layout, earlier)
         ends = (int(each[-1]) + walker.stride(length) for length, each in starts.items())
         end = max(ends, default=layout.first)
-        return starts, walker.reason(end) if end < file.size else ""
+        reason = walker.reason(end) if end < file.size else ""
+    found = {n: _records(n, each, layout, earlier.get(n)) for n, each in starts.items()}
+    file.notes[layout] = found
+    return list(found.values()), reason
+
+
+def forget_frames(file: StoredFile) -> None:
+    """Free what `frame` has noted for the next time."""
+    file.notes = {key: note for key, note in file.notes.items() if not isinstance(key, Layout)}
+
+
+def _walked(walker: _Walker, layout: Layout, earlier: dict[int, Records]) -> dict[int, Rows]:
+    # What the last records were taken for depended on where the file ended, so they are done again.
+    ends = sorted(
+        (int(start), length) for length, each in earlier.items() for start in each.starts[-_REDONE:]
+    )
+    start, last = ends[-_REDONE] if len(ends) > _REDONE else (layout.first, None)
+    found: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
+    for length, each in earlier.items():
+        if count := bisect_left(each.starts, start):
+            found[length].frombytes(as_array(each.starts[:count]).tobytes())
+    for run, length in walker.walk(start, last):
+        found[length].frombytes(as_array(run).tobytes())
+        if len(found) > MAX_TABLES:
+            raise ValueError(f"its records have over {MAX_TABLES} different lengths")
+    return {length: np.frombuffer(each, np.int64) for length, each in found.items()}
+
+
+def no_records(layout: Layout) -> Records:
+    return _records(0, range(0), layout, None)
+
+
+def _records(length: int, starts: Rows, layout: Layout, earlier: Records | None) -> Records:
+    headers = np.zeros((len(starts), layout.header.itemsize), np.uint8)
+    is_read = np.zeros(len(starts), bool)
+    count = min(len(starts), len(earlier.starts) - _REDONE) if earlier else 0
+    if earlier and count > 0 and starts[count - 1] == earlier.starts[count - 1]:
+        is_read[:count] = earlier.is_read[:count]
+        headers[:count] = earlier.headers[:count]
+    return Records(length, starts, headers, is_read)
 
 
 def peek(file: StoredFile, layout: Layout, most: int = 8) -> tuple[NDArray[Any], Integers]:
     """The first headers, also of a record that is not whole, and the lengths that they claim."""
     with file.opened() as stream:
         walker = _Walker(stream.fileno(), file.size, layout)
-        found = list(islice(walker.walk(), most))
+        runs = walker.walk(layout.first)
+        found = list(islice(((start, length) for run, length in runs for start in run), most))
         end = found[-1][0] + walker.stride(found[-1][1]) if found else layout.first
         if len(found) < most and (length := walker.length_at(end)) is not None:
             found.append((end, length))

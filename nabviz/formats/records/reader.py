@@ -1,20 +1,24 @@
 """Reading records of one length."""
 
-from collections.abc import Iterator
-from functools import cached_property
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.arrays import Mask
-from nabviz.formats.readers import Reader, Rows
-from nabviz.formats.records.framing import Layout, SizeField
-from nabviz.formats.stored import StoredFile, Stretches, fill
+from nabviz.arrays import Integers, Mask
+from nabviz.formats.readers import Reader, Rows, as_array, as_index, pick
+from nabviz.formats.records.framing import Layout, Records, SizeField
+from nabviz.formats.stored import StoredFile, Stretches
+from nabviz.gpu import cpu_cores
+
+if TYPE_CHECKING:
+    from nabviz.formats.cuda import Uploader
 
 _BLOCK_BYTES = 1 << 20
 #: From this size on, reading a record's header alone is quicker than reading through the record.
-_LARGE_RECORD = 1 << 15
+_LARGE_RECORD = 1 << 12
+_HEADERS_PER_TASK = 1 << 14
 
 
 class RecordReader(Reader):
@@ -22,60 +26,81 @@ class RecordReader(Reader):
 
     storage = "records"
 
-    def __init__(self, file: StoredFile, layout: Layout, length: int, starts: Rows) -> None:
-        super().__init__(len(starts), length, layout.dtype)
-        self.file, self.layout, self._starts = file, layout, starts
+    def __init__(
+        self, file: StoredFile, layout: Layout, records: Records, chosen: Rows | None = None
+    ) -> None:
+        """The rows are those of `records` that are `chosen`, or all of them."""
+        self._records = records
+        self._chosen = range(len(records.starts)) if chosen is None else chosen
+        super().__init__(len(self._chosen), records.length, layout.dtype)
+        self.file, self.layout = file, layout
         self.header_bytes = layout.header.itemsize
-        self.stride = self.header_bytes + length * layout.dtype.itemsize
+        self.stride = self.header_bytes + self.length * layout.dtype.itemsize
 
-    @cached_property
-    def _kept(self) -> tuple[NDArray[np.uint8], Mask]:
-        return np.zeros((self.count, self.header_bytes), np.uint8), np.zeros(self.count, bool)
+    def select(self, rows: Rows) -> "RecordReader":
+        """A reader of only these rows, which shares the headers that were read."""
+        return RecordReader(self.file, self.layout, self._records, pick(self._chosen, rows))
 
-    def whole(self, rows: range) -> Stretches:
+    def uploader(self) -> "type[Uploader] | None":
+        from nabviz.formats.records.cuda import RecordUploader
+
+        return RecordUploader if self.dtype == self.layout.dtype else None
+
+    def starts(self, rows: Rows) -> Rows:
+        """The bytes at which the records of `rows` begin."""
+        return pick(self._records.starts, pick(self._chosen, rows))
+
+    def whole(self, rows: Rows) -> Stretches:
         """Where `rows` lie, with their headers."""
-        starts = self._starts[rows.start : rows.stop]
+        starts = self.starts(rows)
         if isinstance(starts, range):
-            return Stretches(self.file, [starts.start], [len(starts) * self.stride])
-        firsts = np.flatnonzero(np.diff(starts, prepend=starts[0]) != self.stride)
-        sizes = np.diff(firsts, append=len(starts)) * self.stride
-        return Stretches(self.file, starts[firsts].tolist(), sizes.tolist())
+            offset, size = np.array([[starts.start], [len(starts) * self.stride]])
+            return Stretches(self.file, offset, size)
+        return Stretches.merged(self.file, starts, self.stride)
 
-    def keep(self, start: int, stored: NDArray[np.uint8]) -> Mask:
-        """Take the headers of the rows from `start` on. Returns which give another size."""
-        kept, known = self._kept
-        where, size = slice(start, start + len(stored)), self.layout.size
-        kept[where], known[where] = stored, True
+    def keep(self, rows: Rows, stored: NDArray[np.uint8]) -> Mask:
+        """Take the headers of `rows`. Returns which of them give another size."""
+        where, size = as_index(pick(self._chosen, rows)), self.layout.size
+        self._records.headers[where], self._records.is_read[where] = stored, True
         if not isinstance(size, SizeField):
             return np.zeros(len(stored), bool)
         right = (self.stride - self.header_bytes + size.less) // size.scale
-        return np.asarray(kept[where].view(self.layout.header)[size.name][:, 0] != right)
+        return np.asarray(stored.view(self.layout.header)[size.name][:, 0] != right)
 
     def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
-        for where, records in self._blocks(start, start + len(out)):
-            here = slice(where.start - start, where.stop - start)
-            out[here] = records[:, self.header_bytes :].view(self.layout.dtype)
-            damaged[here] = self.keep(where.start, records[:, : self.header_bytes])
+        self.read(range(start, start + len(out)), out, damaged)
+
+    def read(self, rows: Rows, out: NDArray[Any] | None, damaged: Mask) -> None:
+        """With no `out`, only the headers are kept."""
+        step = max(1, _BLOCK_BYTES // self.stride)  # So many records stay in the cache.
+        buffer = np.empty((min(step, len(rows)), self.stride), np.uint8)
+        with self.file.opened() as stream:
+            for k in range(0, len(rows), step):
+                some, here = rows[k : k + step], slice(k, k + step)
+                self.whole(some).read(stream, records := buffer[: len(some)])
+                damaged[here] = self.keep(some, records[:, : self.header_bytes])
+                if out is not None:
+                    out[here] = records[:, self.header_bytes :].view(self.layout.dtype)
 
     def headers(self, span: slice) -> NDArray[Any]:
-        kept, known = self._kept
-        if (missing := np.flatnonzero(~known[span]) + span.start).size:
+        where = as_index(self._chosen[span])
+        if (missing := np.flatnonzero(~self._records.is_read[where]) + span.start).size:
             if self.stride < _LARGE_RECORD:
-                for where, records in self._blocks(int(missing[0]), int(missing[-1]) + 1):
-                    self.keep(where.start, records[:, : self.header_bytes])
+                self.read(missing, None, np.empty(len(missing), bool))
             else:
-                with self.file.opened() as stream:
-                    for row in missing.tolist():
-                        fill(stream, int(self._starts[row]), kept[row])
-                known[missing] = True
-        return kept[span].view(self.layout.header)[:, 0]
+                tasks = np.array_split(missing, -(-len(missing) // _HEADERS_PER_TASK))
+                with ThreadPoolExecutor(cpu_cores()) as pool:
+                    list(pool.map(self._read_headers, tasks))
+        return self._records.headers[where].view(self.layout.header)[:, 0]
 
-    def _blocks(self, start: int, stop: int) -> Iterator[tuple[range, NDArray[np.uint8]]]:
-        """Whole records, as few at a time as stay in the cache."""
-        step = max(1, _BLOCK_BYTES // self.stride)
-        buffer = np.empty((min(step, stop - start), self.stride), np.uint8)
+    def header_byte_so_far(self, place: int) -> NDArray[np.uint8]:
+        """One byte of each header that has been read already. This reads nothing."""
+        where = as_index(self._chosen)
+        return self._records.headers[where, place][self._records.is_read[where]]
+
+    def _read_headers(self, rows: Integers) -> None:
+        stored = np.empty((len(rows), self.header_bytes), np.uint8)
         with self.file.opened() as stream:
-            for low in range(start, stop, step):
-                rows = range(low, min(low + step, stop))
-                self.whole(rows).read(stream, buffer)
-                yield rows, buffer[: len(rows)]
+            starts = as_array(self.starts(rows))
+            Stretches.merged(self.file, starts, self.header_bytes).read(stream, stored)
+        self.keep(rows, stored)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from nabviz.arrays import Floats, Integers
 from nabviz.formats.headers import Columns, no_headers
-from nabviz.formats.readers import Reader, Rows, as_array
+from nabviz.formats.readers import Reader
 from nabviz.formats.records.framing import Layout, frame
 from nabviz.formats.records.reader import RecordReader
 from nabviz.formats.stored import StoredFile
@@ -39,19 +39,16 @@ def tables_of(
     `columns` turns some records' headers into columns. `fields` are the `Table`'s others.
     """
 
-    def part(length: int, starts: Rows) -> Part:
-        reader = RecordReader(file, layout, length, starts)
-
+    def part(reader: RecordReader) -> Part:
         def headers(span: slice) -> Columns:
             found = columns(reader.headers(span)) if columns else {}
             return {name: values.copy() for name, values in found.items()}
 
-        return Part(
-            reader, headers if columns else None, lambda rows: part(length, as_array(starts)[rows])
-        )
+        return Part(reader, headers if columns else None, lambda rows: part(reader.select(rows)))
 
-    starts, reason = frame(file, layout)
-    return assemble(file, [part(*each) for each in starts.items()], reason, **fields)
+    found, reason = frame(file, layout)
+    parts = [part(RecordReader(file, layout, records)) for records in found]
+    return assemble(file, parts, reason, **fields)
 
 
 def assemble(

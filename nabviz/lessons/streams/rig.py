@@ -10,6 +10,7 @@ import cupy
 import numpy as np
 
 from nabviz.arrays import Integers
+from nabviz.formats.cuda import Uploader
 from nabviz.gpu.staging import PIECE_BYTES, Staging
 from nabviz.lessons.streams import STAGES
 from nabviz.pipeline.batches import run_batches
@@ -74,7 +75,7 @@ class Rig:
         self._lanes = [Lane(job, rows) for _ in range(streams)]
         self._senders = [Staging() if staged else InOneCopy() for _ in range(threads)]
         self._slots = [
-            Slot(job, lane, rows, sender, None)
+            Slot(job, lane, rows, sender, Uploader(job.waves, rows))
             for lane, sender in zip(cycle(self._lanes), self._senders)
         ]
         self._pieces = -(-rows * job.row_bytes // PIECE_BYTES) * self._timed

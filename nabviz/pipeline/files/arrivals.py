@@ -8,7 +8,9 @@ from time import monotonic
 from typing import NamedTuple
 
 from nabviz.errors import InputError
+from nabviz.formats.nab_daq import parameter_file_of
 from nabviz.formats.paths import files_in, kind_of, of_table
+from nabviz.pipeline.files.order import state_of
 
 SECONDS_BETWEEN_LOOKS = 0.1
 _RATE_SECONDS = 3.0
@@ -28,6 +30,8 @@ class Arrivals:
         self._folder, self._table = folder, table
         #: In natural order. It is replaced whole, so any thread may read it.
         self.files: dict[Path, Sighting] = {}
+        #: For each of Nab's `.wave` files among them, the state of its parameter file.
+        self.parameter_files: dict[Path, str | None] = {}
         self.last_change = monotonic()
         self.bytes_per_second = 0.0
         self._growth: deque[tuple[float, int]] = deque()
@@ -61,6 +65,8 @@ class Arrivals:
                 if files[path] is not before:
                     self.last_change = now
                     grown += max(0, state[0] - (before.state[0] if before else 0))
+        beside = {path: parameter_file_of(path) for path in files}
+        self.parameter_files = {path: state_of(each) for path, each in beside.items() if each}
         self.files = files
         self._growth.append((now, grown + self._growth[-1][1] if self._growth else 0))
         while len(self._growth) > 2 and self._growth[0][0] < now - _RATE_SECONDS:

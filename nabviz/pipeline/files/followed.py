@@ -12,17 +12,21 @@ import xarray as xr
 from nabviz.errors import InputError
 from nabviz.formats import Waveforms
 from nabviz.formats.records import RecordReader
+from nabviz.formats.records.framing import forget_frames
 from nabviz.formats.stored import StoredFile
 from nabviz.pipeline.files.arrivals import Sighting
 from nabviz.pipeline.files.by_file import Entry
 from nabviz.pipeline.files.cards import Outcome
 from nabviz.pipeline.files.order import stamp_of
 from nabviz.pipeline.loading import join
+from nabviz.pipeline.results import header
 
 #: How long a file must be unchanged before its result is written. It doubles with each write.
 QUIET_SECONDS, _MOST_QUIET_SECONDS = 2.0, 64.0
 #: How long before it is opened, unless it is of records. This doubles each time that it is read.
 _WHOLE_SECONDS = 0.5
+#: Headers that can change for a row once more of its subrun is known.
+_UNSETTLED = ("pixel", "wall_time")
 
 
 @dataclass
@@ -35,6 +39,7 @@ class Followed(Entry):
     waiting: float | None = None
     #: Why it could not be taken. It may only be unfinished.
     problem: str = ""
+    problem_since: float = 0.0
     #: It cannot be read until its writer is done with it.
     is_whole_only: bool = False
     #: The results of its rows from the first on, which are dropped once they are long written.
@@ -43,26 +48,39 @@ class Followed(Entry):
     is_unwritten: bool = False
     patience: float = QUIET_SECONDS
     rest: float = _WHOLE_SECONDS
-    _records: StoredFile | None = None
+    #: As it was when last opened, if it is a file of records.
+    records: StoredFile | None = None
+    #: What `parts` are the results of.
+    waves: Waveforms | None = None
+    #: Whether its pixel map or its start time was unknown when it was last taken.
+    lacks_parameters: bool = True
+    #: The state in which its parameter file was then.
+    parameter_file: str | None = None
     _kind: object = None
-    #: What is left out at its end, which is news only once it has stopped growing.
-    _loose_end: Sequence[str] = ()
+    #: The byte at which the last of its records so far begins.
+    _last_start: int | None = None
 
     def go_on_with(self, waves: Waveforms) -> int:
         """The first row of `waves` that must be filtered. `done` says which were counted."""
         waves[:1].read_into(lead := np.zeros((min(len(waves), 1), waves.length), waves.dtype))
         kind = waves.table, waves.dtype, zlib.crc32(lead.tobytes())
-        is_same = kind == self._kind and (not self._records or _is_still_there(self._records))
-        if len(waves) < self.done or not is_same:
+        is_same = kind == self._kind and (not self.records or _is_still_there(self.records))
+        if len(waves) < self.done or not is_same or self._has_moved(waves):
             self.done, self.parts = 0, []  # Another file under the same name.
-        self._records, self._kind = records_of(waves), kind
+        self.records, self._kind = records_of(waves), kind
         self.size, self.total = sum(waves.inputs.values()), len(waves)
-        self.is_whole_only, self._loose_end = self._records is None, waves.cautions
+        self.is_whole_only, self.waves = self.records is None, waves
+        self._last_start = _start_of(waves, len(waves) - 1)
+        self.lacks_parameters = not {"pixel", "wall_time"} <= waves[:1].columns().keys()
         if self.is_whole_only:
             self.parts, self.rest = [], min(2 * self.rest, _MOST_QUIET_SECONDS)
         if not self.parts:
             self.cautions = ()
         return sum(part.sizes["waveform"] for part in self.parts)
+
+    def _has_moved(self, waves: Waveforms) -> bool:
+        """A record that was only partly written may have passed for a shorter, damaged one."""
+        return self._last_start not in (None, _start_of(waves, (self.total or 0) - 1))
 
     def add(self, outcome: Outcome, stamp: str) -> None:
         if outcome.result is not None:
@@ -72,22 +90,36 @@ class Followed(Entry):
             self.cautions = [*damage[:3], *outcome.cautions]
 
     def hand_over(self) -> list[xr.Dataset]:
+        """What is left out at the file's end is news only now that it has stopped growing."""
         self.is_unwritten, self.patience = False, min(2 * self.patience, _MOST_QUIET_SECONDS)
-        self.cautions = [*self.cautions, *self._loose_end]
+        self.cautions = [*self.cautions, *(self.waves.cautions if self.waves is not None else ())]
         return self.parts
+
+    def drop_results(self) -> None:
+        """Free the memory of all that can be read again."""
+        self.parts, self.waves = [], None
+        if self.records:
+            forget_frames(self.records)
 
     def moves_to(self, path: Path, seen: Sighting) -> bool:
         """Whether a new name is only this file's. An inode alone may have been given out again."""
-        records = self._records and self._records.moved_to(path)
+        records = self.records and self.records.moved_to(path)
         is_same = self.seen is not None and self.seen.state == seen.state
         if is_same := is_same or bool(records and _is_still_there(records)):
-            self._records, self.taken = records, None
+            self.records, self.taken = records, None
         return is_same
 
 
-def whole_result(path: Path, parts: Sequence[xr.Dataset], stamp: str) -> xr.Dataset:
+def whole_result(
+    path: Path, parts: Sequence[xr.Dataset], waves: Waveforms | None, stamp: str
+) -> xr.Dataset:
     """Incomplete if the file has changed since. One that is gone has nothing more to give."""
-    result = join(parts, [path] * len(parts)).assign_attrs(parts[-1].attrs)
+    headers = {}
+    if len(parts) > 1 and waves is not None:
+        columns = waves[: sum(part.sizes["waveform"] for part in parts)].columns()
+        headers = {name: header(name, columns[name]) for name in _UNSETTLED if name in columns}
+        parts = [part.drop_vars(_UNSETTLED, errors="ignore") for part in parts]
+    result = join(parts, [path] * len(parts)).assign(headers).assign_attrs(parts[-1].attrs)
     result["file"].values[:] = 0
     with suppress(InputError):
         if stamp_of(path) != stamp:
@@ -98,6 +130,13 @@ def whole_result(path: Path, parts: Sequence[xr.Dataset], stamp: str) -> xr.Data
 def records_of(waves: Waveforms) -> StoredFile | None:
     reader = waves.tables[0].reader
     return reader.file if isinstance(reader, RecordReader) else None
+
+
+def _start_of(waves: Waveforms, row: int) -> int | None:
+    for table, rows, _ in waves.pieces(row, row + 1) if row >= 0 else ():
+        if isinstance(table.reader, RecordReader):
+            return int(table.reader.starts(rows)[0])
+    return None
 
 
 def _is_still_there(file: StoredFile) -> bool:

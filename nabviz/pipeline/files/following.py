@@ -86,7 +86,9 @@ class Following(ByFile):
             self._follow_renaming(path, files)
         for path, seen in files.items():
             entry = self.entries.get(path) or self.entries.setdefault(path, Followed())
-            entry.seen = seen
+            entry.seen, beside = seen, self._arrivals.parameter_files.get(path)
+            if entry.lacks_parameters and beside not in (None, entry.parameter_file):
+                entry.taken, entry.parameter_file = None, beside
             if entry.taken is not seen:
                 entry.is_over, entry.waiting = False, entry.waiting or seen.since
         for path in self.entries.keys() - files.keys():
@@ -108,7 +110,7 @@ class Following(ByFile):
             if entry.is_unwritten and monotonic() > quiet:
                 self._write(path, entry)
             if not entry.is_unwritten and self._arrivals.last_change > quiet:
-                entry.parts = []  # The DAQ has moved on. If it comes back, the file is read anew.
+                entry.drop_results()  # The DAQ has moved on. If it comes back, it is read anew.
         return is_idle
 
     def _follow_renaming(self, path: Path, files: dict[Path, Sighting]) -> None:
@@ -127,14 +129,17 @@ class Following(ByFile):
     def _forget(self, path: Path) -> None:
         """What was read of a file that is gone is kept."""
         entry = self.entries[path]
+        is_unread = bool(entry.waiting and entry.seen and entry.seen.state[0] > entry.size)
         if entry.is_unwritten:
-            self._write(path, entry)
+            self._write(path, entry, is_cut_short=is_unread)
         if self.shelf is None or path.suffix.lower() not in self._arrivals.suffixes:
             del self.entries[path]  # It was not of the kind that the run turned out to be.
             return
-        if entry.waiting and not entry.done and entry.seen and entry.seen.state[0]:
-            self.failures[str(path)] = f"{path} was removed before it could be read"
-        entry.parts, entry.waiting, entry.is_over = [], None, True
+        if is_unread:
+            what = "all of it was" if entry.done else "it could be"
+            self.failures[str(path)] = f"{path} was removed before {what} read"
+        entry.drop_results()
+        entry.waiting, entry.is_over = None, True
         if not (entry.done or entry.is_shelved or str(path) in self.failures):
             del self.entries[path]
 
@@ -143,7 +148,9 @@ class Following(ByFile):
         began = monotonic()
         try:
             stamp = stamp_of(path)  # Before it is read, so that any later change shows.
-            waves = (self.shelf.recipe.order if self.shelf else self.order).open(path)
+            waves = (self.shelf.recipe.order if self.shelf else self.order).open(
+                path, entry.records
+            )
             if (shelf := self._settle(waves, seen)) is None:
                 if len(waves):
                     return False
@@ -153,6 +160,7 @@ class Following(ByFile):
             self._filter(shelf, path, entry, waves, stamp)
             entry.problem = ""
         except InputError as error:
+            entry.problem_since = entry.problem_since if entry.problem else began
             entry.problem, entry.size = naming(path, error), seen.state[0]
         entry.taken, entry.tried, entry.waiting = seen, began, None
         return True
@@ -180,11 +188,13 @@ class Following(ByFile):
         if outcome.error:
             raise InputError(outcome.error) if outcome.is_bad_file else outcome.error
 
-    def _write(self, path: Path, entry: Followed) -> None:
-        shelf, parts, stamp = self.shelf, entry.hand_over(), entry.stamp
+    def _write(self, path: Path, entry: Followed, is_cut_short: bool = False) -> None:
+        shelf, parts, waves, stamp = self.shelf, entry.hand_over(), entry.waves, entry.stamp
 
         def write() -> None:
-            result = whole_result(path, parts, stamp)
+            result = whole_result(path, parts, waves, stamp)
+            if is_cut_short:
+                result.attrs["complete"] = 0
             is_complete = bool(result.attrs["complete"])
             if shelf and self.order.output is not None and (is_complete or len(result["flags"])):
                 shelf.put(path, stamp, result)
@@ -220,7 +230,7 @@ class Following(ByFile):
     def cautions(self) -> list[str]:
         """While it goes on, also the files that have long been unreadable."""
         late, entries = monotonic() - 5 * QUIET_SECONDS, list(self.entries.values())
-        stuck = [e.problem for e in entries if e.problem and e.taken and e.taken.since < late]
+        stuck = [e.problem for e in entries if e.problem and e.problem_since < late]
         lost = [self._arrivals.problem] * bool(self._arrivals.problem)
         return lost + stuck[:3] * (not self.ended.done()) + super().cautions()
 

@@ -12,6 +12,7 @@ from typing import Any
 from nabviz.errors import InputError, first_line
 from nabviz.formats import Waveforms
 from nabviz.formats.opening import open_quietly
+from nabviz.formats.stored import StoredFile
 from nabviz.pipeline.job import Job, make_job, plan_for
 from nabviz.saving import PathLike
 from nabviz.settings import Settings
@@ -31,8 +32,8 @@ class Order:
     output: PathLike | None
     overwrite: bool
 
-    def open(self, path: Path) -> Waveforms:
-        return open_quietly([path], **self.options)
+    def open(self, path: Path, earlier: StoredFile | None = None) -> Waveforms:
+        return open_quietly([path], earlier, **self.options)
 
 
 @dataclass(frozen=True)

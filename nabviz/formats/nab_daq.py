@@ -1,0 +1,164 @@
+"""What Nab's DAQ leaves in its folder for a subrun, before nabPy converts it.
+
+`NAMERIO<n>.wave` holds the records of crate n, with all event types mixed. `NAME.h5`, the
+parameter file, has the pixel map and the start time but no waveforms. `NAME.end` is empty.
+"""
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from nabviz.errors import InputError, first_line
+from nabviz.formats import hdf5, nab, nab_binary
+from nabviz.formats.readers import as_array
+from nabviz.formats.records import Layout, RecordReader, SizeField
+from nabviz.formats.records.framing import no_records
+from nabviz.formats.stored import Candidate, StoredFile
+from nabviz.formats.table import EventTypes, NoRecordsError, Table
+from nabviz.wording import counted
+
+#: `size` counts the 16-bit words that follow it: 13 of header, and the samples.
+WAVE_HEADER = np.dtype([("size", "<u2"), *nab.HEADER.descr[:-1]])
+
+_LAYOUT = Layout(WAVE_HEADER, np.dtype("<u2"), SizeField("size", 2, 26))
+_TYPE_BYTE = 20
+_CRATE_FILE = re.compile(r"(.+)RIO[0-9]+\.wave", re.IGNORECASE)
+_PARAMETER_FILE_GROUPS = ("Parameters", "triggers", "events", "FPGATemperatures")
+#: Opening a file looks at the event type of every record, or in a larger file at a few.
+_ALL_RECORDS_UP_TO, _SAMPLED_RECORDS = 1 << 14, 256
+_UNREADABLE = (OSError, ValueError, KeyError, RuntimeError, TypeError, OverflowError)
+
+
+def parameter_file_of(path: Path) -> Path | None:
+    """The name that a crate's parameter file has, whether or not it exists."""
+    match = _CRATE_FILE.fullmatch(path.name)
+    return path.with_name(f"{match[1]}.h5") if match else None
+
+
+@contextmanager
+def _without_lock(path: Path) -> Iterator[Any]:
+    """The DAQ may be writing the file, and HDF5's lock would stop it or us."""
+    with path.open("rb") as stream, h5py.File(stream, "r") as root:
+        yield root
+
+
+def _has_only_parameters(root: Any) -> bool:
+    if not (nab.PIXEL_MAP in root or {"Parameters", "triggers"} <= set(root)):
+        return False
+    return not nab.has_tables(root) and all(
+        name.partition("/")[0] in _PARAMETER_FILE_GROUPS
+        for name, node in hdf5.everything_in(root).items()
+        if hdf5.is_records(node)
+    )
+
+
+def without_parameter_files(paths: list[Path]) -> list[Path]:
+    """Leave out the DAQ's parameter files and `.end` files, if its `.wave` files are there too."""
+    if not (named := set(filter(None, map(parameter_file_of, paths)))):
+        return paths
+
+    def is_beside(path: Path) -> bool:
+        if path.suffix.lower() != ".h5":
+            return path.suffix.lower() == ".end"
+        try:
+            with _without_lock(path) as root:
+                return _has_only_parameters(root)
+        except _UNREADABLE:  # The DAQ has not finished writing it.
+            return path in named
+
+    return [path for path in paths if not is_beside(path)]
+
+
+def refuse_parameter_file(file: StoredFile, root: Any) -> None:
+    """Or its pixel map would pass for a table of waveforms."""
+    if _has_only_parameters(root):
+        crates = file.path.with_name(f"{file.path.stem}RIO*.wave")
+        raise NoRecordsError(
+            f"it has the parameters of a subrun, but no waveforms; open {crates}, or the folder"
+        )
+
+
+def parameters_beside(path: Path) -> nab.Parameters:
+    """Those in the parameter file of a `.wave` file. They are empty if it has none."""
+    if (beside := parameter_file_of(path)) is None:
+        return nab.Parameters()
+    try:
+        with _without_lock(beside) as root:
+            return nab.read_parameters(root)
+    except FileNotFoundError:
+        return nab.Parameters()
+    except _UNREADABLE as error:
+        why = f"{beside.name} cannot be read ({first_line(error)})"
+        return nab.Parameters(caution=f"{why}, so its .wave files have no pixel and no wall_time")
+
+
+def _parameters_of(file: StoredFile) -> nab.Parameters:
+    """A file that is followed keeps them when the converter moves the parameter file away."""
+    known: nab.Parameters = file.notes.get(nab.Parameters, nab.Parameters())
+    if known.pixel_map is None or known.start is None:
+        found = parameters_beside(file.path)
+        if known.pixel_map is None or found.pixel_map is not None:
+            known = file.notes[nab.Parameters] = found
+    return known
+
+
+def wave_tables(candidate: Candidate) -> list[Table]:
+    if not (found := nab_binary.record_tables(candidate, "wave", _LAYOUT)):
+        return []
+    parameters = _parameters_of(candidate.file)
+    return [_WaveTypes(table, parameters).all() for table in found]
+
+
+class _WaveTypes(EventTypes):
+    """The event types among a `.wave` file's records of one length."""
+
+    names = nab.TABLES
+
+    def __init__(self, table: Table, parameters: nab.Parameters) -> None:
+        assert isinstance(table.reader, RecordReader)
+        self._table, self._reader, self._parameters = table, table.reader, parameters
+
+    def all(self) -> Table:
+        return self._table_of(self._reader, event_types=self)
+
+    def table(self, name: str) -> Table:
+        types = self._reader.headers(slice(0, self._reader.count))["event type"]
+        caution = self._table.caution
+        if unknown := np.count_nonzero(types >= len(self.names)):
+            left = f"{counted(int(unknown), 'record')} of an unknown event type, in no table"
+            caution = f"{self._reader.file.path.name} has {left}. {caution}".rstrip(". ")
+        reader = RecordReader(self._reader.file, _LAYOUT, no_records(_LAYOUT))
+        if (rows := np.flatnonzero(types == self.names.index(name))).size:
+            reader = self._reader.select(rows)
+        tags = self._table.tags and self._table.tags._replace(name=name)
+        return self._table_of(reader, name=name, tags=tags, caution=caution)
+
+    def _table_of(self, reader: RecordReader, **fields: Any) -> Table:
+        parameters = self._parameters
+        headers = nab.Headers(reader.headers, reader.count, lambda: parameters)
+        return dataclasses.replace(
+            self._table, reader=reader, headers=headers, header_cautions=headers.cautions,
+            simulated=parameters.simulated, **fields,
+        )  # fmt: skip
+
+    def seen(self) -> set[str]:
+        read = np.flatnonzero(np.bincount(self._reader.header_byte_so_far(_TYPE_BYTE)))
+        numbers = self._sampled | set(read.tolist())
+        return {self.names[k] if k < len(self.names) else f"type {k}" for k in numbers}
+
+    @cached_property
+    def _sampled(self) -> set[int]:
+        count = self._reader.count
+        rows = np.linspace(0, count - 1, count if count <= _ALL_RECORDS_UP_TO else _SAMPLED_RECORDS)
+        places = as_array(self._reader.starts(rows.round().astype(int))) + _TYPE_BYTE
+        with suppress(InputError), self._reader.file.opened() as stream:
+            return set(b"".join(os.pread(stream.fileno(), 1, at) for at in places.tolist()))
+        return set()

@@ -1,5 +1,6 @@
-"""Opening HDF5 files. Every part of nabviz does it through these two functions."""
+"""Opening HDF5 files. Every part of nabviz does it through these functions."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,10 +10,46 @@ from typing import Any
 
 import h5py
 
+#: How a file system says that it has no `flock`. 524 is Linux's ENOTSUPP, which has no name here.
+_NO_FLOCK = (524, errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
 
 def open_hdf5(path: Path) -> Any:
-    """Open an HDF5 file for reading, and return the `h5py.File`."""
-    return h5py.File(os.fsencode(path), "r")
+    """Open an HDF5 file for reading, and return the `h5py.File`.
+
+    A file that a writer has locked is refused. Where the file system has no locks, the file is
+    opened without one. If this process has the file open already, HDF5 demands the same choice of
+    locking as the first time, so each choice is tried.
+    """
+    for locking in (None, False, True):
+        try:
+            return h5py.File(os.fsencode(path), "r", locking=locking)
+        except OSError as error:
+            if not _needs_other_locking(error):
+                raise
+    return h5py.File(os.fsencode(path), "r", locking="best-effort")
+
+
+def open_source(path: Path, virtual_file: Any) -> Any:
+    """Open a source of a virtual dataset as HDF5 will: with the locking of `virtual_file`.
+
+    If that fails for HDF5, some of its versions read zeros in place of the samples.
+    """
+    locks, best_effort = virtual_file.id.get_access_plist().get_file_locking()
+    locking = "best-effort" if locks and best_effort else bool(locks)
+    try:
+        return h5py.File(os.fsencode(path), "r", locking=locking)
+    except OSError as error:
+        if not _needs_other_locking(error):
+            raise
+        raise OSError(
+            "HDF5 cannot lock it in the same way as the virtual file; set the environment "
+            "variable HDF5_USE_FILE_LOCKING=FALSE before starting"
+        ) from error
+
+
+def _needs_other_locking(error: OSError) -> bool:
+    return error.errno in _NO_FLOCK or "flag values don't match" in str(error)
 
 
 @contextmanager

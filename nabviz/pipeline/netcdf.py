@@ -79,8 +79,12 @@ def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
                     variables[name] = (_DIMENSIONS[on_pulse], values, about)
             attributes = {key: value for key, value in root.attrs.items() if key != _WRITER[0]}
             return xr.Dataset(variables, attrs=attributes)
-    with xr.open_dataset(path, engine="h5netcdf", phony_dims="access") as opened:
-        return (opened if names is None else opened[[n for n in names if n in opened]]).load()
+        # Given the path, xarray would have HDF5 lock the file, which not every file system can.
+        with (
+            path.open("rb") as stream,
+            xr.open_dataset(stream, engine="h5netcdf", phony_dims="access") as opened,
+        ):
+            return (opened if names is None else opened[[n for n in names if n in opened]]).load()
 
 
 def glance(path: Path, names: Collection[str]) -> tuple[int, list[Any]]:

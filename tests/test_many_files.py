@@ -314,7 +314,7 @@ def test_kills_at_random_moments_then_ctrl_c_then_the_rest(tmp_path, out, flags)
     assert run(tmp_path / "in", out).progress.files_reused == len(kept)
     assert kept.items() <= finished_in(out).items()
     assert_is_the_run(nabviz.load(out), MANY)
-    assert {p.name for p in (out / ".nabviz").iterdir()} == {"books", "running", "run.json"}
+    assert {p.name for p in (out / ".nabviz").iterdir()} == {"run.json"}
 
 
 def test_a_full_disk(tmp_path, out, flags):

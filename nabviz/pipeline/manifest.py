@@ -47,7 +47,7 @@ class Manifest:
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"Cannot read {path}: {first_line(error)}") from error
 
-    def save(self, results: Path) -> None:
-        with whole_file(results / FOLDER / "run.json", overwrite=True) as draft:
+    def save(self, results: Path, drafts: Path) -> None:
+        with whole_file(results / FOLDER / "run.json", overwrite=True, drafts=drafts) as draft:
             fields = {"format_version": FORMAT_VERSION, **asdict(self)}
             draft.write_text(json.dumps(fields, indent=1), encoding="utf-8")

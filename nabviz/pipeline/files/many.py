@@ -15,6 +15,7 @@ from nabviz.pipeline import netcdf
 from nabviz.pipeline.files.by_file import ByFile, Entry
 from nabviz.pipeline.files.cards import Cards, Farm
 from nabviz.pipeline.files.order import Order, Recipe, stamp_of
+from nabviz.pipeline.files.shelf import check_measurable
 from nabviz.pipeline.progress import Progress
 from nabviz.pipeline.storage import check_targets, is_one_file
 from nabviz.saving import check_writable, user_path, whole_file
@@ -76,13 +77,16 @@ class ManyFiles(ByFile):
 
     def _take(self, path: Path) -> None:
         entry, shelf = self.entries[path], self._shelf
+        try:
+            stamp = stamp_of(path)  # Before it is read, so that any later change shows.
+        except InputError as error:
+            return self._fail(path, error)
+        # In a job array most files are finished by other tasks, and looking needs no lock.
+        if (count := shelf.finished(path, stamp)) is not None:
+            return self.reuse(entry, count)
         with shelf.claimed(path) as is_ours:
             if not is_ours:
                 return None
-            try:
-                stamp = stamp_of(path)  # Before it is read, so that any later change shows.
-            except InputError as error:
-                return self._fail(path, error)
             if (count := shelf.finished(path, stamp)) is not None:
                 return self.reuse(entry, count)
             outcome = self._farm.filter(path, shelf.recipe, self.reporter(entry), self.stopping)
@@ -142,6 +146,7 @@ def _recipe_from(paths: list[Path], order: Order) -> tuple[Recipe, Waveforms]:
             first_error = first_error or error
     if first_error or empty is None:
         raise first_error or InputError("No files were given")
+    check_measurable(order)
     return Recipe.from_first(order, empty), empty
 
 

@@ -1,29 +1,28 @@
-"""Where the results of a run's files are kept: in memory, or in a folder that others may share.
-
-A folder's locks are `flock`s, which the system lets go of when their process ends, however it ends.
-"""
+"""Where the results of a run's files are kept: in memory, or in a folder that others share."""
 
 import dataclasses
-import fcntl
 import hashlib
 import math
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
-from nabviz.errors import InputError, OutputError, first_line
+from nabviz.errors import InputError, OutputError, SettingsError, first_line
 from nabviz.pipeline import netcdf
-from nabviz.pipeline.files.order import Recipe, stamp_of, state_of
+from nabviz.pipeline.files.locks import SECONDS_UNTIL_DEAD, Locks
+from nabviz.pipeline.files.order import Order, Recipe, stamp_of, state_of
 from nabviz.pipeline.loading import read
 from nabviz.pipeline.manifest import FOLDER, Manifest
-from nabviz.pipeline.storage import check_targets, result_name
-from nabviz.saving import check_writable, whole_file
-from nabviz.settings import Settings, as_attributes
+from nabviz.pipeline.storage import check_targets, is_one_file, result_name
+from nabviz.saving import check_writable, user_path, whole_file
+from nabviz.settings import MEASURED, Settings, as_attributes
 from nabviz.version import __version__
+
+_UNREADABLE = (OSError, KeyError, ValueError, TypeError, RuntimeError)
 
 
 class Shelf:
@@ -65,52 +64,54 @@ class Folder(Shelf):
     def __init__(self, folder: Path, recipe: Recipe, paths: Sequence[Path]) -> None:
         """Refuses other settings than the folder's. Its own become `recipe` if they are to hold."""
         super().__init__(recipe)
-        self._folder, self._private, self._overwrite = (
-            folder,
-            folder / FOLDER,
-            recipe.order.overwrite,
-        )
+        self._folder, self._overwrite = folder, recipe.order.overwrite
         check_targets([folder / result_name(path) for path in paths], paths)
-        check_writable(self._private / "run.json", overwrite=True)
-        self._held = ExitStack()
+        check_writable(folder / FOLDER / "run.json", overwrite=True)
         try:
-            with self._books():
-                self._running = self._held.enter_context((self._private / "running").open("a+"))
-                self._manifest = self._agreed(alone=self._tidy_if_alone())
+            self._locks = Locks(folder / FOLDER)
+        except OSError as error:
+            raise OutputError(f"Cannot write to {folder}: {first_line(error)}") from error
+        try:
+            with self._writing(), self._locks.held("manifest"):
+                alone = self._locks.is_alone()
+                self._manifest = self._agreed(alone)
                 self._mark = self._manifest.recipe
-                _lock(self._running, fcntl.LOCK_SH)
-                known = self._manifest.inputs
                 for refusal in self._admit(self._manifest, paths).values():
                     raise OutputError(refusal)
-                for name in known.keys() - set(map(result_name, paths)):
-                    is_gone = state_of(Path(known[name]["path"])) is None
-                    if not (folder / name).exists():
-                        if is_gone:  # As a bad one may be, and it is no longer waited for.
-                            del known[name]
-                    elif is_gone or self._overwrite:
-                        self.leftovers.append(name)
-                self._manifest.save(folder)
+                if alone:  # Another run's inputs may be on a disk that this machine cannot see.
+                    self._review_others(paths)
+                self._manifest.save(folder, self._locks.drafts)
+                self._locks.announce()
         except BaseException:
-            self._held.close()
+            self._locks.close()
             raise
 
     @contextmanager
-    def _books(self) -> Iterator[None]:
-        """The right to change the manifest, and to ask who else is running."""
+    def _writing(self) -> Iterator[None]:
+        """Turns a failure to lock or to write into an error that names its cause."""
         try:
-            self._private.mkdir(parents=True, exist_ok=True)
-            with (self._private / "books").open("a+") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
-                yield
-        except OSError as error:
+            yield
+        except (OSError, OutputError) as error:
+            if self._locks.was_given_up():
+                raise OutputError(
+                    f"This run has lost its locks in {self._folder}: it was paused for more than "
+                    f"{SECONDS_UNTIL_DEAD:.0f} s, or the folder was removed; start it again to do "
+                    "what is missing"
+                ) from error
+            if isinstance(error, OutputError):
+                raise
             raise OutputError(f"Cannot write to {self._folder}: {first_line(error)}") from error
 
-    def _tidy_if_alone(self) -> bool:
-        """With no other run going, drafts are those of one that was killed."""
-        if alone := _lock(self._running, fcntl.LOCK_EX):
-            for litter in [*self._private.glob(".*.part"), *self._private.glob("*.claim")]:
-                litter.unlink()
-        return alone
+    def _review_others(self, paths: Sequence[Path]) -> None:
+        """Of the inputs besides `paths`, forget those that are gone and have no result."""
+        known = self._manifest.inputs
+        for name in known.keys() - set(map(result_name, paths)):
+            is_gone = state_of(Path(known[name]["path"])) is None
+            if not (self._folder / name).exists():
+                if is_gone:
+                    del known[name]
+            elif is_gone or self._overwrite:
+                self.leftovers.append(name)
 
     def _agreed(self, alone: bool) -> Manifest:
         asked = _plain(self.recipe.order.settings or Settings())
@@ -129,7 +130,10 @@ class Folder(Shelf):
             self.recipe = dataclasses.replace(self.recipe, settings=settings)
             return theirs
         if not alone:
-            raise OutputError(f"Another run, with other settings, is writing to {self._folder}")
+            raise OutputError(
+                f"Another run, with other settings, is writing to {self._folder}; choose another "
+                f"folder, or if that run was killed, try again in {SECONDS_UNTIL_DEAD:.0f} s"
+            )
         if self._overwrite or not any((self._folder / name).exists() for name in theirs.inputs):
             return ours
         old, new = theirs.settings | theirs.reading, ours.settings | ours.reading
@@ -142,10 +146,10 @@ class Folder(Shelf):
 
     @contextmanager
     def _changing(self) -> Iterator[Manifest]:
-        with self._books():
+        with self._writing(), self._locks.held("manifest"):
             self._manifest = Manifest.of(self._folder) or self._manifest
             yield self._manifest
-            self._manifest.save(self._folder)
+            self._manifest.save(self._folder, self._locks.drafts)
 
     def admit(self, paths: Sequence[Path]) -> dict[Path, str]:
         with self._changing() as manifest:
@@ -170,7 +174,8 @@ class Folder(Shelf):
             target, state = self._folder / result_name(path), state_of(path)
             old = by_state.get(state or "", "")
             is_new = target.name not in known and old in known
-            if is_new and state_of(Path(known[old]["path"])) != state:
+            has_left = is_new and state_of(Path(known[old]["path"])) != state
+            if has_left and self._may_be_result_of(path, old):
                 self._rename(manifest, old, path)  # The same file, under another name.
             before = known.get(target.name, {"path": "", "state": "unseen"})
             is_ours = before["path"] == _spelt(path) or self._overwrite or not target.exists()
@@ -183,6 +188,16 @@ class Folder(Shelf):
                 )
         return refusals
 
+    def _may_be_result_of(self, path: Path, name: str) -> bool:
+        """Two subruns can have the same size and time, so their stamps must be compared too."""
+        try:
+            stamp = stamp_of(path)
+            _, [stored] = netcdf.glance(self._folder / name, ["input_stamp"])
+        except (InputError, *_UNREADABLE):
+            return False
+        is_older = not str(stored).startswith(_state_in(stamp))  # The input has grown since.
+        return is_older or stored == stamp
+
     def _is_moved(self, path: Path) -> bool:
         with suppress(InputError):
             return self.finished(path, stamp_of(path)) is not None
@@ -191,12 +206,7 @@ class Folder(Shelf):
     @contextmanager
     def claimed(self, path: Path) -> Iterator[bool]:
         name = hashlib.sha256(os.fsencode(result_name(path))).hexdigest()[:32]
-        with ExitStack() as stack:
-            try:
-                file = stack.enter_context((self._private / f"{name}.claim").open("a+"))
-                is_ours = _lock(file, fcntl.LOCK_EX)
-            except OSError as error:
-                raise OutputError(f"Cannot write to {self._folder}: {first_line(error)}") from error
+        with self._writing(), self._locks.held(name, wait=False) as is_ours:
             yield is_ours
 
     def finished(self, path: Path, stamp: str) -> int | None:
@@ -207,37 +217,47 @@ class Folder(Shelf):
         try:
             count, found = netcdf.glance(target, wanted) if target.exists() else (0, [])
             return count if found == list(wanted.values()) else None
-        except (OSError, KeyError, ValueError, TypeError, RuntimeError):
+        except _UNREADABLE:
             return None
 
     def put(self, path: Path, stamp: str, result: xr.Dataset) -> None:
-        with whole_file(self._folder / result_name(path), True, self._private) as draft:
+        target = self._folder / result_name(path)
+        with self._writing(), whole_file(target, True, self._locks.drafts) as draft:
             netcdf.write(result.assign_attrs(input_stamp=stamp, recipe=self._mark), draft)
-        noted = self._manifest.inputs.get(result_name(path))
+        noted = self._manifest.inputs.get(target.name)
         if not (noted and stamp.startswith(noted["state"])):
             with self._changing() as manifest:
-                state = stamp[: stamp.rindex("-") + 1]
-                manifest.inputs[result_name(path)] = {"path": _spelt(path), "state": state}
+                manifest.inputs[target.name] = {"path": _spelt(path), "state": _state_in(stamp)}
 
     def get(self, path: Path) -> xr.Dataset:
         return read(self._folder / result_name(path))
 
     def close(self) -> None:
-        with self._held, suppress(OutputError), self._books():
-            self._tidy_if_alone()
-            self._held.close()
+        self._locks.close()
+
+
+def check_measurable(order: Order) -> None:
+    """For inputs with no waveforms: refuse to give the output folder settings that are made up.
+
+    Later runs, such as the other tasks of a job array, would take those settings for measured.
+    """
+    asked = order.settings or Settings()
+    unset = [name for name in MEASURED if getattr(asked, name) is None]
+    if unset and order.output is not None and not is_one_file(order.output):
+        manifest = Manifest.of(user_path(order.output))
+        if manifest is None or manifest.asked != _plain(asked):
+            raise SettingsError(
+                f"These files have no waveforms to measure {', '.join(unset)} on; give those "
+                f"settings, or first run a file that has waveforms into {order.output}"
+            )
 
 
 def _spelt(path: Path) -> str:
     return str(path.parent.resolve() / path.name)
 
 
-def _lock(file: Any, kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def _state_in(stamp: str) -> str:
+    return stamp[: stamp.rindex("-") + 1]
 
 
 def _plain(settings: Settings) -> dict[str, Any]:

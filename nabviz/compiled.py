@@ -1,20 +1,35 @@
 """How CPU loops are compiled: cached on disk, and free of the interpreter lock."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 
-Loop = TypeVar("Loop", bound=Callable[..., Any])
+from nabviz.caches import private_folder
 
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy"}
+Loop = TypeVar("Loop", bound=Callable[..., Any])
 
 
 def compiled(loop: Loop) -> Loop:
     """Compile `loop` on first call. Set NUMBA_BOUNDSCHECK=1 to check its indexing."""
-    return cast(Loop, numba.njit(fastmath={"contract"}, **_OPTIONS)(loop))
+    return _compile(loop, {"contract"})
 
 
 def reduction(loop: Loop) -> Loop:
     """As `compiled`, but free to add in any order, which lets a sum use vector instructions."""
-    return cast(Loop, numba.njit(fastmath={"contract", "reassoc", "nsz"}, **_OPTIONS)(loop))
+    return _compile(loop, {"contract", "reassoc", "nsz"})
+
+
+def _compile(loop: Loop, fastmath: set[str]) -> Loop:
+    """Cache in numba's usual places, or else among the temporary files, or else not at all."""
+
+    def decorated(cache: bool) -> Loop:
+        options = {"fastmath": fastmath, "nogil": True, "error_model": "numpy"}
+        return cast(Loop, numba.njit(cache=cache, **options)(loop))
+
+    with suppress(RuntimeError):  # numba found no folder that it can write in.
+        return decorated(cache=True)
+    if folder := private_folder("numba"):
+        numba.config.CACHE_DIR = str(folder)
+    return decorated(cache=folder is not None)

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import typer
 
+from nabviz.caches import can_write_in, private_folder
 from nabviz.errors import require_lab
 from nabviz.saving import user_path, whole_file
 
@@ -34,7 +35,23 @@ def lab(
         command.append("--allow-root")
     # Kernels are started as `python`, which must be this one.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    _move_unwritable_folders()
     os.execv(sys.executable, command + context.args)
+
+
+def _move_unwritable_folders() -> None:
+    """JupyterLab must write its own files, which it normally keeps in the home folder."""
+    from jupyter_core.paths import jupyter_config_dir, jupyter_data_dir
+
+    for variable, usual, search_path in (
+        ("JUPYTER_DATA_DIR", jupyter_data_dir(), "JUPYTER_PATH"),
+        ("JUPYTER_CONFIG_DIR", jupyter_config_dir(), "JUPYTER_CONFIG_PATH"),
+    ):
+        if not can_write_in(Path(usual)) and (folder := private_folder(variable.lower())):
+            os.environ[variable] = str(folder)
+            # The user's kernels and configuration are still read from the usual folder.
+            searched = filter(None, [os.environ.get(search_path), usual])
+            os.environ[search_path] = os.pathsep.join(searched)
 
 
 def notebooks_in(folder: Path | None) -> list[Path]:

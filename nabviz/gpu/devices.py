@@ -11,7 +11,9 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from nabviz.caches import can_write_in, private_folder
 from nabviz.errors import DeviceError, NabvizError, SettingsError, first_line, install_hint
+from nabviz.saving import user_path
 from nabviz.wording import counted
 
 
@@ -97,6 +99,7 @@ def start_up(device: str | Sequence[str]) -> None:
 
 def gpu_count() -> int:
     """How many GPUs CuPy sees. Raises DeviceError, with the remedy, if it sees none."""
+    _place_kernel_cache()
     try:
         import cupy
     except Exception as error:  # A half-installed CuPy raises more than ImportError.
@@ -111,6 +114,19 @@ def gpu_count() -> int:
         raise DeviceError(
             f"No GPU: CUDA finds no usable card ({first_line(error)}); check that nvidia-smi works"
         ) from error
+
+
+@cache
+def _place_kernel_cache() -> None:
+    """CuPy neither loads nor compiles if it cannot write its cache, so give it another place."""
+    usual = os.environ.get("CUPY_CACHE_DIR", "~/.cupy/kernel_cache")
+    is_loaded = "cupy" in sys.modules  # CuPy chooses its folder when it is imported.
+    if not (is_loaded or find_spec("cupy")) or can_write_in(user_path(usual)):
+        return
+    folder = None if is_loaded else private_folder("cupy")
+    os.environ["CUPY_CACHE_DIR"] = str(folder or "/")  # It must exist, even if it is not used.
+    if folder is None:
+        os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
 
 
 @cache

@@ -5,10 +5,15 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.types import ExternalFunction, int32, int64
 
 from nabviz.caches import private_folder
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
+
+#: Functions of the C library, for compiled loops to call. Their pointers are given as integers.
+pread = ExternalFunction("pread", int64(int32, int64, int64, int64))
+memmove = ExternalFunction("memmove", int64(int64, int64, int64))
 
 
 def compiled(loop: Loop) -> Loop:

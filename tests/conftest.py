@@ -10,6 +10,7 @@ from nabviz import DeviceError
 from nabviz.gpu import choose_device
 from tests import mpi
 from tests.driver import Driver
+from tests.makers import SETTINGS
 
 settings.register_profile(
     "seeded",
@@ -72,3 +73,24 @@ def tune(tmp_path, monkeypatch):
     assert not [
         t for t in threading.enumerate() if t.name.startswith(("nabviz-tuner", "nabviz-watch"))
     ]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "in").mkdir()
+    return tmp_path / "in"
+
+
+@pytest.fixture
+def follow(folder, tmp_path):
+    runs = []
+
+    def begin(settings=SETTINGS, **options):
+        options = {"device": "cpu", "output": tmp_path / "out", **options}
+        runs.append(nabviz.start(folder, settings, follow=True, **options))
+        return runs[-1]
+
+    yield begin
+    for run in runs:
+        run.stop()
+        run.wait()

@@ -67,3 +67,14 @@ def command(*arguments, first=""):
 def identities(folder):
     """Changes for any result that is written again."""
     return {p.name: (p.stat().st_ino, p.stat().st_mtime_ns) for p in folder.glob("*.nc")}
+
+
+def add(path, data):
+    with path.open("ab") as file:
+        file.write(data)
+
+
+def reach(run, count):
+    until(lambda: run.wait(0) or (run.progress.done >= count and not run.progress.inflow.lag))
+    assert run.error is None
+    assert run.progress.done == count

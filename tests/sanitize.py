@@ -60,7 +60,7 @@ def pipeline():
             path = Path(folder) / "a.h5"
             write_rice(path, mixed(120, 301), (2, 301), checksum=checksum, edit=spoil)
             assert (nabviz.process(path, short, device="cuda").flags & 1).any()
-    for name in "records", "fuzzed_chunks":
+    for name in "records", "tiles", "fuzzed_chunks":
         import_module(f"tests.test_{name}").sanitize()
 
 

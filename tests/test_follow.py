@@ -14,41 +14,9 @@ import pytest
 import nabviz
 from nabviz import InputError, NabvizWarning, OutputError, SettingsError
 from tests.makers import DATA, SETTINGS, assert_same
-from tests.runs import assert_is_the_run, command, identities, make_run, records, until
+from tests.runs import add, assert_is_the_run, command, identities, make_run, reach, records, until
 
 STRIDE = len(records(0, 1))
-
-
-@pytest.fixture
-def folder(tmp_path):
-    (tmp_path / "in").mkdir()
-    return tmp_path / "in"
-
-
-@pytest.fixture
-def follow(folder, tmp_path):
-    runs = []
-
-    def begin(settings=SETTINGS, **options):
-        options = {"device": "cpu", "output": tmp_path / "out", **options}
-        runs.append(nabviz.start(folder, settings, follow=True, **options))
-        return runs[-1]
-
-    yield begin
-    for run in runs:
-        run.stop()
-        run.wait()
-
-
-def add(path, data):
-    with path.open("ab") as file:
-        file.write(data)
-
-
-def reach(run, count):
-    until(lambda: run.wait(0) or (run.progress.done >= count and not run.progress.inflow.lag))
-    assert run.error is None
-    assert run.progress.done == count
 
 
 def test_growing_files_give_what_whole_ones_give(folder, follow, tmp_path, device):

@@ -19,7 +19,7 @@ import pytest
 import xarray as xr
 
 import nabviz
-from nabviz import InputError, NabvizWarning, OutputError, Settings, SettingsError
+from nabviz import InputError, NabvizWarning, OutputError, Settings
 from nabviz.hdf5_files import open_hdf5, open_source
 from nabviz.pipeline.files import locks
 from nabviz.pipeline.files.locks import Locks
@@ -164,7 +164,6 @@ def test_inputs_and_results_open_however_flock_fails(no_flock):
     nabviz.process(SAMPLES, SETTINGS, output="ours.nc").to_netcdf("xarray.nc", engine="h5netcdf")
     script = f"""
 import fcntl, os, numpy, pytest, nabviz
-from nabviz.hdf5_files import open_hdf5, open_source
 for number in {524, errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP}:
     os.environ["NO_FLOCK_ERRNO"] = str(number)
     with open("source.h5") as file, pytest.raises(OSError, match=f"Errno {{number}}"):
@@ -172,10 +171,8 @@ for number in {524, errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP}:
     for name in "source.h5", "virtual.h5":
         assert (numpy.asarray(nabviz.open(name)) == numpy.load("samples.npy")).all()
     assert nabviz.load("ours.nc").equals(nabviz.load("xarray.nc"))
-with open_hdf5("virtual.h5") as root:
-    open_source("source.h5", root).close()
-with open_hdf5("../elsewhere.h5") as root, pytest.raises(OSError, match="FILE_LOCKING=FALSE"):
-    open_source("source.h5", root)
+with pytest.raises(nabviz.InputError, match="FILE_LOCKING=FALSE"):
+    nabviz.open("../elsewhere.h5")
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 
@@ -309,9 +306,11 @@ def test_an_empty_subrun_does_not_choose_the_settings_for_the_others(tmp_path):
         for name, node in list(root["waveforms/singles"].items()):
             del root["waveforms/singles"][name]
             root["waveforms/singles"][name] = h5py.Empty(node.dtype)
-    with pytest.raises(SettingsError, match="no waveforms to measure"):
+    for path in empty, empty, full:
+        assert run(path, out, None, table="singles").complete
+    for _ in range(2):
+        assert_same(whole := nabviz.load(out), nabviz.process(full, device="cpu"))
+        assert whole.complete
+        assert len(whole.inputs) == 2
         run(empty, out, None, table="singles")
-    for path in full, empty:
-        run(path, out, None, table="singles")
-    assert_same(nabviz.load(out), nabviz.process(full, device="cpu"))
     assert run(empty, tmp_path / "given", SETTINGS, table="singles").complete

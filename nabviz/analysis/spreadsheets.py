@@ -67,7 +67,11 @@ def _columns(part: xr.Dataset, calibration: Calibration | None) -> dict[str, Any
     for name in map(str, part):
         values = part[name].to_numpy()
         columns[name] = _texts(values) if values.dtype.kind in "OUST" else values
-        if name in ("energy", "pulse_energy") and calibration is not None:
+        if values.dtype.kind == "M":  # As text of one form, whatever the other rows hold.
+            columns[name] = np.where(
+                np.isnat(values), "", np.datetime_as_string(values, "ns", "UTC")
+            )
+        elif name in ("energy", "pulse_energy") and calibration is not None:
             columns[f"{name}_kev"] = calibration(values, channel)
         elif name in ("flags", "pulse_flags"):
             columns[name.replace("flags", "flag_names")] = _FLAG_WORDS[values.astype(np.uint8)]

@@ -13,7 +13,7 @@ import h5py
 from nabviz.errors import NabvizWarning, first_line
 from nabviz.formats.delta_rice.reader import FILTER_ID
 from nabviz.formats.stored import StoredFile
-from nabviz.hdf5_files import open_hdf5
+from nabviz.hdf5_files import open_source
 from nabviz.wording import some_of
 
 _UNREACHABLE = (KeyError, OSError, RuntimeError, ValueError)
@@ -72,7 +72,7 @@ def check_sources(dataset: Any, within: tuple[Any, ...] = ()) -> None:
         places = [folder / path for folder in folders]
         places += [folder / path.name for folder in folders if path.is_absolute()]
         try:
-            with open_hdf5(next(filter(Path.exists, places), path)) as root:
+            with open_source(next(filter(Path.exists, places), path), dataset.file) as root:
                 if not isinstance(source := root.get(name), h5py.Dataset):
                     raise ValueError(f"it has no {name}")
                 check_installed(filters_of(source))

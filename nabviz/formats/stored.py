@@ -9,19 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numba.types import ExternalFunction, int32, int64
 from numpy.typing import NDArray
 
 from nabviz.arrays import Integers
-from nabviz.compiled import compiled
+from nabviz.compiled import compiled, pread
 from nabviz.errors import InputError, first_line
 
 _END_BYTES = 4096
 #: Python reads so many itself, so that a first look at a file does not wait for numba to start.
 _FEW_STRETCHES = 16
-
-pread = ExternalFunction("pread", int64(int32, int64, int64, int64))
-memmove = ExternalFunction("memmove", int64(int64, int64, int64))
 
 
 class Stretches(NamedTuple):

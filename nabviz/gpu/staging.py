@@ -15,14 +15,12 @@ from numba.types import ExternalFunction, int32, int64
 from numpy.typing import NDArray
 
 from nabviz.arrays import Integers
-from nabviz.compiled import compiled
+from nabviz.compiled import compiled, memmove, pread
 from nabviz.gpu.memory import pinned
 
 PIECE_BYTES = 2 << 20
 
 load_library_permanently("libcuda.so.1")
-_pread = ExternalFunction("pread", int64(int32, int64, int64, int64))
-_memmove = ExternalFunction("memmove", int64(int64, int64, int64))
 _copy = ExternalFunction("cuMemcpyHtoDAsync_v2", int32(int64, int64, int64, int64))
 _record = ExternalFunction("cuEventRecord", int32(int64, int64))
 _wait = ExternalFunction("cuEventSynchronize", int32(int64))
@@ -85,9 +83,9 @@ def _send(
         while filled < buffers.shape[1] and k < len(sizes) and not status and unread < 0:
             size, source = min(sizes[k] - done, buffers.shape[1] - filled), offsets[k] + done
             if file < 0:
-                _memmove(address + filled, source, size)
+                memmove(address + filled, source, size)
             elif size:
-                got = _pread(np.int32(file), address + filled, size, source)
+                got = pread(np.int32(file), address + filled, size, source)
                 size, unread = max(got, 0), -1 if got > 0 else source
             filled, done = filled + size, done + size
             if done == sizes[k]:

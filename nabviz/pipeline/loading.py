@@ -47,8 +47,9 @@ class Results:
                     f"Cannot join {path} to the other results: its settings differ from those of "
                     "the folder's last run, which did not reach it"
                 )
-            first = first or (Settings.from_result(part), part.attrs.get("sample_period"))
-            _check_alike(part, path, *first)
+            if recipe != "":  # Such a result is empty, and its settings were never used.
+                first = first or (Settings.from_result(part), part.attrs.get("sample_period"))
+                _check_alike(part, path, *first)
             manifest = self._manifests.get(path.parent)
             state = manifest.inputs.get(path.name, {}).get("state", "") if manifest else ""
             if not part.attrs["complete"]:

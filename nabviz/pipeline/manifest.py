@@ -16,7 +16,8 @@ FOLDER = RESULTS_MARK
 
 @dataclass
 class Manifest:
-    #: As a result's attributes hold them: complete, and as the user gave them.
+    #: As a result's attributes hold them: complete, and as the user gave them. The complete ones
+    #: are empty until some input has had waveforms to measure them on.
     settings: dict[str, Any]
     asked: dict[str, Any]
     #: How the inputs are opened.
@@ -28,6 +29,8 @@ class Manifest:
     @property
     def recipe(self) -> str:
         """Stands for `settings` and `reading`, and each result made with them carries it."""
+        if not self.settings:
+            return ""
         text = json.dumps([self.settings, self.reading], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 

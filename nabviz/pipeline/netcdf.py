@@ -17,6 +17,8 @@ from nabviz.hdf5_files import new_hdf5, open_hdf5
 #: Any library that writes the file anew puts its own name here.
 _WRITER = "_NCProperties", b"version=2,nabviz=1"
 _BARE = "This is a netCDF dimension but not a netCDF variable."
+#: How NetCDF's readers know a time. It is in UTC.
+_TIME = {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
 _DIMENSIONS = ("waveform", "pulse")
 _PRIVATE = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Dimid"}
 
@@ -34,9 +36,12 @@ def write(result: xr.Dataset, path: Path) -> None:
             _label(scales[name], {"_Netcdf4Dimid": np.int32(number)})
         for key, variable in result.variables.items():
             if key not in scales:
-                stored = _column(root.id, str(key), variable.size, variable.values)
+                values, about = variable.values, variable.attrs
+                if values.dtype.kind == "M":
+                    values, about = values.astype("M8[ns]").view(np.int64), about | _TIME
+                stored = _column(root.id, str(key), variable.size, values)
                 h5py.h5ds.attach_scale(stored, scales[str(variable.dims[0])], 0)
-                _label(stored, variable.attrs)
+                _label(stored, about)
 
 
 def _storable(values: Any) -> tuple[NDArray[Any], Any, Any]:
@@ -76,6 +81,9 @@ def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
                     on_pulse = name.startswith("pulse_") and name != "pulse_count"
                     about = {key: stored.attrs[key] for key in stored.attrs if key not in _PRIVATE}
                     values = (stored.asstr() if stored.dtype.kind == "O" else stored)[()]
+                    if about.get("units") == _TIME["units"]:
+                        values = values.view("M8[ns]")
+                        about = {key: about[key] for key in about if key not in _TIME}
                     variables[name] = (_DIMENSIONS[on_pulse], values, about)
             attributes = {key: value for key, value in root.attrs.items() if key != _WRITER[0]}
             return xr.Dataset(variables, attrs=attributes)

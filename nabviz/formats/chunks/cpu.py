@@ -4,8 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Integers
-from nabviz.compiled import compiled
-from nabviz.formats.stored import memmove
+from nabviz.compiled import compiled, memmove
 
 CHECKSUM_BYTES = 4
 

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Integers, Mask
-from nabviz.compiled import compiled
+from nabviz.compiled import compiled, pread
 from nabviz.formats.readers import Rows, as_array
-from nabviz.formats.stored import StoredFile, pread
+from nabviz.formats.stored import StoredFile
 from nabviz.formats.table import MAX_LENGTH, MAX_TABLES
 
 #: If so many records, spread over a file, all have the first one's size, it is not walked.

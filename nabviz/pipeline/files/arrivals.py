@@ -10,7 +10,7 @@ from typing import NamedTuple
 from nabviz.errors import InputError
 from nabviz.formats.nab_daq import parameter_file_of
 from nabviz.formats.paths import files_in, kind_of, of_table
-from nabviz.pipeline.files.order import state_of
+from nabviz.pipeline.files.stamps import state_of
 
 SECONDS_BETWEEN_LOOKS = 0.1
 _RATE_SECONDS = 3.0

@@ -17,7 +17,7 @@ from nabviz.formats.stored import StoredFile
 from nabviz.pipeline.files.arrivals import Sighting
 from nabviz.pipeline.files.by_file import Entry
 from nabviz.pipeline.files.cards import Outcome
-from nabviz.pipeline.files.order import stamp_of
+from nabviz.pipeline.files.stamps import is_same_file, own_stamp
 from nabviz.pipeline.loading import join
 from nabviz.pipeline.results import header
 
@@ -122,7 +122,7 @@ def whole_result(
     result = join(parts, [path] * len(parts)).assign(headers).assign_attrs(parts[-1].attrs)
     result["file"].values[:] = 0
     with suppress(InputError):
-        if stamp_of(path) != stamp:
+        if not is_same_file(own_stamp(path), stamp):
             result.attrs["complete"] = 0
     return result
 

@@ -19,9 +19,10 @@ from nabviz.pipeline.files.arrivals import SECONDS_BETWEEN_LOOKS, Arrivals, Sigh
 from nabviz.pipeline.files.by_file import ByFile
 from nabviz.pipeline.files.cards import Cards
 from nabviz.pipeline.files.followed import QUIET_SECONDS, Followed, records_of, whole_result
-from nabviz.pipeline.files.order import Order, Recipe, stamp_of
+from nabviz.pipeline.files.order import Order, Recipe
 from nabviz.pipeline.files.scribe import Scribe
 from nabviz.pipeline.files.shelf import Shelf
+from nabviz.pipeline.files.stamps import stamp_of
 from nabviz.pipeline.progress import Inflow, Progress
 from nabviz.pipeline.storage import is_one_file
 from nabviz.saving import check_writable, user_path
@@ -148,9 +149,8 @@ class Following(ByFile):
         began = monotonic()
         try:
             stamp = stamp_of(path)  # Before it is read, so that any later change shows.
-            waves = (self.shelf.recipe.order if self.shelf else self.order).open(
-                path, entry.records
-            )
+            order = self.shelf.recipe.order if self.shelf else self.order
+            waves = order.open(path, entry.records)
             if (shelf := self._settle(waves, seen)) is None:
                 if len(waves):
                     return False

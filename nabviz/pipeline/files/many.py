@@ -14,8 +14,8 @@ from nabviz.formats import Waveforms
 from nabviz.pipeline import netcdf
 from nabviz.pipeline.files.by_file import ByFile, Entry
 from nabviz.pipeline.files.cards import Cards, Farm
-from nabviz.pipeline.files.order import Order, Recipe, stamp_of
-from nabviz.pipeline.files.shelf import check_measurable
+from nabviz.pipeline.files.order import Order, Recipe
+from nabviz.pipeline.files.stamps import stamp_of
 from nabviz.pipeline.progress import Progress
 from nabviz.pipeline.storage import check_targets, is_one_file
 from nabviz.saving import check_writable, user_path, whole_file
@@ -146,7 +146,6 @@ def _recipe_from(paths: list[Path], order: Order) -> tuple[Recipe, Waveforms]:
             first_error = first_error or error
     if first_error or empty is None:
         raise first_error or InputError("No files were given")
-    check_measurable(order)
     return Recipe.from_first(order, empty), empty
 
 

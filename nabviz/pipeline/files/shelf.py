@@ -11,15 +11,16 @@ from typing import Any
 
 import xarray as xr
 
-from nabviz.errors import InputError, OutputError, SettingsError, first_line
+from nabviz.errors import InputError, OutputError, first_line
 from nabviz.pipeline import netcdf
 from nabviz.pipeline.files.locks import SECONDS_UNTIL_DEAD, Locks
-from nabviz.pipeline.files.order import Order, Recipe, stamp_of, state_of
+from nabviz.pipeline.files.order import Recipe
+from nabviz.pipeline.files.stamps import is_same_file, is_up_to_date, stamp_of, state_in, state_of
 from nabviz.pipeline.loading import read
 from nabviz.pipeline.manifest import FOLDER, Manifest
-from nabviz.pipeline.storage import check_targets, is_one_file, result_name
-from nabviz.saving import check_writable, user_path, whole_file
-from nabviz.settings import MEASURED, Settings, as_attributes
+from nabviz.pipeline.storage import check_targets, result_name
+from nabviz.saving import check_writable, whole_file
+from nabviz.settings import Settings, as_attributes
 from nabviz.version import __version__
 
 _UNREADABLE = (OSError, KeyError, ValueError, TypeError, RuntimeError)
@@ -115,19 +116,23 @@ class Folder(Shelf):
 
     def _agreed(self, alone: bool) -> Manifest:
         asked = _plain(self.recipe.order.settings or Settings())
-        ours = Manifest(_plain(self.recipe.settings), asked, self.recipe.reading, {})
+        # Settings that were made up for empty inputs must not bind the other tasks of a job array.
+        settings = {} if self.recipe.is_provisional else _plain(self.recipe.settings)
+        ours = Manifest(settings, asked, self.recipe.reading, {})
         try:
             theirs = Manifest.of(self._folder)
         except InputError:
             if not self._overwrite:
                 raise
             theirs = None
-        if theirs is None or theirs.recipe == ours.recipe:
+        if theirs is None or (ours.recipe and theirs.recipe == ours.recipe):
             return theirs or ours
         if (theirs.asked, theirs.reading) == (ours.asked, ours.reading):
+            if not theirs.settings:
+                return dataclasses.replace(ours, inputs=theirs.inputs)
             # What was left unset was measured on another first file. A run keeps its values.
-            settings = Settings.from_result(xr.Dataset(attrs=theirs.settings))
-            self.recipe = dataclasses.replace(self.recipe, settings=settings)
+            kept = Settings.from_result(xr.Dataset(attrs=theirs.settings))
+            self.recipe = dataclasses.replace(self.recipe, settings=kept)
             return theirs
         if not alone:
             raise OutputError(
@@ -136,8 +141,8 @@ class Folder(Shelf):
             )
         if self._overwrite or not any((self._folder / name).exists() for name in theirs.inputs):
             return ours
-        old, new = theirs.settings | theirs.reading, ours.settings | ours.reading
-        name = next(key for key in old | new if old.get(key) != new.get(key))
+        old, new = ((each.settings or each.asked) | each.reading for each in (theirs, ours))
+        name = next((key for key in old | new if old.get(key) != new.get(key)), "rise")
         before, now = (str(each.get(name, "unset"))[:40] for each in (old, new))
         raise OutputError(
             f"{self._folder} holds results with other settings ({name} is {before} there, and "
@@ -195,8 +200,8 @@ class Folder(Shelf):
             _, [stored] = netcdf.glance(self._folder / name, ["input_stamp"])
         except (InputError, *_UNREADABLE):
             return False
-        is_older = not str(stored).startswith(_state_in(stamp))  # The input has grown since.
-        return is_older or stored == stamp
+        is_older = not str(stored).startswith(state_in(stamp))  # The input has grown since.
+        return is_older or is_same_file(str(stored), stamp)
 
     def _is_moved(self, path: Path) -> bool:
         with suppress(InputError):
@@ -210,13 +215,17 @@ class Folder(Shelf):
             yield is_ours
 
     def finished(self, path: Path, stamp: str) -> int | None:
-        wanted = {"complete": 1, "input_stamp": stamp, "recipe": self._mark}
+        wanted = {"complete": 1, "recipe": self._mark}
         if self._overwrite:  # Lets a later release's corrections in.
             wanted["nabviz_version"] = __version__
         target = self._folder / result_name(path)
+        if not target.exists():
+            return None
         try:
-            count, found = netcdf.glance(target, wanted) if target.exists() else (0, [])
-            return count if found == list(wanted.values()) else None
+            names = ["input_stamp", "format_version", *wanted]
+            count, (stored, version, *found) = netcdf.glance(target, names)
+            is_good = found == list(wanted.values()) and is_up_to_date(str(stored), stamp, version)
+            return count if is_good else None
         except _UNREADABLE:
             return None
 
@@ -227,7 +236,7 @@ class Folder(Shelf):
         noted = self._manifest.inputs.get(target.name)
         if not (noted and stamp.startswith(noted["state"])):
             with self._changing() as manifest:
-                manifest.inputs[target.name] = {"path": _spelt(path), "state": _state_in(stamp)}
+                manifest.inputs[target.name] = {"path": _spelt(path), "state": state_in(stamp)}
 
     def get(self, path: Path) -> xr.Dataset:
         return read(self._folder / result_name(path))
@@ -236,28 +245,8 @@ class Folder(Shelf):
         self._locks.close()
 
 
-def check_measurable(order: Order) -> None:
-    """For inputs with no waveforms: refuse to give the output folder settings that are made up.
-
-    Later runs, such as the other tasks of a job array, would take those settings for measured.
-    """
-    asked = order.settings or Settings()
-    unset = [name for name in MEASURED if getattr(asked, name) is None]
-    if unset and order.output is not None and not is_one_file(order.output):
-        manifest = Manifest.of(user_path(order.output))
-        if manifest is None or manifest.asked != _plain(asked):
-            raise SettingsError(
-                f"These files have no waveforms to measure {', '.join(unset)} on; give those "
-                f"settings, or first run a file that has waveforms into {order.output}"
-            )
-
-
 def _spelt(path: Path) -> str:
     return str(path.parent.resolve() / path.name)
-
-
-def _state_in(stamp: str) -> str:
-    return stamp[: stamp.rindex("-") + 1]
 
 
 def _plain(settings: Settings) -> dict[str, Any]:

@@ -67,7 +67,7 @@ class Timeline(Demo):
     def source(self, at: At) -> str:
         upload = _excerpt("lessons/streams/rig.py", "# From pinned memory", "self.sent.record()")
         if at.memory == "staged":
-            upload = _excerpt("gpu/staging.py", "if file < 0:", "_memmove(") + "\n...\n"
+            upload = _excerpt("gpu/staging.py", "if file < 0:", "memmove(") + "\n...\n"
             upload += _excerpt("gpu/staging.py", "if filled:", "turn = 1 - turn").partition("\n")[2]
         stages = _excerpt("pipeline/cuda.py", "with lane.turn:", "lane.analyser.collect(")
         return f"{upload}\n\n{stages}"

@@ -14,12 +14,15 @@ _MAX_TEXT = 10_000
 #: keV, and emissions in 100 decays. What a source is used for comes first. The photons of an
 #: electron source are known too: they lie the same distances apart as its electrons, so that a
 #: germanium spectrum would otherwise match the electrons, with every energy too low.
+#: Auger groups and escape peaks are kinds of their own, since many spectra lack them. Their numbers
+#: are rough, and are compared only within the kind.
 SOURCES: dict[str, dict[str, dict[float, float]]] = {
     "Bi-207": {
         "electrons": {
             481.694: 1.54, 553.837: 0.44, 565.847: 0.11, 975.651: 7.08, 1047.795: 1.84,
             1059.805: 0.44, 1682.224: 0.024,
         },
+        "Auger electrons": {56.03: 1.8, 68.18: 1.0},
         "photons": {569.698: 97.8, 1063.656: 74.5, 1770.228: 6.9},
     },
     "Sn-113": {
@@ -27,21 +30,26 @@ SOURCES: dict[str, dict[str, dict[float, float]]] = {
         "photons": {255.134: 2.1, 391.698: 65.0},
     },
     "Cd-109": {
-        "electrons": {62.52: 41.8, 84.228: 44.1, 87.316: 9.0},
+        "electrons": {62.52: 41.8, 84.228: 44.1, 87.316: 9.0, 87.938: 1.41},
         "photons": {22.103: 84.3, 25.0: 17.9, 88.034: 3.7},
+    },
+    "Ce-139": {
+        "electrons": {126.933: 17.78, 159.591: 2.39, 164.496: 0.494, 165.587: 0.1085},
+        "photons": {33.297: 63.5, 37.8: 11.6, 165.858: 79.9},
     },
     "Th-228": {
         "photons": {
             238.632: 43.6, 240.986: 4.1, 277.371: 2.4, 300.087: 3.3, 510.77: 8.1, 583.187: 30.5,
-            727.33: 6.7, 860.557: 4.5, 2614.511: 35.8,
+            727.33: 6.7, 860.557: 4.5, 1620.5: 1.5, 2614.511: 35.8,
         },
+        "escape peaks": {1592.513: 4.0, 2103.512: 4.0},
     },
     "Co-60": {"photons": {1173.228: 99.9, 1332.492: 100.0}},
     "Cs-137": {"photons": {661.657: 85.1}},
 }  # fmt: skip
 _ELEMENTS = {
     "bismuth": "bi", "tin": "sn", "cadmium": "cd", "thorium": "th", "cobalt": "co",
-    "caesium": "cs", "cesium": "cs",
+    "caesium": "cs", "cesium": "cs", "cerium": "ce",
 }  # fmt: skip
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹–−‑", "0123456789---")  # noqa: RUF001
 _UNITS = {"": 1.0, "kev": 1.0, "mev": 1e3, "ev": 1e-3}
@@ -62,7 +70,7 @@ class Line(NamedTuple):
 
     @property
     def is_secondary(self) -> bool:
-        """Whether this is a photon of a source that is used for its electrons."""
+        """Whether this line is of another kind than the one that its source is used for."""
         return bool(self.source) and self.kind != next(iter(SOURCES[self.source]))
 
 

@@ -26,6 +26,10 @@ _CHANCE_RANGE = 3.0
 _KEPT, _HOPELESS = 400, 18.0
 #: The best reading must be this much likelier than all of its rivals together.
 _ODDS = 20.0
+#: A line this near to a stronger one of its kind, in keV, is not expected to have its own peak.
+_UNRESOLVED = 1.5
+#: The chance of a peak at the first line of each kind that a source is not used for.
+_SECONDARY = {"photons": 0.2, "Auger electrons": 0.05, "escape peaks": 0.2}
 #: Peaks that come with Cs-137's one line, in keV: barium and lead X-rays, and backscatter.
 _WITH_CAESIUM = (32.5, 76.0, 192.0)
 
@@ -46,6 +50,7 @@ def match(peaks: Peaks, lines: Sequence[Line], degree: int) -> tuple[Integers, l
     if len(lines) == 1:
         return np.array([_lone_peak(peaks, lines[0].energy)]), list(lines)
 
+    lines = [line for line in lines if not _is_hidden(line, lines)]
     # The lines that are surest to be there go first, so that the right reading is never dropped.
     lines = sorted(lines, key=lambda k: (k.is_secondary, -_prominence(k, lines), -k.energy))
     energy = np.array([line.energy for line in lines])
@@ -82,6 +87,12 @@ def match(peaks: Peaks, lines: Sequence[Line], degree: int) -> tuple[Integers, l
             "or calibrating mixed channels apart"
         )
     return best[found], [lines[k] for k in found]
+
+
+def _is_hidden(line: Line, lines: Sequence[Line]) -> bool:
+    """Whether the line only moves a neighbour's peak, so that its absence is no evidence."""
+    near = (k for k in lines if abs(k.energy - line.energy) < _UNRESOLVED)
+    return any(k.family == line.family and k.intensity > line.intensity for k in near)
 
 
 def _prominence(line: Line, lines: Sequence[Line]) -> float:
@@ -163,7 +174,9 @@ def _expectations(
     """For each reading, the chance that `line` has a peak, and how well each peak's size suits."""
     family = [k for k, other in enumerate(earlier) if other.family == line.family]
     seen = so_far[:, family] >= 0
-    present = (seen.sum(1) + (0.2 if line.is_secondary else 0.85)) / (len(family) + 1)
+    present = (seen.sum(1) + (_SECONDARY[line.kind] if line.is_secondary else 0.85)) / (
+        len(family) + 1
+    )
     suits = np.ones((len(so_far), len(peaks.centre)))
     if line.source and family:
         any_seen, strongest = seen.any(1), np.array(family)[seen.argmax(1)]

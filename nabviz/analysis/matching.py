@@ -29,7 +29,7 @@ _ODDS = 20.0
 #: A line this near to a stronger one of its kind, in keV, is not expected to have its own peak.
 _UNRESOLVED = 1.5
 #: The chance of a peak at the first line of each kind that a source is not used for.
-_SECONDARY = {"photons": 0.2, "Auger electrons": 0.05, "escape peaks": 0.2}
+_SECONDARY = {"photons": 0.2, "Auger electrons": 0.02, "escape peaks": 0.2}
 #: Peaks that come with Cs-137's one line, in keV: barium and lead X-rays, and backscatter.
 _WITH_CAESIUM = (32.5, 76.0, 192.0)
 

@@ -130,7 +130,7 @@ def known_calibration(gains):
     one = np.ones(1)
     return Calibration(
         {
-            c: Curve(np.array([0, gain, 0]), gain * one, one, one, one, one)
+            c: Curve(np.array([0, gain, 0]), gain * one, one, one, one, one, 0 * one)
             for c, gain in gains.items()
         }
     )

@@ -85,6 +85,11 @@ def test_from_a_line_to_a_report(server, page):
     lab.tab(page, "Calibrate")
     lab.type_in(page, "calibrate-lines", "bi207, Sn-113, Cd-109")
     shows(page, "calibrate-caption", "7 of 7 channels")
+    shift = page.locator(".nabviz-calibrate-shift-upper input")
+    shift.press_sequentially("-31.6\n")  # Key by key, so that Enter follows at once.
+    shows(page, "calibrate-caption", "shifted by −31.6 keV.*Zero ADC reads −3")
+    lab.type_in(page, "calibrate-shift-upper", "")
+    shows(page, "calibrate-caption", r"7 of 7 channels[^;]*$")
     lab.tab(page, "Fit")
     shows(page, "fit-caption", r"FWHM [01]\.\d+ ± \S+ keV.*centre 975\.[67]")
     for title, source, column in ("Inspect", "inspect", "counts"), ("Noise", "noise_power", "y"):

@@ -120,6 +120,22 @@ def test_one_line_goes_through_the_origin():
     assert "none to spare" in repr(calibration)
 
 
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("cerium-139", {126.9: 18, 159.6: 2.4, 164.5: 0.5}),
+        ("139Ce", {33.3: 64, 37.8: 12, 165.9: 40}),  # In germanium.
+        ("Bi-207", {56.0: 1.8, 68.2: 1, 481.7: 1.5, 553.8: 0.44, 975.7: 7, 1047.8: 1.8}),
+        ("Th-228", {238.6: 44, 583.2: 20, 1592.5: 3, 1620.5: 1, 2103.5: 3, 2614.5: 15}),
+    ],
+)
+def test_weak_lines_auger_groups_and_escape_peaks_are_matched(name, lines):
+    kev = spectrum(np.random.default_rng(0), lines, 50_000, lambda _: 1.5)
+    calibration = calibrate(kev / 0.4, name)
+    assert calibration.lines.energy.values == pytest.approx(list(lines), abs=0.15)
+    assert calibration.lines.centre.values * 0.4 == pytest.approx(list(lines), abs=0.15)
+
+
 def test_bismuth_in_germanium_is_not_taken_for_its_electrons():
     calibration = calibrate(toy([569.7, 1063.7, 1770.2], fwhm=2) / 0.4, "Bi-207")
     assert calibration([0, 2500]) == pytest.approx([0, 1000], abs=0.2)
@@ -165,7 +181,8 @@ def test_what_cannot_be_known_is_refused(energies, lines, why):
 
 
 @pytest.mark.parametrize(
-    ("case", "least_right"), [("source", 10), ("list", 11), ("two lines", 9), ("wrong source", 0)]
+    ("case", "least_right"),
+    [("source", 10), ("list", 11), ("two lines", 9), ("wrong source", 0), ("shifted", 13)],
 )
 def test_random_spectra_are_right_or_refused(case, least_right):
     outcomes = rates(case, range(16))
@@ -239,12 +256,22 @@ def test_format_version_1_still_loads():
     assert calibration(1000, [3, 12, 7]) == pytest.approx([251, 501, np.nan], nan_ok=True)
     assert calibration.settings == Settings(rise=500, flat_top=25, channels={12: {"decay": 1300}})
     assert "<b>" not in calibration._repr_html_().partition("</table>")[2]
+    assert calibration.lines.energy.values.tolist() == [363.758, 975.651, 363.758, 481.694, 975.651]
+    assert calibration.lines["shift"].values.tolist() == [0] * 5
+
+
+def test_format_version_2_still_loads():
+    calibration = Calibration.load(FIXTURE.with_name("calibration_v2.toml"))
+    assert calibration(1000, [3, 12, 7]) == pytest.approx([251, 500, np.nan], nan_ok=True)
+    assert calibration.lines["shift"].values.tolist() == [0, -31.6, -31.6, -3.3, -3.3]
+    assert calibration.settings == Settings(rise=500, flat_top=25)
 
 
 @pytest.mark.parametrize(
     ("old", "new", "why"),
     [
-        ("format_version = 1", "format_version = 2", "newer nabviz"),
+        ("format_version = 1", "format_version = 3", "newer nabviz"),
+        ("format_version = 1", "format_version = 2", "it has no 'shift'"),
         ("[curves.", "[curve.", "it has no 'curves'"),
         ("0.25,", "nan,", "finite numbers"),
         ("0.25,", "", "three coefficients"),

@@ -22,7 +22,15 @@ EMITTED = {
     "Co-60": {1173.2: 100, 1332.5: 100},
     "Cs-137": {32.2: 5, 661.7: 85},
 }  # fmt: skip
-CASES = ("source", "list", "two lines", "wrong source", "wrong list")
+# The electrons of Nab's sources, of which a biased detector sees from one to four.
+ELECTRONS = {
+    "Bi-207": {56.0: 1.8, 68.2: 1.0, **EMITTED["Bi-207"]},
+    "Sn-113": EMITTED["Sn-113"],
+    "Cd-109": {87.9: 1.4, **EMITTED["Cd-109"]},
+    "Ce-139": {126.9: 18, 159.6: 2.4, 164.5: 0.49, 165.6: 0.11},
+}
+BIAS = -31.6
+CASES = ("source", "list", "two lines", "wrong source", "wrong list", "shifted", "shift forgotten")
 
 
 def spectrum(rng, lines, count, fwhm, continuum=0.4):
@@ -34,13 +42,20 @@ def spectrum(rng, lines, count, fwhm, continuum=0.4):
 
 
 def outcome(case, seed):
-    """One random detector, gain, offset and number of events: right, refused or wrong."""
+    """One random detector, gain, offset and number of events: right, refused or wrong.
+
+    Where the shift is forgotten there is no right answer, but a curve may be "warned" of.
+    """
     rng = np.random.default_rng([CASES.index(case), seed])
     if "source" in case:
         name, other = rng.choice(list(EMITTED), 2, replace=False).tolist()
         slope = rng.uniform(0, 0.8)  # Efficiency falls with energy.
         lines = {e: w * e**-slope for e, w in EMITTED[name].items()}
         asked = name if case == "source" else other
+    elif "shift" in case:
+        asked = rng.choice(list(ELECTRONS), rng.integers(1, 5), replace=False).tolist()
+        activity = {name: 10 ** rng.random() for name in asked}
+        lines = {e + BIAS: w * activity[name] for name in asked for e, w in ELECTRONS[name].items()}
     else:
         energy = np.exp(rng.uniform(np.log(50), np.log(3000), 10))
         given = 2 if case == "two lines" else rng.integers(3, 7)
@@ -50,6 +65,8 @@ def outcome(case, seed):
         if case == "wrong list":
             asked = np.exp(rng.uniform(np.log(50), np.log(3000), rng.integers(2, 7)))
     floor, at_mev = [(0.9, 1.6), (3, 1.5), (3, 55)][rng.integers(3)]  # Ge, Si, NaI
+    if "shift" in case:
+        floor, at_mev = rng.uniform(2, 6), 1.5
 
     def fwhm(kev):
         return np.sqrt(floor**2 + at_mev**2 * kev / 1000)
@@ -58,11 +75,13 @@ def outcome(case, seed):
     gain = 10 ** rng.uniform(-2, 3.5)
     offset = max(lines) * rng.choice([0.0003, 0.003, 0.01]) * rng.normal()
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            calibration = calibrate((kev - offset) / gain, asked)
+        with warnings.catch_warnings(record=True) as told:
+            warnings.simplefilter("always")
+            calibration = calibrate((kev - offset) / gain, asked, shift=BIAS * (case == "shifted"))
     except AnalysisError:
         return "refused"
+    if case == "shift forgotten":
+        return "warned" if any("shift=" in str(each.message) for each in told) else "wrong"
     if "wrong" in case:
         return "wrong"
     # Right is every matched peak within its width of the line that it was taken for.

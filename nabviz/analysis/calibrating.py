@@ -1,58 +1,113 @@
 """Making a calibration: a curve for each channel, and what is doubtful about them."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from nabviz.analysis.calibration import Calibration, channel_numbers, failures_of, named_channels
+from nabviz.analysis.calibration import (
+    Calibration,
+    channel_numbers,
+    failures_of,
+    large_offsets,
+    named_channels,
+)
 from nabviz.analysis.curves import Curve, fit_curve
 from nabviz.analysis.inputs import Energies, energies_of
-from nabviz.analysis.lines import lines_of
+from nabviz.analysis.lines import Line, lines_of
+from nabviz.analysis.peaks import find_peaks
+from nabviz.analysis.shifts import IN_PYTHON, Advice, Shift, parse_shift, shifted, shifts_by_channel
+from nabviz.arrays import Floats
 from nabviz.errors import AnalysisError, InputError, NabvizWarning, SettingsError
 from nabviz.settings import Settings
 
 MAX_CHANNELS = 10_000
+_UNKNOWN_DETECTOR = (
+    "The pixel map does not tell its detector, so its shift is unknown; "
+    "give one shift for all channels, or one for each channel"
+)
 
 
 def calibrate(
-    energies: Energies, lines: Any, *, channel: ArrayLike | None = None, degree: int = 1
+    energies: Energies,
+    lines: Any,
+    *,
+    channel: ArrayLike | None = None,
+    degree: int = 1,
+    shift: Shift = 0.0,
 ) -> Calibration:
     """Match `lines` to the peaks among `energies`, with no first guess, and fit keV to ADC.
 
-    energies: an array in any unit, or a result, whose flagged waveforms are left out.
-    lines: keV values and sources, as in [238.6, 2614.5], "Th-228" or "Bi-207, Sn-113; 661.7".
-    channel: each energy's channel, or True for a result's own, to fit each channel apart.
-    degree: 1 for a straight line, 2 for a quadratic. One line alone goes through the origin.
+    Parameters
+    ----------
+    energies : array or result
+        An array in any unit, or a result, whose flagged waveforms are left out.
+    lines : str, float or list
+        keV values and sources, as in [238.6, 2614.5], "Th-228" or "Bi-207, Sn-113; 661.7".
+    channel : array or True, optional
+        Each energy's channel, or True for a result's own, to fit each channel apart.
+    degree : int
+        1 for a straight line, 2 for a quadratic. One line alone goes through the origin.
+    shift : float or dict
+        The keV to add to the electron lines, which is negative where a bias voltage slows the
+        electrons. Give one number, or a dict by channel, or {"upper": -31.6, "lower": -3.3} for
+        Nab's detectors. Energies that are given as numbers count as electrons. A source's photons
+        are not shifted.
 
-    Raises AnalysisError if the lines do not match, or match in more than one way. A channel for
-    which that is so goes in `.failed`, with a warning, as long as another succeeds.
+    Returns
+    -------
+    Calibration
+        It gives the keV that are deposited in the detector. A channel that cannot be calibrated
+        goes in its `failed`, with a warning, as long as another channel succeeds. There is also a
+        warning if a curve misses a line, or puts zero ADC far from zero keV.
+
+    Raises
+    ------
+    AnalysisError
+        If the lines do not match the peaks, or match in more than one way.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from nabviz.analysis import calibrate
+    >>> adc = np.random.default_rng(0).normal([1350, 2832, 3049], 4, (1000, 3)).ravel()
+    >>> calibration = calibrate(adc, "Bi-207", shift=-31.6)
+    >>> round(float(calibration(60)))
+    20
     """
-    calibration = calibrate_quietly(energies, lines, channel, degree)
-    if doubts := " ".join(doubts_of(calibration)):
+    calibration = calibrate_quietly(energies, lines, channel, degree, shift, IN_PYTHON)
+    if doubts := " ".join(doubts_of(calibration, IN_PYTHON)):
         warnings.warn(doubts, NabvizWarning, stacklevel=2)
     return calibration
 
 
-def calibrate_quietly(energies: Energies, lines: Any, channel: Any, degree: int) -> Calibration:
-    """`calibrate` for a caller that shows the failures and the misfit itself."""
+def calibrate_quietly(
+    energies: Energies, lines: Any, channel: Any, degree: int, shift: Any, advice: Advice
+) -> Calibration:
+    """`calibrate` for a caller that shows `doubts_of` itself."""
     known, values = lines_of(lines), energies_of(energies).astype(float)
+    shift = parse_shift(0.0 if shift is None else shift, known)
     if not isinstance(degree, int | np.integer) or degree not in (1, 2):
         raise SettingsError(
             f"degree must be 1 for a straight line or 2 for a quadratic, not {degree!r}"
         )
     if degree == 2 and len(known) < 3:
         raise SettingsError(f"A quadratic needs three lines, not {len(known)}")
-    is_result = isinstance(energies, xr.Dataset)
-    settings = Settings.from_result(energies) if is_result and "rise" in energies.attrs else None
+    headers = energies if isinstance(energies, xr.Dataset) else xr.Dataset()
+    settings = Settings.from_result(headers) if "rise" in headers.attrs else None
     if channel is None or channel is False:
-        return Calibration({None: fit_curve(values, known, degree)}, {}, settings)
+        kev = _common_shift(shift, headers, advice)
+        try:
+            return Calibration({None: fit_curve(values, shifted(known, kev), degree)}, {}, settings)
+        except AnalysisError as error:
+            raise AnalysisError(f"{error}{_bias_hint(values, known, kev, advice)}") from None
     if channel is True:
-        if not is_result or "channel" not in energies:
+        if "channel" not in headers:
             raise InputError("channel=True needs a result that has channels; give them as an array")
-        channel = energies["channel"]
+        channel = headers["channel"]
 
     numbers = channel_numbers(channel)
     if numbers.shape != values.shape or not len(values):
@@ -61,26 +116,64 @@ def calibrate_quietly(energies: Energies, lines: Any, channel: Any, degree: int)
     names, starts = np.unique(numbers[order], return_index=True)
     if len(names) > MAX_CHANNELS:
         raise InputError(f"channel has {len(names):,} values; the most is {MAX_CHANNELS:,}")
+    shifts = shifts_by_channel(shift, numbers, headers.get("pixel"))
     curves: dict[int | None, Curve] = {}
     failed: dict[int, str] = {}
     parts = dict(zip(names.tolist(), np.split(values[order], starts[1:]), strict=True))
     for name, part in parts.items():
         try:
-            curves[name] = fit_curve(part, known, degree)
+            if (own := shifts[name]) is None:
+                raise AnalysisError(_UNKNOWN_DETECTOR)
+            curves[name] = fit_curve(part, shifted(known, own), degree)
         except AnalysisError as error:
             failed[name] = str(error)
     if not curves:
         name = max(parts, key=lambda name: len(parts[name]))
-        raise AnalysisError(f"No channel can be calibrated. In channel {name}: {failed[name]}")
+        hint = _bias_hint(parts[name], known, shifts[name], advice)
+        raise AnalysisError(
+            f"No channel can be calibrated. In channel {name}: {failed[name]}{hint}"
+        )
     return Calibration(curves, failed, settings)
 
 
-def doubts_of(calibration: Calibration, channel: int | None = None) -> list[str]:
-    """Sentences on channels that failed, or on `channel` alone if it did, and on a poor fit."""
+def _common_shift(shift: Shift, headers: xr.Dataset, advice: Advice) -> float:
+    """The shift of a curve that serves all channels, which must therefore agree on it."""
+    if not isinstance(shift, Mapping):
+        return shift
+    if "channel" not in headers:
+        raise InputError(
+            "A shift for each channel or detector needs the energies' channels, and there are "
+            "none; give one shift for all"
+        )
+    shifts = shifts_by_channel(shift, channel_numbers(headers["channel"]), headers.get("pixel"))
+    if unknown := [name for name, kev in shifts.items() if kev is None]:
+        raise SettingsError(
+            f"The pixel map does not tell the detector of {named_channels(unknown)}; "
+            f"give one shift for all, or {advice.each_channel}"
+        )
+    if len(set(shifts.values())) > 1:
+        raise SettingsError(
+            "These channels have different shifts, so their lines lie apart and one curve cannot "
+            f"be fitted to them all; {advice.each_channel}"
+        )
+    return next(iter(shifts.values()), None) or 0.0
+
+
+def _bias_hint(values: Floats, lines: list[Line], kev: float | None, advice: Advice) -> str:
+    """A sentence to follow a failure, if a missing shift could be its cause."""
+    has_electrons = any(line.source and line.takes_shift for line in lines)
+    if kev != 0 or not has_electrons or len(find_peaks(values).centre) < 2:
+        return ""
+    return f". Electrons that crossed a bias voltage need their shift in keV; {advice.shift}"
+
+
+def doubts_of(calibration: Calibration, advice: Advice, channel: int | None = None) -> list[str]:
+    """Sentences on channels that failed, or on `channel` alone if it did, and on poor curves."""
     failed = calibration.failed
     if channel is not None and channel in failed:
         failed = {channel: failed[channel]}
-    return list(filter(None, [failures_of(failed), _misfit(calibration)]))
+    doubts = failures_of(failed), _misfit(calibration), large_offsets(calibration, advice)
+    return list(filter(None, doubts))
 
 
 def _misfit(calibration: Calibration) -> str:

@@ -15,16 +15,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from nabviz.analysis.curves import Curve
 from nabviz.analysis.inputs import check_calibration, check_output, energies_of
+from nabviz.analysis.shifts import ANYWHERE, Advice
 from nabviz.arrays import Floats, Integers
 from nabviz.errors import InputError, NabvizWarning, SettingsError, first_line
 from nabviz.saving import PathLike, user_path, whole_file
 from nabviz.settings import MAX_FILE_BYTES, Settings
 from nabviz.wording import counted, rounded, some_of, words
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _UNITS = {
     "energy": "keV", "centre": "ADC", "centre_error": "ADC", "fwhm": "ADC", "counts": "1",
-    "residual": "keV",
+    "residual": "keV", "shift": "keV",
 }  # fmt: skip
 _MOST_ROWS = 16
 _SCALING = ("rise", "flat_top", "decay", "filter", "kernel", "pedestal", "pickoff", "channels")
@@ -70,7 +71,11 @@ class Calibration:
 
     @cached_property
     def lines(self) -> xr.Dataset:
-        """The matched lines and their peaks. `residual` is calibrated less true energy."""
+        """The matched lines and their peaks.
+
+        `energy` is what a line deposits: its emitted energy plus its `shift`, in keV. `residual` is
+        the calibrated energy of the peak less `energy`.
+        """
         curves = self.curves.values()
         columns = {
             name: ("line", np.concatenate([getattr(c, name) for c in curves]), {"units": unit})
@@ -116,16 +121,35 @@ class Calibration:
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        """Read a file that `save` wrote."""
+        """Read a file that `save` wrote, in this or an earlier version of nabviz.
+
+        Parameters
+        ----------
+        path : str or path
+            The TOML file.
+
+        Returns
+        -------
+        Calibration
+            It comes with a warning if a curve puts zero ADC far from zero keV.
+        """
+        calibration = cls._read(path)
+        if doubt := large_offsets(calibration, ANYWHERE):
+            warnings.warn(doubt, NabvizWarning, stacklevel=2)
+        return calibration
+
+    @classmethod
+    def _read(cls, path: PathLike) -> Self:
+        """`load` for a caller that shows the warning itself."""
         file = user_path(path)
         try:
             if file.stat().st_size > MAX_FILE_BYTES or not file.is_file():
                 raise ValueError(f"it must be a file of at most {MAX_FILE_BYTES >> 20} MB")
             table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-            if table["format_version"] != FORMAT_VERSION:
+            if table["format_version"] not in range(1, FORMAT_VERSION + 1):
                 raise ValueError(f"format_version {table['format_version']!r} needs a newer nabviz")
             return cls(
-                _read_curves(table["curves"]),
+                _read_curves(table["curves"], table["format_version"]),
                 {int(channel): str(why) for channel, why in table.get("failed", {}).items()},
                 Settings(**table["settings"]) if "settings" in table else None,
             )
@@ -152,6 +176,7 @@ class Calibration:
             f"{len(gains)} of {len(gains) + len(self.failed)} channels, "
             f"{gains.min():.5g} to {gains.max():.5g} keV per ADC, "
             f"largest residual {rounded(np.abs(self.lines['residual'].to_numpy()).max(), 2)} keV"
+            + _shifts_text([curve.electron_shift for curve in self.curves.values()])
         )
 
     def __repr__(self) -> str:
@@ -163,15 +188,23 @@ class Calibration:
             (c,) = self.curves.values()
             head = ["Line (keV)", "Centre (ADC)", "Rough FWHM (keV)", "Counts", "Residual (keV)"]
             lines = zip(c.energy, c.centre, c.fwhm * c.slope, c.counts, c.residual, strict=True)
-            return head, [
+            rows = [
                 [f"{kev:,.2f}", f"{adc:#,.6g}", f"{fwhm:#.3g}", f"{counts:,.0f}", f"{miss:+z.2f}"]
                 for kev, adc, fwhm, counts, miss in lines
             ]
+            if not c.electron_shift:
+                return head, rows
+            return ["Emitted (keV)", "Shift (keV)", "Deposited (keV)", *head[1:]], [
+                [f"{kev - shift:,.2f}", f"{shift:+z.2f}", *row]
+                for kev, shift, row in zip(c.energy, c.shift, rows, strict=True)
+            ]
         bent = any(c.coefficients[2] for c in self.curves.values())
-        head = ["Channel", "Offset (keV)", "Gain (keV/ADC)", *["Bend (keV/ADC²)"] * bent, "Lines",
-                "Largest residual (keV)"]  # fmt: skip
+        shifted = any(c.electron_shift for c in self.curves.values())
+        head = ["Channel", *["Shift (keV)"] * shifted, "Offset (keV)", "Gain (keV/ADC)",
+                *["Bend (keV/ADC²)"] * bent, "Lines", "Largest residual (keV)"]  # fmt: skip
         return head, [
-            [str(channel), f"{c.coefficients[0]:+z.3f}", f"{c.coefficients[1]:#.6g}",
+            [str(channel), *[f"{c.electron_shift:+z.2f}"] * shifted,
+             f"{c.coefficients[0]:+z.3f}", f"{c.coefficients[1]:#.6g}",
              *[f"{c.coefficients[2]:+.3e}"] * bent, str(len(c.energy)),
              f"{np.abs(c.residual).max():.2f}"]
             for channel, c in self.curves.items()
@@ -196,6 +229,36 @@ def failures_of(failed: Mapping[int, str]) -> str:
     first = next(iter(failed))
     which = f". In {first}" if len(failed) > 1 else ""
     return f"No calibration for {named_channels(list(failed))}{which}: {failed[first]}."
+
+
+def large_offsets(calibration: Calibration, advice: Advice) -> str:
+    """Sentences if a curve puts zero ADC far from zero keV, with the shift that explains it."""
+    bad = {name: curve for name, curve in calibration.curves.items() if curve.has_large_offset}
+    if not bad:
+        return ""
+    where = f" in {named_channels(list(bad))}" if calibration.channels else ""
+    offsets = np.array([curve.coefficients[0] for curve in bad.values()])
+    needed = np.array([curve.electron_shift for curve in bad.values()]) - offsets
+    return (
+        f"Zero ADC reads {_span(offsets)} keV{where}, so small energies such as a proton's will be "
+        "wrong. If the lines are electrons that crossed a bias voltage, "
+        f"their shift is about {_span(needed)} keV; {advice.shift}."
+    )
+
+
+def _span(kev: Floats) -> str:
+    """Text such as "30" or "−32 to −29"."""
+    ends = (f"{end:z,.0f}".replace("-", "−") for end in (kev.min(), kev.max()))
+    return " to ".join(dict.fromkeys(ends))
+
+
+def _shifts_text(shifts: list[float]) -> str:
+    """The end of a description, for curves that were made with these shifts."""
+    if not any(shifts):
+        return ""
+    texts = [f"{shift:+g}".replace("-", "−") if shift else "0" for shift in sorted(set(shifts))]
+    amount = " or ".join(texts) if len(texts) < 3 else f"{texts[0]} to {texts[-1]}"
+    return f"; electron lines shifted by {amount} keV"
 
 
 def changed_since(calibration: Calibration, settings: Settings) -> str:
@@ -245,10 +308,11 @@ def _described(curve: Curve) -> str:
     formula = f"keV = {gain:.6g} × ADC"
     for value, term in ((offset, ""), (bend, " × ADC²")):
         formula += f" {'+' if value > 0 else '−'} {abs(value):.3g}{term}" if value else ""
+    shift = _shifts_text([curve.electron_shift])
     if count <= np.count_nonzero(curve.coefficients):
-        return f"{formula}, from {counted(count, 'line')}, with none to spare as a check"
+        return f"{formula}, from {counted(count, 'line')}, with none to spare as a check{shift}"
     worst = rounded(np.abs(curve.residual).max(), 2)
-    return f"{formula}, from {count} lines, largest residual {worst} keV"
+    return f"{formula}, from {count} lines, largest residual {worst} keV{shift}"
 
 
 def channel_numbers(channel: Any) -> Integers:
@@ -261,14 +325,17 @@ def channel_numbers(channel: Any) -> Integers:
     return numbers.astype(np.int64, copy=False)
 
 
-def _read_curves(tables: Mapping[str, Any]) -> dict[int | None, Curve]:
+def _read_curves(tables: Mapping[str, Any], version: int) -> dict[int | None, Curve]:
     if not tables or ("all" in tables and len(tables) > 1):
         raise ValueError('it needs one curve named "all", or one for each channel')
     curves: dict[int | None, Curve] = {}
     for key in sorted(tables, key=lambda key: key == "all" or int(key)):
-        curve = Curve(*(np.array(tables[key][name], float) for name in Curve._fields))
+        table = tables[key]
+        if version == 1:  # No line could be shifted.
+            table = {**table, "shift": np.zeros(np.shape(table["energy"]))}
+        curve = Curve(*(np.array(table[name], float) for name in Curve._fields))
         shapes = [column.shape for column in curve]
-        if shapes != [(3,)] + [(max(curve.energy.size, 1),)] * 5:
+        if shapes != [(3,)] + [(max(curve.energy.size, 1),)] * 6:
             raise ValueError(f"curve {key} needs three coefficients, and lists of one length")
         if not (np.isfinite(np.concatenate(curve)).all() and curve.coefficients[1] > 0):
             raise ValueError(f"curve {key} needs finite numbers and a gain above zero")

@@ -11,19 +11,36 @@ from nabviz.analysis.line_shape import FWHM_PER_SIGMA
 from nabviz.analysis.lines import SOURCES, Line, lines_of
 from nabviz.analysis.matching import match
 from nabviz.analysis.peaks import find_peaks
+from nabviz.analysis.shifts import shifted
 from nabviz.arrays import Floats
-from nabviz.errors import AnalysisError
+from nabviz.errors import AnalysisError, SettingsError
+
+#: An offset is large above both of these: half of what a proton deposits at Nab, in keV, and a
+#: share of the top line.
+_OFFSET_KEV, _OFFSET_SHARE = 10.0, 0.01
 
 
 class Curve(NamedTuple):
     #: keV = c₀ + c₁ ADC + c₂ ADC².
     coefficients: Floats
-    #: The rest have a value for each line: its keV, then its peak in ADC.
+    #: The rest have a value for each line: the keV that it deposits, then its peak in ADC.
     energy: Floats
     centre: Floats
     centre_error: Floats
     fwhm: Floats
     counts: Floats
+    #: The keV that were added to the line as emitted, to give `energy`.
+    shift: Floats
+
+    @property
+    def electron_shift(self) -> float:
+        """The shift that was given, in keV. Photon lines have none."""
+        return float(self.shift[np.abs(self.shift).argmax()])
+
+    @property
+    def has_large_offset(self) -> bool:
+        """Whether zero ADC is further from zero keV than a sound calibration puts it."""
+        return bool(abs(self.coefficients[0]) > max(_OFFSET_KEV, _OFFSET_SHARE * self.energy.max()))
 
     @property
     def residual(self) -> Floats:
@@ -46,6 +63,12 @@ def fit_curve(energies: Floats, lines: Sequence[Line], degree: int) -> Curve:
     peaks = find_peaks(energies)
     found, matched = match(peaks, lines, degree)
     centre, error, fwhm, counts, _ = (column[found] for column in peaks)
+    shift = np.array([line.shift for line in matched])
+    if any(line.shift for line in lines) and not shift.any():
+        raise AnalysisError(
+            "The peaks match only photon lines, which a shift does not move; "
+            "check the shift, or leave it out if the peaks are photons"
+        )
     if degree == 2 and len(found) < 3:
         raise AnalysisError(f"A quadratic needs three lines, and only {len(found)} were found")
     if len(found) == 1 and matched[0].source and (energies > 2 * centre[0]).sum() > counts[0]:
@@ -65,18 +88,20 @@ def fit_curve(energies: Floats, lines: Sequence[Line], degree: int) -> Curve:
         coefficients[: degree + 1] = _least_squares(
             centre, energy, degree, gain * doubt, gain * error
         )
-    curve = Curve(coefficients, energy, centre, error, fwhm, counts)
+    curve = Curve(coefficients, energy, centre, error, fwhm, counts, shift)
     if coefficients[1] <= 0 or (curve.slope <= 0).any():
         raise AnalysisError("The quadratic turns back on itself; use a straight line")
     return curve
 
 
-def likely_sources(energies: Floats) -> list[str]:
-    """The built-in sources of several lines whose pattern is among the peaks."""
+def likely_sources(energies: Floats, shift: float) -> list[str]:
+    """The built-in sources of several lines whose pattern, with this shift, is among the peaks."""
     peaks, likely = find_peaks(energies), []
     for name in SOURCES:
-        with suppress(AnalysisError):
-            if len(match(peaks, lines_of(name), 1)[0]) > 1:
+        lines = lines_of(name)
+        with suppress(AnalysisError, SettingsError):
+            moved = shifted(lines, shift) if any(k.takes_shift for k in lines) else lines
+            if len(match(peaks, moved, 1)[0]) > 1:
                 likely.append(name)
     return likely
 

@@ -63,10 +63,17 @@ class Line(NamedTuple):
     #: Intensities can be compared among the lines of one source and kind.
     kind: str = ""
     intensity: float = math.nan
+    #: The keV that were added to the emitted energy to give `energy`.
+    shift: float = 0.0
 
     @property
     def family(self) -> tuple[str, str]:
         return self.source, self.kind
+
+    @property
+    def takes_shift(self) -> bool:
+        """Whether this is an electron line. An energy that was given as a number counts as one."""
+        return not self.source or self.kind.endswith("electrons")
 
     @property
     def is_secondary(self) -> bool:

@@ -1,5 +1,6 @@
 """`nabviz report`."""
 
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,7 +8,7 @@ import typer
 
 import nabviz
 from nabviz.cli.terminal import Dtype, Format, Length, Overwrite, Period, Table, printable
-from nabviz.errors import InputError, SettingsError
+from nabviz.errors import InputError, NabvizWarning, SettingsError
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -25,6 +26,14 @@ def report(
     per_channel: Annotated[
         bool, typer.Option("--per-channel", help="With --lines, calibrate each channel apart.")
     ] = False,
+    shift: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="With --lines, keV to add to the electron lines, as in -31.6. Repeat it for each "
+            "detector or channel, as in --shift upper=-31.6 --shift lower=-3.3.",
+            metavar="[NAME=]KEV",
+        ),
+    ] = None,
     peak: Annotated[
         list[str] | None,
         typer.Option(help="A window to fit, in keV if calibrated. Repeatable.", metavar="LOW:HIGH"),
@@ -41,19 +50,22 @@ def report(
 ) -> None:
     """Write one HTML file of spectra, fits and example traces that opens offline."""
     from nabviz import reports
-    from nabviz.analysis import Calibration, calibrate
+    from nabviz.analysis import Calibration
+    from nabviz.analysis.calibrating import calibrate_quietly, doubts_of
     from nabviz.analysis.inputs import check_output
     from nabviz.analysis.lines import lines_of
+    from nabviz.analysis.shifts import IN_SHELL, parse_shift
 
     # All that can be refused is, before a long run.
     check_output(output, overwrite, *reports.SUFFIXES)
     windows = reports.check_peaks([_window(text) for text in peak] if peak else None)
-    if lines is not None:
-        lines_of(lines)
+    kev = None if lines is None else parse_shift(_shift(shift or ["0"]), lines_of(lines))
     if calibration and lines:
         raise SettingsError("Give --calibration or --lines, not both")
     if per_channel and not lines:
         raise SettingsError("--per-channel needs --lines")
+    if shift and not lines:
+        raise SettingsError("--shift needs --lines; a saved calibration already holds its shift")
     curve = Calibration.load(calibration) if calibration else None
 
     options: dict[str, Any] = {
@@ -62,12 +74,27 @@ def report(
     }  # fmt: skip
     result, waves = _result_of(inputs, settings, options, device)
     if lines:
-        curve = calibrate(result, lines, channel=per_channel)
+        curve = calibrate_quietly(result, lines, per_channel, 1, kev, IN_SHELL)
+        for doubt in doubts_of(curve, IN_SHELL):
+            warnings.warn(doubt, NabvizWarning, stacklevel=1)
     reports.report(
         result, output, waves=waves, calibration=curve, peaks=windows, title=title,
         overwrite=overwrite,
     )  # fmt: skip
     print(printable(f"Wrote {output}"))
+
+
+def _shift(texts: list[str]) -> str | dict[str, str]:
+    """The text of one number, or of one for each name."""
+    if len(texts) == 1 and "=" not in texts[0]:
+        return texts[0]
+    named = dict(text.split("=") for text in texts if text.count("=") == 1)
+    if len(named) < len(texts):
+        raise SettingsError(
+            "Give one --shift for all channels, or one for each detector or channel, "
+            "as in --shift upper=-31.6 --shift lower=-3.3"
+        )
+    return named
 
 
 def _window(text: str) -> tuple[float, float]:

@@ -13,6 +13,7 @@ from nabviz.analysis.calibration import Calibration, staleness
 from nabviz.analysis.fits import PeakFit, close_up, fit_peak
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.peaks import peak_windows, windows_around
+from nabviz.analysis.shifts import ANYWHERE
 from nabviz.errors import AnalysisError
 from nabviz.plots.calibration import residual_figure, residual_frame
 from nabviz.plots.fit import fit_figure, fit_frame
@@ -89,10 +90,10 @@ def _small_figure() -> Any:
 
 def residuals(calibration: Calibration, result: xr.Dataset) -> dict[str, Any]:
     heads, rows = calibration.table()
-    rows = rows[:MOST_ROWS]
+    rows, doubts = rows[:MOST_ROWS], doubts_of(calibration, ANYWHERE)
     return {
         "note": f"{calibration.describe()}. A residual is the calibrated less the true energy.",
-        "cautions": list(filter(None, [staleness(calibration, result), *doubts_of(calibration)])),
+        "cautions": list(filter(None, [staleness(calibration, result), *doubts])),
         "figure": drawing(residual_frame(calibration), residual_figure, 220),
         "summary": f"The {len(rows)} {'lines' if len(calibration.curves) == 1 else 'curves'}",
         "heads": heads,

@@ -12,7 +12,7 @@ from bokeh.resources import Resources
 from numpy.typing import NDArray
 
 from nabviz import formats
-from nabviz.analysis.calibration import Calibration, trusted_energies, unit_of
+from nabviz.analysis.calibration import Calibration, large_offsets, trusted_energies, unit_of
 from nabviz.analysis.inputs import (
     Window,
     check_calibration,
@@ -20,6 +20,7 @@ from nabviz.analysis.inputs import (
     check_result,
     window_of,
 )
+from nabviz.analysis.shifts import ANYWHERE
 from nabviz.errors import SettingsError
 from nabviz.filters.flags import Flag
 from nabviz.formats import Source
@@ -58,9 +59,10 @@ def report(
         windows = lines.windows_of(calibration)
     shown = examples(result, None if waves is None else formats.open(waves), calibration)
     fits = lines.fits(energy, unit, windows)
+    offsets = calibration and large_offsets(calibration, ANYWHERE)
     page = _template().render(
         title=title or facts.default_title(result),
-        cautions=facts.cautions(result),
+        cautions=[*facts.cautions(result), *filter(None, [offsets])],
         summary=_summary(result, energy, calibration is not None),
         spectrum=spectra(result, energy, unit, fits["windows"]),
         fits=fits,

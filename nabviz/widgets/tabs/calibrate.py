@@ -1,5 +1,7 @@
 """The Calibrate tab: name the source, and every energy axis turns to keV."""
 
+from contextlib import suppress
+
 import ipywidgets
 import numpy as np
 
@@ -9,16 +11,36 @@ from nabviz.analysis.channels import channels_of
 from nabviz.analysis.curves import likely_sources
 from nabviz.analysis.inputs import energies_of
 from nabviz.analysis.lines import SOURCES
+from nabviz.analysis.shifts import (
+    DETECTORS,
+    IN_TUNER,
+    Shift,
+    detector_rows,
+    parse_shift,
+    shifts_by_channel,
+)
 from nabviz.analysis.spectra import natural_limits
 from nabviz.errors import NabvizError, SettingsError
 from nabviz.formats import Waveforms
 from nabviz.plots.calibration import line_marks, residual_figure, residual_frame
 from nabviz.widgets.bokeh_view import BokehView
-from nabviz.widgets.parts import button, checkbox, label, marked, row, show_only_if, styled, toggles
+from nabviz.widgets.parts import (
+    button,
+    checkbox,
+    entry,
+    label,
+    marked,
+    row,
+    show_only_if,
+    styled,
+    toggles,
+    watch,
+)
 from nabviz.widgets.spectrum_view import SpectrumView
 from nabviz.widgets.tabs.base import Bench, Tab
 
 _PROMPT = "Name the source or its lines. If you do not know it, press Calibrate for a suggestion."
+_SHIFT_HELP = "keV that electrons gain on their way, as in -31.6 under Nab's bias voltage"
 
 
 class CalibrateTab(Tab):
@@ -35,6 +57,7 @@ class CalibrateTab(Tab):
             width=120,
         )
         self._sources.observe(lambda change: self._add(change.new), "value")
+        self._build_shift()
         self._degree = styled(toggles([("Linear", 1), ("Quadratic", 2)]), "calibrate-degree")
         self._each = styled(checkbox("Each channel", True), "calibrate-each")
         self._button = styled(
@@ -43,22 +66,47 @@ class CalibrateTab(Tab):
         self._spectrum = SpectrumView("calibrate", 235)
         self._residuals = BokehView(residual_figure(150))
         self._file = styled(ipywidgets.Text("calibration.toml"), "calibrate-file", "grow")
+        self._file.layout.min_width = "120px"
         self._overwrite = styled(checkbox("Overwrite"), "calibrate-overwrite")
         files = [
             styled(button("Save", self._save), "calibrate-save"),
             styled(button("Load", self._load), "calibrate-load"),
         ]
+        note = styled(label("keV, added to electron lines"), "unit")
         show_only_if(self._residuals, False)
         self.widget = ipywidgets.VBox(
             [
-                styled(row(label("Lines"), self._lines, self._sources), "controls"),
-                styled(row(self._button, self._degree, self._each), "controls"),
+                styled(row(label("Lines", 36), self._lines, self._sources), "controls"),
+                _wrapping(label("Shift", 36), *self._shift_rows.values(), note),
+                _wrapping(self._button, self._degree, self._each),
                 self._spectrum.widget,
                 self._residuals,
                 self.caption,
-                styled(row(label("File"), self._file, *files, self._overwrite), "controls"),
+                _wrapping(label("File", 36), self._file, *files, self._overwrite),
             ]
         )
+
+    def _build_shift(self) -> None:
+        """A box for each of Nab's detectors, and one for a file that has no pixel map."""
+        self._shifts, self._shift_rows = {}, {}
+        for name in ("all", *DETECTORS):
+            # Enter's own message can overtake the last digits, so the box acts on its value.
+            box = entry("0")
+            box.tooltip = _SHIFT_HELP
+            watch(box, self._start_if_named)
+            self._shifts[name] = styled(box, f"calibrate-shift-{name}", "number", width=60)
+            self._shift_rows[name] = row(box) if name == "all" else row(label(name), box)
+        self._show_shift_boxes(by_detector=False)
+
+    def _show_shift_boxes(self, by_detector: bool) -> None:
+        self._by_detector = by_detector
+        for name, boxes in self._shift_rows.items():
+            show_only_if(boxes, by_detector == (name in DETECTORS))
+
+    def _shift(self) -> Shift:
+        """What the boxes in view hold. An empty box is 0 keV."""
+        typed = {name: box.value.strip() or "0" for name, box in self._shifts.items()}
+        return parse_shift({d: typed[d] for d in DETECTORS} if self._by_detector else typed["all"])
 
     def refresh(self, bench: Bench) -> None:
         if bench.waves is not self._waves:
@@ -67,6 +115,7 @@ class CalibrateTab(Tab):
             channel = bench.waves.headers.get("channel")
             self._each.value = several = channel is not None and bool(channel.min() < channel.max())
             show_only_if(self._each, several)
+            self._show_shift_boxes(bool(detector_rows(bench.waves.headers.get("pixel"))))
         calibration = bench.calibration
         marks = line_marks(calibration, bench.channel, bench.in_kev) if calibration else []
         self._spectrum.show(bench.energy, bench.flags, bench.unit, marks)
@@ -83,7 +132,8 @@ class CalibrateTab(Tab):
             if bench.channel not in calibration.failed:
                 which = f"Channel {bench.channel}: " * (bench.channel in calibration.channels)
                 parts.insert(0, f"<b>{marked(which + calibration.describe(bench.channel))}</b>")
-            parts += [marked(doubt, "warning") for doubt in doubts_of(calibration, bench.channel)]
+            doubts = doubts_of(calibration, IN_TUNER, bench.channel)
+            parts += [marked(doubt, "warning") for doubt in doubts]
         prompt = marked(_PROMPT, "quiet")
         self.caption.value = "<br>".join(filter(None, parts)) or prompt
 
@@ -99,6 +149,10 @@ class CalibrateTab(Tab):
         if message.get("event") == "submit":
             self._start()
 
+    def _start_if_named(self) -> None:
+        if self._lines.value.strip():
+            self._start()
+
     def _start(self) -> None:
         self.in_background(self._calibrate)
 
@@ -110,13 +164,17 @@ class CalibrateTab(Tab):
                 raise SettingsError("No lines are named")
             each = self._each.value and "channel" in bench.result
             result = bench.whole() if each else bench.result
-            made = calibrate_quietly(result, self._lines.value, each, self._degree.value)
+            lines, degree = self._lines.value, self._degree.value
+            made = calibrate_quietly(result, lines, each, degree, self._shift(), IN_TUNER)
             scope = bench.scope_of(result) if each else bench.scope
             self._outcome = made, marked(f"From {scope}, without the flagged ones", "quiet")
             self.actions.calibrate(made)
         except NabvizError as error:
             kept = " The calibration in force is the earlier one." * bool(bench.calibration)
-            self._outcome = bench.calibration, marked(f"{error}. {_hint(bench)}{kept}", "error")
+            hint = ""
+            with suppress(NabvizError):  # The shift itself may be what was wrong.
+                hint = f" {_hint(bench, self._shift())}"
+            self._outcome = bench.calibration, marked(f"{error}.{hint}{kept}", "error")
         finally:
             self._button.disabled = False
             self.again()
@@ -130,15 +188,26 @@ class CalibrateTab(Tab):
 
     def _load(self) -> None:
         with self.notice.attempt():
-            self.actions.calibrate(Calibration.load(self._file.value.strip()))
+            self.actions.calibrate(Calibration._read(self._file.value.strip()))
             self.notice.say(f"Loaded the calibration from {self._file.value}", "quiet")
 
 
-def _hint(bench: Bench) -> str:
+def _wrapping(*children: ipywidgets.Widget) -> ipywidgets.Widget:
+    """A row of controls that goes on in a second line where the tab is narrow."""
+    controls = styled(row(*children), "controls")
+    controls.layout.flex_flow = "row wrap"
+    return controls
+
+
+def _hint(bench: Bench, shift: Shift) -> str:
     """From the busiest channel alone, since the others may have other gains."""
     energy, channel = energies_of(bench.result), channels_of(bench.result)
     names, counts = np.unique(channel, return_counts=True)
-    likely = likely_sources(energy[channel == names[counts.argmax()]]) if len(names) else []
+    likely = []
+    if len(names):
+        busiest = names[counts.argmax()]
+        kev = shifts_by_channel(shift, channel, bench.result.get("pixel"))[busiest]
+        likely = likely_sources(energy[channel == busiest], kev or 0.0)
     if not likely:
         return "The peaks suggest none of the sources in the menu that have several lines."
     return f"The peaks would suit {' or '.join(likely)}."

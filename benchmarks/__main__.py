@@ -26,9 +26,11 @@ NEED_A_GPU = {
     "records": "whole_runs:records",
     "many": "whole_runs:many",
     "follow": "whole_runs:follow",
+    "daq_folder": "nab_files:daq_folder",
 }
 ANYWHERE = {
     "cpu": "on_cpu:run",
+    "tiles": "nab_files:tiles",
     "opening": "opening:run",
     "memory": "whole_runs:memory",
     "cpu_map": "maps:on_one_core",

@@ -141,6 +141,11 @@ def followed(folder: Path, rate: float, seconds: float, writers: int) -> tuple[f
     check(last, nabviz.open(last.attrs["inputs"]), settings)
     shutil.rmtree(daq)
     shutil.rmtree(out)
+    return rate_and_lag(history)
+
+
+def rate_and_lag(history: list[tuple[float, int, int]]) -> tuple[float, float]:
+    """From rows of a time, the waveforms written by then, and those filtered by then."""
     times, written, done = np.array(history).T
     first, end = times[written.searchsorted([1, written[-1]])]
     return written[-1] / (end - first), (times[done.searchsorted(written)] - times).max()

@@ -151,9 +151,13 @@ def test_info_names_the_types_and_the_time(folder, capsys):
 
 def test_the_tuner_offers_the_event_types(folder, tune):
     subrun(folder, 0)
-    tuner = tune(folder).tuner
-    assert len(tuner.waves) == 40
-    assert len(tune(nabviz.open(folder, table="pulsers")).tuner.waves) == 5
+    driver = tune(folder)
+    assert "several event types" in driver.text("cautions")
+    assert driver["table"].label == "all event types (40)"
+    driver["table"].value = "pulsers"
+    assert len(driver.tuner.waves) == 5
+    driver["table"].value = ""
+    assert len(driver.tuner.waves) == 40
 
 
 def test_resuming_goes_by_the_parameter_file(folder, tmp_path):

@@ -51,11 +51,11 @@ def test_an_empty_nab_table_gives_an_empty_result(device):
 def test_pixels_are_looked_up_by_bc_not_by_row(editable_nab):
     with h5py.File(editable_nab, "r+") as root:
         del root["Parameters/BoardChannelToPixelMap"]
-        rows = [(5, 30), (0, 90), (3, 30), (1, 0), (2, -1), (6, 7), (6, 8), (0, 0), (0, 0)]
+        rows = [(5, 31), (0, 90), (3, 30), (1, 0), (2, -1), (6, 7), (6, 8), (0, 0), (0, 0)]
         root["Parameters/BoardChannelToPixelMap"] = rows
     with pytest.warns(NabvizWarning, match=r"several pixels for bc \[6\]"):
         pixels = nabviz.open(editable_nab).headers.pixel
-    assert pixels.values.tolist() == [90, -1, -1, 30, -1, 30, -1]
+    assert pixels.values.tolist() == [90, -1, -1, 30, -1, 31, -1]
 
 
 def test_other_spellings_of_the_nab_layout(editable_nab):

@@ -23,8 +23,9 @@ from nabviz import InputError, NabvizWarning, OutputError, Settings
 from nabviz.hdf5_files import open_hdf5, open_source
 from nabviz.pipeline.files import locks
 from nabviz.pipeline.files.locks import Locks
-from nabviz.pipeline.files.order import Order, Recipe, stamp_of
+from nabviz.pipeline.files.order import Order, Recipe
 from nabviz.pipeline.files.shelf import Folder
+from nabviz.pipeline.files.stamps import stamp_of
 from tests.conftest import need
 from tests.makers import DATA, SETTINGS, assert_same
 from tests.runs import SAMPLES, assert_is_the_run, identities, make_run, until

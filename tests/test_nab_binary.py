@@ -1,3 +1,4 @@
+import shutil
 import struct
 
 import numpy as np
@@ -13,8 +14,15 @@ from tests.makers import DATA
 ROWS = np.array(random_rows("wave", [40] * 6))
 
 
-def test_a_wave_file_equals_what_nabpy_made_of_it():
-    waves = nabviz.open(DATA / "Run1_0RIO0.wave")
+@pytest.fixture
+def lone_wave(tmp_path):
+    """Without the `.h5` file beside it."""
+    with pytest.warns(NabvizWarning, match="several event types"):
+        return nabviz.open(shutil.copy(DATA / "Run1_0RIO0.wave", tmp_path))
+
+
+def test_a_wave_file_equals_what_nabpy_made_of_it(lone_wave):
+    waves = lone_wave
     assert (len(waves), waves.sample_period, waves.full_scale) == (11, 4, (-8192, 8191))
     for table, rows in ("singles", slice(7)), ("coincidences", slice(7, 11)):
         expected = nabviz.open(DATA / "Run1_0.h5", table=table)
@@ -24,8 +32,8 @@ def test_a_wave_file_equals_what_nabpy_made_of_it():
             assert_array_equal(waves[rows].headers[name], expected.headers[name], err_msg=name)
 
 
-def test_a_wave_file_needs_no_settings(device):
-    result = nabviz.process(DATA / "Run1_0RIO0.wave", device=device)
+def test_a_wave_file_needs_no_settings(lone_wave, device):
+    result = nabviz.process(lone_wave, device=device)
     heights = np.resize([35, 100, 600, 2400, -300], 11)
     np.testing.assert_allclose(result.energy[heights > 0], heights[heights > 0], rtol=0.03, atol=12)
     assert (result.flags[heights < 0] & Flag.WRONG_POLARITY).all()

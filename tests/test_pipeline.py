@@ -92,7 +92,7 @@ def test_a_result_describes_itself(device):
     result = nabviz.process(waves, SETTINGS.replace(rise="1 us"), device=device)
     assert result.device.startswith(device)
     assert (result.rise, result.baseline_length, result.sample_period) == (250, 150, 4)
-    assert (result.complete, result.format_version, result.simulated) == (1, 1, 1)
+    assert (result.complete, result.format_version, result.simulated) == (1, 2, 1)
     assert (result.energy.units, result.pulse_time.units) == ("ADC", "samples")
     assert dict(zip(result.flags.flag_meanings.split(), result.flags.flag_masks, strict=True)) == {
         "bad_samples": 1, "saturated": 2, "pile_up": 4, "cut_off": 8, "wrong_polarity": 16,

@@ -45,6 +45,15 @@ def test_format_version_1_opens():
     assert result.inputs == ["Run1_0.h5"]
 
 
+def test_format_version_2_opens_and_joins_version_1():
+    old, new = (nabviz.load(DATA / f"result_v{k}.nc") for k in (1, 2))
+    assert_same(new, old)
+    assert new.wall_time[0] == np.datetime64("2025-06-15T16:13:20")
+    for order in (1, 2), (2, 1):
+        both = nabviz.load([DATA / f"result_v{k}.nc" for k in order])
+        assert np.isnat(both.wall_time).values.tolist() == [k == 1 for k in np.repeat(order, 7)]
+
+
 def test_a_folder_has_a_file_for_each_input_and_joins_again(inputs, tmp_path):
     result = nabviz.process(inputs, SETTINGS, output=tmp_path / "out")
     assert {p.name for p in (tmp_path / "out").glob("[!.]*")} == {
@@ -67,14 +76,14 @@ def test_unset_fields_come_from_the_first_file(inputs):
 
 def test_a_stopped_selection_is_not_taken_for_complete(inputs, tmp_path, monkeypatch):
     inputs = nabviz.open(inputs)[:11]
-    read, started, runs = ExtentReader.read_span, threading.Event(), []
+    read, started, runs = ExtentReader.read, threading.Event(), []
 
     def stopping(*arguments):
         assert started.wait(60)
         runs[0].stop()
         read(*arguments)
 
-    monkeypatch.setattr(ExtentReader, "read_span", stopping)
+    monkeypatch.setattr(ExtentReader, "read", stopping)
     runs.append(nabviz.start(inputs, SETTINGS, device="cpu", streams=1, output=tmp_path / "out"))
     started.set()
     runs[0].wait()
@@ -86,7 +95,7 @@ def test_a_stopped_selection_is_not_taken_for_complete(inputs, tmp_path, monkeyp
 
     monkeypatch.undo()
     whole = nabviz.process(inputs, SETTINGS, device="cpu", output=tmp_path / "out", overwrite=True)
-    monkeypatch.setattr(ExtentReader, "read_span", stopping)
+    monkeypatch.setattr(ExtentReader, "read", stopping)
     started.clear()
     options = {"device": "cpu", "streams": 1, "output": tmp_path / "out", "overwrite": True}
     runs[0] = nabviz.start(inputs, SETTINGS, **options)
@@ -134,7 +143,7 @@ def test_what_load_refuses(tmp_path):
     nabviz.process(SAMPLES, SETTINGS.replace(rise=9), output=tmp_path / "b.nc")
     with pytest.raises(InputError, match="b.nc.*settings differ"):
         nabviz.load(tmp_path)
-    result.assign_attrs(format_version=2).to_netcdf(tmp_path / "c.nc", engine="h5netcdf")
+    result.assign_attrs(format_version=3).to_netcdf(tmp_path / "c.nc", engine="h5netcdf")
     for path, message in (
         (tmp_path / "c.nc", "newer nabviz"),
         (DATA / "Run1_0.h5", "not a nabviz"),

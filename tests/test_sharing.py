@@ -112,14 +112,17 @@ def test_an_excerpt_of_bare_samples(dtype):
         np.testing.assert_array_equal(root["samples"], samples)
 
 
-def test_an_excerpt_of_format_version_1_opens_and_a_later_one_is_refused():
-    few = nabviz.open(DATA / "excerpt_v1.h5")
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_excerpt_of_each_format_version_opens_and_a_later_one_is_refused(version):
+    few = nabviz.open(DATA / f"excerpt_v{version}.h5")
+    if version > 1:
+        assert few.headers.wall_time[0] == np.datetime64("2025-06-15T16:13:20.001")
     expected = np.load(DATA / "delta_rice/nab_m8_L7000_fletcher.npy")[[5, 2]]
     np.testing.assert_array_equal(few.samples, expected)
     assert (few.settings, few.sample_period, few.full_scale) == (SETTINGS, 4, (-8192, 8191))
     assert few.headers["source_row"].values.tolist() == [5, 2]
     with h5py.File(shutil.copy(DATA / "excerpt_v1.h5", "new.h5"), "r+") as root:
-        root.attrs["format_version"] = 2
+        root.attrs["format_version"] = 3
     with pytest.raises(InputError, match="newer nabviz"):
         nabviz.open("new.h5")
 
@@ -151,7 +154,7 @@ def test_csv_reads_back_exactly(monkeypatch):
     nabviz.export_csv(result, "all.csv")
     rows = rows_in("all.csv")
     for name in (name for name in result.variables if result[name].dims == ("waveform",)):
-        read = np.array([row[name] or "nan" for row in rows]).astype(result[name].dtype)
+        read = np.array([row[name].rstrip("Z") or "nan" for row in rows]).astype(result[name].dtype)
         np.testing.assert_array_equal(read, result[name], err_msg=name)
     assert any(row["baseline"].startswith("-") for row in rows)
     assert {(row["input"], row["simulated"]) for row in rows} == {("a simulated beta run", "1")}

@@ -33,7 +33,7 @@ _TYPE_BYTE = 20
 _CRATE_FILE = re.compile(r"(.+)RIO[0-9]+\.wave", re.IGNORECASE)
 _PARAMETER_FILE_GROUPS = ("Parameters", "triggers", "events", "FPGATemperatures")
 #: Opening a file looks at the event type of every record, or in a larger file at a few.
-_ALL_RECORDS_UP_TO, _SAMPLED_RECORDS = 1 << 14, 256
+_ALL_RECORDS_UP_TO, _SAMPLED_RECORDS = 1 << 14, 128
 _UNREADABLE = (OSError, ValueError, KeyError, RuntimeError, TypeError, OverflowError)
 
 

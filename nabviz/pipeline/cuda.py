@@ -105,11 +105,11 @@ class CudaWorkers:
         streams = job.streams or streams
         threads = max(readers, job.streams or (1 if readers else streams))
         with on_device(job.device):
-            if readers:  # A few batches for each thread, in a fraction of the free memory.
-                room = min(job.waves.stored_rows * job.row_bytes, free_bytes(job.device.index))
+            if readers:  # Two batches or more for each thread, in a fraction of the free memory.
+                room = min(job.waves.stored_rows * job.row_bytes, free_bytes(job.device.index) // 2)
                 # Jobs that share the machine keep it busy between them, with fewer, larger batches.
                 least = _LEAST_BATCH_BYTES if job.share == 1 else min(room // 2, target // 2)
-                target = min(target, max(room // (4 * threads), least, _LEAST_BATCH_BYTES))
+                target = min(target, max(room // (2 * threads), least, _LEAST_BATCH_BYTES))
             elif not _in_place(job) or job.plan.length > 1 << 14:
                 target //= 8  # Such batches need device memory of their own.
             rows = job.rows_for(target)

@@ -62,7 +62,7 @@ class Job:
     def rows_for(self, target_bytes: int) -> int:
         """The batch size: the user's, or whole chunks of about `target_bytes`."""
         chunk = max(table.reader.block_rows for table in self.waves.tables)
-        chunks = max(1, min(target_bytes // self.row_bytes, 1 << 16) // chunk)
+        chunks = max(1, round(min(target_bytes // self.row_bytes, 1 << 16) / chunk))
         return min(self.batch_size or chunks * chunk, self.most_rows, self.waves.stored_rows)
 
     def write_choices(self, out: NDArray[np.int32], start: int, damaged: Mask | None) -> None:

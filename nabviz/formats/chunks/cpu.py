@@ -4,9 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Integers
-from nabviz.compiled import compiled, memmove
+from nabviz.compiled import compiled, memmove, pread
 
 CHECKSUM_BYTES = 4
+#: So many bytes of tiles are read at a time, and then stay in a core's cache.
+_CACHED_BYTES = 1 << 20
 
 
 @compiled
@@ -40,31 +42,41 @@ def is_intact(chunk: NDArray[np.uint8]) -> bool:
 
 
 @compiled
-def assemble(
-    tiles: NDArray[np.uint8],
+def read_band(
+    descriptor: int,
+    offsets: Integers,
     sizes: Integers,
     data_bytes: int,
     width_bytes: int,
     rows: Integers,
     out: NDArray[np.uint8],
-    first_byte: int,
-) -> bool:
-    """Copy `rows` of neighbouring tiles to the rows of `out`, from byte `first_byte` of each.
+) -> tuple[bool, int]:
+    """Read a band of tiles from an open file, and copy their `rows` to the rows of `out`.
 
-    The tiles lie end to end in `tiles`. One whose size is over `data_bytes` ends in a checksum.
-    Returns False, and copies nothing, if a checksum is wrong.
+    A tile whose size is over `data_bytes` ends in a checksum. Returns whether all checksums were
+    right, and the number of a tile that could not be read, or −1.
     """
-    starts = np.cumsum(sizes) - sizes
-    for k in range(len(sizes)):
-        if sizes[k] > data_bytes and not is_intact(tiles[starts[k] : starts[k] + sizes[k]]):
-            return False
+    step = min(len(sizes), max(1, _CACHED_BYTES // data_bytes))
+    tiles = np.empty((step, (sizes.max() + 63) // 64 * 64), np.uint8)
     source, target = np.int64(tiles.ctypes.data), np.int64(out.ctypes.data)
-    for n in range(len(rows)):
-        for k in range(len(sizes)):
-            at = first_byte + k * width_bytes
-            memmove(
-                target + n * out.strides[0] + at,
-                source + starts[k] + rows[n] * width_bytes,
-                min(width_bytes, out.shape[1] - at),  # The last tile may pass the row's end.
-            )
-    return True
+    for first in range(0, len(sizes), step):
+        count = min(step, len(sizes) - first)
+        for k in range(count):
+            size, done = sizes[first + k], 0
+            while done < size:
+                place = source + k * tiles.strides[0] + done
+                got = pread(np.int32(descriptor), place, size - done, offsets[first + k] + done)
+                if got <= 0:
+                    return False, first + k
+                done += got
+            if size > data_bytes and not is_intact(tiles[k, :size]):
+                return False, -1
+        for n in range(len(rows)):
+            for k in range(count):
+                at = (first + k) * width_bytes
+                memmove(
+                    target + n * out.strides[0] + at,
+                    source + k * tiles.strides[0] + rows[n] * width_bytes,
+                    min(width_bytes, out.shape[1] - at),  # The last tile may pass the row's end.
+                )
+    return True, -1

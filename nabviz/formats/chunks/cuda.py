@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from nabviz.arrays import Integers
+from nabviz.arrays import Integers, Mask
+from nabviz.compiled import compiled
 from nabviz.formats.chunks.cpu import CHECKSUM_BYTES
 from nabviz.formats.chunks.reader import ChunkReader
 from nabviz.formats.cuda import Uploader
@@ -31,6 +33,39 @@ def bands_in_a_batch(reader: ChunkReader, size: int) -> int:
     return min(len(reader.chunks), whole + 2 if rest else whole)
 
 
+@compiled
+def _list_chunks(
+    rows: Integers, band_rows: int, places: tuple[Integers, Integers, Mask], listing: Any
+) -> tuple[NDArray[np.int32], Integers, Integers, int, int]:
+    """Fill `listing` with the chunks that hold `rows`. It is compiled, as every NumPy call would
+    have to win back the interpreter from the other threads.
+
+    Returns each row's position among the listed rows, the offsets and sizes to upload, the number
+    of chunks, and the size of the largest one that has a checksum.
+    """
+    offsets, sizes, checked = places
+    positions = np.empty(len(rows), np.int32)
+    begins, lengths = np.zeros(2 * len(listing), np.int64), np.zeros(2 * len(listing), np.int64)
+    count, stretches, words, largest, band, bands = 0, 0, 0, 0, -1, 0
+    for n in range(len(rows)):
+        if rows[n] // band_rows != band:
+            band, bands = rows[n] // band_rows, bands + 1
+            for k in range(offsets.shape[1]):
+                offset, size, chunk = offsets[band, k], sizes[band, k], listing[count]
+                chunk["start"], chunk["checked"] = words, checked[band, k]
+                chunk["bytes"] = size - CHECKSUM_BYTES * checked[band, k]
+                chunk["total"] = chunk["running"] = chunk["framed"] = 0
+                count, words = count + 1, words + (size + 3) // 4
+                largest = max(largest, size * checked[band, k])
+                if not stretches or begins[stretches - 1] + lengths[stretches - 1] != offset:
+                    begins[stretches], stretches = offset, stretches + 1
+                lengths[stretches - 1] += size
+                if size % 4:  # Any bytes will fill its last word, so take the file's first.
+                    lengths[stretches], stretches = -size % 4, stretches + 1
+        positions[n] = (bands - 1) * band_rows + rows[n] % band_rows
+    return positions, begins[:stretches], lengths[:stretches], count, largest
+
+
 class ChunkUploader(Uploader):
     """Sends the bands that hold a batch. A subclass's `launch` makes samples of them."""
 
@@ -48,34 +83,22 @@ class ChunkUploader(Uploader):
         self._listing, self._chunks = pinned(chunks, _CHUNK), device_bytes(chunks, _CHUNK)
         self._host_rows, self._rows = pinned(rows, np.int32), device_bytes(rows, np.int32)
 
-    def _row_table(self, positions: Integers) -> Integers:
+    def _row_table(self, positions: NDArray[np.int32]) -> NDArray[np.int32]:
         """What the kernel is told, given each waveform's position among the uploaded rows."""
         return positions
 
     def send(self, start: int, stop: int, staging: Staging, samples: Any) -> tuple[float, None]:
         ((table, rows, _),) = self._waves.pieces(start, stop)
         reader: Any = table.reader
-        bands, within = np.divmod(as_array(rows), reader.block_rows)
-        is_first = np.diff(bands, prepend=-1) != 0
-        row_table = self._row_table((is_first.cumsum() - 1) * reader.block_rows + within)
+        positions, offsets, sizes, count, self._checked_bytes = _list_chunks(
+            as_array(rows), reader.block_rows, reader.places, self._listing
+        )
+        row_table = self._row_table(positions)
+        self._table, self._chunk_count, self._row_count = table, count, len(row_table)
         self._host_rows[: len(row_table)] = row_table
         upload(self._rows, self._host_rows[: len(row_table)])
-
-        chunks = reader.chunks[bands[is_first]].ravel()
-        sizes, checked = reader.usable(chunks)
-        words, listing = (sizes + 3) // 4, np.zeros(len(chunks), _CHUNK)
-        listing["start"], listing["checked"] = words.cumsum() - words, checked
-        listing["bytes"] = sizes - CHECKSUM_BYTES * checked
-        self._listing[: len(chunks)] = listing
-        upload(self._chunks, self._listing[: len(chunks)])
-        self._table, self._chunk_count, self._row_count = table, len(chunks), len(row_table)
-        self._checked_bytes = int(sizes[checked].max(initial=0))
-
-        # Any bytes will do to fill a chunk's last word, so they come from the file's start.
-        offsets = np.column_stack([chunks["offset"], np.zeros_like(sizes)]).ravel()
-        padded = np.column_stack([sizes, 4 * words - sizes]).ravel()
-        stretches = Stretches.merged(reader.file, offsets, padded)
-        return self._send(stretches, staging, self._words), None
+        upload(self._chunks, self._listing[:count])
+        return self._send(Stretches(reader.file, offsets, sizes), staging, self._words), None
 
     def _launch_checksum(self) -> None:
         if blocks := -(-self._checked_bytes // _CHECKSUM_BYTES_PER_BLOCK):
@@ -84,6 +107,8 @@ class ChunkUploader(Uploader):
 
 
 class TileUploader(ChunkUploader):
+    batch_bytes, streams = 128 << 20, 16
+
     def __init__(self, waves: Waveforms, size: int) -> None:
         super().__init__(waves, size)
         self._assemble = kernel(_ASSEMBLE, "assemble")

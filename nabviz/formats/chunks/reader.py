@@ -11,15 +11,13 @@ from numpy.typing import NDArray
 from nabviz.arrays import Integers, Mask
 from nabviz.formats.chunks import cpu
 from nabviz.formats.readers import Reader, Rows, as_array, groups
-from nabviz.formats.stored import StoredFile, Stretches
+from nabviz.formats.stored import StoredFile, fill
 
 if TYPE_CHECKING:
     from nabviz.formats.cuda import Uploader
 
 #: Where a chunk lies. Bit k of `skipped` is set if the dataset's filter k was not applied to it.
 CHUNK = np.dtype([("offset", "i8"), ("size", "i8"), ("skipped", "u4")])
-#: The CPU reads so many bytes of tiles at a time, which then stay in its cache.
-_CACHED_BYTES = 1 << 20
 #: A GPU needs room for a whole band for each thread that reads.
 _MOST_GPU_BAND_BYTES = 1 << 29
 
@@ -43,9 +41,14 @@ class ChunkReader(Reader):
         self.chunk_samples = self.block_rows * self.width
 
     @cached_property
+    def places(self) -> tuple[Integers, Integers, Mask]:
+        """Grids of the chunks' offsets, and of what `usable` says of them."""
+        return self.chunks["offset"].copy(), *self.usable(self.chunks)
+
+    @cached_property
     def largest_band(self) -> int:
         """The bytes of the largest band, with each chunk filled up to whole words."""
-        return int(((self.usable(self.chunks)[0] + 3) // 4 * 4).sum(axis=1).max())
+        return int(((self.places[1] + 3) // 4 * 4).sum(axis=1).max())
 
     def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
         self.read(range(start, start + len(out)), out, damaged)
@@ -92,18 +95,16 @@ class TileReader(ChunkReader):
     def _read_band(
         self, stream: FileIO, band: NDArray[Any], rows: Integers, out: NDArray[Any]
     ) -> bool:
-        (sizes, checked), offsets = self.usable(band), band["offset"]
+        (sizes, checked), offsets = self.usable(band), band["offset"].copy()
         if not sizes.all():
             return True
         data_bytes, width_bytes = self.tile_bytes, self.width * self.dtype.itemsize
         if not checked.any():  # Only a checksum needs the rows that were not asked for.
             offsets, rows = offsets + rows[0] * width_bytes, rows - rows[0]
             sizes[:] = data_bytes = int(rows[-1] + 1) * width_bytes
-        step = min(len(band), max(1, _CACHED_BYTES // data_bytes))
-        tiles, target = np.empty(step * int(sizes.max()), np.uint8), out.view(np.uint8)
-        for k in range(0, len(band), step):
-            some, at = sizes[k : k + step], k * width_bytes
-            Stretches.merged(self.file, offsets[k : k + step], some).read(stream, tiles)
-            if not cpu.assemble(tiles, some, data_bytes, width_bytes, rows, target, at):
-                return True
-        return False
+        is_intact, unread = cpu.read_band(
+            stream.fileno(), offsets, sizes, data_bytes, width_bytes, rows, out.view(np.uint8)
+        )
+        if unread >= 0:  # Reading it again raises the system's own error.
+            fill(stream, offsets[unread], np.empty(sizes[unread], np.uint8))
+        return not is_intact

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from nabviz.arrays import Integers
 from nabviz.formats.chunks.cuda import ChunkUploader, bands_in_a_batch
 from nabviz.formats.delta_rice.cpu import ESCAPE
 from nabviz.formats.waveforms import Waveforms
@@ -28,9 +28,9 @@ class RiceUploader(ChunkUploader):
         segments = max(bands_in_a_batch(reader, size) * reader.segments for reader in self._readers)
         self._starts = device_bytes(segments, np.int32)
 
-    def _row_table(self, positions: Integers) -> Integers:
+    def _row_table(self, positions: NDArray[np.int32]) -> NDArray[np.int32]:
         """For each uploaded row, its place in the batch, or −1 if it is not wanted."""
-        places = np.full(positions[-1] + 1, -1)
+        places = np.full(positions[-1] + 1, -1, np.int32)
         places[positions] = np.arange(len(positions))
         return places
 

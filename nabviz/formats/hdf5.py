@@ -8,7 +8,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -155,14 +155,12 @@ def chunks_of(file: StoredFile, dataset: Any) -> NDArray[Any]:
 
 def _listed_chunks(file: StoredFile, dataset: Any) -> NDArray[np.int64]:
     """Five rows: each chunk's first row and column, its offset, its size and its filter mask."""
-    # A list of plain numbers, as keeping thousands of tuples would set off the garbage collector.
-    facts: list[int] = []
-
-    def note(chunk: Any) -> None:
-        facts.extend((*chunk.chunk_offset, chunk.byte_offset, chunk.size, chunk.filter_mask))
-
-    dataset.id.chunk_iter(note)
-    listed = np.array(facts, np.int64).reshape(-1, 5).T
+    # One flat list, as a Python function or a kept object for each chunk would double the time.
+    facts: list[Any] = []
+    dataset.id.chunk_iter(facts.extend)
+    corners, masks, offsets, sizes = (facts[k::4] for k in range(4))
+    coordinates = np.fromiter(chain.from_iterable(corners), np.int64).reshape(-1, 2).T
+    listed = np.array([*coordinates, offsets, sizes, masks], np.int64)
     (rows, width), (most_rows, most_columns) = dataset.chunks, dataset.maxshape
     user_block = dataset.file.userblock_size
     grows_sideways = most_rows is not None and most_columns is None
@@ -172,8 +170,8 @@ def _listed_chunks(file: StoredFile, dataset: Any) -> NDArray[np.int64]:
     # HDF5 can list such chunks wrongly, in two ways. The right list agrees with what it reads.
     choices = [listed]
     if grows_sideways:  # With libver="latest", it numbers the chunks down each column instead.
-        columns, bands = np.divmod(listed[1] // width, -(-most_rows // rows))
-        choices.append(np.vstack([bands * rows, columns * width, listed[2:]]))
+        across, bands = np.divmod(listed[1] // width, -(-most_rows // rows))
+        choices.append(np.vstack([bands * rows, across * width, listed[2:]]))
     shifts = [0, user_block]
     if h5py.version.hdf5_version_tuple < (1, 14, 4):  # Its offsets leave out the user block.
         shifts.reverse()

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from nabviz.arrays import Integers, Mask
 from nabviz.errors import InputError, NabvizWarning
 from nabviz.formats.headers import Columns, joined, rows_of
-from nabviz.formats.readers import ArrayReader, Rows, as_array, groups
+from nabviz.formats.readers import ArrayReader, Rows, as_array, groups, pick
 from nabviz.formats.stored import Stretches
 from nabviz.formats.table import Table
 from nabviz.settings import Settings
@@ -43,6 +43,9 @@ class Waveforms:
             )
         self.index = range(self._starts[-1]) if index is None else index
         self._model = next((table for table in tables if len(table)), tables[0])
+        #: The columns of `headers` once that has been read, from which a selection takes its own.
+        self._read_columns: Columns | None = None
+        self._inherited: Callable[[], Columns] | None = None
 
     @property
     def length(self) -> int:
@@ -112,7 +115,8 @@ class Waveforms:
         """What the files say about each waveform, with `file` and `row` for where it came from."""
         import xarray as xr
 
-        headers = xr.Dataset({name: ("waveform", v) for name, v in self.columns().items()})
+        self._read_columns = columns = self.columns()
+        headers = xr.Dataset({name: ("waveform", values) for name, values in columns.items()})
         if "timestamp" in headers:
             headers["timestamp"].attrs["units"] = "ns"
         if "wall_time" in headers:
@@ -144,9 +148,10 @@ class Waveforms:
         if (outside := picks[(picks < -len(self)) | (picks >= len(self))]).size:
             raise SelectionError(f"There is no waveform {outside[0]} among {len(self)}")
         picks = picks.astype(np.int64) % max(len(self), 1)
-        if isinstance(self.index, range):
-            return Waveforms(self.tables, picks + self.index.start)
-        return Waveforms(self.tables, self.index[picks])
+        selection = Waveforms(self.tables, pick(self.index, picks))
+        if self._read_columns is not None:
+            selection._inherited = partial(rows_of, self._read_columns, picks)
+        return selection
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
         return np.asarray(self.samples, dtype)
@@ -286,6 +291,8 @@ class Waveforms:
     def columns(self, from_files: bool = True, give_up: Callable[[], bool] = bool) -> Columns:
         """The headers as plain arrays: only `file` and `row` without `from_files`, and none once
         `give_up`, which is asked between files, says so."""
+        if self._inherited and from_files:
+            return self._inherited()
         numbers = {name: k for k, name in enumerate(self.inputs)}
         pieces = list(self.pieces()) or [(self._model, range(0), slice(0, 0))]
 

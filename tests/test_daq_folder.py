@@ -136,6 +136,7 @@ def test_a_selection_of_records(folder, device):
     subrun(folder, 0)
     waves = nabviz.open(folder, table="singles")
     late = waves.headers.wall_time > np.datetime64("2025-06-15T15:06:40.25005")
+    waves.headers.wall_time.values[:] += np.timedelta64(1, "s")  # Only the user's own copy.
     result = nabviz.process(waves[late & (waves.headers.pixel == 64)], SETTINGS, device=device)
     assert_is(result, [k for k in of_type(0, 40) if k > 12 and k % 5 == 0], device)
 

@@ -172,7 +172,7 @@ def test_picked_waveforms_travel_with_their_settings(tune, waves):
     ui.gesture("selectiongeometry", "inspect_plot", 1000, 1200)
     ui.tab("Share")
     ui["Save waveforms"].click()
-    assert "200 waveforms" in ui.text("share-caption")
+    assert "the first 200 of 535 waveforms" in ui.text("share-caption")
     other = tune("excerpt.h5").tuner
     assert other.settings == ui.tuner.settings
     energy = nabviz.process(other.waves, other.settings).energy

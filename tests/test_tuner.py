@@ -153,10 +153,10 @@ def test_a_failed_run_says_why(tune):
 def test_a_file_opened_during_a_run_gets_its_own_spectrum(tune, waves, monkeypatch):
     ui, may_end = tune(waves), threading.Event()
     ui.settle()
-    work, draw = OneJob.work, ui.tuner._traces.open
+    work, draw = OneJob.work, ui.tuner._traces.show
     monkeypatch.setattr(OneJob, "work", lambda job: (may_end.wait(60), work(job)))
     # The run reports while the new file is half open.
-    monkeypatch.setattr(ui.tuner._traces, "open", lambda *a: (ui.tuner._feed.follow(), draw(*a)))
+    monkeypatch.setattr(ui.tuner._traces, "show", lambda *a: (ui.tuner._feed.follow(), draw(*a)))
     ui["Run"].click()
     np.save("a.npy", mixed(7))
     ui["path"].value = "a.npy"

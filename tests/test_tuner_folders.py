@@ -85,7 +85,7 @@ def test_a_large_result_is_summed_and_never_loaded(tune, folder, monkeypatch):
         _ = ui.tuner.result
     ui.gesture("zoom", "spectrum_x", 100, 900)
     assert np.diff(ui.plotted("spectrum", "left")).min() >= 1.9
-    ui.tuner._traces.choose(2)
+    ui["channel"].value = 2
     assert "28 waveforms in channel 2" in ui.text("spectrum")
     ui["rise"].value = "33"
     assert "summed" not in ui.text("spectrum")

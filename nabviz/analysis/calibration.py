@@ -6,8 +6,10 @@ import tomllib
 import warnings
 from collections.abc import Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
+import h5py
 import numpy as np
 import tomli_w
 import xarray as xr
@@ -18,6 +20,8 @@ from nabviz.analysis.inputs import check_calibration, check_output, energies_of
 from nabviz.analysis.shifts import ANYWHERE, Advice
 from nabviz.arrays import Floats, Integers
 from nabviz.errors import InputError, NabvizWarning, SettingsError, first_line
+from nabviz.formats import Waveforms
+from nabviz.formats.opening import open_quietly
 from nabviz.saving import PathLike, user_path, whole_file
 from nabviz.settings import MAX_FILE_BYTES, Settings
 from nabviz.wording import counted, rounded, some_of, words
@@ -105,6 +109,10 @@ class Calibration:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a TOML file that `Calibration.load` reads."""
         check_output(path, overwrite, ".toml")
+        with whole_file(path, overwrite) as draft:
+            draft.write_text(self.as_toml(), encoding="utf-8")
+
+    def as_toml(self) -> str:
         table: dict[str, Any] = {"format_version": FORMAT_VERSION}
         table["curves"] = {
             "all" if channel is None else str(channel): {
@@ -116,8 +124,7 @@ class Calibration:
             table["failed"] = {str(channel): why for channel, why in self.failed.items()}
         if self.settings:
             table["settings"] = self.settings._plain()
-        with whole_file(path, overwrite) as draft:
-            draft.write_text(tomli_w.dumps(table), encoding="utf-8")
+        return tomli_w.dumps(table)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -126,7 +133,7 @@ class Calibration:
         Parameters
         ----------
         path : str or path
-            The TOML file.
+            The TOML file, or an excerpt that was saved with a calibration.
 
         Returns
         -------
@@ -139,13 +146,11 @@ class Calibration:
         return calibration
 
     @classmethod
-    def _read(cls, path: PathLike) -> Self:
-        """`load` for a caller that shows the warning itself."""
+    def _read(cls, path: PathLike, text: str = "") -> Self:
+        """`load` for a caller that shows the warning itself, and may have the file's `text`."""
         file = user_path(path)
         try:
-            if file.stat().st_size > MAX_FILE_BYTES or not file.is_file():
-                raise ValueError(f"it must be a file of at most {MAX_FILE_BYTES >> 20} MB")
-            table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+            table = tomllib.loads(text or _text_of(file))
             if table["format_version"] not in range(1, FORMAT_VERSION + 1):
                 raise ValueError(f"format_version {table['format_version']!r} needs a newer nabviz")
             return cls(
@@ -220,6 +225,22 @@ class Calibration:
             f"<thead><tr><th>{'</th><th>'.join(head)}</th></tr></thead><tbody>{body}</tbody></table>"
             + html.escape(failures_of(self.failed))
         )
+
+
+def _text_of(file: Path) -> str:
+    if file.is_file() and h5py.is_hdf5(file):
+        if not (text := open_quietly(file).saved_calibration):
+            raise ValueError("it is not an excerpt that was saved with one")
+        return text
+    if file.stat().st_size > MAX_FILE_BYTES or not file.is_file():
+        raise ValueError(f"it must be a file of at most {MAX_FILE_BYTES >> 20} MB")
+    return file.read_text(encoding="utf-8-sig")
+
+
+def calibration_in(waves: Waveforms) -> Calibration | None:
+    """The calibration that was saved with an excerpt, or None."""
+    text = waves.saved_calibration
+    return Calibration._read(waves.tables[0].source, text) if text else None
 
 
 def failures_of(failed: Mapping[int, str]) -> str:

@@ -38,6 +38,7 @@ def report(
         list[str] | None,
         typer.Option(help="A window to fit, in keV if calibrated. Repeatable.", metavar="LOW:HIGH"),
     ] = None,
+    tail: Annotated[bool, typer.Option("--tail", help="Fit peaks with a low-side tail.")] = False,
     title: Annotated[str | None, typer.Option(help="The heading; else the input's name.")] = None,
     settings: Annotated[Path | None, typer.Option(help="A TOML file, for waveforms.")] = None,
     table: Table = None,
@@ -52,6 +53,7 @@ def report(
     from nabviz import reports
     from nabviz.analysis import Calibration
     from nabviz.analysis.calibrating import calibrate_quietly, doubts_of
+    from nabviz.analysis.calibration import calibration_in
     from nabviz.analysis.inputs import check_output
     from nabviz.analysis.lines import lines_of
     from nabviz.analysis.shifts import IN_SHELL, parse_shift
@@ -77,9 +79,11 @@ def report(
         curve = calibrate_quietly(result, lines, per_channel, 1, kev, IN_SHELL)
         for doubt in doubts_of(curve, IN_SHELL):
             warnings.warn(doubt, NabvizWarning, stacklevel=1)
+    elif curve is None and waves is not None:
+        curve = calibration_in(waves)
     reports.report(
-        result, output, waves=waves, calibration=curve, peaks=windows, title=title,
-        overwrite=overwrite,
+        result, output, waves=waves, calibration=curve, peaks=windows, tail=tail,
+        title=title, overwrite=overwrite,
     )  # fmt: skip
     print(printable(f"Wrote {output}"))
 

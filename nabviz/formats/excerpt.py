@@ -52,6 +52,7 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
         simulated=bool(root.attrs.get("simulated")),
         # A group has `attrs`, which is all that is needed of a result.
         settings=Settings.from_result(root["settings"]) if "settings" in root else None,
+        calibration=root["calibration"].asstr()[()] if "calibration" in root else "",
     )
     return [table]
 

@@ -21,12 +21,19 @@ _PACKING = {"compression": "gzip", "compression_opts": 4, "shuffle": True, "flet
 
 
 def save_waveforms(
-    waves: Any, path: PathLike, settings: Settings | None = None, *, overwrite: bool = False
+    waves: Any,
+    path: PathLike,
+    settings: Settings | None = None,
+    *,
+    calibration: Any = None,
+    overwrite: bool = False,
 ) -> None:
     """Write some waveforms as one compressed file that `nabviz.open` reads.
 
     waves: a selection such as `waves[mask]`, or whatever `open` takes.
     settings: these come back as `waves.settings`. If None, any that `waves` came with are kept.
+    calibration: the tuner and `nabviz report` then show the excerpt in keV, and `Calibration.load`
+        reads it from the excerpt. If None, any that `waves` came with is kept; False leaves it out.
 
     The headers gain `source_file` and `source_row`, which say where each waveform was first found.
     """
@@ -36,6 +43,14 @@ def save_waveforms(
         raise SettingsError(f"settings must be a nabviz.Settings, not a {type(settings).__name__}")
     if not len(waves):
         raise InputError("There are no waveforms to save")
+    text = waves.saved_calibration if calibration is None else ""
+    if calibration is not None and calibration is not False:
+        if not hasattr(calibration, "as_toml"):
+            kind = type(calibration).__name__
+            raise SettingsError(f"calibration must be a Calibration, not a {kind}")
+        if calibration.channels and "channel" not in waves.headers:
+            raise InputError("This calibration is by channel, and these waveforms have no channels")
+        text = calibration.as_toml()
     with whole_file(target, overwrite) as draft:
         if any(
             table.file and table.file.path.resolve() == target.resolve() for table in waves.tables
@@ -43,6 +58,8 @@ def save_waveforms(
             raise OutputError(f"{target} is an input, and is never overwritten")
         with new_hdf5(draft) as root:
             _write_facts(root, waves, settings or waves.settings)
+            if text:
+                root["calibration"] = text
             _write_headers(root, waves)
             _write_samples(root, waves)
 

@@ -73,6 +73,8 @@ class Table:
     simulated: bool = False
     #: Those that were saved with the waveforms.
     settings: Settings | None = None
+    #: The text of the calibration that was saved with them.
+    calibration: str = ""
     #: Why this table cannot be opened, if it cannot.
     problem: str = ""
     #: What `open` warns of, such as a last record that is cut short.

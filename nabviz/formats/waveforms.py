@@ -43,7 +43,8 @@ class Waveforms:
             )
         self.index = range(self._starts[-1]) if index is None else index
         self._model = next((table for table in tables if len(table)), tables[0])
-        #: The columns of `headers` once that has been read, from which a selection takes its own.
+        #: What `headers` was made of, from which a selection takes its own. It is a copy, since
+        #: the user may change the headers.
         self._read_columns: Columns | None = None
         self._inherited: Callable[[], Columns] | None = None
 
@@ -82,6 +83,12 @@ class Waveforms:
         return saved.pop() if len(saved) == 1 else None
 
     @property
+    def saved_calibration(self) -> str:
+        """The text of an excerpt's calibration, or ""; of several files, only if all agree."""
+        saved = {table.calibration for table in self.tables}
+        return saved.pop() if len(saved) == 1 else ""
+
+    @property
     def cautions(self) -> list[str]:
         """What the user should know about the files, such as what was left out and why."""
         said = [text for table in self.tables for text in (table.caution, *table.header_cautions())]
@@ -116,7 +123,9 @@ class Waveforms:
         import xarray as xr
 
         self._read_columns = columns = self.columns()
-        headers = xr.Dataset({name: ("waveform", values) for name, values in columns.items()})
+        headers = xr.Dataset(
+            {name: ("waveform", values.copy()) for name, values in columns.items()}
+        )
         if "timestamp" in headers:
             headers["timestamp"].attrs["units"] = "ns"
         if "wall_time" in headers:
@@ -166,13 +175,18 @@ class Waveforms:
         period = f"{self.sample_period:g} ns" if self.sample_period else "sample period unknown"
         return f"{len(self):,} × {self.length} {self.dtype}, {period}"
 
-    def describe(self) -> str:
-        """One line: how many records of what, and from where."""
+    @property
+    def origin(self) -> str:
+        """Where they are from, in a few words."""
         names = list(self.inputs)
         where = some_of([Path(name).name for name in names] if self._model.file else names, 1)
         where += f", {self.table}" if self.table else ""
         where += " (simulated)" if self.simulated and "simulated" not in where else ""
-        return f"{self.describe_records()}, from {where}"
+        return where
+
+    def describe(self) -> str:
+        """One line: how many records of what, and from where."""
+        return f"{self.describe_records()}, from {self.origin}"
 
     def as_python(self) -> str | None:
         """An expression that gives these waveforms again, if there is a short one."""

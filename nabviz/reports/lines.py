@@ -24,25 +24,28 @@ from nabviz.wording import energy_text, with_error
 MAX_PEAKS = 30
 MOST_UNASKED = 6
 _METHOD = (
-    "A Gaussian on a straight background, fitted to all channels together in each shaded band of "
-    "the spectrum. Errors are statistical, and one standard deviation."
+    "A Gaussian{tail} on a straight background, fitted to all channels together in each shaded "
+    "band of the spectrum. Errors are statistical, and one standard deviation."
 )
 
 
-def fits(energy: NDArray[Any], unit: str, windows: Sequence[Window] | None) -> dict[str, Any]:
+def fits(
+    energy: NDArray[Any], unit: str, windows: Sequence[Window] | None, tail: bool
+) -> dict[str, Any]:
     """Of the `windows`, or with None of the strongest peaks. `energy` is NaN where left out."""
     energy, asked = energy[np.isfinite(energy)], windows is not None
     found, failures = [], []
     for window in peak_windows(energy) if windows is None else windows:
         try:
-            found.append(fit_peak(energy, window))
+            found.append(fit_peak(energy, window, tail=tail))
         except AnalysisError as error:
             if asked:
                 failures.append(f"One window has no fit. {error}.")
         if not asked and len(found) == MOST_UNASKED:
             break
     found.sort(key=lambda fit: fit.centre)
-    note = _METHOD if asked else f"The strongest peaks found. {_METHOD}"
+    method = _METHOD.format(tail=" with a low-side tail" if tail else "")
+    note = method if asked else f"The strongest peaks found. {method}"
     return {
         "note": note if found else "No line was fitted." if asked else "No clear peak was found.",
         "heads": [f"Centre ({unit})", f"FWHM ({unit})", "FWHM ÷ centre", "Counts", "χ²/dof",

@@ -40,6 +40,7 @@ def report(
     waves: Source = None,
     calibration: Calibration | None = None,
     peaks: Iterable[Window] | None = None,
+    tail: bool = False,
     title: str | None = None,
     overwrite: bool = False,
 ) -> None:
@@ -49,6 +50,7 @@ def report(
     calibration: puts energies in keV, and adds the residuals.
     peaks: windows to fit, as in [(235, 242)], in keV if calibrated and otherwise in ADC. If None,
         the calibration's lines or the strongest peaks.
+    tail: if True, each peak is fitted with a low-side tail, as by `fit_peak`.
     """
     target, windows = check_output(output, overwrite, *SUFFIXES), check_peaks(peaks)
     check_result(result, "waveform", "energy", "flags", "noise", "baseline", "pulse_count")
@@ -58,7 +60,7 @@ def report(
     if calibration is not None and windows is None:
         windows = lines.windows_of(calibration)
     shown = examples(result, None if waves is None else formats.open(waves), calibration)
-    fits = lines.fits(energy, unit, windows)
+    fits = lines.fits(energy, unit, windows, tail)
     offsets = calibration and large_offsets(calibration, ANYWHERE)
     page = _template().render(
         title=title or facts.default_title(result),

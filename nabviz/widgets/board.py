@@ -1,6 +1,6 @@
-"""What the tabs share: the newest result, the calibration, the selected line and the picked events.
+"""What the tabs share: the newest result of the tuner's state, the selected line and the cuts.
 
-It also holds the first tab's spectrum, and the switch between ADC and keV.
+It also holds the first tab's spectrum.
 """
 
 import dataclasses
@@ -9,13 +9,12 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-import ipywidgets
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from nabviz.analysis.calibration import Calibration, changed_since
-from nabviz.analysis.inputs import Window, check_calibration
+from nabviz.analysis.calibration import Calibration
+from nabviz.analysis.inputs import Window
 from nabviz.analysis.spectra import Histogram, followed
 from nabviz.analysis.totals import rebinned
 from nabviz.formats import Waveforms
@@ -23,17 +22,12 @@ from nabviz.gpu import choose_device, cpu_cores
 from nabviz.pipeline import process
 from nabviz.settings import Settings
 from nabviz.widgets.parts import (
-    Inputs,
     headed,
-    label,
     line,
     marked,
-    row,
-    show_only_if,
-    styled,
-    toggles,
 )
 from nabviz.widgets.spectrum_view import SpectrumView
+from nabviz.widgets.state import OpenFile, TunerState
 from nabviz.widgets.tabs.base import Bench, Cut, energy_of
 
 #: What a core, or a GPU, reads and filters in about half a second.
@@ -43,35 +37,29 @@ _SAMPLES_PER_CORE, _SAMPLES_ON_A_GPU = 100_000_000, 4_000_000_000
 class Board:
     """Any thread may use it."""
 
-    def __init__(self, on_bench: Callable[..., None], on_unit: Callable[[], None]) -> None:
-        self._on_bench, self._on_unit = on_bench, on_unit
-        self._lock, self._inputs = threading.RLock(), Inputs()
-        self._bench: Bench | None = None
-        self._title, self._headers = "", xr.Dataset({"channel": 0})
-        self.calibration: Calibration | None = None
+    def __init__(self, on_bench: Callable[..., None]) -> None:
+        self._on_bench, self._lock = on_bench, threading.RLock()
+        self._state, self._title = TunerState(), ""
+        self.bench: Bench | None = None
         #: The bench on which the line was selected, whose events it follows.
         self._anchor: Bench | None = None
         #: While a run grows, or if the tabs cannot have it, the first tab's spectrum is that run's.
         self.is_following = False
         self.spectrum = SpectrumView("spectrum")
         self.caption = line("caption", "spectrum")
-        self._unit = styled(toggles(["ADC", "keV"]), "energy-unit")
-        self._inputs.on_change(self._unit, lambda _: self._rescale())
-        self._stale = line("stale")
-        self.unit_switch = ipywidgets.VBox([row(label("Energy in", 78), self._unit), self._stale])
-        show_only_if(self.unit_switch, False)
 
     @property
     def scale(self) -> Calibration | None:
-        """The calibration, while keV is on."""
-        return self.calibration if self._unit.value == "keV" else None
+        return self._state.scale
 
-    def open(self, waves: Waveforms) -> None:
-        """A calibration carries over to other waveforms, unless they lack its channels."""
+    def take(self, state: TunerState) -> None:
+        """Show the newest result as `state` asks, unless that result is of another file."""
         with self._lock:
-            self._headers, self._anchor, self.is_following = waves.headers, None, False
-            if self.calibration and self.calibration.channels and "channel" not in self._headers:
-                self._set_calibration(None)
+            before, self._state = self._state, state
+            if self.bench and not (state.file and state.file.waves is self.bench.waves):
+                self.bench, self._anchor, self.is_following = None, None, False
+            if self.bench and _looks_of(state) != _looks_of(before):
+                self._publish(dataclasses.replace(self.bench, **_looks_of(state)))
 
     def expect(self) -> None:
         """A result of other waveforms is on its way."""
@@ -81,29 +69,33 @@ class Board:
     def announce(self, text: str) -> None:
         self.caption.value = marked(text, "quiet")
 
-    def show(self, title: str, run: xr.Dataset | None, **fields: Any) -> None:
-        """A new result, with the `Bench` fields that say what of. `run` is of all channels."""
+    def show(
+        self, file: OpenFile, result: xr.Dataset, run: xr.Dataset | None, device: str, title: str
+    ) -> None:
+        """A new result of the file's chosen channel. `run` is of all channels, if Run made it."""
         with self._lock:
-            old, settings = self._bench, Settings.from_result(fields["result"])
-            same_waves = old is not None and old.waves is fields["waves"]
+            if file is not self._state.file:
+                return
+            old, settings = self.bench, Settings.from_result(result)
             whole: Callable[[], xr.Dataset]
-            if run is not None or fields["channel"] is None:
-                whole = partial(_itself, fields["result"] if run is None else run)
-            elif old and same_waves and old.settings == settings:
+            if run is not None or file.channel is None:
+                whole = partial(_itself, result if run is None else run)
+            elif old and old.settings == settings:
                 whole = old.whole
             else:
-                whole = cache(partial(_first_of, fields["waves"], settings, fields["device"]))
+                whole = cache(partial(_first_of, file.waves, settings, device))
             bench = Bench(
-                **fields,
+                file=file,
+                device=device,
+                result=result,
                 settings=old.settings if old and old.settings == settings else settings,
                 whole=whole,
-                calibration=self.calibration,
-                in_kev=self.scale is not None,
-                line=old.line if old and same_waves else None,
-                selection=old.selection if old and same_waves else None,
-                cut=old.cut if old and same_waves else None,
+                line=old.line if old else None,
+                selection=old.selection if old else None,
+                cut=old.cut if old else None,
+                **_looks_of(self._state),
             )
-            if old and old.chosen is not bench.chosen:  # Other events, so none can be followed.
+            if old and old.file is not file:  # Other events, so none can be followed.
                 self._anchor = bench
             self._title = title
             self._publish(bench)
@@ -119,36 +111,17 @@ class Board:
         with self._lock:
             self._describe(self.spectrum.show_counted(count, axis["limits"], axis["units"]), title)
 
-    def calibrate(self, calibration: Calibration | None) -> None:
-        check_calibration(calibration, self._headers)
-        self._set_calibration(calibration)
-        self._rescale()
-
     def select_line(self, window: Window | None) -> None:
         with self._lock:
-            if self._bench:
-                self._anchor = self._bench = self._changed(
-                    self._bench, line=window, selection=window
-                )
-                self._on_bench(self._bench)
+            if self.bench:
+                self._anchor = self.bench = self._changed(self.bench, line=window, selection=window)
+                self._on_bench(self.bench)
 
     def pick(self, cut: Cut) -> None:
         with self._lock:
-            if self._bench:
-                self._bench = self._changed(self._bench, cut=cut)
-                self._on_bench(self._bench, refresh=False)
-
-    def _set_calibration(self, calibration: Calibration | None) -> None:
-        with self._lock, self._inputs.showing():
-            self.calibration, self._unit.value = calibration, "keV" if calibration else "ADC"
-            show_only_if(self.unit_switch, calibration is not None)
-
-    def _rescale(self) -> None:
-        with self._lock:
-            if self._bench:
-                changes = {"calibration": self.calibration, "in_kev": self.scale is not None}
-                self._publish(dataclasses.replace(self._bench, **changes))  # type: ignore[arg-type]
-        self._on_unit()
+            if self.bench:
+                self.bench = self._changed(self.bench, cut=cut)
+                self._on_bench(self.bench, refresh=False)
 
     def _publish(self, bench: Bench) -> None:
         if not self.is_following:
@@ -157,11 +130,7 @@ class Board:
             unmoved = anchor.line if anchor.unit == bench.unit else None
             line = followed(anchor.line, anchor.trusted, bench.trusted) or unmoved
             bench = self._changed(bench, line=line)
-        differ = changed_since(bench.calibration, bench.settings) if bench.calibration else ""
-        note = f"Calibrated at other settings: {differ}"
-        self._stale.value = marked(note, "warning") if differ else ""
-        show_only_if(self._stale, bool(differ))
-        self._bench = bench
+        self.bench = bench
         self._on_bench(bench)
 
     @staticmethod
@@ -178,6 +147,11 @@ class Board:
         why = "flagged or uncalibrated" if self.scale and self.scale.channels else "flagged"
         text = f"{title} · {counted.left_out:,} {why}, left out"
         self.caption.value = headed("Spectrum", text)
+
+
+def _looks_of(state: TunerState) -> dict[str, Any]:
+    """The fields of a bench that say how its result is shown, and need no new result."""
+    return {"calibration": state.calibration, "in_kev": state.scale is not None, "tail": state.tail}
 
 
 def _itself(result: xr.Dataset) -> xr.Dataset:

@@ -1,4 +1,4 @@
-"""The sliders and entries for the settings. They show a `Settings`, and report what is changed."""
+"""The sliders and entries for the settings. They show the state, and report what is changed."""
 
 import math
 from collections.abc import Callable
@@ -6,8 +6,10 @@ from typing import Any
 
 import ipywidgets
 
-from nabviz.settings import CHOICES, LENGTHS, Settings
-from nabviz.widgets.parts import Inputs, entry, label, row, show_only_if, styled
+from nabviz.settings import CHOICES, LENGTHS, for_channel
+from nabviz.widgets.parts import Inputs, entry, label, line, marked, row, show_only_if, styled
+from nabviz.widgets.state import TunerState, Tuning
+from nabviz.wording import words
 
 _TITLES = {
     "rise": "Rise", "flat_top": "Flat top", "decay": "Decay", "threshold": "Threshold",
@@ -32,16 +34,20 @@ class Controls:
         self._entries: dict[str, Any] = {}
         self._microseconds: dict[str, tuple[Any, Any]] = {}
         self._sliders: dict[str, Any] = {}
+        self._titles: dict[str, Any] = {}
         self._dragging = ""
         self._scales = dict.fromkeys(_SLIDERS, (1.0, 10.0))
         self.main = [part for name in _SLIDERS for part in (self._row(name), self._slider(name))]
         self._kernel = self._row("kernel")
         self.main += [self._row("filter"), self._kernel]
         self.folded = [self._row(name) for name in _FOLDED]
-        show_only_if(self._kernel, False)
+        self._carried = line("carried")
+        self.main.append(self._carried)
+        for widget in self._kernel, self._carried:
+            show_only_if(widget, False)
 
     def _row(self, name: str) -> Any:
-        parts = [label(_TITLES[name], 78)]
+        parts = [self._titles.setdefault(name, label(_TITLES[name], 78))]
         if name in CHOICES:
             options = [(_NAMES.get(key, key.title()), key) for key in CHOICES[name]]
             parts.append(box := styled(ipywidgets.Dropdown(options=options), "grow"))
@@ -84,8 +90,13 @@ class Controls:
     def ask_for_kernel(self) -> None:
         show_only_if(self._kernel, True)
 
-    def show(self, settings: Settings, length: int, period: float | None, *, anew: bool) -> None:
-        """`settings` are in samples. With `anew`, the sliders' ranges are chosen around them."""
+    def show(self, state: TunerState, *, anew: bool) -> None:
+        """With `anew`, the sliders' ranges are chosen around the settings."""
+        if state.file is None or state.tuning is None:
+            return
+        settings = for_channel(state.tuning.settings, state.file.channel)
+        length, period = state.file.waves.length, state.file.waves.sample_period
+        self._mark_carried(state.tuning)
         show_only_if(self._kernel, settings.filter == "fir")
         with self._inputs.showing():
             for name, box in self._entries.items():
@@ -105,6 +116,14 @@ class Controls:
                     show_only_if(widget, bool(period))
             for name in self._sliders.keys() - {self._dragging}:
                 self._place(name, settings, length, anew)
+
+    def _mark_carried(self, tuning: Tuning) -> None:
+        for name, title in self._titles.items():
+            title.value = _TITLES[name] + ("*" if name in tuning.carried else "")
+        names = words(", ".join(name for name in tuning.chosen if name in tuning.carried))
+        text = f"* Carried over from {tuning.carried_from}: {names}"
+        self._carried.value = marked(text, "warning") if names else ""
+        show_only_if(self._carried, bool(names))
 
     def _place(self, name: str, settings: Any, length: int, anew: bool) -> None:
         slider, value = self._sliders[name], getattr(settings, name)

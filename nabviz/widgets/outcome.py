@@ -9,11 +9,11 @@ import xarray as xr
 from nabviz.analysis.calibration import Calibration
 from nabviz.analysis.totals import NAMES, sum_over
 from nabviz.errors import OutputError
-from nabviz.formats import Waveforms
 from nabviz.pipeline import Run
 from nabviz.pipeline.loading import Results
 from nabviz.pipeline.storage import is_one_file, result_name
 from nabviz.saving import user_path
+from nabviz.widgets.state import OpenFile, TunerState
 
 #: A folder's results are loaded only up to this many waveforms, which take about 1 GB.
 MOST_LOADED = 10_000_000
@@ -22,12 +22,17 @@ _SUMMED_BINS = 1 << 16
 
 
 class Outcome:
-    def __init__(self, run: Run, waves: Waveforms, output: str | None) -> None:
-        self.run, self.waves = run, waves
+    def __init__(self, run: Run, file: OpenFile, output: str | None) -> None:
+        self.run, self.waves, self.identity, self.output = run, file.waves, file.identity, output
         self.is_by_file = bool(run.progress.files_total)
         self._folder = None
         if output is not None and not is_one_file(output):
             self._folder = user_path(output).absolute()
+
+    def is_of(self, state: TunerState) -> bool:
+        """Whether the run was of the file and the settings that the tuner has now."""
+        is_same_file = state.file is not None and state.file.identity == self.identity
+        return is_same_file and state.settings == self.run.settings
 
     @property
     def is_too_large(self) -> bool:

@@ -1,15 +1,19 @@
 """The tuner's Run and Stop, over the live readout of a run."""
 
+import threading
 from collections.abc import Callable
 
 import ipywidgets
 
+from nabviz.formats import Waveforms
 from nabviz.pipeline import Progress, Run
 from nabviz.plots.rate import NAB_RATE, rate_figure, rate_frame
 from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.notice import Notice
+from nabviz.widgets.outcome import Outcome
 from nabviz.widgets.parts import line, marked, row, show_only_if, styled
 from nabviz.widgets.runner import Runner
+from nabviz.widgets.state import TunerState
 from nabviz.wording import rounded
 
 _SECONDS_BETWEEN_UPDATES = 0.1
@@ -18,11 +22,19 @@ _MOST_POINTS, _MOST_DEVICES = 600, 8
 
 class RunPanel(Runner):
     def __init__(
-        self, notice: Notice, begin: Callable[[], Run], on_update: Callable[[], None]
+        self,
+        notice: Notice,
+        begin: Callable[[], Run],
+        on_update: Callable[[bool], None],
+        device: str,
     ) -> None:
-        """`on_update` is called from a background thread while a run goes on, and at its end."""
+        """`on_update` is called in the background during a run, with whether it has ended."""
         super().__init__(notice, "Run", begin, self._update, _SECONDS_BETWEEN_UPDATES)
-        self._on_update = on_update
+        self._on_update, self._device = on_update, device
+        self._waves: Waveforms | None = None
+        #: What the readout says of the run, and of what that run was if not of the state.
+        self._report = self._whose = ""
+        self._writing = threading.Lock()
         #: Seconds into the run, and waveforms a second.
         self._history: list[tuple[float, float]] = []
         self._bar = styled(ipywidgets.FloatProgress(max=1), "progress")
@@ -30,15 +42,31 @@ class RunPanel(Runner):
         self._rates = BokehView(rate_figure())
         buttons = row(*(styled(each, "grow") for each in self.buttons))
         self.widget = ipywidgets.VBox([buttons, self._bar, self._readout, self._rates])
-        self.ready("")
+        for part in self._bar, self._rates:
+            show_only_if(part, False)
 
-    def ready(self, text: str) -> None:
-        """Say what Run would do."""
-        if not self.busy:
-            self._readout.value = marked(text, "quiet")
+    def show(self, state: TunerState, outcome: Outcome | None) -> None:
+        """Say what Run would do, and whose the latest run is if it is not of `state`."""
+        if state.file is None:
+            return
+        if state.file.waves is not self._waves and not self.busy:
+            text = f"Run filters all {len(state.file.waves):,} on {self._device}"
+            self._write(report=marked(text, "quiet"))
             self.list_troubles(None)
             for part in self._bar, self._rates:
                 show_only_if(part, False)
+        self._waves, whose = state.file.waves, ""
+        if outcome and outcome.identity != state.file.identity:
+            whose = f"The latest run is of {outcome.identity.name}, not of what is open now"
+        elif outcome and not outcome.is_of(state):
+            whose = "The latest run has other settings than these"
+        self._write(whose=marked(whose, "warning") if whose else "")
+
+    def _write(self, report: str | None = None, whose: str | None = None) -> None:
+        with self._writing:
+            self._report = self._report if report is None else report
+            self._whose = self._whose if whose is None else whose
+            self._readout.value = " <br>".join(filter(None, [self._report, self._whose]))
 
     def _update(self, run: Run, ended: bool) -> None:
         now, history = run.progress, self._history
@@ -53,11 +81,11 @@ class RunPanel(Runner):
         colours = {"": "", "Failed": "danger", "Done": "warning" if run.failures else "success"}
         self._bar.bar_style = colours.get(state, "warning")
         self._bar.value = now.done / now.total if now.total else 1
-        self._readout.value = _readout(now, state, len(run.failures))
+        self._write(report=_readout(now, state, len(run.failures)))
         self._rates.show(rate_frame(history[:: -(len(history) // _MOST_POINTS + 1)][::-1]))
         show_only_if(self._bar, True)
         show_only_if(self._rates, bool(history) or not ended)
-        self._on_update()
+        self._on_update(ended)
 
 
 def _readout(now: Progress, state: str, failed: int) -> str:

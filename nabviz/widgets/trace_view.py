@@ -1,5 +1,8 @@
 """One waveform's traces, under a line with its energy and flags."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import ipywidgets
 import numpy as np
 import xarray as xr
@@ -13,18 +16,20 @@ from nabviz.plots import traces
 from nabviz.plots.frames import time_scale
 from nabviz.settings import Settings, for_channel
 from nabviz.widgets.bokeh_view import BokehView
-from nabviz.widgets.parts import line, marked
+from nabviz.widgets.parts import line, marked, row, styled
 from nabviz.wording import counted, energy_text, words
 
 
 class TraceView:
-    def __init__(self, height: int = 106, name: str = "waveform") -> None:
-        """`height` is that of each of the three plots, and `name` the caption's class."""
+    def __init__(
+        self, height: int = 106, name: str = "waveform", beside: Sequence[Any] = ()
+    ) -> None:
+        """`height` is each plot's. `name` is the caption's class, and `beside` go next to it."""
         self._drawn: tuple[xr.Dataset, Settings] | None = None
         self._window = (0.0, 1.0)
         self._caption = line("caption", name)
         self._view = BokehView(traces.traces_figure(height), "time", self._zoom)
-        self.widget = ipywidgets.VBox([self._caption, self._view])
+        self.widget = ipywidgets.VBox([row(styled(self._caption, "grow"), *beside), self._view])
 
     def open(self, waves: Waveforms) -> None:
         """Set the time axis to the whole of such a record."""

@@ -1,6 +1,7 @@
-"""The tuner: which waveforms and settings are current, and the panels that show them."""
+"""The tuner: it turns what the user does into a new state, and has its panels draw that."""
 
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,13 +10,12 @@ import ipywidgets
 import xarray as xr
 
 from nabviz.analysis.calibration import Calibration
-from nabviz.errors import InputError, SettingsError
+from nabviz.errors import NabvizError, NabvizWarning, SettingsError
 from nabviz.formats import Source, Waveforms
 from nabviz.gpu import choose_devices, labels_of
 from nabviz.pipeline import Run, start
-from nabviz.pipeline.job import plan_for
 from nabviz.pipeline.storage import is_one_file
-from nabviz.settings import MEASURED, Settings, for_channel, load_kernel, with_own
+from nabviz.settings import MEASURED, Settings, load_kernel, with_own
 from nabviz.simulation import sample
 from nabviz.widgets.board import Board
 from nabviz.widgets.cells import Panel, widgets_of_this_cell
@@ -27,9 +27,11 @@ from nabviz.widgets.outcome import Outcome
 from nabviz.widgets.parts import button, line, marked, row, show_only_if, styled
 from nabviz.widgets.picker import Picker
 from nabviz.widgets.run_panel import RunPanel
+from nabviz.widgets.state import OpenFile, TunerState
 from nabviz.widgets.tabs import Tabs
-from nabviz.widgets.tabs.base import Actions
+from nabviz.widgets.tabs.base import Actions, Bench
 from nabviz.widgets.trace_panel import TracePanel
+from nabviz.widgets.unit_switch import UnitSwitch
 from nabviz.wording import some_of
 
 if TYPE_CHECKING:
@@ -51,26 +53,25 @@ class Tuner(Panel):
         self._where: dict[str, Any] = {"device": device, "client": client}
         # "auto" and "cuda" stay as they are, since they follow an array to its own card.
         previews_on = str(device) if device in ("auto", "cuda") else devices[0].name
-        self._settings = settings
-        self._waves: Waveforms | None = None
-        #: Settings given from Python that no file has taken yet, and those that the user has tuned,
-        #: by record length and sample period.
-        self._waiting = settings
-        self._tuned: dict[tuple[int, float | None], Settings] = {}
+        self._state = TunerState(waiting=settings)
+        #: Tabs act from their own threads.
+        self._acting = threading.RLock()
         #: Every file that was named, if some of them could not be opened.
         self._with_bad: list[Path] = []
-        #: Tabs change the settings from their own threads.
-        self._changing = threading.RLock()
         self._notice = notice = Notice()
-        self._picker = Picker(notice, self._open)
+        self._picker = Picker(notice, self._open, lambda: self._act(TunerState.failed))
         self._cautions = line("cautions")
         show_only_if(self._cautions, False)
         self._controls = Controls(self._change)
         self._traces = TracePanel(notice, self._choose_channel)
-        self._board = Board(lambda *a, **k: self._tabs.show(*a, **k), self._rescale)
+        self._units = UnitSwitch(
+            lambda in_kev: self._attempt(lambda state: state.with_kev(in_kev)),
+            lambda: self._attempt(lambda state: state.with_calibration(None, None)),
+        )
+        self._board = Board(lambda *a, **k: self._tabs.show(*a, **k))
         self._feed = Feed(notice, self._board, previews_on)
-        self._runner = RunPanel(notice, self._begin, self._feed.follow)
-        self._keeping = Keeping(notice, lambda: self.settings, self._adopt, self._show_code)
+        self._runner = RunPanel(notice, self._begin, self._follow_run, self._runs_on)
+        self._keeping = Keeping(notice, lambda settings: setattr(self, "settings", settings))
         super().__init__(self._arrange())
         self._picker.open(waves)
 
@@ -84,10 +85,17 @@ class Tuner(Panel):
             titles=("More settings", "Save and load", "Python for this run"),
         )
         runner, board, traces = self._runner, self._board, self._traces
-        side = [*traces.controls, *self._controls.main, self._forget, board.unit_switch]
+        side = [*traces.controls, *self._controls.main, self._forget, self._units.widget]
         side += [runner.widget, folded]
         actions = Actions(
-            self._revise, traces.choose, board.calibrate, board.select_line, board.pick
+            lambda: self._state,
+            self._current_bench,
+            self._revise,
+            self._choose_channel,
+            self._calibrate,
+            lambda tail: self._act(lambda state: state.with_tail(tail)),
+            board.select_line,
+            board.pick,
         )
         first = ipywidgets.VBox([traces.widget, board.caption, board.spectrum.widget])
         self._tabs = Tabs(first, actions, self._notice)
@@ -98,25 +106,25 @@ class Tuner(Panel):
     @property
     def waves(self) -> Waveforms | None:
         """The waveforms that are open."""
-        return self._waves
+        return self._state.file.waves if self._state.file else None
 
     @property
     def settings(self) -> Settings | None:
         """What the controls show, in samples. Assigning to it moves them."""
-        return self._settings
+        return self._state.settings
 
     @settings.setter
     def settings(self, settings: Settings) -> None:
-        self._adopt(settings)
+        self._act(lambda state: state.adopted(settings))
 
     @property
     def calibration(self) -> Calibration | None:
-        """What the Calibrate tab made or loaded. Assigning to it turns keV on."""
-        return self._board.calibration
+        """The calibration in force. Assigning one turns keV on, and None forgets it."""
+        return self._state.calibration
 
     @calibration.setter
     def calibration(self, calibration: Calibration | None) -> None:
-        self._board.calibrate(calibration)
+        self._calibrate(calibration, self._state.file)
 
     @property
     def run(self) -> Run | None:
@@ -127,9 +135,18 @@ class Tuner(Panel):
     def result(self) -> xr.Dataset | None:
         """What the latest run has finished, or None before the first.
 
-        A folder of results is refused if it holds more than ten million waveforms.
+        A folder of results is refused if it holds more than ten million waveforms. If another
+        file has been opened since the run, a warning names the file that the result is of.
         """
-        return self._feed.outcome.result if self._feed.outcome else None
+        if (outcome := self._feed.outcome) is None:
+            return None
+        if self._state.file and self._state.file.identity != outcome.identity:
+            message = (
+                f"tuner.result is of {outcome.identity.name}, as it was when Run was pressed, and "
+                f"not of {self._state.file.identity.name} as it is open now"
+            )
+            warnings.warn(message, NabvizWarning, stacklevel=2)
+        return outcome.result
 
     def _end(self) -> None:
         self._runner.stop()
@@ -138,141 +155,129 @@ class Tuner(Panel):
         self._tabs.close()
 
     def __repr__(self) -> str:
-        return f"<Tuner on {self._waves.describe() if self._waves is not None else 'nothing'}>"
+        return f"<Tuner on {self.waves.describe() if self.waves is not None else 'nothing'}>"
+
+    def _act(self, action: Callable[[TunerState], TunerState]) -> None:
+        """Replace the state, and draw the new one. Nothing else changes it."""
+        with self._acting:
+            before, self._state = self._state, action(self._state)
+            if not self._closed:
+                self._draw(self._state, before)
+
+    def _attempt(self, action: Callable[[TunerState], TunerState]) -> None:
+        with self._notice.attempt():
+            self._act(action)
+
+    def _draw(self, state: TunerState, before: TunerState) -> None:
+        self._board.take(state)
+        try:
+            self._traces.show(state)
+        finally:  # One waveform that cannot be read must not leave the rest out of date.
+            self._show_controls(anew=state.file is not before.file)
+            self._units.show(state)
+            self._keeping.show(state, self._feed.outcome)
+            self._runner.show(state, self._feed.outcome)
+            self._feed.take(state)
+
+    def _show_controls(self, anew: bool) -> None:
+        self._controls.show(self._state, anew=anew)
+        count = len(self._state.as_typed.channels)
+        whose = "1 channel's" if count == 1 else f"{count} channels'"
+        self._forget.description = f"Forget {whose} own settings"
+        show_only_if(self._forget, bool(count))
 
     def _open(self, waves: Waveforms) -> None:
-        # Settings in samples stay right when the user supplies the period that was missing.
-        keys = (waves.length, waves.sample_period), (waves.length, None)
-        given = self._waiting or waves.settings
-        given = given or self._tuned.get(keys[0]) or self._tuned.get(keys[1])
-        try:
-            settings = self._fitted(waves, given)
-        except SettingsError as error:
-            settings = self._fitted(waves, None)
-            self._notice.say(f"{error}. Using suggested settings for now", "error")
-        else:
-            self._waiting = None
-            if given:
-                self._tuned[keys[0]] = settings
-        with self._changing:
-            self._waves, self._settings = waves, settings
-        self._notice.rest_on(waves.describe())
-        bad = self._picker.left_out
-        self._with_bad = self._picker.files if bad else []
-        cautions = [*(f"Left out: {why}" for why in bad.values()), *waves.cautions]
-        self._cautions.value = "<br>".join(marked(text, "warning") for text in cautions)
-        show_only_if(self._cautions, bool(cautions))
-        self._runner.ready(f"Run filters all {len(waves):,} on {self._runs_on}")
-        self._board.open(waves)
-        self._traces.open(waves, settings, self._board.scale)
-        self._choose_channel()
-        self._show_code()
+        def opened(state: TunerState) -> TunerState:
+            state, problem = state.opened(waves)
+            self._notice.rest_on(waves.describe())
+            self._notice.say(problem, "error")
+            bad = self._picker.left_out
+            self._with_bad = self._picker.files if bad else []
+            cautions = [*(f"Left out: {why}" for why in bad.values()), *waves.cautions]
+            self._cautions.value = "<br>".join(marked(text, "warning") for text in cautions)
+            show_only_if(self._cautions, bool(cautions))
+            return state
 
-    @staticmethod
-    def _fitted(waves: Waveforms, settings: Settings | None) -> Settings:
-        if not len(waves):
-            raise InputError(f"There are no waveforms in this table: {waves.describe()}")
-        return plan_for(waves, settings, "auto").settings
+        self._act(opened)
 
-    def _choose_channel(self) -> None:
-        assert self._waves is not None
-        self._feed.open(self._waves, self._traces.channel, self._traces.mask)
-        self._show_controls(anew=True)
-        self._show_spectrum()
+    def _choose_channel(self, channel: int | None) -> None:
+        self._attempt(lambda state: state.in_channel(channel))
 
     def _change(self, name: str, value: Any) -> None:
-        if self._waves is None or self._settings is None:
-            return
-        if (name, value) == ("filter", "fir") and self._settings.kernel is None:
+        """A control has been set to `value`, which may be any text."""
+        if (name, value) == ("filter", "fir") and self._state.as_typed.kernel is None:
             self._controls.ask_for_kernel()
             self._notice.say("Type the name of the file that holds the FIR kernel")
             return
         with self._notice.attempt():
             try:
-                changes = {name: value}
-                if name == "kernel":
-                    changes = {"filter": "fir" if value else "trapezoid"}
-                if name in ("filter", "kernel"):
-                    changes["kernel"] = load_kernel(value) if name == "kernel" and value else None
-                channel = self._traces.channel
-                if channel is not None and name in self._settings.channels.get(channel, ()):
-                    self._adopt(with_own(self._settings, changes, channel), anew=False)
-                else:
-                    self._adopt(self._settings.replace(**changes), anew=False)
-                    deaf = sum(name in own for own in self._settings.channels.values())
-                    if deaf and channel is None:
-                        self._notice.say(
-                            f"Channels with their own value do not follow this: {deaf}"
-                        )
+                self._act(lambda state: self._with_control(state, name, value))
             except SettingsError:
                 if name != "kernel":
                     self._show_controls(anew=False)  # Back to what is still in force.
                 raise
 
+    def _with_control(self, state: TunerState, name: str, value: Any) -> TunerState:
+        changes, typed = {name: value}, state.as_typed
+        if name == "kernel":
+            changes = {"filter": "fir" if value else "trapezoid"}
+        if name in ("filter", "kernel"):
+            changes["kernel"] = load_kernel(value) if name == "kernel" and value else None
+        channel = state.file.channel if state.file else None
+        if channel is not None and name in typed.channels.get(channel, ()):
+            return state.changed(channels=with_own(typed, changes, channel).channels)
+        if channel is None and (deaf := sum(name in own for own in typed.channels.values())):
+            self._notice.say(f"Channels with their own value do not follow this: {deaf}")
+        return state.changed(**changes)
+
     def _suggest(self) -> None:
-        with self._notice.attempt():
-            unset = dict.fromkeys((*MEASURED, "baseline_length"))
-            self._adopt((self._settings or Settings()).replace(**unset))
+        self._attempt(lambda state: state.changed(**dict.fromkeys((*MEASURED, "baseline_length"))))
 
     def _forget_channels(self) -> None:
-        with self._notice.attempt():
-            self._adopt((self._settings or Settings()).replace(channels={}))
+        self._attempt(lambda state: state.changed(channels={}))
 
-    def _adopt(self, settings: Settings, anew: bool = True) -> None:
-        with self._changing:
-            if self._waves is None or self._closed:
-                self._settings = self._waiting = settings
-                return
-            self._settings, self._waiting = self._fitted(self._waves, settings), None
-            self._tuned[self._waves.length, self._waves.sample_period] = self._settings
-            self._show_traces()
-            self._show_controls(anew)
-            self._show_code()
-            self._show_spectrum()
+    def _revise(self, waves: Waveforms, change: Callable[[Settings], Settings]) -> bool:
+        with self._acting:
+            if waves is not self.waves or (settings := self.settings) is None:
+                return False
+            self._act(lambda state: state.revised(change(settings)))
+            return True
 
-    def _revise(self, waves: Waveforms, change: Callable[[Settings], Settings]) -> None:
-        with self._changing:
-            if waves is self._waves and self._settings:
-                self._adopt(change(self._settings))
+    def _calibrate(self, calibration: Calibration | None, made_on: OpenFile | None) -> None:
+        identity = made_on.identity if made_on else None
+        self._act(lambda state: state.with_calibration(calibration, identity))
 
-    def _show_traces(self) -> None:
-        if self._settings:
-            self._traces.show(self._settings, self._board.scale)
-
-    def _rescale(self) -> None:
-        self._show_traces()
-        if self._board.is_following and not self._runner.busy:
-            self._show_spectrum()
-
-    def _show_controls(self, anew: bool) -> None:
-        if self._waves is not None and self._settings:
-            length, period = self._waves.length, self._waves.sample_period
-            shown = for_channel(self._settings, self._traces.channel)
-            self._controls.show(shown, length, period, anew=anew)
-            count = len(self._settings.channels)
-            whose = "1 channel's" if count == 1 else f"{count} channels'"
-            self._forget.description = f"Forget {whose} own settings"
-            show_only_if(self._forget, bool(count))
-
-    def _show_code(self) -> None:
-        if self._waves is not None and self._settings:
-            self._keeping.show_code(self._waves, self._settings)
-
-    def _show_spectrum(self) -> None:
-        if self._settings:
-            self._feed.show(self._settings)
+    def _current_bench(self) -> Bench:
+        """The bench of the state as it is now, which may take waiting for its preview."""
+        while True:
+            with self._acting:
+                state = self._state
+                file = state.usable_file()
+            self._feed.wait_for_preview()
+            bench = self._board.bench
+            if bench and bench.file is file and bench.settings == state.settings:
+                return bench
+            if state is self._state:
+                raise NabvizError("There is no spectrum of this file at these settings")
 
     def _begin(self) -> Run:
-        if self._waves is None:
-            raise InputError("Open a file first")
-        waves, output, overwrite = self._waves, self._keeping.output, self._keeping.overwrite
-        source: Source = waves
-        options = self._where
-        if self._with_bad and output and not is_one_file(output):  # The folder then misses them.
-            source, options = self._with_bad, {**waves.tables[0].options, **options}
-        run = start(source, self._settings, output=output, overwrite=overwrite, **options)
-        self._feed.outcome = Outcome(run, waves, output)
-        return run
+        with self._acting:
+            file, settings = self._state.usable_file(), self.settings
+            output, overwrite = self._keeping.output, self._keeping.overwrite
+            source: Source = file.waves
+            options = self._where
+            if self._with_bad and output and not is_one_file(output):  # The folder then lacks them.
+                source, options = self._with_bad, {**file.waves.tables[0].options, **options}
+            run = start(source, settings, output=output, overwrite=overwrite, **options)
+            self._feed.outcome = outcome = Outcome(run, file, output)
+            self._runner.show(self._state, outcome)
+            return run
+
+    def _follow_run(self, has_ended: bool) -> None:
+        self._feed.follow()
+        if has_ended:  # Its output now exists.
+            with self._acting:
+                self._keeping.show(self._state, self._feed.outcome)
 
 
 def tune(

@@ -20,6 +20,7 @@ from nabviz.settings import Settings
 from nabviz.widgets.latest import Latest
 from nabviz.widgets.notice import Notice
 from nabviz.widgets.parts import line, marked
+from nabviz.widgets.state import OpenFile, TunerState
 from nabviz.wording import in_channel, share_of
 
 Cut = Callable[[xr.Dataset], Integers]
@@ -29,10 +30,7 @@ Cut = Callable[[xr.Dataset], Integers]
 class Bench:
     """The tuner at one moment. What has not changed is the same object in the next one."""
 
-    #: All that is open, the chosen channel or None, and the waveforms of that channel.
-    waves: Waveforms
-    channel: int | None
-    chosen: Waveforms
+    file: OpenFile
     device: str
     #: Of the first of `chosen`, row for row: a preview, or what a run made. And its settings.
     result: xr.Dataset
@@ -41,12 +39,27 @@ class Bench:
     whole: Callable[[], xr.Dataset]
     calibration: Calibration | None = None
     in_kev: bool = False
+    #: Whether a line is fitted with a low-side tail.
+    tail: bool = False
     #: The selected line, in `unit`.
     line: Window | None = None
     #: `line` follows its events as the settings change. This stays as it was selected.
     selection: Window | None = None
     #: The Inspect tab's cuts, once it has been used: from a result to the rows that pass.
     cut: Cut | None = None
+
+    @property
+    def waves(self) -> Waveforms:
+        return self.file.waves
+
+    @property
+    def channel(self) -> int | None:
+        return self.file.channel
+
+    @property
+    def chosen(self) -> Waveforms:
+        """The waveforms of the chosen channel."""
+        return self.file.chosen
 
     @property
     def picked(self) -> Waveforms | None:
@@ -92,13 +105,17 @@ def energy_of(result: xr.Dataset, calibration: Calibration | None) -> NDArray[An
 
 
 class Actions(NamedTuple):
-    """What a tab may ask of the tuner, from any thread. Each leads to a new `Bench`."""
+    """What a tab may ask of the tuner, from any thread."""
 
-    #: Gets the settings in force and gives new ones, if these waveforms are still the open ones.
-    revise: Callable[[Waveforms, Callable[[Settings], Settings]], None]
+    state: Callable[[], TunerState]
+    #: Waits for the bench of that state, as a tab's own bench may lag behind the controls.
+    current_bench: Callable[[], Bench]
+    #: Changes the settings, if these waveforms are still the open ones. Returns whether they are.
+    revise: Callable[[Waveforms, Callable[[Settings], Settings]], bool]
     choose_channel: Callable[[int | None], None]
-    #: Also turns keV on.
-    calibrate: Callable[[Calibration], None]
+    #: Takes a calibration and the file that it belongs to, and turns keV on.
+    calibrate: Callable[[Calibration, OpenFile | None], None]
+    set_tail: Callable[[bool], None]
     select_line: Callable[[Window | None], None]
     #: The one that does not refresh the tab which calls it.
     pick: Callable[[Cut], None]
@@ -130,10 +147,21 @@ class Tab(ABC):
         if bench := self.bench:
             self._refreshes.submit(lambda: self.refresh(bench))
 
-    def in_background(self, task: Callable[[Bench], None]) -> None:
-        """For what a button starts. A NabvizError goes to the caption; warnings are not caught."""
-        if bench := self.bench:
-            self._work.submit(lambda: task(bench))
+    def in_background(
+        self, task: Callable[[Bench], None], then: Callable[[], object] = bool
+    ) -> None:
+        """For what a button starts. A NabvizError goes to the caption; warnings are not caught.
+
+        `then` is called however the task ends.
+        """
+
+        def work() -> None:
+            try:
+                task(self.actions.current_bench())
+            finally:
+                then()
+
+        self._work.submit(work)
 
     def say(self, text: object, kind: str = "quiet") -> None:
         self.caption.value = marked(text, kind)

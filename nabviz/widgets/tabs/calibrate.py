@@ -168,7 +168,7 @@ class CalibrateTab(Tab):
             made = calibrate_quietly(result, lines, each, degree, self._shift(), IN_TUNER)
             scope = bench.scope_of(result) if each else bench.scope
             self._outcome = made, marked(f"From {scope}, without the flagged ones", "quiet")
-            self.actions.calibrate(made)
+            self.actions.calibrate(made, bench.file)
         except NabvizError as error:
             kept = " The calibration in force is the earlier one." * bool(bench.calibration)
             hint = ""
@@ -181,14 +181,15 @@ class CalibrateTab(Tab):
 
     def _save(self) -> None:
         with self.notice.attempt():
-            if not (self.bench and self.bench.calibration):
+            if (calibration := self.actions.state().calibration) is None:
                 raise SettingsError("There is no calibration to save until you press Calibrate")
-            self.bench.calibration.save(self._file.value.strip(), overwrite=self._overwrite.value)
+            calibration.save(self._file.value.strip(), overwrite=self._overwrite.value)
             self.notice.say(f"Saved the calibration to {self._file.value}", "quiet")
 
     def _load(self) -> None:
         with self.notice.attempt():
-            self.actions.calibrate(Calibration._read(self._file.value.strip()))
+            loaded = Calibration._read(self._file.value.strip())
+            self.actions.calibrate(loaded, self.actions.state().file)
             self.notice.say(f"Loaded the calibration from {self._file.value}", "quiet")
 
 

@@ -15,7 +15,7 @@ from nabviz.widgets.tabs.line_picker import LinePicker
 class FitTab(Tab):
     def build(self) -> None:
         self._tail = checkbox("Low-side tail")
-        watch(self._tail, self.again)
+        watch(self._tail, lambda: self.actions.set_tail(self._tail.value))
         self._picker = LinePicker(self, "fit", 230, self._tail)
         self._view = BokehView(fit_figure(275))
         self._scope = line("caption")
@@ -30,7 +30,7 @@ class FitTab(Tab):
             self.say("Click a line to fit it, or drag across it and its sides. The wheel zooms.")
             return
         try:
-            fit = fit_peak(bench.trusted, bench.line, tail=self._tail.value)
+            fit = fit_peak(bench.trusted, bench.line, tail=bench.tail)
             centre, width, *rest = fit.describe(bench.unit).split(" · ")
             self.caption.value = f"<b>{marked(width)}</b> {marked(' · '.join(['', centre]))}"
             about = " · ".join([*rest, about])

@@ -13,7 +13,7 @@ from nabviz.errors import AnalysisError
 from nabviz.formats import Waveforms
 from nabviz.interrupts import stop_event
 from nabviz.plots.resolution import cell_at, map_figure, map_frame, place_frame
-from nabviz.settings import for_channel, with_shared
+from nabviz.settings import Settings, for_channel, with_shared
 from nabviz.widgets.bokeh_view import BokehView
 from nabviz.widgets.parts import button, checkbox, headed, line, marked, show_only_if, styled
 from nabviz.widgets.tabs.base import Bench, Tab
@@ -36,7 +36,10 @@ class OptimiseTab(Tab):
         #: The map on show, after everything that it depends on.
         self._map: tuple[tuple[Any, ...], xr.Dataset] | None = None
         self._stopping = stop_event()
-        self._tuned: Waveforms | None = None
+        #: Why the latest search on some waveforms gave no optimum.
+        self._trouble: tuple[Waveforms | None, str] = None, ""
+        #: The latest optimum, with all that it was made for and the settings that it led to.
+        self._found: tuple[Optimum, Bench, Settings] | None = None
 
     def refresh(self, bench: Bench) -> None:
         self._picker.show(bench)
@@ -44,8 +47,8 @@ class OptimiseTab(Tab):
         several = len(channel) and channel.min() < channel.max()
         show_only_if(self._apart, bool(several) or bench.channel is not None)
         self._button.disabled = bench.line is None and self._button.description != "Stop"
-        if bench.waves is not self._tuned:
-            self._outcome.value = ""
+        if self._button.description != "Stop":
+            self._show_optimum(bench)
         now = for_channel(bench.settings, bench.channel)
         # The map is of every rise and flat top, so moving those only moves the ring.
         others = with_shared(bench.settings, {"rise": 1, "flat_top": 0}, bench.settings.channels)
@@ -58,6 +61,20 @@ class OptimiseTab(Tab):
                 show_only_if(self._view, self._map is not None)
         if self._map:
             self._view.show(place_frame("map_now", vars(now), self._map[1]))
+
+    def _show_optimum(self, bench: Bench) -> None:
+        if (found := self._found) is None:
+            self._outcome.value = self._trouble[1] if self._trouble[0] is bench.waves else ""
+            return
+        best, then, settings = found
+        same = {
+            "channel": bench.channel == then.channel,
+            "line": bench.selection == then.selection,
+            "settings": bench.settings == settings,
+            "energy scale": bench.scale is then.scale,
+        }
+        changed = [name for name, is_same in same.items() if not is_same]
+        self._outcome.value = _summary(best, changed) if bench.waves is then.waves else ""
 
     def close(self) -> None:
         self._stopping.set()
@@ -91,8 +108,13 @@ class OptimiseTab(Tab):
             self._stopping.set()
         elif self.bench and self.bench.line:
             self._stopping.clear()
-            self._button.description, self._tuned = "Stop", self.bench.waves
-            self.in_background(self._optimise)
+            self._button.description, self._found = "Stop", None
+            self._trouble = self.bench.waves, ""
+            self.in_background(self._optimise, self._ended)
+
+    def _ended(self) -> None:
+        self._button.description = "Optimise"
+        self.again()
 
     def _optimise(self, bench: Bench) -> None:
         def heard(done: int, total: int) -> None:
@@ -102,7 +124,8 @@ class OptimiseTab(Tab):
             self._outcome.value = marked(f"Tuning{which} …", "quiet")
 
         try:
-            assert bench.line is not None
+            if bench.line is None:
+                raise AnalysisError("Select a line first")
             heard(0, 1)
             apart = self._apart.value and self._apart.layout.display != "none"
             best = search(
@@ -111,13 +134,10 @@ class OptimiseTab(Tab):
             )  # fmt: skip
             heard(0, 1)
             tuned = {name: getattr(best.settings, name) for name in _TUNED}
-            self.actions.revise(bench.waves, lambda now: now.replace(**tuned))
-            self._outcome.value = _summary(best)
-            self.again()  # Which clears it, if another file has been opened meanwhile.
+            if self.actions.revise(bench.waves, lambda now: now.replace(**tuned)):
+                self._found = best, bench, bench.settings.replace(**tuned)
         except AnalysisError as error:
-            self._outcome.value = marked(error, "warning")
-        finally:
-            self._button.description = "Optimise"
+            self._trouble = bench.waves, marked(error, "warning")
 
 
 def _in_line(bench: Bench) -> Waveforms:
@@ -128,7 +148,11 @@ def _in_line(bench: Bench) -> Waveforms:
     return bench.chosen[rows[: max(1, _MOST_SAMPLES // bench.chosen.length)]]
 
 
-def _summary(best: Optimum) -> str:
+def _summary(best: Optimum, changed: list[str]) -> str:
+    if changed:
+        note = marked(f"Old result: the {' and the '.join(changed)} changed since.", "warning")
+        first = f"Tuned {len(best.channels)} channels" if best.channels else best.describe()
+        return f"{note} {marked(first, 'quiet')}"
     if not best.channels:
         headline, _, rest = best.describe().partition(", ")
         return f"<b>{marked(headline)}</b>{marked(', ' + rest)}"

@@ -63,19 +63,30 @@ class ShareTab(Tab):
         line = "the strongest lines" if bench.scale is None else "the calibration's lines"
         if bench.line:
             line = f"the selected line and {line}"
-        pool, waves = _pool(bench), self._chosen(bench)
-        share = share_of(len(waves), len(pool)).capitalize()
-        which = in_channel(bench.channel) if bench.cut is None else " picked in the Inspect tab"
+        line += ", each with a low-side tail," if bench.tail else ""
+        waves, in_kev = self._chosen(bench), bench.scale is not None
         size = filesize.decimal(len(waves) * waves.length * waves.dtype.itemsize)
         texts = {
             "report": f"One page that opens offline, with {line} fitted. Of {scope}.",
-            "waveforms": f"{share} waveforms{which}, with these settings, for "
-            f"nabviz.open. {size} before compression.",
+            "waveforms": f"{self._share(bench)}. They go with these settings"
+            f"{' and the calibration' if in_kev else ''}, and are {size} before compression.",
             "csv": f"A row for each {'pulse' if self._pulses.value else 'waveform'}"
-            f"{', with keV' * bool(bench.calibration)}. Of {scope}.",
+            f"{', with keV' if in_kev else ''}. Of {scope}.",
         }
         for name, text in texts.items():
             self._about[name].value = marked(text, "quiet")
+
+    def _share(self, bench: Bench) -> str:
+        """Which waveforms an excerpt gets, and among which they were looked for."""
+        share = f"{share_of(len(self._chosen(bench)), len(_pool(bench))).capitalize()} waveforms"
+        if bench.cut is None:
+            return share + in_channel(bench.channel)
+        if not _is_partial(bench):
+            return f"{share} picked in the Inspect tab{in_channel(bench.channel)}"
+        return (
+            f"{share} picked in the Inspect tab. Only the preview, {bench.scope}, was searched; "
+            "press Run first to search them all"
+        )
 
     def _start(self, file: str, write: Callable[[Bench, str], str]) -> None:
         """The buttons rest meanwhile, since a newer task would overtake one that is waiting."""
@@ -88,13 +99,10 @@ class ShareTab(Tab):
                 self.say(f"Wrote {path} ({filesize.decimal(path.stat().st_size)}), of {what}", "")
             except NabvizError as error:
                 self.say(error, "error")
-            finally:
-                self._enable(True)
 
-        if self.bench:
-            self._enable(False)
-            self.say(f"Writing {file} …")
-            self.in_background(task)
+        self._enable(False)
+        self.say(f"Writing {file} …")
+        self.in_background(task, lambda: self._enable(True))
 
     def _enable(self, enabled: bool) -> None:
         for go in self._buttons:
@@ -111,19 +119,21 @@ class ShareTab(Tab):
             result = result.assign_attrs(comment=f"Of {bench.scope}.")
         report(
             result, file, waves=bench.chosen[: result.sizes["waveform"]], calibration=bench.scale,
-            peaks=_peaks(bench), overwrite=self._overwrite.value,
+            peaks=_peaks(bench), tail=bench.tail, overwrite=self._overwrite.value,
         )  # fmt: skip
         return bench.scope
 
     def _excerpt(self, bench: Bench, file: str) -> str:
         waves = self._chosen(bench)
-        save_waveforms(waves, file, bench.settings, overwrite=self._overwrite.value)
-        return f"{len(waves):,} waveforms"
+        options = {"calibration": bench.scale or False, "overwrite": self._overwrite.value}
+        save_waveforms(waves, file, bench.settings, **options)
+        share = self._share(bench)
+        return share[0].lower() + share[1:]
 
     def _csv(self, bench: Bench, file: str) -> str:
         # Told here, since a warning from this thread would land in some other cell.
-        stale = staleness(bench.calibration, bench.result)
-        calibration = bench.calibration and dataclasses.replace(bench.calibration, settings=None)
+        stale = staleness(bench.scale, bench.result)
+        calibration = bench.scale and dataclasses.replace(bench.scale, settings=None)
         export_csv(
             bench.result, file, pulses=self._pulses.value, calibration=calibration,
             overwrite=self._overwrite.value,

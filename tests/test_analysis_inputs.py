@@ -62,7 +62,9 @@ def test_so_it_must_for_waveforms(function, waves):
 )
 def test_a_result_that_xarray_has_reshaped(function, result):
     for spoilt in result.where(result.energy > 50, drop=True), result.isel(waveform=3, pulse=0):
-        with pytest.raises(nabviz.InputError, match="no column of|no longer whole numbers"):
+        with pytest.raises(
+            nabviz.InputError, match="single waveform|no column of|no longer whole numbers"
+        ):
             function(spoilt)
     with pytest.raises(nabviz.InputError, match="no column of|as happens with .where"):
         function(result.drop_dims("pulse").where(result.energy > 50, drop=True))
@@ -98,3 +100,44 @@ def test_every_count_may_be_a_whole_float_and_no_other(call):
     for bad in 0, 2.5, True, "100", np.nan, np.inf:
         with pytest.raises(nabviz.SettingsError, match="must be a whole number from 1"):
             call(bad)
+
+
+@pytest.mark.parametrize("function", [*ON_RESULTS, analysis.rate_history])
+def test_a_waveform_without_its_dimension_is_refused_with_what_to_type(function, result):
+    with pytest.raises(nabviz.InputError, match=r"single waveform.*isel\(waveform=\[0\]\)"):
+        function(result.isel(waveform=3))
+
+
+@pytest.mark.parametrize("count", [0, 1, 2])
+def test_the_fewest_waveforms_are_counted_or_refused_with_the_cause(count, waves, result):
+    few = nabviz.process(waves[:count], nabviz.Settings.from_result(result))
+    few["wall_time"] = "waveform", np.full(count, np.datetime64("NaT", "ns"))
+    assert len(analysis.select(few, without=0)) == analysis.by_channel(few)["count"].sum() == count
+    nabviz.export_csv(few, "a.csv")
+    assert len(Path("a.csv").read_text().splitlines()) == count + 1
+    for function in analysis.rate_history, analysis.coincidences:
+        if count < 2:
+            with pytest.raises(nabviz.AnalysisError, match="takes two waveforms"):
+                function(few)
+    if count == 2:  # An electron and its proton.
+        assert analysis.coincidences(few).sizes["pair"] == 1
+
+
+def test_flagged_energies_are_named_as_the_cause(result):
+    flagged = result.assign(flags=result.flags | 4)
+    for call in (
+        lambda: analysis.fit_peak(flagged, (30, 90)),
+        lambda: analysis.calibrate(flagged, 20, channel=True),
+    ):
+        with pytest.raises(nabviz.AnalysisError, match="all 400 energies .* flags"):
+            call()
+
+
+def test_a_result_of_damaged_records_is_exported_and_reported(result):
+    records = np.full((5, 2500), np.nan, np.float32)
+    with pytest.warns(nabviz.NabvizWarning, match="damaged"):
+        damaged = nabviz.process(records, nabviz.Settings.from_result(result))
+    nabviz.export_csv(damaged, "a.csv", pulses=True, calibration=known_calibration({None: 0.3}))
+    assert len(Path("a.csv").read_text().splitlines()) == 1
+    nabviz.report(damaged, "a.html", waves=records)
+    assert "5 (100.0%)" in Path("a.html").read_text()

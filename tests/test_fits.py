@@ -180,3 +180,20 @@ def test_a_value_is_given_to_its_errors_second_digit(error, text):
 )
 def test_a_large_figure_has_no_exponent(value, text):
     assert rounded(value) == text
+
+
+@pytest.mark.parametrize(("share", "reach"), [(0, 1), (0.1, 1), (0.5, 0.7), (0.05, 3)])
+def test_a_fit_with_a_tail_succeeds_in_every_window_of_a_clean_line(share, reach):
+    x = np.linspace(-10, 5, 15_001)
+    density = (1 - share) * norm.pdf(x) + share * exponnorm.pdf(-x, reach)
+    truth = {"centre": 0, "fwhm": np.ptp(x[density >= density.max() / 2]), "counts": 4000}
+    pulls = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        count = rng.poisson(4000)
+        line = rng.normal(size=count) - (rng.random(count) < share) * rng.exponential(reach, count)
+        fit = fit_peak(line, (-rng.uniform(3.5, 25), rng.uniform(3.5, 25)), tail=True)
+        pulls.append([(getattr(fit, k) - v) / getattr(fit, f"{k}_error") for k, v in truth.items()])
+    assert np.abs(np.mean(pulls, axis=0)).max() < 0.6
+    assert np.abs(np.std(pulls, axis=0) - 1).max() < 0.5
+    assert np.abs(pulls).max() < 5

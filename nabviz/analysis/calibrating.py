@@ -16,7 +16,7 @@ from nabviz.analysis.calibration import (
     named_channels,
 )
 from nabviz.analysis.curves import Curve, fit_curve
-from nabviz.analysis.inputs import Energies, energies_of
+from nabviz.analysis.inputs import Energies, check_some_energy, energies_of
 from nabviz.analysis.lines import Line, lines_of
 from nabviz.analysis.peaks import find_peaks
 from nabviz.analysis.shifts import IN_PYTHON, Advice, Shift, parse_shift, shifted, shifts_by_channel
@@ -96,6 +96,7 @@ def calibrate_quietly(
         )
     if degree == 2 and len(known) < 3:
         raise SettingsError(f"A quadratic needs three lines, not {len(known)}")
+    check_some_energy(values)
     headers = energies if isinstance(energies, xr.Dataset) else xr.Dataset()
     settings = Settings.from_result(headers) if "rise" in headers.attrs else None
     if channel is None or channel is False:
@@ -110,7 +111,9 @@ def calibrate_quietly(
         channel = headers["channel"]
 
     numbers = channel_numbers(channel)
-    if numbers.shape != values.shape or not len(values):
+    if not len(values):
+        raise InputError("There are no energies to calibrate")
+    if numbers.shape != values.shape:
         raise InputError(f"channel needs one value for each of the {len(values):,} energies")
     order = np.argsort(numbers)
     names, starts = np.unique(numbers[order], return_index=True)

@@ -64,6 +64,8 @@ class Selection:
     @cached_property
     def result(self) -> xr.Dataset:
         """The selected waveforms' rows, and their pulses."""
+        if "pulse_waveform" in self.source:
+            check_result(self.source, "pulse_waveform")
         return rows_of(self.source, self.mask)
 
     def __len__(self) -> int:

@@ -10,7 +10,7 @@ from iminuit import Minuit
 from numpy.typing import ArrayLike, NDArray
 
 from nabviz.analysis import line_shape as shape
-from nabviz.analysis.inputs import Energies, Window, energies_of, window_of
+from nabviz.analysis.inputs import Energies, Window, check_some_energy, energies_of, window_of
 from nabviz.analysis.line_shape import FWHM_PER_SIGMA, MIN_COUNTS
 from nabviz.arrays import Floats
 from nabviz.errors import AnalysisError
@@ -21,6 +21,15 @@ _SEARCH_BINS, _LEAST_BINS, _MOST_BINS, _BINS_PER_SIGMA = 2048, 48, 4096, 3
 _TAIL_EVIDENCE = 6
 #: The background is taken as straight for no more than this many FWHM to each side of the line.
 _REACH = 6
+#: The tail's share and its reach in σ at which fits start. The likelihood can have two maxima.
+_TAIL_STARTS = (0.5, 0.8), (0.1, 3.0)
+#: For the size, the centre, σ, the background's two ramps, and the tail's share and reach.
+_LIMITS = np.array(
+    [(0, np.inf), (-np.inf, np.inf), (0.1, np.inf), (0, np.inf), (0, np.inf), (0, 1), (0.3, 12)]
+)
+_STEPS = 1e-4 * np.eye(len(_LIMITS))
+#: A fit with a tail has converged if no parameter can lower the deviance by this much.
+_CONVERGED = 0.1
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,6 +87,7 @@ def fit_peak(energies: Energies, window: Window, *, tail: bool = False) -> PeakF
     Raises AnalysisError if there are too few counts, no clear peak, or the fit fails.
     """
     window, given = window_of("window", window), energies_of(energies)
+    check_some_energy(given)
     fit = _fit(given, *window, tail)
     # A real continuum bends, and a straight line through much of it leaves the line too wide.
     while True:
@@ -108,8 +118,9 @@ def _fit(given: NDArray[Any], low: float, high: float, tail: bool) -> PeakFit:
     minuit = min(
         (_minimised(counts, (at - origin) / step, s / step) for at, s in starts), key=_fval
     )
-    if tail and minuit.valid:
-        tailed = _minimised(counts, minuit.values["centre"], minuit.values["sigma"], tail=0.2)
+    if tail:
+        core = minuit.values["centre"], minuit.values["sigma"]
+        tailed = min((_minimised(counts, *core, *start) for start in _TAIL_STARTS), key=_fval)
         if _fval(minuit) - _fval(tailed) > _TAIL_EVIDENCE:
             minuit = tailed
     size, centre, sigma, falling, rising, share, reach = best = np.array(minuit.values)
@@ -122,10 +133,11 @@ def _fit(given: NDArray[Any], low: float, high: float, tail: bool) -> PeakFit:
         raise AnalysisError(f"Too few counts to fit: the peak {where} has {size:.0f}")
     if fwhm < 0.7:
         raise AnalysisError(f"The line {where} is too narrow to have its width measured")
-    if not minuit.valid or minuit.covariance is None:
+    covariance = _tailed_covariance(counts, best) if share else _covariance(minuit)
+    if covariance is None:
         raise AnalysisError(f"The fit {where} did not converge")
 
-    covariance, slopes = np.asarray(minuit.covariance), np.zeros(len(best))
+    slopes = np.zeros(len(best))
     slopes[2] = fwhm / sigma
     if share:
         slopes[5] = (sigma * _width(share + 1e-3, reach) - fwhm) / 1e-3
@@ -168,24 +180,47 @@ def _expected(bins: int, parameters: Any) -> Floats:
     return np.asarray(size * (below[1:] - below[:-1]) + (falling, rising) @ shape.ramps(bins))
 
 
-def _minimised(counts: Floats, centre: float, sigma: float, tail: float = 0) -> Minuit:
+def _minimised(
+    counts: Floats, centre: float, sigma: float, tail: float = 0, reach: float = 2
+) -> Minuit:
     bins, total = len(counts), counts.sum()
     size = max(counts[np.abs(np.arange(bins) + 0.5 - centre) < 2 * sigma + 0.5].sum(), 1)
     rest = max(total - size, 0.02 * total) / 2
     size = max(size - 8 * rest * sigma / bins, size / 10)
     minuit = Minuit(
         lambda parameters: float(shape.deviance(counts, _expected(bins, parameters))),
-        (size, centre, sigma, rest, rest, tail, 2),
+        (size, centre, sigma, rest, rest, tail, reach),
         name=("size", "centre", "sigma", "falling", "rising", "tail", "reach"),
     )
     spread = sigma / math.sqrt(size)
     minuit.errors = math.sqrt(size), spread, spread, math.sqrt(rest), math.sqrt(rest), 0.05, 0.5
-    minuit.limits["size", "falling", "rising"] = 0, None
-    minuit.limits["sigma"] = 0.1, None
-    minuit.limits["tail"] = 0, 1
-    minuit.limits["reach"] = 0.3, 12
+    minuit.limits = _LIMITS
     minuit.fixed["tail", "reach"] = not tail
-    return minuit.migrad().hesse()
+    return minuit.migrad() if tail else minuit.migrad().hesse()
+
+
+def _covariance(minuit: Minuit) -> Floats | None:
+    return np.asarray(minuit.covariance) if minuit.valid and minuit.covariance is not None else None
+
+
+def _tailed_covariance(counts: Floats, best: Floats) -> Floats | None:
+    """The inverse of the Fisher information at `best`, or None if that is not the minimum.
+
+    A short tail can be traded against the centre along a curved valley, and a clean line has its
+    background at the limit of zero. Minuit's numerical Hessian is then often wrong, and so is its
+    verdict on convergence. First derivatives of the model have neither fault.
+    """
+    bins = len(counts)
+    expected = np.maximum(_expected(bins, best), 1e-9)
+    slopes = np.array([_expected(bins, best + h) - _expected(bins, best - h) for h in _STEPS])
+    slopes /= 2 * _STEPS.diagonal()[:, None]
+    information = (slopes / expected) @ slopes.T
+    # The tail's parameters cannot be less certain than the limits that they are held within.
+    information += np.diag(4 / np.ptp(_LIMITS, axis=1) ** 2)
+    downhill = slopes @ (counts / expected - 1)
+    room = np.where(downhill > 0, _LIMITS[:, 1] - best, best - _LIMITS[:, 0])
+    gain = np.abs(downhill) * np.minimum(np.abs(downhill) / information.diagonal(), room)
+    return np.linalg.inv(information) if gain.max() < _CONVERGED else None
 
 
 def _chi2_per_dof(counts: Floats, expected: Floats, parameters: int) -> float:

@@ -1,6 +1,7 @@
 """The arguments that the analysis functions share, checked and made plain."""
 
 import math
+import warnings
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz.arrays import is_device_array
-from nabviz.errors import InputError, OutputError, SettingsError
+from nabviz.errors import AnalysisError, InputError, NabvizWarning, OutputError, SettingsError
 from nabviz.filters.flags import Flag
 from nabviz.saving import PathLike, check_writable, user_path
 from nabviz.settings import Settings, in_samples
@@ -36,23 +37,41 @@ def energies_of(energies: Energies) -> NDArray[np.floating]:
     return np.ma.filled(values if values.dtype.kind == "f" else values.astype(float), np.nan)
 
 
+def check_some_energy(energies: NDArray[np.floating]) -> None:
+    """Refuse `energies_of` that are all NaN, so that the error does not blame too short a run."""
+    if len(energies) and np.isnan(energies).all():
+        raise AnalysisError(
+            f"Too few counts: all {len(energies):,} energies are NaN, or have flags that distrust "
+            "them; check the flags and the settings"
+        )
+
+
 def window_of(name: str, pair: Any) -> Window:
     """(low, high), from two finite numbers in either order."""
-    try:
-        low, high = sorted(
-            parse_number(name, end) for end in ([] if isinstance(pair, str) else pair)
-        )
-    except (TypeError, ValueError):
-        low = high = math.nan
-    if not 0 < high - low < math.inf:
-        raise SettingsError(f"{name} must be (low, high), two different finite numbers")
+    low, high = sorted(ends_of(name, pair))
     return low, high
+
+
+def ends_of(name: str, pair: Any) -> Window:
+    """Two different finite numbers, in the order that they were given."""
+    try:
+        first, second = (parse_number(name, end) for end in ([] if isinstance(pair, str) else pair))
+    except (TypeError, ValueError):
+        first = second = math.nan
+    if not 0 < abs(second - first) < math.inf:
+        raise SettingsError(f"{name} must be (low, high), two different finite numbers")
+    return first, second
 
 
 def check_result(result: object, *names: str) -> None:
     """Refuse what is not a result, or has lost one of the columns that are needed."""
     if not isinstance(result, xr.Dataset):
         raise InputError(f"Give a result from process or load, not this {type(result).__name__}")
+    if "waveform" in result.variables and not result["waveform"].ndim:
+        raise InputError(
+            "This is a single waveform and not a whole result; to keep the waveform dimension, "
+            "select with a list, as in result.isel(waveform=[0])"
+        )
     for name in names:
         if name not in result.variables or result[name].ndim != 1:
             raise InputError(f"This Dataset is not a whole result: it has no column of {name}")
@@ -73,6 +92,12 @@ def check_calibration(calibration: Any, headers: xr.Dataset) -> None:
         )
     if calibration and calibration.channels and "channel" not in headers:
         raise InputError("This calibration is by channel, and these waveforms have no channels")
+
+
+def warn_of(caution: str, stacklevel: int = 2) -> None:
+    """Give a `caution`, if there is one, as a warning. `stacklevel` counts from the caller."""
+    if caution:
+        warnings.warn(caution, NabvizWarning, stacklevel=stacklevel + 1)
 
 
 def check_output(path: PathLike, overwrite: bool, *suffixes: str) -> Path:

@@ -9,7 +9,8 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz.analysis.calibration import Calibration, check_fresh
-from nabviz.analysis.inputs import check_output, check_result
+from nabviz.analysis.inputs import check_output, check_result, warn_of
+from nabviz.analysis.pulse_scale import describe_mismatch, scaled_pulses
 from nabviz.filters.flags import flag_names
 from nabviz.saving import PathLike, whole_file
 
@@ -34,6 +35,8 @@ def export_csv(
     target = check_output(path, overwrite, *SUFFIXES)
     check_result(result, "waveform", "pulse_waveform" if pulses else "energy")
     check_fresh(calibration, result)
+    if pulses:
+        warn_of(describe_mismatch(result, calibration))
     with (
         whole_file(target, overwrite) as draft,
         draft.open("w", encoding="utf-8", errors="replace", newline="") as stream,
@@ -71,8 +74,10 @@ def _columns(part: xr.Dataset, calibration: Calibration | None) -> dict[str, Any
             columns[name] = np.where(
                 np.isnat(values), "", np.datetime_as_string(values, "ns", "UTC")
             )
-        elif name in ("energy", "pulse_energy") and calibration is not None:
-            columns[f"{name}_kev"] = calibration(values, channel)
+        elif name == "energy" and calibration is not None:
+            columns["energy_kev"] = calibration(values, channel)
+        elif name == "pulse_energy" and calibration is not None:
+            columns["pulse_energy_kev"] = scaled_pulses(values, calibration, channel, part)
         elif name in ("flags", "pulse_flags"):
             columns[name.replace("flags", "flag_names")] = _FLAG_WORDS[values.astype(np.uint8)]
         elif name == "file" and "inputs" in part.attrs:

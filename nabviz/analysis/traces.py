@@ -7,6 +7,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz.analysis.calibration import Calibration, scaled
+from nabviz.analysis.pulse_scale import scaled_pulses
 from nabviz.arrays import Integers
 
 
@@ -14,14 +15,14 @@ def in_kev(shaped: xr.Dataset, calibration: Calibration | None) -> xr.Dataset:
     """`shape` of one waveform with its energies and shaped trace in keV, where it can be."""
     if calibration is None:
         return shaped
-    channel = shaped["channel"].item() if calibration.channels else None
+    channel = shaped["channel"].item() if "channel" in shaped else None
     if calibration.channels and channel not in calibration.channels:
         return shaped
-    converted = {}
-    for name in "energy", "pulse_energy", "shaped":
-        kev = scaled(shaped[name].to_numpy(), calibration, channel)
-        converted[name] = shaped[name].copy(data=kev).assign_attrs(units="keV")
-    return shaped.assign(converted)
+    kev = {name: scaled(shaped[name].values, calibration, channel) for name in ("energy", "shaped")}
+    kev["pulse_energy"] = scaled_pulses(shaped["pulse_energy"].values, calibration, channel, shaped)
+    return shaped.assign(
+        {name: shaped[name].copy(data=kev[name]).assign_attrs(units="keV") for name in kev}
+    )
 
 
 def thinned(trace: NDArray[Any], window: tuple[float, float], columns: int) -> Integers:

@@ -274,3 +274,18 @@ def test_the_flight_tab_follows_its_entries_and_the_unit(tune, nominal):
     assert ui["flight-electron"].value == ""
     ui["flight-from"].value = "soon"
     assert "two times" in ui.text("flight-caption")
+
+
+@pytest.mark.parametrize(
+    ("name", "limits", "words"),
+    [
+        ("window", ("10 us", "50 us"), "window limits .* 10 to 50 µs"),
+        ("off_time", ("200 us", "1 ms"), "off time limits .* 200 to 1000 µs"),
+        ("proton", (15, 120), "proton limits .* 15 to 120"),
+    ],
+)
+def test_reversed_limits_are_put_in_order_with_a_warning(name, limits, words):
+    run = ideal_run(500, 0)
+    with pytest.warns(NabvizWarning, match=words):
+        pairs = coincidences(run, **{name: limits[::-1]})
+    xr.testing.assert_equal(pairs, coincidences(run, **{name: limits}))

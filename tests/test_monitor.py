@@ -79,7 +79,7 @@ def test_pixels_and_a_bad_file(monitor, tmp_path):
     assert "Run1_1<i>.h5" in ui.text("troubles")
     assert ui.text("notice").endswith("(simulated)")
     rates = dict(zip(*(ui.plotted("detector_pixels", c) for c in ("pixel", "value")), strict=True))
-    seconds = np.ptp(waves.headers.timestamp.values) / 1e9
+    seconds = np.ptp(waves.headers.timestamp.values) / 1e9 * len(waves) / (len(waves) - 1)
     assert rates[64] == pytest.approx(int((waves.headers.pixel == 64).sum()) / seconds)
     assert np.isnan(rates[1])
 

@@ -10,7 +10,7 @@ import xarray as xr
 from nabviz.analysis.calibration import Calibration, check_fresh, trusted_energies, unit_of
 from nabviz.analysis.clocks import clock_of
 from nabviz.analysis.fits import fit_peak
-from nabviz.analysis.inputs import Window, check_result, window_of
+from nabviz.analysis.inputs import Window, check_result, warn_of, window_of
 from nabviz.arrays import Integers
 from nabviz.errors import AnalysisError
 from nabviz.formats.headers import UNKNOWN_PIXEL
@@ -30,18 +30,21 @@ def by_channel(
     """
     check_result(result, "energy", "flags", "noise")
     check_fresh(calibration, result)
-    return by_channel_quietly(result, calibration=calibration, peak=peak)
+    summary = by_channel_quietly(result, calibration=calibration, peak=peak)
+    warn_of(summary.attrs["caution"])
+    return summary
 
 
 def by_channel_quietly(
     result: xr.Dataset, *, calibration: Calibration | None = None, peak: Window | None = None
 ) -> xr.Dataset:
-    """`by_channel` for a caller that has checked the calibration itself."""
+    """`by_channel` for a caller that has checked the calibration, and shows `caution` itself."""
     window = None if peak is None else window_of("peak", peak)
     owner, channels, count, pixel = _census(result)
-    live_time = np.nan
+    live_time, caution = np.nan, ""
     with contextlib.suppress(AnalysisError):
-        live_time = clock_of(result).live_time
+        clock = clock_of(result)
+        live_time, caution = clock.live_time, clock.caution
     noise = pd.Series(result["noise"].values).groupby(owner).median().to_numpy(float)
     gain = np.full(len(channels), np.nan)
     if calibration is not None:
@@ -72,7 +75,7 @@ def by_channel_quietly(
             name: ("channel", values, {"units": units}) for name, (values, units) in columns.items()
         },
         {"channel": channels},
-        {"live_time": live_time, "simulated": result.attrs.get("simulated", 0)}
+        {"live_time": live_time, "caution": caution, "simulated": result.attrs.get("simulated", 0)}
         | ({"peak": window} if window else {}),
     )
 
@@ -89,15 +92,16 @@ def channel_rates(recent: xr.Dataset) -> xr.Dataset:
 
     The attribute `seconds` is the time that they span: by the DAQ's clock if `by_clock`, which
     stays true while a backlog is worked off, and otherwise the time in which they were filtered.
+    The attribute `caution` describes any faults of that clock.
     """
     owner, channels, count, pixel = _census(recent)
-    clocked = 0.0
-    if "timestamp" in recent and len(owner):
-        # The range serves for boards that write side by side, and one channel's forward steps
-        # for a clock that restarts with each file.
-        times = recent["timestamp"].values
-        steps = np.diff(times[owner == count.argmax()])
-        clocked = max(float(np.ptp(times)), float(steps[steps > 0].sum())) / 1e9
+    clocked, caution = 0.0, ""
+    with contextlib.suppress(AnalysisError):
+        clock = clock_of(recent)
+        clocked, caution = clock.live_time, clock.caution
+        if clock.restarts:
+            # The crates' files arrive in any order, so only one channel's restarts can be counted.
+            clocked = clock_of(recent.isel(waveform=owner == count.argmax())).live_time
     seconds = clocked or recent.attrs["seconds"] or np.nan
     return xr.Dataset(
         {
@@ -106,7 +110,7 @@ def channel_rates(recent: xr.Dataset) -> xr.Dataset:
             "rate": ("channel", count / seconds, {"units": "Hz"}),
         },
         {"channel": channels},
-        {"seconds": seconds, "by_clock": int(clocked > 0)},
+        {"seconds": seconds, "by_clock": int(clocked > 0), "caution": caution},
     )
 
 

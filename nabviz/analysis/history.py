@@ -1,6 +1,5 @@
 """How the rate and the spectrum change through a run."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,10 @@ from numpy.typing import NDArray
 from nabviz.analysis.calibration import Calibration, check_fresh
 from nabviz.analysis.clocks import Clock, clock_of
 from nabviz.analysis.cuts import Cutter, Selection
-from nabviz.analysis.inputs import window_of
+from nabviz.analysis.inputs import warn_of, window_of
 from nabviz.analysis.spectra import bin_counts, centres, padded
 from nabviz.arrays import Integers
-from nabviz.errors import AnalysisError, NabvizWarning
+from nabviz.errors import AnalysisError
 
 
 def rate_history(
@@ -26,6 +25,7 @@ def rate_history(
 
     result: every waveform of a result, flagged or not, or those of a `Selection`.
     restarts: whether each file's clock starts afresh; None finds that out, and warns if so.
+        A reset or a wrong timestamp inside a file is repaired, with a warning.
     """
     selection = result if isinstance(result, Selection) else Cutter(result).select(without=0)
     return rate_against(_clock(selection, restarts), selection, bins)
@@ -119,12 +119,13 @@ def energy_against(
 
 def _clock(selection: Selection, restarts: bool | None) -> Clock:
     clock = clock_of(selection.source, restarts)
-    if clock.restarts and restarts is None:
+    warn_of(clock.caution, stacklevel=3)
+    if clock.restarts_between_files and restarts is None:
         message = (
             "The clock restarts from file to file, so the files are laid end to end; "
             "pass restarts=False if they were recorded at the same time"
         )
-        warnings.warn(message, NabvizWarning, stacklevel=3)
+        warn_of(message, stacklevel=3)
     return clock
 
 

@@ -1,20 +1,28 @@
 """Electrons and the protons that follow them, paired by time alone."""
 
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from nabviz.analysis.calibration import Calibration, check_fresh, scaled, unit_of
+from nabviz.analysis.calibration import Calibration, check_fresh, unit_of
 from nabviz.analysis.channels import channels_of
-from nabviz.analysis.clocks import Clock, clock_of, files_of
-from nabviz.analysis.inputs import Window, check_calibration, check_result, window_of
+from nabviz.analysis.clocks import Clock, clock_of
+from nabviz.analysis.inputs import (
+    Window,
+    check_calibration,
+    check_result,
+    ends_of,
+    warn_of,
+    window_of,
+)
+from nabviz.analysis.pulse_scale import describe_mismatch, scaled_pulses
 from nabviz.arrays import Floats, Integers
-from nabviz.errors import AnalysisError, NabvizWarning, SettingsError
+from nabviz.errors import AnalysisError, SettingsError
 from nabviz.filters.flags import Flag
 from nabviz.units import NANOSECONDS, parse_number, split_time
+from nabviz.wording import words
 
 #: Nab's protons arrive 12 to 40 µs after their electrons.
 WINDOW = ("10 us", "50 us")
@@ -53,6 +61,8 @@ def coincidences(
     chance pairs are flat in `time_of_flight`, and those in `off_time` measure them:
     `accidentals` = off-time pairs × the ratio of the windows' widths.
 
+    Limits in reverse order are put in order, with a warning.
+
     window, off_time: two times with units. The second is far past the first if None.
     proton: (low, high) in ADC, or keV with a `calibration`; 15 to 120 ADC or 5 to 40 keV if None.
     electron_min: the least energy of an electron. If None any pulse may be one, even a proton.
@@ -60,15 +70,13 @@ def coincidences(
     """
     pairs = pair_quietly(result, window, proton, electron_min, off_time, calibration, restarts)
     check_fresh(calibration, result)
-    if doubt := describe_uncalibrated(pairs):
-        warnings.warn(doubt, NabvizWarning, stacklevel=2)
+    warn_of(pairs.attrs["caution"])
     return pairs
 
 
 def describe_uncalibrated(pairs: xr.Dataset) -> str:
-    if not (count := pairs.attrs["uncalibrated"]):
-        return ""
-    return f"{count:,} pulses are in channels with no calibration, and cannot be protons"
+    """Everything that `coincidences` would warn of about these pairs."""
+    return str(pairs.attrs["caution"])
 
 
 def pair_quietly(
@@ -80,12 +88,16 @@ def pair_quietly(
     calibration: Calibration | None = None,
     restarts: bool | None = None,
 ) -> xr.Dataset:
-    """`coincidences` for a caller that shows its warning itself."""
+    """`coincidences` for a caller that shows the attribute `caution` itself."""
     check_result(result, "pulse_waveform", "pulse_time", "pulse_energy", "pulse_flags")
     check_calibration(calibration, result)
     unit = unit_of(calibration)
-    on, off = _windows(window, off_time)
-    low, high = PROTON[unit] if proton is None else window_of("proton", proton)
+    given = {"window": _microseconds("window", window)}
+    if off_time is not None:
+        given["off_time"] = _microseconds("off_time", off_time)
+    given["proton"] = PROTON[unit] if proton is None else ends_of("proton", proton)
+    on, off = _windows(given["window"], given.get("off_time"))
+    low, high = sorted(given["proton"])
     least = -math.inf if electron_min is None else parse_number("electron_min", electron_min)
     clock = clock_of(result, restarts)
     if "sample_period" not in result.attrs:
@@ -105,9 +117,7 @@ def pair_quietly(
         )
     p = np.repeat(protons, counts)
     e = electrons[np.repeat(first - (np.cumsum(counts) - counts), counts) + np.arange(total)]
-    kept = e != p
-    if clock.restarts:
-        kept &= np.equal(*files_of(result)[pulses.row[[e, p]]])
+    kept = (e != p) & (clock.epoch[pulses.row[e]] == clock.epoch[pulses.row[p]])
     e, p = e[kept], p[kept]
 
     accidentals, error = _accidentals(pulses.time[electrons], pulses.time[protons], clock, on, off)
@@ -129,18 +139,37 @@ def pair_quietly(
     attrs |= {"proton": (low, high), "electron_min": least}
     attrs |= {"protons": len(protons), "electrons": len(electrons), "restarts": int(clock.restarts)}
     had_energy = ~np.isnan(result["pulse_energy"].values[pulses.pulse])
-    attrs["uncalibrated"] = np.count_nonzero(had_energy & np.isnan(pulses.energy))
+    attrs["uncalibrated"] = lost = np.count_nonzero(had_energy & np.isnan(pulses.energy))
+    cautions = [
+        *(_describe_reversed(name, ends) for name, ends in given.items()),
+        clock.caution,
+        "Waveforms with wrong timestamps are in no pair." if clock.strays.any() else "",
+        describe_mismatch(result, calibration),
+        f"{lost:,} pulses are in channels with no calibration, and cannot be protons."
+        if lost
+        else "",
+    ]
+    attrs["caution"] = " ".join(filter(None, cautions))
     return xr.Dataset(variables, attrs=attrs | {"simulated": result.attrs.get("simulated", 0)})
 
 
-def _windows(window: Any, off_time: Any) -> tuple[Window, Window]:
-    """Both in µs."""
-    on = _microseconds("window", window)
+def _describe_reversed(name: str, ends: Window) -> str:
+    if ends[0] < ends[1]:
+        return ""
+    return (
+        f"The {words(name)} limits are in reverse order, "
+        f"and are read as {ends[1]:g} to {ends[0]:g}{'' if name == 'proton' else ' µs'}."
+    )
+
+
+def _windows(window: Window, off_time: Window | None) -> tuple[Window, Window]:
+    """Both in µs, with their ends in order."""
+    on = window_of("window", window)
     if off_time is None:
         # Not before zero, where a proton that is taken for an electron meets its own electron.
         start = max(4 * max(map(abs, on)), 200)
         return on, (start, start + _OFF_TIME_WIDTHS * (on[1] - on[0]))
-    off = _microseconds("off_time", off_time)
+    off = window_of("off_time", off_time)
     if off[0] <= 0 <= off[1] or (off[0] < on[1] and on[0] < off[1]):
         raise SettingsError("off_time must lie clear of the window, and of zero")
     return on, off
@@ -154,7 +183,7 @@ def _microseconds(name: str, pair: Any) -> Window:
         ends = []
     if len(ends) != 2 or not all(unit for _, unit in ends):
         raise SettingsError(f"{example}, not {pair!r:.60}")
-    return window_of(name, [number * NANOSECONDS[unit] / 1e3 for number, unit in ends])
+    return ends_of(name, [number * NANOSECONDS[unit] / 1e3 for number, unit in ends])
 
 
 def _pulses(result: xr.Dataset, clock: Clock, calibration: Calibration | None) -> _Pulses:
@@ -163,7 +192,8 @@ def _pulses(result: xr.Dataset, clock: Clock, calibration: Calibration | None) -
     if not waveforms.is_unique:
         raise AnalysisError("The result repeats waveform numbers; join results with nabviz.load")
     row = waveforms.get_indexer(result["pulse_waveform"].values)
-    index = np.flatnonzero(row >= 0)  # A selection of waveforms keeps the others' pulses.
+    # A selection of waveforms keeps the others' pulses, whose row is −1.
+    index = np.flatnonzero((row >= 0) & ~clock.strays[row])
     row, period = row[index], result.attrs["sample_period"] / 1e3
     time = 1e6 * clock.seconds[row] + period * result["pulse_time"].values[index]
     channel, energy = channels_of(result)[row], result["pulse_energy"].values[index].astype(float)
@@ -178,7 +208,8 @@ def _pulses(result: xr.Dataset, clock: Clock, calibration: Calibration | None) -
         order = order[np.lexsort([doubt[order], same])][np.append(True, ~again)]
     order = order[np.argsort(time[order], kind="stable")]
 
-    energy = scaled(energy[order], calibration, channel[order] if "channel" in result else None)
+    channels = channel[order] if "channel" in result else None
+    energy = scaled_pulses(energy[order], calibration, channels, result)
     return _Pulses(index[order], row[order], time[order], energy)
 
 

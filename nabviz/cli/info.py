@@ -74,6 +74,7 @@ def _show_file(path: Path, tables: list["Table"]) -> None:
 def _show_table(name: str, table: "Table", most_bytes: int) -> None:
     import numpy as np
 
+    from nabviz.analysis.timestamps import time_covered
     from nabviz.formats import Waveforms
     from nabviz.formats.records import RecordReader
 
@@ -94,9 +95,10 @@ def _show_table(name: str, table: "Table", most_bytes: int) -> None:
         span = f"{len(channels)}, from {channels[0]} to {channels[-1]}"
         _say(f"    {f'channels: {span}' if len(channels) > 1 else f'channel {channels[0]}'}{scope}")
     if "timestamp" in headers:
-        ticks = headers["timestamp"]
-        seconds = (int(ticks.max()) - int(ticks.min())) / 1e9
+        seconds, caution = time_covered(headers["timestamp"], headers.get("channel"), not scope)
         _say(f"    time covered: {rounded(seconds, 4)} s{scope}")
+        if caution:
+            _say(f"    caution: {caution}")
     times = headers.get("wall_time", np.empty(0, "M8[ns]"))
     if (known := times[~np.isnat(times)]).size:
         first, last = (str(each)[:19].replace("T", " ") for each in (known.min(), known.max()))

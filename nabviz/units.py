@@ -12,6 +12,9 @@ Time = int | float | str
 """A number of samples, or text with a unit such as "5 us"."""
 
 NANOSECONDS = {"ps": 1e-3, "ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9}
+#: The unit of samples, and so of energies, unless a file says that they are in one of `VOLTS`.
+ADC = "ADC"
+VOLTS = ("V", "mV", "µV")
 _PREFIXES = {"pico": "p", "nano": "n", "micro": "u", "milli": "m"}
 
 
@@ -66,6 +69,13 @@ def time_unit(word: str) -> str:
     word = word.strip().casefold().replace("μ", "u")
     parts = re.fullmatch(r"(pico|nano|micro|milli|[pnum]?)(?:s|secs?|seconds?)", word)
     return _PREFIXES.get(parts[1], parts[1]) + "s" if parts else ""
+
+
+def voltage_unit(word: str) -> str:
+    """The one of VOLTS that "v", "mV" or "Volts" stands for; otherwise ""."""
+    word = word.strip().casefold().replace("μ", "u")
+    parts = re.fullmatch(r"(milli|micro|[mu]?)(?:v|volts?)", word)
+    return _PREFIXES.get(parts[1], parts[1]).replace("u", "µ") + "V" if parts else ""
 
 
 def split_time(name: str, value: object) -> tuple[float, str]:

@@ -36,6 +36,7 @@ class Baselines:
     channels: Integers
     owner: Integers
     attrs: dict[str, Any]
+    unit: str
 
     def labelled(self, dataset: xr.Dataset, per_channel: bool) -> xr.Dataset:
         if per_channel:
@@ -80,7 +81,7 @@ def baselines_of(waves: Waveforms, settings: Any, records: int | None) -> Baseli
     attrs: dict[str, Any] = {"records": len(rows), "simulated": int(waves.simulated)}
     if waves.sample_period:
         attrs["sample_period"] = waves.sample_period
-    return Baselines(samples, level, quiet, channels, owner, attrs)
+    return Baselines(samples, level, quiet, channels, owner, attrs, waves.unit)
 
 
 def _choose(waves: Waveforms, records: int | None) -> tuple[Integers, Integers]:

@@ -14,6 +14,7 @@ from nabviz.analysis.calibration import (
     failures_of,
     large_offsets,
     named_channels,
+    unit_of,
 )
 from nabviz.analysis.curves import Curve, fit_curve
 from nabviz.analysis.inputs import Energies, check_some_energy, energies_of
@@ -23,6 +24,7 @@ from nabviz.analysis.shifts import IN_PYTHON, Advice, Shift, parse_shift, shifte
 from nabviz.arrays import Floats
 from nabviz.errors import AnalysisError, InputError, NabvizWarning, SettingsError
 from nabviz.settings import Settings
+from nabviz.units import ADC
 
 MAX_CHANNELS = 10_000
 _UNKNOWN_DETECTOR = (
@@ -99,12 +101,15 @@ def calibrate_quietly(
     check_some_energy(values)
     headers = energies if isinstance(energies, xr.Dataset) else xr.Dataset()
     settings = Settings.from_result(headers) if "rise" in headers.attrs else None
+    unit = unit_of(headers)
     if channel is None or channel is False:
         kev = _common_shift(shift, headers, advice)
         try:
-            return Calibration({None: fit_curve(values, shifted(known, kev), degree)}, {}, settings)
+            curve = fit_curve(values, shifted(known, kev), degree)
         except AnalysisError as error:
-            raise AnalysisError(f"{error}{_bias_hint(values, known, kev, advice)}") from None
+            hint = _bias_hint(values, known, kev, advice)
+            raise AnalysisError(f"{error}{hint}".replace(ADC, unit)) from None
+        return Calibration({None: curve}, {}, settings, unit)
     if channel is True:
         if "channel" not in headers:
             raise InputError("channel=True needs a result that has channels; give them as an array")
@@ -129,14 +134,14 @@ def calibrate_quietly(
                 raise AnalysisError(_UNKNOWN_DETECTOR)
             curves[name] = fit_curve(part, shifted(known, own), degree)
         except AnalysisError as error:
-            failed[name] = str(error)
+            failed[name] = str(error).replace(ADC, unit)
     if not curves:
         name = max(parts, key=lambda name: len(parts[name]))
         hint = _bias_hint(parts[name], known, shifts[name], advice)
         raise AnalysisError(
             f"No channel can be calibrated. In channel {name}: {failed[name]}{hint}"
         )
-    return Calibration(curves, failed, settings)
+    return Calibration(curves, failed, settings, unit)
 
 
 def _common_shift(shift: Shift, headers: xr.Dataset, advice: Advice) -> float:

@@ -24,6 +24,7 @@ from nabviz.formats import Waveforms
 from nabviz.formats.opening import open_quietly
 from nabviz.saving import PathLike, user_path, whole_file
 from nabviz.settings import MAX_FILE_BYTES, Settings
+from nabviz.units import ADC, voltage_unit
 from nabviz.wording import counted, rounded, some_of, words
 
 FORMAT_VERSION = 2
@@ -45,6 +46,8 @@ class Calibration:
     failed: Mapping[int, str] = dataclasses.field(default_factory=dict)
     #: Those of the result that it was made from. Other filters have other gains.
     settings: Settings | None = None
+    #: Of the energies that it was made from.
+    unit: str = ADC
 
     def __call__(self, energies: Any, channel: ArrayLike | None = None) -> Floats:
         """keV for energies in ADC, or for a result's, flagged or not. NaN with no curve."""
@@ -82,7 +85,11 @@ class Calibration:
         """
         curves = self.curves.values()
         columns = {
-            name: ("line", np.concatenate([getattr(c, name) for c in curves]), {"units": unit})
+            name: (
+                "line",
+                np.concatenate([getattr(c, name) for c in curves]),
+                {"units": self._in_own_unit(unit)},
+            )
             for name, unit in _UNITS.items()
         }
         if self.channels:
@@ -120,6 +127,8 @@ class Calibration:
             }
             for channel, curve in self.curves.items()
         }
+        if self.unit != ADC:
+            table["unit"] = self.unit
         if self.failed:
             table["failed"] = {str(channel): why for channel, why in self.failed.items()}
         if self.settings:
@@ -157,6 +166,7 @@ class Calibration:
                 _read_curves(table["curves"], table["format_version"]),
                 {int(channel): str(why) for channel, why in table.get("failed", {}).items()},
                 Settings(**table["settings"]) if "settings" in table else None,
+                voltage_unit(table.get("unit", "")) or ADC,
             )
         except KeyError as error:
             why = f"it has no {error}"
@@ -166,8 +176,14 @@ class Calibration:
             why = first_line(error)
         raise InputError(f"Cannot load a calibration from {file}: {why}")
 
+    def _in_own_unit(self, text: str) -> str:
+        return text.replace(ADC, self.unit)
+
     def describe(self, channel: int | None = None) -> str:
         """One curve's formula and how well it fits; or, with no channel, the range of all."""
+        return self._in_own_unit(self._describe(channel))
+
+    def _describe(self, channel: int | None) -> str:
         if channel is not None and channel in self.failed:
             return self.failed[channel]
         if channel is not None and channel in self.curves:
@@ -189,6 +205,10 @@ class Calibration:
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         """Headings and rows of text: of the lines if there is one curve, or else of the curves."""
+        head, rows = self._table()
+        return list(map(self._in_own_unit, head)), rows
+
+    def _table(self) -> tuple[list[str], list[list[str]]]:
         if len(self.curves) == 1:
             (c,) = self.curves.values()
             head = ["Line (keV)", "Centre (ADC)", "Rough FWHM (keV)", "Counts", "Residual (keV)"]
@@ -261,8 +281,8 @@ def large_offsets(calibration: Calibration, advice: Advice) -> str:
     offsets = np.array([curve.coefficients[0] for curve in bad.values()])
     needed = np.array([curve.electron_shift for curve in bad.values()]) - offsets
     return (
-        f"Zero ADC reads {_span(offsets)} keV{where}, so small energies such as a proton's will be "
-        "wrong. If the lines are electrons that crossed a bias voltage, "
+        f"Zero {calibration.unit} reads {_span(offsets)} keV{where}, so small energies such as a "
+        "proton's will be wrong. If the lines are electrons that crossed a bias voltage, "
         f"their shift is about {_span(needed)} keV; {advice.shift}."
     )
 
@@ -312,12 +332,18 @@ def scaled(adc: NDArray[Any], calibration: Calibration | None, channel: Any) -> 
 
 
 def trusted_energies(result: xr.Dataset, calibration: Calibration | None) -> NDArray[Any]:
-    """In `unit_of(calibration)`, with NaN for those that the flags distrust."""
+    """In keV if there is a calibration, with NaN for those that the flags distrust."""
     return scaled(energies_of(result), calibration, result.get("channel"))
 
 
-def unit_of(calibration: Calibration | None) -> str:
-    return "ADC" if calibration is None else "keV"
+def unit_of(data: xr.Dataset | Waveforms, calibration: Calibration | None = None) -> str:
+    """keV with a calibration, and otherwise the unit of the samples behind `data`."""
+    if calibration is not None:
+        return "keV"
+    if isinstance(data, Waveforms):
+        return data.unit
+    amplitudes = (data[name] for name in ("energy", "pulse_energy", "noise") if name in data)
+    return str(next((each.attrs.get("units", ADC) for each in amplitudes), ADC))
 
 
 def named_channels(channels: list[Any]) -> str:

@@ -59,12 +59,12 @@ def by_channel_quietly(
                 fit = fit_peak(own.to_numpy(), window)
                 fits[:, k] = fit.centre, fit.fwhm, fit.fwhm_error
 
-    unit = unit_of(calibration)
+    unit = unit_of(result, calibration)
     columns = {
         "count": (count, "1"),
         "rate": (count / live_time, "Hz"),
-        "noise": (noise, "ADC"),
-        "gain": (gain, "keV/ADC"),
+        "noise": (noise, unit_of(result)),
+        "gain": (gain, f"keV/{unit_of(result)}"),
         "centre": (fits[0], unit),
         "resolution": (fits[1], unit),
         "resolution_error": (fits[2], unit),

@@ -84,7 +84,7 @@ class Cutter:
         check_result(result, "energy", "flags")
         check_calibration(calibration, result)
         self.result, self.calibration = result, calibration
-        self.unit = unit_of(calibration)
+        self.unit = unit_of(result, calibration)
 
     @cached_property
     def energies(self) -> NDArray[Any]:

@@ -89,7 +89,7 @@ def curve_of(
     known = (freedom > 0) & (records >= _LEAST_SHARE * usable)
     noise = np.sqrt(scatter / np.where(known, freedom, np.nan))
     curve = xr.Dataset(
-        {"noise": (("channel", "rise"), noise, {"units": "ADC"})},
+        {"noise": (("channel", "rise"), noise, {"units": baselines.unit})},
         {"rise": ("rise", rises, {"units": "samples"})},
         as_attributes(settings.replace(rise=None)) | baselines.attrs,
     )

@@ -56,7 +56,7 @@ def persistence(
     limits = None if amplitude is None else window_of("amplitude", amplitude)
     check_calibration(calibration, waves.headers)
     scale = calibration if trace == "shaped" and not normalise else None
-    amplitude_unit = "1" if normalise else unit_of(scale)
+    amplitude_unit = "1" if normalise else unit_of(waves, scale)
     # Once, or each batch would be filtered with settings suggested by itself.
     source = waves, complete(waves, settings), trace, normalise, columns, scale
     if limits is None:

@@ -74,11 +74,6 @@ def coincidences(
     return pairs
 
 
-def describe_uncalibrated(pairs: xr.Dataset) -> str:
-    """Everything that `coincidences` would warn of about these pairs."""
-    return str(pairs.attrs["caution"])
-
-
 def pair_quietly(
     result: xr.Dataset,
     window: Any,
@@ -91,10 +86,12 @@ def pair_quietly(
     """`coincidences` for a caller that shows the attribute `caution` itself."""
     check_result(result, "pulse_waveform", "pulse_time", "pulse_energy", "pulse_flags")
     check_calibration(calibration, result)
-    unit = unit_of(calibration)
+    unit = unit_of(result, calibration)
     given = {"window": _microseconds("window", window)}
     if off_time is not None:
         given["off_time"] = _microseconds("off_time", off_time)
+    if proton is None and unit not in PROTON:
+        raise SettingsError(f"The energies are in {unit}, so give the proton's limits in {unit}")
     given["proton"] = PROTON[unit] if proton is None else ends_of("proton", proton)
     on, off = _windows(given["window"], given.get("off_time"))
     low, high = sorted(given["proton"])

@@ -110,7 +110,7 @@ def map_of(
         )
     columns = spectra.fitted()
     columns["resolution"] = columns["fwhm"] / columns["centre"]
-    units = dict.fromkeys(columns, unit_of(calibration)) | {"counts": "1", "resolution": "1"}
+    units = dict.fromkeys(columns, unit_of(waves, calibration)) | {"counts": "1", "resolution": "1"}
     shape = [len(axis) for axis in axes.values()]
     variables = {
         name: (tuple(axes), values.reshape(shape), {"units": units[name]})

@@ -32,11 +32,22 @@ def export_csv(
     Columns have the result's names and units. Beside them go the flags in words, the input's
     name, and with a `calibration` the energies in keV. NaN is an empty cell.
     """
-    target = check_output(path, overwrite, *SUFFIXES)
     check_result(result, "waveform", "pulse_waveform" if pulses else "energy")
     check_fresh(calibration, result)
     if pulses:
         warn_of(describe_mismatch(result, calibration))
+    write_csv(result, path, pulses, calibration, overwrite)
+
+
+def write_csv(
+    result: xr.Dataset,
+    path: PathLike,
+    pulses: bool,
+    calibration: Calibration | None,
+    overwrite: bool,
+) -> None:
+    """`export_csv` for a caller that shows the warnings itself."""
+    target = check_output(path, overwrite, *SUFFIXES)
     with (
         whole_file(target, overwrite) as draft,
         draft.open("w", encoding="utf-8", errors="replace", newline="") as stream,

@@ -14,6 +14,7 @@ from nabviz.analysis.spectra import Histogram, bin_counts, centres, histogram, n
 from nabviz.errors import InputError
 from nabviz.formats import Source
 from nabviz.pipeline.loading import Results
+from nabviz.units import ADC
 
 NAMES = ("energy", "flags", "channel")
 #: Limits are chosen from about this many energies, spread over all the files.
@@ -57,9 +58,12 @@ def sum_over(
 ) -> xr.DataArray:
     """As `summed_spectrum`, with no warning. It is cut short when `go_on` turns false."""
     (bins,), wanted = bin_counts(bins, 1), channel_ranges(channels)
+    unit = ADC
 
     def parts(of: Results) -> Iterator[tuple[NDArray[Any], NDArray[np.uint8], int]]:
+        nonlocal unit
         for part in of:
+            unit = unit_of(part, calibration)
             yield *_columns(part, wanted, calibration), part.attrs.get("simulated", 0)
             if not go_on():
                 return
@@ -77,7 +81,7 @@ def sum_over(
         counts += counted.counts
         total, left_out = total + counted.total, left_out + counted.left_out
         simulated |= is_simulated
-    axis = centres("energy", limits, bins, unit_of(calibration))
+    axis = centres("energy", limits, bins, unit)
     tally = {"total": total, "left_out": left_out, "outside": total - left_out - int(counts.sum())}
     about = {"files": len(results.paths), "simulated": simulated}
     return xr.DataArray(counts, {"energy": axis}, "energy", "counts", tally | about)

@@ -18,6 +18,7 @@ from nabviz.formats.readers import Reader
 from nabviz.formats.stored import StoredFile
 from nabviz.formats.table import Table
 from nabviz.settings import Settings
+from nabviz.units import ADC, voltage_unit
 
 FORMAT_VERSION = 2
 MARK = "nabviz excerpt"
@@ -47,6 +48,7 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
         reader=_MarkedReader(reader, root["damaged"][:] != 0),
         problem=problem,
         sample_period=None if period is None else float(period),
+        unit=voltage_unit(hdf5.text_attribute(root, "unit")) or ADC,
         signed_bits=None if bits is None else int(bits),
         headers=partial(_read_headers, file),
         simulated=bool(root.attrs.get("simulated")),

@@ -74,6 +74,7 @@ def _write_facts(root: Any, waves: Waveforms, settings: Settings | None) -> None
         format_version=FORMAT_VERSION,
         nabviz_version=__version__,
         table=_as_text(waves.table),
+        unit=waves.unit,
         simulated=int(waves.simulated),
     )
     if waves.sample_period:

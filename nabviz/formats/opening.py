@@ -17,7 +17,7 @@ from nabviz.formats.recognition import tables_in
 from nabviz.formats.stored import StoredFile
 from nabviz.formats.table import NoRecordsError, Table
 from nabviz.formats.waveforms import Waveforms
-from nabviz.units import parse_period, whole
+from nabviz.units import ADC, parse_period, whole
 
 #: A path, several, a glob, a folder, a 2-D NumPy, CuPy or xarray array, or `Waveforms`.
 Source = Any
@@ -140,6 +140,11 @@ def _check_alike(tables: list[Table]) -> None:
             ("record length", filled[0].reader.length, table.reader.length),
             ("sample type", filled[0].dtype, table.dtype),
             ("sample period (ns)", filled[0].sample_period, table.sample_period),
+            (
+                "unit",
+                filled[0].unit,
+                filled[0].unit if ADC in (filled[0].unit, table.unit) else table.unit,
+            ),
             ("full scale", filled[0].full_scale, table.full_scale),
         ):
             if first != other:

@@ -16,6 +16,7 @@ from nabviz.formats.headers import Columns, no_headers
 from nabviz.formats.readers import Reader, Rows, holds_samples
 from nabviz.formats.stored import StoredFile
 from nabviz.settings import Settings
+from nabviz.units import ADC
 
 MAX_LENGTH = 1 << 24
 #: The most record lengths, or sample periods, that one run of records may have.
@@ -59,6 +60,8 @@ class Table:
     #: Python that makes an array's table again, where that is known.
     recipe: str = ""
     sample_period: float | None = None
+    #: Of the samples.
+    unit: str = ADC
     #: Reads the header columns of a span of rows.
     headers: Callable[[slice], Columns] = no_headers
     #: The reader's rows that belong to this table, if not all do.

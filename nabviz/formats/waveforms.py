@@ -63,6 +63,11 @@ class Waveforms:
         return self._model.sample_period
 
     @property
+    def unit(self) -> str:
+        """Of the samples: "ADC", or "V", "mV" or "µV" where the file says so."""
+        return self._model.unit
+
+    @property
     def full_scale(self) -> tuple[float, float]:
         return self._model.full_scale
 

@@ -27,15 +27,14 @@ def _flag_attributes(flags: Flag) -> dict[str, Any]:
 
 
 _ATTRIBUTES: dict[str, dict[str, Any]] = {
-    "energy": {"units": "ADC", "long_name": "energy read by the pick-off"},
+    "energy": {"long_name": "energy read by the pick-off"},
     "t0": {"units": "samples", "long_name": "time from the record's start"},
-    "baseline": {"units": "ADC", "long_name": "mean of the baseline window"},
-    "noise": {"units": "ADC", "long_name": "standard deviation of the baseline window"},
+    "baseline": {"long_name": "mean of the baseline window"},
+    "noise": {"long_name": "standard deviation of the baseline window"},
     "pulse_count": {"units": "1"},
     "flags": _flag_attributes(Flag(255)),
     "pulse_waveform": {"long_name": "the waveform that holds the pulse"},
     "pulse_time": {"units": "samples", "long_name": "time from the record's start"},
-    "pulse_energy": {"units": "ADC"},
     "pulse_flags": _flag_attributes(PULSE_FLAGS),
     "timestamp": {"units": "ns"},
     "wall_time": {"long_name": "UTC"},
@@ -44,6 +43,8 @@ _ATTRIBUTES: dict[str, dict[str, Any]] = {
     **{f"true_{name}": {"units": "ADC"} for name in ("height", "second_height")},
     **{f"true_{name}": {"units": "samples"} for name in ("time", "second_time", "rise", "decay")},
 }
+#: These are in the unit of the samples.
+_AMPLITUDES = ("energy", "baseline", "noise", "pulse_energy")
 _PER_WAVEFORM = ("energy", "t0", "baseline", "noise", "pulse_count", "flags")
 
 
@@ -97,8 +98,9 @@ class Collector:
     def dataset(self, headers: Callable[[int], Columns]) -> xr.Dataset:
         """What is finished. `headers` gives those of at least so many waveforms."""
         job, (done, found) = self._job, self._filled
+        units = {name: {"units": job.waves.unit} for name in _AMPLITUDES}
         variables = {
-            name: (dimension, values[:count], _ATTRIBUTES.get(name, {}))
+            name: (dimension, values[:count], _ATTRIBUTES.get(name, {}) | units.get(name, {}))
             for dimension, count, columns in (
                 ("waveform", done, self._columns),
                 ("pulse", found, self._pulses),

@@ -31,7 +31,7 @@ def shape(
         collector.add(batch)
         traces[:, batch.start : collector.done] = batch.features.traces
 
-    dimensions, adc = ("waveform", "sample"), {"units": "ADC"}
+    dimensions, adc = ("waveform", "sample"), {"units": waves.unit}
     samples = np.arange(waves.length)
     coordinates = {"sample": ("sample", samples, {"units": "samples"})}
     if waves.sample_period:

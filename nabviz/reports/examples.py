@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from nabviz import formats
-from nabviz.analysis.calibration import Calibration
+from nabviz.analysis.calibration import Calibration, unit_of
 from nabviz.analysis.traces import in_kev, thinned
 from nabviz.arrays import Integers, Mask
 from nabviz.errors import InputError, NabvizError, NabvizWarning
@@ -145,7 +145,7 @@ def _card(
     place = f"Row {int(row['row']):,} of {Path(inputs_of(row)[int(row['file'])][0]).name}"
     facts = [
         f"{energy_text(kev)} keV" if np.isfinite(kev) else "",
-        f"{energy_text(energy)} ADC" if np.isfinite(energy) else "no energy",
+        f"{energy_text(energy)} {unit_of(row)}" if np.isfinite(energy) else "no energy",
         "" if channel is None else f"channel {channel}",
         ", ".join(map(words, flag_names(int(row["flags"])))) or "no flags",
     ]

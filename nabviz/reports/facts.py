@@ -84,7 +84,7 @@ def flag_table(result: xr.Dataset) -> list[tuple[str, ...]]:
     ]
 
 
-def settings_tables(settings: Settings, period: float | None) -> dict[str, Any]:
+def settings_tables(settings: Settings, period: float | None, unit: str) -> dict[str, Any]:
     """Each setting as (name, value, the same in µs), and the channels that have their own."""
 
     def cells(name: str, value: Any) -> tuple[str, str]:
@@ -94,7 +94,7 @@ def settings_tables(settings: Settings, period: float | None) -> dict[str, Any]:
             return "no correction", ""
         if name in LENGTHS or name == "decay":
             return f"{value:.8g} samples", f"{value * period / 1e3:.6g} µs" if period else ""
-        return f"{value:.8g} ADC" if name in _ADC else words(value), ""
+        return f"{value:.8g} {unit}" if name in _ADC else words(value), ""
 
     shared = as_attributes(settings.replace(channels={}))
     names = [name for name in shared if any(name in row for row in settings.channels.values())]

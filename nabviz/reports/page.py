@@ -56,7 +56,7 @@ def report(
     check_result(result, "waveform", "energy", "flags", "noise", "baseline", "pulse_count")
     check_calibration(calibration, result)
     settings = Settings.from_result(result)
-    energy, unit = trusted_energies(result, calibration), unit_of(calibration)
+    energy, unit = trusted_energies(result, calibration), unit_of(result, calibration)
     if calibration is not None and windows is None:
         windows = lines.windows_of(calibration)
     shown = examples(result, None if waves is None else formats.open(waves), calibration)
@@ -70,7 +70,9 @@ def report(
         fits=fits,
         calibration=calibration and lines.residuals(calibration, result),
         examples=shown,
-        settings=facts.settings_tables(settings, result.attrs.get("sample_period")),
+        settings=facts.settings_tables(
+            settings, result.attrs.get("sample_period"), unit_of(result)
+        ),
         flags=facts.flag_table(result),
         provenance=facts.provenance(result),
         bokeh=Resources("inline", components=["bokeh"], log_level="error").render_js(),

@@ -10,6 +10,7 @@ from bokeh.layouts import column
 from bokeh.models import BoxZoomTool, FixedTicker
 from numpy.typing import NDArray
 
+from nabviz.analysis.calibration import unit_of
 from nabviz.analysis.channels import by_channel
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.spectra import natural_limits
@@ -60,7 +61,7 @@ def spectra(
         "fine": {"low": low, "width": width, "unit": unit, "counts": counts.tolist()},
         "notes": notes,
         "heads": ["Channel", *["Pixel"] * ("pixel" in result), "Waveforms", "In the spectrum",
-                  "Median noise (ADC)"],
+                  f"Median noise ({unit_of(result)})"],
         "channels": rows,
     }  # fmt: skip
 

@@ -141,7 +141,8 @@ class Board:
         return copy
 
     def _draw(self, energy: NDArray[Any], flags: NDArray[np.uint8], title: str) -> None:
-        self._describe(self.spectrum.show(energy, flags, "keV" if self.scale else "ADC"), title)
+        unit = "keV" if self.scale else self._state.sample_unit
+        self._describe(self.spectrum.show(energy, flags, unit), title)
 
     def _describe(self, counted: Histogram, title: str) -> None:
         why = "flagged or uncalibrated" if self.scale and self.scale.channels else "flagged"

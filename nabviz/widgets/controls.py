@@ -34,6 +34,7 @@ class Controls:
         self._entries: dict[str, Any] = {}
         self._microseconds: dict[str, tuple[Any, Any]] = {}
         self._sliders: dict[str, Any] = {}
+        self._amplitude_units: list[Any] = []
         self._titles: dict[str, Any] = {}
         self._dragging = ""
         self._scales = dict.fromkeys(_SLIDERS, (1.0, 10.0))
@@ -63,7 +64,9 @@ class Controls:
             box = styled(
                 entry("none" if name in ("pedestal", "saturation") else ""), "number", "grow"
             )
-            parts += [box, styled(label("samples" if is_time else "ADC", 56), "unit")]
+            parts += [box, unit := styled(label("samples" if is_time else "ADC", 56), "unit")]
+            if not is_time:
+                self._amplitude_units.append(unit)
         self._entries[name] = styled(box, name)
         self._inputs.on_change(box, lambda value: self._on_change(name, value.strip() or None))
         return row(*parts)
@@ -97,6 +100,8 @@ class Controls:
         settings = for_channel(state.tuning.settings, state.file.channel)
         length, period = state.file.waves.length, state.file.waves.sample_period
         self._mark_carried(state.tuning)
+        for each in self._amplitude_units:
+            each.value = state.sample_unit
         show_only_if(self._kernel, settings.filter == "fir")
         with self._inputs.showing():
             for name, box in self._entries.items():

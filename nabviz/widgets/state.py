@@ -18,6 +18,7 @@ from nabviz.formats import Waveforms
 from nabviz.pipeline.files.stamps import state_of
 from nabviz.pipeline.job import plan_for
 from nabviz.settings import LENGTHS, Settings
+from nabviz.units import ADC
 
 _DEFAULTS = Settings()
 _NAMES = tuple(each.name for each in fields(Settings))
@@ -110,6 +111,10 @@ class TunerState:
         """The calibration, while keV is on."""
         return self.calibration if self.calibrated and self.calibrated.in_kev else None
 
+    @property
+    def sample_unit(self) -> str:
+        return self.file.waves.unit if self.file else ADC
+
     def usable_file(self) -> OpenFile:
         """The open file, for work that is run or written under the name in the file box."""
         if self.file is None:
@@ -165,8 +170,9 @@ class TunerState:
         if own is None or (own.calibration.channels and not has_channels):
             return None
         periods = {identity.sample_period, own.made_on and own.made_on.sample_period} - {None}
-        # Another sample period means another digitizer, so keV waits until it is asked for.
-        return own._replace(in_kev=False) if len(periods) > 1 else own
+        is_other_unit = own.calibration.unit not in (ADC, waves.unit)
+        # Another sample period or unit is another digitizer, so keV waits until it is asked for.
+        return own._replace(in_kev=False) if len(periods) > 1 or is_other_unit else own
 
     def failed(self) -> Self:
         return replace(self, has_failed=True)

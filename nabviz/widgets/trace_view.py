@@ -64,7 +64,8 @@ def _caption(shaped: xr.Dataset, channel: int | None, overridden: list[str]) -> 
     step, unit = time_scale(shaped.attrs.get("sample_period"))
     facts = [counted(pulses, "pulse")]
     if np.isfinite(t0):
-        facts = [f"t0 {t0 * step:.6g} {unit}", f"noise {energy_text(noise)} ADC", *facts]
+        noise = f"noise {energy_text(noise)} {shaped['noise'].attrs['units']}"
+        facts = [f"t0 {t0 * step:.6g} {unit}", noise, *facts]
     if channel is not None:
         own = f", with its own {words(', '.join(overridden))}" if overridden else ""
         facts.append(f"channel {channel}{own}")

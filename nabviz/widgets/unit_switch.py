@@ -39,7 +39,9 @@ class UnitSwitch:
             if differ := changed_since(calibration, state.settings):
                 doubts.append(f"Calibrated at other settings: {differ}")
         with self._inputs.showing():
-            self._unit.value = "keV" if state.scale else "ADC"
+            if state.sample_unit not in self._unit.options:
+                self._unit.options = state.sample_unit, "keV"
+            self._unit.value = "keV" if state.scale else state.sample_unit
         self._stale.value = "<br>".join(marked(doubt, "warning") for doubt in doubts)
         show_only_if(self._stale, bool(doubts))
         show_only_if(self.widget, state.calibrated is not None)

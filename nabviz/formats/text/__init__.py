@@ -7,7 +7,7 @@ from nabviz.formats.records import lines
 from nabviz.formats.stored import Candidate
 from nabviz.formats.table import Table
 from nabviz.formats.text.cells import read_sheet
-from nabviz.formats.text.headings import read_heading
+from nabviz.formats.text.headings import read_heading, sample_unit
 from nabviz.formats.text.layouts import tables_of
 
 __all__ = ["tables"]
@@ -29,10 +29,12 @@ def tables(candidate: Candidate) -> list[Table]:
     except MemoryError:
         raise ValueError("there is not enough memory for its numbers; split it") from None
 
+    unit = sample_unit(sheet.above, start)
+
     def finished(table: Table) -> Table:
         cause = table.caution or "the last line is cut short, and is left out" * sheet.is_cut
         count = "1 waveform is" if len(table) == 1 else f"{len(table):,} waveforms are"
         caution = cause and f"{file.path.name}: {cause}; {count} read"
-        return dataclasses.replace(table, file=file, caution=caution)
+        return dataclasses.replace(table, file=file, caution=caution, unit=unit)
 
     return [finished(table) for table in found]

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from nabviz.formats.text.cells import is_number
-from nabviz.units import NANOSECONDS, time_unit
+from nabviz.units import ADC, NANOSECONDS, time_unit, voltage_unit
 
 _TIME = re.compile(r"(?:time|times|t|x|x-axis|zeit|temps)(?:[\s_/(\[]+(?:in )?(.*?)[)\]]?)?")
 _INDEX = re.compile(r"|unnamed: ?\d+|index|idx|i|n|no\.?|row|sequence|points?|sample|tick")
@@ -110,12 +110,27 @@ def _time_unit_in(name: str) -> str | None:
 
 
 def _stated_unit(start: str) -> str:
-    """The unit of time in an oscilloscope's notes. A LeCroy always writes seconds."""
+    """The unit of time in an oscilloscope's notes."""
     notes = r"(?:horizontal ?units?|x ?units?|sample interval\W{1,9}[-+.,\de]{1,30})"
     for stated in re.findall(notes + r"[ \t,;:|\"]{1,9}([^\s,;|\"]+)", start, re.IGNORECASE):
         if unit := time_unit(stated):
             return unit
-    return "s" if re.search(r"^\"?lecroy.{0,60}waveform", start, re.I | re.M) else ""
+    return "s" if _is_lecroy(start) else ""
+
+
+def sample_unit(above: list[list[str]], start: str) -> str:
+    """The one voltage unit that the columns' names or a scope's notes give, or else ADC."""
+    cells = [cell for cells in above[-2:] if len(cells) == len(above[-1]) for cell in cells]
+    # As in "CH1 (mV)" and "ch1_mV", or a cell such as "Volt" or "(V)". A bare "v" is only a name.
+    words = [re.split(r"[\s_/(\[]", cell.rstrip(")] "))[-1] for cell in cells if cell != "v"]
+    words += re.findall(r"(?:vertical|y) ?units?[ \t,;:|\"]{1,9}(\w+)", start, re.IGNORECASE)
+    units = set(filter(None, map(voltage_unit, words))) or ({"V"} if _is_lecroy(start) else set())
+    return units.pop() if len(units) == 1 else ADC
+
+
+def _is_lecroy(start: str) -> bool:
+    """A LeCroy names no units, and writes seconds and volts."""
+    return bool(re.search(r"^\"?lecroy.{0,60}waveform", start, re.I | re.M))
 
 
 def are_signals(names: list[str]) -> bool:

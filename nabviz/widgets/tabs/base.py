@@ -67,7 +67,7 @@ class Bench:
 
     @property
     def unit(self) -> str:
-        return "keV" if self.in_kev else "ADC"
+        return "keV" if self.in_kev else self.waves.unit
 
     @property
     def scale(self) -> Calibration | None:

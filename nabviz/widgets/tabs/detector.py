@@ -38,6 +38,8 @@ class DetectorTab(Tab):
         notes += self._map.show(summary, quantity, bench.channel)
         notes += ["no timestamps, so counts"] * (quantity == "count")
         self._scope.value = marked(" · ".join(notes), "quiet")
+        if quantity == "rate" and (doubt := summary.attrs["caution"]):
+            self._scope.value += f"<br>{marked(doubt, 'warning')}"
         self._explain(bench, summary[quantity])
 
     def _explain(self, bench: Bench, values: xr.DataArray) -> None:

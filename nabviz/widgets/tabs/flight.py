@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from nabviz.analysis.flights import flights_of
-from nabviz.analysis.pairs import PROTON, WINDOW, describe_uncalibrated, pair_quietly
+from nabviz.analysis.pairs import PROTON, WINDOW, pair_quietly
 from nabviz.errors import NabvizError
 from nabviz.plots.flight import flight_figure, flight_frame
 from nabviz.units import split_time
@@ -24,8 +24,8 @@ class FlightTab(Tab):
         self._kept, self._inputs = Kept(), Inputs()
         self._times = [self._entry("from"), self._entry("to")]
         self._energies = [self._entry(name) for name in ("proton-low", "proton-high", "electron")]
-        #: The unit that the energies are typed in, and what was typed in the other.
-        self._unit, self._typed = "ADC", ["", "", ""]
+        #: The unit that the energies are typed in, and what was typed in the others.
+        self._unit, self._typed = "", dict[str, list[str]]()
         self._units = [styled(label(""), "unit") for _ in range(2)]
         for box, time in zip(self._times, WINDOW, strict=True):
             box.placeholder = time.removesuffix(" us")
@@ -54,7 +54,9 @@ class FlightTab(Tab):
             window = [_time(box.value.strip() or box.placeholder) for box in self._times]
             proton = [box.value.strip() or box.placeholder for box in self._energies[:2]]
             least = self._energies[2].value.strip() or None
-            pairs = pair_quietly(result, window, proton, least, calibration=bench.scale)
+            pairs = pair_quietly(
+                result, window, proton if any(proton) else None, least, calibration=bench.scale
+            )
         except NabvizError:
             show_only_if(self._plots, False)
             raise
@@ -67,19 +69,20 @@ class FlightTab(Tab):
             result.sizes["waveform"] < len(bench.waves) <= MOST_LOADED
         )
         self._scope.value = marked(scope, "quiet")
-        if doubt := describe_uncalibrated(pairs):
+        if doubt := pairs.attrs["caution"]:
             self._scope.value += f"<br>{marked(doubt, 'warning')}"
 
     def _show_unit(self, unit: str) -> None:
         """Each unit keeps its own entries, so that 60 ADC is never taken for 60 keV."""
-        if unit != self._unit:
-            typed, self._typed = self._typed, [box.value for box in self._energies]
+        if self._unit not in ("", unit):
+            self._typed[self._unit] = [box.value for box in self._energies]
+            typed = self._typed.get(unit, ["", "", ""])
             with self._inputs.showing():
                 for box, text in zip(self._energies, typed, strict=True):
                     box.value = text
         self._unit = self._units[0].value = self._units[1].value = unit
-        for box, energy in zip(self._energies, PROTON[unit], strict=False):
-            box.placeholder = f"{energy:g}"
+        for box, energy in zip(self._energies, PROTON.get(unit, (0, 0)), strict=False):
+            box.placeholder = f"{energy:g}" if energy else ""
 
 
 def _time(text: str) -> str:

@@ -153,7 +153,8 @@ class EnergyHistory(Page):
     def show(self, chosen: Chosen) -> str:
         _, cutter, selection, window = chosen
         try:
-            clock, note = cutter.clock, ""
+            clock = cutter.clock
+            note = f". {clock.caution}" if clock.caution else ""
         except AnalysisError as error:
             clock, note = None, f". {error}"
         bins = min(max(round(1.5 * len(selection) ** 0.45), 20), 150)
@@ -178,7 +179,8 @@ class RateHistory(Page):
         mean, error = history.attrs["mean_rate"], history.attrs["mean_rate_error"]
         live = history["live_time"].sum().item()
         rate = with_error(mean, error)
-        return f"Mean {rate} Hz over {rounded(live)} s, with no dead-time correction"
+        text = f"Mean {rate} Hz over {rounded(live)} s, with no dead-time correction"
+        return f"{text}. {caution}" if (caution := chosen.cutter.clock.caution) else text
 
 
 PAGES: dict[str, type[Page]] = {

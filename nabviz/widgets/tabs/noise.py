@@ -57,7 +57,7 @@ class NoiseTab(Tab):
         if (channels := len(baselines.channels)) > 1:
             where = f", the mean of {channels} channels"
         rms = rounded(float(spectrum["rms"]))
-        text = f"of {spectrum.records:,} waveforms{where} · {rms} ADC rms"
+        text = f"of {spectrum.records:,} waveforms{where} · {rms} {baselines.unit} rms"
         self.caption.value = f"<b>Baselines</b> {marked(text, 'quiet')}<br>{marked(lines)}"
 
     def _show_curve(self, bench: Bench, baselines: Baselines, own: Settings) -> None:
@@ -85,7 +85,7 @@ class NoiseTab(Tab):
 def _scale(bench: Bench) -> tuple[float, str]:
     """The chosen channel's gain or the typical one, if keV is on and there is one."""
     if (scale := bench.scale) is None:
-        return 1.0, "ADC"
+        return 1.0, bench.waves.unit
     channels = (scale.channels or None) if bench.channel is None else bench.channel
     gain = float(np.median(scale.gain(channels)))
-    return (gain, "keV") if np.isfinite(gain) else (1.0, "ADC")
+    return (gain, "keV") if np.isfinite(gain) else (1.0, bench.waves.unit)

@@ -1,6 +1,5 @@
 """The Share tab: a report, an excerpt of the waveforms, and a table."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,8 @@ from rich import filesize
 from nabviz.analysis.calibration import staleness
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.peaks import peak_windows
-from nabviz.analysis.spreadsheets import export_csv
+from nabviz.analysis.pulse_scale import describe_mismatch
+from nabviz.analysis.spreadsheets import write_csv
 from nabviz.errors import NabvizError, OutputError
 from nabviz.formats import Waveforms, save_waveforms
 from nabviz.reports import report
@@ -133,9 +133,10 @@ class ShareTab(Tab):
     def _csv(self, bench: Bench, file: str) -> str:
         # Told here, since a warning from this thread would land in some other cell.
         stale = staleness(bench.scale, bench.result)
-        calibration = bench.scale and dataclasses.replace(bench.scale, settings=None)
-        export_csv(
-            bench.result, file, pulses=self._pulses.value, calibration=calibration,
+        if self._pulses.value:
+            stale = stale or describe_mismatch(bench.result, bench.scale)
+        write_csv(
+            bench.result, file, pulses=self._pulses.value, calibration=bench.scale,
             overwrite=self._overwrite.value,
         )  # fmt: skip
         return f"{bench.scope}. {stale}"

@@ -1,5 +1,6 @@
 """What a user can get wrong. Every message is one line that names the cause."""
 
+import os
 import shlex
 import sys
 from collections.abc import Iterable
@@ -56,6 +57,14 @@ def first_line(error: BaseException) -> str:
     """Another library's error, cut to fit in one of ours."""
     text = getattr(error, "strerror", None) or str(error)
     return text.strip().splitlines()[0] if text.strip() else type(error).__name__
+
+
+def refuse_windows() -> None:
+    if sys.platform.startswith("win") or not hasattr(os, "pread"):
+        raise NabvizError(
+            "nabviz cannot read files on Windows itself; run `wsl --install`, and install nabviz "
+            "in WSL, which is Linux inside Windows"
+        )
 
 
 def require_lab(what_needs: str, *packages: str) -> None:

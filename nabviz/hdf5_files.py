@@ -12,22 +12,34 @@ import h5py
 
 #: How a file system says that it has no `flock`. 524 is Linux's ENOTSUPP, which has no name here.
 _NO_FLOCK = (524, errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+#: What HDF5 says of a file that is in SWMR mode, in another process or in this one.
+_SIGNS_OF_SWMR = ("already open for write", "SWMR")
 
 
 def open_hdf5(path: Path) -> Any:
     """Open an HDF5 file for reading, and return the `h5py.File`.
 
-    A file that a writer has locked is refused. Where the file system has no locks, the file is
-    opened without one. If this process has the file open already, HDF5 demands the same choice of
-    locking as the first time, so each choice is tried.
+    A file that a writer has locked is refused, but one that a SWMR writer holds is opened in SWMR
+    mode. Where the file system has no locks, the file is opened without one. If this process has
+    the file open already, HDF5 demands the same choice of locking as the first time, so each choice
+    is tried.
     """
     for locking in (None, False, True):
         try:
-            return h5py.File(os.fsencode(path), "r", locking=locking)
+            return _open(path, locking)
         except OSError as error:
             if not _needs_other_locking(error):
                 raise
-    return h5py.File(os.fsencode(path), "r", locking="best-effort")
+    return _open(path, "best-effort")
+
+
+def _open(path: Path, locking: bool | str | None) -> Any:
+    try:
+        return h5py.File(os.fsencode(path), "r", locking=locking)
+    except OSError as error:
+        if not any(sign in str(error) for sign in _SIGNS_OF_SWMR):
+            raise
+    return h5py.File(os.fsencode(path), "r", locking=locking, swmr=True)
 
 
 def open_source(path: Path, virtual_file: Any) -> Any:
@@ -58,10 +70,17 @@ def new_hdf5(path: Path, **options: Any) -> Iterator[Any]:
     with _Sink(path, "w+") as sink:
         try:
             with h5py.File(sink, "w", **options) as root:
+                root.nabviz_sink = sink
                 yield root
         finally:
             if sink.error:
                 raise sink.error
+
+
+def check_written(root: Any) -> None:
+    """Raise at once the error of a failed write to a file from `new_hdf5`, as on a full disk."""
+    if root.nabviz_sink.error:
+        raise root.nabviz_sink.error
 
 
 class _Sink(FileIO):
@@ -79,4 +98,8 @@ class _Sink(FileIO):
         return len(data)
 
     def truncate(self, size: int | None = None) -> int:
-        return 0 if self.error else super().truncate(size)
+        try:
+            return 0 if self.error else super().truncate(size)
+        except OSError as error:
+            self.error = error
+            return 0

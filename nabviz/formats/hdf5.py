@@ -6,7 +6,7 @@ possible threads then read them on their own.
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, product
 from pathlib import Path
@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Mask
-from nabviz.errors import NabvizWarning, first_line
+from nabviz.errors import InputError, NabvizWarning, first_line
 from nabviz.formats.chunks.reader import CHUNK, TileReader
 from nabviz.formats.delta_rice.reader import FILTER_ID, RiceReader
 from nabviz.formats.hdf5_sources import (
@@ -34,6 +34,7 @@ from nabviz.hdf5_files import open_hdf5
 
 #: The most chunks that a dataset may claim to have.
 MAX_CHUNKS = 1 << 24
+_SEARCH_BYTES = 1 << 22
 
 
 @contextmanager
@@ -51,6 +52,13 @@ def everything_in(root: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
     root.visititems(found.__setitem__)
     return found
+
+
+def flush_datasets(root: Any) -> None:
+    """Flushing the file itself would reach only the datasets that were opened through `root`."""
+    for node in everything_in(root).values():
+        if isinstance(node, h5py.Dataset):
+            node.flush()
 
 
 def text_attribute(node: Any, name: str) -> str:
@@ -96,13 +104,44 @@ def check_stored(file: StoredFile, column: Any) -> None:
         raise ValueError(f"it claims {column.size:,} values, and the file holds fewer")
 
 
-def reader_for(file: StoredFile, dataset: Any) -> tuple[Reader, str]:
-    """A reader for a 2-D or null dataset, and what stops it from being used, if anything."""
+def is_column_of(file: StoredFile, column: Any, count: int) -> bool:
+    """Whether a dataset has a value for each of `count` rows. In a live file it may have more."""
+    size: int = column.size if column.ndim == 1 else -1
+    return size >= count if file.is_live else size == count
+
+
+def rows_written(dataset: Any) -> int:
+    """The rows of a dataset in a live file, without those at its end that are only fill values.
+
+    A SWMR writer first makes the dataset longer, and then writes the new rows.
+    """
+    stop = len(dataset) if dataset.size else 0
+    if not stop or FILTER_ID in filters_of(dataset):  # Its unwritten chunks count as damaged.
+        return stop
+    step = max(1, _SEARCH_BYTES * stop // dataset.nbytes)
+    fill = np.full(dataset.shape[1:], dataset.fillvalue, dataset.dtype).tobytes()
+    while stop:
+        for row in dataset[max(0, stop - step) : stop][::-1]:
+            if row.tobytes() != fill:
+                return stop
+            stop -= 1
+    return 0
+
+
+def reader_for(file: StoredFile, dataset: Any, beside: Iterable[Any] = ()) -> tuple[Reader, str]:
+    """A reader for a 2-D or null dataset, and what stops it from being used, if anything.
+
+    In a live file it has only the rows that are written, both here and in the datasets `beside`.
+    """
     count, length = dataset.shape if dataset.ndim == 2 else (0, 0)
-    if not dataset.size:
+    if file.is_live:
+        count = min(rows_written(d) for d in (dataset, *beside) if isinstance(d, h5py.Dataset))
+    if not (count and length):
         return NoReader(count, length, dataset.dtype), ""
     try:
-        return _reader(file, dataset), ""
+        reader = _reader(file, dataset)
+        reader.count = count
+        return reader, ""
     except ValueError as error:
         return NoReader(count, length, dataset.dtype), str(error)
 
@@ -112,7 +151,8 @@ def _reader(file: StoredFile, dataset: Any) -> Reader:
     filters, shape, dtype = filters_of(dataset), dataset.shape, dataset.dtype
     # An HDF5 type may use only some of its bits, which the library then has to shift.
     is_ordinary = dataset.id.get_type() == h5py.h5t.py_create(dtype, logical=True)
-    direct = is_ordinary and dtype.isnative and dtype != np.float16
+    # A SWMR writer may move or rewrite a chunk, and only the library follows that.
+    direct = is_ordinary and dtype.isnative and dtype != np.float16 and not file.is_live
     if dataset.chunks is None:
         offset = dataset.id.get_offset()
         if not is_written(dataset):
@@ -145,7 +185,8 @@ def chunks_of(file: StoredFile, dataset: Any) -> NDArray[Any]:
     chunks = np.zeros(grid, CHUNK)
 
     row, column, offset, size, mask = _listed_chunks(file, dataset)
-    inside = (row < dataset.shape[0]) & (column < dataset.shape[1]) & (offset + size <= file.size)
+    end = file.path.stat().st_size if file.is_live else file.size
+    inside = (row < dataset.shape[0]) & (column < dataset.shape[1]) & (offset + size <= end)
     for name, values in zip(CHUNK.names or (), (offset, size, mask), strict=True):
         chunks[name][row[inside] // rows, column[inside] // width] = values[inside]
     if not chunks["size"].any():
@@ -198,11 +239,17 @@ class LibraryReader(Reader):
         self.storage = dataset.compression or "plain"
         if self.storage == "unknown":
             self.storage = "compressed"
+        #: Tells a live file that has grown from another that was written in its place.
+        self._first_row = dataset[:1].tobytes() if file.is_live else None
 
     def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
         stop = start + len(out)
         with opened(self._file) as root:
             dataset = root[self._name]
+            if self._first_row is not None and dataset[:1].tobytes() != self._first_row:
+                raise InputError(
+                    f"{self._file.path} has changed since it was opened; open it again"
+                )
             for block in range(start // self._step, -(-stop // self._step)):
                 low, high = max(block * self._step, start), min((block + 1) * self._step, stop)
                 where = slice(low - start, high - start)

@@ -1,6 +1,7 @@
 """What an HDF5 dataset's values depend on: its filters, and the files that it links or maps to."""
 
 import math
+import os
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,7 +14,7 @@ import h5py
 from nabviz.errors import NabvizWarning, first_line
 from nabviz.formats.delta_rice.reader import FILTER_ID
 from nabviz.formats.stored import StoredFile
-from nabviz.hdf5_files import open_source
+from nabviz.hdf5_files import open_hdf5, open_source
 from nabviz.wording import some_of
 
 _UNREACHABLE = (KeyError, OSError, RuntimeError, ValueError)
@@ -67,12 +68,8 @@ def check_sources(dataset: Any, within: tuple[Any, ...] = ()) -> None:
         mappings[each.file_name, each.dset_name].append(each)
     for (file_name, name), parts in mappings.items():
         path = own.absolute() if file_name == "." else Path(file_name)
-        # Where HDF5 looks, in its order.
-        folders = own.parent, Path(), own.resolve().parent
-        places = [folder / path for folder in folders]
-        places += [folder / path.name for folder in folders if path.is_absolute()]
         try:
-            with open_source(next(filter(Path.exists, places), path), dataset.file) as root:
+            with open_source(_located(path, own), dataset.file) as root:
                 if not isinstance(source := root.get(name), h5py.Dataset):
                     raise ValueError(f"it has no {name}")
                 check_installed(filters_of(source))
@@ -89,6 +86,46 @@ def check_sources(dataset: Any, within: tuple[Any, ...] = ()) -> None:
             raise ValueError(f"its samples are in {path}: {first_line(error)}") from error
     if _selected(dataset, *(each.vspace for each in every)) < dataset.size:
         raise ValueError("it is virtual, and some of its samples have no source")
+
+
+def _located(path: Path, own: Path) -> Path:
+    """Where HDF5 finds the file `path` when the file `own` names it."""
+    folders = own.parent, Path(), own.resolve().parent
+    places = [folder / path for folder in folders]
+    places += [folder / path.name for folder in folders if path.is_absolute()]
+    return next(filter(Path.exists, places), path)
+
+
+def source_files(path: Path) -> list[Path]:
+    """The other files from which an HDF5 file takes values, directly or through one another.
+
+    They are the sources of its virtual datasets, its external storage and the targets of its links.
+    """
+    files, seen = [path], {path.resolve()}
+    for file in files:
+        with suppress(*_UNREACHABLE, TypeError):  # Opening the waveforms will report the damage.
+            for other in _files_named_in(file) if h5py.is_hdf5(file) else ():
+                if other.resolve() not in seen:
+                    seen.add(other.resolve())
+                    files.append(other)
+    return files[1:]
+
+
+def _files_named_in(path: Path) -> list[Path]:
+    kinds: dict[bytes, int] = {}
+    names, raw_files = [], []
+    with open_hdf5(path) as root:
+        root.id.links.visit(lambda name, link: kinds.update({name: link.type}), info=True)
+        for name, kind in kinds.items():
+            if kind == h5py.h5l.TYPE_EXTERNAL:
+                names.append(os.fsdecode(root.id.links.get_val(name)[0]))
+            elif kind == h5py.h5l.TYPE_HARD and isinstance(node := root[name], h5py.Dataset):
+                if node.is_virtual:
+                    names += [each.file_name for each in node.virtual_sources()]
+                if node.external:
+                    prefix = os.fsdecode(node.id.get_access_plist().get_efile_prefix())
+                    raw_files += [Path(prefix, each[0]) for each in node.external]
+    return [_located(Path(name), path) for name in dict.fromkeys(names) if name != "."] + raw_files
 
 
 def is_written(dataset: Any) -> bool:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from nabviz.arrays import Integers
 from nabviz.errors import NabvizWarning
 from nabviz.formats.readers import holds_samples
+from nabviz.hdf5_lock import lending_h5py, must_work_alone
 
 Columns = dict[str, NDArray[Any]]
 #: One thread joins headers at less than half the rate at which a GPU filters their waveforms.
@@ -96,8 +97,11 @@ def joined(
                 put_off.append((name, k, values))
         return list(part)
 
-    with ThreadPoolExecutor(_JOINERS) as pool:
-        names = list(pool.map(place, range(len(places))))
+    if must_work_alone():
+        names = [place(k) for k in range(len(places))]
+    else:
+        with lending_h5py(), ThreadPoolExecutor(_JOINERS) as pool:
+            names = list(pool.map(place, range(len(places))))
     if not all(names):
         return {}
     for name, k, values in put_off:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import h5py
@@ -81,6 +81,8 @@ class Headers:
         """`records` reads the file's own headers, and `truth` what a simulation put beside them."""
         self._records, self._count, self._truth = records, count, truth
         self._parameters = cache(parameters)
+        # Python 3.11's `cached_property` would hold one lock for all files while it waits for h5py.
+        self._found_pixels: tuple[NDArray[np.int32], list[str]] | None = None
 
     def __call__(self, span: slice) -> Columns:
         records, parameters = self._records(span), self._parameters()
@@ -106,8 +108,12 @@ class Headers:
             return [self._parameters().caution, *self._pixels[1]]
         return []
 
-    @cached_property
+    @property
     def _pixels(self) -> tuple[NDArray[np.int32], list[str]]:
+        self._found_pixels = self._found_pixels or self._find_pixels()
+        return self._found_pixels
+
+    def _find_pixels(self) -> tuple[NDArray[np.int32], list[str]]:
         """Each channel's pixel, and a caution for those that the map leaves in doubt."""
         lookup, cautions = np.full(_CHANNELS, UNKNOWN_PIXEL, np.int32), list[str]()
         if (pixel_map := self._parameters().pixel_map) is None:
@@ -154,10 +160,10 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
             stored = node.get("headers", node.get("header"))
         if not isinstance(samples, h5py.Dataset) or (samples.size and samples.ndim != 2):
             continue
-        reader, problem = hdf5.reader_for(file, samples)
+        reader, problem = hdf5.reader_for(file, samples, beside=[stored])
         described: dict[str, Any] = {}
         if isinstance(stored, h5py.Dataset) and reader.count:
-            if stored.shape != (reader.count,):
+            if not hdf5.is_column_of(file, stored, reader.count):
                 problem = f"it has {reader.count} waveforms but {stored.size or 0} headers"
             truth = node.get("truth") if simulated else None
             headers = Headers(

@@ -14,7 +14,7 @@ from nabviz.formats.choosing import choose
 from nabviz.formats.paths import passed_over, paths_of
 from nabviz.formats.readers import holds_samples
 from nabviz.formats.recognition import tables_in
-from nabviz.formats.stored import StoredFile
+from nabviz.formats.stored import HeldFile, StoredFile
 from nabviz.formats.table import NoRecordsError, Table
 from nabviz.formats.waveforms import Waveforms
 from nabviz.units import ADC, parse_period, whole
@@ -117,7 +117,7 @@ def _tables_of_files(
 ) -> list[Table]:
     """An empty file among others is passed over: a run has those, as for a silent channel."""
     found, empty = [], []
-    for path in paths_of(source):
+    for path in [source] if isinstance(source, HeldFile) else paths_of(source):
         try:
             found.append(tables_in(path, format, length, dtype, earlier))
         except NoRecordsError as error:

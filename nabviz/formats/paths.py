@@ -118,7 +118,8 @@ def paths_of(
         if not all(isinstance(item, str | os.PathLike) for item in items):
             kind = type(source).__name__
             raise InputError(f"Cannot open this {kind}; give paths, or a 2-D NumPy array")
-        return without_parameter_files([p for item in items for p in paths_of(item, suffixes)])
+        paths = [user_path(item) for item in items if isinstance(item, str | os.PathLike)]
+        return without_parameter_files(_files_of_all(paths, suffixes))
     path = user_path(source)
     if os.path.isdir(path):  # noqa: PTH112 - Path's raises for a name that is too long
         if not (files := files_in(path, suffixes)):
@@ -127,7 +128,39 @@ def paths_of(
         return files
     if os.path.exists(path):  # noqa: PTH110
         return [path]
-    matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    if not (files := sorted(filter(Path.is_file, matches), key=natural_order)):
-        raise InputError(f"No file {'matches' if glob.has_magic(str(path)) else 'named'} {path}")
-    return without_parameter_files(files)
+    for pattern in _patterns_for(path):
+        matches = map(Path, glob.glob(pattern, recursive=True))  # noqa: PTH207
+        if files := sorted(filter(Path.is_file, matches), key=natural_order):
+            return without_parameter_files(files)
+    raise InputError(f"No file {'matches' if glob.has_magic(str(path)) else 'named'} {path}")
+
+
+def _patterns_for(path: Path) -> list[str]:
+    """A folder that exists is meant literally. If nothing matches, so are all other brackets."""
+    folder = next(filter(os.path.isdir, path.parents), Path())
+    literal, rest = Path(glob.escape(str(folder))), str(path.relative_to(folder))
+    return [str(literal / rest), str(literal / rest.replace("[", "[[]"))]
+
+
+def _files_of_all(items: list[Path], suffixes: tuple[str, ...] | None) -> list[Path]:
+    """A file that a folder or a glob stands for is not taken again for another item.
+
+    An item that is itself repeated is taken each time.
+    """
+    found = [paths_of(item, suffixes) for item in items]
+    groups = [k for k, item in enumerate(items) if found[k] != [item]]
+    if not groups or len(items) == 1:
+        return [path for paths in found for path in paths]
+    owners: dict[Path, Path] = {}
+    for k in sorted(groups, key=lambda k: not os.path.isdir(items[k])):  # noqa: PTH112
+        for path in found[k]:
+            owners.setdefault(path.resolve(), items[k].resolve())
+    kept, named = [], set()
+    for k, item in enumerate(items):
+        if k in groups:
+            kept += [path for path in found[k] if owners[path.resolve()] == item.resolve()]
+            continue
+        if item.resolve() not in owners or item.resolve() in named:
+            kept.append(item)
+        named.add(item.resolve())
+    return kept

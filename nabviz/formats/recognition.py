@@ -1,5 +1,6 @@
 """Which format a file is in."""
 
+import dataclasses
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -26,9 +27,10 @@ from nabviz.formats import (
 from nabviz.formats.hdf5_sources import warn_of_lost_links
 from nabviz.formats.paths import TEXT_SUFFIXES
 from nabviz.formats.records.lines import is_text
-from nabviz.formats.stored import Candidate, StoredFile
+from nabviz.formats.stored import Candidate, HeldFile, StoredFile, location_of
 from nabviz.formats.table import NoRecordsError, Table
 from nabviz.hdf5_files import open_hdf5
+from nabviz.wording import counted
 
 # Each is tried in this order. It gives no tables for a file that is not its own, and raises
 # ValueError with the cause for one of its own that cannot be read.
@@ -66,7 +68,7 @@ _FOREIGN = {
 
 
 def tables_in(
-    path: Path,
+    source: Path | HeldFile,
     format: str | None = None,
     length: int | None = None,
     dtype: np.dtype[Any] | None = None,
@@ -74,10 +76,11 @@ def tables_in(
 ) -> list[Table]:
     """Every table of waveforms in one file. `earlier` is that file as it was before it grew."""
     formats = FORMATS if format is None else (one_of("format", format, FORMATS),)
+    path = Path(source)
     try:
-        if not path.is_file():
+        if not location_of(source).is_file():
             raise ValueError("it is not a regular file")
-        file = StoredFile(path).growing(earlier)
+        file = StoredFile(source).growing(earlier)
         with file.opened() as stream:
             start = stream.read(min(file.size, _START_BYTES))
         if not start:
@@ -85,15 +88,18 @@ def tables_in(
         for pattern, what in _FOREIGN.items():
             if re.match(pattern, start, re.DOTALL):
                 raise ValueError(f"it is {what}")
-        if is_hdf5 := h5py.is_hdf5(path):
-            file = file.fixed()
+        if is_hdf5 := h5py.is_hdf5(location_of(source)):
             with open_hdf5(path) as root:
+                if root.mode == "r+":  # This process is writing it, and HDF5 may hold samples back.
+                    hdf5.flush_datasets(root)
+                    file = StoredFile(path)
+                file = file.live() if root.swmr_mode else file.fixed()
                 warn_of_lost_links(root)
                 if "nab" in formats:
                     nab_daq.refuse_parameter_file(file, root)
                 for name in filter(_IN_HDF5.__contains__, formats):
                     if tables := _IN_HDF5[name](file, root):
-                        return tables
+                        return list(map(_as_unfinished, tables)) if file.is_live else tables
         else:
             candidate = Candidate(file, start, length, dtype, bool(format))
             for name in filter(_OTHERS.__contains__, formats):
@@ -111,6 +117,14 @@ def tables_in(
     # h5py and NumPy meet a damaged header with any of these.
     except (OSError, ValueError, KeyError, RuntimeError, TypeError, OverflowError) as error:
         raise InputError(f"Cannot open {path}: {first_line(error)}") from error
+
+
+def _as_unfinished(table: Table) -> Table:
+    caution = (
+        f"{Path(table.source).name} is still being written in SWMR mode, or its writer did not "
+        f"close it; it has {counted(len(table), 'waveform')} so far"
+    )
+    return dataclasses.replace(table, caution=". ".join(filter(None, [table.caution, caution])))
 
 
 def _by_name(candidate: Candidate) -> list[Table]:

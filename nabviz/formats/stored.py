@@ -2,6 +2,7 @@
 
 import copy
 import os
+import weakref
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from io import FileIO
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from nabviz.arrays import Integers
 from nabviz.compiled import compiled, pread
-from nabviz.errors import InputError, first_line
+from nabviz.errors import InputError, first_line, refuse_windows
 
 _END_BYTES = 4096
 #: Python reads so many itself, so that a first look at a file does not wait for numba to start.
@@ -66,12 +67,38 @@ def _read_many(
     return len(sizes), filled
 
 
+class HeldFile(os.PathLike[str]):
+    """A path whose file is kept open, so that it can be read after it is moved or deleted."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, descriptor = path, os.open(path, os.O_RDONLY)
+        self.close = weakref.finalize(self, os.close, descriptor)
+        self._link = Path(f"/proc/self/fd/{descriptor}")
+        self.inode = self._link.stat().st_ino
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def location(self) -> Path:
+        """A name by which the file can be opened again. After `close`, that is only its path."""
+        return self._link if self.close.alive else self.path
+
+
+def location_of(file: Path | HeldFile) -> Path:
+    return file.location if isinstance(file, HeldFile) else file
+
+
 class StoredFile:
     """A file that is opened afresh for each read, and must be the one that was first seen."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path.absolute()
-        self._stamp = self._stamp_of(path.stat())
+    def __init__(self, source: Path | HeldFile) -> None:
+        refuse_windows()
+        self.path = Path(source).absolute()
+        self._source = source if isinstance(source, HeldFile) else self.path
+        self._stamp = self._stamp_of(location_of(source).stat())
+        #: A SWMR writer held this HDF5 file when it was opened, and may change any part of it.
+        self.is_live = False
         self.size = self._stamp[0]
         #: Of a file that may grow: the first and last bytes of what it held when first seen.
         self._ends: bytes | None = None
@@ -88,7 +115,7 @@ class StoredFile:
         If it is what the file `earlier` has grown into, it takes over the notes of that one.
         """
         file = copy.copy(self)
-        with FileIO(self.path) as stream:
+        with FileIO(location_of(self._source)) as stream:
             file._ends = self._ends_in(stream)
             if earlier and earlier._is_in(stream):
                 is_extended = self.size > earlier.size or self._stamp == earlier._stamp
@@ -97,13 +124,19 @@ class StoredFile:
 
     def moved_to(self, path: Path) -> "StoredFile":
         file = copy.copy(self)
-        file.path = path.absolute()
+        file.path = file._source = path.absolute()
         return file
 
     def fixed(self) -> "StoredFile":
         """The same, but it must not change at all."""
         file = copy.copy(self)
-        file._ends = None
+        file._ends, file._source = None, self.path
+        return file
+
+    def live(self) -> "StoredFile":
+        """The same, but only its inode must stay, and it must not shrink."""
+        file = StoredFile(self.path)
+        file._ends, file.is_live = b"", True
         return file
 
     def _ends_in(self, stream: FileIO) -> bytes:
@@ -115,12 +148,14 @@ class StoredFile:
         if stamp == self._stamp or self._ends is None:
             return stamp == self._stamp
         # A write changes the time before the size, so a file of the same size may be growing too.
-        return size >= self.size and inode == self._stamp[2] and self._ends_in(stream) == self._ends
+        if size < self.size or inode != self._stamp[2]:
+            return False
+        return self.is_live or self._ends_in(stream) == self._ends
 
     @contextmanager
     def opened(self) -> Iterator[FileIO]:
         try:
-            with FileIO(self.path) as stream:
+            with FileIO(location_of(self._source)) as stream:
                 if not self._is_in(stream):
                     raise InputError(f"{self.path} has changed since it was opened; open it again")
                 yield stream

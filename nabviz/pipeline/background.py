@@ -1,18 +1,18 @@
 """The thread behind a `Run`."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future
 
 import xarray as xr
 
+from nabviz.hdf5_lock import Hdf5Thread
 from nabviz.interrupts import stop_event
 from nabviz.pipeline.progress import Progress
 from nabviz.settings import Settings
 
 
-class Background(threading.Thread, ABC):
+class Background(Hdf5Thread, ABC):
     """It holds no reference to its `Run`, so that one that is dropped can stop it."""
 
     settings: Settings
@@ -25,6 +25,8 @@ class Background(threading.Thread, ABC):
         self.errors: list[BaseException] = []
         #: By input, why it has no complete result.
         self.failures: dict[str, str] = {}
+        #: The run did not finish, so it has left a complete result in its output as it was.
+        self.kept_earlier = False
         self.ended: Future[None] = Future()
         self.ended.set_running_or_notify_cancel()  # So that a cancelled `await` cannot cancel it.
 

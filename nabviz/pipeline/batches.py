@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator
 from queue import SimpleQueue
 from typing import Protocol
 
+from nabviz.hdf5_lock import Hdf5Thread, lending_h5py, must_work_alone
 from nabviz.pipeline.job import Batch, Job
 
 
@@ -57,6 +58,17 @@ def workers_for(job: Job) -> Workers:
 
 def run_batches(workers: Workers, stop: Callable[[], bool] = bool) -> Generator[Batch, None, None]:
     """Every batch in order. Once `stop` says so, or after an error, those before the first gap."""
+    if not must_work_alone():
+        yield from _in_threads(workers, stop)
+        return
+    work = workers.worker(0)
+    for span in workers.spans:
+        if stop():
+            return
+        yield work(*span)
+
+
+def _in_threads(workers: Workers, stop: Callable[[], bool]) -> Generator[Batch, None, None]:
     spans = enumerate(workers.spans)
     taking, over = threading.Lock(), threading.Event()
     # Batches may get only so far ahead of their reader, or they would pile up in memory.
@@ -81,7 +93,7 @@ def run_batches(workers: Workers, stop: Callable[[], bool] = bool) -> Generator[
             outcomes.put(None)
 
     threads = [
-        threading.Thread(target=serve, args=(k,), name=f"nabviz-worker-{k}")
+        Hdf5Thread(target=serve, args=(k,), name=f"nabviz-worker-{k}")
         for k in range(workers.threads)
     ]
     early: dict[int, Batch | BaseException] = {}
@@ -91,7 +103,9 @@ def run_batches(workers: Workers, stop: Callable[[], bool] = bool) -> Generator[
             thread.start()
             running += 1
         while running:
-            if (outcome := outcomes.get()) is None:
+            with lending_h5py():
+                outcome = outcomes.get()
+            if outcome is None:
                 running -= 1
                 continue
             early[outcome[0]] = outcome[1]

@@ -10,6 +10,7 @@ import xarray as xr
 from nabviz.filters.flags import Flag
 from nabviz.formats.headers import Columns
 from nabviz.formats.records import RecordReader
+from nabviz.hdf5_lock import Hdf5Thread
 from nabviz.pipeline.batches import run_batches, workers_for
 from nabviz.pipeline.job import Job
 from nabviz.pipeline.results import Collector
@@ -29,7 +30,7 @@ class Filtering:
 
         It raises nothing: an error ends the work and joins `errors`, and what was finished is kept.
         """
-        reader = threading.Thread(target=self._attempt, args=(self._read_headers,))
+        reader = Hdf5Thread(target=self._attempt, args=(self._read_headers,))
         self._attempt(reader.start)
         self._attempt(lambda: self._filter(report, ready))
         self._attempt(reader.join)

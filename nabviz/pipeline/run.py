@@ -9,6 +9,7 @@ from typing import Any
 import xarray as xr
 
 from nabviz.errors import NabvizError, NabvizWarning
+from nabviz.hdf5_lock import lending_h5py, refuse_if_alone
 from nabviz.pipeline.background import Background
 from nabviz.pipeline.progress import Progress
 from nabviz.settings import Settings
@@ -49,14 +50,19 @@ class Run:
 
     def wait(self, timeout: float | None = None) -> bool:
         """Whether the run has ended within `timeout` seconds. Interrupting the wait stops it."""
-        try:
-            self._work.ended.result(timeout)
-        except TimeoutError:
-            return False
-        except KeyboardInterrupt:
-            self.stop()
-            self._work.ended.result()
-            raise
+        if self._work.ended.done():
+            return True
+        if timeout != 0:
+            refuse_if_alone("Waiting for a run that was started earlier")
+        with lending_h5py():
+            try:
+                self._work.ended.result(timeout)
+            except TimeoutError:
+                return False
+            except KeyboardInterrupt:
+                self.stop()
+                self._work.ended.result()
+                raise
         return True
 
     def result(self) -> xr.Dataset:
@@ -100,6 +106,11 @@ class Run:
         """Of a run that goes file by file: each bad file, and what is wrong with it."""
         return dict(self._work.failures)
 
+    @property
+    def kept_earlier(self) -> bool:
+        """Whether the run ended unfinished, and so did not overwrite a complete result."""
+        return self._work.kept_earlier
+
     def recent(self) -> xr.Dataset:
         """The `energy` and `flags` so far, cheaply enough for a live spectrum.
 
@@ -114,7 +125,8 @@ class Run:
 
     def __await__(self) -> Generator[Any, None, xr.Dataset]:
         try:
-            yield from asyncio.wrap_future(self._work.ended).__await__()
+            with lending_h5py():
+                yield from asyncio.wrap_future(self._work.ended).__await__()
         except (asyncio.CancelledError, KeyboardInterrupt):
             self.stop()
             raise

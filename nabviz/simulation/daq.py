@@ -15,6 +15,7 @@ from typing import Any
 
 from nabviz.errors import OutputError, SettingsError, first_line
 from nabviz.formats.table import MAX_LENGTH
+from nabviz.hdf5_lock import lending_h5py, refuse_if_alone
 from nabviz.interrupts import stop_event
 from nabviz.saving import PathLike, check_writable, user_path
 from nabviz.simulation import subruns
@@ -62,6 +63,7 @@ def simulate_daq(
         the truth, and only these can be compressed or tiled.
     overwrite: first removes the subruns that an earlier call left in the folder.
     """
+    refuse_if_alone("The stand-in DAQ")
     _check_real("rate", rate, _LEAST_RATE, _MOST_RATE)
     _check_real("seconds", seconds, 1e-3, _MOST_SECONDS)
     length = whole("length", length, 16, MAX_LENGTH if hdf5 else subruns.MAX_RAW_LENGTH)
@@ -209,15 +211,19 @@ class Daq:
 
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for at most `timeout` seconds. Returns whether it has ended."""
+        if timeout != 0 and not self._ended.done():
+            refuse_if_alone("Waiting for the stand-in DAQ")
         try:
-            self._ended.exception(timeout)
+            with lending_h5py():
+                self._ended.exception(timeout)
         except TimeoutError:
             return False
         return True
 
     def __await__(self) -> Generator[Any, None, None]:
         try:
-            yield from asyncio.wrap_future(self._ended).__await__()
+            with lending_h5py():
+                yield from asyncio.wrap_future(self._ended).__await__()
         except (asyncio.CancelledError, KeyboardInterrupt):
             self.stop()
             raise

@@ -1,5 +1,6 @@
 """The ways in which a DAQ fills a folder: raw files that grow, or HDF5 files that appear."""
 
+import os
 import re
 import time
 from abc import ABC, abstractmethod
@@ -31,6 +32,20 @@ _COMPRESSED = 0.35
 def bytes_per_waveform(length: int, hdf5: bool, compress: bool) -> float:
     header = nab.HEADER.itemsize + TRUTH.itemsize if hdf5 else WAVE_HEADER.itemsize
     return header + 2 * length * (_COMPRESSED if compress else 1)
+
+
+def _append(path: Path, records: NDArray[np.uint8]) -> None:
+    """Add all of the records or none, so that even on a full disk the last one is whole."""
+    size = path.stat().st_size if path.exists() else 0
+    try:
+        with path.open("ab") as file:
+            file.write(records.data)
+    except OSError:
+        if size:
+            os.truncate(path, size)
+        else:
+            path.unlink(missing_ok=True)
+        raise
 
 
 class Subruns(ABC):
@@ -68,9 +83,8 @@ class RawSubruns(Subruns):
 
     def write(self, subrun: int, rows: range) -> list[Path]:
         path = self._folder / f"Simulated_{subrun}.wave"
-        with path.open("ab") as file:
-            for records in self._blocks(rows):
-                file.write(records.view(np.uint8).data)
+        for records in self._blocks(rows):
+            _append(path, records.view(np.uint8))
         return [path]
 
 
@@ -93,8 +107,7 @@ class CrateSubruns(RawSubruns):
             stored = records.view(np.uint8).reshape(len(records), -1)
             for crate in np.unique(crates).tolist():
                 paths[crate] = Path(f"{name}RIO{crate}.wave")
-                with paths[crate].open("ab") as file:
-                    file.write(stored[crates == crate].data)
+                _append(paths[crate], stored[crates == crate])
         return list(paths.values())
 
     def close(self, subrun: int) -> None:

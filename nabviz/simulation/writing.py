@@ -12,6 +12,7 @@ from nabviz.formats import nab
 from nabviz.formats.chunks.cpu import fletcher32
 from nabviz.formats.delta_rice import cpu as delta_rice
 from nabviz.formats.delta_rice.reader import FILTER_ID
+from nabviz.hdf5_files import check_written
 from nabviz.simulation.events import PIXEL_MAP
 
 CHUNK_ROWS = 1000
@@ -47,7 +48,7 @@ def write_run(
     storage: Storage,
     start: float,
 ) -> None:
-    """Fill an open file with simulated `singles`. Compressed chunks are from `encode_chunk`."""
+    """Fill a file from `new_hdf5` with `singles`. Compressed chunks are from `encode_chunk`."""
     write_parameters(root, start)
     for name in nab.TABLES[1:]:
         root[f"waveforms/{name}/headers"] = h5py.Empty(nab.HEADER)
@@ -63,6 +64,7 @@ def write_run(
         dataset = singles.create_dataset("waveforms", shape, np.int16, dcpl=properties)
         for k, chunk in enumerate(chunks):
             dataset.id.write_direct_chunk((k * chunk_rows, 0), chunk)
+            check_written(root)
         return
     # Like nabPy, this asks only for checksums, and so leaves it to h5py to choose the tiles.
     options = {"fletcher32": True} if storage == "tiled" else {}
@@ -75,3 +77,4 @@ def write_run(
             rows = np.concatenate(waiting)
             dataset[written : written + whole] = rows[:whole]
             written, waiting = written + whole, [rows[whole:]]
+            check_written(root)

@@ -32,13 +32,13 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
     found = []
     for kind, members in kinds.items():
         parts = []
-        for (name, group), channel in zip(members.items(), _channels(members), strict=True):
+        for (name, group), channel in zip(members.items(), _channels(file, members), strict=True):
             parts += _parts(file, name, group, kind, channel)
         found += _named(parts)
     return found
 
 
-def _channels(members: dict[str, Any]) -> list[int | None]:
+def _channels(file: StoredFile, members: dict[str, Any]) -> list[int | None]:
     """Each group's NNN from `chNNN`, or None for all if their `channel` columns tell them apart.
 
     Those columns count within a crate, so two detectors may have the same number there.
@@ -47,7 +47,7 @@ def _channels(members: dict[str, Any]) -> list[int | None]:
     firsts = []
     for group in members.values():
         column = group.parent.get("channel")
-        if not _is_column(column, getattr(group["dt"], "size", 0)):
+        if not _is_column(file, column, getattr(group["dt"], "size", 0)):
             return numbers
         try:
             firsts += hdf5.read_column(column, slice(1)).tolist()
@@ -58,6 +58,11 @@ def _channels(members: dict[str, Any]) -> list[int | None]:
 
 def _parts(file: StoredFile, name: str, group: Any, kind: str, channel: int | None) -> list[Part]:
     count = min(getattr(group["dt"], "size", 1) or 0, 1 << 62)
+    if file.is_live:  # Its writer adds to one dataset after another.
+        growing = (d for d in (*group.values(), *group.parent.values()) if _can_grow(d))
+        count = min([hdf5.rows_written(group["dt"]), *map(len, growing)])
+        if hdf5.is_records(group["values"]):
+            count = min(count, hdf5.rows_written(group["values"]))
     table = Table(
         name=name,
         format="lh5",
@@ -67,7 +72,7 @@ def _parts(file: StoredFile, name: str, group: Any, kind: str, channel: int | No
         kind=kind,
     )
     try:
-        if not _is_column(group["dt"], count):
+        if not _is_column(file, group["dt"], count):
             raise ValueError("its dt is not a column of numbers")
         if count > file.size:
             raise ValueError(f"it claims {count:,} waveforms, in a file of {file.size:,} bytes")
@@ -81,6 +86,8 @@ def _rows_in(file: StoredFile, values: Any, count: int) -> tuple[Integers, Calla
     if not hdf5.is_records(values):
         return ragged.rows_in(file, values, count)
     reader, problem = hdf5.reader_for(file, values)
+    if file.is_live:
+        reader.count = min(reader.count, count)
     if problem or reader.count != count:
         raise ValueError(problem or f"it has {reader.count} waveforms but {count} sample periods")
     return np.full(count, reader.length), lambda length: reader
@@ -90,7 +97,7 @@ def _split(
     table: Table, lengths: Integers, reader_of: Callable[[int], Reader], dt: Any
 ) -> list[Part]:
     """`table`'s rows, by length and sample period."""
-    steps, owners = np.unique(hdf5.read_column(dt, slice(None)), return_inverse=True)
+    steps, owners = np.unique(hdf5.read_column(dt, slice(len(lengths))), return_inverse=True)
     order = np.lexsort((owners, lengths))
     order = order[lengths[order] > 0]
     if not len(order):
@@ -136,8 +143,12 @@ def _unit_in_ns(dataset: Any) -> float | None:
     return NANOSECONDS.get(time_unit(hdf5.text_attribute(dataset, "units")))
 
 
-def _is_column(node: Any, count: int) -> bool:
-    fits = isinstance(node, h5py.Dataset) and node.shape == (count,)
+def _can_grow(node: Any) -> bool:
+    return isinstance(node, h5py.Dataset) and bool(node.ndim) and node.maxshape[0] is None
+
+
+def _is_column(file: StoredFile, node: Any, count: int) -> bool:
+    fits = isinstance(node, h5py.Dataset) and hdf5.is_column_of(file, node, count)
     return fits and (node.dtype.kind == "b" or holds_samples(node.dtype))
 
 
@@ -150,7 +161,7 @@ def _read_headers(
         datasets = {
             key: node
             for key, node in [*group.parent.items(), ("t0", group["t0"]), ("dt", group["dt"])]
-            if _is_column(node, count)
+            if _is_column(file, node, count)
         }
         own = daq_columns({key: hdf5.read_column(node, span) for key, node in datasets.items()})
         columns: Columns = {}

@@ -13,8 +13,19 @@ import pytest
 
 import nabviz
 from nabviz import InputError, NabvizWarning, OutputError, SettingsError
+from nabviz.pipeline.files.cards import Cards
 from tests.makers import DATA, SETTINGS, assert_same
-from tests.runs import add, assert_is_the_run, command, identities, make_run, reach, records, until
+from tests.runs import (
+    SAMPLES,
+    add,
+    assert_is_the_run,
+    command,
+    identities,
+    make_run,
+    reach,
+    records,
+    until,
+)
 
 STRIDE = len(records(0, 1))
 
@@ -98,13 +109,98 @@ def test_an_archived_file_s_inode_may_come_again(folder, follow, tmp_path):
     assert_same(run.result(), expected)
 
 
-def test_a_replaced_file_is_read_anew(folder, follow):
-    (path := folder / "Run7_1RIO0.wave").write_bytes(records(50, 20))
-    reach(run := follow(), 20)
-    path.write_bytes(records(0, 30))
-    reach(run, 30)
+def assert_keeps_all(run, out, counts):
     run.stop()
-    assert_is_the_run(run.result(), [30])
+    with pytest.warns(NabvizWarning, match="earlier file is kept too.*-earlier-"):
+        assert_is_the_run(run.result(), counts)
+    assert_is_the_run(nabviz.load(out), counts)
+
+
+def test_a_file_that_is_written_over_keeps_its_result(folder, follow, tmp_path):
+    (path := folder / "cur.wave").write_bytes(records(0, 20))
+    run = follow()
+    until(lambda: identities(tmp_path / "out"))
+    path.write_bytes(records(20, 30))
+    reach(run, 50)
+    assert_keeps_all(run, tmp_path / "out", [20, 30])
+
+
+@pytest.mark.parametrize("way", ["moved", "deleted", "rotated"])
+def test_a_daq_that_uses_one_name_loses_nothing(folder, follow, tmp_path, way):
+    """The last records of each subrun are written just before it leaves."""
+    run, path = follow(), folder / "cur.wave"
+    for k in range(3):
+        add(path, records(50 * k, 30))
+        reach(run, 50 * k + 30)
+        add(path, records(50 * k + 30, 20))
+        if way == "deleted":
+            path.unlink()
+        else:
+            path.replace(folder / "last.wave" if way == "rotated" else tmp_path / f"{k}.wave")
+    reach(run, 150)
+    assert run.progress.files_total == 3
+    assert_keeps_all(run, tmp_path / "out", [50] * 3)
+
+
+def test_subruns_that_come_and_go_while_the_follower_is_busy(folder, follow, tmp_path, monkeypatch):
+    go_on, filter_rows = threading.Event(), Cards.filter_rows
+    monkeypatch.setattr(Cards, "filter_rows", lambda *given: go_on.wait(60) and filter_rows(*given))
+    run, path = follow(), folder / "cur.wave"
+    arrivals = run._work._arrivals
+    for k in range(3):
+        path.write_bytes(records(20 * k, 20))
+        until(lambda: path in arrivals.files)
+        path.unlink()
+        until(lambda: path not in arrivals.files)
+    go_on.set()
+    reach(run, 60)
+    assert_keeps_all(run, tmp_path / "out", [20] * 3)
+
+
+def test_whole_files_under_one_name(folder, follow, tmp_path):
+    run = follow()
+    for k in range(2):
+        np.save(folder / "cur.npy", SAMPLES[5 * k : 5 * k + 5])
+        reach(run, 5 * k + 5)
+    run.stop()
+    run.wait()
+    result = nabviz.load(tmp_path / "out")
+    assert result.complete
+    assert_same(result, nabviz.process(SAMPLES[:10], SETTINGS, device="cpu"))
+
+
+def test_later_runs_on_a_followed_name_add_to_the_results(folder, follow, tmp_path):
+    path, out = folder / "cur.wave", tmp_path / "out"
+    path.write_bytes(records(0, 20))
+    follow(until_quiet=0.1).wait()
+    path.write_bytes(records(20, 20))
+    (run := follow(until_quiet=0.1, overwrite=True)).wait()
+    assert_keeps_all(run, out, [20, 20])
+    path.write_bytes(records(40, 5))
+    with pytest.warns(NabvizWarning, match="cur-earlier-2.nc"):
+        assert nabviz.process(path, SETTINGS, device="cpu", output=out).sizes["waveform"] == 5
+    add(path, records(45, 5))
+    nabviz.process(path, SETTINGS, device="cpu", output=out)
+    assert_is_the_run(nabviz.load(out), [20, 20, 10])
+
+
+def test_a_file_that_grew_and_was_rotated_between_two_followers(folder, follow, tmp_path):
+    (path := folder / "cur.wave").write_bytes(records(0, 20))
+    follow(until_quiet=0.1).wait()
+    add(path, records(20, 5))
+    path.rename(folder / "a.wave")
+    path.write_bytes(records(25, 9))
+    assert_is_the_run(follow(until_quiet=0.1).result(), [25, 9])
+    assert_is_the_run(nabviz.load(tmp_path / "out"), [25, 9])
+
+
+def test_a_followed_file_that_is_renamed_to_another_channel(folder, follow, tmp_path):
+    SAMPLES[:5].clip(0).astype("<u2").tofile(folder / "wave0.dat")
+    reach(run := follow(length=1000), 5)
+    (folder / "wave0.dat").rename(folder / "wave3.dat")
+    until(lambda: (tmp_path / "out/wave3.nc").exists())
+    run.stop()
+    assert run.result().channel.values.tolist() == [3] * 5
 
 
 def test_hdf5_is_taken_once_it_opens(folder, follow):

@@ -100,7 +100,8 @@ def test_a_stopped_selection_is_not_taken_for_complete(inputs, tmp_path, monkeyp
     options = {"device": "cpu", "streams": 1, "output": tmp_path / "out", "overwrite": True}
     runs[0] = nabviz.start(inputs, SETTINGS, **options)
     started.set()
-    assert not runs[0].result().complete
+    with pytest.warns(NabvizWarning, match="is kept, and is not overwritten"):
+        assert not runs[0].result().complete
     assert_same(nabviz.load(tmp_path / "out"), whole)
 
 

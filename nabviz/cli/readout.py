@@ -86,6 +86,7 @@ def sum_up(run: "Run", output: Path, was_stopped: bool) -> None:
     if run.error:
         raise run.error
     now = run.progress
+    can_resume = now.files_total and output.suffix.lower() != ".nc"
     print(printable(now))
     for name, rate in now.devices.items() if len(now.devices) > 1 else ():
         print(printable(f"  {name}: {rate:,.0f} waveforms/s"))
@@ -93,11 +94,17 @@ def sum_up(run: "Run", output: Path, was_stopped: bool) -> None:
         print(f"Reused {now.files_reused:,} of {now.files_total:,} results, which were up to date")
     if was_stopped and (now.done < now.total or now.files_done < now.files_total):
         kept = f"{output} has what was finished" if now.done else "nothing was written"
-        complain("stopped", kept + "; the same command does the rest" * bool(now.files_total))
+        if run.kept_earlier:
+            kept = f"{output} still has the earlier, complete result"
+        complain("stopped", kept + ("; the same command does the rest" if can_resume else ""))
         raise typer.Exit(130)
     if now.inflow and (unfinished := now.files_total - now.files_done - len(run.failures)) > 0:
         complain("warning", f"{unfinished:,} files are unfinished; the same command does the rest")
     if failed := len(run.failures):
-        complain("error", f"{failed:,} of {now.files_total:,} files failed; {output} has the rest")
+        holds = "still has the earlier, complete result" if run.kept_earlier else "has the rest"
+        complain("error", f"{failed:,} of {now.files_total:,} files failed; {output} {holds}")
         raise typer.Exit(1)
+    if run.kept_earlier:
+        print(printable(f"{output} still has an earlier, complete result"))
+        return
     print(printable(f"Wrote {output}") if now.files_total or not now.inflow else "Nothing arrived")

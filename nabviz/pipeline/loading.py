@@ -2,6 +2,7 @@
 
 import os
 import warnings
+import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -35,6 +36,9 @@ class Results:
         items = [source] if isinstance(source, str | os.PathLike) else source
         self._manifests = {f: m for f in map(user_path, items) if (m := _manifest_of(f))}
         self._faults: dict[str, list[str]] = {"cut short": [], "out of date": []}
+        #: By what they were made from, the first of the results; and those that repeat one.
+        self._origins: dict[tuple[object, ...], Path] = {}
+        self._copies: dict[Path, Path] = {}
 
     def __iter__(self) -> Iterator[xr.Dataset]:
         first = None
@@ -56,10 +60,23 @@ class Results:
                 self._faults["cut short"].append(path.name)
             elif not part.attrs.get("input_stamp", "").startswith(state):
                 self._faults["out of date"].append(path.name)
+            if origin := _origin_of(part):
+                original = self._origins.setdefault((path.parent, *origin), path)
+                if original != path:
+                    self._copies[path] = original
             yield part
 
     def check_complete(self) -> bool:
-        """Once they are read: whether the run is all there, with a warning if it is not."""
+        """Once they are read: whether the run is all there, with a warning if it is not.
+
+        It also warns of results that hold the same waveforms.
+        """
+        if pairs := [f"{copy.name} repeats {first.name}" for copy, first in self._copies.items()]:
+            message = (
+                f"Some results were made from copies of one input, so their waveforms count twice: "
+                f"{some_of(pairs)}. If that is not meant, delete the repeats"
+            )
+            warnings.warn(message, NabvizWarning, stacklevel=3)
         there = set(self.paths)
         expected = (f / name for f, each in self._manifests.items() for name in each.inputs)
         found = {**self._faults, "missing": [path.name for path in expected if path not in there]}
@@ -68,6 +85,16 @@ class Results:
             message = f"Incomplete, from a run that stopped or failed: {'; '.join(faults)}"
             warnings.warn(message, NabvizWarning, stacklevel=3)
         return not faults
+
+
+def _origin_of(part: xr.Dataset) -> tuple[object, ...]:
+    """What the results of an input and of its copy have in common. It is empty if unknown."""
+    if not part.sizes.get("waveform") or not (stamp := part.attrs.get("input_stamp")):
+        return ()
+    size, *_, checksum = stamp.partition(" ")[0].split("-")  # A copy has another time.
+    columns = (part[name].to_numpy() for name in ("flags", "channel") if name in part)
+    sources = [word for word in stamp.split() if word.startswith("sources=")]
+    return size, checksum, *sources, *(zlib.crc32(values.tobytes()) for values in columns)
 
 
 def _manifest_of(path: Path) -> Manifest | None:

@@ -20,6 +20,8 @@ _BARE = "This is a netCDF dimension but not a netCDF variable."
 #: How NetCDF's readers know a time. It is in UTC.
 _TIME = {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
 _DIMENSIONS = ("waveform", "pulse")
+#: What h5py raises for a file that is damaged, or is not a result.
+UNREADABLE = (OSError, KeyError, ValueError, TypeError, RuntimeError)
 _PRIVATE = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Dimid"}
 
 
@@ -93,6 +95,14 @@ def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
             xr.open_dataset(stream, engine="h5netcdf", phony_dims="access") as opened,
         ):
             return (opened if names is None else opened[[n for n in names if n in opened]]).load()
+
+
+def is_complete(path: Path) -> bool:
+    """Whether there is a file at `path`, and it is a complete result."""
+    try:
+        return bool(path.exists() and glance(path, ["complete"])[1] == [1])
+    except UNREADABLE:
+        return False
 
 
 def glance(path: Path, names: Collection[str]) -> tuple[int, list[Any]]:

@@ -5,8 +5,9 @@ import xarray as xr
 from nabviz.pipeline.background import Background
 from nabviz.pipeline.filtering import Filtering
 from nabviz.pipeline.job import Job
+from nabviz.pipeline.netcdf import is_complete
 from nabviz.pipeline.progress import Meter, Progress
-from nabviz.pipeline.storage import Output
+from nabviz.pipeline.storage import Output, kept_caution
 
 
 class OneJob(Background):
@@ -28,7 +29,9 @@ class OneJob(Background):
         self._dataset = self._filtering.dataset()
         # With nothing finished there is nothing to keep, and an older result is worth more.
         if self._output and (self._filtering.collector.done or self._dataset.attrs["complete"]):
-            self._output.write(self._dataset)
+            self.kept_earlier = not self._output.write(self._dataset)
+        elif self._output:
+            self.kept_earlier = any(map(is_complete, self._output.paths))
 
     def progress(self) -> Progress:
         return self._meter.read(self._filtering.collector.done, len(self._job.waves))
@@ -42,4 +45,6 @@ class OneJob(Background):
 
     def cautions(self) -> list[str]:
         found = [text for text in self._job.waves.cautions if text not in self._known_at_opening]
+        if self._output and self.kept_earlier:
+            found.insert(0, kept_caution(self._output.path))
         return found + self._filtering.cautions()

@@ -10,19 +10,20 @@ import xarray as xr
 from numpy.typing import DTypeLike
 
 from nabviz import formats
-from nabviz.errors import NabvizError, NabvizWarning, SettingsError
+from nabviz.errors import NabvizError, NabvizWarning, SettingsError, refuse_windows
 from nabviz.formats import Source, Waveforms
 from nabviz.formats.arrays import is_array
 from nabviz.formats.opening import checked
 from nabviz.formats.paths import of_table, passed_over, paths_of
 from nabviz.formats.readers import as_array
 from nabviz.gpu import start_up
+from nabviz.hdf5_lock import lending_h5py, refuse_if_alone
 from nabviz.pipeline.background import Background
 from nabviz.pipeline.files import Following, ManyFiles, Order
 from nabviz.pipeline.job import check_counts, make_job
 from nabviz.pipeline.one_job import OneJob
 from nabviz.pipeline.run import Run
-from nabviz.pipeline.storage import Output, is_one_file
+from nabviz.pipeline.storage import Output, is_one_file, misleading_name
 from nabviz.saving import PathLike, user_path
 from nabviz.settings import Settings
 
@@ -58,6 +59,8 @@ def start(
         raise SettingsError("until_quiet ends a run that follows a folder; give follow too")
     if follow and client:
         raise SettingsError("A folder is followed on one machine; leave out the cluster")
+    if follow or client:
+        refuse_if_alone("Following a folder" if follow else "A run on a cluster")
     is_open = isinstance(waves, Waveforms) or is_array(waves)
     by_file = bool(follow or client or (output is not None and not is_one_file(output)))
     if by_file and not follow and _is_whole_files(waves):
@@ -65,6 +68,9 @@ def start(
     if is_open and (follow or client):
         needs = "Following takes a folder" if follow else "A cluster takes whole files"
         raise SettingsError(f"{needs}, and not an array or a selection of waveforms")
+
+    if output is not None and (caution := misleading_name(output)):
+        warnings.warn(caution, NabvizWarning, stacklevel=2)
 
     work: Background
     if is_open or not by_file:
@@ -74,16 +80,20 @@ def start(
         )
         work = OneJob(job, None if output is None else Output(output, job.waves, overwrite))
     else:
+        refuse_windows()
         start_up("cpu" if client else device)
         output = None if output is None else user_path(output).absolute()  # Whatever `%cd` does.
-        order = Order(settings, options, device, engine, streams, batch_size, output, overwrite)
-        if follow:
-            work = Following(waves, order, until_quiet)
-        else:
-            paths = [path.absolute() for path in paths_of(waves)]
-            if caution := passed_over(waves):
-                warnings.warn(caution, NabvizWarning, stacklevel=2)
-            work = ManyFiles(of_table(paths, options.get("table")) or paths, order, client)
+        order = Order(
+            settings, options, device, engine, streams, batch_size, output, overwrite, follow
+        )
+        with lending_h5py():  # Another run may need h5py before it lets go of the output folder.
+            if follow:
+                work = Following(waves, order, until_quiet)
+            else:
+                paths = [path.absolute() for path in paths_of(waves)]
+                work = ManyFiles(of_table(paths, options.get("table")) or paths, order, client)
+        if not follow and (caution := passed_over(waves)):
+            warnings.warn(caution, NabvizWarning, stacklevel=2)
     return Run(work, output is not None)
 
 
@@ -125,7 +135,8 @@ def process(
     streams: CUDA streams, or threads on the CPU. Like `batch_size`, it changes only the speed.
     output: a `.nc` file, or a folder that gets one for each input. Results in a folder that are
         up to date are reused, and a bad file gives a warning while the rest go on.
-    overwrite: lets `output` lose what it holds.
+    overwrite: if True, replace results that already exist in `output`. A complete result is
+        replaced only once this run has finished.
     client: a `dask.distributed.Client`, whose workers take a file at a time.
     follow: go on taking what arrives in the folder, until stopped or quiet for `until_quiet` s.
 

@@ -12,9 +12,32 @@ from nabviz.formats import Waveforms
 from nabviz.pipeline import netcdf
 from nabviz.saving import PathLike, check_writable, user_path, whole_file
 
+#: An output with one of these suffixes was probably meant to be a file of that format.
+_OTHER_FORMATS = (
+    ".root", ".h5", ".hdf5", ".hdf", ".lh5", ".csv", ".tsv", ".txt", ".parquet", ".npy", ".npz",
+)  # fmt: skip
+
 
 def is_one_file(target: PathLike) -> bool:
     return user_path(target).suffix.lower() == ".nc"
+
+
+def misleading_name(target: PathLike) -> str:
+    """A caution if `target` will be a folder, but is named like a file of another format."""
+    path = user_path(target)
+    if path.suffix.lower() not in _OTHER_FORMATS:
+        return ""
+    return (
+        f"The output {path} is a folder of .nc results, and not a {path.suffix} file; name it "
+        f"{path.stem}.nc for one file, or run `nabviz export` on the results for a CSV table"
+    )
+
+
+def kept_caution(output: PathLike) -> str:
+    return (
+        f"This run did not finish, so the complete result that was already in {output} is kept, "
+        "and is not overwritten"
+    )
 
 
 def result_name(input: PathLike) -> str:
@@ -35,7 +58,7 @@ class Output:
     def __init__(self, target: PathLike, waves: Waveforms, overwrite: bool) -> None:
         path = user_path(target).absolute()
         self._overwrite, self._is_one_file = overwrite, is_one_file(path)
-        self.paths = [path]
+        self.path, self.paths = path, [path]
         if not self._is_one_file:
             self.paths = [path / result_name(name) for name in waves.inputs]
         check_targets(self.paths, (table.file.path for table in waves.tables if table.file))
@@ -43,10 +66,14 @@ class Output:
             check_writable(file, overwrite)
         self._waves = waves
 
-    def write(self, result: xr.Dataset) -> None:
+    def write(self, result: xr.Dataset) -> bool:
+        """Returns False, and writes nothing, if a part would replace a complete result."""
+        if not result.attrs["complete"] and any(map(netcdf.is_complete, self.paths)):
+            return False
         for path, part in [(self.paths[0], result)] if self._is_one_file else self._split(result):
             with whole_file(path, self._overwrite) as draft:
                 netcdf.write(part, draft)
+        return True
 
     def _split(self, result: xr.Dataset) -> Iterator[tuple[Path, xr.Dataset]]:
         """A result for each input that was reached.

@@ -18,7 +18,7 @@ from nabviz.pipeline.files.order import Order, Recipe
 from nabviz.pipeline.files.shelf import Folder, Shelf
 from nabviz.pipeline.loading import join
 from nabviz.pipeline.progress import Meter, Progress
-from nabviz.pipeline.storage import is_one_file
+from nabviz.pipeline.storage import is_one_file, kept_caution
 from nabviz.saving import user_path
 from nabviz.settings import Settings
 from nabviz.wording import naming, some_of
@@ -127,7 +127,8 @@ class ByFile(Background):
         paths = [path for path in self.in_order() if self.entries[path].is_shelved]
         if not paths or not self.shelf:
             raise OutputError(next(iter(self.failures.values()), "No file has a result yet"))
-        whole = join([self.shelf.get(path) for path in paths], paths)
+        parts = self.shelf.all_of(paths)
+        whole = join(parts, [part.attrs["inputs"][0] for part in parts])
         complete = all(entry.is_complete for entry in list(self.entries.values()))
         return whole.assign_attrs(complete=int(complete and whole.attrs["complete"]))
 
@@ -142,4 +143,12 @@ class ByFile(Background):
         ]
         if len(said) > _MOST_CAUTIONS + 1:
             said[_MOST_CAUTIONS:] = [f"There are {len(said) - _MOST_CAUTIONS:,} more such warnings"]
+        if self.shelf and (names := list(self.shelf.set_aside)):
+            said.insert(
+                0,
+                "An input's name now belongs to a file with other waveforms, so the result of the "
+                f"earlier file is kept too, and load will join it: {some_of(names)}",
+            )
+        if self.kept_earlier and self.order.output is not None:
+            said.insert(0, kept_caution(self.order.output))
         return said

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -13,11 +14,11 @@ from nabviz.errors import InputError
 from nabviz.formats import Waveforms
 from nabviz.formats.records import RecordReader
 from nabviz.formats.records.framing import forget_frames
-from nabviz.formats.stored import StoredFile
+from nabviz.formats.stored import HeldFile, StoredFile
 from nabviz.pipeline.files.arrivals import Sighting
 from nabviz.pipeline.files.by_file import Entry
 from nabviz.pipeline.files.cards import Outcome
-from nabviz.pipeline.files.stamps import is_same_file, own_stamp
+from nabviz.pipeline.files.stamps import channel_words, is_same_file, own_stamp
 from nabviz.pipeline.loading import join
 from nabviz.pipeline.results import header
 
@@ -29,9 +30,27 @@ _WHOLE_SECONDS = 0.5
 _UNSETTLED = ("pixel", "wall_time")
 
 
+class FirstWaveform(NamedTuple):
+    """What tells a file that has grown from another file under the same name."""
+
+    checksum: int
+    timestamps: list[int]
+
+    @classmethod
+    def of(cls, waves: Waveforms) -> "FirstWaveform":
+        waves[:1].read_into(lead := np.zeros((min(len(waves), 1), waves.length), waves.dtype))
+        times = waves[:1].columns().get("timestamp", np.empty(0))
+        return cls(zlib.crc32(lead.tobytes()), times.tolist())
+
+
 @dataclass
 class Followed(Entry):
     seen: Sighting | None = None
+    #: What keeps the file open, if anything does.
+    held: HeldFile | None = None
+    #: The waveforms in each of the files that had this name before.
+    earlier: list[int] = field(default_factory=list)
+    first: FirstWaveform | None = None
     #: The state in which it was last taken or tried, and when that was.
     taken: Sighting | None = None
     tried: float = 0.0
@@ -60,13 +79,16 @@ class Followed(Entry):
     #: The byte at which the last of its records so far begins.
     _last_start: int | None = None
 
+    def begin_another_file(self) -> None:
+        self.earlier, self.done, self.parts = [*self.earlier, self.done], 0, []
+        self.patience, self.rest = QUIET_SECONDS, _WHOLE_SECONDS
+
     def go_on_with(self, waves: Waveforms) -> int:
         """The first row of `waves` that must be filtered. `done` says which were counted."""
-        waves[:1].read_into(lead := np.zeros((min(len(waves), 1), waves.length), waves.dtype))
-        kind = waves.table, waves.dtype, zlib.crc32(lead.tobytes())
+        kind = waves.table, waves.dtype
         is_same = kind == self._kind and (not self.records or _is_still_there(self.records))
         if len(waves) < self.done or not is_same or self._has_moved(waves):
-            self.done, self.parts = 0, []  # Another file under the same name.
+            self.done, self.parts = 0, []  # It was written anew.
         self.records, self._kind = records_of(waves), kind
         self.size, self.total = sum(waves.inputs.values()), len(waves)
         self.is_whole_only, self.waves = self.records is None, waves
@@ -101,28 +123,32 @@ class Followed(Entry):
         if self.records:
             forget_frames(self.records)
 
-    def moves_to(self, path: Path, seen: Sighting) -> bool:
+    def moves_to(self, old: Path, path: Path, seen: Sighting) -> bool:
         """Whether a new name is only this file's. An inode alone may have been given out again."""
         records = self.records and self.records.moved_to(path)
         is_same = self.seen is not None and self.seen.state == seen.state
         if is_same := is_same or bool(records and _is_still_there(records)):
             self.records, self.taken = records, None
+            if channel_words(old) != channel_words(path):  # Its name gives its channel.
+                self.parts, self.is_unwritten = [], False
         return is_same
 
 
 def whole_result(
-    path: Path, parts: Sequence[xr.Dataset], waves: Waveforms | None, stamp: str
+    file: Path | HeldFile | None, parts: Sequence[xr.Dataset], waves: Waveforms | None, stamp: str
 ) -> xr.Dataset:
     """Incomplete if the file has changed since. One that is gone has nothing more to give."""
     headers = {}
     if len(parts) > 1 and waves is not None:
-        columns = waves[: sum(part.sizes["waveform"] for part in parts)].columns()
-        headers = {name: header(name, columns[name]) for name in _UNSETTLED if name in columns}
-        parts = [part.drop_vars(_UNSETTLED, errors="ignore") for part in parts]
-    result = join(parts, [path] * len(parts)).assign(headers).assign_attrs(parts[-1].attrs)
+        with suppress(InputError):  # It was written over, and the parts keep their own headers.
+            columns = waves[: sum(part.sizes["waveform"] for part in parts)].columns()
+            headers = {name: header(name, columns[name]) for name in _UNSETTLED if name in columns}
+            parts = [part.drop_vars(_UNSETTLED, errors="ignore") for part in parts]
+    names = [part.attrs["inputs"][0] for part in parts]
+    result = join(parts, names).assign(headers).assign_attrs(parts[-1].attrs)
     result["file"].values[:] = 0
     with suppress(InputError):
-        if not is_same_file(own_stamp(path), stamp):
+        if file and not is_same_file(own_stamp(file), stamp):
             result.attrs["complete"] = 0
     return result
 

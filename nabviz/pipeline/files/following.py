@@ -1,6 +1,7 @@
 """A run that takes what arrives in a folder: records as they are added, other files when whole."""
 
 import dataclasses
+import math
 import os
 import threading
 from contextlib import suppress
@@ -15,10 +16,23 @@ import xarray as xr
 from nabviz.errors import InputError, OutputError, SettingsError
 from nabviz.formats import Waveforms
 from nabviz.formats.paths import SUFFIXES, natural_order
-from nabviz.pipeline.files.arrivals import SECONDS_BETWEEN_LOOKS, Arrivals, Sighting
+from nabviz.formats.stored import HeldFile
+from nabviz.pipeline.files.arrivals import (
+    SECONDS_BETWEEN_LOOKS,
+    Arrivals,
+    Listing,
+    Sighting,
+    state_at,
+)
 from nabviz.pipeline.files.by_file import ByFile
 from nabviz.pipeline.files.cards import Cards
-from nabviz.pipeline.files.followed import QUIET_SECONDS, Followed, records_of, whole_result
+from nabviz.pipeline.files.followed import (
+    QUIET_SECONDS,
+    FirstWaveform,
+    Followed,
+    records_of,
+    whole_result,
+)
 from nabviz.pipeline.files.order import Order, Recipe
 from nabviz.pipeline.files.scribe import Scribe
 from nabviz.pipeline.files.shelf import Shelf
@@ -30,6 +44,8 @@ from nabviz.settings import MEASURED
 from nabviz.wording import naming
 
 _RETRY_SECONDS = 1.0
+#: A file that has left is read until it has been unchanged for so long. Its writer may lag.
+_LINGER_SECONDS = 0.25
 #: No setting is measured on more.
 _ENOUGH_RECORDS = 1000
 
@@ -71,23 +87,33 @@ class Following(ByFile):
         watcher.start()
         try:
             while not self.stopping.is_set():
-                changed, files = self._arrivals.last_change, self._arrivals.files
-                is_idle = self._round(files) and changed == self._arrivals.last_change
+                changed, listing = self._arrivals.last_change, self._arrivals.take_listing()
+                is_idle = self._round(listing) and changed == self._arrivals.last_change
                 if is_idle and self._until_quiet and monotonic() > changed + self._until_quiet:
                     break
-                if files is self._arrivals.files:
+                if listing.files is self._arrivals.files:
                     self.stopping.wait(SECONDS_BETWEEN_LOOKS / 4)
         finally:
             over.set()
             watcher.join()
+        for file, left in self._arrivals.take_listing().departed:
+            self._read_to_end(file, left)
 
-    def _round(self, files: dict[Path, Sighting]) -> bool:
+    def _round(self, listing: Listing) -> bool:
         """Take and write what is due. Returns whether all that can be taken has been."""
+        files, held, departed = listing
+        for file, left in departed:
+            self._read_to_end(file, left)
         for path in files.keys() - self.entries.keys():
             self._follow_renaming(path, files)
+        for path, seen in reversed(files.items()):  # A file may have taken another's name.
+            before = self.entries[path].seen if path in self.entries else None
+            if before and before.state[2] != seen.state[2]:
+                self._follow_renaming(path, files)
         for path, seen in files.items():
             entry = self.entries.get(path) or self.entries.setdefault(path, Followed())
-            entry.seen, beside = seen, self._arrivals.parameter_files.get(path)
+            entry.seen, entry.held = seen, held.get(path)
+            beside = self._arrivals.parameter_files.get(path)
             if entry.lacks_parameters and beside not in (None, entry.parameter_file):
                 entry.taken, entry.parameter_file = None, beside
             if entry.taken is not seen:
@@ -103,7 +129,7 @@ class Following(ByFile):
                 is_whole_only = entry.is_whole_only or path.suffix.lower() in SUFFIXES
                 if is_whole_only and now < seen.since + entry.rest:
                     is_idle = False
-                elif not self._take(path, entry, self._arrivals.files.get(path, seen)):
+                elif not self._take(path, entry, self._latest(path, seen), self.stopping):
                     return False
             if entry.taken is not self._arrivals.files.get(path):
                 continue  # It has grown again.
@@ -114,13 +140,48 @@ class Following(ByFile):
                 entry.drop_results()  # The DAQ has moved on. If it comes back, it is read anew.
         return is_idle
 
+    def _latest(self, path: Path, seen: Sighting) -> Sighting:
+        """The newest sighting of the same file."""
+        newer = self._arrivals.files.get(path, seen)
+        return newer if newer.state[2] == seen.state[2] else seen
+
+    def _read_to_end(self, file: HeldFile, left: float) -> None:
+        """Finish a file that was moved away or deleted. No later run can, so Stop waits for it."""
+        for name, other in self.entries.items():
+            if other.held and other.held.close.alive and other.held.inode == file.inode:
+                file.path = name  # It was renamed too, and that was not noticed in time.
+        path, never = file.path, threading.Event()
+        entry = self.entries.setdefault(path, Followed())
+        entry.held, size, state = file, 0, None
+        try:
+            while (now := state_at(file.location)) != state or monotonic() < left + _LINGER_SECONDS:
+                if now != state:
+                    left, state, size = monotonic() if state else left, now, now[0]
+                    is_read = entry.taken and entry.taken.state == now and entry.done == entry.total
+                    if not is_read:
+                        self._take(path, entry, Sighting(now, -math.inf), never)
+                if self.stopping.wait(SECONDS_BETWEEN_LOOKS / 4):
+                    break
+            is_unread = bool(entry.problem and size)
+        except OSError:  # Another machine has deleted it.
+            is_unread = bool(entry.seen and entry.seen.state[0] > entry.size)
+        self._part_with(path, entry, is_unread)
+        entry.problem = ""
+        if self._scribe:
+            self._scribe.after_writing(file.close)
+        else:
+            file.close()
+
     def _follow_renaming(self, path: Path, files: dict[Path, Sighting]) -> None:
         """A file that was only renamed keeps its count, and its result takes the new name."""
         inode = files[path].state[2]
         for old, entry in self.entries.items():
             has_left = old not in files or files[old].state[2] != inode
             was_it = entry.seen and entry.seen.state[2] == inode
-            if has_left and was_it and entry.moves_to(path, files[path]):
+            if has_left and was_it and entry.moves_to(old, path, files[path]):
+                if replaced := self.entries.get(path):
+                    self._part_with(path, replaced, is_unread=False)
+                    entry.earlier += filter(None, [*replaced.earlier, replaced.done])
                 self.failures.pop(str(old), None)
                 self.entries[path] = self.entries.pop(old)
                 if self._scribe:
@@ -128,36 +189,42 @@ class Following(ByFile):
                 return
 
     def _forget(self, path: Path) -> None:
-        """What was read of a file that is gone is kept."""
+        """No file has this name now."""
         entry = self.entries[path]
         is_unread = bool(entry.waiting and entry.seen and entry.seen.state[0] > entry.size)
+        self._part_with(path, entry, is_unread)
+        has_counted = entry.done or entry.earlier or entry.is_shelved or str(path) in self.failures
+        if not (has_counted and self._is_of_the_run(path)):
+            del self.entries[path]
+
+    def _is_of_the_run(self, path: Path) -> bool:
+        """Whether a file is of the kind that the run turned out to be."""
+        return self.shelf is not None and path.suffix.lower() in self._arrivals.suffixes
+
+    def _part_with(self, path: Path, entry: Followed, is_unread: bool) -> None:
+        """What was read of a file that is gone is kept."""
         if entry.is_unwritten:
-            self._write(path, entry, is_cut_short=is_unread)
-        if self.shelf is None or path.suffix.lower() not in self._arrivals.suffixes:
-            del self.entries[path]  # It was not of the kind that the run turned out to be.
-            return
-        if is_unread:
+            self._write(path, entry, is_cut_short=is_unread, is_gone=True)
+        if is_unread and self._is_of_the_run(path):
             what = "all of it was" if entry.done else "it could be"
             self.failures[str(path)] = f"{path} was removed before {what} read"
         entry.drop_results()
         entry.waiting, entry.is_over = None, True
-        if not (entry.done or entry.is_shelved or str(path) in self.failures):
-            del self.entries[path]
 
-    def _take(self, path: Path, entry: Followed, seen: Sighting) -> bool:
+    def _take(self, path: Path, entry: Followed, seen: Sighting, stop: threading.Event) -> bool:
         """False if the settings must wait for more of this file."""
-        began = monotonic()
+        began, file = monotonic(), entry.held or path
         try:
-            stamp = stamp_of(path)  # Before it is read, so that any later change shows.
+            stamp = stamp_of(file)  # Before it is read, so that any later change shows.
             order = self.shelf.recipe.order if self.shelf else self.order
-            waves = order.open(path, entry.records)
+            waves = order.open(file, entry.records)
             if (shelf := self._settle(waves, seen)) is None:
                 if len(waves):
                     return False
                 raise InputError("it has no waveforms")
             if refusal := self._admit(shelf, path):
                 raise InputError(refusal)
-            self._filter(shelf, path, entry, waves, stamp)
+            self._filter(shelf, path, entry, waves, stamp, stop)
             entry.problem = ""
         except InputError as error:
             entry.problem_since = entry.problem_since if entry.problem else began
@@ -173,26 +240,41 @@ class Following(ByFile):
         return scribe.refusals.get(path)
 
     def _filter(
-        self, shelf: Shelf, path: Path, entry: Followed, waves: Waveforms, stamp: str
+        self,
+        shelf: Shelf,
+        path: Path,
+        entry: Followed,
+        waves: Waveforms,
+        stamp: str,
+        stop: threading.Event,
     ) -> None:
+        lead = FirstWaveform.of(waves)
+        if entry.done and lead != entry.first:
+            if entry.is_unwritten:  # Records that were written over may not all have been read.
+                self._write(path, entry, is_cut_short=not entry.is_whole_only, is_gone=True)
+            entry.begin_another_file()
+        entry.first = lead
         first = entry.go_on_with(waves)
         self._rows_per_byte = len(waves) / entry.size or self._rows_per_byte
         if not entry.parts and (count := shelf.finished(path, stamp)) is not None:
             self.reuse(entry, count)
             return
         counted, report = entry.done, self.reporter(entry, first)
-        outcome = self._cards.filter_rows(waves[first:], shelf.recipe, report, self.stopping)
+        outcome = self._cards.filter_rows(waves[first:], shelf.recipe, report, stop)
         entry.add(outcome, stamp)
         if outcome.result is not None:
             self.latest.add(outcome.result, counted - first)
         if outcome.error:
             raise InputError(outcome.error) if outcome.is_bad_file else outcome.error
 
-    def _write(self, path: Path, entry: Followed, is_cut_short: bool = False) -> None:
+    def _write(
+        self, path: Path, entry: Followed, is_cut_short: bool = False, is_gone: bool = False
+    ) -> None:
+        file = None if is_gone else entry.held or path
         shelf, parts, waves, stamp = self.shelf, entry.hand_over(), entry.waves, entry.stamp
 
         def write() -> None:
-            result = whole_result(path, parts, waves, stamp)
+            result = whole_result(file, parts, waves, stamp)
             if is_cut_short:
                 result.attrs["complete"] = 0
             is_complete = bool(result.attrs["complete"])
@@ -217,7 +299,9 @@ class Following(ByFile):
             # So that `load` knows of those that have no result, or have changed since.
             scribe.admit(list(self.entries))
             scribe.close()
+            self.kept_earlier = self.shelf.kept_earlier
             self.failures |= {str(path): why for path, why in scribe.refusals.items()}
+        self._arrivals.close()
 
     def in_order(self) -> list[Path]:
         return sorted(self.entries, key=natural_order)
@@ -242,10 +326,18 @@ class Following(ByFile):
                 behind += max(0, seen.state[0] - entry.size) * self._rows_per_byte
                 behind += max(0, (entry.total or 0) - entry.done)
                 lag = max(lag, now - (entry.waiting or seen.since))
-        done = sum(entry.done for entry in list(self.entries.values()))
+        entries = list(self.entries.values())
+        earlier = [count for entry in entries for count in entry.earlier]
+        present = self.counted(sum(entry.done for entry in entries) + round(behind))
         rate = self._arrivals.bytes_per_second * self._rows_per_byte
-        inflow = Inflow(rate, round(behind), lag)
-        return dataclasses.replace(self.counted(done + round(behind)), inflow=inflow)
+        return dataclasses.replace(
+            present,
+            done=present.done + sum(earlier),
+            total=present.total + sum(earlier),
+            files_done=present.files_done + len(earlier),
+            files_total=present.files_total + len(earlier),
+            inflow=Inflow(rate, round(behind), lag),
+        )
 
 
 def _checked_folder(source: Any, order: Order) -> Path:

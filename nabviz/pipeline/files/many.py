@@ -1,6 +1,5 @@
 """A run over a list of files, a few at a time."""
 
-import threading
 from collections import Counter, deque
 from contextlib import suppress
 from functools import partial
@@ -11,6 +10,7 @@ from typing import Any
 
 from nabviz.errors import InputError
 from nabviz.formats import Waveforms
+from nabviz.hdf5_lock import Hdf5Thread
 from nabviz.pipeline import netcdf
 from nabviz.pipeline.files.by_file import ByFile, Entry
 from nabviz.pipeline.files.cards import Cards, Farm
@@ -49,7 +49,7 @@ class ManyFiles(ByFile):
         """Starts a thread for each file. One that another run has comes round again."""
         waiting = deque((0.0, path) for path in self.entries)
         ended: SimpleQueue[Path] = SimpleQueue()
-        going: dict[Path, threading.Thread] = {}
+        going: dict[Path, Hdf5Thread] = {}
 
         def serve(path: Path) -> None:
             self.attempt(partial(self._take, path))
@@ -61,7 +61,7 @@ class ManyFiles(ByFile):
                 capacity = self._farm.capacity()
                 while waiting and len(going) < capacity and waiting[0][0] < monotonic():
                     path = waiting.popleft()[1]
-                    thread = threading.Thread(target=serve, args=(path,), name="nabviz-file")
+                    thread = Hdf5Thread(target=serve, args=(path,), name="nabviz-file")
                     thread.start()
                     going[path] = thread
                 with suppress(Empty):
@@ -111,7 +111,12 @@ class ManyFiles(ByFile):
         self.meter.end()
         self._farm.close()
         self._shelf.close()
-        if self._one_file and any(entry.is_shelved for entry in self.entries.values()):
+        self.kept_earlier, entries = self._shelf.kept_earlier, self.entries.values()
+        if not self._one_file:
+            return
+        if not all(entry.is_complete for entry in entries) and netcdf.is_complete(self._one_file):
+            self.kept_earlier = True
+        elif any(entry.is_shelved for entry in entries):
             with whole_file(self._one_file, self.order.overwrite) as draft:
                 netcdf.write(self.so_far(), draft)
 

@@ -9,7 +9,7 @@ from typing import Any
 from nabviz.errors import InputError
 from nabviz.formats import Waveforms
 from nabviz.formats.opening import open_quietly
-from nabviz.formats.stored import StoredFile
+from nabviz.formats.stored import HeldFile, StoredFile
 from nabviz.pipeline.job import Job, make_job, plan_for
 from nabviz.saving import PathLike
 from nabviz.settings import MEASURED, Settings
@@ -26,9 +26,11 @@ class Order:
     batch_size: int | None
     output: PathLike | None
     overwrite: bool
+    follow: bool = False
 
-    def open(self, path: Path, earlier: StoredFile | None = None) -> Waveforms:
-        return open_quietly([path], earlier, **self.options)
+    def open(self, file: Path | HeldFile, earlier: StoredFile | None = None) -> Waveforms:
+        source = file if isinstance(file, HeldFile) else [file]
+        return open_quietly(source, earlier, **self.options)
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,9 @@ class Scribe:
     def write(self, path: Path, chore: Chore) -> None:
         self._chores.put(lambda: path in self.refusals or chore())
 
+    def after_writing(self, chore: Chore) -> None:
+        self._chores.put(chore)
+
     def close(self) -> None:
         self._chores.put(None)
         self._thread.join()

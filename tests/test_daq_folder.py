@@ -42,6 +42,8 @@ def parameters(path, pixel_map=MAP, start=1750000000.25):
         if "waveforms" not in root and "triggers" not in root:
             root["triggers"] = np.zeros(3, [("timestamp", "u8"), ("bc", "u1"), ("energy", "u2")])
             root["FPGATemperatures"] = np.zeros((4, 32))
+            if "_1" in str(path)[-5:]:
+                root["SlowControl/voltages"] = np.zeros((4, 32))
 
 
 def subrun(where, number, **options):
@@ -89,11 +91,25 @@ def test_a_converted_subrun_does_not_hide_the_others(folder):
     for number in 0, 1:
         subrun(folder, number)
     shutil.copy(DATA / "Run1_0.h5", folder / "Run7_0.h5")
-    assert len(nabviz.open(folder, table="singles")) == 46
+    for source in folder, folder / "*":
+        assert len(nabviz.open(source, table="singles")) == 46
     for crate in folder.glob("Run7_0RIO*"):
         crate.unlink()
     with pytest.warns(NabvizWarning, match=r"not for those like Run7_0.h5"):
         assert len(nabviz.open(folder, table="singles")) == 23
+
+
+def test_a_subrun_has_results_in_only_one_of_its_two_forms(folder, tmp_path):
+    for number in 0, 1:
+        subrun(folder, number)
+    options = {"table": "singles", "output": tmp_path / "out"}
+    nabviz.process(folder, SETTINGS, **options)
+    (folder / "Run7_0.h5").unlink()
+    shutil.copy(DATA / "Run1_0.h5", folder / "Run7_1.h5")
+    assert len(nabviz.open(folder, table="singles").inputs) == 4
+    with pytest.raises(nabviz.OutputError, match="Run7_1RIO.*would count twice"):
+        nabviz.process(folder / "Run7_1.h5", SETTINGS, **options)
+    assert_is(nabviz.load(tmp_path / "out"), of_type(0, 80))
 
 
 def test_the_tables_are_those_that_nabpy_makes():
@@ -176,6 +192,8 @@ def test_resuming_goes_by_the_parameter_file(folder, tmp_path):
     (folder / "Run7_0.h5").rename(away)  # As the converter does.
     assert_is(run(), of_type(0, 40))
     assert identities(out) == before
+    add(folder / "Run7_0RIO1.wave", records(range(40, 50)))
+    assert_is(run(), of_type(0, 50))
     parameters(folder / "Run7_0.h5", [(0, 99)])
     assert set(run().pixel.values) == {99, -1}
 
@@ -226,6 +244,17 @@ def test_a_parameter_file_that_becomes_readable_late(folder, follow, tmp_path):
     assert_is(run.result(), range(30))
 
 
+@pytest.mark.parametrize("first", [[(0, 0)], [(0, 5), (1, 6)]])
+@pytest.mark.parametrize("count", [20, 30])
+def test_a_follower_takes_a_pixel_map_that_is_written_again(folder, follow, first, count):
+    parameters(folder / "Run7_0.h5", first)
+    add(path := folder / "Run7_0RIO0.wave", records(range(20), [0]))
+    reach(run := follow(until_quiet=1), 20)
+    parameters(folder / "Run7_0.h5")
+    add(path, records(range(20, count), [0]))
+    assert_is(run.result(), range(count))
+
+
 def test_a_long_record_that_is_half_written_is_not_kept_as_a_short_one(folder, follow):
     parameters(folder / "Run7_0.h5")
     types = [0] * 10 + [1] + [0] * 9
@@ -267,6 +296,10 @@ def test_a_pixel_that_several_channels_claim(tmp_path):
     assert len(said) == 1
     assert waves[:1].headers.pixel.item() == -1
     assert nabviz.process(waves, SETTINGS).pixel.values.tolist() == [-1, -1, 12, 13, -1, -1, -1] * 2
+    shutil.copy(path, second := tmp_path / "Run1_1.h5")
+    with pytest.warns(NabvizWarning, match="pixel 58") as said:
+        nabviz.process([path, second], SETTINGS, output=tmp_path / "out")
+    assert len(said) == 1
     others = nabviz.open(path, table="coincidences")  # Its channels are 7 to 10.
     assert others.headers.pixel.values.tolist() == [-1, 12, 58, -1]
 

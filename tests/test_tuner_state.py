@@ -15,10 +15,13 @@ from nabviz import Flag, InputError, NabvizWarning, Settings
 from nabviz.analysis import Calibration, calibrate, fit_peak, select
 from nabviz.cli import main
 from nabviz.pipeline import preview
+from nabviz.pipeline.job import Job
 from nabviz.pipeline.one_job import OneJob
+from nabviz.pipeline.progress import Meter
 from nabviz.widgets import feed, trace_panel
 from tests.driver import everything
 from tests.makers import SETTINGS, assert_same, known_calibration, mixed, noisy, record, write_lh5
+from tests.runs import until
 from tests.test_tabs import CENTRE_PIXEL, number
 
 pytest.importorskip("ipywidgets")
@@ -250,6 +253,35 @@ def test_the_python_works_after_the_run_and_replaces_nothing(start, output):
         exec(code_of(ui), names := {})
         assert_same(names["result"], nabviz.process("beta.h5", ui.tuner.settings))
         assert_same(nabviz.load(output), first)
+
+
+def test_stop_leaves_the_complete_result_that_run_would_overwrite(start, monkeypatch):
+    ui = start("source.h5")
+    ui["output"].value, ui["overwrite"].value = "out.nc", True
+    ui["run"].click()
+    ui.settle()
+    whole, add = ui.tuner.result, Meter.add
+    before = ui.tuner.run
+
+    def add_and_stop(*arguments):
+        add(*arguments)
+        until(lambda: ui.tuner.run is not before)
+        ui.tuner.run.stop()
+
+    monkeypatch.setattr(Meter, "add", add_and_stop)
+    monkeypatch.setattr(Job, "rows_for", lambda *_: 10)
+    ui["rise"].value = "100"
+    ui["run"].click()
+    assert ui.text("readout").startswith("Stopped")
+    assert "out.nc" in ui.text("troubles")
+    assert_same(nabviz.load("out.nc"), whole)
+
+
+def test_flight_says_that_its_limits_are_reversed(start):
+    ui = start("beta.h5")
+    ui.tab("Flight")
+    ui["flight-from"].value, ui["flight-to"].value = "50", "10"
+    assert "reverse order" in ui.text("flight-scope")
 
 
 def test_a_button_waits_for_the_spectrum_of_what_is_shown(start, monkeypatch):

@@ -61,7 +61,8 @@ def test_the_unit_reaches_results_files_and_every_tab(tune):
     assert noise_spectrum(waves, IN_VOLTS).rms.units == by_channel(result).noise.units == "V"
     assert len(select(result, energy=(1, 2))) == 40
     calibrate(result, [500, 1500]).save("c.toml")
-    assert re.match(r"keV = \S+ × V", (calibration := Calibration.load("c.toml")).describe())
+    calibration = Calibration.load("c.toml")
+    assert re.match(r"keV = \S+ × V", calibration.describe())
     for each in None, calibration:
         nabviz.report(result, "a.html", calibration=each, overwrite=True)
         page = re.sub(r"<script.*?</script>", "", Path("a.html").read_text(), flags=re.DOTALL)

@@ -10,7 +10,7 @@ from nabviz.errors import InputError, OutputError, SettingsError
 from nabviz.formats.excerpt import FORMAT_VERSION, MARK
 from nabviz.formats.opening import open
 from nabviz.formats.waveforms import Waveforms
-from nabviz.hdf5_files import new_hdf5
+from nabviz.hdf5_files import check_written, new_hdf5
 from nabviz.saving import PathLike, user_path, whole_file
 from nabviz.settings import Settings, as_attributes
 from nabviz.version import __version__
@@ -111,4 +111,5 @@ def _write_samples(root: Any, waves: Waveforms) -> None:
         batch = np.empty((min(size, count - start), length), dtype)
         damaged[start : start + size] = waves.read_into(batch, start)
         samples[start : start + size] = batch
+        check_written(root)
     root.create_dataset("damaged", data=damaged, **_PACKING)

@@ -50,36 +50,59 @@ def _without_lock(path: Path) -> Iterator[Any]:
         yield root
 
 
-def _has_only_parameters(root: Any) -> bool:
-    if not (nab.PIXEL_MAP in root or {"Parameters", "triggers"} <= set(root)):
+def _has_only_parameters(root: Any, has_crates: bool) -> bool:
+    """With no `.wave` files to tell, any other 2-D dataset may be somebody's waveforms."""
+    if nab.has_tables(root) or not (has_crates or nab.PIXEL_MAP in root or "triggers" in root):
         return False
-    return not nab.has_tables(root) and all(
-        name.partition("/")[0] in _PARAMETER_FILE_GROUPS
+    return "Parameters" in root and (has_crates or not any(
+        hdf5.is_records(node) and name.partition("/")[0] not in _PARAMETER_FILE_GROUPS
         for name, node in hdf5.everything_in(root).items()
-        if hdf5.is_records(node)
-    )
+    ))  # fmt: skip
+
+
+def _is_unconverted(path: Path, named: set[Path]) -> bool:
+    """`named` are the parameter files of the `.wave` files that lie beside it."""
+    try:
+        with _without_lock(path) as root:
+            return _has_only_parameters(root, path in named or nab.START_TIME in root)
+    except _UNREADABLE:  # The DAQ has not finished writing it.
+        return path in named
+
+
+def is_daq_folder(files: list[Path]) -> bool:
+    """Whether these files are the DAQ's, and so stand for the `.wave` files among them.
+
+    They are not if every subrun has been converted, or if the `.h5` files hold further subruns.
+    """
+    named = set(filter(None, map(parameter_file_of, files)))
+    stored = {path for path in files if path.suffix.lower() == ".h5"}
+    if not (named and stored):
+        return False
+    return stored < named or any(_is_unconverted(path, named) for path in stored)
 
 
 def without_parameter_files(paths: list[Path]) -> list[Path]:
-    """Leave out the DAQ's parameter files and `.end` files, if its `.wave` files are there too."""
+    """Leave out the `.h5` and `.end` files of the DAQ, if its `.wave` files are there too.
+
+    A converted `.h5` file is left out if its own `.wave` files are there, as it repeats them.
+    """
     if not (named := set(filter(None, map(parameter_file_of, paths)))):
         return paths
 
     def is_beside(path: Path) -> bool:
-        if path.suffix.lower() != ".h5":
-            return path.suffix.lower() == ".end"
-        try:
-            with _without_lock(path) as root:
-                return _has_only_parameters(root)
-        except _UNREADABLE:  # The DAQ has not finished writing it.
-            return path in named
+        if path.suffix.lower() == ".h5":
+            return path in named or _is_unconverted(path, named)
+        return path.suffix.lower() == ".end"
 
     return [path for path in paths if not is_beside(path)]
 
 
 def refuse_parameter_file(file: StoredFile, root: Any) -> None:
     """Or its pixel map would pass for a table of waveforms."""
-    if _has_only_parameters(root):
+    has_crates = "Parameters" in root and any(
+        file.path.with_name(f"{file.path.stem}RIO{crate}.wave").exists() for crate in range(4)
+    )
+    if _has_only_parameters(root, has_crates):
         crates = file.path.with_name(f"{file.path.stem}RIO*.wave")
         raise NoRecordsError(
             f"it has the parameters of a subrun, but no waveforms; open {crates}, or the folder"
@@ -102,12 +125,11 @@ def parameters_beside(path: Path) -> nab.Parameters:
 
 def _parameters_of(file: StoredFile) -> nab.Parameters:
     """A file that is followed keeps them when the converter moves the parameter file away."""
-    known: nab.Parameters = file.notes.get(nab.Parameters, nab.Parameters())
-    if known.pixel_map is None or known.start is None:
-        found = parameters_beside(file.path)
-        if known.pixel_map is None or found.pixel_map is not None:
-            known = file.notes[nab.Parameters] = found
-    return known
+    found = parameters_beside(file.path)
+    if found.pixel_map is None and found.start is None:
+        return file.notes.get(nab.Parameters, found)  # type: ignore[no-any-return]
+    file.notes[nab.Parameters] = found
+    return found
 
 
 def wave_tables(candidate: Candidate) -> list[Table]:

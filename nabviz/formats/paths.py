@@ -11,7 +11,7 @@ from typing import Any
 from nabviz.errors import InputError, first_line
 from nabviz.formats.compass_run import DATA_FOLDERS
 from nabviz.formats.nab_binary import TABLE_OF_SUFFIX
-from nabviz.formats.nab_daq import parameter_file_of, without_parameter_files
+from nabviz.formats.nab_daq import is_daq_folder, without_parameter_files
 from nabviz.saving import PathLike, user_path
 
 #: What a folder is searched for first. A file that is named is known by its content.
@@ -44,7 +44,8 @@ def files_in(folder: Path, suffixes: tuple[str, ...] | None = None) -> list[Path
         files = [p for p in entries if not _SIDE_FILE.fullmatch(p.name)]
         if suffixes is None and (folder / RESULTS_MARK).is_dir():
             files = [p for p in files if p.suffix.lower() != ".nc"]
-        for kind in _kinds_of(files) if suffixes is None else [suffixes]:
+        kinds = [suffixes] if suffixes else _KINDS[1:] if is_daq_folder(files) else _KINDS
+        for kind in kinds:
             if found := [p for p in files if p.suffix.lower() in kind and p.is_file()]:
                 return sorted(_without_aliases(found), key=natural_order)
         inner = [folder / name for name in DATA_FOLDERS if (folder / name).is_dir()]
@@ -52,12 +53,6 @@ def files_in(folder: Path, suffixes: tuple[str, ...] | None = None) -> list[Path
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {first_line(error)}") from error
     return next(filter(None, map(files_in, inner)), []) if is_run else []
-
-
-def _kinds_of(files: list[Path]) -> tuple[tuple[str, ...], ...]:
-    """The DAQ's folder stands for its `.wave` files, also while some subruns are converted."""
-    telling = [path for path in files if path.suffix.lower() == ".h5" or parameter_file_of(path)]
-    return _KINDS if without_parameter_files(telling) == telling else _KINDS[1:]
 
 
 def _without_aliases(files: list[Path]) -> list[Path]:
@@ -86,9 +81,8 @@ def passed_over(source: Any) -> str:
             continue
         kept, left = files_in(folder), binaries
         if binaries[0] in kept:  # A converted subrun is in `kept` while its `.wave` files are.
-            covered = {*binaries, *map(parameter_file_of, binaries)}
             every = without_parameter_files(binaries + files_in(folder, SUFFIXES))
-            left = [path for path in every if path not in covered]
+            left = [path for path in every if path.suffix.lower() in SUFFIXES]
         if left:
             return (
                 f"{folder} stands for its {kept[0].suffix} files, and not for those like "

@@ -82,7 +82,7 @@ class Feed:
             self._growth.submit(partial(self._show_growing, outcome, file))
             return
         self._growth.wait()
-        if not self._is_current(outcome) or run.error or not run.progress.done:
+        if not self._is_current(outcome) or run.error or run.kept_earlier or not run.progress.done:
             self._preview()
         elif outcome.is_row_for_row:
             result = whole = outcome.result

@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Callable
 
+from nabviz.hdf5_lock import lending_h5py
+
 
 class Latest:
     """Runs tasks one at a time in the background, skipping any that a newer one has overtaken."""
@@ -21,7 +23,8 @@ class Latest:
 
     def wait(self) -> None:
         while thread := self._thread:
-            thread.join()
+            with lending_h5py():
+                thread.join()
 
     def _work(self) -> None:
         while True:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from time import perf_counter
 
+from nabviz.hdf5_lock import lending_h5py
 from nabviz.pipeline import Run
 from nabviz.widgets.notice import Notice
 from nabviz.widgets.parts import button, line, marked, show_only_if, styled
@@ -69,7 +70,8 @@ class Runner:
     def wait(self) -> None:
         """Until the run has ended, and that is shown."""
         if self._watcher:
-            self._watcher.join()
+            with lending_h5py():
+                self._watcher.join()
 
     def list_troubles(self, run: Run | None) -> None:
         failed = list(run.failures.values()) if run else []

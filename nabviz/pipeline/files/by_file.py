@@ -136,10 +136,13 @@ class ByFile(Background):
         return self.latest.dataset()
 
     def cautions(self) -> list[str]:
+        files: dict[str, list[Path]] = {}
+        for path, entry in list(self.entries.items()):
+            for text in dict.fromkeys(entry.cautions):
+                files.setdefault(text, []).append(path)
         said = [
-            naming(path, text)
-            for path, entry in list(self.entries.items())
-            for text in entry.cautions
+            naming(first, text) + (". The same holds for other files" if more else "")
+            for text, (first, *more) in files.items()
         ]
         if len(said) > _MOST_CAUTIONS + 1:
             said[_MOST_CAUTIONS:] = [f"There are {len(said) - _MOST_CAUTIONS:,} more such warnings"]

@@ -18,7 +18,7 @@ from nabviz.formats.stored import HeldFile, StoredFile
 from nabviz.pipeline.files.arrivals import Sighting
 from nabviz.pipeline.files.by_file import Entry
 from nabviz.pipeline.files.cards import Outcome
-from nabviz.pipeline.files.stamps import channel_words, is_same_file, own_stamp
+from nabviz.pipeline.files.stamps import channel_words, is_same_file, own_stamp, parameter_words
 from nabviz.pipeline.loading import join
 from nabviz.pipeline.results import header
 
@@ -71,13 +71,19 @@ class Followed(Entry):
     records: StoredFile | None = None
     #: What `parts` are the results of.
     waves: Waveforms | None = None
-    #: Whether its pixel map or its start time was unknown when it was last taken.
-    lacks_parameters: bool = True
-    #: The state in which its parameter file was then.
+    #: The stamp that it had when it was last taken, and its parameter file's state when last seen.
+    taken_stamp: str = ""
     parameter_file: str | None = None
     _kind: object = None
     #: The byte at which the last of its records so far begins.
     _last_start: int | None = None
+
+    def see_parameters(self, path: Path, state: str | None) -> None:
+        """If its parameter file now has another pixel map or start time, it must be taken again."""
+        if state not in (None, self.parameter_file):
+            self.parameter_file = state
+            if any(word not in self.taken_stamp for word in parameter_words(path)):
+                self.taken = None
 
     def begin_another_file(self) -> None:
         self.earlier, self.done, self.parts = [*self.earlier, self.done], 0, []
@@ -93,7 +99,6 @@ class Followed(Entry):
         self.size, self.total = sum(waves.inputs.values()), len(waves)
         self.is_whole_only, self.waves = self.records is None, waves
         self._last_start = _start_of(waves, len(waves) - 1)
-        self.lacks_parameters = not {"pixel", "wall_time"} <= waves[:1].columns().keys()
         if self.is_whole_only:
             self.parts, self.rest = [], min(2 * self.rest, _MOST_QUIET_SECONDS)
         if not self.parts:

@@ -113,9 +113,7 @@ class Following(ByFile):
         for path, seen in files.items():
             entry = self.entries.get(path) or self.entries.setdefault(path, Followed())
             entry.seen, entry.held = seen, held.get(path)
-            beside = self._arrivals.parameter_files.get(path)
-            if entry.lacks_parameters and beside not in (None, entry.parameter_file):
-                entry.taken, entry.parameter_file = None, beside
+            entry.see_parameters(path, self._arrivals.parameter_files.get(path))
             if entry.taken is not seen:
                 entry.is_over, entry.waiting = False, entry.waiting or seen.since
         for path in self.entries.keys() - files.keys():
@@ -215,7 +213,8 @@ class Following(ByFile):
         """False if the settings must wait for more of this file."""
         began, file = monotonic(), entry.held or path
         try:
-            stamp = stamp_of(file)  # Before it is read, so that any later change shows.
+            # Before it is read, so that any later change shows.
+            stamp = entry.taken_stamp = stamp_of(file)
             order = self.shelf.recipe.order if self.shelf else self.order
             waves = order.open(file, entry.records)
             if (shelf := self._settle(waves, seen)) is None:

@@ -16,6 +16,8 @@ import numpy as np
 import xarray as xr
 
 from nabviz.errors import InputError, OutputError, first_line
+from nabviz.formats.headers import UNKNOWN_PIXEL
+from nabviz.formats.nab_daq import parameter_file_of
 from nabviz.formats.paths import natural_order
 from nabviz.pipeline import netcdf
 from nabviz.pipeline.files.locks import SECONDS_UNTIL_DEAD, Locks
@@ -30,7 +32,7 @@ from nabviz.pipeline.files.stamps import (
 )
 from nabviz.pipeline.loading import read
 from nabviz.pipeline.manifest import FOLDER, Manifest
-from nabviz.pipeline.results import FORMAT_VERSION
+from nabviz.pipeline.results import FORMAT_VERSION, header
 from nabviz.pipeline.storage import check_targets, result_name
 from nabviz.saving import check_writable, whole_file
 from nabviz.settings import Settings, as_attributes
@@ -248,6 +250,7 @@ class Folder(Shelf):
         """From here on the run may replace these inputs' results, so none may be a stranger's."""
         refusals, known = {}, manifest.inputs
         by_state = {each["state"]: name for name, each in known.items()}
+        subruns = {_form(Path(each["path"])): name for name, each in known.items()}
         if self._keeps_all:
             self._find_rotated(manifest, paths)
         for path in paths:
@@ -257,6 +260,12 @@ class Folder(Shelf):
             has_left = is_new and state_of(Path(known[old]["path"])) != state
             if has_left and self._may_be_result_of(path, old):
                 self._rename(manifest, old, path)  # The same file, under another name.
+            if (twin := subruns.get(_other_form(path))) and (self._folder / twin).exists():
+                refusals[path] = (
+                    f"{self._folder / twin} is of the same subrun as {path}, so its waveforms "
+                    "would count twice; choose another folder, or delete the subrun's results"
+                )
+                continue
             before = known.get(target.name, {"path": "", "state": "unseen"})
             is_ours = before["path"] == _spelt(path) or self._overwrite or not target.exists()
             if is_ours or self._is_moved(path):
@@ -340,6 +349,9 @@ class Folder(Shelf):
 
     def put(self, path: Path, stamp: str, result: xr.Dataset) -> None:
         target = self._folder / result_name(path)
+        if parameter_file_of(path) and "pixel" not in result:
+            with suppress(InputError):
+                result = _with_parameters_of(read(self._output / target.name), result)
         if not self._make_room(target, stamp, result):
             return super().put(path, stamp, result)
         self._results.pop(path, None)
@@ -400,6 +412,22 @@ class Folder(Shelf):
             shutil.rmtree(self._waiting, ignore_errors=True)
 
 
+def _with_parameters_of(old: xr.Dataset, new: xr.Dataset) -> xr.Dataset:
+    """Once the converter has moved a parameter file away, only the old result has its values."""
+    is_alike = all(each.sizes["waveform"] and "timestamp" in each for each in (old, new))
+    if not (is_alike and old["timestamp"][0] == new["timestamp"][0]):
+        return new
+    if "pixel" in old:
+        known = dict(zip(old["channel"].values.tolist(), old["pixel"].values.tolist(), strict=True))
+        channels, places = np.unique(new["channel"], return_inverse=True)
+        pixels = np.array([known.get(each, UNKNOWN_PIXEL) for each in channels], np.int32)
+        new = new.assign(pixel=header("pixel", pixels[places]))
+    if "wall_time" in old:
+        since = (new["timestamp"].values - old["timestamp"].values[0]).astype("m8[ns]")
+        new = new.assign(wall_time=header("wall_time", old["wall_time"].values[0] + since))
+    return new
+
+
 def _begins_alike(old: xr.Dataset, new: xr.Dataset) -> bool:
     """Whether two results made with the same settings begin with the same waveforms."""
     count = min(old.sizes["waveform"], new.sizes["waveform"], _TELLING_ROWS)
@@ -416,6 +444,17 @@ def _begins_alike(old: xr.Dataset, new: xr.Dataset) -> bool:
         if not is_alike:
             return False
     return True
+
+
+def _form(path: Path) -> tuple[str, bool]:
+    """The `.h5` name of an input's subrun, and whether the input is one of its `.wave` files."""
+    beside = parameter_file_of(path)
+    return (beside or path).name, beside is not None
+
+
+def _other_form(path: Path) -> tuple[str, bool]:
+    name, is_raw = _form(path)
+    return name, not is_raw
 
 
 def _spelt(path: Path) -> str:

@@ -27,11 +27,15 @@ def stamp_of(file: Path | HeldFile) -> str:
         words.append(_word(_SOURCES, [_stamp_or_none(source) for source in sources]))
     if periods := boards_beside(path).periods:
         words.append(_word("periods=", periods))
+    return " ".join(words + parameter_words(path))
+
+
+def parameter_words(path: Path) -> list[str]:
+    """The word for the pixel map and the start time beside a `.wave` file, if it has them."""
     pixel_map, start, *_ = parameters_beside(path)
-    if pixel_map is not None or start is not None:
-        rows = None if pixel_map is None else pixel_map.tolist()
-        words.append(_word(_PARAMETERS, (rows, str(start))))
-    return " ".join(words)
+    if pixel_map is None and start is None:
+        return []
+    return [_word(_PARAMETERS, (None if pixel_map is None else pixel_map.tolist(), str(start)))]
 
 
 def channel_words(path: Path) -> list[str]:

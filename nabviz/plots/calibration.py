@@ -55,7 +55,7 @@ def line_marks(
 ) -> list[tuple[float, str]]:
     """Where the matched lines lie in a spectrum of `channel`, or of all, and their labels.
 
-    A line too close to a stronger one for both labels to be read has none.
+    The strongest line comes first, so that its label is the one shown where two would overlap.
     """
     lines = calibration.lines
     if channel is not None and calibration.channels:
@@ -67,8 +67,6 @@ def line_marks(
     marks: list[tuple[float, str]] = []
     for k in np.argsort(-counts):
         nearest = min((abs(places[k] - place) for place, _ in marks), default=np.inf)
-        labelled = min((abs(places[k] - place) for place, text in marks if text), default=np.inf)
         if nearest > 1e-3 * places.max():
-            text = f"{energy[k]:.1f}" if labelled > 0.04 * places.max() else ""
-            marks.append((float(places[k]), text))
-    return sorted(marks)
+            marks.append((float(places[k]), f"{energy[k]:.1f}"))
+    return marks

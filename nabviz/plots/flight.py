@@ -9,7 +9,7 @@ from bokeh.models import NumeralTickFormatter
 from nabviz.analysis.flights import Flights
 from nabviz.plots.density import density_figure, density_frame
 from nabviz.plots.frames import Frame, data, span
-from nabviz.plots.style import BLUE, TEXT, VERMILION, blank_figure, source
+from nabviz.plots.style import BLUE, VERMILION, annotate, blank_figure, source
 
 _TIME = "Time of flight (µs)"
 
@@ -20,8 +20,8 @@ def flight_figure() -> Any:
     plot.quad("left", "right", "counts", 0, source=bins, color=BLUE, line_width=0.5)
     level = source("flight_level", "x", "y")
     plot.hspan("y", source=level, color=VERMILION, line_width=2, line_dash="dashed")
-    words = {"text": {"value": "accidentals"}, "text_align": "right", **TEXT}
-    plot.text("x", "y", source=level, color=VERMILION, x_offset=-6, y_offset=-8, **words)
+    words = {"text": {"value": "accidentals"}, "text_align": "right"}
+    annotate(plot, level, VERMILION, x_offset=-6, y_offset=-8, **words)
     plot.yaxis.formatter = NumeralTickFormatter(format="0,0.[0]")
     return column(plot, density_figure("flight_density", 250), sizing_mode="stretch_width")
 

@@ -1,6 +1,5 @@
 """The power spectrum of baselines with its pickup lines, and a filter's noise against its rise."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,9 @@ from bokeh.models import PrintfTickFormatter
 from numpy.typing import NDArray
 
 from nabviz.plots.frames import Frame, data, labels, span, time_scale
-from nabviz.plots.style import BLUE, TEXT, VERMILION, blank_figure, hover, log_ticker, source
+from nabviz.plots.style import BLUE, VERMILION, annotate, blank_figure, hover, log_ticker, source
 from nabviz.wording import rounded
 
-#: Labels closer than this share of the axis would overlap, so the weaker line goes without.
-_LABEL_ROOM = 0.045
 _MOST_DECADES = 12
 
 
@@ -41,8 +38,7 @@ def power_figure() -> Any:
     marks = plot.scatter(
         "x", "y", source=lines, marker="inverted_triangle", size=9, color=VERMILION
     )
-    style = {"text_align": "center", "y_offset": -6, **TEXT}
-    plot.text("x", "y", "label", source=lines, color=VERMILION, **style)
+    annotate(plot, lines, VERMILION, "label", text_align="center", y_offset=-6)
     hover(plot, "@text", marks)
     return plot
 
@@ -55,14 +51,11 @@ def power_frame(spectrum: xr.Dataset) -> Frame:
     if not in_mhz:
         axes = ("Frequency (cycles per sample)", "Power (ADC² × samples)")
     strongest = spectrum.sortby("line_amplitude", ascending=False)
-    places, labelled = strongest["line_frequency"].values, list[float]()
-    for place in places:
-        if all(abs(math.log(place / other, len(x))) > _LABEL_ROOM for other in labelled):
-            labelled.append(place)
+    places = strongest["line_frequency"].values
     lines = {
         "x": places,
         "y": 2 * spectrum["power"].sel(frequency=places, method="nearest").values,
-        "label": [rounded(place) * (place in labelled) for place in places.tolist()],
+        "label": [rounded(place) for place in places.tolist()],
         "text": line_words(strongest),
     }
     return _log_frame("noise_power", x, y, axes) | {

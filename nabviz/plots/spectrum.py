@@ -12,7 +12,7 @@ from bokeh.models import BoxSelectTool, NoOverlap, NumeralTickFormatter
 
 from nabviz.analysis.spectra import Histogram
 from nabviz.plots.frames import Frame, data, labels, span
-from nabviz.plots.style import BLUE, PURPLE, TEXT, VERMILION, blank_figure, source
+from nabviz.plots.style import BLUE, PURPLE, VERMILION, annotate, blank_figure, source
 
 _FLOOR = 0.6
 
@@ -27,7 +27,7 @@ def spectrum_figure(name: str = "spectrum", height: int = 196, selecting: bool =
     marks = source(f"{name}_marks", "x", "y", "text")
     plot.vspan("x", source=marks, color=PURPLE, line_dash="dotted")
     upright = {"angle": math.pi / 2, "text_align": "right", "x_offset": -2, "y_offset": 4}
-    plot.text("x", "y", "text", source=marks, color=PURPLE, **upright, **TEXT)
+    annotate(plot, marks, PURPLE, **upright)
     plot.xaxis.major_label_policy = NoOverlap()
     plot.yaxis.formatter = NumeralTickFormatter(format="0,0")
     plot.yaxis.ticker.desired_num_ticks = 4
@@ -45,7 +45,7 @@ def spectrum_frame(
     unit: str = "ADC",
     marks: Sequence[tuple[float, str]] = (),
 ) -> Frame:
-    """`marks` are energies with their labels."""
+    """`marks` are energies with their labels, the most important first."""
     edges, filled = histogram.edges, histogram.counts > 0
     bins = {"left": edges[:-1], "right": edges[1:], "counts": histogram.counts}
     # The axis moves in half decades, so that it mostly stands still under a slider.

@@ -20,7 +20,8 @@ BLUE, VERMILION, GREEN, PURPLE, GREY = "#2B8CCE", "#D55E00", "#009E73", "#CC79A7
 FONT = "system-ui, sans-serif"
 #: For text glyphs, which would take a bare font name for a column's.
 TEXT: dict[str, Any] = {"text_font": {"value": FONT}, "text_font_size": "12px"}
-
+#: JavaScript that defines `adjustPlots`, for whatever page shows the figures.
+ADJUSTMENTS = Path(__file__).with_name("adjust.js").read_text("utf-8")
 
 #: The characters of a legend's row that fit over a plot beside its source; a key counts as six.
 _LEGEND_WIDTH = 60
@@ -109,6 +110,14 @@ def write(plot: Any, data: Any, align: str, **options: Any) -> None:
     """The column "text" of `data` at its "x" and "y", in the page's own ink."""
     look = TEXT | {"text_align": align, "text_baseline": "middle"} | options
     plot.text("x", "y", "text", source=data, **look).glyph.tags = ["ink"]
+
+
+def annotate(plot: Any, data: Any, colour: str, text: Any = "text", **options: Any) -> None:
+    """Labels beside the points "x" and "y" of `data`, the most important first.
+
+    The browser keeps each inside the plot, and leaves out one that would cover an earlier one.
+    """
+    plot.text("x", "y", text, source=data, color=colour, **TEXT | options).glyph.tags = ["label"]
 
 
 def legend_above(plot: Any, legend: Any) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from nabviz.analysis.traces import thinned
 from nabviz.plots.frames import Frame, data, labels, span, time_scale
-from nabviz.plots.style import BLUE, GREEN, GREY, PURPLE, TEXT, VERMILION, blank_figure, source
+from nabviz.plots.style import BLUE, GREEN, GREY, PURPLE, VERMILION, annotate, blank_figure, source
 from nabviz.wording import energy_text
 
 _TRACES = {"raw": BLUE, "shaped": VERMILION, "trigger": GREEN}
@@ -36,18 +36,15 @@ def traces_figure(height: int) -> Any:
         plot.vspan("x", source=pulses, color=PURPLE, line_dash="dotted")
         plot.xaxis.visible = name == "trigger"
         plot.yaxis.ticker.desired_num_ticks = 4
-    text = TEXT | {"text_baseline": "middle"}
     energies = source("pulse_labels", "x", "y", "text")
     # On the shaped trace, so that the rise and flat-top sliders leave the other two unpainted.
-    bold = text | {"text_align": "right", "text_font_style": "bold"}
-    plots["shaped"].text("x", "y", "text", source=energies, color=PURPLE, x_offset=-5, **bold)
+    bold = {"text_align": "right", "text_baseline": "middle", "text_font_style": "bold"}
+    annotate(plots["shaped"], energies, PURPLE, x_offset=-5, **bold)
     pickoff = source("pickoff", "x", "y")
     plots["shaped"].scatter("x", "y", source=pickoff, size=8, color=VERMILION, fill_color="white")
     threshold = source("threshold", "x", "y", "text")
     plots["trigger"].hspan("y", source=threshold, color=GREY, line_dash="dashed")
-    plots["trigger"].text(
-        "x", "y", "text", source=threshold, color=GREY, x_offset=6, y_offset=-9, **text
-    )
+    annotate(plots["trigger"], threshold, GREY, x_offset=6, y_offset=-9, text_baseline="middle")
     grid = gridplot(
         [[plot] for plot in plots.values()], toolbar_location="right", sizing_mode="stretch_width"
     )
@@ -76,7 +73,7 @@ def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float])
 
     top, bottom = shaped["shaped"].values.max(), shaped["shaped"].values.min()
     rows = _label_rows(times, energies, (window[1] - window[0]) / 5)
-    tallest = sorted(rows)
+    tallest = list(rows)
     heights = top - (top - bottom) * 0.2 * np.array([rows[k] for k in tallest])
     texts = [
         f"{energy_text(e)} {unit}" if np.isfinite(e) else "no energy" for e in energies[tallest]

@@ -38,6 +38,7 @@ async function draw(host) {
   const { empty, changes } = read(host.querySelector(".item"));
   const views = await Bokeh.embed.embed_item(empty, host);
   const doc = [...views][0].model.document;
+  adjustPlots(views); // From plots/adjust.js, which is put before this file.
   const events = changes.map(([name, attr, value]) => {
     return { kind: "ModelChanged", model: doc.get_model_by_name(name).ref(), attr, new: value };
   });

@@ -24,6 +24,7 @@ from nabviz.analysis.shifts import ANYWHERE
 from nabviz.errors import SettingsError
 from nabviz.filters.flags import Flag
 from nabviz.formats import Source
+from nabviz.plots.style import ADJUSTMENTS
 from nabviz.reports import facts, lines
 from nabviz.reports.examples import examples
 from nabviz.reports.spectra import spectra
@@ -72,7 +73,7 @@ def report(
         flags=facts.flag_table(result),
         provenance=facts.provenance(result),
         bokeh=Resources("inline", components=["bokeh"], log_level="error").render_js(),
-        script=_text_of("page.js"),
+        script=ADJUSTMENTS + _text_of("page.js"),
     )
     with whole_file(target, overwrite) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")

@@ -247,4 +247,4 @@ def test_the_labels_of_many_pulses_do_not_overlap(waves):
     assert len(labels["text"]) > 3
     assert f"{shaped['pulse_energy'].max():,.1f} ADC" in labels["text"]
     for height in set(labels["y"]):
-        assert (np.diff(labels["x"][labels["y"] == height]) >= 2).all()
+        assert (np.diff(np.sort(labels["x"][labels["y"] == height])) >= 2).all()

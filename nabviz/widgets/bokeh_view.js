@@ -1,4 +1,5 @@
 // The browser's half of BokehView: embeds the layout once, then applies each frame to it.
+// plots/adjust.js is put before this file.
 
 /** BokehJS of the kernel's version. The page fetches it from the kernel once. */
 function bokehFor(model) {
@@ -81,10 +82,29 @@ function matchTheme(doc, views) {
   }
 }
 
-async function embed(model, el) {
+/** JupyterLab keeps a cell out of the page until it is scrolled to. `removal` ends the wait. */
+function inPage(el, removal) {
+  return new Promise((resolve) => {
+    if (el.isConnected || removal.aborted) return resolve();
+    const end = () => {
+      sizes.disconnect();
+      resolve();
+    };
+    const sizes = new ResizeObserver(() => el.isConnected && end());
+    sizes.observe(el);
+    removal.addEventListener("abort", end);
+  });
+}
+
+/** Gives the function that disposes of the plots, unless the view was removed before any. */
+async function embed(model, el, removal) {
   const Bokeh = await bokehFor(model);
-  const views = await Bokeh.embed.embed_item(model.get("document"), el);
-  const doc = [...views][0].model.document;
+  await inPage(el, removal);
+  if (removal.aborted) return;
+  // Not `embed_item`, which fails if the cell leaves the page again while it works.
+  const doc = Bokeh.require("document").Document.from_json(model.get("document").doc);
+  const views = await Bokeh.embed.add_document_standalone(doc, el);
+  adjustPlots(views);
 
   // Only the newest frame is drawn, and of that only what has changed.
   const stamps = new Map();
@@ -103,13 +123,10 @@ async function embed(model, el) {
   const tell = (kind, name, ...pair) => model.send({ kind, name, pair });
   for (const [kind, names] of Object.entries(model.get("events"))) {
     for (const name of names) {
-      // To Bokeh a slow click is a "press".
-      for (const event of kind === "tap" ? ["tap", "press"] : [kind]) {
-        doc.get_model_by_name(name).on_event(event, ({ x, y, geometry, final }) => {
-          if (!geometry) tell(kind, name, x, y);
-          else if (final) tell(kind, name, geometry.x0, geometry.x1);
-        });
-      }
+      doc.get_model_by_name(name).on_event(kind, ({ x, y, geometry, final }) => {
+        if (!geometry) tell(kind, name, x, y);
+        else if (final) tell(kind, name, geometry.x0, geometry.x1);
+      });
     }
   }
 
@@ -144,8 +161,13 @@ export default {
   render({ model, el }) {
     // Not awaited: the rest of the tuner can show while BokehJS is on its way.
     const host = el.appendChild(document.createElement("div"));
-    const embedding = embed(model, host);
+    host.className = "nabviz-plot";
+    const removal = new AbortController();
+    const embedding = embed(model, host, removal.signal);
     embedding.catch((error) => (host.textContent = `The plot could not be drawn: ${error}`));
-    return () => embedding.then((dispose) => dispose());
+    return () => {
+      removal.abort();
+      return embedding.then((dispose) => dispose?.());
+    };
   },
 };

@@ -14,13 +14,18 @@ from bokeh.embed import json_item
 from bokeh.util.paths import static_path
 
 from nabviz.plots.frames import Frame
+from nabviz.plots.style import ADJUSTMENTS
 
 Listener = Callable[[float, float], None]
 
 
 class BokehView(anywidget.AnyWidget):
     # As text: given a path, anywidget would start a thread to watch the file.
-    _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+    # Every panel has a plot, so the script and the styles of the plain widgets travel here too.
+    _esm = ADJUSTMENTS + "".join(
+        Path(__file__).with_name(name).read_text(encoding="utf-8")
+        for name in ("parts.js", "bokeh_view.js")
+    )
     _css = Path(__file__).with_name("tuner.css").read_text(encoding="utf-8")
 
     document = traitlets.Dict().tag(sync=True)

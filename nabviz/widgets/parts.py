@@ -45,9 +45,24 @@ def checkbox(text: str, value: bool = False) -> Any:
     return styled(ipywidgets.Checkbox(value, description=text, indent=False), "checkbox")
 
 
-def entry(placeholder: str = "") -> Any:
-    """A text box that reports when the user presses Enter or leaves it."""
-    return ipywidgets.Text(placeholder=placeholder, continuous_update=False)
+def entry(placeholder: str = "", value: str = "") -> Any:
+    """A text box that reports when the user presses Enter or leaves it.
+
+    Use it for every text box. One that reports each key holds the last keys back while the kernel
+    is busy, and a click on a button then overtakes them.
+    """
+    return ipywidgets.Text(value, placeholder=placeholder, continuous_update=False)
+
+
+def on_enter(box: Any, action: Callable[[], None], *, only_unchanged: bool = False) -> None:
+    """Call `action` when the user presses Enter in an `entry`, whose value is then up to date.
+
+    `only_unchanged` is for a box whose value is watched too, so that one Enter does not act twice.
+    """
+    styled(box, "enters")
+    if only_unchanged:
+        styled(box, "only-unchanged")
+    box.on_msg(lambda _, message, __: action() if message.get("event") == "submit" else None)
 
 
 def marked(text: object, kind: str = "") -> str:

@@ -2,6 +2,7 @@
 
 import html
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import nabviz
 from nabviz.cli import info, main
 from nabviz.formats.records import RecordReader
+from tests.driver import Driver
 from tests.makers import DATA, SETTINGS, mixed
 
 SAMPLES = mixed(5, dtype="uint16")
@@ -96,6 +98,62 @@ def test_options_given_in_python_hold_for_the_other_tables(tune):
     assert (shown(ui), len(ui.tuner.waves)) == (["table"], 2)
     ui["table"].value = "second"
     assert "3 × 2500 uint16, 8 ns" in ui.text("notice")
+
+
+@pytest.fixture
+def picker(tmp_path, monkeypatch):
+    """A picker alone. Its `told` lists the numbers of waveforms opened, and None for a failure."""
+    pytest.importorskip("ipywidgets")
+    from nabviz.widgets.notice import Notice
+    from nabviz.widgets.picker import Picker
+
+    monkeypatch.chdir(tmp_path)
+    told = []
+    made = Picker(Notice(), lambda waves: told.append(len(waves)), lambda: told.append(None))
+    ui = Driver(made.widget)
+    ui.told = told
+    return ui
+
+
+@pytest.mark.parametrize(
+    ("field", "text"),
+    [
+        ("path", "absent.npy"),
+        ("path", "absent/*.npy"),
+        ("path", "broken.h5"),
+        ("path", "tables.npz"),
+        ("path", "bare.dat"),
+        ("length", "many"),
+        ("period", "4"),
+    ],
+)
+def test_each_failure_to_open_is_told_and_fades_the_plots(picker, field, text):
+    np.save("good.npy", SAMPLES)
+    np.savez("tables.npz", first=SAMPLES, second=SAMPLES)
+    SAMPLES.tofile("bare.dat")
+    Path("broken.h5").write_bytes((DATA / "Run1_0.h5").read_bytes()[:3000])
+    picker["path"].value = "good.npy"
+    picker[field].value = text
+    assert picker.told == [5, None]
+    assert "nabviz-pending" in picker.tuner._dom_classes
+    if field == "path":  # No other field may bring the earlier file back under this name.
+        picker["period"].value = "4 ns"
+        assert (picker.told[-1], picker["path"].value) == (None, text)
+    picker[field].value = "good.npy" if field == "path" else ""
+    assert picker.told[-1] == 5
+    assert "nabviz-pending" not in picker.tuner._dom_classes
+
+
+def test_a_file_that_goes_while_the_menu_is_open_fails_and_no_other_is_opened(picker):
+    menu = picker["browse"]
+    for name in "a.npy", "b.npy":
+        np.save(name, SAMPLES)
+    menu._receive(None, {"kind": "look"}, [])
+    Path("a.npy").unlink()
+    menu._receive(None, {"kind": "look"}, [])
+    assert [label for label in menu.labels if label.endswith(".npy")] == ["b.npy"]
+    menu._receive(None, {"kind": "pick", "label": "a.npy"}, [])
+    assert picker.told == [None]
 
 
 def run_info(capsys, *arguments):

@@ -3,8 +3,8 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from nabviz.formats.sifting import open_sifted
 from nabviz.formats.table import named_apart
 from nabviz.widgets.folder_menu import FolderMenu
 from nabviz.widgets.notice import Notice
-from nabviz.widgets.parts import Inputs, entry, row, show_only_if, styled
+from nabviz.widgets.parts import Inputs, entry, on_enter, row, show_only_if, styled
 
 _SAMPLE_TYPES = ("uint16", "int16", "uint8", "int8", "uint32", "int32", "float32", "float64")
 #: What `open` says of its options, as it applies to the fields here.
@@ -35,8 +35,15 @@ _IN_PLACE = {
 
 
 class Picker:
-    def __init__(self, notice: Notice, on_open: Callable[[Waveforms], None]) -> None:
-        self._notice, self._on_open, self._inputs = notice, on_open, Inputs()
+    def __init__(
+        self,
+        notice: Notice,
+        on_open: Callable[[Waveforms], None],
+        on_fail: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_fail` is called whenever an attempt to open fails, also if `on_open` raises."""
+        self._notice, self._on_open, self._on_fail = notice, on_open, on_fail
+        self._inputs = Inputs()
         #: The files to open again when an option changes, and the format they were said to have.
         self._source: Source = None
         self._format: str | None = None
@@ -53,12 +60,14 @@ class Picker:
         self._dtype = _field(ipywidgets.Dropdown(), "dtype", "Sample type")
         self._period = _field(entry("such as 4 ns"), "period", "Sample period")
         self._inputs.on_change(self._path, self._typed)
+        on_enter(self._path, lambda: self._typed(self._path.value), only_unchanged=True)
         for widget in self._table, self._length, self._dtype:
             self._inputs.on_change(widget, lambda _: self._answered())
         self._inputs.on_change(self._period, self._set_period)
         self._questions = styled(row(self._length, self._dtype, self._period), "questions")
-        files = row(styled(self._menu.widget, width=290), self._path, self._table)
+        files = row(styled(self._menu, width=290), self._path, self._table)
         self.widget = ipywidgets.VBox([files, self._questions])
+        self._forget(None)
         self._start(None, {})
 
     @property
@@ -68,7 +77,8 @@ class Picker:
 
     def open(self, source: Source) -> None:
         """Open whatever `nabviz.open` takes."""
-        with self._notice.attempt():
+        with self._attempt():
+            self._forget(source)
             if isinstance(source, str | os.PathLike | list | tuple):
                 paths = tuple(path.absolute() for path in paths_of(source))
                 self._start(source, self._answers.get(paths, {}))
@@ -79,35 +89,54 @@ class Picker:
                 self._start(files or None, waves.tables[0].options if files else {})
                 self._show(waves)
 
+    @contextmanager
+    def _attempt(self) -> Iterator[None]:
+        """The plots are of other waveforms until an attempt to open succeeds, so they are faded."""
+        with self._notice.attempt():
+            self.widget.add_class("nabviz-pending")
+            try:
+                yield
+            except Exception:
+                self._on_fail()
+                raise
+            self.widget.remove_class("nabviz-pending")
+
     def _typed(self, text: str) -> None:
         if path := text.strip(" \"'"):  # A file manager's "copy as path" adds quotes.
             self.open(path)
 
     def _answered(self) -> None:
-        with self._notice.attempt():
+        with self._attempt():
             self._reopen(self._table.value)
 
     def _set_period(self, text: str) -> None:
         if self._waves is None:
             return self._answered()
-        with self._notice.attempt():
+        with self._attempt():
             return self._finish(self._waves)
+
+    def _forget(self, wanted: Source) -> None:
+        """Leave no field that would open the earlier files again, should `wanted` not be found."""
+        self._source, self._waves, self.left_out = None, None, {}
+        with self._inputs.showing():
+            self._path.value = str(wanted) if isinstance(wanted, str | os.PathLike) else ""
+        show_only_if(self._table, False)
+        show_only_if(self._questions, False)
 
     def _start(self, source: Source, options: Mapping[str, Any]) -> None:
         """Turn to other files, or to none, with these of `open`'s options."""
-        self._source, self._format, self._waves = source, options.get("format"), None
-        paths, self.left_out = self.files, {}
+        self._source, self._format = source, options.get("format")
+        paths = self.files
         dtype = str(options.get("dtype") or "")
         types = dict.fromkeys((*_SAMPLE_TYPES, dtype or _SAMPLE_TYPES[0]))
         with self._inputs.showing():
-            named = isinstance(source, str | os.PathLike)
-            self._path.value = str(source if named else paths[0] if len(paths) == 1 else "")
+            if len(paths) == 1 and not self._path.value:
+                self._path.value = str(paths[0])
             self._table.options = []
             self._length.value = str(options.get("length") or "")
             self._dtype.options = [("automatic", ""), *((name, name) for name in types)]
             self._dtype.value = dtype
             self._period.value = options.get("sample_period") or ""
-        show_only_if(self._table, False)
         self._ask()
         if paths:
             with suppress(InputError):  # A file can be readable in a folder that is not.
@@ -122,8 +151,8 @@ class Picker:
         return {"format": self._format, "length": length, "dtype": dtype}
 
     def _reopen(self, table: str | None) -> None:
-        options, self._waves = self._options(), None
-        self.widget.add_class("nabviz-pending")  # Fades the plots, which are of other waveforms.
+        self._waves = None
+        options = self._options()
         try:
             waves, self.left_out = open_sifted(self._source, table=table or None, **options)
         except InputError as error:
@@ -151,7 +180,6 @@ class Picker:
             paths = tuple(path.absolute() for path in paths_of(self._source))
             self._answers[paths] = self._options() | {"table": waves.table, "sample_period": period}
         self._on_open(waves)
-        self.widget.remove_class("nabviz-pending")
 
     def _list_tables(self, chosen: str | None, options: Any, look: bool = True) -> list[str]:
         labels: dict[str, str] = {}

@@ -1,5 +1,6 @@
 """The monitor, driven from Python and once in a browser."""
 
+import re
 import subprocess
 import sys
 import threading
@@ -54,11 +55,14 @@ def test_it_follows_a_growing_file_and_starts_again(monitor, tmp_path):
     with path.open("ab") as file:
         file.write(records(50, 50))
     ui.until("readout", "Live · 100 waveforms of 1 file on cpu")
+    assert "backlog" in ui.text("lag")
     ui["stop"].click()
     ui.tuner.wait()
     assert "Stopped" in ui.text("readout")
     assert "simulated" not in ui.text("notice")
-    assert "backlog 0" in ui.text("lag")
+    assert not re.search(r"\d", ui.text("lag") + ui.text("flow"))
+    assert ui.text("notice").startswith("No longer following")
+    assert "before the stop" in ui.text("rates")
     result = nabviz.load(tmp_path / "out")
     assert_is_the_run(result, [100])
     assert f"{int((result.flags & 31 > 0).sum())} flagged" in ui.text("rolling")
@@ -66,7 +70,7 @@ def test_it_follows_a_growing_file_and_starts_again(monitor, tmp_path):
     # Five channels take turns, 4 µs apart.
     np.testing.assert_allclose(ui.plotted("detector_bars", "value"), [50e3] * 5, rtol=0.02)
     ui.gesture("tap", "channels_plot", 3.5, 1)
-    assert "latest 20 in channel 3" in ui.text("rolling")
+    assert "last 20 in channel 3 before the stop" in ui.text("rolling")
     ui["start"].click()
     ui.until("readout", "(1 reused)")
 
@@ -160,4 +164,5 @@ def test_in_a_browser(tmp_path):
         assert max(lab.column(page, "flow", "filtered")) > 0
         page.locator(".nabviz-stop").click()
         page.locator(".nabviz-readout", has_text="Stopped").wait_for()
+        assert not re.search(r"Lag \d|backlog|latest|Following", page.inner_text(".nabviz"))
         page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")

@@ -85,21 +85,28 @@ class Monitor(Panel):
         try:
             self._show_flow(flow.add(now), ended)
             if ended or flow.quiet_seconds < _QUIET_SECONDS:
-                self._recent.show(recent := run.recent())
+                self._recent.show(recent := run.recent(), ended)
                 simulated = " (simulated)" if recent.attrs.get("simulated") else ""
-                self._notice.rest_on(run.describe() + simulated)
+                self._notice.rest_on(_title(run, ended) + simulated)
         finally:
             has_failed = self._runner.has_failed
             state = "Failed" if has_failed else "Stopped" if ended else _state(now, flow)
             self._readout.value = f"<b>{state}</b> {marked(_tally(now))}"
 
     def _show_flow(self, now: Moment, ended: bool) -> None:
-        self._rates.show(plots.rates_frame(self._flow.moments))
-        self._lag.show(plots.lag_frame(self._flow.moments))
+        """Once the run has ended, nobody watches the folder, so no present value is known."""
         arriving, filtered = ("", "") if ended else (_hertz(now.arriving), _hertz(now.filtered))
+        lag = "until the stop" if ended else f"{now.lag:,.1f} s · backlog {now.backlog:,}"
         keys = _key(plots.ARRIVING, "In", arriving), _key(plots.FILTERED, "Filtered", filtered)
         self._of_rates.value = "".join(keys)
-        self._of_lag.value = _key(plots.LAG, "Lag", f"{now.lag:,.1f} s · backlog {now.backlog:,}")
+        self._of_lag.value = _key(plots.LAG, "Lag", lag)
+        self._rates.show(plots.rates_frame(self._flow.moments))
+        self._lag.show(plots.lag_frame(self._flow.moments))
+
+
+def _title(run: Run, ended: bool) -> str:
+    title = run.describe()
+    return title.replace("Following", "No longer following", 1) if ended else title
 
 
 def _state(now: Progress, flow: Flow) -> str:

@@ -22,6 +22,7 @@ class RecentPanel:
         self._calibration, self._lock = calibration, threading.RLock()
         self._shown: tuple[xr.Dataset, xr.Dataset] | None = None
         self._channel: int | None = None
+        self._ended = False
         self._spectrum = SpectrumView("rolling", height)
         self._of_spectrum = line("rolling")
         self._of_rates = line("rates")
@@ -30,13 +31,13 @@ class RecentPanel:
         self.spectrum = ipywidgets.VBox([self._of_spectrum, self._spectrum.widget])
         self.rates = ipywidgets.VBox([self._of_rates, self._map.widget])
 
-    def show(self, recent: xr.Dataset) -> None:
-        """`recent` is from `Run.recent`."""
+    def show(self, recent: xr.Dataset, ended: bool) -> None:
+        """`recent` is from `Run.recent`. If the run has `ended`, the captions say so."""
         if recent.sizes["waveform"]:
             check_calibration(self._calibration, recent)
             shown = recent, channel_rates(recent)
             with self._lock:
-                self._shown = shown
+                self._shown, self._ended = shown, ended
                 self._draw(*shown)
 
     def _draw(self, recent: xr.Dataset, rates: xr.Dataset) -> None:
@@ -44,11 +45,13 @@ class RecentPanel:
         unit, why = ("keV", "flagged or uncalibrated") if scale else ("ADC", "flagged")
         counted = self._spectrum.show(energy_of(part, scale), part["flags"].to_numpy(), unit)
         whose = in_channel(channel)
-        text = f"of the latest {counted.total:,}{whose} · {counted.left_out:,} {why}, left out"
+        latest, when = ("last", " before the stop") if self._ended else ("latest", "")
+        text = f"of the {latest} {counted.total:,}{whose}{when}"
+        text += f" · {counted.left_out:,} {why}, left out"
         self._of_spectrum.value = headed("Spectrum", text)
 
         how = "of the DAQ's clock" if rates.attrs["by_clock"] else "of filtering"
-        notes = [f"over the latest {rates.attrs['seconds']:,.1f} s {how}"]
+        notes = [f"over the {latest} {rates.attrs['seconds']:,.1f} s {how}{when}"]
         notes += [*self._map.show(rates, "rate", channel), self._map.hint]
         self._of_rates.value = headed("Rates", " · ".join(notes))
 

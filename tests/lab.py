@@ -96,6 +96,26 @@ def write_notebook(path, *cells):
     nbformat.write(notebook, path)
 
 
+def reload(page):
+    """Save the notebook and load the page again, with its first cell on the screen."""
+    page.evaluate("jupyterapp.shell.currentWidget.content.activeCellIndex = 0")
+    command(page, "docmanager:save")
+    open_notebook(page, page.url)
+
+
+def scroll_to_cell(page, index):
+    """Gives the cell, as a locator."""
+    page.evaluate(
+        """async k => {
+            const notebook = jupyterapp.shell.currentWidget.content;
+            notebook.widgets[k].node.dataset.index = k;
+            await notebook.scrollToItem(k, "start");
+        }""",
+        index,
+    )
+    return page.locator(f".jp-Cell[data-index='{index}']")
+
+
 def command(page, name, arguments=None):
     page.evaluate(
         "([name, a]) => jupyterapp.commands.execute(name, a).then(() => 0)", [name, arguments or {}]
@@ -151,13 +171,32 @@ def on_screen(page, plot, x, y):
     return page.wait_for_function(place, arg=[plot, x, y]).json_value()
 
 
-def tap(page, plot, x, y):
-    page.mouse.click(*on_screen(page, plot, x, y))
+def tap(page, plot, x, y, hold=0):
+    page.mouse.click(*on_screen(page, plot, x, y), delay=hold)
 
 
-def select(page, spectrum, low, high):
-    """Drag across a spectrum from one energy to another."""
+def select(page, spectrum, low, high, hold=0):
+    """Drag across a spectrum from one energy to another, after holding for some milliseconds."""
     page.mouse.move(*on_screen(page, f"{spectrum}_plot", low, 2))
     page.mouse.down()
+    page.wait_for_timeout(hold)
     page.mouse.move(*on_screen(page, f"{spectrum}_plot", high, 2), steps=5)
     page.mouse.up()
+
+
+def labels(page, plot):
+    """The labels that a plot paints on its canvas, and those of them that cannot be read whole."""
+    on_screen(page, plot, 1, 1)
+    script = Path(__file__).with_name("painted_labels.js").read_text()
+    frame, painted = page.evaluate(script, plot)
+
+    def common(a, b):
+        across = min(a["right"], b["right"]) - max(a["left"], b["left"])
+        return max(across, 0), max(min(a["bottom"], b["bottom"]) - max(a["top"], b["top"]), 0)
+
+    def is_spoilt(box):
+        width, height = common(box, frame)
+        is_covered = any(all(common(box, other)) for _, other in painted if other is not box)
+        return is_covered or width < box["width"] - 2 or height < box["height"] - 2
+
+    return [text for text, _ in painted], [text for text, box in painted if is_spoilt(box)]

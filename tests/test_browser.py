@@ -4,6 +4,7 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import nabviz
@@ -57,6 +58,27 @@ def test_the_first_notebook_opens_a_file(server, page):
     assert len(lab.column(page, "raw")) > 1000
 
 
+def assert_every_tab_fits_a_narrow_window(page):
+    """At 1024 pixels, with JupyterLab's sidebar open."""
+    page.set_viewport_size({"width": 1024, "height": 900})
+    cut_off = """tuner => [...tuner.querySelectorAll("button, input, select, .lm-TabBar-tabLabel")]
+        .filter(part => part.offsetWidth && part.type !== "checkbox")
+        .filter(part => part.getBoundingClientRect().right > tuner.getBoundingClientRect().right
+            || (part.matches("input") ? part.offsetWidth < 30
+                : part.scrollWidth > part.offsetWidth))
+        .map(part => part.outerHTML)"""
+    plots = {"Calibrate": "calibrate", "Noise": "noise_power", "Detector": "detector"}
+    for title in page.locator(".nabviz-tabs .lm-TabBar-tab").all_inner_texts():
+        lab.tab(page, title)
+        page.locator(".nabviz-tabs > .widget-tab-contents .widget-html:visible").first.wait_for()
+        assert page.locator(".nabviz").evaluate(cut_off) == [], title
+        if title in plots:
+            texts, spoilt = lab.labels(page, f"{plots[title]}_plot")
+            assert len(texts) > 1
+            assert [text for text in spoilt if not text.isdigit()] == []  # Not pixels' numbers.
+    page.set_viewport_size({"width": 1440, "height": 900})
+
+
 def test_from_a_line_to_a_report(server, page):
     folder, url = server
     lab.write_notebook(
@@ -70,7 +92,9 @@ def test_from_a_line_to_a_report(server, page):
 
     lab.tab(page, "Fit")
     lab.column(page, "fit", "counts")
-    lab.select(page, "fit", 2860, 3090)
+    lab.tap(page, "fit_plot", 1125, 2, hold=600)
+    shows(page, "fit-caption", "centre 1,12")
+    lab.select(page, "fit", 2860, 3090, hold=600)
     wide = float(shows(page, "fit-caption", r"FWHM (\S+) ± \S+ ADC.*centre 3,01")[1])
 
     lab.tab(page, "Optimise")
@@ -103,6 +127,8 @@ def test_from_a_line_to_a_report(server, page):
     shows(page, "detector-caption", "Channel 25 is picked")
     assert "64" in page.locator(".nabviz-channel option:checked").text_content()
 
+    assert_every_tab_fits_a_narrow_window(page)
+
     lab.tab(page, "Share")
     page.get_by_text("Write report").click()
     shows(page, "share-caption", "Wrote .*report.html.* in channel 25")
@@ -115,7 +141,7 @@ def test_from_a_line_to_a_report(server, page):
     assert lab.column(offline, "spectrum", "counts")
     assert re.search(r"975\.[67]", offline.locator("body").inner_text())
     offline.locator("canvas").first.scroll_into_view_if_needed()
-    lab.select(offline, "spectrum", 900, 1100)
+    lab.select(offline, "spectrum", 900, 1100, hold=600)
     offline.wait_for_function(f"{lab.MODEL}('spectrum_x').start > 800")
     assert (
         [url for url in requests if not url.startswith(("file:", "data:", "blob:"))] == errors == []
@@ -179,6 +205,57 @@ def test_tune_run_and_reload(server, page):
     for name in "rise", "flat_top", "decay", "threshold":
         shown = float(page.locator(f".nabviz-{name} input").input_value())
         assert shown == getattr(nabviz.suggest(other), name)
+
+
+def test_files_that_change_labels_at_the_edge_and_fast_typing(server, page):
+    folder, url = server
+
+    def save_pulses(name, *starts):
+        time = np.arange(4000) - np.array(starts)[:, None]
+        np.save(folder / name, np.where(time >= 0, 1000 * np.exp(-abs(time) / 1250), 0))
+
+    save_pulses("early.npy", 150)
+    lab.write_notebook(
+        folder / "d.ipynb",
+        "import nabviz\n"
+        "settings = nabviz.Settings(rise=50, flat_top=20, decay=1250, threshold=50)\n"
+        "nabviz.tune('early.npy', settings)",
+        # The kernel is slow to take each value, as it is during a run.
+        "import time\nfrom nabviz.widgets.parts import *\n"
+        "box, once, told = styled(entry(), 'box'), styled(entry(), 'once'), line('told')\n"
+        "def tell(text): told.value += f'[{text}]'\n"
+        "watch(box, lambda: time.sleep(0.2))\n"
+        "on_enter(box, lambda: tell(box.value))\n"
+        "watch(once, lambda: tell('changed'))\n"
+        "on_enter(once, lambda: tell('again'), only_unchanged=True)\n"
+        "row(box, once, button('Tell', lambda: tell(box.value)), told)",
+    )
+    lab.open_notebook(page, url("d.ipynb"))
+    lab.run_cell(page, 0)
+    lab.column(page, "pulse_labels")
+    assert lab.labels(page, "shaped_plot") == (["1,000.0 ADC"], [])
+    for start, end, expected in (0, 151, ["1,000.0 ADC"]), (0, 145, []):
+        page.evaluate(f"{lab.MODEL}('time').setv({{start: {start}, end: {end}}})")
+        assert lab.labels(page, "shaped_plot") == (expected, [])
+
+    save_pulses("early.npy", 150, 160)
+    page.locator(".nabviz-path input").press("Enter")
+    shows(page, "notice", "2 × 4000")
+    save_pulses("new.npy", 150, 160, 170)
+    menu = page.locator(".nabviz-browse select")
+    menu.hover()
+    menu.select_option(label="new.npy")
+    shows(page, "notice", "3 × 4000")
+    assert menu.input_value().startswith("Open from")
+
+    lab.run_cell(page, 1)
+    page.locator(".nabviz-box input").press_sequentially("Bi-207\n, Sn-113")
+    shows(page, "told", r"\[")
+    page.get_by_role("button", name="Tell").click()
+    page.locator(".nabviz-once input").press_sequentially("a\n\n")
+    page.get_by_role("button", name="Tell").click()
+    told = shows(page, "told", r"(\[.*?\]){5}")[0]
+    assert told == "[Bi-207][Bi-207, Sn-113][changed][again][Bi-207, Sn-113]"
 
 
 def test_stop_a_rerun_an_interrupt_and_a_restart_each_end_a_run(server, page):

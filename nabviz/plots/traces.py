@@ -36,12 +36,12 @@ def traces_figure(height: int) -> Any:
         plot.vspan("x", source=pulses, color=PURPLE, line_dash="dotted")
         plot.xaxis.visible = name == "trigger"
         plot.yaxis.ticker.desired_num_ticks = 4
+    pickoff = source("pickoff", "x", "y")
+    plots["shaped"].scatter("x", "y", source=pickoff, size=8, color=VERMILION, fill_color="white")
     energies = source("pulse_labels", "x", "y", "text")
     # On the shaped trace, so that the rise and flat-top sliders leave the other two unpainted.
     bold = {"text_align": "right", "text_baseline": "middle", "text_font_style": "bold"}
     annotate(plots["shaped"], energies, PURPLE, x_offset=-5, **bold)
-    pickoff = source("pickoff", "x", "y")
-    plots["shaped"].scatter("x", "y", source=pickoff, size=8, color=VERMILION, fill_color="white")
     threshold = source("threshold", "x", "y", "text")
     plots["trigger"].hspan("y", source=threshold, color=GREY, line_dash="dashed")
     annotate(plots["trigger"], threshold, GREY, x_offset=6, y_offset=-9, text_baseline="middle")
@@ -74,7 +74,8 @@ def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float])
     top, bottom = shaped["shaped"].values.max(), shaped["shaped"].values.min()
     rows = _label_rows(times, energies, (window[1] - window[0]) / 5)
     tallest = list(rows)
-    heights = top - (top - bottom) * 0.2 * np.array([rows[k] for k in tallest])
+    # The first row is above the trace, since an early pulse's label goes to the side of its peak.
+    heights = top + (top - bottom) * (0.2 - 0.25 * np.array([rows[k] for k in tallest]))
     texts = [
         f"{energy_text(e)} {unit}" if np.isfinite(e) else "no energy" for e in energies[tallest]
     ]

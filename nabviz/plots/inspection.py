@@ -59,4 +59,4 @@ def energy_history_frame(name: str, image: xr.DataArray) -> Frame:
 
 
 def _time_label(history: xr.Dataset | xr.DataArray) -> str:
-    return "Time, with the files end to end (s)" if history.attrs["restarts"] else "Time in run (s)"
+    return "Time, with restarts end to end (s)" if history.attrs["restarts"] else "Time in run (s)"

@@ -12,7 +12,7 @@ from nabviz.saving import user_path
 from nabviz.settings import Settings, as_python
 from nabviz.widgets.notice import Notice
 from nabviz.widgets.outcome import Outcome
-from nabviz.widgets.parts import button, checkbox, label, row, styled, watch
+from nabviz.widgets.parts import button, checkbox, entry, label, row, styled, watch
 from nabviz.widgets.state import TIMES, TunerState
 from nabviz.wording import words
 
@@ -21,8 +21,8 @@ class Keeping:
     def __init__(self, notice: Notice, on_load: Callable[[Settings], None]) -> None:
         self._notice, self._on_load, self._state = notice, on_load, TunerState()
         self._outcome: Outcome | None = None
-        self._file = styled(ipywidgets.Text("settings.toml"), "settings-file", "grow")
-        self._output = styled(ipywidgets.Text(placeholder="run.nc, or a folder"), "output", "grow")
+        self._file = styled(entry(value="settings.toml"), "settings-file", "grow")
+        self._output = styled(entry("run.nc, or a folder"), "output", "grow")
         self._overwrite = checkbox("Overwrite files that exist")
         self.files = ipywidgets.VBox(
             [

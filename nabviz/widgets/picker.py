@@ -41,7 +41,7 @@ class Picker:
         on_open: Callable[[Waveforms], None],
         on_fail: Callable[[], None] = lambda: None,
     ) -> None:
-        """Each attempt to open ends in `on_open`, or else in `on_fail`, also if `on_open` raises."""
+        """`on_fail` is called whenever an attempt to open fails, also if `on_open` raises."""
         self._notice, self._on_open, self._on_fail = notice, on_open, on_fail
         self._inputs = Inputs()
         #: The files to open again when an option changes, and the format they were said to have.

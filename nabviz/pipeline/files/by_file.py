@@ -21,6 +21,7 @@ from nabviz.pipeline.progress import Meter, Progress
 from nabviz.pipeline.storage import is_one_file, kept_caution
 from nabviz.saving import user_path
 from nabviz.settings import Settings
+from nabviz.units import ADC
 from nabviz.wording import naming, some_of
 
 _RECENT_NAMES = ("energy", "flags", "channel", "pixel", "timestamp")
@@ -34,7 +35,7 @@ class Recent:
     def __init__(self) -> None:
         self._parts: deque[tuple[float, Columns]] = deque()
         self._since, self._count, self._lock = monotonic(), 0, threading.Lock()
-        self._simulated = 0
+        self._simulated, self._unit = 0, ADC
 
     def add(self, result: xr.Dataset, first: int = 0) -> None:
         names, now = [name for name in _RECENT_NAMES if name in result], monotonic()
@@ -43,6 +44,7 @@ class Recent:
             return
         with self._lock:
             self._simulated |= result.attrs["simulated"]
+            self._unit = result["energy"].attrs["units"]
             self._parts.append((now, part))
             self._count += len(part["flags"])
             while self._count > RECENT_WAVEFORMS or self._parts[0][0] < now - RECENT_SECONDS:
@@ -57,7 +59,9 @@ class Recent:
         names = [name for name in _RECENT_NAMES if all(name in part for part in parts)]
         columns = {name: ("waveform", np.concatenate([p[name] for p in parts])) for name in names}
         seconds = held[-1][0] - since if held else 0.0
-        return xr.Dataset(columns, attrs={"seconds": seconds, "simulated": self._simulated})
+        recent = xr.Dataset(columns, attrs={"seconds": seconds, "simulated": self._simulated})
+        recent["energy"].attrs["units"] = self._unit
+        return recent
 
 
 @dataclasses.dataclass

@@ -30,6 +30,7 @@ from nabviz.widgets.parts import (
     entry,
     label,
     marked,
+    on_enter,
     row,
     show_only_if,
     styled,
@@ -49,8 +50,8 @@ class CalibrateTab(Tab):
         #: What came of the last press of Calibrate, and the calibration that was in force after it.
         self._outcome: tuple[Calibration | None, str] = (None, "")
         hint = "keV or sources, as in 238.6, 2614.5 or Bi-207"
-        self._lines = styled(ipywidgets.Text(placeholder=hint), "calibrate-lines", "grow")
-        self._lines.on_msg(self._on_enter)
+        self._lines = styled(entry(hint), "calibrate-lines", "grow")
+        on_enter(self._lines, self._start)
         self._sources = styled(
             ipywidgets.Dropdown(options=[("Add a source", ""), *((s, s) for s in SOURCES)]),
             "calibrate-sources",
@@ -65,7 +66,7 @@ class CalibrateTab(Tab):
         )
         self._spectrum = SpectrumView("calibrate", 235)
         self._residuals = BokehView(residual_figure(150))
-        self._file = styled(ipywidgets.Text("calibration.toml"), "calibrate-file", "grow")
+        self._file = styled(entry(value="calibration.toml"), "calibrate-file", "grow")
         self._file.layout.min_width = "120px"
         self._overwrite = styled(checkbox("Overwrite"), "calibrate-overwrite")
         files = [
@@ -90,7 +91,6 @@ class CalibrateTab(Tab):
         """A box for each of Nab's detectors, and one for a file that has no pixel map."""
         self._shifts, self._shift_rows = {}, {}
         for name in ("all", *DETECTORS):
-            # Enter's own message can overtake the last digits, so the box acts on its value.
             box = entry("0")
             box.tooltip = _SHIFT_HELP
             watch(box, self._start_if_named)
@@ -143,11 +143,6 @@ class CalibrateTab(Tab):
             if source.lower() not in typed.lower():
                 self._lines.value = f"{typed}, {source}" if typed else source
             self._sources.value = ""
-
-    def _on_enter(self, _: object, message: dict[str, str], buffers: object) -> None:
-        """The box's value cannot tell Enter from leaving it, but its own message can."""
-        if message.get("event") == "submit":
-            self._start()
 
     def _start_if_named(self) -> None:
         if self._lines.value.strip():

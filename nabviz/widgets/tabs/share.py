@@ -16,7 +16,7 @@ from nabviz.formats import Waveforms, save_waveforms
 from nabviz.reports import report
 from nabviz.reports.lines import MAX_PEAKS, MOST_UNASKED, windows_of
 from nabviz.saving import user_path
-from nabviz.widgets.parts import button, checkbox, label, line, marked, row, styled, watch
+from nabviz.widgets.parts import button, checkbox, entry, label, line, marked, row, styled, watch
 from nabviz.widgets.tabs.base import Bench, Tab
 from nabviz.wording import in_channel, share_of
 
@@ -26,7 +26,9 @@ _MOST_WAVEFORMS = 1_000_000
 class ShareTab(Tab):
     def build(self) -> None:
         self._overwrite = styled(checkbox("Overwrite files that exist"), "share-overwrite")
-        self._most = ipywidgets.BoundedIntText(200, min=1, max=_MOST_WAVEFORMS)
+        self._most = ipywidgets.BoundedIntText(
+            200, min=1, max=_MOST_WAVEFORMS, continuous_update=False
+        )
         watch(self._most, self.again)
         self._pulses = styled(checkbox("A row for each pulse"), "share-pulses")
         watch(self._pulses, self.again)
@@ -48,11 +50,11 @@ class ShareTab(Tab):
     def _part(
         self, name: str, file: str, verb: str, write: Callable[[Bench, str], str], *more: Any
     ) -> Any:
-        entry = styled(ipywidgets.Text(file), f"share-{name}", width=200)
-        go = button(verb, lambda: self._start(entry.value.strip(), write))
+        box = styled(entry(value=file), f"share-{name}", width=200)
+        go = button(verb, lambda: self._start(box.value.strip(), write))
         self._buttons.append(go)
         self._about[name] = line(f"share-{name}-about")
-        part = ipywidgets.VBox([row(entry, styled(go, width=140), *more), self._about[name]])
+        part = ipywidgets.VBox([row(box, styled(go, width=140), *more), self._about[name]])
         part.layout.margin, part.layout.max_width = "0 0 20px", "680px"
         return part
 

@@ -11,6 +11,7 @@ import nabviz
 from benchmarks.common import median_seconds, report
 from nabviz.analysis import Calibration
 from nabviz.widgets.notice import Notice
+from nabviz.widgets.state import Identity, OpenFile
 from nabviz.widgets.tabs.base import Actions, Bench
 from nabviz.widgets.tabs.inspect import InspectTab
 from tests.driver import Driver
@@ -59,9 +60,10 @@ def check(ui: Driver, bench: Bench, cut: tuple) -> None:
 def run() -> None:
     result, calibration = made_up_result()
     waves = nabviz.open(np.zeros((COUNT, 16), np.int16))  # Never written, so it takes no memory.
+    file = OpenFile(waves, Identity.of(waves), None, None, waves)
     for in_kev in False, True:
         bench = Bench(
-            waves=waves, channel=None, chosen=waves, device="cpu", result=result,
+            file=file, device="cpu", result=result,
             settings=nabviz.Settings(), whole=lambda: result, calibration=calibration,
             in_kev=in_kev,
         )  # fmt: skip

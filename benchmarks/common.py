@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 import nabviz
-from tests import reference
+from tests.support import reference
 
 #: Record length, rise and flat top.
 STANDARD = {2500: (300, 100), 7000: (1250, 50)}

@@ -10,12 +10,12 @@ import xarray as xr
 import nabviz
 from benchmarks.common import median_seconds, report
 from nabviz.analysis import Calibration
-from nabviz.widgets.notice import Notice
-from nabviz.widgets.state import Identity, OpenFile
-from nabviz.widgets.tabs.base import Actions, Bench
-from nabviz.widgets.tabs.inspect import InspectTab
-from tests.driver import Driver
-from tests.makers import known_calibration
+from nabviz.ui.widgets.notice import Notice
+from nabviz.ui.widgets.state import Identity, OpenFile
+from nabviz.ui.widgets.tabs.base import Actions, Snapshot
+from nabviz.ui.widgets.tabs.inspect import InspectTab
+from tests.support.driver import Driver
+from tests.support.makers import known_calibration
 
 COUNT, CHANNELS, LINES = 10_000_000, 254, np.array([363.8, 975.7])
 GAINS = np.random.default_rng(1).normal(0.33, 0.005, CHANNELS)
@@ -39,7 +39,7 @@ def made_up_result() -> tuple[xr.Dataset, Calibration]:
     return result, known_calibration(dict(enumerate(GAINS)))
 
 
-def check(ui: Driver, bench: Bench, cut: tuple) -> None:
+def check(ui: Driver, bench: Snapshot, cut: tuple) -> None:
     """What is on show must be what plain NumPy counts."""
     channels, (low, high), no_pile_up = cut
     energy, flags, channel = (bench.result[name].values for name in ("energy", "flags", "channel"))
@@ -62,7 +62,7 @@ def run() -> None:
     waves = nabviz.open(np.zeros((COUNT, 16), np.int16))  # Never written, so it takes no memory.
     file = OpenFile(waves, Identity.of(waves), None, None, waves)
     for in_kev in False, True:
-        bench = Bench(
+        bench = Snapshot(
             file=file, device="cpu", result=result,
             settings=nabviz.Settings(), whole=lambda: result, calibration=calibration,
             in_kev=in_kev,
@@ -70,7 +70,7 @@ def run() -> None:
         _time(bench)
 
 
-def _time(bench: Bench) -> None:
+def _time(bench: Snapshot) -> None:
     # With no bench of its own the tab starts no thread, so only the call below does the work.
     tab = InspectTab("inspect", Actions(*[print] * len(Actions._fields)), Notice())
     ui, turns, done, busy = Driver(tab.widget), itertools.cycle(CUTS), [], []

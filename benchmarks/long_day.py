@@ -12,7 +12,7 @@ import ipywidgets
 import nabviz
 from benchmarks.common import report
 from nabviz.gpu import choose_device
-from tests.driver import Driver
+from tests.support.driver import Driver
 
 _FILES, _MOVES, _RUNS, _SAMPLES = 20, 1000, 50, 4
 

@@ -40,7 +40,7 @@ def command_rate(path: Path, settings: nabviz.Settings, device: str) -> tuple[fl
 
 def tuner_rate(path: Path, settings: nabviz.Settings, device: str) -> tuple[float, xr.Dataset]:
     """The GB/s of the tuner's Run button, and its result."""
-    from tests.driver import Driver
+    from tests.support.driver import Driver
 
     tuner, rates = nabviz.tune(path, settings, device=device), []
     driver = Driver(tuner)

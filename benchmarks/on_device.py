@@ -19,7 +19,7 @@ from nabviz.filters.sums.cuda import Analyser
 from nabviz.pipeline.job import Batch, Stages, make_job
 from nabviz.pipeline.preview import Preview
 from nabviz.pipeline.results import Collector
-from tests import reference
+from tests.support import reference
 
 SAMPLES = 250_000 * 7000
 BATCH = 50_000

@@ -4,7 +4,7 @@ import statistics
 from pathlib import Path
 
 from benchmarks.common import STANDARD, report
-from tests import lab
+from tests.support import lab
 
 _MOVE = Path(__file__).with_suffix(".js").read_text()
 

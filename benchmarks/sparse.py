@@ -18,7 +18,7 @@ from nabviz.fourier.sparse.cuda import strongest, wait
 from nabviz.fourier.sparse.trials import PATTERNS, RECORDING, Curves, no_curves, planted, signal_of
 from nabviz.gpu import choose_device
 from nabviz.gpu.memory import pinned, upload
-from tests.published import PUBLISHED
+from tests.support.published import PUBLISHED
 
 N = 1 << 27
 KS = (10, 100, 1000, 4000, 16_000, 43_000, 128_000, 500_000)

@@ -15,7 +15,7 @@ from benchmarks.common import median_seconds, report
 from benchmarks.steps import free_the_card, run_steps
 from nabviz.fourier import SlabPlan, fft3d
 from nabviz.gpu import cpu_cores
-from tests import mpi
+from tests.support import mpi
 
 CUBE, LARGE = (512, 512, 512), (1024, 512, 512)
 #: Bytes a second. It is assumed, for the model, and not measured.

@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, settings
 import nabviz
 from nabviz import DeviceError
 from nabviz.gpu import choose_device
-from tests import mpi
-from tests.driver import Driver
-from tests.makers import SETTINGS
+from tests.support import mpi
+from tests.support.driver import Driver
+from tests.support.makers import SETTINGS
 
 settings.register_profile(
     "seeded",

@@ -38,7 +38,8 @@ from nabviz.formats.recognition import tables_in
 from nabviz.formats.stored import StoredFile
 from nabviz.settings import in_samples, load_kernel
 from nabviz.units import parse_period
-from tests import binaries, makers, test_lh5
+from tests.formats import test_lh5
+from tests.support import binaries, makers
 
 SAMPLES = makers.mixed(3, 24, baseline=3000, dtype="uint16")
 #: Going through an HDF5 file is slow, so a codec does that with one input in so many.

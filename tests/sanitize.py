@@ -11,9 +11,9 @@ import numpy as np
 
 import nabviz
 from nabviz.analysis import resolution_map
-from nabviz.lessons import LESSONS
+from nabviz.course.lessons import LESSONS
 from nabviz.primitives import compact, radix_sort, scan
-from tests.makers import DATA, SETTINGS, mixed, noisy, record, write_rice
+from tests.support.makers import DATA, SETTINGS, mixed, noisy, record, write_rice
 
 
 def pipeline():
@@ -61,7 +61,7 @@ def pipeline():
             write_rice(path, mixed(120, 301), (2, 301), checksum=checksum, edit=spoil)
             assert (nabviz.process(path, short, device="cuda").flags & 1).any()
     for name in "records", "tiles", "fuzzed_chunks":
-        import_module(f"tests.test_{name}").sanitize()
+        import_module(f"tests.formats.test_{name}").sanitize()
 
 
 def primitives():
@@ -79,11 +79,11 @@ def primitives():
 
 def lessons():
     for name in LESSONS:
-        import_module(f"tests.test_lesson_{name}").sanitize()
+        import_module(f"tests.course.test_lesson_{name}").sanitize()
 
 
 def fourier():
-    import_module("tests.test_sparse_fft").sanitize()
+    import_module("tests.fourier.test_sparse_fft").sanitize()
 
 
 def main(*names):

@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 import nabviz
-from tests.makers import DATA
+from tests.support.makers import DATA
 
 OPTIONAL = ["cupy", "bokeh", "ipywidgets", "anywidget", "IPython", "jupyterlab", "distributed"]
 

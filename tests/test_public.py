@@ -13,7 +13,7 @@ import typer
 
 import nabviz
 from nabviz.cli import app
-from tests.makers import DATA
+from tests.support.makers import DATA
 
 PACKAGES = ("analysis", "course", "fourier", "primitives")
 

@@ -12,8 +12,8 @@ import pytest
 
 import nabviz
 from nabviz.caches import private_folder
-from tests.makers import DATA, SETTINGS
-from tests.runs import assert_is_the_run, make_run
+from tests.support.makers import DATA, SETTINGS
+from tests.support.runs import assert_is_the_run, make_run
 
 PRIVATE = f"nabviz-{os.getuid()}"
 

@@ -3,7 +3,7 @@
 from collections import deque
 from typing import NamedTuple
 
-from nabviz.pipeline import Progress
+from nabviz.runs import Progress
 
 HISTORY_SECONDS = 120.0
 #: As long as the span over which the input rate is taken, so that the two can be compared.

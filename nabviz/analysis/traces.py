@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from nabviz.analysis.calibration import Calibration, scaled
-from nabviz.analysis.pulse_scale import scaled_pulses
+from nabviz.analysis.calibration.calibration import Calibration, scaled
+from nabviz.analysis.calibration.pulse_scale import scaled_pulses
 from nabviz.arrays import Integers
 
 

@@ -22,8 +22,8 @@ def export(
 ) -> None:
     """Write a result as CSV."""
     from nabviz.analysis import Calibration
+    from nabviz.analysis.export import SUFFIXES, export_csv
     from nabviz.analysis.inputs import check_output
-    from nabviz.analysis.spreadsheets import SUFFIXES, export_csv
 
     check_output(output, overwrite, *SUFFIXES)
     curve = Calibration.load(calibration) if calibration else None

@@ -9,7 +9,7 @@ import typer
 from nabviz.cli.terminal import complain, printable
 
 if TYPE_CHECKING:
-    from nabviz.pipeline import Progress, Run
+    from nabviz.runs import Progress, Run
 
 #: Between two lines of progress, where the output is a log and not a terminal.
 _LOG_SECONDS = 30

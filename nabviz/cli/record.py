@@ -23,8 +23,8 @@ def record(
     overwrite: Overwrite = False,
 ) -> None:
     """Record the CUDA course's experiments on this GPU, for those who have none."""
-    from nabviz.lessons import LESSONS, gathered
-    from nabviz.lessons.experiments import RECORDINGS, Experiment
+    from nabviz.course.experiments import RECORDINGS, Experiment
+    from nabviz.course.lessons import LESSONS, gathered
 
     known, folder = gathered(Experiment), output or RECORDINGS
     wanted = {one_of("lesson or experiment", name, [*LESSONS, *known]) for name in names or LESSONS}

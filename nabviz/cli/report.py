@@ -50,13 +50,12 @@ def report(
     overwrite: Overwrite = False,
 ) -> None:
     """Write one HTML file of spectra, fits and example traces that opens offline."""
-    from nabviz import reports
     from nabviz.analysis import Calibration
-    from nabviz.analysis.calibrating import calibrate_quietly, doubts_of
-    from nabviz.analysis.calibration import calibration_in
+    from nabviz.analysis.calibration.calibration import calibrate_quietly, calibration_in, doubts_of
+    from nabviz.analysis.calibration.lines import lines_of
+    from nabviz.analysis.calibration.shifts import IN_SHELL, parse_shift
     from nabviz.analysis.inputs import check_output
-    from nabviz.analysis.lines import lines_of
-    from nabviz.analysis.shifts import IN_SHELL, parse_shift
+    from nabviz.ui import report as reports
 
     # All that can be refused is, before a long run.
     check_output(output, overwrite, *reports.SUFFIXES)

@@ -91,7 +91,7 @@ def run(
 
 
 def _connect(scheduler: str) -> Any:
-    from nabviz.pipeline.files.cluster import connect
+    from nabviz.runs.cluster import connect
 
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # Errors are told in one line.
     return connect(scheduler)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nabviz.arrays import Mask
-from nabviz.formats.stored import Stretches
+from nabviz.formats.stored import ByteRanges
 from nabviz.formats.waveforms import Waveforms
 from nabviz.gpu.staging import Staging
 
@@ -34,7 +34,7 @@ class Uploader:
             return self._send(stretches, staging, samples), None
         gathered = np.empty((stop - start, self._waves.length), self._waves.dtype)
         damaged = self._waves.read_into(gathered, start)
-        return self._send(Stretches.of_array(gathered), staging, samples), damaged
+        return self._send(ByteRanges.of_array(gathered), staging, samples), damaged
 
     def launch(self, samples: Any, marks: Any, damaged: int) -> None:
         """Queue the kernels, if any, that turn the batch that was sent into `samples`.
@@ -43,7 +43,7 @@ class Uploader:
         """
 
     @staticmethod
-    def _send(stretches: Stretches, staging: Staging, target: Any) -> float:
+    def _send(stretches: ByteRanges, staging: Staging, target: Any) -> float:
         file, offsets, sizes = stretches
         with file.opened() if file else nullcontext() as stream:
             return staging.send(stream.fileno() if stream else None, offsets, sizes, target)

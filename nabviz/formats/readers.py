@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Integers, Mask, is_device_array
-from nabviz.formats.stored import StoredFile, Stretches
+from nabviz.formats.stored import ByteRanges, StoredFile
 
 if TYPE_CHECKING:
     from nabviz.formats.cuda import Uploader
@@ -70,7 +70,7 @@ class Reader(ABC):
             out[group], damaged[group] = span[near], bad[near]
         return None
 
-    def stretches(self, rows: Rows) -> Stretches | None:
+    def stretches(self, rows: Rows) -> ByteRanges | None:
         """Where `rows` lie, if they can be copied from there as they are."""
         return None
 
@@ -104,9 +104,9 @@ class ArrayReader(Reader):
         usable = not is_device_array(part) and part.flags.c_contiguous and part.dtype == self.dtype
         return np.asarray(part) if usable else None
 
-    def stretches(self, rows: Rows) -> Stretches | None:
+    def stretches(self, rows: Rows) -> ByteRanges | None:
         part = self.view(rows) if isinstance(rows, range) else None
-        return None if part is None else Stretches.of_array(part)
+        return None if part is None else ByteRanges.of_array(part)
 
 
 class MappedReader(Reader):
@@ -146,7 +146,7 @@ class ExtentReader(Reader):
         with self._file.opened() as stream:
             self.stretches(rows).read(stream, out)
 
-    def stretches(self, rows: Rows) -> Stretches:
+    def stretches(self, rows: Rows) -> ByteRanges:
         row_bytes = self.length * self.dtype.itemsize
         counts: Integers | int = 1
         if isinstance(rows, range):  # It is cut only where an extent ends.
@@ -155,7 +155,7 @@ class ExtentReader(Reader):
             rows, counts = edges[:-1], edges[1:] - edges[:-1]
         extents = self._first_rows.searchsorted(rows, "right") - 1
         offsets = self._offsets[extents] + (rows - self._first_rows[extents]) * row_bytes
-        return Stretches.merged(self._file, offsets, counts * row_bytes)
+        return ByteRanges.merged(self._file, offsets, counts * row_bytes)
 
 
 class NoReader(Reader):

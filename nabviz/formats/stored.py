@@ -21,7 +21,7 @@ _END_BYTES = 4096
 _FEW_STRETCHES = 16
 
 
-class Stretches(NamedTuple):
+class ByteRanges(NamedTuple):
     """Bytes that make up some rows when put end to end. With no file, offsets are addresses."""
 
     file: "StoredFile | None"

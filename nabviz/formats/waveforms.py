@@ -15,7 +15,7 @@ from nabviz.arrays import Integers, Mask
 from nabviz.errors import InputError, NabvizWarning
 from nabviz.formats.headers import Columns, joined, rows_of
 from nabviz.formats.readers import ArrayReader, Rows, as_array, groups, pick
-from nabviz.formats.stored import Stretches
+from nabviz.formats.stored import ByteRanges
 from nabviz.formats.table import Table
 from nabviz.settings import Settings
 from nabviz.wording import some_of
@@ -270,7 +270,7 @@ class Waveforms:
             return None if table.spare_bits else table.reader.view(rows)
         return None
 
-    def stretches(self, start: int, stop: int) -> Stretches | None:
+    def stretches(self, start: int, stop: int) -> ByteRanges | None:
         """Where the bytes of one of the `spans` lie, if they need no decoding or gathering."""
         table, rows, _ = next(self.pieces(start, stop))
         return table.reader.stretches(rows) if self.is_in_order and not table.spare_bits else None

@@ -1,13 +1,9 @@
-"""Batches through threads and streams, the handle on a run, and its results.
+"""One job: batches through threads and streams to a Dataset.
 
-Data flows one way: `job` fixes what to do, `batches` has `cpu` or `cuda` workers do it, `results`
-gathers what they return, and `storage` writes it. `files` does that for one file after another.
+Data flows one way. `job` fixes what to do, `batches` has `cpu` or `cuda` workers do it, and
+`results` gathers what they return.
 """
 
-from nabviz.pipeline.loading import load
-from nabviz.pipeline.progress import Progress
-from nabviz.pipeline.run import Run
-from nabviz.pipeline.starting import process, start
 from nabviz.pipeline.traces import shape
 
-__all__ = ["Progress", "Run", "load", "process", "shape", "start"]
+__all__ = ["shape"]

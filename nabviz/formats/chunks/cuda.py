@@ -12,7 +12,7 @@ from nabviz.formats.chunks.cpu import CHECKSUM_BYTES
 from nabviz.formats.chunks.reader import ChunkReader
 from nabviz.formats.cuda import Uploader
 from nabviz.formats.readers import as_array
-from nabviz.formats.stored import Stretches
+from nabviz.formats.stored import ByteRanges
 from nabviz.formats.waveforms import Waveforms
 from nabviz.gpu.kernels import kernel
 from nabviz.gpu.memory import device_bytes, pinned, upload
@@ -98,7 +98,7 @@ class ChunkUploader(Uploader):
         self._host_rows[: len(row_table)] = row_table
         upload(self._rows, self._host_rows[: len(row_table)])
         upload(self._chunks, self._listing[:count])
-        return self._send(Stretches(reader.file, offsets, sizes), staging, self._words), None
+        return self._send(ByteRanges(reader.file, offsets, sizes), staging, self._words), None
 
     def _launch_checksum(self) -> None:
         if blocks := -(-self._checked_bytes // _CHECKSUM_BYTES_PER_BLOCK):

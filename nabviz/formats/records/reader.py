@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from nabviz.arrays import Integers, Mask
 from nabviz.formats.readers import Reader, Rows, as_array, as_index, pick
 from nabviz.formats.records.framing import Layout, Records, SizeField
-from nabviz.formats.stored import StoredFile, Stretches
+from nabviz.formats.stored import ByteRanges, StoredFile
 from nabviz.gpu import cpu_cores
 
 if TYPE_CHECKING:
@@ -50,13 +50,13 @@ class RecordReader(Reader):
         """The bytes at which the records of `rows` begin."""
         return pick(self._records.starts, pick(self._chosen, rows))
 
-    def whole(self, rows: Rows) -> Stretches:
+    def whole(self, rows: Rows) -> ByteRanges:
         """Where `rows` lie, with their headers."""
         starts = self.starts(rows)
         if isinstance(starts, range):
             offset, size = np.array([[starts.start], [len(starts) * self.stride]])
-            return Stretches(self.file, offset, size)
-        return Stretches.merged(self.file, starts, self.stride)
+            return ByteRanges(self.file, offset, size)
+        return ByteRanges.merged(self.file, starts, self.stride)
 
     def keep(self, rows: Rows, stored: NDArray[np.uint8]) -> Mask:
         """Take the headers of `rows`. Returns which of them give another size."""
@@ -102,5 +102,5 @@ class RecordReader(Reader):
         stored = np.empty((len(rows), self.header_bytes), np.uint8)
         with self.file.opened() as stream:
             starts = as_array(self.starts(rows))
-            Stretches.merged(self.file, starts, self.header_bytes).read(stream, stored)
+            ByteRanges.merged(self.file, starts, self.header_bytes).read(stream, stored)
         self.keep(rows, stored)

@@ -31,7 +31,7 @@ class Trial:
         return len(rows) * len(columns) * self.layout.shape[2] * self.itemsize
 
 
-class Bench:
+class TrialRunner:
     """Keeps a host volume, pinned for a GPU, and NumPy's spectrum of it."""
 
     def __init__(self, device: str) -> None:

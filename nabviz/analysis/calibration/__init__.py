@@ -1,0 +1,1 @@
+"""From ADC to keV."""

@@ -1,0 +1,1 @@
+"""Nab's two detectors: each pixel's figures, and electron–proton pairs."""

@@ -1,0 +1,1 @@
+"""The noise of the baselines, before and after the filter."""

@@ -1,0 +1,1 @@
+"""Cuts on a result, and pictures of the waveforms that pass them."""

@@ -1,0 +1,71 @@
+"""Whether a student's source compiles, and declares the kernel that the exercise will call."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+from nabviz.course.checker.declarations import Declaration, kernels_in
+from nabviz.gpu.sources import source_of
+
+#: From source to the compiler's log if it fails, or None.
+Compiler = Callable[[str], str | None]
+_FILE = "your_kernel"
+
+
+def objection(source: str, wanted: Declaration, compiler: Compiler) -> tuple[str, str] | None:
+    """What is wrong, and text to show under that. With None, `compiler` last compiled `source`."""
+    # CuPy would name a temporary file in its messages.
+    code = f'#line 1 "{_FILE}"\n{source}\n\n'
+    macros = {"NABVIZ_KERNEL": wanted.name, "NABVIZ_PARAMETERS": wanted.parameters}
+    fits = compiler(code + source_of(Path(__file__).with_name("signature.cuh"), macros)) is None
+    if not fits and (log := compiler(code)) is not None:
+        return "It does not compile.", _tidied(log)
+    kernels = kernels_in(source)
+    if (found := kernels.get(wanted.name)) is None:
+        others = f", only {', '.join(kernels)}" * bool(kernels)
+        problem = f"There is no __global__ function named {wanted.name}{others}."
+    elif not found.is_extern_c:
+        problem = (
+            f'{wanted.name} lacks extern "C". Without it C++ adds the parameters\' types to the '
+            "name, and Python cannot find the kernel."
+        )
+    elif not fits:
+        counts = len(found.names), len(wanted.names)
+        how = "their types differ" if len(set(counts)) == 1 else "it has {}, not {}".format(*counts)
+        problem = f"{wanted.name}({found.parameters}) has the wrong parameters: {how}."
+    elif found.names != wanted.names and sorted(found.names) == sorted(wanted.names):
+        problem = f"{wanted.name}({found.parameters}) has its parameters in the wrong order."
+    else:
+        return None
+    return f"{problem} Declare it like this:", str(wanted)
+
+
+def _tidied(log: str) -> str:
+    log = re.sub(rf"^{_FILE}\((\d+)\)", r"line \1", log, flags=re.MULTILINE)
+    log = re.sub(r"^(\d+ .*errors? detected in the compilation|Remark: ).*", "", log, flags=re.M)
+    return re.sub(r"\n{3,}", "\n\n", log).strip()
+
+
+@cache
+def has_nvrtc() -> bool:
+    try:
+        import_module("cuda.bindings.nvrtc").nvrtcVersion()
+    except (ImportError, RuntimeError):  # The bindings may be there without the library.
+        return False
+    return True
+
+
+def nvrtc_errors(code: str) -> str | None:
+    """A `Compiler` that needs no GPU."""
+    nvrtc = import_module("cuda.bindings.nvrtc")
+    _, program = nvrtc.nvrtcCreateProgram(code.encode(), _FILE.encode(), 0, [], [])
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, 2, [b"--std=c++17", b"-arch=sm_75"])
+        log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1] + 1)
+        nvrtc.nvrtcGetProgramLog(program, log)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+    failed = status != nvrtc.nvrtcResult.NVRTC_SUCCESS
+    return log.rstrip(b"\0").decode(errors="replace") if failed else None

@@ -1,0 +1,154 @@
+"""A launch's arrays between guard zones, and what they say once a kernel has run on them."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.course.checker.declarations import Declaration
+from nabviz.course.exercises import Launch
+
+#: By size, a signalling NaN, which any arithmetic changes. As an integer it is huge.
+_POISON = {1: 0x40, 2: 0x7C80, 4: 0x7F900000, 8: 0x7FF1 << 48}
+#: For floats, as a share of the largest expected value.
+TOLERANCE = 1e-5
+
+
+class Guarded:
+    """One array as its bits, with poison before and after it."""
+
+    def __init__(self, array: NDArray[Any], reach: int, rng: np.random.Generator) -> None:
+        self.dtype, self.shape = array.dtype, array.shape
+        # A multiple of 256 elements keeps the array aligned as cudaMalloc would.
+        self.margin = 256 * math.ceil(min(max(4096, array.size, reach), 2**18) / 256)
+        self.inside = slice(self.margin, self.margin + array.size)
+        # Its low bits vary, or poison copied from one place to another would go unseen.
+        bits, size = np.dtype(f"u{array.itemsize}"), array.size + 2 * self.margin
+        varied = rng.integers(0, 64 if array.itemsize < 4 else 2**16, size, bits)
+        self.poison = varied | bits.type(_POISON[array.itemsize])
+        self.before = self.poison.copy()
+        self.before[self.inside] = array.ravel().view(bits)
+
+
+class Trial:
+    def __init__(self, launch: Launch, answer: Declaration) -> None:
+        self._launch, rng = launch, np.random.default_rng(0)
+        self._threads = int(np.prod(launch.blocks) * np.prod(launch.threads))
+        self._arrays = {
+            name: Guarded(value, self._threads, rng)
+            for name, value in launch.arguments.items()
+            if isinstance(value, np.ndarray)
+        }
+        # An output that the answer also reads, such as a counter, must keep its first values.
+        declared = dict(zip(launch.arguments, answer.names, strict=True))
+        self._poisoned = [name for name in launch.expected if answer.only_assigns(declared[name])]
+        for name in self._poisoned:
+            array, given = self._arrays[name], launch.arguments[name].ravel()
+            # So must a filler, other than zero, that is expected to be left alone.
+            written = (given == 0) | (given != np.ravel(launch.expected[name]))
+            np.copyto(array.before[array.inside], array.poison[array.inside], where=written)
+
+    @property
+    def arguments(self) -> list[Any]:
+        """As `cuda.run` takes them."""
+        return [
+            (array.before, array.margin) if (array := self._arrays.get(name)) else value
+            for name, value in self._launch.arguments.items()
+        ]
+
+    def fault(self, wholes: list[NDArray[Any]]) -> str | None:
+        """The gravest thing wrong with the arrays that `cuda.run` returned."""
+        after = dict(zip(self._arrays, wholes, strict=True))
+        checks = self._overrun, self._changed_input, self._wrong_output
+        return next(
+            (f for check in checks for name in after for f in check(name, after[name])), None
+        )
+
+    def _overrun(self, name: str, after: NDArray[Any]) -> Iterator[str]:
+        array = self._arrays[name]
+        size = math.prod(array.shape)
+        changed = np.flatnonzero(after != array.before) - array.margin
+        if len(past := changed[changed >= size]):
+            far = int(past[-1]) - size + 1
+            if self._threads > size and past[-1] == self._threads - 1:
+                cause = (
+                    f"The launch has {self._threads} threads for {size} elements. The spare "
+                    "threads must do nothing: is a bounds check missing?"
+                )
+            elif far == 1:
+                cause = f"The last valid index is {size - 1}. Is there a <= where < belongs?"
+            else:
+                cause = "Does every index have its own bounds check, against the right size?"
+            yield (
+                f"It wrote out of bounds, {'at least ' * (far == array.margin)}{far} past the end "
+                f"of {name}: {_places(name, past)}, and {name} has {size} elements.\n{cause}"
+            )
+        if len(ahead := changed[changed < 0]):
+            yield (
+                f"It wrote out of bounds, {-ahead[0]} before the start of {name}: "
+                f"{_places(name, ahead)}.\nAn index went negative. What do the first threads do?"
+            )
+
+    def _changed_input(self, name: str, after: NDArray[Any]) -> Iterator[str]:
+        array = self._arrays[name]
+        was, now = array.before[array.inside], after[array.inside]
+        if name not in self._launch.expected and len(changed := np.flatnonzero(was != now)):
+            old, new = (each.view(array.dtype)[changed[0]] for each in (was, now))
+            yield (
+                f"It changed its input: {_element(name, changed[0], array.shape)} was {old!s} and "
+                f"is now {new!s}.\nWrite only to {' and '.join(self._launch.expected)}."
+            )
+
+    def _wrong_output(self, name: str, after: NDArray[Any]) -> Iterator[str]:
+        if name not in self._launch.expected:
+            return
+        array, expected = self._arrays[name], np.ravel(self._launch.expected[name])
+        found = after[array.inside].view(array.dtype)
+        untouched = after[array.inside] == array.before[array.inside]
+        if array.dtype.kind == "f":
+            limit = TOLERANCE * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+            with np.errstate(all="ignore"):
+                right = np.isclose(found, expected, rtol=0, atol=limit, equal_nan=True)
+        else:
+            right = found == expected
+        if right.all():
+            return
+        first = int(np.argmin(right))
+        element, wanted = _element(name, first, array.shape), expected.astype(array.dtype)[first]
+        if untouched[first]:
+            what = "was never written" if name in self._poisoned else f"is still {found[first]!s}"
+            count = f"{(untouched & ~right).sum()} of {len(found)} elements were left untouched"
+            cause = "Which thread should own it, and does a condition keep that thread out?"
+            if first == self._threads:
+                cause = f"The launch has only {first} threads, so each must do several elements."
+            yield f"{element} {what}; expected {wanted!s}. {count}.\n{cause}"
+            return
+        cause = ""
+        if _looks_poisoned(found[first], expected):
+            unwritten = f", or read {name} before writing it" * (name in self._poisoned)
+            cause = (
+                "\nThe guard zones round the arrays hold such values. Did it read outside an "
+                f"array{unwritten}?"
+            )
+        yield (
+            f"{element} is wrong: expected {wanted!s}, found {found[first]!s}. "
+            f"{(~right).sum()} of {len(found)} elements differ.{cause}"
+        )
+
+
+def _looks_poisoned(value: Any, expected: NDArray[Any]) -> bool:
+    if value.dtype.kind == "f":
+        return bool(np.isnan(value))
+    return abs(int(value)) > max(2**14, 100 * float(np.abs(expected).max()))
+
+
+def _places(name: str, indices: NDArray[Any]) -> str:
+    first, last = (f"{name}[{index}]" for index in indices[[0, -1]])
+    return first if first == last else f"{len(indices)} elements from {first} to {last}"
+
+
+def _element(name: str, index: Any, shape: tuple[int, ...]) -> str:
+    at = np.unravel_index(index, shape or (1,))
+    return f"{name}[{index}]" + (" (row {}, column {})".format(*at) if len(at) == 2 else "")

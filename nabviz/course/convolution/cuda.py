@@ -1,0 +1,112 @@
+"""Lesson 6's measurements."""
+
+import timeit
+from collections import defaultdict
+from functools import partial
+from typing import Any
+
+import cupy
+import numpy as np
+
+from nabviz.course.convolution import cpu
+from nabviz.course.convolution.methods import TEACHING, Fused
+from nabviz.errors import DeviceError
+from nabviz.filters.sums.layout import layouts
+from nabviz.gpu.memory import free_bytes
+from nabviz.gpu.timing import device_seconds
+
+#: With a flat top of half the rise, the filter is four rises long.
+RISES = tuple(2**k for k in range(1, 10))
+MOST_ROWS, DISTINCT_ROWS = 1 << 14, 16
+#: ADC. Float32 on pulses of 1000 does far better than this.
+_TOLERANCE = 0.05
+_KEPT_EVERY = 16
+
+
+def _error(method: str, got: Any, want: Any) -> float:
+    error = float(np.abs(got - want).max())
+    if not error <= _TOLERANCE:
+        raise DeviceError(f"The {method} filter is out by {error:.3g} ADC")
+    return error
+
+
+def two_pulses(rise: int, separation: int) -> dict[str, Any]:
+    samples = cpu.pair(separation)
+    x = cupy.asarray(cpu.less_baseline(samples), np.float32)
+    traces = {name: make(x, rise, cpu.FLAT_TOP)().get()[0] for name, make in TEACHING.items()}
+    engine = Fused(cupy.asarray(samples), rise, cpu.FLAT_TOP, with_traces=True)
+    engine()
+    features = engine.features()
+    traces["nabviz"] = features.traces[0, 0]
+    want, kept = cpu.exact(samples, rise, cpu.FLAT_TOP)[0], np.arange(0, cpu.LENGTH, _KEPT_EVERY)
+    return {
+        "sample": kept,
+        **{name: trace[kept].astype(float).round(1) for name, trace in traces.items()},
+        **{f"{name} error": _error(name, trace, want) for name, trace in traces.items()},
+        "pulse_time": features.pulses["time"],
+        "pulse_energy": features.pulses["energy"],
+    }
+
+
+def _batch() -> tuple[Any, int]:
+    """A few waveforms, and how many copies of them the card has room to filter at once."""
+    random = np.random.default_rng(6)
+    times = cpu.FIRST + random.integers([0, 1000], [200, 2000], (DISTINCT_ROWS, 2))
+    few = cpu.digitized(times, cpu.HEIGHTS * random.uniform(0.9, 1.1, times.shape))
+    rows = min(MOST_ROWS, free_bytes(None) // (100 * cpu.LENGTH))  # cuFFT needs the most.
+    return few, max(1, rows // DISTINCT_ROWS)
+
+
+def _fused_seconds(samples: Any, few: Any, rise: int, flat_top: int) -> float:
+    """For each waveform. The energy that it reads is the trace at the single trapezoid's peak."""
+    engine = Fused(samples, rise, flat_top, with_traces=False)
+    seconds = device_seconds(engine)
+    single = cpu.direct(cpu.less_baseline(few), cpu.taps_for(rise, flat_top, (1, -1)))
+    # Rounding may choose between samples that tie for the peak.
+    ties = single >= single.max(axis=1, keepdims=True) - 0.01
+    energies = engine.features().waveforms["energy"][-len(few) :, None]
+    misses = np.abs(cpu.exact(few, rise, flat_top) - energies)
+    _error("nabviz", misses.min(axis=1, where=ties, initial=np.inf), 0)
+    return seconds / len(samples)
+
+
+def filter_cost() -> dict[str, Any]:
+    """Seconds for each waveform, by method, with the samples already where they are needed."""
+    few, copies = _batch()
+    host_x = cpu.less_baseline(few).astype(np.float32)
+    samples, x = (cupy.tile(cupy.asarray(each), (copies, 1)) for each in (few, host_x))
+    seconds: dict[str, list[float]] = defaultdict(list)
+    for rise in RISES:
+        flat_top = rise // 2
+        want, taps = cpu.exact(few, rise, flat_top), cpu.taps_for(rise, flat_top).astype(np.float32)
+        for name, on_cpu in {
+            "direct": partial(cpu.direct, host_x, taps),
+            "FFT": partial(cpu.by_fft, host_x, taps),
+            "running sums": partial(cpu.running_sums, host_x, rise, flat_top),
+        }.items():
+            _error(name, on_cpu(), want)
+            timings = timeit.repeat(on_cpu, number=1, repeat=11)
+            seconds[f"CPU {name}"].append(np.median(timings) / len(few))
+            work = TEACHING[name](x, rise, flat_top)
+            _error(name, work()[-len(few) :].get(), want)
+            seconds[f"GPU {name}"].append(device_seconds(work, 3) / len(x))
+        seconds["GPU nabviz"].append(_fused_seconds(samples, few, rise, flat_top))
+        cupy.fft.config.get_plan_cache().clear()  # Each plan holds a batch's worth of memory.
+        cupy.get_default_memory_pool().free_all_blocks()
+    return {"taps": 4 * np.array(RISES), "rows": len(x), **seconds}
+
+
+def fused() -> dict[str, Any]:
+    """How nabviz lays its kernel out on this card, and its speed beside that of a plain copy."""
+    few, copies = _batch()
+    samples = cupy.tile(cupy.asarray(few), (4 * copies, 1))
+    card, spare = cupy.cuda.Device().attributes, cupy.empty_like(samples)
+    layout = layouts(cpu.LENGTH, few.dtype, card["MaxSharedMemoryPerBlockOptin"])[0]
+    return {
+        "threads": layout.threads,
+        "stretch": 2 * layout.stretch,
+        "block_bytes": layout.block_bytes,
+        "shared_bytes": card["MaxSharedMemoryPerMultiprocessor"],
+        "rate": few[0].nbytes / _fused_seconds(samples, few, 200, 100),
+        "memory_rate": 2 * samples.nbytes / device_seconds(lambda: cupy.copyto(spare, samples)),
+    }

@@ -1,0 +1,130 @@
+"""Lesson 3's measurements. Times are in seconds, and a multiply-add counts as two operations."""
+
+from functools import partial
+from typing import Any
+
+import cupy
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.course.clocks import queued_seconds, waited_seconds
+from nabviz.course.matrices import COPIES, FOLDER, SECTOR_FLOATS, WIDTHS
+from nabviz.course.matrices.problem import Problem, Work, fits
+from nabviz.errors import DeviceError
+from nabviz.gpu import cpu_cores
+from nabviz.gpu.kernels import kernel
+from nabviz.gpu.memory import download, pinned, upload
+
+SIDES = (2, 4, 8, 16, 32)
+SIZES = (16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
+ROUNDS = tuple(2**k for k in range(13))
+#: Three matrices of this size are several times any card's cache.
+LARGE = 8192
+
+
+def matrix_blocks(operation: str, size: int) -> dict[str, Any]:
+    """The card's own time with square blocks of each side."""
+    problem = Problem(operation, size)
+    return {
+        "threads": np.square(SIDES),
+        "plain": [problem.seconds(problem.plain(side, side)) for side in SIDES],
+        "tiled": [problem.seconds(problem.tiled(side)) for side in SIDES],
+        "cuBLAS": problem.seconds(problem.cublas()),
+        "NumPy": waited_seconds(problem.numpy),
+        "cores": cpu_cores(),
+    }
+
+
+def matrix_shapes() -> dict[str, Any]:
+    """Addition with 256 threads a block in every shape, and where each shape's first warp reads."""
+    problem = Problem("add", _largest())
+    seconds = np.array([problem.seconds(problem.plain(width, 256 // width)) for width in WIDTHS])
+    rows, columns = np.divmod(np.arange(32), np.array(WIDTHS)[:, None])
+    return {
+        "size": problem.n,
+        "bytes_per_second": 12 * problem.n**2 / seconds,
+        "rows": rows,
+        "columns": columns,
+        "sectors": [len(np.unique(i // SECTOR_FLOATS)) for i in rows * problem.n + columns],
+    }
+
+
+def matrix_sizes(operation: str) -> dict[str, Any]:
+    """What Python waits for an answer, launch and all. A variant's times are (copies, size)."""
+    variants = {
+        name: np.full((len(COPIES), len(SIZES)), np.nan) for name in ("plain", "tiled", "cuBLAS")
+    }
+    on_cpu = np.full(len(SIZES), np.nan)
+    for k, n in enumerate(filter(fits, SIZES)):
+        problem = Problem(operation, n)
+        on_cpu[k] = waited_seconds(problem.numpy)
+        locked = pinned(3 * n * n, np.float32).reshape(3, n, n)
+        locked[:] = problem.host
+        launches = problem.plain(16, 16), problem.tiled(16), problem.cublas()
+        for seconds, work in zip(variants.values(), map(problem.checked, launches), strict=True):
+            trips = (partial(_trip, problem, work, host) for host in (None, problem.host, locked))
+            seconds[:, k] = [waited_seconds(trip) for trip in trips]
+    return {"sizes": SIZES, "NumPy": on_cpu, "cores": cpu_cores(), **variants}
+
+
+def roofline() -> dict[str, Any]:
+    """The two roofs, and each kernel's rate with its operations per byte counted in two ways.
+
+    `least` has each matrix cross the memory bus once. `asked` has every load and store in the
+    source cross it, as if there were no cache; cuBLAS's source is closed, so it has none.
+    """
+    large = _largest()
+    churned = np.array([2 * k * large**2 for k in ROUNDS]) / _churn_seconds(large**2 // 4)
+    per_byte = np.array(ROUNDS) / 4
+    sums, products = Problem("add", large), Problem("multiply", n := large // 2)
+    # A tile of side t reads 2n/t floats for each element that it writes.
+    kernels = {
+        "add": (sums, sums.plain(32, 8), 3),
+        "plain": (products, products.plain(32, 32), 2 * n + 1),
+        "tiled": (products, products.tiled(32), 2 * n / 32 + 1),
+        "patches": (products, products.patches(), 2 * n / 64 + 1),
+        "cuBLAS": (products, products.cublas(), np.nan),
+    }
+    rows = kernels.values()
+    return {
+        "bandwidth": (churned / per_byte).max(),
+        "peak": churned.max(),
+        "probe_per_byte": per_byte,
+        "probe_rates": churned,
+        "size": n,
+        "kernels": list(kernels),
+        "rates": [problem.operations / problem.seconds(work) for problem, work, _ in rows],
+        "least": [problem.operations / (12 * problem.n**2) for problem, _, _ in rows],
+        "asked": [problem.operations / (4 * floats * problem.n**2) for problem, _, floats in rows],
+    }
+
+
+def _largest() -> int:
+    return next(filter(fits, (LARGE, LARGE // 2)), LARGE // 4)
+
+
+def _trip(problem: Problem, work: Work, host: NDArray[np.float32] | None) -> None:
+    if host is not None:
+        upload(problem.a, host[0])
+        upload(problem.b, host[1])
+    work()
+    if host is not None:
+        download(host[2], problem.c)
+    cupy.cuda.get_current_stream().synchronize()
+
+
+def _churn_seconds(threads: int) -> list[float]:
+    start = np.random.default_rng(0).random(4 * threads, np.float32)
+    before, after = cupy.asarray(start), cupy.empty(len(start), np.float32)
+    gain, step, every = 1 - 2.0**-12, 2.0**-13, slice(None, None, 1021)
+    churn, seconds = kernel(FOLDER / "probes.cu", "churn"), []
+    for rounds in ROUNDS:
+        arguments = before, after, threads, rounds, np.float32(gain), np.float32(step)
+        work = partial(churn, -(-threads // 256), 256, *arguments)
+        work()
+        # Each round takes a value closer to 1/2 by the factor `gain`.
+        expected = 0.5 + (start[every].astype(float) - 0.5) * gain**rounds
+        if not np.allclose(after[every].get(), expected, rtol=0, atol=1e-7 * rounds):
+            raise DeviceError(f"The roofline's probe gave a wrong answer after {rounds} rounds")
+        seconds.append(queued_seconds(work))
+    return seconds

@@ -1,0 +1,125 @@
+"""The pipeline's own lanes, slots and threads, as many as the lesson wants, with a clock."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import cycle, islice
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from nabviz.arrays import Integers
+from nabviz.course.streams import STAGES
+from nabviz.formats.cuda import Uploader
+from nabviz.gpu.staging import PIECE_BYTES, Staging
+from nabviz.pipeline.batches import run_batches
+from nabviz.pipeline.cuda import Lane, Slot
+from nabviz.pipeline.job import Batch, Job
+
+
+class InOneCopy(Staging):
+    """Uploads a batch straight from where it lies, pinned or not."""
+
+    def __init__(self) -> None:
+        self.began, self.sent = cupy.cuda.Event(), cupy.cuda.Event()
+        self.called = 0.0
+
+    def send(self, file: int | None, offsets: Integers, sizes: Integers, target: Any) -> float:
+        self.called = perf_counter()
+        (source,), (size,) = offsets.tolist(), sizes.tolist()
+        copy, to_device = cupy.cuda.runtime.memcpyAsync, cupy.cuda.runtime.memcpyHostToDevice
+        # From pinned memory this only queues. From pageable it blocks.
+        stream = cupy.cuda.get_current_stream()
+        self.began.record()
+        copy(target.data.ptr, source, size, to_device, stream.ptr)
+        self.sent.record()
+        return 0.0  # It has not happened yet.
+
+
+class Clock:
+    """Seconds since one moment, for the host's readings and the device's events alike."""
+
+    def __init__(self) -> None:
+        # The device stamps the event between two of the host's readings. Keep the closest pair.
+        tries = []
+        for _ in range(5):
+            event, before = cupy.cuda.Event(), perf_counter()
+            event.record()
+            event.synchronize()
+            tries.append((perf_counter() - before, before, event))
+        doubt, before, self.origin = min(tries, key=lambda each: each[0])
+        self.zero = before + doubt / 2
+
+    def at(self, event: Any) -> float:
+        return float(cupy.cuda.get_elapsed_time(self.origin, event)) / 1e3
+
+
+class Passage(NamedTuple):
+    """One run of all the batches."""
+
+    seconds: float
+    batches: list[Batch]
+    #: Rows of: index in STAGES, stream, start and end in seconds. Empty if threads share streams.
+    bars: Any
+
+
+class Rig:
+    """As `CudaWorkers`. It allocates once, and goes round the job's rows for `count` batches."""
+
+    def __init__(
+        self, job: Job, rows: int, count: int, streams: int, threads: int, staged: bool
+    ) -> None:
+        self.threads, self._job, self._timed = threads, job, threads == streams
+        self.spans = list(islice(cycle(job.waves.spans(rows)), count))
+        self._lanes = [Lane(job, rows) for _ in range(streams)]
+        self._senders = [Staging() if staged else InOneCopy() for _ in range(threads)]
+        self._slots = [
+            Slot(job, lane, rows, sender, Uploader(job.waves, rows))
+            for lane, sender in zip(cycle(self._lanes), self._senders)
+        ]
+        self._pieces = -(-rows * job.row_bytes // PIECE_BYTES) * self._timed
+        cupy.cuda.get_current_stream().synchronize()
+        for slot in self._slots[:streams]:  # A first batch loads the kernels.
+            slot(*self.spans[0])
+
+    def run(self) -> Passage:
+        self._clock, self._bars = Clock(), list[tuple[int, int, float, float]]()
+        self._calls: list[tuple[float, float]] = []
+        for sender in self._senders:
+            sender.log = np.empty((self._pieces, 2), np.float32)
+            sender.origin = self._clock.origin.ptr
+        batches = list(run_batches(self))
+        first, last = min(began for began, _ in self._calls), max(end for _, end in self._calls)
+        bars = np.reshape(self._bars, (-1, 4)) - (0, 0, first, first)
+        return Passage(last - first, batches, bars)
+
+    def worker(self, index: int) -> Callable[[int, int], Batch]:
+        return partial(self._work, index)
+
+    def _work(self, index: int, start: int, stop: int) -> Batch:
+        began = perf_counter() - self._clock.zero
+        batch = self._slots[index](start, stop)
+        ended = perf_counter() - self._clock.zero
+        self._calls.append((began, ended))
+        if self._timed:
+            with cupy.cuda.Device(self._job.device.index):
+                self._note(index, batch, began, ended)
+        return batch
+
+    def _note(self, stream: int, batch: Batch, began: float, ended: float) -> None:
+        """With a stream to itself, a thread finds its events as its last batch left them."""
+        clock, sender = self._clock, self._senders[stream]
+        launched = clock.at(self._lanes[stream].marks[0])
+        computed = launched + batch.stages.compute
+        downloaded = computed + batch.stages.download
+        if isinstance(sender, InOneCopy):
+            read = sender.called - clock.zero
+            uploads = [(clock.at(sender.began), clock.at(sender.sent))]
+        else:
+            read, uploads = began + batch.stages.read, (sender.log / 1e3).tolist()
+        spans = (
+            [(began, read)], uploads, [(launched, computed)], [(computed, downloaded)],
+            [(downloaded, ended)],
+        )  # fmt: skip
+        self._bars += [(k, stream, a, b) for k in range(len(STAGES)) for a, b in spans[k]]

@@ -1,0 +1,161 @@
+"""What runs that go file by file share: the count, the latest waveforms, and the shelf."""
+
+import dataclasses
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from time import monotonic
+
+import numpy as np
+import xarray as xr
+
+from nabviz.errors import OutputError
+from nabviz.formats.headers import Columns
+from nabviz.runs.executors import Step
+from nabviz.runs.handle import Background
+from nabviz.runs.loading import join
+from nabviz.runs.options import RunConfig, RunOptions
+from nabviz.runs.output import is_one_file, kept_caution
+from nabviz.runs.progress import Meter, Progress
+from nabviz.runs.store import Folder, ResultStore
+from nabviz.saving import user_path
+from nabviz.settings import Settings
+from nabviz.units import ADC
+from nabviz.wording import naming, some_of
+
+_RECENT_NAMES = ("energy", "flags", "channel", "pixel", "timestamp")
+RECENT_SECONDS, RECENT_WAVEFORMS = 10.0, 2_000_000
+_MOST_CAUTIONS = 5
+
+
+class Recent:
+    """The last few seconds' worth of waveforms. They stay until newer ones come."""
+
+    def __init__(self) -> None:
+        self._parts: deque[tuple[float, Columns]] = deque()
+        self._since, self._count, self._lock = monotonic(), 0, threading.Lock()
+        self._simulated, self._unit = 0, ADC
+
+    def add(self, result: xr.Dataset, first: int = 0) -> None:
+        names, now = [name for name in _RECENT_NAMES if name in result], monotonic()
+        part = {n: result.variables[n].to_numpy()[first:][-RECENT_WAVEFORMS:].copy() for n in names}
+        if not len(part["flags"]):
+            return
+        with self._lock:
+            self._simulated |= result.attrs["simulated"]
+            self._unit = result["energy"].attrs["units"]
+            self._parts.append((now, part))
+            self._count += len(part["flags"])
+            while self._count > RECENT_WAVEFORMS or self._parts[0][0] < now - RECENT_SECONDS:
+                self._since, old = self._parts.popleft()
+                self._count -= len(old["flags"])
+
+    def dataset(self) -> xr.Dataset:
+        with self._lock:
+            since, held = self._since, list(self._parts)
+        empty: Columns = {"energy": np.empty(0, np.float32), "flags": np.empty(0, np.uint8)}
+        parts = [part for _, part in held] or [empty]
+        names = [name for name in _RECENT_NAMES if all(name in part for part in parts)]
+        columns = {name: ("waveform", np.concatenate([p[name] for p in parts])) for name in names}
+        seconds = held[-1][0] - since if held else 0.0
+        recent = xr.Dataset(columns, attrs={"seconds": seconds, "simulated": self._simulated})
+        recent["energy"].attrs["units"] = self._unit
+        return recent
+
+
+@dataclasses.dataclass
+class Entry:
+    """One input."""
+
+    size: int = 0
+    done: int = 0
+    #: None until it has been opened.
+    total: int | None = None
+    #: Nothing more is to be done about it.
+    is_over: bool = False
+    is_reused: bool = False
+    #: It has a result from this run, or one that is as good.
+    is_shelved: bool = False
+    is_complete: bool = False
+    cautions: Sequence[str] = ()
+
+
+class ByFile(Background):
+    def __init__(self, order: RunOptions, devices: Sequence[str]) -> None:
+        super().__init__()
+        self.order, self.settings = order, order.settings or Settings()
+        self.entries: dict[Path, Entry] = {}
+        self.shelf: ResultStore | None = None
+        self.meter, self.latest = Meter(devices), Recent()
+
+    def open_shelf(self, recipe: RunConfig, paths: Sequence[Path]) -> ResultStore:
+        output = self.order.output
+        in_memory = output is None or is_one_file(output)
+        shelf = ResultStore(recipe) if in_memory else Folder(user_path(output or ""), recipe, paths)
+        self.shelf, self.settings = shelf, shelf.recipe.settings
+        return shelf
+
+    def reporter(self, entry: Entry, first: int = 0) -> Callable[[Step], None]:
+        """For the rows of an input from `first` on. Rows that are done twice count once."""
+        lock = threading.Lock()
+
+        def report(step: Step) -> None:
+            with lock:
+                if (new := first + step.done - entry.done) > 0:
+                    entry.total, entry.done = first + step.total, first + step.done
+                    self.meter.add(step.device, new, step.row_bytes)
+
+        return report
+
+    def reuse(self, entry: Entry, count: int) -> None:
+        entry.done = entry.total = count
+        entry.is_over = entry.is_reused = entry.is_shelved = entry.is_complete = True
+
+    def counted(self, total: int) -> Progress:
+        entries = list(self.entries.values())
+        done = sum(entry.done for entry in entries)
+        now = self.meter.read(done, max(done, total))
+        return dataclasses.replace(
+            now,
+            device=some_of(list(now.devices), 4) or "the cluster",
+            files_done=sum(entry.is_over for entry in entries),
+            files_total=len(entries),
+            files_reused=sum(entry.is_reused for entry in entries),
+        )
+
+    def in_order(self) -> list[Path]:
+        return list(self.entries)
+
+    def so_far(self) -> xr.Dataset:
+        paths = [path for path in self.in_order() if self.entries[path].is_shelved]
+        if not paths or not self.shelf:
+            raise OutputError(next(iter(self.failures.values()), "No file has a result yet"))
+        parts = self.shelf.all_of(paths)
+        whole = join(parts, [part.attrs["inputs"][0] for part in parts])
+        complete = all(entry.is_complete for entry in list(self.entries.values()))
+        return whole.assign_attrs(complete=int(complete and whole.attrs["complete"]))
+
+    def recent(self) -> xr.Dataset:
+        return self.latest.dataset()
+
+    def cautions(self) -> list[str]:
+        files: dict[str, list[Path]] = {}
+        for path, entry in list(self.entries.items()):
+            for text in dict.fromkeys(entry.cautions):
+                files.setdefault(text, []).append(path)
+        said = [
+            naming(first, text) + (". The same holds for other files" if more else "")
+            for text, (first, *more) in files.items()
+        ]
+        if len(said) > _MOST_CAUTIONS + 1:
+            said[_MOST_CAUTIONS:] = [f"There are {len(said) - _MOST_CAUTIONS:,} more such warnings"]
+        if self.shelf and (names := list(self.shelf.set_aside)):
+            said.insert(
+                0,
+                "An input's name now belongs to a file with other waveforms, so the result of the "
+                f"earlier file is kept too, and load will join it: {some_of(names)}",
+            )
+        if self.kept_earlier and self.order.output is not None:
+            said.insert(0, kept_caution(self.order.output))
+        return said

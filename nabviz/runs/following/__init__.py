@@ -1,0 +1,1 @@
+"""Following a folder that a DAQ is filling."""

@@ -1,0 +1,470 @@
+"""Where the results of a run's files are kept: in memory, or in a folder that others share."""
+
+import dataclasses
+import hashlib
+import math
+import os
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from nabviz.errors import InputError, OutputError, first_line
+from nabviz.formats.headers import UNKNOWN_PIXEL
+from nabviz.formats.nab_daq import parameter_file_of
+from nabviz.formats.paths import natural_order
+from nabviz.pipeline.results import FORMAT_VERSION, header
+from nabviz.runs import netcdf
+from nabviz.runs.loading import read
+from nabviz.runs.locks import SECONDS_UNTIL_DEAD, Locks
+from nabviz.runs.manifest import FOLDER, Manifest
+from nabviz.runs.options import RunConfig
+from nabviz.runs.output import check_targets, result_name
+from nabviz.runs.stamps import (
+    has_grown_from,
+    is_same_file,
+    is_up_to_date,
+    stamp_of,
+    state_in,
+    state_of,
+)
+from nabviz.saving import check_writable, whole_file
+from nabviz.settings import Settings, as_attributes
+from nabviz.version import __version__
+
+#: The result of a file that had an input's name before the present file did.
+_EARLIER = re.compile(r"(.*)-earlier-([0-9]+)\.nc")
+#: Two results are of the same waveforms if they agree in these columns, in so many first rows.
+_TELLING_COLUMNS, _TELLING_ROWS = ("timestamp", "baseline", "noise", "energy"), 100
+
+
+class ResultStore:
+    """In memory."""
+
+    def __init__(self, recipe: RunConfig) -> None:
+        self.recipe = recipe
+        #: Results of other inputs that may no longer be wanted, but that `load` would join.
+        self.leftovers: list[str] = []
+        #: The new names of results whose inputs' names went to other files.
+        self.set_aside: list[str] = []
+        #: A complete result was left as it was, as this run had only a part to put in its place.
+        self.kept_earlier = False
+        self._results: dict[Path, xr.Dataset] = {}
+
+    def admit(self, paths: Sequence[Path]) -> dict[Path, str]:
+        """Note these inputs, as they are now, as part of the run. Returns why any cannot be."""
+        return {}
+
+    def rename(self, old: Path, new: Path) -> None:
+        """An input has a new name, and so must its result."""
+
+    @contextmanager
+    def claimed(self, path: Path) -> Iterator[bool]:
+        """Keeps other runs from an input. False if one has it already."""
+        yield True
+
+    def finished(self, path: Path, stamp: str) -> int | None:
+        """The waveforms in an input's result, if that can be reused."""
+        return None
+
+    def put(self, path: Path, stamp: str, result: xr.Dataset) -> None:
+        self._results[path] = result
+
+    def all_of(self, paths: Sequence[Path]) -> list[xr.Dataset]:
+        return [self._results[path] for path in paths]
+
+    def close(self) -> None:
+        pass
+
+
+class Folder(ResultStore):
+    """A run that overwrites complete results with other settings writes to `.nabviz/new`.
+
+    Its results are moved from there only when each of the old ones has a complete successor.
+    """
+
+    def __init__(self, folder: Path, recipe: RunConfig, paths: Sequence[Path]) -> None:
+        """Refuses other settings than the folder's. Its own become `recipe` if they are to hold."""
+        super().__init__(recipe)
+        self._output, self._waiting = folder, folder / FOLDER / "new"
+        #: Where results are written: one of those two.
+        self._folder, self._overwrite = folder, recipe.order.overwrite
+        followed = folder / FOLDER / "followed"
+        #: Whether a new file under an old name adds to the results, as a DAQ's next subrun does.
+        self._keeps_all = recipe.order.follow or (not self._overwrite and followed.exists())
+        check_targets([folder / result_name(path) for path in paths], paths)
+        check_writable(folder / FOLDER / "run.json", overwrite=True)
+        try:
+            self._locks = Locks(folder / FOLDER)
+        except OSError as error:
+            raise OutputError(f"Cannot write to {folder}: {first_line(error)}") from error
+        try:
+            with self._writing(), self._locks.held("manifest"):
+                alone = self._locks.is_alone()
+                self._manifest = self._agreed(alone, paths)
+                self._mark = self._manifest.recipe
+                for refusal in self._admit(self._manifest, paths).values():
+                    raise OutputError(refusal)
+                if alone:  # Another run's inputs may be on a disk that this machine cannot see.
+                    self._review_others(paths)
+                self._manifest.save(self._folder, self._locks.drafts)
+                if recipe.order.follow:
+                    followed.touch()
+                self._locks.announce()
+        except BaseException:
+            self._locks.close()
+            raise
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Turns a failure to lock or to write into an error that names its cause."""
+        try:
+            yield
+        except (OSError, OutputError) as error:
+            if self._locks.was_given_up():
+                raise OutputError(
+                    f"This run has lost its locks in {self._output}: it was paused for more than "
+                    f"{SECONDS_UNTIL_DEAD:.0f} s, or the folder was removed; start it again to do "
+                    "what is missing"
+                ) from error
+            if isinstance(error, OutputError):
+                raise
+            raise OutputError(f"Cannot write to {self._output}: {first_line(error)}") from error
+
+    def _review_others(self, paths: Sequence[Path]) -> None:
+        """Of the inputs besides `paths`, forget those that are gone and have no result."""
+        known = self._manifest.inputs
+        for name in known.keys() - set(map(result_name, paths)):
+            is_gone = state_of(Path(known[name]["path"])) is None
+            if not (self._folder / name).exists():
+                if is_gone:
+                    del known[name]
+            elif is_gone or self._overwrite:
+                self.leftovers.append(name)
+
+    def _agreed(self, alone: bool, paths: Sequence[Path]) -> Manifest:
+        """The manifest that this run works under. This also chooses where it writes."""
+        asked = _plain(self.recipe.order.settings or Settings())
+        # Settings that were made up for empty inputs must not bind the other tasks of a job array.
+        settings = {} if self.recipe.is_provisional else _plain(self.recipe.settings)
+        ours = Manifest(settings, asked, self.recipe.reading, {})
+        theirs, waiting = self._manifest_in(self._output), self._manifest_in(self._waiting)
+        can_wait = self._overwrite and not self.recipe.order.follow
+        agreed = self._shared(ours, theirs)
+        if not agreed and can_wait and (resumed := self._shared(ours, waiting)):
+            self._folder = self._waiting
+            return resumed
+        if agreed and (alone or not waiting or waiting.recipe == agreed.recipe):
+            if alone:
+                shutil.rmtree(self._waiting, ignore_errors=True)
+            return agreed
+        if not alone and (theirs or waiting):
+            raise OutputError(
+                f"Another run, with other settings, is writing to {self._folder}; choose another "
+                f"folder, or if that run was killed, try again in {SECONDS_UNTIL_DEAD:.0f} s"
+            )
+        has_results = theirs and any((self._folder / name).exists() for name in theirs.inputs)
+        if self._overwrite or not (theirs and has_results):
+            shutil.rmtree(self._waiting, ignore_errors=True)
+            if can_wait and any(netcdf.is_complete(self._output / result_name(p)) for p in paths):
+                self._folder = self._waiting
+            return ours
+        old, new = ((each.settings or each.asked) | each.reading for each in (theirs, ours))
+        name = next((key for key in old | new if old.get(key) != new.get(key)), "rise")
+        before, now = (str(each.get(name, "unset"))[:40] for each in (old, new))
+        raise OutputError(
+            f"{self._folder} holds results with other settings ({name} is {before} there, and "
+            f"{now} here); choose another folder, or ask to overwrite it"
+        )
+
+    def _manifest_in(self, folder: Path) -> Manifest | None:
+        try:
+            return Manifest.of(folder)
+        except InputError:
+            if not self._overwrite:
+                raise
+            return None
+
+    def _shared(self, ours: Manifest, theirs: Manifest | None) -> Manifest | None:
+        """The manifest that serves both runs, or None if their settings differ."""
+        if theirs is None or (ours.recipe and theirs.recipe == ours.recipe):
+            return theirs
+        if (theirs.asked, theirs.reading) != (ours.asked, ours.reading):
+            return None
+        if not theirs.settings:
+            return dataclasses.replace(ours, inputs=theirs.inputs)
+        # What was left unset was measured on another first file. A run keeps its values.
+        kept = Settings.from_result(xr.Dataset(attrs=theirs.settings))
+        self.recipe = dataclasses.replace(self.recipe, settings=kept)
+        return theirs
+
+    @contextmanager
+    def _changing(self) -> Iterator[Manifest]:
+        with self._writing(), self._locks.held("manifest"):
+            self._manifest = Manifest.of(self._folder) or self._manifest
+            yield self._manifest
+            self._manifest.save(self._folder, self._locks.drafts)
+
+    def admit(self, paths: Sequence[Path]) -> dict[Path, str]:
+        with self._changing() as manifest:
+            return self._admit(manifest, paths)
+
+    def rename(self, old: Path, new: Path) -> None:
+        with self._changing() as manifest:
+            name = result_name(new)
+            if name != result_name(old) and name in manifest.inputs:  # It took another's place.
+                self._put_aside(manifest, name)
+            self._rename(manifest, result_name(old), new)
+
+    def _put_aside(self, manifest: Manifest, name: str) -> None:
+        """Give a result a name of its own, as its input's name now belongs to another file."""
+        target = self._folder / name
+        if (stamp := self._stamp_in(name)) is None:
+            return
+        matches = (_EARLIER.fullmatch(each.name) for each in self._folder.iterdir())
+        last = max((int(m[2]) for m in matches if m and m[1] == target.stem), default=0)
+        earlier = target.rename(target.with_stem(f"{target.stem}-earlier-{last + 1}"))
+        if noted := manifest.inputs.pop(name, None):
+            manifest.inputs[earlier.name] = noted | {"state": state_in(stamp)}
+        self.set_aside.append(earlier.name)
+
+    def _stamp_in(self, name: str) -> str | None:
+        with suppress(*netcdf.UNREADABLE):
+            return str(netcdf.glance(self._folder / name, ["input_stamp"])[1][0])
+        return None
+
+    def _rename(self, manifest: Manifest, name: str, new: Path) -> None:
+        target = self._folder / result_name(new)
+        if name in manifest.inputs and (name == target.name or not target.exists()):
+            manifest.inputs[target.name] = manifest.inputs.pop(name) | {"path": _spelt(new)}
+            with suppress(FileNotFoundError):
+                (self._folder / name).rename(target)
+
+    def _admit(self, manifest: Manifest, paths: Sequence[Path]) -> dict[Path, str]:
+        """From here on the run may replace these inputs' results, so none may be a stranger's."""
+        refusals, known = {}, manifest.inputs
+        by_state = {each["state"]: name for name, each in known.items()}
+        subruns = {_form(Path(each["path"])): name for name, each in known.items()}
+        if self._keeps_all:
+            self._find_rotated(manifest, paths)
+        for path in paths:
+            target, state = self._folder / result_name(path), state_of(path)
+            old = by_state.get(state or "", "")
+            is_new = target.name not in known and old in known
+            has_left = is_new and state_of(Path(known[old]["path"])) != state
+            if has_left and self._may_be_result_of(path, old):
+                self._rename(manifest, old, path)  # The same file, under another name.
+            if (twin := subruns.get(_other_form(path))) and (self._folder / twin).exists():
+                refusals[path] = (
+                    f"{self._folder / twin} is of the same subrun as {path}, so its waveforms "
+                    "would count twice; choose another folder, or delete the subrun's results"
+                )
+                continue
+            before = known.get(target.name, {"path": "", "state": "unseen"})
+            is_ours = before["path"] == _spelt(path) or self._overwrite or not target.exists()
+            if is_ours or self._is_moved(path):
+                known[target.name] = {"path": _spelt(path), "state": state or before["state"]}
+            else:
+                refusals[path] = (
+                    f"{target} exists, and is not this run's result for {path}; choose another "
+                    "folder, or ask to overwrite it"
+                )
+        return refusals
+
+    def _find_rotated(self, manifest: Manifest, paths: Sequence[Path]) -> None:
+        """Between two runs, a file may have grown, been renamed, and left its name to another."""
+        new = [path for path in paths if result_name(path) not in manifest.inputs]
+        for name, noted in list(manifest.inputs.items()) if new else ():
+            old = Path(noted["path"])
+            if name != result_name(old) or state_of(old) in (None, noted["state"]):
+                continue
+            stamp = self._stamp_in(name)
+            if stamp and not has_grown_from(old, stamp):
+                for path in (each for each in new if has_grown_from(each, stamp)):
+                    self._rename(manifest, name, path)
+
+    def _may_be_result_of(self, path: Path, name: str) -> bool:
+        """Two subruns can have the same size and time, so their stamps must be compared too."""
+        try:
+            stamp = stamp_of(path)
+            _, [stored] = netcdf.glance(self._folder / name, ["input_stamp"])
+        except (InputError, *netcdf.UNREADABLE):
+            return False
+        is_older = not str(stored).startswith(state_in(stamp))  # The input has grown since.
+        return is_older or is_same_file(str(stored), stamp)
+
+    def _is_moved(self, path: Path) -> bool:
+        with suppress(InputError):
+            return self.finished(path, stamp_of(path)) is not None
+        return False
+
+    @contextmanager
+    def claimed(self, path: Path) -> Iterator[bool]:
+        name = hashlib.sha256(os.fsencode(result_name(path))).hexdigest()[:32]
+        with self._writing(), self._locks.held(name, wait=False) as is_ours:
+            yield is_ours
+
+    def finished(self, path: Path, stamp: str) -> int | None:
+        wanted = {"complete": 1, "recipe": self._mark}
+        if self._overwrite:  # Lets a later release's corrections in.
+            wanted |= {"nabviz_version": __version__, "format_version": FORMAT_VERSION}
+        names = ["input_stamp", "format_version", "inputs", *wanted]
+        for target in filter(Path.exists, self._places_of(path)):
+            with suppress(*netcdf.UNREADABLE):
+                count, (stored, version, inputs, *found) = netcdf.glance(target, names)
+                made_from = Path(np.ravel(inputs)[0])
+                is_ours = found == list(wanted.values())
+                if is_ours and is_up_to_date(str(stored), stamp, version, made_from):
+                    return count
+        return None
+
+    def _places_of(self, path: Path) -> list[Path]:
+        """Another run may move a result from the first place to the second at any time."""
+        return [each / result_name(path) for each in dict.fromkeys([self._folder, self._output])]
+
+    def _make_room(self, target: Path, stamp: str, result: xr.Dataset) -> bool:
+        """Whether `result` may be written to `target`. What must not be lost is put aside."""
+        is_complete = result.attrs["complete"]
+        if (is_complete and not self._keeps_all) or not target.exists():
+            return True
+        try:
+            old = read(target, _TELLING_COLUMNS)
+        except InputError:
+            return True
+        is_ours, count = old.attrs.get("recipe") == self._mark, old.sizes["waveform"]
+        is_same = is_same_file(old.attrs.get("input_stamp", ""), stamp)
+        is_continued = is_ours and (is_same or _begins_alike(old, result))
+        if self._keeps_all and is_ours and not is_continued:
+            with self._changing() as manifest:
+                self._put_aside(manifest, target.name)
+            return True
+        has_more = is_continued and result.sizes["waveform"] >= count
+        return bool(is_complete or has_more or not old.attrs["complete"])
+
+    def put(self, path: Path, stamp: str, result: xr.Dataset) -> None:
+        target = self._folder / result_name(path)
+        if parameter_file_of(path) and "pixel" not in result:
+            with suppress(InputError):
+                result = _with_parameters_of(read(self._output / target.name), result)
+        if not self._make_room(target, stamp, result):
+            return super().put(path, stamp, result)
+        self._results.pop(path, None)
+        with self._writing(), whole_file(target, True, self._locks.drafts) as draft:
+            netcdf.write(result.assign_attrs(input_stamp=stamp, recipe=self._mark), draft)
+        noted = self._manifest.inputs.get(target.name)
+        if not (noted and stamp.startswith(noted["state"])):
+            with self._changing() as manifest:
+                manifest.inputs[target.name] = {"path": _spelt(path), "state": state_in(stamp)}
+        return None
+
+    def all_of(self, paths: Sequence[Path]) -> list[xr.Dataset]:
+        """A follower also gets the results of the earlier files that had these names."""
+        earlier = defaultdict(list)
+        for name, noted in list(self._manifest.inputs.items()) if self.recipe.order.follow else ():
+            if name != result_name(noted["path"]) and (self._folder / name).exists():
+                earlier[noted["path"]].append(self._folder / name)
+        parts: list[xr.Dataset] = []
+        for path in paths:
+            parts += map(read, sorted(earlier[_spelt(path)], key=natural_order))
+            parts.append(self._get(path))
+        return parts
+
+    def _get(self, path: Path) -> xr.Dataset:
+        if path in self._results:
+            return self._results[path]
+        *others, last = self._places_of(path)
+        for place in others:
+            with suppress(InputError):
+                return read(place)
+        return read(last)
+
+    def close(self) -> None:
+        self.kept_earlier = bool(self._results)
+        try:
+            if self._folder == self._waiting:
+                with self._writing(), self._locks.held("manifest"):
+                    self._replace_old_results()
+        finally:
+            self._locks.close()
+
+    def _replace_old_results(self) -> None:
+        """Move the waiting results into the output, unless a complete one has no successor yet."""
+        manifest = Manifest.of(self._waiting) or self._manifest
+        for name in manifest.inputs:
+            with suppress(*netcdf.UNREADABLE):
+                _, (is_complete, mark) = netcdf.glance(self._output / name, ["complete", "recipe"])
+                is_old = is_complete and mark != manifest.recipe
+                if is_old and not netcdf.is_complete(self._waiting / name):
+                    self.kept_earlier = True
+                    return
+        for result in sorted(self._waiting.glob("*.nc")):
+            result.replace(self._output / result.name)
+        if (theirs := self._manifest_in(self._output)) and theirs.recipe == manifest.recipe:
+            manifest.inputs = theirs.inputs | manifest.inputs
+        manifest.save(self._output, self._locks.drafts)
+        if self._locks.is_alone():
+            shutil.rmtree(self._waiting, ignore_errors=True)
+
+
+def _with_parameters_of(old: xr.Dataset, new: xr.Dataset) -> xr.Dataset:
+    """Once the converter has moved a parameter file away, only the old result has its values."""
+    is_alike = all(each.sizes["waveform"] and "timestamp" in each for each in (old, new))
+    if not (is_alike and old["timestamp"][0] == new["timestamp"][0]):
+        return new
+    if "pixel" in old:
+        known = dict(zip(old["channel"].values.tolist(), old["pixel"].values.tolist(), strict=True))
+        channels, places = np.unique(new["channel"], return_inverse=True)
+        pixels = np.array([known.get(each, UNKNOWN_PIXEL) for each in channels], np.int32)
+        new = new.assign(pixel=header("pixel", pixels[places]))
+    if "wall_time" in old:
+        since = (new["timestamp"].values - old["timestamp"].values[0]).astype("m8[ns]")
+        new = new.assign(wall_time=header("wall_time", old["wall_time"].values[0] + since))
+    return new
+
+
+def _begins_alike(old: xr.Dataset, new: xr.Dataset) -> bool:
+    """Whether two results made with the same settings begin with the same waveforms."""
+    count = min(old.sizes["waveform"], new.sizes["waveform"], _TELLING_ROWS)
+    if not count:
+        return not old.sizes["waveform"]
+    rows = slice(max(1, count - 1))  # The last record may have been only partly written.
+    for name in (name for name in _TELLING_COLUMNS if name in old and name in new):
+        first, second = old[name].to_numpy()[rows], new[name].to_numpy()[rows]
+        if first.dtype.kind != "f":
+            is_alike = np.array_equal(first, second)
+        else:  # The two devices round differently.
+            scale = np.abs(first[np.isfinite(first)]).max(initial=0)
+            is_alike = np.allclose(first, second, rtol=0, atol=1e-4 * scale, equal_nan=True)
+        if not is_alike:
+            return False
+    return True
+
+
+def _form(path: Path) -> tuple[str, bool]:
+    """The `.h5` name of an input's subrun, and whether the input is one of its `.wave` files."""
+    beside = parameter_file_of(path)
+    return (beside or path).name, beside is not None
+
+
+def _other_form(path: Path) -> tuple[str, bool]:
+    name, is_raw = _form(path)
+    return name, not is_raw
+
+
+def _spelt(path: Path) -> str:
+    return str(path.parent.resolve() / path.name)
+
+
+def _plain(settings: Settings) -> dict[str, Any]:
+    """For JSON, which has no inf, and so that 5 and 5.0 are written alike."""
+    fields = as_attributes(settings)
+    for name, value in fields.items():
+        if isinstance(value, float):
+            fields[name] = "inf" if math.isinf(value) else int(value) if value % 1 == 0 else value
+    return fields

@@ -1,0 +1,157 @@
+"""The sliders and entries for the settings. They show the state, and report what is changed."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets
+
+from nabviz.settings import CHOICES, LENGTHS, for_channel
+from nabviz.ui.widgets.parts import Inputs, entry, label, line, marked, row, show_only_if, styled
+from nabviz.ui.widgets.state import TunerState, Tuning
+from nabviz.wording import words
+
+_TITLES = {
+    "rise": "Rise", "flat_top": "Flat top", "decay": "Decay", "threshold": "Threshold",
+    "filter": "Filter", "polarity": "Polarity", "pickoff": "Pick-off",
+    "trigger_rise": "Trigger rise", "trigger_flat_top": "Trigger top",
+    "baseline_length": "Baseline", "pedestal": "Pedestal", "saturation": "Saturation",
+    "kernel": "FIR kernel",
+}  # fmt: skip
+_SLIDERS = ("rise", "flat_top", "decay", "threshold")
+_FOLDED = (
+    "polarity", "pickoff", "trigger_rise", "trigger_flat_top", "baseline_length", "pedestal",
+    "saturation",
+)  # fmt: skip
+_LOG_STEPS = 600
+_NAMES = {"double_trapezoid": "Double trapezoid", "fir": "FIR kernel from a file"}
+
+
+class Controls:
+    def __init__(self, on_change: Callable[[str, Any], None]) -> None:
+        """`on_change` gets a field and its new value, which may be any text."""
+        self._on_change, self._inputs = on_change, Inputs()
+        self._entries: dict[str, Any] = {}
+        self._microseconds: dict[str, tuple[Any, Any]] = {}
+        self._sliders: dict[str, Any] = {}
+        self._amplitude_units: list[Any] = []
+        self._titles: dict[str, Any] = {}
+        self._dragging = ""
+        self._scales = dict.fromkeys(_SLIDERS, (1.0, 10.0))
+        self.main = [part for name in _SLIDERS for part in (self._row(name), self._slider(name))]
+        self._kernel = self._row("kernel")
+        self.main += [self._row("filter"), self._kernel]
+        self.folded = [self._row(name) for name in _FOLDED]
+        self._carried = line("carried")
+        self.main.append(self._carried)
+        for widget in self._kernel, self._carried:
+            show_only_if(widget, False)
+
+    def _row(self, name: str) -> Any:
+        parts = [self._titles.setdefault(name, label(_TITLES[name], 78))]
+        if name in CHOICES:
+            options = [(_NAMES.get(key, key.title()), key) for key in CHOICES[name]]
+            parts.append(box := styled(ipywidgets.Dropdown(options=options), "grow"))
+        elif name == "kernel":
+            parts.append(box := styled(entry("a text or .npy file"), "grow"))
+        else:
+            is_time = name in LENGTHS or name == "decay"
+            if is_time:
+                time = styled(entry(), "number", "grow", f"{name}-us")
+                self._inputs.on_change(time, lambda text: self._on_change(name, _in_us(text)))
+                self._microseconds[name] = time, styled(label("µs", 16), "unit")
+                parts += self._microseconds[name]
+            box = styled(
+                entry("none" if name in ("pedestal", "saturation") else ""), "number", "grow"
+            )
+            parts += [box, unit := styled(label("samples" if is_time else "ADC", 56), "unit")]
+            if not is_time:
+                self._amplitude_units.append(unit)
+        self._entries[name] = styled(box, name)
+        self._inputs.on_change(box, lambda value: self._on_change(name, value.strip() or None))
+        return row(*parts)
+
+    def _slider(self, name: str) -> Any:
+        """Lengths slide in samples. The others slide in steps along a logarithmic scale, since
+        ipywidgets' log slider reports its own rounding as if the user had moved it."""
+        slider = self._sliders[name] = ipywidgets.IntSlider(max=_LOG_STEPS, readout=False)
+
+        def dragged(position: int) -> None:
+            value: float = position
+            if name not in LENGTHS:
+                low, high = self._scales[name]
+                value = float(f"{low * (high / low) ** (position / _LOG_STEPS):.4g}")
+            self._dragging = name
+            try:
+                self._on_change(name, value)
+            finally:
+                self._dragging = ""
+
+        self._inputs.on_change(slider, dragged)
+        return styled(slider, f"{name}-slider")
+
+    def ask_for_kernel(self) -> None:
+        show_only_if(self._kernel, True)
+
+    def show(self, state: TunerState, *, anew: bool) -> None:
+        """With `anew`, the sliders' ranges are chosen around the settings."""
+        if state.file is None or state.tuning is None:
+            return
+        settings = for_channel(state.tuning.settings, state.file.channel)
+        length, period = state.file.waves.length, state.file.waves.sample_period
+        self._mark_carried(state.tuning)
+        for each in self._amplitude_units:
+            each.value = state.sample_unit
+        show_only_if(self._kernel, settings.filter == "fir")
+        with self._inputs.showing():
+            for name, box in self._entries.items():
+                value = getattr(settings, name)
+                if name != "kernel":
+                    box.value = (
+                        value if name in CHOICES else "" if value is None else f"{value:.8g}"
+                    )
+            if settings.kernel is None:
+                self._entries["kernel"].value = ""
+            for name, (box, unit) in self._microseconds.items():
+                time = getattr(settings, name) * (period or 0) / 1e3
+                box.value = (
+                    f"{round(time, 4) or time:.5g}" if period else ""
+                )  # It has room for six.
+                for widget in box, unit:
+                    show_only_if(widget, bool(period))
+            for name in self._sliders.keys() - {self._dragging}:
+                self._place(name, settings, length, anew)
+
+    def _mark_carried(self, tuning: Tuning) -> None:
+        for name, title in self._titles.items():
+            title.value = _TITLES[name] + ("*" if name in tuning.carried else "")
+        names = words(", ".join(name for name in tuning.chosen if name in tuning.carried))
+        text = f"* Carried over from {tuning.carried_from}: {names}"
+        self._carried.value = marked(text, "warning") if names else ""
+        show_only_if(self._carried, bool(names))
+
+    def _place(self, name: str, settings: Any, length: int, anew: bool) -> None:
+        slider, value = self._sliders[name], getattr(settings, name)
+        if name == "rise":
+            least, most = 1, (length - settings.flat_top) // 2
+        elif name == "flat_top":
+            reach = max(length // 10, 2 * value if anew or value > slider.max else slider.max)
+            least, most = 0, min(length - 2 * settings.rise, reach)
+        else:
+            low, high = self._scales[name]
+            if math.isinf(value):
+                low, high = 10, (value := 1000 * length)
+            elif anew or not low <= value <= high:
+                reach = 3 if name == "decay" else 10
+                low, high = value / reach, value * reach
+            self._scales[name], least, most = (low, high), 0, _LOG_STEPS
+            value = round(_LOG_STEPS * math.log(value / low, high / low))
+        # In one message, or the browser would clamp the old value and report that.
+        with slider.hold_sync(), slider.hold_trait_notifications():
+            slider.min, slider.max, slider.value = least, most, value
+
+
+def _in_us(text: str) -> str | None:
+    """A bare number in the µs box is µs. One typed with a unit keeps it."""
+    text = text.strip()
+    return (f"{text} us" if text[-1] in "0123456789." else text) if text else None

@@ -1,0 +1,114 @@
+"""What every teaching widget has: knobs, a picture, its finding in words, and its origin."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import ipywidgets
+from bokeh.layouts import column
+
+from nabviz.ui.plots.frames import Frame
+from nabviz.ui.widgets.bokeh_view import BokehView
+from nabviz.ui.widgets.latest import Latest
+from nabviz.ui.widgets.notice import Notice
+from nabviz.ui.widgets.parts import button, label, line, row, styled, toggles, watch
+
+_STYLE = Path(__file__).with_name("explorer.css").read_text(encoding="utf-8")
+#: Each control's position, as an attribute named by its key.
+At = SimpleNamespace
+
+
+class Control(NamedTuple):
+    """Buttons if its first position is text, or if it has a label for each. Else a slider."""
+
+    key: str
+    title: str
+    first: Any
+    #: A `Demo` leaves these out for a knob of its experiment.
+    positions: Sequence[Any] | Mapping[str, Any] = ()
+    #: What a slider shows for a position.
+    text: Callable[[Any], str] = "{:,}".format
+
+
+class Explorer(ipywidgets.VBox):  # type: ignore[misc]
+    """A subclass has a name and controls, and overrides `figures` and `_show`."""
+
+    name: str
+    controls: Sequence[Control] = ()
+    #: Whether the picture follows a slider while it is being dragged.
+    follows_drags = True
+
+    def __init__(
+        self, measures: bool, above: Sequence[Any] = (), beside: Sequence[Any] = ()
+    ) -> None:
+        """`above` and `beside` are widgets to put around the figures."""
+        self._notice = Notice()
+        self._tasks = Latest(self._fail)
+        self.inputs = {each.key: self._input(each) for each in self.controls}
+        figures = self.figures()
+        self._views = [BokehView(column(figures, sizing_mode="stretch_width"))] if figures else []
+        self._finding = line("finding", f"{self.name}-finding")
+        knobs = [row(label(each.title), self.inputs[each.key]) for each in self.controls]
+        again = [button("Measure again", self._measure_again)] if measures else []
+        origin = row(styled(self._notice.widget, "grow", f"{self.name}-origin"), *again)
+        picture = styled(ipywidgets.VBox([*above, *self._views, self._finding, origin]), "picture")
+        super().__init__(
+            [
+                styled(ipywidgets.HTML(f"<style>{_STYLE}</style>"), "styles"),
+                styled(ipywidgets.HBox(knobs), "knobs"),
+                styled(ipywidgets.HBox([picture, *beside]), "beside"),
+            ]
+        )
+        styled(self.add_class("nabviz"), "demo", f"{self.name}-demo")
+        self._refresh()
+
+    def figures(self) -> list[Any]:
+        """Bokeh figures, from the top down."""
+        return []
+
+    def _show(self, at: At) -> None:
+        """It is called in the background."""
+        raise NotImplementedError
+
+    def wait(self) -> None:
+        self._tasks.wait()
+
+    def __repr__(self) -> str:
+        return f"<The course's {self.name}>"
+
+    @property
+    def _at(self) -> At:
+        return At(**{key: widget.value for key, widget in self.inputs.items()})
+
+    def _input(self, control: Control) -> Any:
+        key, _, first, positions, text = control
+        if isinstance(positions, Mapping):
+            made = toggles(list(positions.items()), value=first)
+        elif isinstance(first, str):
+            made = toggles(list(positions), value=first)
+        else:
+            named = [(text(each), each) for each in positions]
+            made = ipywidgets.SelectionSlider(
+                options=named, value=first, continuous_update=self.follows_drags
+            )
+        watch(made, self._refresh)
+        return styled(made, f"{self.name}-{key}", f"{self.name}-{key}-slider")
+
+    def _refresh(self) -> None:
+        self._tasks.submit(partial(self._show, self._at))
+
+    def _measure_again(self) -> None:
+        self._refresh()
+
+    def _draw(self, frame: Frame) -> None:
+        for view in self._views:
+            view.show(frame)
+
+    def _rest(self, origin: str) -> None:
+        self._notice.rest_on(origin)
+        self._notice.say("")
+
+    def _fail(self, error: BaseException) -> None:
+        self._notice.fail(error)

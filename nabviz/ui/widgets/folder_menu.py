@@ -1,0 +1,81 @@
+"""A menu that walks through the folders of the kernel's machine."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import traitlets
+
+from nabviz.errors import InputError
+from nabviz.formats import Source
+from nabviz.formats.paths import ALL_SUFFIXES, files_in, natural_order
+from nabviz.simulation import KINDS, sample
+from nabviz.ui.widgets.notice import Notice
+from nabviz.ui.widgets.parts import styled
+
+_MOST_ENTRIES = 2000
+
+
+class FolderMenu(anywidget.AnyWidget):
+    """It lists its folder again whenever the user reaches for it.
+
+    A `Dropdown` cannot tell when that is. It also reports a choice by its position, which would be
+    another file's if the list had changed meanwhile.
+    """
+
+    _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+
+    labels = traitlets.List(traitlets.Unicode()).tag(sync=True)
+
+    def __init__(self, notice: Notice, on_pick: Callable[[Source], None]) -> None:
+        super().__init__()
+        self._notice, self._on_pick = notice, on_pick
+        self._folder = Path.cwd()
+        #: By label. A file that has gone stays here, so that picking it gives an error.
+        self._actions: dict[str, Callable[[], None]] = {}
+        styled(self, "browse")
+        self.on_msg(self._receive)
+        self.show(self._folder)
+
+    @property
+    def label(self) -> str:
+        """The entry on show, which names the folder. Assigning to it picks an entry."""
+        return self.labels[0]
+
+    @label.setter
+    def label(self, label: str) -> None:
+        self._actions[label]()
+
+    def show(self, folder: Path) -> None:
+        files = files_in(folder, ALL_SUFFIXES)
+        # Path.is_dir would raise where permission is lacking.
+        inner = sorted(filter(os.path.isdir, folder.glob("[!.]*")), key=natural_order)
+        actions: dict[str, Callable[[], None]] = {}
+        if (count := len(files_in(folder))) > 1:
+            actions[f"All {count:,} files here"] = partial(self._on_pick, folder)
+        if folder.name:
+            actions["↑ parent folder"] = partial(self._enter, folder.parent)
+        actions |= {f"{path.name}/": partial(self._enter, path) for path in inner[:_MOST_ENTRIES]}
+        actions |= {path.name: partial(self._on_pick, path) for path in files[:_MOST_ENTRIES]}
+        actions |= {f"Simulated: {kind}": partial(self._simulate, kind) for kind in KINDS}
+        self._actions = self._actions | actions if folder == self._folder else actions
+        self._folder = folder
+        self.labels = [f"Open from {folder.name}/ …", *actions]
+
+    def _receive(self, _: Any, message: dict[str, str], buffers: Any) -> None:
+        if message["kind"] == "look":
+            with suppress(InputError):  # The user has not asked for anything yet.
+                self.show(self._folder)
+        elif message["label"] in self._actions:
+            self.label = message["label"]
+
+    def _enter(self, folder: Path) -> None:
+        with self._notice.attempt():
+            self.show(folder)
+
+    def _simulate(self, kind: str) -> None:
+        self._on_pick(sample(kind))

@@ -1,0 +1,255 @@
+"""Choosing a file and a table in it, and asking for what the file does not say."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import ipywidgets
+
+from nabviz.errors import InputError, SettingsError
+from nabviz.formats import Source, Waveforms
+from nabviz.formats.opening import checked, open_quietly
+from nabviz.formats.paths import paths_of
+from nabviz.formats.recognition import tables_in
+from nabviz.formats.sifting import open_sifted
+from nabviz.formats.table import named_apart
+from nabviz.ui.widgets.folder_menu import FolderMenu
+from nabviz.ui.widgets.notice import Notice
+from nabviz.ui.widgets.parts import Inputs, entry, on_enter, row, show_only_if, styled
+
+_SAMPLE_TYPES = ("uint16", "int16", "uint8", "int8", "uint32", "int32", "float32", "float64")
+#: What `open` says of its options, as it applies to the fields here.
+_IN_PLACE = {
+    r"not a waveform file; .*(?=\. If it is bare)": "its format is not one that nabviz knows",
+    r"choose with table= from .*": "choose one from the menu",
+    r"give table=\"rows\" or .*": "choose rows or columns from the menu",
+    r"give length=(?= for)( for the samples in a record)?|give length=$": "give the record length",
+    r"give dtype=": "choose the sample type ",
+    r"\blength=": "record length ",
+    r"\bdtype=": "sample type ",
+}
+
+
+class Picker:
+    def __init__(
+        self,
+        notice: Notice,
+        on_open: Callable[[Waveforms], None],
+        on_fail: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_fail` is called whenever an attempt to open fails, also if `on_open` raises."""
+        self._notice, self._on_open, self._on_fail = notice, on_open, on_fail
+        self._inputs = Inputs()
+        #: The files to open again when an option changes, and the format they were said to have.
+        self._source: Source = None
+        self._format: str | None = None
+        #: What is open, before the period that the user gives.
+        self._waves: Waveforms | None = None
+        #: What the fields held for the files that were open before.
+        self._answers: dict[tuple[Path, ...], dict[str, Any]] = {}
+        #: Of several files, those that could not be opened, and why.
+        self.left_out: dict[Path, str] = {}
+        self._menu = FolderMenu(notice, self.open)
+        self._path = styled(entry("or type a file, folder or glob, then Enter"), "path", "grow")
+        self._table = styled(ipywidgets.Dropdown(tooltip="Table"), "table")
+        self._length = _field(entry("samples"), "length", "Record length")
+        self._dtype = _field(ipywidgets.Dropdown(), "dtype", "Sample type")
+        self._period = _field(entry("such as 4 ns"), "period", "Sample period")
+        self._inputs.on_change(self._path, self._typed)
+        on_enter(self._path, lambda: self._typed(self._path.value), only_unchanged=True)
+        for widget in self._table, self._length, self._dtype:
+            self._inputs.on_change(widget, lambda _: self._answered())
+        self._inputs.on_change(self._period, self._set_period)
+        self._questions = styled(row(self._length, self._dtype, self._period), "questions")
+        files = row(styled(self._menu, width=290), self._path, self._table)
+        self.widget = ipywidgets.VBox([files, self._questions])
+        self._forget(None)
+        self._start(None, {})
+
+    @property
+    def files(self) -> list[Path]:
+        """All that were named, with those that were left out."""
+        return [] if self._source is None else paths_of(self._source)
+
+    def open(self, source: Source) -> None:
+        """Open whatever `nabviz.open` takes."""
+        with self._attempt():
+            self._forget(source)
+            if isinstance(source, str | os.PathLike | list | tuple):
+                paths = tuple(path.absolute() for path in paths_of(source))
+                self._start(source, self._answers.get(paths, {}))
+                self._reopen(self._answers.get(paths, {}).get("table"))
+            else:
+                waves = open_quietly(source)
+                files = list(dict.fromkeys(t.file.path for t in waves.tables if t.file))
+                self._start(files or None, waves.tables[0].options if files else {})
+                self._show(waves)
+
+    @contextmanager
+    def _attempt(self) -> Iterator[None]:
+        """The plots are of other waveforms until an attempt to open succeeds, so they are faded."""
+        with self._notice.attempt():
+            self.widget.add_class("nabviz-pending")
+            try:
+                yield
+            except Exception:
+                self._on_fail()
+                raise
+            self.widget.remove_class("nabviz-pending")
+
+    def _typed(self, text: str) -> None:
+        if path := text.strip(" \"'"):  # A file manager's "copy as path" adds quotes.
+            self.open(path)
+
+    def _answered(self) -> None:
+        with self._attempt():
+            self._reopen(self._table.value)
+
+    def _set_period(self, text: str) -> None:
+        if self._waves is None:
+            return self._answered()
+        with self._attempt():
+            return self._finish(self._waves)
+
+    def _forget(self, wanted: Source) -> None:
+        """Leave no field that would open the earlier files again, should `wanted` not be found."""
+        self._source, self._waves, self.left_out = None, None, {}
+        with self._inputs.showing():
+            self._path.value = str(wanted) if isinstance(wanted, str | os.PathLike) else ""
+        show_only_if(self._table, False)
+        show_only_if(self._questions, False)
+
+    def _start(self, source: Source, options: Mapping[str, Any]) -> None:
+        """Turn to other files, or to none, with these of `open`'s options."""
+        self._source, self._format = source, options.get("format")
+        paths = self.files
+        dtype = str(options.get("dtype") or "")
+        types = dict.fromkeys((*_SAMPLE_TYPES, dtype or _SAMPLE_TYPES[0]))
+        with self._inputs.showing():
+            if len(paths) == 1 and not self._path.value:
+                self._path.value = str(paths[0])
+            self._table.options = []
+            self._length.value = str(options.get("length") or "")
+            self._dtype.options = [("automatic", ""), *((name, name) for name in types)]
+            self._dtype.value = dtype
+            self._period.value = options.get("sample_period") or ""
+        self._ask()
+        if paths:
+            with suppress(InputError):  # A file can be readable in a folder that is not.
+                self._menu.show(paths[0].absolute().parent)
+
+    def _options(self) -> dict[str, Any]:
+        """Those that decide which tables there are."""
+        text = self._length.value.strip()
+        if text and not (re.fullmatch("[0-9]{1,18}", text) and int(text)):
+            raise SettingsError(f"The record length must be a number of samples, not {text!r}")
+        length, dtype = int(text) if text else None, self._dtype.value or None
+        return {"format": self._format, "length": length, "dtype": dtype}
+
+    def _reopen(self, table: str | None) -> None:
+        self._waves = None
+        options = self._options()
+        try:
+            waves, self.left_out = open_sifted(self._source, table=table or None, **options)
+        except InputError as error:
+            names = self._list_tables(table, options)
+            if table and table not in names:  # Another length or type has made other tables.
+                return self._reopen(None)
+            self._ask(message := str(error))
+            for pattern, words in _IN_PLACE.items():
+                message = re.sub(pattern, words, message)
+            raise InputError(message) from error
+        return self._show(waves)
+
+    def _show(self, waves: Waveforms) -> None:
+        self._waves = waves
+        has_choice = bool(waves.table or waves.tables[0].event_types)
+        self._list_tables(waves.table, self._options(), look=has_choice)
+        self._finish(waves)
+
+    def _finish(self, waves: Waveforms) -> None:
+        period = self._period.value.strip() or None
+        self._ask()
+        if period and period != waves.tables[0].options.get("sample_period"):
+            waves = open_quietly(waves, sample_period=period)
+        if self._source is not None:
+            paths = tuple(path.absolute() for path in paths_of(self._source))
+            self._answers[paths] = self._options() | {"table": waves.table, "sample_period": period}
+        self._on_open(waves)
+
+    def _list_tables(self, chosen: str | None, options: Any, look: bool = True) -> list[str]:
+        labels: dict[str, str] = {}
+        if look and self._source is not None:
+            labels = _table_labels([p for p in self.files if p not in self.left_out], **options)
+        known = chosen in labels
+        with self._inputs.showing():
+            entries = [(label, name) for name, label in labels.items()]
+            self._table.options = entries if known else [("Choose a table", ""), *entries]
+            self._table.value = chosen if known else ""
+        show_only_if(self._table, len(labels) > 1)
+        _mark(self._table, not known)
+        return list(labels)
+
+    def _ask(self, error: str = "") -> None:
+        """Show the fields that are of use, and mark those that `error` asks for."""
+        waves, length, dtype, period = self._waves, self._length, self._dtype, self._period
+        lacks_length, lacks_type = "length=" in error and "table=" not in error, "dtype=" in error
+        # WaveDump's binaries never give their type, and bare samples are read as those.
+        untyped = waves is not None and any(
+            (table.format, table.reader.storage) == ("wavedump", "records")
+            for table in waves.tables
+        )
+        given = waves is not None and waves.tables[0].options.get("sample_period") == period.value
+        shown = {
+            length: lacks_length or length.value,
+            dtype: lacks_type or dtype.value or untyped,
+            period: waves is not None and (not waves.sample_period or (period.value and not given)),
+        }
+        for widget, is_shown in (shown | {self._questions: any(shown.values())}).items():
+            show_only_if(widget, bool(is_shown))
+        _mark(length, lacks_length)
+        _mark(dtype, lacks_type)
+
+
+def _field(widget: Any, name: str, label: str) -> Any:
+    widget.description, widget.style.description_width = label, "initial"
+    return styled(widget, name)
+
+
+def _mark(widget: Any, is_wanted: bool) -> None:
+    (widget.add_class if is_wanted else widget.remove_class)("nabviz-wanted")
+
+
+def _table_labels(paths: list[Path], **options: Any) -> dict[str, str]:
+    """By what `table=` takes. Files of records pool their tables; of others, the first speaks."""
+    tables, is_counted = [], True
+    for path in paths:
+        with suppress(InputError):
+            tables += tables_in(path, **checked(**options))
+        if not all(table.tags for table in tables):
+            is_counted = len(paths) == 1
+            break
+    else:
+        tables = named_apart(tables)
+    members = Counter(table.kind for table in tables if table.kind)
+    counts: Counter[str] = Counter()
+    for table in tables:
+        counts[table.name] += len(table)
+    together = {kind: f"{kind} (all {count})" for kind, count in members.items() if count > 1}
+    # Counting the records of each event type would take a pass over the files.
+    types = {name: name for t in tables if t.event_types for name in t.event_types.names}
+    if types and "" in counts:
+        types = {"": f"all event types ({counts['']:,})"} | types
+    return (
+        together
+        | types
+        | {
+            name: f"{name} ({count:,})" if is_counted else name
+            for name, count in counts.items()
+            if name
+        }
+    )

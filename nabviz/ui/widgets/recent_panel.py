@@ -1,0 +1,64 @@
+"""The latest waveforms of a followed folder: their spectrum, and the rate of each pixel."""
+
+import threading
+
+import ipywidgets
+import xarray as xr
+
+from nabviz.analysis.calibration.calibration import Calibration, unit_of
+from nabviz.analysis.detector.channels import channel_rates, of_channel
+from nabviz.analysis.inputs import check_calibration
+from nabviz.ui.widgets.channel_map import ChannelMap
+from nabviz.ui.widgets.parts import headed, line, marked
+from nabviz.ui.widgets.spectrum_view import SpectrumView
+from nabviz.ui.widgets.tabs.base import energy_of
+from nabviz.wording import in_channel
+
+
+class RecentPanel:
+    """Any thread may use it."""
+
+    def __init__(self, height: int, calibration: Calibration | None) -> None:
+        self._calibration, self._lock = calibration, threading.RLock()
+        self._shown: tuple[xr.Dataset, xr.Dataset] | None = None
+        self._channel: int | None = None
+        self._ended = False
+        self._spectrum = SpectrumView("rolling", height)
+        self._of_spectrum = line("rolling")
+        self._of_rates = line("rates")
+        self._map = ChannelMap(220, self._pick)
+        self._of_spectrum.value = headed("Spectrum", "of the latest waveforms")
+        self.spectrum = ipywidgets.VBox([self._of_spectrum, self._spectrum.widget])
+        self.rates = ipywidgets.VBox([self._of_rates, self._map.widget])
+
+    def show(self, recent: xr.Dataset, ended: bool) -> None:
+        """`recent` is from `Run.recent`. If the run has `ended`, the captions say so."""
+        if recent.sizes["waveform"]:
+            check_calibration(self._calibration, recent)
+            shown = recent, channel_rates(recent)
+            with self._lock:
+                self._shown, self._ended = shown, ended
+                self._draw(*shown)
+
+    def _draw(self, recent: xr.Dataset, rates: xr.Dataset) -> None:
+        part, scale, channel = of_channel(recent, self._channel), self._calibration, self._channel
+        unit, why = unit_of(recent, scale), "flagged or uncalibrated" if scale else "flagged"
+        counted = self._spectrum.show(energy_of(part, scale), part["flags"].to_numpy(), unit)
+        whose = in_channel(channel)
+        latest, when = ("last", " before the stop") if self._ended else ("latest", "")
+        text = f"of the {latest} {counted.total:,}{whose}{when}"
+        text += f" · {counted.left_out:,} {why}, left out"
+        self._of_spectrum.value = headed("Spectrum", text)
+
+        how = "of the DAQ's clock" if rates.attrs["by_clock"] else "of filtering"
+        notes = [f"over the {latest} {rates.attrs['seconds']:,.1f} s {how}{when}"]
+        notes += [*self._map.show(rates, "rate", channel), self._map.hint]
+        self._of_rates.value = headed("Rates", " · ".join(notes))
+        if doubt := rates.attrs["caution"]:
+            self._of_rates.value += f"<br>{marked(doubt, 'warning')}"
+
+    def _pick(self, channel: int | None) -> None:
+        with self._lock:
+            self._channel = channel
+            if self._shown:
+                self._draw(*self._shown)

@@ -1,0 +1,89 @@
+"""A spectrum that is binned anew when it is zoomed."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.analysis.inputs import Window
+from nabviz.analysis.spectra import Histogram, histogram, natural_limits
+from nabviz.ui.plots.frames import span
+from nabviz.ui.plots.spectrum import band_frame, spectrum_figure, spectrum_frame
+from nabviz.ui.widgets.bokeh_view import BokehView, Listener
+from nabviz.ui.widgets.parts import styled
+
+_BINS = 400
+Marks = Sequence[tuple[float, str]]
+
+
+class SpectrumView:
+    """Any thread may use it. `name` starts the names of its Bokeh models, as in plots.spectrum."""
+
+    def __init__(
+        self,
+        name: str,
+        height: int = 196,
+        on_select: Listener | None = None,
+        on_click: Listener | None = None,
+    ) -> None:
+        """`on_select` gets the two ends of a drag, which then selects and does not zoom.
+        `on_click` gets an energy, and how far to either side of it the click may have meant."""
+        self._name, self._drawing = name, threading.Lock()
+        self._count: Callable[[Window, int], Histogram] | None = None
+        self._window, self._limits, self._unit = (0.0, 1.0), (0.0, 0.0), ""
+        self._marks: Marks = ()
+        figure = spectrum_figure(name, height, selecting=bool(on_select))
+        selects = {f"{name}_plot": on_select} if on_select else None
+        taps = {f"{name}_plot": partial(self._click, on_click)} if on_click else None
+        view = BokehView(figure, f"{name}_x", self._zoom, on_tap=taps, on_select=selects)
+        self.widget = styled(view, f"{name}-plot")
+
+    def forget_zoom(self) -> None:
+        self._limits = (0.0, 0.0)
+
+    def show(
+        self, energy: NDArray[Any], flags: NDArray[np.uint8], unit: str, marks: Marks = ()
+    ) -> Histogram:
+        """The energies that their flags trust. `marks` are energies with labels."""
+        limits = natural_limits(energy, flags) if len(energy) else None
+        return self.show_counted(partial(histogram, energy, flags), limits, unit, marks)
+
+    def show_counted(
+        self,
+        count: Callable[[Window, int], Histogram],
+        limits: Window | None,
+        unit: str,
+        marks: Marks = (),
+    ) -> Histogram:
+        """`count` bins a window, now and at each zoom. `limits` is what the axis should span."""
+        with self._drawing:
+            if unit != self._unit:
+                self.forget_zoom()
+            self._count, self._unit, self._marks = count, unit, marks
+            # The axis stays still under a slider, unless the spectrum has moved well off it.
+            width = self._limits[1] - self._limits[0]
+            zoomed = width and not np.allclose(self._window, self._limits)
+            if limits and not zoomed and not 0.5 * width < limits[1] - limits[0] < 1.5 * width:
+                self._window = self._limits = limits
+                self.widget.show({f"{self._name}_x": span(*limits)}, again=True)
+            return self._draw(count)
+
+    def shade(self, window: Window | None) -> None:
+        self.widget.show(band_frame(window, self._name))
+
+    def _click(self, listener: Listener, energy: float, _: float) -> None:
+        listener(energy, (self._window[1] - self._window[0]) / 60)
+
+    def _zoom(self, start: float, end: float) -> None:
+        with self._drawing:
+            if self._count:  # Until then the browser reports the empty figure's range.
+                self._window = start, end
+                self._draw(self._count)
+
+    def _draw(self, count: Callable[[Window, int], Histogram]) -> Histogram:
+        counted = count(self._window, _BINS)
+        self.widget.show(spectrum_frame(counted, self._name, self._unit, self._marks))
+        return counted

@@ -1,0 +1,259 @@
+"""The tuner's one state: the open file, its settings and where they came from, and the calibration.
+
+An action is a method that returns a new state, or raises and leaves the old one in force. The
+panels only draw the state. Nothing here knows of widgets.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple, Self
+
+import xarray as xr
+
+from nabviz.analysis.calibration.calibration import Calibration, calibration_in
+from nabviz.analysis.inputs import check_calibration
+from nabviz.arrays import Mask
+from nabviz.errors import InputError, SettingsError
+from nabviz.formats import Waveforms
+from nabviz.pipeline.job import plan_for
+from nabviz.runs.stamps import state_of
+from nabviz.settings import LENGTHS, Settings
+from nabviz.units import ADC
+
+_DEFAULTS = Settings()
+_NAMES = tuple(each.name for each in fields(Settings))
+TIMES = (*LENGTHS, "decay")
+
+
+class Identity(NamedTuple):
+    """What says whether two `Waveforms` are the same data."""
+
+    #: For a reader, as in "Run1_0.h5, singles".
+    name: str
+    inputs: tuple[str, ...]
+    table: str
+    length: int
+    sample_period: float | None
+    #: These change if a file is written again, or is read as another type.
+    version: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, waves: Waveforms) -> Self:
+        states = [state_of(table.file.path) for table in waves.tables if table.file]
+        facts = waves.length, waves.sample_period, (len(waves), waves.dtype, *states)
+        return cls(waves.origin, tuple(waves.inputs), waves.table, *facts)
+
+
+@dataclass(frozen=True, eq=False)
+class OpenFile:
+    """All the waveforms that are open, and those of the chosen channel."""
+
+    waves: Waveforms
+    identity: Identity
+    channel: int | None
+    mask: Mask | None
+    chosen: Waveforms
+
+
+class Tuning(NamedTuple):
+    """The settings of one file."""
+
+    identity: Identity
+    #: Complete, and in samples.
+    settings: Settings
+    #: The fields that the user chose, with their units. The rest were measured on the file.
+    chosen: Mapping[str, Any]
+    #: Those of them that were chosen for another file, and that file's name.
+    carried: frozenset[str] = frozenset()
+    carried_from: str = ""
+
+
+class Calibrated(NamedTuple):
+    calibration: Calibration
+    #: The file that was open when it was made or loaded.
+    made_on: Identity | None
+    in_kev: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class TunerState:
+    file: OpenFile | None = None
+    tuning: Tuning | None = None
+    #: The latest file that the user named did not open, so `file` is an earlier one.
+    has_failed: bool = False
+    #: Settings from Python that no file has taken yet.
+    waiting: Settings | None = None
+    #: Each file on which the user has changed a setting, the latest one last.
+    tuned: Mapping[tuple[tuple[str, ...], str], Tuning] = field(default_factory=dict)
+    #: The calibration in force, which may be an excerpt's; and the user's, which carries over.
+    calibrated: Calibrated | None = None
+    own_calibration: Calibrated | None = None
+    #: Whether a line is fitted with a low-side tail.
+    tail: bool = False
+
+    @property
+    def settings(self) -> Settings | None:
+        return self.tuning.settings if self.tuning else self.waiting
+
+    @property
+    def as_typed(self) -> Settings:
+        """`settings`, with the times that the user gave in µs still in µs."""
+        if self.tuning is None:
+            return self.waiting or _DEFAULTS
+        return self.tuning.settings.replace(**self.tuning.chosen)
+
+    @property
+    def calibration(self) -> Calibration | None:
+        return self.calibrated.calibration if self.calibrated else None
+
+    @property
+    def scale(self) -> Calibration | None:
+        """The calibration, while keV is on."""
+        return self.calibration if self.calibrated and self.calibrated.in_kev else None
+
+    @property
+    def sample_unit(self) -> str:
+        return self.file.waves.unit if self.file else ADC
+
+    def usable_file(self) -> OpenFile:
+        """The open file, for work that is run or written under the name in the file box."""
+        if self.file is None:
+            raise InputError("Open a file first")
+        if self.has_failed:
+            raise InputError(
+                "The file that you named is not open, and the plots are still of "
+                f"{self.file.identity.name}; open a file first"
+            )
+        return self.file
+
+    def opened(self, waves: Waveforms) -> tuple[Self, str]:
+        """Turn to other waveforms. Also returns why the settings meant for them were not taken."""
+        if not len(waves):
+            raise InputError(f"There are no waveforms in this table: {waves.describe()}")
+        identity, has_channels = Identity.of(waves), "channel" in waves.headers
+        state = replace(self, file=OpenFile(waves, identity, None, None, waves), has_failed=False)
+        state = replace(state, calibrated=self._calibration_for(waves, identity, has_channels))
+        try:
+            if self.waiting:
+                return replace(state, tuning=None).adopted(self.waiting), ""
+            return replace(state, tuning=self._tuning_for(waves, identity, has_channels)), ""
+        except SettingsError as error:
+            measured = Tuning(identity, _fitted(waves, _DEFAULTS), {})
+            return replace(state, tuning=measured), f"{error}. Using suggested settings for now"
+
+    def _tuning_for(self, waves: Waveforms, identity: Identity, has_channels: bool) -> Tuning:
+        """The file's earlier settings, or an excerpt's own, or what was chosen for a like file."""
+        start = waves.settings or _DEFAULTS
+        if earlier := self.tuned.get((identity.inputs, identity.table)):
+            if earlier.identity == identity:
+                return earlier
+            settings = _fitted(waves, start.replace(**earlier.chosen))
+            return earlier._replace(identity=identity, settings=settings)
+        alike = (
+            each
+            for each in reversed(list(self.tuned.values()))
+            if (each.identity.length, each.identity.sample_period)
+            == (identity.length, identity.sample_period)
+        )
+        if waves.settings or (other := next(alike, None)) is None:
+            return Tuning(identity, _fitted(waves, start), {})
+        chosen = {k: v for k, v in other.chosen.items() if has_channels or k != "channels"}
+        settings = _fitted(waves, Settings(**chosen))
+        return Tuning(identity, settings, chosen, frozenset(chosen), other.identity.name)
+
+    def _calibration_for(
+        self, waves: Waveforms, identity: Identity, has_channels: bool
+    ) -> Calibrated | None:
+        own = self.own_calibration
+        if not (own and own.made_on == identity) and (saved := calibration_in(waves)):
+            return Calibrated(saved, identity)
+        if own is None or (own.calibration.channels and not has_channels):
+            return None
+        periods = {identity.sample_period, own.made_on and own.made_on.sample_period} - {None}
+        is_other_unit = own.calibration.unit not in (ADC, waves.unit)
+        # Another sample period or unit is another digitizer, so keV waits until it is asked for.
+        return own._replace(in_kev=False) if len(periods) > 1 or is_other_unit else own
+
+    def failed(self) -> Self:
+        return replace(self, has_failed=True)
+
+    def in_channel(self, channel: int | None) -> Self:
+        if self.file is None or channel == self.file.channel:
+            return self
+        waves = self.file.waves
+        mask = None if channel is None else waves.headers["channel"].to_numpy() == channel
+        chosen = waves if mask is None else waves[mask]
+        return replace(self, file=replace(self.file, channel=channel, mask=mask, chosen=chosen))
+
+    def changed(self, **changes: Any) -> Self:
+        """The user chose these fields. One that is None is measured again."""
+        typed = self.as_typed.replace(**changes)
+        if self.file is None:
+            return replace(self, waiting=typed)
+        identity, settings = self.file.identity, _fitted(self.file.waves, typed)
+        before = self.tuning or Tuning(identity, settings, {})
+        chosen = {
+            name: getattr(typed, name)
+            for name in {**before.chosen, **changes}
+            if getattr(typed, name) != getattr(_DEFAULTS, name)
+        }
+        tuning = before._replace(
+            settings=settings, chosen=chosen, carried=before.carried - changes.keys()
+        )
+        key = identity.inputs, identity.table
+        tuned = {k: each for k, each in self.tuned.items() if k != key} | {key: tuning}
+        return replace(self, tuning=tuning, waiting=None, tuned=tuned)
+
+    def adopted(self, settings: Settings) -> Self:
+        """The user chose all of `settings`, from Python or from a file."""
+        if not isinstance(settings, Settings):
+            kind = type(settings).__name__
+            raise SettingsError(f"settings must be a nabviz.Settings, not a {kind}")
+        changes = {name: getattr(settings, name) for name in _NAMES}
+        for name in self.tuning.chosen if self.tuning else ():
+            if changes[name] == getattr(self.settings, name):  # It keeps the unit that it had.
+                changes[name] = getattr(self.as_typed, name)
+        return self.changed(**changes)
+
+    def revised(self, settings: Settings) -> Self:
+        """The user chose those fields in which `settings` differ from the ones in force."""
+        values = {name: getattr(settings, name) for name in _NAMES}
+        return self.changed(**{k: v for k, v in values.items() if v != getattr(self.settings, k)})
+
+    def with_calibration(self, calibration: Calibration | None, made_on: Identity | None) -> Self:
+        """Turns keV on, or with None forgets the calibration."""
+        headers = self.file.waves.headers if self.file else xr.Dataset({"channel": 0})
+        check_calibration(calibration, headers)
+        calibrated = Calibrated(calibration, made_on) if calibration else None
+        return replace(self, calibrated=calibrated, own_calibration=calibrated)
+
+    def with_kev(self, in_kev: bool) -> Self:
+        if self.calibrated is None:
+            return self
+        calibrated, own = self.calibrated._replace(in_kev=in_kev), self.own_calibration
+        is_own = own is not None and own.calibration is calibrated.calibration
+        return replace(self, calibrated=calibrated, own_calibration=calibrated if is_own else own)
+
+    def with_tail(self, tail: bool) -> Self:
+        return replace(self, tail=tail)
+
+    def to_save(self) -> Settings:
+        """The settings for a file. Once one time has a unit, so do all the others.
+
+        On another digitizer, times in µs and times in samples would no longer belong together.
+        """
+        typed, period = self.as_typed, self.file.waves.sample_period if self.file else None
+        rows = [vars(typed), *typed.channels.values()]
+        if not (period and any(isinstance(row.get(name), str) for row in rows for name in TIMES)):
+            return typed
+
+        def in_us(row: Mapping[str, Any]) -> dict[str, Any]:
+            bare = (name for name in TIMES if isinstance(row.get(name), int | float))
+            return {**row, **{name: f"{row[name] * period / 1e3:.15g} us" for name in bare}}
+
+        channels = {channel: in_us(row) for channel, row in typed.channels.items()}
+        return Settings(**in_us(vars(typed))).replace(channels=channels)
+
+
+def _fitted(waves: Waveforms, settings: Settings) -> Settings:
+    return plan_for(waves, settings, "auto").settings

@@ -1,0 +1,48 @@
+"""The tuner's tabs. One is imported and built on its first visit, and works only while in view."""
+
+from importlib import import_module
+from typing import Any
+
+import ipywidgets
+
+from nabviz.ui.widgets.notice import Notice
+from nabviz.ui.widgets.parts import styled
+from nabviz.ui.widgets.tabs.base import Actions, Snapshot, Tab
+
+#: Each is the class `<Title>Tab` of the module `<title>`.
+TITLES = ("Fit", "Optimise", "Calibrate", "Inspect", "Noise", "Detector", "Flight", "Share")
+
+
+class Tabs:
+    def __init__(self, first: Any, actions: Actions, notice: Notice) -> None:
+        self._actions, self._notice = actions, notice
+        self._built: dict[int, Tab] = {}
+        self._bench: Snapshot | None = None
+        pages = [first, *(ipywidgets.VBox() for _ in TITLES)]
+        self.widget = styled(ipywidgets.Tab(pages, titles=("Traces", *TITLES)), "tabs")
+        self.widget.observe(lambda change: self._visit(change.new), "selected_index")
+
+    def show(self, bench: Snapshot, *, refresh: bool = True) -> None:
+        self._bench = bench
+        for index, tab in list(self._built.items()):
+            tab.bench = bench
+            if refresh and index == self.widget.selected_index:
+                tab.again()
+
+    def wait(self) -> None:
+        for tab in list(self._built.values()):
+            tab.wait()
+
+    def close(self) -> None:
+        for tab in self._built.values():
+            tab.close()
+
+    def _visit(self, index: int | None) -> None:
+        with self._notice.attempt():
+            if index and index not in self._built:
+                title = TITLES[index - 1]
+                make = getattr(import_module(f"{__name__}.{title.lower()}"), f"{title}Tab")
+                self._built[index] = tab = make(title.lower(), self._actions, self._notice)
+                self.widget.children[index].children = [tab.widget]
+            if self._bench:
+                self.show(self._bench)

@@ -1,0 +1,104 @@
+"""The Flight tab: electrons paired with their protons, and the time between them."""
+
+from typing import Any
+
+import ipywidgets
+import numpy as np
+import xarray as xr
+
+from nabviz.analysis.detector.pairs import PROTON, WINDOW, flights_of, pair_quietly
+from nabviz.errors import NabvizError
+from nabviz.ui.plots.flight import flight_figure, flight_frame
+from nabviz.ui.widgets.bokeh_view import BokehView
+from nabviz.ui.widgets.outcome import MOST_LOADED
+from nabviz.ui.widgets.parts import Inputs, entry, label, line, marked, row, show_only_if, styled
+from nabviz.ui.widgets.tabs.base import Snapshot, Tab
+from nabviz.ui.widgets.tabs.kept import Kept
+from nabviz.units import split_time
+from nabviz.wording import rounded, with_error
+
+
+class FlightTab(Tab):
+    def build(self) -> None:
+        self._kept, self._inputs = Kept(), Inputs()
+        self._times = [self._entry("from"), self._entry("to")]
+        self._energies = [self._entry(name) for name in ("proton-low", "proton-high", "electron")]
+        #: The unit that the energies are typed in, and what was typed in the others.
+        self._unit, self._typed = "", dict[str, list[str]]()
+        self._units = [styled(label(""), "unit") for _ in range(2)]
+        for box, time in zip(self._times, WINDOW, strict=True):
+            box.placeholder = time.removesuffix(" us")
+        (start, stop), (low, high, least) = self._times, self._energies
+        least.placeholder = "any"
+        controls = row(
+            row(label("Flight"), start, label("–"), stop, styled(label("µs"), "unit")),
+            row(label("Proton"), low, label("–"), high, self._units[0]),
+            row(label("Electron ≥"), least, self._units[1]),
+        )
+        styled(controls, "controls", "groups")
+        self._view = BokehView(flight_figure())
+        self._scope = line("caption", "flight-scope")
+        self._plots = ipywidgets.VBox([self._scope, self._view])
+        self.widget = ipywidgets.VBox([controls, self.caption, self._plots])
+
+    def _entry(self, name: str) -> Any:
+        box = styled(entry(), "number", f"flight-{name}", width=40)
+        self._inputs.on_change(box, lambda _: self.again())
+        return box
+
+    def refresh(self, bench: Snapshot) -> None:
+        self._show_unit(bench.unit)
+        result = self._kept.whole(bench)
+        try:
+            window = [_time(box.value.strip() or box.placeholder) for box in self._times]
+            proton = [box.value.strip() or box.placeholder for box in self._energies[:2]]
+            least = self._energies[2].value.strip() or None
+            pairs = pair_quietly(
+                result, window, proton if any(proton) else None, least, calibration=bench.scale
+            )
+        except NabvizError:
+            show_only_if(self._plots, False)
+            raise
+        show_only_if(self._plots, True)
+        self._view.show(flight_frame(flights_of(pairs)))
+        self.caption.value = f"<b>{pairs.sizes['pair']:,} pairs</b> {marked(_accidentals(pairs))}"
+        scope = f"From {bench.scope_of(result)}, {rounded(float(pairs['live_time']))} s"
+        scope += ", in all channels" * (bench.channel is not None)
+        scope += " · Run adds the rest" * (
+            result.sizes["waveform"] < len(bench.waves) <= MOST_LOADED
+        )
+        self._scope.value = marked(scope, "quiet")
+        if doubt := pairs.attrs["caution"]:
+            self._scope.value += f"<br>{marked(doubt, 'warning')}"
+
+    def _show_unit(self, unit: str) -> None:
+        """Each unit keeps its own entries, so that 60 ADC is never taken for 60 keV."""
+        if self._unit not in ("", unit):
+            self._typed[self._unit] = [box.value for box in self._energies]
+            typed = self._typed.get(unit, ["", "", ""])
+            with self._inputs.showing():
+                for box, text in zip(self._energies, typed, strict=True):
+                    box.value = text
+        self._unit = self._units[0].value = self._units[1].value = unit
+        for box, energy in zip(self._energies, PROTON.get(unit, (0, 0)), strict=False):
+            box.placeholder = f"{energy:g}" if energy else ""
+
+
+def _time(text: str) -> str:
+    """A bare number is in the unit beside its box."""
+    try:
+        return text if split_time("", text)[1] else f"{text} us"
+    except NabvizError:
+        return text
+
+
+def _accidentals(pairs: xr.Dataset) -> str:
+    if np.isnan(pairs["accidentals"]):
+        return "· the run is too short to measure accidentals"
+    if not pairs.protons:
+        return "· no pulse has a proton's energy"
+    count, rate = (
+        with_error(float(pairs[name]), float(pairs[f"{name}_error"]))
+        for name in ("accidentals", "accidental_rate")
+    )
+    return f"· {count} of them accidental, or {rate} Hz"

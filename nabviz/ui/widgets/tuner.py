@@ -1,0 +1,304 @@
+"""The tuner: it turns what the user does into a new state, and has its panels draw that."""
+
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets
+import xarray as xr
+
+from nabviz.analysis.calibration.calibration import Calibration
+from nabviz.errors import NabvizError, NabvizWarning, SettingsError
+from nabviz.formats import Source, Waveforms
+from nabviz.gpu import choose_devices, labels_of
+from nabviz.runs import Run, start
+from nabviz.runs.output import is_one_file
+from nabviz.settings import MEASURED, Settings, load_kernel, with_own
+from nabviz.simulation import sample
+from nabviz.ui.widgets.board import SnapshotPublisher
+from nabviz.ui.widgets.cells import Panel, widgets_of_this_cell
+from nabviz.ui.widgets.controls import Controls
+from nabviz.ui.widgets.feed import PreviewController
+from nabviz.ui.widgets.keeping import Keeping
+from nabviz.ui.widgets.notice import Notice
+from nabviz.ui.widgets.outcome import Outcome
+from nabviz.ui.widgets.parts import button, line, marked, row, show_only_if, styled
+from nabviz.ui.widgets.picker import Picker
+from nabviz.ui.widgets.run_panel import RunPanel
+from nabviz.ui.widgets.state import OpenFile, TunerState
+from nabviz.ui.widgets.tabs import Tabs
+from nabviz.ui.widgets.tabs.base import Actions, Snapshot
+from nabviz.ui.widgets.trace_panel import TracePanel
+from nabviz.ui.widgets.unit_switch import UnitSwitch
+from nabviz.wording import some_of
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+class Tuner(Panel):
+    """See `nabviz.tune`."""
+
+    def __init__(
+        self,
+        waves: Source,
+        settings: Settings | None,
+        device: str | Sequence[str],
+        client: "Client | None" = None,
+    ) -> None:
+        devices = choose_devices(device)
+        self._runs_on = "the cluster" if client else some_of(labels_of(devices), 4)
+        self._where: dict[str, Any] = {"device": device, "client": client}
+        # "auto" and "cuda" stay as they are, since they follow an array to its own card.
+        previews_on = str(device) if device in ("auto", "cuda") else devices[0].name
+        self._state = TunerState(waiting=settings)
+        #: Tabs act from their own threads.
+        self._acting = threading.RLock()
+        #: Every file that was named, if some of them could not be opened.
+        self._with_bad: list[Path] = []
+        self._notice = notice = Notice()
+        self._picker = Picker(notice, self._open, lambda: self._act(TunerState.failed))
+        self._cautions = line("cautions")
+        show_only_if(self._cautions, False)
+        self._controls = Controls(self._change)
+        self._traces = TracePanel(notice, self._choose_channel)
+        self._units = UnitSwitch(
+            lambda in_kev: self._attempt(lambda state: state.with_kev(in_kev)),
+            lambda: self._attempt(lambda state: state.with_calibration(None, None)),
+        )
+        self._board = SnapshotPublisher(lambda *a, **k: self._tabs.show(*a, **k))
+        self._feed = PreviewController(notice, self._board, previews_on)
+        self._runner = RunPanel(notice, self._begin, self._follow_run, self._runs_on)
+        self._keeping = Keeping(notice, lambda settings: setattr(self, "settings", settings))
+        super().__init__(self._arrange())
+        self._picker.open(waves)
+
+    def _arrange(self) -> list[Any]:
+        suggest = button("Suggest from the data", self._suggest)
+        self._forget = styled(button("", self._forget_channels), "forget")
+        show_only_if(self._forget, False)
+        more = ipywidgets.VBox([*self._controls.folded, row(styled(suggest, "grow"))])
+        folded = ipywidgets.Accordion(
+            [more, self._keeping.files, self._keeping.code],
+            titles=("More settings", "Save and load", "Python for this run"),
+        )
+        runner, board, traces = self._runner, self._board, self._traces
+        side = [*traces.controls, *self._controls.main, self._forget, self._units.widget]
+        side += [runner.widget, folded]
+        actions = Actions(
+            lambda: self._state,
+            self._current_bench,
+            self._revise,
+            self._choose_channel,
+            self._calibrate,
+            lambda tail: self._act(lambda state: state.with_tail(tail)),
+            board.select_line,
+            board.pick,
+        )
+        first = ipywidgets.VBox([traces.widget, board.caption, board.spectrum.widget])
+        self._tabs = Tabs(first, actions, self._notice)
+        middle = row(styled(ipywidgets.VBox(side), "side"), styled(self._tabs.widget, "grow"))
+        middle.layout.align_items = "flex-start"
+        return [self._picker.widget, self._notice.widget, self._cautions, runner.troubles, middle]
+
+    @property
+    def waves(self) -> Waveforms | None:
+        """The waveforms that are open."""
+        return self._state.file.waves if self._state.file else None
+
+    @property
+    def settings(self) -> Settings | None:
+        """What the controls show, in samples. Assigning to it moves them."""
+        return self._state.settings
+
+    @settings.setter
+    def settings(self, settings: Settings) -> None:
+        self._act(lambda state: state.adopted(settings))
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """The calibration in force. Assigning one turns keV on, and None forgets it."""
+        return self._state.calibration
+
+    @calibration.setter
+    def calibration(self, calibration: Calibration | None) -> None:
+        self._calibrate(calibration, self._state.file)
+
+    @property
+    def run(self) -> Run | None:
+        """The latest run, which a cell can await."""
+        return self._runner.run
+
+    @property
+    def result(self) -> xr.Dataset | None:
+        """What the latest run has finished, or None before the first.
+
+        A folder of results is refused if it holds more than ten million waveforms. If another
+        file has been opened since the run, a warning names the file that the result is of.
+        """
+        if (outcome := self._feed.outcome) is None:
+            return None
+        if self._state.file and self._state.file.identity != outcome.identity:
+            message = (
+                f"tuner.result is of {outcome.identity.name}, as it was when Run was pressed, and "
+                f"not of {self._state.file.identity.name} as it is open now"
+            )
+            warnings.warn(message, NabvizWarning, stacklevel=2)
+        return outcome.result
+
+    def _end(self) -> None:
+        self._runner.stop()
+        self._runner.wait()
+        self._feed.close()
+        self._tabs.close()
+
+    def __repr__(self) -> str:
+        return f"<Tuner on {self.waves.describe() if self.waves is not None else 'nothing'}>"
+
+    def _act(self, action: Callable[[TunerState], TunerState]) -> None:
+        """Replace the state, and draw the new one. Nothing else changes it."""
+        with self._acting:
+            before, self._state = self._state, action(self._state)
+            if not self._closed:
+                self._draw(self._state, before)
+
+    def _attempt(self, action: Callable[[TunerState], TunerState]) -> None:
+        with self._notice.attempt():
+            self._act(action)
+
+    def _draw(self, state: TunerState, before: TunerState) -> None:
+        self._board.take(state)
+        try:
+            self._traces.show(state)
+        finally:  # One waveform that cannot be read must not leave the rest out of date.
+            self._show_controls(anew=state.file is not before.file)
+            self._units.show(state)
+            self._keeping.show(state, self._feed.outcome)
+            self._runner.show(state, self._feed.outcome)
+            self._feed.take(state)
+
+    def _show_controls(self, anew: bool) -> None:
+        self._controls.show(self._state, anew=anew)
+        count = len(self._state.as_typed.channels)
+        whose = "1 channel's" if count == 1 else f"{count} channels'"
+        self._forget.description = f"Forget {whose} own settings"
+        show_only_if(self._forget, bool(count))
+
+    def _open(self, waves: Waveforms) -> None:
+        def opened(state: TunerState) -> TunerState:
+            state, problem = state.opened(waves)
+            self._notice.rest_on(waves.describe())
+            self._notice.say(problem, "error")
+            bad = self._picker.left_out
+            self._with_bad = self._picker.files if bad else []
+            cautions = [*(f"Left out: {why}" for why in bad.values()), *waves.cautions]
+            self._cautions.value = "<br>".join(marked(text, "warning") for text in cautions)
+            show_only_if(self._cautions, bool(cautions))
+            return state
+
+        self._act(opened)
+
+    def _choose_channel(self, channel: int | None) -> None:
+        self._attempt(lambda state: state.in_channel(channel))
+
+    def _change(self, name: str, value: Any) -> None:
+        """A control has been set to `value`, which may be any text."""
+        if (name, value) == ("filter", "fir") and self._state.as_typed.kernel is None:
+            self._controls.ask_for_kernel()
+            self._notice.say("Type the name of the file that holds the FIR kernel")
+            return
+        with self._notice.attempt():
+            try:
+                self._act(lambda state: self._with_control(state, name, value))
+            except SettingsError:
+                if name != "kernel":
+                    self._show_controls(anew=False)  # Back to what is still in force.
+                raise
+
+    def _with_control(self, state: TunerState, name: str, value: Any) -> TunerState:
+        changes, typed = {name: value}, state.as_typed
+        if name == "kernel":
+            changes = {"filter": "fir" if value else "trapezoid"}
+        if name in ("filter", "kernel"):
+            changes["kernel"] = load_kernel(value) if name == "kernel" and value else None
+        channel = state.file.channel if state.file else None
+        if channel is not None and name in typed.channels.get(channel, ()):
+            return state.changed(channels=with_own(typed, changes, channel).channels)
+        if channel is None and (deaf := sum(name in own for own in typed.channels.values())):
+            self._notice.say(f"Channels with their own value do not follow this: {deaf}")
+        return state.changed(**changes)
+
+    def _suggest(self) -> None:
+        self._attempt(lambda state: state.changed(**dict.fromkeys((*MEASURED, "baseline_length"))))
+
+    def _forget_channels(self) -> None:
+        self._attempt(lambda state: state.changed(channels={}))
+
+    def _revise(self, waves: Waveforms, change: Callable[[Settings], Settings]) -> bool:
+        with self._acting:
+            if waves is not self.waves or (settings := self.settings) is None:
+                return False
+            self._act(lambda state: state.revised(change(settings)))
+            return True
+
+    def _calibrate(self, calibration: Calibration | None, made_on: OpenFile | None) -> None:
+        identity = made_on.identity if made_on else None
+        self._act(lambda state: state.with_calibration(calibration, identity))
+
+    def _current_bench(self) -> Snapshot:
+        """The bench of the state as it is now, which may take waiting for its preview."""
+        while True:
+            with self._acting:
+                state = self._state
+                file = state.usable_file()
+            self._feed.wait_for_preview()
+            bench = self._board.bench
+            if bench and bench.file is file and bench.settings == state.settings:
+                return bench
+            if state is self._state:
+                raise NabvizError("There is no spectrum of this file at these settings")
+
+    def _begin(self) -> Run:
+        with self._acting:
+            file, settings = self._state.usable_file(), self.settings
+            output, overwrite = self._keeping.output, self._keeping.overwrite
+            source: Source = file.waves
+            options = self._where
+            if self._with_bad and output and not is_one_file(output):  # The folder then lacks them.
+                source, options = self._with_bad, {**file.waves.tables[0].options, **options}
+            run = start(source, settings, output=output, overwrite=overwrite, **options)
+            self._feed.outcome = outcome = Outcome(run, file, output)
+            self._runner.show(self._state, outcome)
+            return run
+
+    def _follow_run(self, has_ended: bool) -> None:
+        self._feed.follow()
+        if has_ended:  # Its output now exists.
+            with self._acting:
+                self._keeping.show(self._state, self._feed.outcome)
+
+
+def tune(
+    waves: Source = None,
+    settings: Settings | None = None,
+    *,
+    device: str | Sequence[str] = "auto",
+    client: "Client | None" = None,
+) -> Tuner:
+    """The widget in which to tune settings on some waveforms, then run them all.
+
+    waves: whatever `open` takes; a simulated source if None. Another file can be picked in it.
+        Of several files, those that cannot be opened are named and left out.
+    settings: where to start. Fields left unset are measured, as by `suggest`.
+    device: as in `process`. Of several, the first previews and all of them run.
+    client: a `dask.distributed.Client`, on whose workers Run filters the files.
+
+    Afterwards `tuner.settings` and `tuner.result` hold the outcome. Running the cell again closes
+    the tuner that it made before, which stops that one's run and frees its memory.
+    """
+    made = widgets_of_this_cell()
+    tuner = Tuner(sample("source") if waves is None else waves, settings, device, client)
+    made.append(tuner)
+    return tuner

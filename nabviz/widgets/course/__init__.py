@@ -1,1 +1,0 @@
-"""The teaching widgets. Each module lists its own in `DEMOS`, for `nabviz.course.show`."""

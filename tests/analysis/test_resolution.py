@@ -1,0 +1,209 @@
+"""The sweep, the resolution map and Optimise."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import nabviz
+from nabviz.analysis import calibrate, fit_peak, optimise, resolution_map
+from nabviz.analysis.resolution.maps import best_cell
+from nabviz.filters.sweep import Sweep
+from nabviz.pipeline.batches import run_batches, workers_for
+from nabviz.pipeline.job import make_job
+from tests.support import reference
+from tests.support.makers import SETTINGS, known_calibration, mixed
+
+LINE = (2850, 3100)  # Bi-207's 975.7 keV, in every channel.
+CENTRE_PIXEL = 25
+
+
+@pytest.fixture(scope="module")
+def source():
+    waves = nabviz.simulate("source", 4000, length=3000)
+    return waves, nabviz.suggest(waves)
+
+
+@pytest.mark.parametrize(
+    ("changes", "dtype", "sign"),
+    [
+        ({}, "i2", 1),
+        ({"pedestal": 290.5}, "u2", 1),
+        ({"filter": "double_trapezoid", "polarity": "negative", "pedestal": -295}, "f4", -1),
+        ({"filter": "cusp"}, "i2", 1),
+        ({"filter": "cusp", "pedestal": 310, "decay": "inf"}, "i2", 1),
+    ],
+)
+def test_the_sweep_reads_what_the_reference_does(changes, dtype, sign, device):
+    samples, settings = mixed(40, 1201, dtype=dtype) * sign, SETTINGS.replace(**changes)
+    cells = np.array([(1, 0), (7, 3), (100, 51), (333, 0), (500, 201), (600, 2)], np.int32)
+    sweep = Sweep(cells, lambda start, records: (start + np.arange(len(records))) % 5 > 0)
+    job = make_job(samples, settings, device=device, engine="auto", batch_size=17)
+    seen = []
+    for batch in run_batches(workers_for(dataclasses.replace(job, sweep=sweep))):
+        for row, energies in zip(batch.start + batch.swept.rows, batch.swept.energies, strict=True):
+            seen.append(row)
+            expected = [
+                reference.analyse(
+                    samples[row], settings.replace(rise=r, flat_top=f, pickoff="fixed")
+                )
+                for r, f in cells[:-1]
+            ]
+            np.testing.assert_allclose(
+                energies, [e["energy"] for e in expected] + [np.nan], atol=0.01
+            )
+    single = [len(reference.analyse(each, settings)["pulse_time"]) == 1 for each in samples]
+    assert seen == [row for row in np.flatnonzero(single) if row % 5]
+    assert len(seen) > 10
+
+
+def test_cells_equal_a_run_and_a_fit(source, device):
+    waves, settings = source
+    settings = settings.replace(channels={CENTRE_PIXEL: {"decay": 1300, "rise": 200}})
+    widths = resolution_map(
+        waves, settings, LINE, [150, "1.6 us", 900, 1499], [12, 60], device=device
+    )
+    first = nabviz.process(waves, settings, device=device)
+    events = waves[(first.flags & 31 == 0) & (first.energy >= LINE[0]) & (first.energy <= LINE[1])]
+    assert widths.events == len(events)
+    assert widths.device.startswith(device)
+    assert widths.fwhm.sel(rise=1499).isnull().all()
+    for rise in 150, 400, 900:
+        for flat_top in 12, 60:
+            cell = widths.sel(rise=rise, flat_top=flat_top)
+            own = {CENTRE_PIXEL: {"decay": 1300}}
+            fixed = settings.replace(rise=rise, flat_top=flat_top, pickoff="fixed", channels=own)
+            fit = fit_peak(
+                nabviz.process(events, fixed, device=device).energy, (cell.low, cell.high)
+            )
+            assert abs(cell.centre - fit.centre) < 0.3 * fit.centre_error
+            assert abs(cell.fwhm - fit.fwhm) < 0.4 * fit.fwhm_error
+            assert cell.counts == pytest.approx(fit.counts, rel=0.005)
+
+
+def test_the_best_cell_is_inside_the_grid(source, device):
+    widths = resolution_map(*source, LINE, device=device)
+    best = best_cell(widths)
+    assert all(widths[name][0] < value < widths[name][-1] for name, value in best.items())
+    assert widths.resolution.sel(best) == widths.resolution.min() < widths.resolution.max() / 2
+    assert widths.fwhm.notnull().mean() > 0.98
+
+
+def test_files_batches_and_devices_give_one_map(source, device, tmp_path, monkeypatch):
+    grid = {"peak": LINE, "rises": range(100, 900, 200), "flat_tops": [20, 80]}
+    expected = resolution_map(*source, **grid, device="cpu")
+    monkeypatch.setattr("nabviz.analysis.resolution.maps._BATCH_BYTES", 4 * 8 * 300)
+    for compress in False, True:
+        file = nabviz.simulate(
+            "source", 4000, length=3000, output=tmp_path / f"{compress}.h5", compress=compress
+        )
+        widths = resolution_map(file, source[1], **grid, device=device)
+        np.testing.assert_allclose(widths.fwhm, expected.fwhm, rtol=0 if device == "cpu" else 2e-3)
+
+
+def test_a_calibration_brings_the_channels_together(source):
+    waves, settings = source
+    calibration = calibrate(nabviz.process(waves, settings), "Bi-207, Sn-113, Cd-109", channel=True)
+    cell = resolution_map(
+        waves, settings, (960, 990), [400], [40], calibration=calibration
+    ).squeeze()
+    assert cell.fwhm.units == "keV"
+    assert cell.centre == pytest.approx(975.7, abs=0.5)
+    assert cell.counts > 0.95 * cell.events
+    assert cell.fwhm < 2
+
+
+def test_a_calibrations_offset_moves_a_line_and_does_not_widen_it(source):
+    calibration = known_calibration({None: 0.5})
+    calibration.curves[None].coefficients[0] = 500
+    adc = resolution_map(*source, LINE, [400], [40])
+    kev = resolution_map(*source, (1925, 2050), [400], [40], calibration=calibration)
+    assert kev.fwhm.item() == pytest.approx(0.5 * adc.fwhm.item(), rel=0.01)
+    assert kev.centre.item() == pytest.approx(500 + 0.5 * adc.centre.item(), abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"peak": (9000, 9100)}, "Too few events to map: 0"),
+        ({"peak": 3000}, "peak must be"),
+        ({"rises": []}, "rises must hold"),
+        ({"rises": [0]}, "rise must be above zero"),
+        ({"flat_tops": range(10**12)}, "flat_tops must hold"),
+        ({"rises": range(1, 200), "flat_tops": range(200)}, "39,800 cells"),
+        ({"settings": nabviz.Settings(filter="fir", kernel=[1, -1])}, "FIR"),
+    ],
+)
+@pytest.mark.parametrize("function", [resolution_map, optimise])
+def test_refusals(source, function, options, message):
+    if "settings" in options:
+        options = options | {"peak": (0, 9000)}
+    with pytest.raises(nabviz.NabvizError, match=message.replace("map", "(map|tune on)")):
+        function(source[0][:300], **{"settings": source[1], "peak": LINE} | options)
+
+
+def test_optimise_by_channel_finds_each_decay_and_narrows_the_line(source, device):
+    waves, settings = source
+    poor = settings.replace(rise=60, decay=1400, baseline_length=300)
+    with pytest.warns(nabviz.NabvizWarning, match="Could not tune channel 8;"):
+        best = optimise(
+            waves[(waves.headers.channel != 8) | (waves.headers.row < 500)],
+            poor,
+            LINE,
+            per_channel=True,
+            device=device,
+        )
+    assert list(best.failed) == [8]
+    assert "Too few events" in best.failed[8]
+    assert best.settings.replace(channels={}) == poor
+    assert len(best.settings.channels) == 6
+    for channel, own in best.settings.channels.items():
+        events = waves[
+            (waves.headers.channel == channel)
+            & (waves.headers.true_energy > 975)
+            & (waves.headers.true_energy < 976)
+        ]
+        assert own["decay"] == pytest.approx(events.headers.true_decay[0].item(), rel=0.004)
+        assert "pedestal" not in own  # The simulated baseline wanders, and no pulse causes that.
+        result = nabviz.process(events, best.settings)
+        assert abs(result.energy - result.true_height).median() < 2
+
+
+def test_the_width_is_reported_on_events_that_were_not_tuned_on(source):
+    waves, settings = source
+    first = nabviz.process(waves, settings)
+    line = (first.channel == CENTRE_PIXEL) & (first.flags == 0) & (abs(first.energy - 3011) < 15)
+    samples, grid = waves[line].samples * 1.0, (range(200, 800, 40), [20, 40, 60])
+    clean = optimise(samples, settings.replace(rise=150), LINE, *grid)
+    samples[1::2] *= np.random.default_rng(0).normal(1, 0.004, (len(samples) // 2, 1))
+    spoilt = optimise(samples, settings.replace(rise=150), LINE, *grid)
+    assert spoilt.settings == clean.settings
+    assert clean.fit.fwhm < clean.before.fwhm / 2
+    assert spoilt.fit.fwhm == pytest.approx(2.355 * 0.004 * spoilt.fit.centre, rel=0.1)
+
+
+def test_a_coarse_grid_does_not_displace_better_settings(source):
+    assert optimise(*source, LINE, [60], [20]).settings.rise == source[1].rise
+    apart = optimise(*source, LINE, [100, 120], [20, 40], per_channel=True).settings
+    assert {own.get("rise", apart.rise) for own in apart.channels.values()} == {source[1].rise}
+
+
+def test_one_channels_levels_are_not_given_to_the_others(source):
+    waves, settings = source
+    best = optimise(
+        waves[waves.headers.channel == CENTRE_PIXEL], settings.replace(decay=1400), LINE
+    )
+    assert (best.settings.decay, best.settings.pedestal) == (1400, None)
+    assert best.settings.channels == {CENTRE_PIXEL: {"decay": pytest.approx(1262, abs=4)}}
+
+
+@pytest.mark.parametrize("peak", [(3600, 3720), (3500, 3800)])
+def test_germanium_from_no_settings(real, peak, device):
+    waves = nabviz.open(real / "hpge_th228.lh5")
+    best = optimise(waves, None, peak, device=device)
+    assert best.settings.pedestal == pytest.approx(8145, abs=3)
+    assert best.settings.decay == pytest.approx(5158, rel=0.02)
+    energy = nabviz.process(waves, best.settings, device=device).energy
+    fit = fit_peak(energy, peak)
+    assert fit.fwhm * 238.6 / fit.centre <= 1.0
+    assert (abs(energy / fit.centre - 1) * 238.6 < 2).sum() >= 115

@@ -16,14 +16,14 @@ ROWS: list[tuple[str, str, str]] = []
 
 
 def standard_settings(length: int) -> nabviz.Settings:
-    """With the trigger that `suggest` picks for simulated beta decay, so pulse finding is on."""
+    """The benchmarks' settings. The trigger is what `suggest` picks for simulated beta decay."""
     rise, flat_top = STANDARD[length]
     given = nabviz.Settings(rise=rise, flat_top=flat_top, decay=1250)
     return nabviz.suggest(nabviz.simulate("beta", 1000, length=length), given)
 
 
 def median_seconds(work: Callable[[], object], repeats: int = 5) -> float:
-    """After one call to warm up."""
+    """The median time of `work`, in seconds, after one call to warm up."""
     seconds = []
     for _ in range(repeats + 1):
         began = perf_counter()
@@ -50,7 +50,8 @@ def timed_process(
         results[:] = [nabviz.process(waves(), settings, **options)]
 
     seconds = median_seconds(work, repeats)
-    check(results[0], opened := waves(), settings)
+    opened = waves()
+    check(results[0], opened, settings)
     return len(opened) * opened.length * opened.dtype.itemsize / seconds / 1e9
 
 

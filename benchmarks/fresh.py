@@ -20,7 +20,8 @@ def peak_bytes() -> int:
 
 
 def in_new_process(path: Path, device: str, settings: nabviz.Settings) -> Fresh:
-    settings.save(saved := path.with_suffix(".toml"), overwrite=True)
+    saved = path.with_suffix(".toml")
+    settings.save(saved, overwrite=True)
     command = [sys.executable, "-m", "benchmarks.fresh", str(path), device, str(saved)]
     began = time()
     ended, *sizes = map(float, subprocess.check_output(command, text=True).split())

@@ -11,7 +11,7 @@ from benchmarks.fresh import in_new_process
 
 
 def made(folder: Path, length: int, gigabytes: float, compress: bool = False) -> Path:
-    path = folder / f"beta_{length}_{gigabytes:g}GB{'_rice' * compress}.h5"
+    path = folder / f"beta_{length}_{gigabytes:g}GB{'_rice' if compress else ''}.h5"
     if not path.exists():
         count = int(gigabytes * 1e9 / (2 * length))
         nabviz.simulate("beta", count, length=length, output=path, compress=compress)

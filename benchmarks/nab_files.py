@@ -29,7 +29,8 @@ def subrun(folder: Path, layout: str) -> Path:
 
 def command_rate(path: Path, settings: nabviz.Settings, device: str) -> tuple[float, xr.Dataset]:
     """The GB/s that `nabviz run` prints, and its result."""
-    settings.save(saved := path.with_name("settings.toml"), overwrite=True)
+    saved = path.with_name("settings.toml")
+    settings.save(saved, overwrite=True)
     out = path.with_name("result.nc")
     flags = ["--settings", saved, "--device", device, "-o", out, "--overwrite"]
     command = [sys.executable, "-m", "nabviz", "run", path, *flags]

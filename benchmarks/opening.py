@@ -48,7 +48,8 @@ def growth(folder: Path) -> None:
     for name, write in writers.items():
         cells = []
         for count in 1000, 10_000:
-            seconds, size = in_new_process(path := write(count))
+            path = write(count)
+            seconds, size = in_new_process(path)
             cells.append(
                 f"{path.stat().st_size / 1e6:.0f} MB in {seconds:.2f} s, {size / 1e6:.0f} MB"
             )

@@ -80,7 +80,8 @@ def score(found, bins, amplitudes):
     """How many tones are missed, and every tone's error."""
     got, values = map(cupy.asnumpy, found)
     errors = -amplitudes.astype(complex)
-    errors[hit := np.isin(bins, got)] += values[np.isin(got, bins)]
+    hit = np.isin(bins, got)
+    errors[hit] += values[np.isin(got, bins)]
     return int((~hit).sum()), abs(errors)
 
 
@@ -154,7 +155,8 @@ def hard_cases(signals: int = 10) -> None:
             rows.append((missed, errors.max(), found.error, ms))
         missed, worst, error, ms = np.array(rows).T
         report(
-            f"Sparse FFT of {signals} signals, {k} {pattern} tones{' at 0 dB' * (decibels == 0)}",
+            f"Sparse FFT of {signals} signals, {k} {pattern} tones"
+            + (" at 0 dB" if decibels == 0 else ""),
             f"{missed.sum():.0f} missed, worst amplitude off by {worst.max():.1e}",
             f"error {np.median(error):.2g}; {np.median(ms):.2f} ms, at most {ms.max():.2f}",
         )
@@ -167,7 +169,8 @@ def published_points() -> None:
         plan = SparsePlan(n, k, "sfft", device="cuda", tolerance=1, **parameters)
         planning = 1e3 * (perf_counter() - began)
         ms, rival = cold_ms(lambda: plan(x), 3), cold_ms(Baseline(x, k), 3)  # noqa: B023
-        missed, errors = score(found := plan(x), *truth)
+        found = plan(x)
+        missed, errors = score(found, *truth)
         report(
             f"GPU-SFFT at n = 2^{n.bit_length() - 1}, k = {k:,}",
             f"{missed} missed, mean squared error {(errors**2).mean():.1e}, {ms:.2f} ms "
@@ -179,7 +182,8 @@ def published_points() -> None:
 def over_n(k: int = 1000) -> None:
     """Where "auto" should change its mind."""
     for q in 18, 20, 22, 23, 24, 25, 26:
-        truth = planted(n := 1 << q, k)
+        n = 1 << q
+        truth = planted(n, k)
         x = signal_of(cupy, n, *truth)
         plans = [SparsePlan(n, k, method, device="cuda") for method in ("sparse", "dense")]
         for place, given in [("on the device", x), ("from host memory", x.get())][: 1 + (q < 23)]:

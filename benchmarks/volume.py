@@ -37,8 +37,8 @@ def noise(shape, dtype=np.complex64):
 
 
 def check(found, truth):
-    if isinstance(on_host := found, np.ndarray):  # `cupy.asarray` would first pin as much again.
-        found = cupy.empty_like(truth)
+    if isinstance(found, np.ndarray):  # `cupy.asarray` would first pin as much again.
+        on_host, found = found, cupy.empty_like(truth)
         found.set(on_host)
     error = float(abs(found - truth).max() / abs(truth).max())
     assert error < 20 * np.finfo(truth.dtype).eps, error

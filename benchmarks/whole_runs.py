@@ -128,7 +128,8 @@ def followed(folder: Path, rate: float, seconds: float, writers: int) -> tuple[f
         is_over, size = all(child.poll() is not None for child in children), 0
         for path in daq.glob("*/*.wave"):  # As if each were a crate, writing to the one folder.
             size += path.stat().st_size
-            if not (link := daq / f"{path.stem}RIO{path.parent.name}.wave").exists():
+            link = daq / f"{path.stem}RIO{path.parent.name}.wave"
+            if not link.exists():
                 os.link(path, link)
         history.append((perf_counter(), size // 5028, run.progress.done))
         if run.wait(0) or (is_over and history[-1][1] == history[-1][2]):

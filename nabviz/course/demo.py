@@ -1,6 +1,5 @@
 """A lesson's experiment as a widget, with its kernel's source beside the picture."""
 
-from pathlib import Path
 from typing import Any, ClassVar
 
 import ipywidgets
@@ -9,7 +8,6 @@ from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.c_like import CudaLexer
 from pygments.lexers.python import PythonLexer
 
-from nabviz import course as lessons
 from nabviz.course.experiments import Experiment, Outcome
 from nabviz.course.listings import listing
 from nabviz.gpu import choose_device
@@ -44,7 +42,8 @@ class Demo(Explorer):
         """It is called in the background."""
         raise NotImplementedError
 
-    def source(self, at: At) -> str:
+    @classmethod
+    def source(cls, at: At) -> str:
         """The code to show beside the picture. With none, the picture is wide."""
         return ""
 
@@ -52,9 +51,10 @@ class Demo(Explorer):
         """Whether the picture or the source needs a laptop's whole width."""
         return False
 
-    def kernels(self, file: str, *names: str) -> str:
-        """The source of functions in one of this lesson's files."""
-        return listing(Path(lessons.__file__).parent / self.experiment.lesson / file, *names)
+    @classmethod
+    def kernels(cls, file: str, *regions: str) -> str:
+        """Return the named regions of a file in this lesson's folder, or else the whole file."""
+        return listing(f"course/{cls.experiment.lesson}/{file}", *regions)
 
     def _input(self, control: Control) -> Any:
         positions = control.positions or self.experiment.knobs[control.key]

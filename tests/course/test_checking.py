@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import threading
 import time
 from contextlib import closing
@@ -17,12 +16,10 @@ import pytest
 from nabviz import SettingsError
 from nabviz.course.checker import compiling
 from nabviz.course.checker.checking import check, check_many
-from nabviz.course.checker.child import Child, ChildError
-from nabviz.course.checker.declarations import kernels_in
+from nabviz.course.checker.child import COMMAND, Child, ChildError
+from nabviz.course.checker.compiling import kernels_in
 from nabviz.course.checker.guards import Trial
-from nabviz.course.exercises import Exercise, Launch
-from nabviz.course.lessons import LESSONS, gathered
-from nabviz.course.listings import listing
+from nabviz.course.lessons import LESSONS, Exercise, Launch, gathered
 from tests.conftest import need
 
 EXERCISES = gathered(Exercise)
@@ -55,8 +52,8 @@ def skeletons(lesson):
 
 def folded_answer(exercise):
     """The block of code, folded away in the notebook, that holds the function in answers.cu."""
-    function = listing(exercise.answers, exercise.name)
-    function = function[function.index('extern "C"') :]
+    source = exercise.answers.read_text("utf-8")
+    function = re.search(rf'(?ms)^extern "C" __global__ void {exercise.name}\(.*?^\}}', source)[0]
     folded = re.findall("<details>.*?</details>", "".join(cells(exercise.lesson, "markdown")), re.S)
     blocks = re.findall(r"```[\w+]*\n(.*?)```", "".join(folded), re.DOTALL)
     return next((block for block in blocks if function in block), None)
@@ -236,6 +233,16 @@ def test_the_child_is_replaced_after_any_failure():
         assert child.call(60, os.getpid) not in (first, os.getpid())
 
 
+def test_the_child_starts_silently_and_loads_no_plotting_library():
+    with closing(Child()) as child:
+        child.call(60, os.getpid)
+        assert child.printed == ""
+        child.call(60, exec, "import nabviz.course.checker.cuda")
+        loaded = child.call(60, eval, "list(__import__('sys').modules)")
+    assert "nabviz.course.checker.cuda" in loaded
+    assert not {"bokeh", "ipywidgets", "anywidget", "IPython", "cupy"} & set(loaded)
+
+
 def test_an_interrupt_kills_the_child():
     child = Child()
     child.call(60, os.getpid)
@@ -254,8 +261,7 @@ def test_an_interrupt_kills_the_child():
 def test_a_busy_child_ends_when_its_parent_has_gone():
     import pickle
 
-    command = [sys.executable, "-m", "nabviz.course.checker.child"]
-    ended = subprocess.run(command, input=pickle.dumps((time.sleep, (60,))), timeout=30)
+    ended = subprocess.run(COMMAND, input=pickle.dumps((time.sleep, (60,))), timeout=30)
     assert ended.returncode == 1
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nabviz.course.convolution import FILTER_COST, FUSED, ON_GPU, TWO_PULSES, cpu
+from nabviz.course.listings import listing
 from nabviz.ui.widgets.explorer import At
 from tests.support import reference
 from tests.support.course import Shown, run_answers
@@ -25,7 +26,7 @@ def problem(rows, length, rise, flat_top):
 def check_kernels(method, size):
     import cupy
 
-    from nabviz.course.convolution.methods import TEACHING
+    from nabviz.course.convolution.cuda import TEACHING
 
     x, want = problem(*size)
     np.testing.assert_allclose(
@@ -105,7 +106,7 @@ def test_the_two_pulses_widget(device):
     shown = Shown("two_pulses", device, rise=50, separation=200)
     want = expected(50, 200)
     np.testing.assert_allclose(shown.plotted("two_pulses_exact", "y"), want, atol=1e-6)
-    for method, code in zip(ON_GPU, ["taps[k]", "rfft", "sum_before", "box("], strict=True):
+    for method, code in zip(ON_GPU, ["taps[k]", "rfft", "sum_before", "trapezoid("], strict=True):
         shown.set(method=method)
         np.testing.assert_allclose(shown.plotted("two_pulses_gpu", "y"), want[::16], atol=0.06)
         assert code in shown.text("source")
@@ -124,5 +125,5 @@ def test_each_note_stands_beside_its_step_of_the_fused_kernel(device, caplog):
     assert "EMPTY_LAYOUT" not in caplog.text  # Bokeh's complaint would show in the notebook.
     assert "64 threads" in shown.text()
     for step in shown.demo.inputs["step"].options[1:]:
-        assert shown.set(step=step).text("source").startswith(f"  // {step[0]}. ")
-    assert "find_pulses" in shown.text("source")
+        region = step.split()[1].lower()
+        assert listing("filters/sums/fused.cu", region) in shown.set(step=step).text("source")

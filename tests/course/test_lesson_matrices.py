@@ -25,7 +25,7 @@ def sanitize():
     import cupy
 
     from nabviz.course.clocks import hold
-    from nabviz.course.matrices.problem import Problem
+    from nabviz.course.matrices.cuda import Problem
     from nabviz.gpu.kernels import kernel
 
     for operation in matrices.OPERATIONS:
@@ -47,7 +47,7 @@ def test_the_answers_and_the_sanitizer_s_launches_are_right():
 @pytest.mark.parametrize("operation", matrices.OPERATIONS)
 @pytest.mark.parametrize("n", [1, 31, 64, 65, 130])
 def test_every_variant_equals_float64(operation, n):
-    from nabviz.course.matrices.problem import Problem
+    from nabviz.course.matrices.cuda import Problem
 
     problem = Problem(operation, n)
     expected = TRUTH[operation](*problem.host[:2].astype(float))
@@ -59,7 +59,7 @@ def test_every_variant_equals_float64(operation, n):
 
 @pytest.mark.gpu
 def test_a_product_in_tf32_or_none_at_all_is_refused():
-    from nabviz.course.matrices.problem import Problem
+    from nabviz.course.matrices.cuda import Problem
 
     problem = Problem("multiply", 256)
     a, b = ((problem.host[:2].view("u4") + 0x1000) & 0xFFFFE000).view("f4")

@@ -5,7 +5,7 @@ import pytest
 
 from nabviz import DeviceError
 from nabviz.course import nbody
-from nabviz.course.nbody import physics, tracks
+from nabviz.course.nbody import cpu
 from tests.support.course import Shown, about, recorded, run_answers
 from tests.support.driver import everything
 
@@ -15,10 +15,10 @@ LAYOUTS = [(32, None), (1024, None), (64, 64), (8, 256), (96, 7), (1024, 2048)]
 
 
 def sanitize():
-    from nabviz.course.nbody.system import System
+    from nabviz.course.nbody.cuda import System
 
     for layout in LAYOUTS:
-        system = System(*physics.cloud(101), *layout)
+        system = System(*cpu.cloud(101), *layout)
         for integrator in nbody.INTEGRATORS:
             system.step(integrator, 0.01)
         system.check()
@@ -33,11 +33,11 @@ def test_the_answer_and_the_sanitizer_s_launches_are_right():
 @pytest.mark.gpu
 @pytest.mark.parametrize("n", [1, 2, 63, 257, 2049])
 def test_forces_equal_float64(n):
-    from nabviz.course.nbody.system import System
+    from nabviz.course.nbody.cuda import System
 
-    bodies, velocities = physics.cloud(n)
+    bodies, velocities = cpu.cloud(n)
     gaps = bodies[None, :, :3].astype(float) - bodies[:, None, :3]
-    cubes = ((gaps**2).sum(2, keepdims=True) + physics.SOFT) ** 1.5
+    cubes = ((gaps**2).sum(2, keepdims=True) + cpu.SOFT) ** 1.5
     expected = (bodies[:, 3:] * gaps / cubes).sum(1)
     for layout in LAYOUTS:
         found = System(bodies, velocities, *layout).accelerations.get()[:, :3]
@@ -46,15 +46,15 @@ def test_forces_equal_float64(n):
 
 @pytest.mark.gpu
 def test_wrong_forces_are_refused():
-    from nabviz.course.nbody.system import System
+    from nabviz.course.nbody.cuda import System
 
     with pytest.raises(DeviceError, match="differ from NumPy's"):
-        System(*physics.cloud(100), 32, soft=0.1).check()
+        System(*cpu.cloud(100), 32, soft=0.1).check()
 
 
 def miss_after_half_an_orbit(integrator, steps, tile):
     """Masses 3/4 and 1/4 with a = 1 and e = 1/2 go from 3/2 apart to 1/2 apart in a time π."""
-    from nabviz.course.nbody.system import System
+    from nabviz.course.nbody.cuda import System
 
     shares, out, along = np.array([[-0.25], [0.75]]), np.array([0.6, 0, 0.8]), np.array([0, 1, 0])
     bodies, velocities = np.zeros((2, 2, 4), "f4")
@@ -81,13 +81,13 @@ def test_the_reference_has_a_pair_s_textbook_force_and_energy():
     bodies = np.array([[0, 0, 0, 2], [6, 0, 8, 3]], float)
     velocities = np.array([[0, 0.1, 0, 0], [0, 0, 0, 0]])
     expected = np.outer([3, -2], [0.6, 0, 0.8]) / 100
-    assert physics.accelerations(bodies, [0, 1]) == about(expected, 1e-4)
-    assert physics.energy(bodies, velocities) == about(0.01 - 6 / 10, 1e-4)
+    assert cpu.accelerations(bodies, [0, 1]) == about(expected, 1e-4)
+    assert cpu.energy(bodies, velocities) == about(0.01 - 6 / 10, 1e-4)
 
 
 def test_tracks_come_back_to_within_half_a_grain():
     places = np.random.default_rng(0).normal(size=(9, 5, 2))
-    np.testing.assert_allclose(tracks.unpacked(tracks.packed(places)), places, atol=0.0025)
+    np.testing.assert_allclose(cpu.unpack_tracks(cpu.pack_tracks(places)), places, atol=0.0025)
 
 
 def test_euler_s_disc_swells_and_leapfrog_s_stays():
@@ -96,7 +96,7 @@ def test_euler_s_disc_swells_and_leapfrog_s_stays():
     assert [abs(film["drift"][1]).max() for film in films] == about([90e-6, 6e-6, 1e-6], 0.03)
     for film in films:
         euler, leapfrog = (
-            np.median(np.linalg.norm(tracks.unpacked(track)[-1], axis=1))
+            np.median(np.linalg.norm(cpu.unpack_tracks(track)[-1], axis=1))
             for track in film["tracks"]
         )
         assert euler > 1.15 * leapfrog
@@ -140,7 +140,7 @@ def test_the_film_widget(device):
     shown = Shown("nbody_orbits", device, steps=300, code="integrators")
     film = next(w.film for w in everything(shown.demo) if hasattr(w, "film"))
     places = np.frombuffer(film["places"], "<f4").reshape(2, film["pictures"], film["bodies"], 2)
-    np.testing.assert_allclose(places[:, 0], [physics.disc(256)[0][:, :2]] * 2, atol=0.0026)
+    np.testing.assert_allclose(places[:, 0], [cpu.disc(256)[0][:, :2]] * 2, atol=0.0026)
     assert shown.plotted("drift_Euler", "y")[-1] > 0.5
     assert shown.plotted("drift_leapfrog", "y").max() < 1e-3
     assert "void leap(" in shown.text("source")

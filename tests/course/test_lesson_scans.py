@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from nabviz.course import scans
-from nabviz.course.scans import BUSY, COMPACTIONS, IDLE, METHODS, SCANS, SORTS, WAYS, serial
+from nabviz.course.listings import listing
+from nabviz.course.scans import BUSY, COMPACTIONS, IDLE, METHODS, SCANS, SORTS, WAYS, cpu
 from nabviz.errors import DeviceError, InputError
 from tests.support.course import Shown, recorded, run_answers
 
@@ -73,15 +74,15 @@ def assert_same_bits(found, expected):
 def test_the_cpu_loops_equal_numpy(dtype):
     for n in LENGTHS:
         a = numbers(n, dtype)
-        assert_scanned(serial.serial_scan(a), a)
+        assert_scanned(cpu.serial_scan(a), a)
         for keep in (numbers(n, "i4") > 0, np.ones(n, bool), np.zeros(n, bool)):
-            assert_same_bits(serial.serial_compact(a, keep), a[keep])
-            assert_same_bits(serial.serial_compact_by_scan(a, keep), a[keep])
+            assert_same_bits(cpu.serial_compact(a, keep), a[keep])
+            assert_same_bits(cpu.serial_compact_by_scan(a, keep), a[keep])
 
 
 def test_a_cpu_loop_refuses_a_short_mask():
     with pytest.raises(InputError, match="one length"):
-        serial.serial_compact(np.arange(4), np.ones(3, bool))
+        cpu.serial_compact(np.arange(4), np.ones(3, bool))
 
 
 @pytest.mark.gpu
@@ -139,9 +140,9 @@ def test_no_index_overflows_on_the_longest(dtype, n):
 
 @pytest.mark.gpu
 def test_lengths_that_do_not_fit_are_skipped(monkeypatch):
-    races = import_module("nabviz.course.scans.races")
-    monkeypatch.setattr(races, "free_bytes", lambda device: 10_000)
-    for race in (races.scan_times, races.compact_times, races.sort_times):
+    cuda = import_module("nabviz.course.scans.cuda")
+    monkeypatch.setattr(cuda, "free_bytes", lambda device: 10_000)
+    for race in (cuda.scan_times, cuda.compact_times, cuda.sort_times):
         table = race(10)
         for name in table.keys() - {"lengths"}:
             np.testing.assert_array_equal(np.isnan(table[name]), table["lengths"] > 250)
@@ -149,10 +150,10 @@ def test_lengths_that_do_not_fit_are_skipped(monkeypatch):
 
 @pytest.mark.gpu
 def test_a_wrong_result_stops_an_experiment():
-    cupy, races = on_gpu()[0], import_module("nabviz.course.scans.races")
+    cupy, cuda = on_gpu()[0], import_module("nabviz.course.scans.cuda")
     a = numbers(1000, "i4")
     with pytest.raises(DeviceError, match="It differs from NumPy"):
-        races.confirm("It", cupy.asarray(a), cupy.asarray(np.append(a[:-1], ~a[-1])))
+        cuda.confirm("It", cupy.asarray(a), cupy.asarray(np.append(a[:-1], ~a[-1])))
 
 
 def test_every_arrow_is_an_addition_or_a_copy_that_happened(device):
@@ -219,7 +220,7 @@ def test_each_variant_is_plotted(name, variants, device):
     if name == "scan_times":
         shown.set(lengths="All", launched="A CUDA graph", kernel="Look-back")
         assert shown.text().startswith("2²⁴ + 1 int32")
-        assert "look_back" in shown.text("source")
+        assert listing("primitives/scan.cu", "scan") in shown.text("source")
 
 
 def at_power(table, power, offset=0):

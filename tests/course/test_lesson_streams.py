@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from nabviz.course.listings import listing
 from nabviz.course.streams import READERS, STAGES, STREAMS, TIMELINE
-from nabviz.course.streams.bars import Bars, limit
+from nabviz.course.streams.plots import Bars, limit
 from tests.support.course import Shown, run_answers
 
 BUILDS = [("course/streams/answers.cu", {})]
@@ -100,10 +101,11 @@ def test_the_timeline_widget(device):
     assert set(shown.plotted("timeline_bars", "stream")) == {1, 2, 3}
     assert len(set(shown.plotted("timeline_bars", "colour"))) == 3
     assert f"{shown.plotted('rate_Measured', 'y')[2]:.1f} GB/s" in shown.text()
-    assert "lane.analyser.launch(" in shown.text("source")
+    assert listing("pipeline/cuda.py", "stages") in shown.text("source")
+    assert ".record()" in listing("pipeline/cuda.py", "stages")  # The notebook points to it.
     shown.set(memory="staged", engine="fused")
     assert shown.plotted("timeline_bars", "stage").count("upload") == 12 * 12
-    assert "_copy(target" in shown.text("source")
+    assert listing("gpu/staging.py", "send") in shown.text("source")
 
 
 def test_the_readers_widget(device):

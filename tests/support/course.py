@@ -8,8 +8,7 @@ import pytest
 
 from nabviz import course
 from nabviz.course.checker.guards import TOLERANCE
-from nabviz.course.exercises import Exercise
-from nabviz.course.lessons import gathered
+from nabviz.course.lessons import Exercise, gathered
 from tests.support.driver import everything
 
 

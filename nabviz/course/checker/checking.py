@@ -1,18 +1,51 @@
-"""Marking a student's kernel: compile it, run it between guard zones, and say what is wrong."""
+"""What a check found, as text and as HTML."""
 
 from collections.abc import Iterable
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
+from html import escape
 
 from nabviz.course.checker import compiling, cuda
 from nabviz.course.checker.child import Child, ChildError
-from nabviz.course.checker.declarations import Declaration, kernels_in
+from nabviz.course.checker.compiling import Declaration, kernels_in
 from nabviz.course.checker.guards import Trial
-from nabviz.course.checker.verdicts import Verdict
-from nabviz.course.exercises import Exercise
-from nabviz.course.lessons import gathered
+from nabviz.course.lessons import Exercise, gathered
 from nabviz.errors import SettingsError, one_of
 from nabviz.gpu import Device, choose_device
+
+_WORDS = {True: "passed", False: "not yet", None: "not run"}
+_COLOURS = {True: "#009E73", False: "#D55E00", None: "#888888"}
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict:
+    exercise: str
+    #: None where the kernel could not be run, and nothing was found against it.
+    passed: bool | None
+    #: What happened, and on further lines what may have caused it.
+    message: str
+    #: The compiler's words, a declaration to copy, or what the kernel printed.
+    verbatim: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.passed)
+
+    def __repr__(self) -> str:
+        return f"{self.exercise}: {_WORDS[self.passed]}. {self.message}\n{self.verbatim}".rstrip()
+
+    def _repr_html_(self) -> str:
+        box = f"border-left: 4px solid {_COLOURS[self.passed]}; padding: 4px 10px; line-height: 1.5"
+        code = "margin: 6px 0 0; white-space: pre; overflow: auto; max-height: 24em"
+        # The classes keep MathJax from taking a pair of dollar signs for a formula.
+        return (
+            f'<div class="nabviz-verdict tex2jax_ignore mathjax_ignore" style="{box}">'
+            f"<b>{escape(self.exercise)}: {_WORDS[self.passed]}.</b> "
+            + "<br>".join(map(escape, self.message.splitlines()))
+            + f'<pre style="{code}">{escape(self.verbatim)}</pre>' * bool(self.verbatim)
+            + "</div>"
+        )
+
 
 MOST_CHARACTERS = 50_000
 #: For starting CUDA, and for compiling. Either can be slow on a cluster's file system.

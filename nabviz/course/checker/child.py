@@ -16,6 +16,9 @@ from typing import IO, Any
 
 from nabviz.errors import first_line
 
+# "python -m" would run this module twice and warn, because nabviz.course has imported it already.
+COMMAND = (sys.executable, "-P", "-u", "-c", f"from {__name__} import serve; serve()")
+
 
 class ChildError(Exception):
     """The function raised, or the process died. Either way the process is gone."""
@@ -67,7 +70,7 @@ class Child:
         self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", __name__],
+            COMMAND,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._output,
@@ -92,7 +95,8 @@ def _receive(pipe: IO[bytes], into: "queue.SimpleQueue[Any]", at_end: Callable[.
         at_end(into)
 
 
-def _serve() -> None:
+def serve() -> None:
+    """Run in the child process: read calls from standard input, and answer each of them."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A kernel's printf must not land among the replies.
     calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -105,7 +109,3 @@ def _serve() -> None:
             _send(replies, (True, function(*arguments)))
         except Exception as error:
             _send(replies, (False, first_line(error)))
-
-
-if __name__ == "__main__":
-    _serve()

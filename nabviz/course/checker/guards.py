@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.course.checker.declarations import Declaration
-from nabviz.course.exercises import Launch
+from nabviz.course.checker.compiling import Declaration
+from nabviz.course.lessons import Launch
 
 #: By size, a signalling NaN, which any arithmetic changes. As an integer it is huge.
 _POISON = {1: 0x40, 2: 0x7C80, 4: 0x7F900000, 8: 0x7FF1 << 48}

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nabviz.course.exercises import Exercise, Launch, Launches
 from nabviz.course.experiments import Experiment
+from nabviz.course.lessons import Exercise, Launch, Launches
 
 ON_GPU = ("direct", "FFT", "running sums", "nabviz")
 ON_CPU = ON_GPU[:3]

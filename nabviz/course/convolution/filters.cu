@@ -1,3 +1,4 @@
+// region direct
 // A block owns a stretch of one waveform, and a thread one sample of
 // the output. It visits every tap: twice the taps, twice the work.
 extern "C" __global__ void direct(
@@ -12,6 +13,7 @@ extern "C" __global__ void direct(
     sum += taps[k] * x[row + n - k];
   out[row + n] = sum;
 }
+// endregion
 
 // Lesson 5's naive scan: the sum of `mine` over all earlier threads.
 __device__ double sum_before(double mine) {
@@ -27,6 +29,7 @@ __device__ double sum_before(double mine) {
   return sums[t] - mine;
 }
 
+// region running_sums
 // A block owns a waveform. A thread owns a stretch of it while the
 // sums are made, and then every THREADS-th output. No loop depends
 // on the rise.
@@ -68,3 +71,4 @@ extern "C" __global__ void running_sums(
     out[row + n] =
         (box(n) - 2 * box(n - gap) + box(n - 2 * gap)) * scale;
 }
+// endregion

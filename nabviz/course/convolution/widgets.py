@@ -1,35 +1,29 @@
 """Lesson 6's widgets."""
 
-import re
-from pathlib import Path
-from textwrap import dedent
 from typing import Any
 
 from nabviz.course.convolution import FILTER_COST, FUSED, ON_CPU, ON_GPU, TWO_PULSES, cpu
 from nabviz.course.convolution.plots import pulses_figures, pulses_frame
 from nabviz.course.demo import Demo, Drawn, Values
 from nabviz.course.listings import listing
-from nabviz.filters import sums
 from nabviz.ui.plots.curves import curves_figure, curves_frame
 from nabviz.ui.widgets.explorer import At, Control
 
-_LESSON, _SUMS = Path(cpu.__file__).parent, Path(sums.__file__).parent
 _METHOD = Control("method", "Method", "direct", ON_GPU)
 
 
 def _source(method: str) -> str:
     if method == "FFT":
-        text = (_LESSON / "methods.py").read_text(encoding="utf-8")
-        return text[text.index("def by_fft(") :].partition("\n\n\n")[0]
+        return listing("course/convolution/cuda.py", "by_fft")
     if method == "nabviz":
-        text = listing(_SUMS / "sums.cuh")
-        look_ups = text[text.index("  // The sum of the") : text.index("\n\n  // The mean over")]
-        return f"// The fused kernel's look-ups, from filters/sums/sums.cuh\n\n{dedent(look_ups)}"
-    return listing(_LESSON / "filters.cu", method.replace(" ", "_"))
+        file = "filters/sums/sums.cuh"
+        return f"// The fused kernel's look-ups, from {file}\n\n{listing(file, 'look-ups')}"
+    return listing("course/convolution/filters.cu", method.replace(" ", "_"))
 
 
 class _ByMethod(Demo):
-    def source(self, at: At) -> str:
+    @classmethod
+    def source(cls, at: At) -> str:
         return _source(at.method)
 
     def is_wide(self, at: At) -> bool:
@@ -77,7 +71,16 @@ class FilterCost(_ByMethod):
         return frame, " ".join([*ends, f"The GPU has {values['rows']:,} waveforms at once."])
 
 
-#: A note for the kernel's opening, and for each of its numbered steps.
+#: For each position of the Step control, the regions of fused.cu to show.
+_REGIONS = {
+    "Layout": ("overview", "signature"),
+    "1 Load": ("load",),
+    "2 Scan": ("scan",),
+    "3 Sum": ("sum",),
+    "4 Trigger": ("trigger",),
+    "5 Read": ("read",),
+}
+#: For each position of the Step control, the note that stands beside the source.
 _NOTES = {
     "Layout": (
         "The grid has a block for each waveform, here of {threads} threads (lesson 1). "
@@ -117,10 +120,9 @@ class Fused(Demo):
     def is_wide(self, at: At) -> bool:
         return True
 
-    def source(self, at: At) -> str:
-        head, *steps = re.split(r"\n(?=  // \d\. )", listing(_SUMS / "fused.cu", "analyse"))
-        opening = listing(_SUMS / "fused.cu").partition("\n\n")[0]
-        return dict(zip(_NOTES, [f"{opening}\n\n{head}", *steps], strict=True))[at.step].rstrip()
+    @classmethod
+    def source(cls, at: At) -> str:
+        return listing("filters/sums/fused.cu", *_REGIONS[at.step])
 
     def draw(self, values: Values, at: At) -> Drawn:
         figures = values | {

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nabviz.course.exercises import Exercise, Launch, Launches
 from nabviz.course.experiments import Experiment
+from nabviz.course.lessons import Exercise, Launch, Launches
 
 #: The three ways to add, and their kernels in `addition.cu`.
 ADDERS = {"No check": "add_unchecked", "Bounds check": "add_checked", "Stride loop": "add_strided"}

@@ -1,3 +1,4 @@
+// region add_unchecked
 // A block owns a run of blockDim.x elements, and a thread owns one.
 // Nothing stops a thread whose element is past the end.
 extern "C" __global__ void add_unchecked(
@@ -9,7 +10,9 @@ extern "C" __global__ void add_unchecked(
     block[i] = blockIdx.x;  // Sign the work, for the picture.
     thread[i] = threadIdx.x;
 }
+// endregion
 
+// region add_checked
 // A block owns a run of blockDim.x elements, and a thread owns one.
 // A thread whose element is past the end does nothing.
 extern "C" __global__ void add_checked(
@@ -23,7 +26,9 @@ extern "C" __global__ void add_checked(
         thread[i] = threadIdx.x;
     }
 }
+// endregion
 
+// region add_strided
 // The whole grid steps along the array. At each step a block owns a
 // run of blockDim.x elements, and a thread owns one.
 extern "C" __global__ void add_strided(
@@ -38,7 +43,9 @@ extern "C" __global__ void add_strided(
         thread[i] = threadIdx.x;
     }
 }
+// endregion
 
+// region add
 // The whole grid steps along the array. At each step a block owns a
 // run of blockDim.x elements, and a thread owns one.
 extern "C" __global__ void add(
@@ -49,3 +56,4 @@ extern "C" __global__ void add(
     for (int i = first; i < n; i += stride)
         c[i] = a[i] + b[i];
 }
+// endregion

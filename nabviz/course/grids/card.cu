@@ -6,6 +6,7 @@ __device__ int multiprocessor()
     return id;
 }
 
+// region work
 // A block owns a run of x, and a thread owns one element. Every block
 // does the same arithmetic, and then reports where it ran.
 extern "C" __global__ void work(
@@ -19,3 +20,4 @@ extern "C" __global__ void work(
     if (threadIdx.x == 0)
         where[blockIdx.x] = multiprocessor();
 }
+// endregion

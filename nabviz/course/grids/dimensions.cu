@@ -1,3 +1,4 @@
+// region sign_image
 // A block owns a rectangle of the image, and a thread owns one pixel.
 extern "C" __global__ void sign_image(
     int* block, int* thread, int width, int height)
@@ -10,7 +11,9 @@ extern "C" __global__ void sign_image(
         thread[i] = threadIdx.y * blockDim.x + threadIdx.x;
     }
 }
+// endregion
 
+// region sign_volume
 // A block owns a brick of the volume, and a thread owns one voxel.
 extern "C" __global__ void sign_volume(
     int* block, int* thread, int width, int height, int depth)
@@ -26,3 +29,4 @@ extern "C" __global__ void sign_volume(
                   * blockDim.x + threadIdx.x;
     }
 }
+// endregion

@@ -33,8 +33,9 @@ class Card(Demo):
             f"version, or compute capability, is {values['capability']}.{unknown}"
         )
 
-    def source(self, at: At) -> str:
-        return self.kernels("card.cu", "work")
+    @classmethod
+    def source(cls, at: At) -> str:
+        return cls.kernels("card.cu", "work")
 
 
 class Addition(Demo):
@@ -63,8 +64,9 @@ class Addition(Demo):
         said = f"{counted(at.blocks, 'block')} of {counted(at.threads, 'thread')} wrote {wrote}."
         return plots.addition_frame(n, values["block"], values["thread"]), said
 
-    def source(self, at: At) -> str:
-        return self.kernels("addition.cu", grids.ADDERS[at.variant])
+    @classmethod
+    def source(cls, at: At) -> str:
+        return cls.kernels("addition.cu", grids.ADDERS[at.variant])
 
 
 class GridSize(Demo):
@@ -93,8 +95,9 @@ class GridSize(Demo):
             "once."
         )
 
-    def source(self, at: At) -> str:
-        return self.kernels("addition.cu", "add")
+    @classmethod
+    def source(cls, at: At) -> str:
+        return cls.kernels("addition.cu", "add")
 
 
 class Warps(Demo):
@@ -117,8 +120,9 @@ class Warps(Demo):
             f"{grids.RUNS[-1]}."
         )
 
-    def source(self, at: At) -> str:
-        return self.kernels("warps.cu")
+    @classmethod
+    def source(cls, at: At) -> str:
+        return cls.kernels("warps.cu")
 
 
 class Dimensions(Demo):
@@ -139,9 +143,10 @@ class Dimensions(Demo):
             "and do nothing."
         )
 
-    def source(self, at: At) -> str:
+    @classmethod
+    def source(cls, at: At) -> str:
         is_flat = at.shape.count("×") == 1
-        return self.kernels("dimensions.cu", "sign_image" if is_flat else "sign_volume")
+        return cls.kernels("dimensions.cu", "sign_image" if is_flat else "sign_volume")
 
 
 DEMOS = (Card, Addition, GridSize, Warps, Dimensions)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.course.exercises import Exercise, Launch, Launches
 from nabviz.course.experiments import Experiment
+from nabviz.course.lessons import Exercise, Launch, Launches
 
 FOLDER = Path(__file__).parent
 OPERATIONS = ("add", "subtract", "multiply")

@@ -1,3 +1,4 @@
+// region multiply_patches
 // A block of 16 x 16 threads owns a 64 x 64 tile of c. A thread
 // owns 4 x 4 elements, in registers, so that 8 numbers read from
 // shared memory feed 16 multiply-adds.
@@ -28,3 +29,4 @@ extern "C" __global__ void multiply_patches(
       if (row < n && column < n) c[row * n + column] = sum[i][j];
     }
 }
+// endregion

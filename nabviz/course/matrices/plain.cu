@@ -1,5 +1,6 @@
 // Square matrices of floats, stored row after row as NumPy's are.
 
+// region add_plain
 // A block owns a rectangle of c. A thread owns one element of it.
 // Neighbours in threadIdx.x take neighbours in memory.
 extern "C" __global__ void add_plain(
@@ -10,7 +11,9 @@ extern "C" __global__ void add_plain(
   int i = row * n + column;
   c[i] = a[i] + b[i];
 }
+// endregion
 
+// region subtract_plain
 // A block owns a rectangle of c. A thread owns one element of it.
 extern "C" __global__ void subtract_plain(
     const float* a, const float* b, float* c, int n) {
@@ -20,7 +23,9 @@ extern "C" __global__ void subtract_plain(
   int i = row * n + column;
   c[i] = a[i] - b[i];
 }
+// endregion
 
+// region multiply_plain
 // A block owns a rectangle of c. A thread owns one element of it,
 // and reads a whole row of a and a whole column of b for it.
 extern "C" __global__ void multiply_plain(
@@ -33,3 +38,4 @@ extern "C" __global__ void multiply_plain(
     sum += a[row * n + k] * b[k * n + column];
   c[row * n + column] = sum;
 }
+// endregion

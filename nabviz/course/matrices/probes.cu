@@ -1,5 +1,6 @@
 // A kernel that measures the card, and computes nothing of use.
 
+// region churn
 // A block owns a stretch of the array. A thread owns four floats:
 // it moves 32 bytes, and does 8 operations a round in between.
 // Few rounds find the memory's limit, and many the arithmetic's.
@@ -18,3 +19,4 @@ extern "C" __global__ void churn(
   }
   out[i] = v;
 }
+// endregion

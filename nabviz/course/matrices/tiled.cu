@@ -1,5 +1,6 @@
 // plain.cu's sums through shared memory. The host defines TILE.
 
+// region add_tiled
 // A block of TILE x TILE threads owns a tile of c. A thread owns
 // one element, and takes its inputs through shared memory,
 // although no other thread wants them.
@@ -16,7 +17,9 @@ extern "C" __global__ void add_tiled(
   __syncthreads();
   if (inside) c[row * n + column] = tile_a[y][x] + tile_b[y][x];
 }
+// endregion
 
+// region subtract_tiled
 // A block of TILE x TILE threads owns a tile of c. A thread owns
 // one element, and takes its inputs through shared memory,
 // although no other thread wants them.
@@ -33,7 +36,9 @@ extern "C" __global__ void subtract_tiled(
   __syncthreads();
   if (inside) c[row * n + column] = tile_a[y][x] - tile_b[y][x];
 }
+// endregion
 
+// region multiply_tiled
 // A block of TILE x TILE threads owns a tile of c. A thread owns
 // one element. It fetches one number of each tile of a and b, and
 // uses TILE of each, the rest fetched by its neighbours.
@@ -56,3 +61,4 @@ extern "C" __global__ void multiply_tiled(
   }
   if (row < n && column < n) c[row * n + column] = sum;
 }
+// endregion

@@ -43,8 +43,9 @@ class Blocks(Demo):
             f"takes {duration(values['NumPy'])}."
         )
 
-    def source(self, at: At) -> str:
-        return self.kernels(f"{at.kernel}.cu", f"{at.operation}_{at.kernel}")
+    @classmethod
+    def source(cls, at: At) -> str:
+        return cls.kernels(f"{at.kernel}.cu", f"{at.operation}_{at.kernel}")
 
 
 class Shapes(Demo):
@@ -69,8 +70,9 @@ class Shapes(Demo):
             f"and uses {32 / (SECTOR_FLOATS * sectors):.0%} of their bytes."
         )
 
-    def source(self, at: At) -> str:
-        return self.kernels("plain.cu", "add_plain")
+    @classmethod
+    def source(cls, at: At) -> str:
+        return cls.kernels("plain.cu", "add_plain")
 
 
 class Sizes(Demo):
@@ -93,8 +95,9 @@ class Sizes(Demo):
             f"{', '.join(wins)}. Each time is what Python waits, launch included."
         )
 
-    def source(self, at: At) -> str:
-        return self.kernels(f"{at.kernel}.cu", f"{at.operation}_{at.kernel}")
+    @classmethod
+    def source(cls, at: At) -> str:
+        return cls.kernels(f"{at.kernel}.cu", f"{at.operation}_{at.kernel}")
 
 
 class Roofline(Demo):
@@ -130,14 +133,15 @@ class Roofline(Demo):
             f"at {rate / min(per_byte * bandwidth, peak):.0%} of the roof there."
         )
 
-    def source(self, at: At) -> str:
+    @classmethod
+    def source(cls, at: At) -> str:
         if (kernel := at.kernel) == "probe":
-            return self.kernels("probes.cu", "churn")
+            return cls.kernels("probes.cu", "churn")
         if kernel == "cuBLAS":
             return "// cuBLAS's sgemm, in true float32. Its source is not published."
         if kernel == "add":
-            return self.kernels("plain.cu", "add_plain")
-        return self.kernels(f"{kernel}.cu", f"multiply_{kernel}")
+            return cls.kernels("plain.cu", "add_plain")
+        return cls.kernels(f"{kernel}.cu", f"multiply_{kernel}")
 
 
 DEMOS = (Blocks, Shapes, Sizes, Roofline)

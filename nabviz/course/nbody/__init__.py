@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from nabviz.course.exercises import Exercise, Launch, Launches
 from nabviz.course.experiments import Experiment
-from nabviz.course.nbody import physics
+from nabviz.course.lessons import Exercise, Launch, Launches
+from nabviz.course.nbody import cpu
 
 FOLDER = Path(__file__).parent
 INTEGRATORS = ("Euler", "leapfrog")
@@ -24,6 +24,6 @@ UNCHECKED = Experiment("nbody", "nbody_unchecked")
 @Exercise
 def potentials() -> Launches:
     for n, threads in [(2, 2), (64, 32), (301, 128)]:
-        body, phi = physics.cloud(n)[0], np.zeros(n, np.float32)
-        right = {"phi": physics.potentials(body).astype(np.float32)}
-        yield Launch(-(-n // threads), threads, right, body=body, phi=phi, n=n, soft=physics.SOFT)
+        body, phi = cpu.cloud(n)[0], np.zeros(n, np.float32)
+        right = {"phi": cpu.potentials(body).astype(np.float32)}
+        yield Launch(-(-n // threads), threads, right, body=body, phi=phi, n=n, soft=cpu.SOFT)

@@ -1,5 +1,6 @@
 // A body is a float4: its place in x, y and z, and its mass in w.
 
+// region pull
 // Adds the pull of `other` on `me`, with G = 1. `soft`, a length
 // squared, tames close passes and makes a body's own pull zero.
 __device__ void pull(float4 me, float4 other, float soft, float4& a) {
@@ -10,7 +11,9 @@ __device__ void pull(float4 me, float4 other, float soft, float4& a) {
   a.y += scale * y;
   a.z += scale * z;
 }
+// endregion
 
+// region forces_plain
 // A block owns a run of bodies. A thread owns one, and reads all n.
 extern "C" __global__ void forces_plain(
     const float4* body, float4* acceleration, int n, float soft) {
@@ -21,7 +24,9 @@ extern "C" __global__ void forces_plain(
   for (int j = 0; j < n; j++) pull(me, body[j], soft, a);
   acceleration[i] = a;
 }
+// endregion
 
+// region forces_tiled
 // A block owns a run of bodies, and a thread one. Together they
 // bring all n through shared memory, `size` at a time.
 extern "C" __global__ void forces_tiled(
@@ -42,3 +47,4 @@ extern "C" __global__ void forces_tiled(
   }
   if (i < n) acceleration[i] = a;
 }
+// endregion

@@ -11,8 +11,7 @@ import traitlets
 from nabviz.course import nbody
 from nabviz.course.demo import Demo, Drawn, Values
 from nabviz.course.nbody import ATTEMPTS, INTEGRATORS, plots
-from nabviz.course.nbody.physics import RIMS
-from nabviz.course.nbody.tracks import unpacked
+from nabviz.course.nbody.cpu import RIMS, unpack_tracks
 from nabviz.ui.plots.curves import curves_figure, curves_frame
 from nabviz.ui.plots.frames import labels
 from nabviz.ui.widgets.explorer import At, Control
@@ -35,7 +34,7 @@ class Film(anywidget.AnyWidget):
     film = traitlets.Dict().tag(sync=True)
 
     def show(self, values: dict[str, Any]) -> None:
-        places = np.array([unpacked(track) for track in values["tracks"]], "<f4")
+        places = np.array([unpack_tracks(track) for track in values["tracks"]], "<f4")
         self.film = {
             "places": places.tobytes(),
             "pictures": places.shape[1],
@@ -70,10 +69,11 @@ class Orbits(Demo):
             f"{abs(leapfrog).max() * 1e6:.2g} parts in a million."
         )
 
-    def source(self, at: At) -> str:
+    @classmethod
+    def source(cls, at: At) -> str:
         if at.code == "forces":
-            return self.kernels("gravity.cu", "pull", "forces_plain")
-        return self.kernels("steps.cu")
+            return cls.kernels("gravity.cu", "pull", "forces_plain")
+        return cls.kernels("steps.cu")
 
 
 class _Sweep(Demo):
@@ -104,8 +104,9 @@ class _Sweep(Demo):
             f"Plain does {plain[k]:,.0f} billion there."
         )
 
-    def source(self, at: At) -> str:
-        return self.kernels("gravity.cu", f"forces_{at.kernel}")
+    @classmethod
+    def source(cls, at: At) -> str:
+        return cls.kernels("gravity.cu", f"forces_{at.kernel}")
 
 
 class Counts(_Sweep):
@@ -155,8 +156,9 @@ class Unchecked(Demo):
             f"CuPy checks, and raises “{values['raised'][k]}”."
         )
 
-    def source(self, at: At) -> str:
-        return self.kernels("gravity.cu", "forces_plain")
+    @classmethod
+    def source(cls, at: At) -> str:
+        return cls.kernels("gravity.cu", "forces_plain")
 
 
 DEMOS = (Orbits, Counts, Blocks, Tiles, Unchecked)

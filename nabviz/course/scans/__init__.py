@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nabviz.course.exercises import Exercise, Launch, Launches
 from nabviz.course.experiments import Experiment
+from nabviz.course.lessons import Exercise, Launch, Launches
 
 NAIVE, IDLE, BUSY = METHODS = ("Naive", "Sweeps, idle threads", "Sweeps, no idle threads")
 SCANS = (

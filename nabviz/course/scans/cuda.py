@@ -1,30 +1,36 @@
 """The experiments that look inside one scan or sort. Those that sweep the length are in `races`."""
 
+import statistics
+import timeit
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import cupy
 import numpy as np
+from numpy.typing import NDArray
 
+from nabviz import primitives
 from nabviz.course.clocks import hold
-from nabviz.course.scans import METHODS, NAIVE, WAYS
-from nabviz.course.scans.races import (
-    compact_times,
-    confirm,
-    differences,
-    random_ints,
-    scan_times,
-    sort_times,
+from nabviz.course.scans import COMPACTIONS, METHODS, NAIVE, SCANS, SORTS, WAYS
+from nabviz.course.scans.cpu import serial_compact, serial_compact_by_scan, serial_scan
+from nabviz.course.scans.stages import (
+    HERE,
+    compact_by_sweeps,
+    launch,
+    prepared,
+    scan_by_levels,
+    scan_by_tiles,
+    sort_by_splits,
+    split,
+    steps,
 )
-from nabviz.course.scans.stages import HERE, launch, prepared, split, steps
 from nabviz.errors import DeviceError
 from nabviz.gpu.kernels import Kernel, kernel
 from nabviz.gpu.memory import free_bytes, to_device
 from nabviz.gpu.timing import device_seconds
 from nabviz.primitives import scan
-
-__all__ = ["compact_times", "scan_times", "sort_times"]
 
 _DIGITS = np.array([3, 1, 4, 1, 5, 2, 6, 5, 3, 5, 7, 2, 7, 0, 3, 2], np.int32)
 _TWO = np.float32(2)
@@ -122,3 +128,139 @@ def _naive_with(function: Kernel, a: Any) -> Any:
         launch(function, step.threads, *step.arguments, _TWO)
         work = step.writes
     return work
+
+
+#: On the card: in all, and of that for the variants' own arrays.
+_BYTES_PER_ELEMENT, _SCRATCH_PER_ELEMENT = 40, 28
+#: From this length on a timing is long and steady, and is not repeated.
+_LONG = 1 << 22
+
+
+def scan_times(largest: int) -> dict[str, Any]:
+    """Launched from Python, and under "graph <variant>" replayed as one CUDA graph."""
+    from cupy.cuda import cub
+
+    exclusive: list[Callable[[Any], Any]] = [partial(scan_by_levels, each) for each in METHODS]
+    exclusive += [scan_by_tiles, partial(primitives.scan, inclusive=False)]
+    inclusive = [
+        lambda a: cub.device_scan(a, cub.CUPY_CUB_CUMSUM),
+        lambda a: cupy.cumsum(a, dtype=a.dtype),  # Or it would widen to int64.
+    ]
+    *on_gpu, on_cpu = SCANS
+    table = _Table([*SCANS, *(f"graph {name}" for name in on_gpu)], largest, (-1, 0, 1))
+    host = random_ints(table.longest)
+    sums, out = np.zeros(host.size + 1, host.dtype), host.copy()
+    np.cumsum(host, dtype=host.dtype, out=sums[1:])
+    with cupy.cuda.Stream(non_blocking=True) as stream:  # The default one cannot be captured.
+        data, expected = to_device(host), to_device(sums)
+        for at, n in table.places():
+            table[on_cpu][at] = _host_seconds(partial(serial_scan, host[:n], out[:n]), n)
+            confirm(on_cpu, out[:n], sums[:n])
+            for name, variant in zip(on_gpu, exclusive + inclusive, strict=True):
+                work, first = partial(variant, data[:n].copy()), int(variant in inclusive)
+                confirm(name, work(), expected[first : first + n])
+                table[name][at] = device_seconds(work, 5 if n < _LONG else 3)
+                stream.begin_capture()
+                try:
+                    work()
+                finally:
+                    graph = stream.end_capture()
+                table[f"graph {name}"][at] = device_seconds(graph.launch, 3)
+    return table
+
+
+def compact_times(largest: int) -> dict[str, Any]:
+    """About half are kept, at random."""
+    table = _Table(COMPACTIONS, largest, (-1, 0))
+    host = random_ints(table.longest)
+    keep, out, before = host > 0, host.copy(), host.copy()
+    kept = _kept_by_numpy(host, keep)
+    data, mask, expected = map(to_device, (host, keep, kept))
+    on_gpu = compact_by_sweeps, primitives.compact, lambda a, keep: a[keep]
+    for at, n in table.places():
+        count = np.count_nonzero(keep[:n])
+        for name, variant in zip(COMPACTIONS, on_gpu, strict=False):
+            table[name][at] = _checked_seconds(
+                name, variant, (data[:n], mask[:n]), expected[:count]
+            )
+        on_cpu: Any = serial_compact, partial(serial_compact_by_scan, before=before[:n])
+        for name, loop in zip(COMPACTIONS[len(on_gpu) :], on_cpu, strict=True):
+            out[:count] = 0
+            table[name][at] = _host_seconds(partial(loop, host[:n], keep[:n], out[:n]), n)
+            confirm(name, out[:count], kept[:count])
+    return table
+
+
+def sort_times(largest: int) -> dict[str, Any]:
+    """Keys alone. Every variant leaves its input as it was."""
+    *on_gpu, on_cpu = SORTS
+    table = _Table(SORTS, largest, (-1, 0))
+    host = random_ints(table.longest)
+    data, out = to_device(host), host.copy()
+    for at, n in table.places():
+        table[on_cpu][at] = _host_seconds(partial(_sort_into, host[:n], out[:n]), n)
+        expected, variants = (
+            to_device(out[:n]),
+            (sort_by_splits, primitives.radix_sort, cupy.sort),
+        )
+        for name, variant in zip(on_gpu, variants, strict=True):
+            repeats = 1 if variant is sort_by_splits else 5  # It is some thousand launches.
+            table[name][at] = _checked_seconds(name, variant, (data[:n],), expected, repeats)
+    return table
+
+
+def random_ints(count: int) -> NDArray[np.int32]:
+    """Over the whole range of int32."""
+    return np.random.default_rng(5).bit_generator.random_raw(count // 2 + 1).view(np.int32)[:count]
+
+
+def differences(found: Any, expected: Any) -> int:
+    """Between two contiguous int32 arrays of one length, both on the host or both on the card."""
+    if not isinstance(found, cupy.ndarray):
+        return int(np.count_nonzero(found != expected))
+    count = cupy.zeros(1, "i4")
+    compare = kernel(HERE / "compare.cu", "count_differences")
+    launch(compare, found.size, found, expected, found.size, count)
+    return int(count.get()[0])
+
+
+def confirm(name: str, found: Any, expected: Any) -> None:
+    if found.shape != expected.shape or differences(found, expected):
+        raise DeviceError(f"{name} differs from NumPy on {expected.size:,} elements")
+
+
+class _Table(dict[str, Any]):
+    def __init__(self, names: Sequence[str], largest: int, offsets: Sequence[int]) -> None:
+        lengths = np.add.outer(1 << np.arange(6, largest + 1, 2), offsets)
+        super().__init__({name: np.full(lengths.shape, np.nan) for name in names}, lengths=lengths)
+        self.longest = int(lengths[lengths * _BYTES_PER_ELEMENT < free_bytes(None)].max(initial=0))
+
+    def places(self) -> Iterator[tuple[tuple[int, ...], int]]:
+        # One block for the pool to divide, since it cannot join those of shorter lengths.
+        cupy.empty(self.longest * _SCRATCH_PER_ELEMENT, "u1")
+        for at, n in np.ndenumerate(self["lengths"]):
+            if n <= self.longest:
+                yield at, int(n)
+
+
+def _checked_seconds(
+    name: str, variant: Callable[..., Any], inputs: Sequence[Any], expected: Any, repeats: int = 5
+) -> float:
+    confirm(name, variant(*inputs), expected)
+    return device_seconds(lambda: variant(*inputs), repeats)
+
+
+def _host_seconds(work: Callable[[], object], length: int) -> float:
+    """The median sheds a first call's compiling."""
+    return statistics.median(timeit.repeat(work, number=1, repeat=5 if length < _LONG // 4 else 1))
+
+
+def _kept_by_numpy(a: NDArray[Any], keep: NDArray[Any]) -> NDArray[Any]:
+    """In pieces that stay in the cache, which is quicker than a[keep]."""
+    pieces = zip(*(np.array_split(each, 1 + a.size // 65536) for each in (a, keep)), strict=True)
+    return np.concatenate([piece.compress(wanted) for piece, wanted in pieces])
+
+
+def _sort_into(keys: NDArray[Any], out: NDArray[Any]) -> None:
+    out[:] = keys
+    out.sort()

@@ -2,6 +2,7 @@
 //
 // Macros: WAY counts through them from 0.
 
+// region two_to
 // `two` is 2, but comes as an argument: the compiler cannot know it.
 __device__ auto two_to(int d, float two) {
   if constexpr (WAY == 0) return 1 << d;
@@ -12,6 +13,7 @@ __device__ auto two_to(int d, float two) {
   if constexpr (WAY == 5) return __powf(2.0f, d);
   if constexpr (WAY == 6) return __powf(two, d);
 }
+// endregion
 
 // One block. Thread d owns 2^d, as it comes and cut to an int.
 extern "C" __global__ void list_powers(
@@ -21,6 +23,7 @@ extern "C" __global__ void list_powers(
   cut[d] = int(two_to(d, two));
 }
 
+// region power_step
 // A block owns a stretch of the array, and a thread one element.
 // This is naive_step, but for the way that it finds the gap.
 extern "C" __global__ void power_step(
@@ -30,3 +33,4 @@ extern "C" __global__ void power_step(
   if (i >= n) return;
   out[i] = i < gap ? in[i] : in[i - gap] + in[i];
 }
+// endregion

@@ -4,13 +4,16 @@
 
 using Element = ELEMENT;
 
+// region mark_kept
 // A block owns a stretch of the array, and a thread one element.
 extern "C" __global__ void mark_kept(
     const bool* keep, int* marks, int n) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < n) marks[i] = keep[i] ? 1 : 0;
 }
+// endregion
 
+// region scatter_kept
 // The same threads. `before` is the exclusive scan of the marks: how
 // many are kept before i, which is where element i belongs.
 extern "C" __global__ void scatter_kept(
@@ -19,3 +22,4 @@ extern "C" __global__ void scatter_kept(
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < n && marks[i]) out[before[i]] = in[i];
 }
+// endregion

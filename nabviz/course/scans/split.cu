@@ -10,6 +10,7 @@ constexpr Key SIGN = Key(1) << (8 * sizeof(Key) - 1);
 constexpr Key INFINITE =
     sizeof(Key) == 4 ? 0x7f800000 : Key(0x7ff0000000000000);
 
+// region in_order
 // An unsigned number that is in the same order as the key.
 __device__ Key in_order(Key key) {
   if (KIND == 'u') return key;
@@ -18,14 +19,18 @@ __device__ Key in_order(Key key) {
   if (size > INFINITE) return ~Key(0);  // NaN comes last.
   return key & SIGN ? SIGN - size : SIGN + size;
 }
+// endregion
 
+// region mark_zeros
 // A block owns a stretch of the keys, and a thread one key.
 extern "C" __global__ void mark_zeros(
     const Key* keys, int* marks, int n, int bit) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < n) marks[i] = (in_order(keys[i]) >> bit & 1) == 0;
 }
+// endregion
 
+// region split
 // The same threads. `before` is the exclusive scan of the marks: the
 // zeros before key i. So i - before[i] ones come before it.
 extern "C" __global__ void split(
@@ -38,3 +43,4 @@ extern "C" __global__ void split(
   keys_out[to] = keys[i];
   if (values) values_out[to] = values[i];
 }
+// endregion

@@ -5,6 +5,7 @@
 
 using Element = ELEMENT;
 
+// region naive_step
 // A block owns a stretch of the array, and a thread one element.
 // It adds the element 2^level places to its left. `out` cannot be
 // `in`, or a neighbour might be overwritten before it was read.
@@ -15,7 +16,9 @@ extern "C" __global__ void naive_step(
   if (i >= n) return;
   out[i] = i < gap ? in[i] : in[i - gap] + in[i];
 }
+// endregion
 
+// region up_idle
 // A block owns a stretch of the array, and a thread one element.
 // Only one thread in 2 * gap has anything to add.
 extern "C" __global__ void up_idle(Element* a, int n, int level) {
@@ -24,7 +27,9 @@ extern "C" __global__ void up_idle(Element* a, int n, int level) {
   if (i >= n || ((i + 1) & (2 * gap - 1)) != 0) return;
   a[i] = a[i - gap] + a[i];
 }
+// endregion
 
+// region down_idle
 // The same threads. a[i] is the sum of all that lies before both
 // halves. The left half takes that; the right adds the left's sum.
 extern "C" __global__ void down_idle(Element* a, int n, int level) {
@@ -35,7 +40,9 @@ extern "C" __global__ void down_idle(Element* a, int n, int level) {
   a[i - gap] = a[i];
   a[i] = left + a[i];
 }
+// endregion
 
+// region up_busy
 // A block owns a stretch of the pairs, and a thread one pair.
 // Test k first: for a spare thread, i could overflow an int.
 extern "C" __global__ void up_busy(Element* a, int pairs, int level) {
@@ -44,7 +51,9 @@ extern "C" __global__ void up_busy(Element* a, int pairs, int level) {
   int gap = 1 << level, i = (k + 1) * 2 * gap - 1;
   a[i] = a[i - gap] + a[i];
 }
+// endregion
 
+// region down_busy
 // The same threads. a[i] is the sum of all that lies before both
 // halves. The left half takes that; the right adds the left's sum.
 extern "C" __global__ void down_busy(
@@ -56,6 +65,7 @@ extern "C" __global__ void down_busy(
   a[i - gap] = a[i];
   a[i] = left + a[i];
 }
+// endregion
 
 // One thread, between the sweeps: nothing lies before the whole.
 extern "C" __global__ void clear_last(Element* a, int n) {

@@ -6,6 +6,7 @@
 using Element = ELEMENT;
 constexpr int TILE = 2 * THREADS;
 
+// region scan_tiles
 // A block owns a tile, which it scans in shared memory, and a thread
 // one pair at each level. The host then scans the tiles' totals.
 extern "C" __global__ void scan_tiles(
@@ -33,7 +34,9 @@ extern "C" __global__ void scan_tiles(
   for (int i = k; i < TILE && first + i < n; i += THREADS)
     out[first + i] = a[i];
 }
+// endregion
 
+// region add_earlier_tiles
 // A block owns the same tile, and a thread two of its elements.
 extern "C" __global__ void add_earlier_tiles(
     Element* out, const Element* earlier, int n) {
@@ -41,3 +44,4 @@ extern "C" __global__ void add_earlier_tiles(
   for (int i = threadIdx.x; i < TILE && first + i < n; i += THREADS)
     out[first + i] += earlier[blockIdx.x];
 }
+// endregion

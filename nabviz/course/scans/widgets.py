@@ -1,17 +1,14 @@
 """Lesson 5's widgets: scans and a sort step by step, and every variant against the clock."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from nabviz import primitives
 from nabviz.course import scans
 from nabviz.course.demo import Demo, Drawn, Values
 from nabviz.course.listings import listing
-from nabviz.course.scans import BUSY, IDLE, METHODS, NAIVE, WAYS
-from nabviz.course.scans import plots as pictures
+from nabviz.course.scans import BUSY, IDLE, METHODS, NAIVE, WAYS, plots
 from nabviz.course.scans.plots import Row
 from nabviz.ui.plots.curves import curves_figure, curves_frame
 from nabviz.ui.plots.frames import labels
@@ -19,7 +16,6 @@ from nabviz.ui.plots.style import BLUE, GREY, VERMILION
 from nabviz.ui.widgets.explorer import At, Control
 from nabviz.wording import duration, two_to
 
-_PRIMITIVES = Path(primitives.__file__).parent
 _SWEEPS = {NAIVE: ["naive_step"], IDLE: ["up_idle", "down_idle"], BUSY: ["up_busy", "down_busy"]}
 #: Of each power of two, in the order of a race's columns.
 _OFFSETS = ("2ᵏ − 1", "2ᵏ", "2ᵏ + 1")
@@ -38,7 +34,7 @@ class ScanSteps(Demo):
     )
 
     def figures(self) -> list[Any]:
-        return [pictures.rows_figure(self.name, 440)]
+        return [plots.rows_figure(self.name, 440)]
 
     def draw(self, values: Values, at: At) -> Drawn:
         given, start, titles = values["input"], values["start"], values["titles"]
@@ -56,7 +52,7 @@ class ScanSteps(Demo):
             working = [thread in writers for thread in range(values["threads"][k])]
             rows.append(Row(title, values["states"][k], colours, arrows, working))
         done = min(at.launches, len(titles))
-        frame = pictures.rows_frame(self.name, rows, 2 + done)
+        frame = plots.rows_frame(self.name, rows, 2 + done)
         additions = sum(list(row.colours).count(BLUE) for row in rows[: 2 + done])
         threads = [works for row in rows[: 2 + done] for works in row.working]
         return frame, (
@@ -64,8 +60,9 @@ class ScanSteps(Demo):
             f"stored), and {len(threads)} threads, of which {threads.count(False)} idle (hollow)."
         )
 
-    def source(self, at: At) -> str:
-        return self.kernels("sweeps.cu", *_SWEEPS[at.method])
+    @classmethod
+    def source(cls, at: At) -> str:
+        return cls.kernels("sweeps.cu", *_SWEEPS[at.method])
 
 
 class ScanLaunches(Demo):
@@ -83,25 +80,27 @@ class ScanLaunches(Demo):
         said = _NO_ROOM if np.isnan(values[NAIVE]).any() else " ".join(totals)
         return curves_frame(self.name, curves, log=""), said
 
-    def source(self, at: At) -> str:
-        return self.kernels("sweeps.cu", "naive_step", "up_idle", "up_busy")
+    @classmethod
+    def source(cls, at: At) -> str:
+        return cls.kernels("sweeps.cu", "naive_step", "up_idle", "up_busy")
 
 
 class ScanPowers(Demo):
     experiment = scans.SCAN_POWERS
 
     def figures(self) -> list[Any]:
-        return pictures.powers_figures(WAYS)
+        return plots.powers_figures(WAYS)
 
     def draw(self, values: Values, at: At) -> Drawn:
-        frame = pictures.powers_frame(WAYS, values["cut"], values["error"], values["seconds"])
+        frame = plots.powers_frame(WAYS, values["cut"], values["error"], values["seconds"])
         wrong = [
             f"{n:,} with {way}" for way, n in zip(WAYS, values["wrong_sums"], strict=True) if n
         ]
         return frame, f"Wrong sums in a scan of {values['length']:,}: {'; '.join(wrong) or 'none'}."
 
-    def source(self, at: At) -> str:
-        return self.kernels("powers.cu", "two_to", "power_step")
+    @classmethod
+    def source(cls, at: At) -> str:
+        return cls.kernels("powers.cu", "two_to", "power_step")
 
 
 class SplitSteps(Demo):
@@ -109,7 +108,7 @@ class SplitSteps(Demo):
     controls = (Control("passes", "Passes so far", 1, range(4)),)
 
     def figures(self) -> list[Any]:
-        return [pictures.rows_figure(self.name, 340)]
+        return [plots.rows_figure(self.name, 340)]
 
     def draw(self, values: Values, at: At) -> Drawn:
         def in_binary(keys: Sequence[int]) -> list[str]:
@@ -121,7 +120,7 @@ class SplitSteps(Demo):
             arrows = [(j, i, colours[i]) for i, j in enumerate(values["sources"][bit].tolist())]
             rows.append(Row(f"bit {bit}", in_binary(keys), colours, arrows))
         done = at.passes
-        frame = pictures.rows_frame(self.name, rows, 1 + done)
+        frame = plots.rows_frame(self.name, rows, 1 + done)
         if not done:
             return frame, "Keys of three bits, each in decimal and in binary."
         order = "their lowest bit", "their lowest two bits", "all three bits"
@@ -130,11 +129,12 @@ class SplitSteps(Demo):
             f"They are now in order of {order[done - 1]}."
         )
 
-    def source(self, at: At) -> str:
-        return self.kernels("split.cu", "in_order", "mark_zeros", "split")
+    @classmethod
+    def source(cls, at: At) -> str:
+        return cls.kernels("split.cu", "in_order", "mark_zeros", "split")
 
 
-class _Race(Demo):
+class _Timings(Demo):
     """Variants against length. Those that are not nabviz's own kernels are dashed."""
 
     variants: ClassVar[Sequence[str]]
@@ -143,7 +143,7 @@ class _Race(Demo):
     controls: Sequence[Control] = (_LARGEST, _LENGTHS, _SHOW)
 
     def figures(self) -> list[Any]:
-        return [pictures.lengths_figure(self.name, self.variants, self.variants[self.own :])]
+        return [plots.lengths_figure(self.name, self.variants, self.variants[self.own :])]
 
     def draw(self, values: Values, at: At) -> Drawn:
         chosen = at.lengths
@@ -167,7 +167,7 @@ class _Race(Demo):
         return frame, f"{length} int32. {times}"
 
 
-class ScanTimes(_Race):
+class ScanTimes(_Timings):
     experiment, variants, own = scans.SCAN_TIMES, scans.SCANS, 5
     controls = (
         _LARGEST,
@@ -182,27 +182,30 @@ class ScanTimes(_Race):
     def is_wide(self, at: At) -> bool:
         return bool(at.kernel == "Look-back")
 
-    def source(self, at: At) -> str:
+    @classmethod
+    def source(cls, at: At) -> str:
         if at.kernel == "Shared memory":
-            return self.kernels("tiles.cu", "scan_tiles", "add_earlier_tiles")
-        return listing(_PRIMITIVES / "scan.cu") if at.kernel == "Look-back" else ""
+            return cls.kernels("tiles.cu", "scan_tiles", "add_earlier_tiles")
+        return listing("primitives/scan.cu", "scan") if at.kernel == "Look-back" else ""
 
 
-class CompactTimes(_Race):
+class CompactTimes(_Timings):
     experiment, variants = scans.COMPACT_TIMES, scans.COMPACTIONS
 
-    def source(self, at: At) -> str:
-        return self.kernels("scatter.cu", "mark_kept", "scatter_kept")
+    @classmethod
+    def source(cls, at: At) -> str:
+        return cls.kernels("scatter.cu", "mark_kept", "scatter_kept")
 
 
-class SortTimes(_Race):
+class SortTimes(_Timings):
     experiment, variants = scans.SORT_TIMES, scans.SORTS
 
     def is_wide(self, at: At) -> bool:
         return True
 
-    def source(self, at: At) -> str:
-        return listing(_PRIMITIVES / "radix_sort.cu")
+    @classmethod
+    def source(cls, at: At) -> str:
+        return listing("primitives/radix_sort.cu", "sort")
 
 
 DEMOS = (ScanSteps, ScanLaunches, ScanPowers, ScanTimes, CompactTimes, SplitSteps, SortTimes)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nabviz.course.exercises import Exercise, Launch, Launches
 from nabviz.course.experiments import Experiment
+from nabviz.course.lessons import Exercise, Launch, Launches
 
 STREAMS = (1, 2, 3, 4)
 STAGES = ("read", "upload", "compute", "download", "collect")

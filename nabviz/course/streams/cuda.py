@@ -9,7 +9,7 @@ import numpy as np
 
 from nabviz.course.convolution import cpu
 from nabviz.course.streams import ENGINES, STREAMS
-from nabviz.course.streams.rig import Passage, Rig
+from nabviz.course.streams.workers import TimedRun, TimedWorkers
 from nabviz.errors import DeviceError
 from nabviz.gpu import cpu_cores
 from nabviz.gpu.memory import is_out_of_memory, pinned
@@ -45,7 +45,7 @@ def _samples(is_pinned: bool) -> Any:
 
 def measure(
     batch: int, memory: str, engine: str, streams: int, threads: int, count: int
-) -> tuple[float, Passage | None]:
+) -> tuple[float, TimedRun | None]:
     """Bytes a second in the median run of `count` batches of `batch` MB. NaN if they do not fit."""
     job = make_job(
         _samples(memory == "pinned"),
@@ -55,14 +55,14 @@ def measure(
     )
     rows = batch // 12 * UNIT_ROWS
     try:
-        rig = Rig(job, rows, count, streams, threads, staged=memory == "staged")
+        workers = TimedWorkers(job, rows, count, streams, threads, staged=memory == "staged")
     except (RuntimeError, MemoryError) as error:
         if is_out_of_memory(error):
             return np.nan, None
         raise
-    runs = [rig.run()]
+    runs = [workers.run()]
     while len(runs) < _MOST_REPEATS and sum(run.seconds for run in runs) < _ENOUGH_SECONDS:
-        runs.append(rig.run())
+        runs.append(workers.run())
     median = sorted(runs, key=lambda run: run.seconds)[(len(runs) - 1) // 2]
     energies = np.array([each.features.waveforms["energy"] for each in median.batches])
     worst = np.abs(energies.reshape(-1, UNIT_ROWS) - _distinct()[1]).max()

@@ -1,15 +1,12 @@
 """Lesson 2's widgets."""
 
 import math
-import textwrap
-from pathlib import Path
 from typing import Any, ClassVar
 
-import nabviz
 from nabviz.course.demo import Demo, Drawn, Values
+from nabviz.course.listings import listing
 from nabviz.course.streams import ENGINES, READERS, STREAMS, TIMELINE
-from nabviz.course.streams.bars import Bars, limit
-from nabviz.course.streams.plots import timeline_figure, timeline_frame
+from nabviz.course.streams.plots import Bars, limit, timeline_figure, timeline_frame
 from nabviz.ui.plots.curves import curves_figure, curves_frame, ring
 from nabviz.ui.plots.frames import data, span
 from nabviz.ui.widgets.explorer import At, Control
@@ -17,12 +14,9 @@ from nabviz.ui.widgets.explorer import At, Control
 _RATE, _LIMIT = "Measured", "Limit worked out from the slowest stage"
 
 
-def _excerpt(file: str, first: str, last: str) -> str:
-    """Whole lines of nabviz's own Python. Read as text, as importing it would need a GPU."""
-    text = (Path(nabviz.__file__).parent / file).read_text(encoding="utf-8")
-    start = text.rindex("\n", 0, text.index(first)) + 1
-    end = text.index("\n", text.index(last, start))
-    return f"# {file}\n{textwrap.dedent(text[start:end])}"
+def _quoted(file: str, *regions: str) -> str:
+    """Return regions of a Python file under the file's name, with "..." for the lines between."""
+    return f"# {file}\n" + "\n...\n".join(listing(file, region) for region in regions)
 
 
 class Timeline(Demo):
@@ -64,13 +58,13 @@ class Timeline(Demo):
     def is_wide(self, at: At) -> bool:
         return True
 
-    def source(self, at: At) -> str:
-        upload = _excerpt("course/streams/rig.py", "# From pinned memory", "self.sent.record()")
+    @classmethod
+    def source(cls, at: At) -> str:
         if at.memory == "staged":
-            upload = _excerpt("gpu/staging.py", "if file < 0:", "memmove(") + "\n...\n"
-            upload += _excerpt("gpu/staging.py", "if filled:", "turn = 1 - turn").partition("\n")[2]
-        stages = _excerpt("pipeline/cuda.py", "with lane.turn:", "lane.analyser.collect(")
-        return f"{upload}\n\n{stages}"
+            upload = _quoted("gpu/staging.py", "fill", "send")
+        else:
+            upload = _quoted("course/streams/workers.py", "copy")
+        return upload + "\n\n" + _quoted("pipeline/cuda.py", "stages")
 
 
 class Readers(Demo):

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.arrays import Floats, Integers
+
 Rows = NDArray[np.floating[Any]]
 #: The square of the softening length, added to every squared distance.
 SOFT = 0.05**2
@@ -55,3 +57,17 @@ def potentials(bodies: Rows) -> Rows:
 def energy(bodies: Rows, velocities: Rows) -> float:
     """Kinetic plus potential. Each pair appears in two bodies' potentials, hence the half."""
     return float(bodies[:, 3] @ ((velocities.astype(float) ** 2).sum(1) + potentials(bodies)) / 2)
+
+
+#: The length to which places are rounded: about a third of a pixel.
+_GRAIN = 0.005
+
+
+def pack_tracks(places: NDArray[Any]) -> Integers:
+    """From (frame, body, 2). Second differences along an orbit are small, and compress well."""
+    grains = np.rint(np.moveaxis(places, 0, -1) / _GRAIN).astype(np.int64)
+    return np.asarray(np.diff(np.diff(grains, prepend=0), prepend=0))
+
+
+def unpack_tracks(differences: NDArray[Any]) -> Floats:
+    return np.asarray(np.moveaxis(differences.cumsum(-1).cumsum(-1) * _GRAIN, -1, 0))

@@ -29,11 +29,13 @@ class InOneCopy(Staging):
         self.called = perf_counter()
         (source,), (size,) = offsets.tolist(), sizes.tolist()
         copy, to_device = cupy.cuda.runtime.memcpyAsync, cupy.cuda.runtime.memcpyHostToDevice
-        # From pinned memory this only queues. From pageable it blocks.
+        # region copy
+        # From pinned memory, this only queues the copy. From pageable memory, it waits.
         stream = cupy.cuda.get_current_stream()
         self.began.record()
         copy(target.data.ptr, source, size, to_device, stream.ptr)
         self.sent.record()
+        # endregion
         return 0.0  # It has not happened yet.
 
 
@@ -55,7 +57,7 @@ class Clock:
         return float(cupy.cuda.get_elapsed_time(self.origin, event)) / 1e3
 
 
-class Passage(NamedTuple):
+class TimedRun(NamedTuple):
     """One run of all the batches."""
 
     seconds: float
@@ -64,7 +66,7 @@ class Passage(NamedTuple):
     bars: Any
 
 
-class Rig:
+class TimedWorkers:
     """As `CudaWorkers`. It allocates once, and goes round the job's rows for `count` batches."""
 
     def __init__(
@@ -83,7 +85,7 @@ class Rig:
         for slot in self._slots[:streams]:  # A first batch loads the kernels.
             slot(*self.spans[0])
 
-    def run(self) -> Passage:
+    def run(self) -> TimedRun:
         self._clock, self._bars = Clock(), list[tuple[int, int, float, float]]()
         self._calls: list[tuple[float, float]] = []
         for sender in self._senders:
@@ -92,7 +94,7 @@ class Rig:
         batches = list(run_batches(self))
         first, last = min(began for began, _ in self._calls), max(end for _, end in self._calls)
         bars = np.reshape(self._bars, (-1, 4)) - (0, 0, first, first)
-        return Passage(last - first, batches, bars)
+        return TimedRun(last - first, batches, bars)
 
     def worker(self, index: int) -> Callable[[int, int], Batch]:
         return partial(self._work, index)

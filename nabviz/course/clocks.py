@@ -9,19 +9,22 @@ import cupy
 
 from nabviz.gpu.kernels import kernel
 
-#: About a millisecond, in which Python can queue many more than `_QUEUED` launches.
+#: The GPU waits for this many clock cycles, about 1 ms. In that time, Python can queue many more
+#: than `_QUEUED` launches.
 _HOLD_CYCLES, _QUEUED = 2_000_000, 10
 
 
 def hold(cycles: int) -> None:
+    """Keep the current stream busy for this many of the GPU's clock cycles."""
     kernel(Path(__file__).with_name("hold.cu"), "hold")(1, 1, cycles)
 
 
 def queued_seconds(work: Callable[[], object]) -> float:
-    """The card's own time for `work`, with none of Python's between the launches.
+    """Return the seconds that the GPU spends on `work`, without Python's time between launches.
 
-    They are queued behind a kernel that only waits, and then run back to back. A CUDA graph would
-    do the same, but CuPy does not let one capture cuBLAS. Call `work` once first, to compile it.
+    The launches are queued behind a kernel that only waits, so that they run back to back. A CUDA
+    graph would do the same, but CuPy cannot capture cuBLAS calls in a graph. Call `work` once
+    beforehand, so that its kernels are already compiled.
     """
     began, ended = cupy.cuda.Event(), cupy.cuda.Event()
 
@@ -34,13 +37,14 @@ def queued_seconds(work: Callable[[], object]) -> float:
         ended.synchronize()
         return float(cupy.cuda.get_elapsed_time(began, ended)) / 1e3 / repeats
 
-    if (once := timed(1)) > 0.02:
+    once = timed(1)
+    if once > 0.02:
         return once
     return statistics.median(timed(_QUEUED if once < 1e-3 else 1) for _ in range(3))
 
 
 def waited_seconds(work: Callable[[], object]) -> float:
-    """The median time that Python waits for `work`, in at least three calls and 20 ms."""
+    """Return the median seconds that Python waits for `work`, over at least 3 calls and 20 ms."""
     seconds: list[float] = []
     while len(seconds) < 3 or sum(seconds) < 0.02:
         began = perf_counter()

@@ -15,14 +15,18 @@ from nabviz.ui.plots.frames import Frame
 from nabviz.ui.widgets.explorer import At, Control, Explorer
 from nabviz.ui.widgets.parts import marked, show_only_if, styled
 
-#: An outcome's values, by name.
+#: The values that an experiment returned, by name.
 Values = dict[str, Any]
-#: A frame, and its caption in plain text.
+#: The data for a widget's figures, and their caption in plain text.
 Drawn = tuple[Frame, str]
 
 
 class Demo(Explorer):
-    """A subclass has an experiment and controls, and overrides `figures`, `draw` and `source`."""
+    """The base class of the lessons' widgets.
+
+    A subclass sets `experiment` and `controls`, and overrides `figures`, `draw` and `source`. The
+    argument `at` of those methods has the position of each control as an attribute.
+    """
 
     experiment: ClassVar[Experiment]
 
@@ -39,16 +43,16 @@ class Demo(Explorer):
         super().__init__(self._is_live, above, [self._code])
 
     def draw(self, values: Values, at: At) -> Drawn:
-        """It is called in the background."""
+        """Return the figures' data and their caption. This runs in a background thread."""
         raise NotImplementedError
 
     @classmethod
     def source(cls, at: At) -> str:
-        """The code to show beside the picture. With none, the picture is wide."""
+        """Return the code to show beside the picture. If it is empty, the picture is wider."""
         return ""
 
     def is_wide(self, at: At) -> bool:
-        """Whether the picture or the source needs a laptop's whole width."""
+        """Return whether the picture or the source needs the whole width of a laptop's screen."""
         return False
 
     @classmethod
@@ -65,21 +69,23 @@ class Demo(Explorer):
         self._refresh()
 
     def _show(self, at: At) -> None:
-        self._list(self.source(at))
+        self._show_source(self.source(at))
         self._code.layout.flex = "1 1 740px" if self.is_wide(at) else "1 1 484px"  # 70 characters.
         knobs = {knob: getattr(at, knob) for knob in self.experiment.knobs}
-        if (outcome := self._outcomes.get(key := tuple(knobs.values()))) is None:
-            self._notice.say("Measuring …" * self._is_live, "quiet")
+        key = tuple(knobs.values())
+        outcome = self._outcomes.get(key)
+        if outcome is None:
+            self._notice.say("Measuring …" if self._is_live else "", "quiet")
             outcome = self._outcomes[key] = self.experiment.run(self._device, **knobs)
         frame, caption = self.draw(outcome.values, at)
         self._draw(frame)
         self._finding.value = marked(caption)
-        self._rest(outcome.origin + ". A live run needs a GPU" * (not self._is_live))
+        self._rest(outcome.origin + ("" if self._is_live else ". A live run needs a GPU"))
 
-    def _list(self, source: str) -> None:
+    def _show_source(self, source: str) -> None:
         lexer = PythonLexer() if source.startswith(("# ", "def ")) else CudaLexer()
         coloured = highlight(source, lexer, HtmlFormatter(nowrap=True))
-        # The lexer takes this name for one of Microsoft's keywords.
+        # The lexer mistakes the variable name `thread` for a keyword of Microsoft's C.
         coloured = coloured.replace('<span class="kr">thread</span>', "thread")
         self._code.value = f'<pre class="nabviz-cuda">{coloured}</pre>'
         show_only_if(self._code, bool(source))

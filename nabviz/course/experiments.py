@@ -1,4 +1,4 @@
-"""A measurement with a few knobs: made on a GPU, or with none read from a recording."""
+"""A lesson's experiments, which are measured on a GPU or else read from a recording."""
 
 import datetime
 import gzip
@@ -25,8 +25,11 @@ _MEASURING = threading.Lock()
 
 
 class Outcome(NamedTuple):
-    #: Numbers, text and arrays, with floats cut to six digits whether they are live or recorded.
+    """What an experiment gave at one position of its knobs."""
+
+    #: Numbers, text and arrays. Floats are rounded to six digits, whether live or recorded.
     values: dict[str, Any]
+    #: The model of the GPU.
     card: str
     #: The day of the recording, or None for what was measured just now.
     recorded: str | None
@@ -40,7 +43,11 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
-    """`nabviz.course.<lesson>.cuda.<name>` takes a value for each knob, and returns a dict."""
+    """A measurement with a few parameters, called knobs.
+
+    The function `nabviz.course.<lesson>.cuda.<name>` makes the measurement. It takes a value for
+    each knob, and returns a dict. The recording is the file `recordings/<name>.json.gz`.
+    """
 
     lesson: str
     name: str
@@ -48,16 +55,21 @@ class Experiment:
     knobs: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
     def run(self, device: str = "auto", **positions: Any) -> Outcome:
-        """On a GPU, or from the recording if `device` comes to the CPU."""
+        """Measure on a GPU. If `device` selects the CPU, read the recording instead."""
         if positions.keys() != self.knobs.keys() or any(
             value not in self.knobs[knob] for knob, value in positions.items()
         ):
             raise SettingsError(f"{self.name} takes {dict(self.knobs)}, not {positions}")
-        if (chosen := choose_device(device)).is_gpu:
+        chosen = choose_device(device)
+        if chosen.is_gpu:
             return Outcome(_arrays(self._measure(chosen, positions)), chosen.model, None)
         recording = _recording(RECORDINGS / f"{self.name}.json.gz")
-        if (values := recording["outcomes"].get(self._key(positions))) is None:
-            raise InputError(f"The recording of {self.name} lacks {positions}; run nabviz record")
+        values = recording["outcomes"].get(self._key(positions))
+        if values is None:
+            raise InputError(
+                f"The recording of {self.name} lacks {positions}; on a machine with a GPU, "
+                f"run nabviz record {self.name} --overwrite"
+            )
         return Outcome(_arrays(values), recording["card"], recording["date"])
 
     def every_position(self) -> list[dict[str, Any]]:
@@ -65,6 +77,7 @@ class Experiment:
         return [dict(zip(self.knobs, each, strict=True)) for each in combinations]
 
     def record(self, folder: Path, device: str, overwrite: bool) -> None:
+        """Measure at every position of the knobs, and write the recording into `folder`."""
         chosen = choose_device(device)
         if not chosen.is_gpu:
             raise DeviceError("A recording needs a GPU")
@@ -90,6 +103,7 @@ class Experiment:
 
 
 def _plain(value: Any) -> Any:
+    """Convert a value to the types that JSON can store, with floats rounded to six digits."""
     array = np.asarray(value)
     if array.dtype.kind == "f":
         array = np.reshape([float(f"{x:.6g}") for x in array.ravel().tolist()], array.shape)

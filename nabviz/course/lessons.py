@@ -1,7 +1,11 @@
-"""The CUDA course's kernels, the experiments that run them, and recordings of those experiments.
+"""The list of lessons, and the exercises that a lesson can set.
 
-Each lesson is a package. It defines its `Experiment`s and `Exercise`s without importing CuPy, and
-its `cuda` module does the measuring. Its `plots` and `widgets` modules show them.
+Each lesson is one folder, with these files:
+
+- `__init__.py` declares the lesson's `Experiment`s and `Exercise`s, without importing CuPy.
+- `cuda.py` has a function for each experiment, which measures the kernels in the `.cu` files.
+- `plots.py` and `widgets.py` show the outcomes.
+- `answers.cu` has a correct kernel for each exercise.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,7 +20,7 @@ LESSONS = ("grids", "streams", "matrices", "nbody", "scans", "convolution")
 
 
 def gathered(kind: type[Any]) -> dict[str, Any]:
-    """By name, every lesson's experiments or exercises."""
+    """Return the objects of class `kind`, `Experiment` or `Exercise`, of all lessons by name."""
     lessons = (vars(import_module(f"{__package__}.{lesson}")).values() for lesson in LESSONS)
     return {each.name: each for members in lessons for each in members if isinstance(each, kind)}
 
@@ -26,8 +30,11 @@ _C_TYPES: dict[type, Any] = {int: np.int32, float: np.float32}
 
 
 class Launch:
-    """`arguments` are in the kernel's order. Some of the arrays among them must end as `expected`,
-    and the others must not change."""
+    """One launch of an exercise's kernel, with the result that it must give.
+
+    `arguments` are in the order of the kernel's parameters. `expected` has the final values of the
+    output arrays, by name. The kernel must not change any other array.
+    """
 
     def __init__(
         self, blocks: Size, threads: Size, expected: dict[str, NDArray[Any]], **arguments: Any
@@ -36,20 +43,25 @@ class Launch:
         self.arguments = {k: _C_TYPES.get(type(v), np.asarray)(v) for k, v in arguments.items()}
 
     def __str__(self) -> str:
-        sizes = self.blocks, self.threads
-        blocks, threads = (" × ".join(map(str, np.atleast_1d(each))) for each in sizes)
-        shape = f"{blocks} block{'s' * (blocks != '1')} of {threads} thread{'s' * (threads != '1')}"
-        return ", ".join(
-            [shape, *(f"{k} = {v!s}" for k, v in self.arguments.items() if not v.ndim)]
-        )
+        shape = f"{_in_words(self.blocks, 'block')} of {_in_words(self.threads, 'thread')}"
+        scalars = [f"{k} = {v!s}" for k, v in self.arguments.items() if not v.ndim]
+        return ", ".join([shape, *scalars])
+
+
+def _in_words(size: Size, noun: str) -> str:
+    text = " × ".join(map(str, np.atleast_1d(size)))
+    return f"1 {noun}" if text == "1" else f"{text} {noun}s"
 
 
 Launches = Iterator[Launch]
 
 
 class Exercise:
-    """Decorates a lesson's function that has the kernel's name, and yields the simplest launch
-    first. The lesson's `answers.cu` holds a right kernel."""
+    """A kernel for a student to write, with the launches that it must get right.
+
+    Use this class as a decorator. The decorated function has the kernel's name and yields the
+    launches, the simplest first. The lesson's `answers.cu` must have a correct kernel of that name.
+    """
 
     def __init__(self, launches: Callable[[], Launches]) -> None:
         self.launches, self.name = launches, launches.__name__

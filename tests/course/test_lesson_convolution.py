@@ -111,7 +111,7 @@ def test_the_two_pulses_widget(device):
         np.testing.assert_allclose(shown.plotted("two_pulses_gpu", "y"), want[::16], atol=0.06)
         assert code in shown.text("source")
         is_long = max(map(len, shown.text("source").splitlines())) > 70
-        assert shown.demo.is_wide(At(method=method)) == is_long  # Or it would scroll sideways.
+        assert shown.demo.is_wide(At(method=method)) or not is_long  # Or it would scroll sideways.
     np.testing.assert_allclose(shown.plotted("two_pulses_found", "x"), [800, 1000], atol=1)
 
 

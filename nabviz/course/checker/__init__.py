@@ -1,1 +1,1 @@
-"""The parts of `lessons.checking`: compiling, guard zones, the child process, and the wording."""
+"""The checker of students' kernels. Start reading at `checking.check`."""

@@ -1,4 +1,4 @@
-"""What a check found, as text and as HTML."""
+"""Checking a student's kernel: compile it, run it between guard zones, and say what is wrong."""
 
 from collections.abc import Iterable
 from contextlib import closing
@@ -20,12 +20,15 @@ _COLOURS = {True: "#009E73", False: "#D55E00", None: "#888888"}
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
+    """What a check found. It prints as text, and shows as HTML in Jupyter."""
+
+    #: The name of the exercise.
     exercise: str
-    #: None where the kernel could not be run, and nothing was found against it.
+    #: True or False. It is None if the kernel could not be run and no fault was found in it.
     passed: bool | None
     #: What happened, and on further lines what may have caused it.
     message: str
-    #: The compiler's words, a declaration to copy, or what the kernel printed.
+    #: The compiler's messages, a declaration to copy, or what the kernel printed.
     verbatim: str = ""
 
     def __bool__(self) -> bool:
@@ -37,33 +40,63 @@ class Verdict:
     def _repr_html_(self) -> str:
         box = f"border-left: 4px solid {_COLOURS[self.passed]}; padding: 4px 10px; line-height: 1.5"
         code = "margin: 6px 0 0; white-space: pre; overflow: auto; max-height: 24em"
+        verbatim = f'<pre style="{code}">{escape(self.verbatim)}</pre>' if self.verbatim else ""
         # The classes keep MathJax from taking a pair of dollar signs for a formula.
         return (
             f'<div class="nabviz-verdict tex2jax_ignore mathjax_ignore" style="{box}">'
             f"<b>{escape(self.exercise)}: {_WORDS[self.passed]}.</b> "
             + "<br>".join(map(escape, self.message.splitlines()))
-            + f'<pre style="{code}">{escape(self.verbatim)}</pre>' * bool(self.verbatim)
-            + "</div>"
+            + f"{verbatim}</div>"
         )
 
 
 MOST_CHARACTERS = 50_000
-#: For starting CUDA, and for compiling. Either can be slow on a cluster's file system.
-_PATIENCE = 120
-#: By the words in CUDA's name for an error, its usual cause.
+#: The time limit for starting CUDA and for compiling, which can be slow on a cluster's file system.
+_SETUP_SECONDS = 120
+#: The usual cause of a crash, by the words in CUDA's name for the error.
 _CAUSES = {
-    "illegaladdress": "It used an address far outside its arrays. Look at every index, shared "
-    "memory's too: is one unset, unsigned and below zero, or multiplied by the wrong size?",
-    "misaligned": "It cast a pointer to a wider type, at an address unfit for that type.",
+    "illegaladdress": "It used an address far outside its arrays. Check every index, also those "
+    "into shared memory. Is one unset, unsigned and below zero, or multiplied by the wrong size?",
+    "misaligned": "It cast a pointer to a wider type, at an address not aligned for that type.",
     "assert": "An assert in the kernel failed.",
     "outofresources": "It needs more registers or shared memory than such a block can have.",
 }
 
 
 def check(exercise: str, source: str, *, device: str = "auto") -> Verdict:
-    """Mark CUDA `source` as an answer to `exercise`.
+    """Check a CUDA kernel that answers one of the course's exercises.
 
-    The verdict's `passed` is True, False, or None if there is no GPU to run it on.
+    With a GPU, the kernel is compiled, launched on several sizes, and compared with NumPy. It runs
+    in a separate process, so a crash or an endless loop does no harm. Without a GPU it is only
+    compiled, which needs nabviz's `nvrtc` extra.
+
+    Parameters
+    ----------
+    exercise : str
+        The exercise's name, which is also the name of its kernel, such as "slope".
+    source : str
+        CUDA source of at most 50,000 characters. The kernel must be declared `extern "C"`.
+    device : str, default "auto"
+        "auto", "cpu", "cuda" or "cuda:N". With "cpu" the kernel is not run.
+
+    Returns
+    -------
+    Verdict
+        Its attribute `passed` is True or False, or None if the kernel could not be run and no
+        fault was found in it. Print the verdict to read the reasons.
+
+    Examples
+    --------
+    >>> from nabviz import course
+    >>> source = '''
+    ... extern "C" __global__ void slope(const float* x, float* dx, int n) {
+    ...     int first = blockIdx.x * blockDim.x + threadIdx.x;
+    ...     for (int i = first; i < n; i += gridDim.x * blockDim.x)
+    ...         dx[i] = i > 0 ? x[i] - x[i - 1] : 0.0f;
+    ... }'''
+    >>> verdict = course.check("slope", source, device="cpu")
+    >>> print(verdict.passed)  # On a GPU it would be True.
+    None
     """
     return check_many([(exercise, source)], device=device)[0]
 
@@ -71,13 +104,15 @@ def check(exercise: str, source: str, *, device: str = "auto") -> Verdict:
 def check_many(
     attempts: Iterable[tuple[str, str]], *, device: str = "auto", seconds: float = 10
 ) -> list[Verdict]:
-    """`check` for each (exercise, source), in one child process unless a kernel brings it down.
+    """Check each pair of (exercise, source), and return a verdict for each.
 
-    Each launch may take `seconds`.
+    All checks share one child process, which is replaced if a kernel crashes it. `seconds` is the
+    time limit for each launch.
     """
     exercises = gathered(Exercise)
     work = [(exercises[one_of("exercise", name, exercises)], _text(s)) for name, s in attempts]
-    if not (chosen := choose_device(device)).is_gpu:
+    chosen = choose_device(device)
+    if not chosen.is_gpu:
         return [_compile_only(*each) for each in work]
     with closing(Child()) as child:
         return [_run(*each, child, chosen, seconds) for each in work]
@@ -90,7 +125,7 @@ def _text(source: str) -> str:
         raise SettingsError(f"The kernel's source is over {MOST_CHARACTERS:,} characters long")
     if "\0" in source:
         raise SettingsError("The kernel's source holds a NUL character; was it saved as UTF-16?")
-    # What editors and web pages add unseen.
+    # Remove the invisible characters that editors and web pages add.
     text = source.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
     return text.encode(errors="replace").decode()
 
@@ -102,11 +137,12 @@ def _answer(exercise: Exercise) -> Declaration:
 def _compile_only(exercise: Exercise, source: str) -> Verdict:
     if not compiling.has_nvrtc():
         found = (
-            "Running a kernel needs a GPU. With nabviz's nvrtc extra it would still be compiled."
+            "Running a kernel needs a GPU. To compile it without one, install nabviz's nvrtc extra."
         )
-    elif objection := compiling.objection(source, _answer(exercise), compiling.nvrtc_errors):
-        return Verdict(exercise.name, False, *objection)
     else:
+        problem = compiling.find_problem(source, _answer(exercise), compiling.nvrtc_errors)
+        if problem:
+            return Verdict(exercise.name, False, *problem)
         found = "It compiles, but only a GPU can tell whether it is right."
     advice = "Follow its first and last threads through these launches, then open the answer:"
     launches = "\n".join(map(str, exercise.launches()))
@@ -116,13 +152,13 @@ def _compile_only(exercise: Exercise, source: str) -> Verdict:
 def _run(exercise: Exercise, source: str, child: Child, device: Device, seconds: float) -> Verdict:
     verdict, answer = partial(Verdict, exercise.name), _answer(exercise)
     try:
-        child.call(_PATIENCE, cuda.start, device.name)
-        if found := compiling.objection(
-            source, answer, partial(child.call, _PATIENCE, cuda.errors)
-        ):
-            return verdict(False, *found)
+        child.call(_SETUP_SECONDS, cuda.start, device.name)
+        compiler = partial(child.call, _SETUP_SECONDS, cuda.errors)
+        problem = compiling.find_problem(source, answer, compiler)
+        if problem:
+            return verdict(False, *problem)
     except (ChildError, OSError) as error:
-        cause = str(error) or f"no answer in {_PATIENCE} s"
+        cause = str(error) or f"no answer in {_SETUP_SECONDS} s"
         return verdict(None, f"The checker's own process could not compile it on {device}: {cause}")
     launches, printed = list(exercise.launches()), ""
     for number, launch in enumerate(launches, 1):
@@ -142,7 +178,7 @@ def _run(exercise: Exercise, source: str, child: Child, device: Device, seconds:
         if fault or not printed:
             printed = child.printed and f"Launch {number} printed:\n{child.printed}"
         if fault:
-            passed = " The earlier ones were right." * (number > 1)
+            passed = " The earlier ones were right." if number > 1 else ""
             where = f"This was launch {number} of {len(launches)}: {launch}.{passed}"
             return verdict(False, f"{fault}\n{where}", printed)
     return verdict(

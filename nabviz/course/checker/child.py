@@ -1,6 +1,7 @@
-"""Calling functions in another process, which can be killed. Run as a module, it is that process.
+"""Calling functions in a child process, which can be killed.
 
-A wild pointer spoils a process's CUDA context for good, and a kernel cannot be interrupted.
+A student's kernel needs such a process for two reasons. After a kernel has used an invalid address,
+its process can never use CUDA again. And a kernel that is running cannot be interrupted.
 """
 
 import os
@@ -21,11 +22,11 @@ COMMAND = (sys.executable, "-P", "-u", "-c", f"from {__name__} import serve; ser
 
 
 class ChildError(Exception):
-    """The function raised, or the process died. Either way the process is gone."""
+    """The function raised an error, or the process died. In both cases the process has ended."""
 
 
 class Child:
-    """The process starts with the first call, and anew after `close` or any failure."""
+    """A child process. It starts at the first call, and again after `close` or any failure."""
 
     def __init__(self) -> None:
         self.process: subprocess.Popen[bytes] | None = None
@@ -33,13 +34,16 @@ class Child:
         self.printed = ""
 
     def call(self, seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Raises TimeoutError after `seconds`. The function must be importable."""
+        """Call an importable function in the child process, and return its result.
+
+        Raises TimeoutError if the call takes longer than `seconds`.
+        """
         try:
             process = self.process or self._start()
             assert process.stdin
             self._output.seek(0)
             self._output.truncate()
-            with suppress(OSError):  # If it has died, the reader says so.
+            with suppress(OSError):  # If the process has died, the reading thread reports that.
                 _send(process.stdin, (function, arguments))
             try:
                 reply = self._replies.get(timeout=seconds)
@@ -51,7 +55,7 @@ class Child:
             succeeded, value = reply or (False, f"the process ended with status {process.wait()}")
             if not succeeded:
                 raise ChildError(value)
-        except BaseException:  # An interrupt too.
+        except BaseException:  # This includes KeyboardInterrupt.
             self.close()
             raise
         return value
@@ -100,7 +104,7 @@ def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A kernel's printf must not land among the replies.
     calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    # The input ends when the parent dies, and this process follows it even in mid-kernel.
+    # The input ends when the parent dies. This process then exits, even while a kernel is running.
     reading = sys.stdin.buffer, calls, lambda _: os._exit(1)
     threading.Thread(target=_receive, args=reading, daemon=True).start()
     while True:

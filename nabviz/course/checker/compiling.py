@@ -1,4 +1,4 @@
-"""Finding the kernels in CUDA source."""
+"""Checking that a student's source compiles, and declares the kernel that the exercise calls."""
 
 import re
 from collections.abc import Callable
@@ -15,8 +15,10 @@ _KERNEL = re.compile(r"__global__[\w\s]{1,80}?\b(\w+)\s*\(([^(){};]*)\)\s*\{")
 
 
 class Declaration(NamedTuple):
+    """A kernel that was found in CUDA source."""
+
     name: str
-    #: As written, on one line.
+    #: The list of parameters as it was written, joined into one line.
     parameters: str
     is_extern_c: bool
     body: str
@@ -35,6 +37,7 @@ class Declaration(NamedTuple):
 
 
 def kernels_in(source: str) -> dict[str, Declaration]:
+    """Return the `__global__` functions of CUDA source, by name."""
     text = _BOUNDS.sub(" ", _COMMENT.sub(lambda match: match[1] or " ", source))
     linked = [
         range(match.start(), _closing(text, match.end()) if match[1] else match.end() + 1)
@@ -52,30 +55,37 @@ def kernels_in(source: str) -> dict[str, Declaration]:
 
 
 def _closing(text: str, start: int) -> int:
-    """Where the brace that opens just before `start` is closed."""
+    """Return the index of the brace that closes the one that opens just before `start`."""
     depth = 1
     for brace in re.compile("[{}]").finditer(text, start):
-        if (depth := depth + (1 if brace[0] == "{" else -1)) == 0:
+        depth += 1 if brace[0] == "{" else -1
+        if depth == 0:
             return brace.start()
     return len(text)
 
 
-#: From source to the compiler's log if it fails, or None.
+#: A function that compiles source. It returns the compiler's log on failure, and otherwise None.
 Compiler = Callable[[str], str | None]
 _FILE = "your_kernel"
 
 
-def objection(source: str, wanted: Declaration, compiler: Compiler) -> tuple[str, str] | None:
-    """What is wrong, and text to show under that. With None, `compiler` last compiled `source`."""
-    # CuPy would name a temporary file in its messages.
+def find_problem(source: str, wanted: Declaration, compiler: Compiler) -> tuple[str, str] | None:
+    """Return a message that says what is wrong with `source`, and text to show under the message.
+
+    Return None if nothing is wrong. In that case, the last code that `compiler` compiled has the
+    student's kernel in it, ready to run.
+    """
+    # Without #line, CuPy would name a temporary file in its messages.
     code = f'#line 1 "{_FILE}"\n{source}\n\n'
     macros = {"NABVIZ_KERNEL": wanted.name, "NABVIZ_PARAMETERS": wanted.parameters}
     fits = compiler(code + source_of(Path(__file__).with_name("signature.cuh"), macros)) is None
-    if not fits and (log := compiler(code)) is not None:
+    log = None if fits else compiler(code)
+    if log is not None:
         return "It does not compile.", _tidied(log)
     kernels = kernels_in(source)
-    if (found := kernels.get(wanted.name)) is None:
-        others = f", only {', '.join(kernels)}" * bool(kernels)
+    found = kernels.get(wanted.name)
+    if found is None:
+        others = f", only {', '.join(kernels)}" if kernels else ""
         problem = f"There is no __global__ function named {wanted.name}{others}."
     elif not found.is_extern_c:
         problem = (

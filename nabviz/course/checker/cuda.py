@@ -1,4 +1,4 @@
-"""What the child process does with the GPU. The parent only names these functions."""
+"""The functions that use the GPU. They run in the child process, and never in the parent."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ def start(device: str) -> None:
 
 
 def errors(code: str) -> str | None:
-    """A `Compiler`. What compiles is kept for `run`."""
+    """A `Compiler` that uses CuPy. It keeps the last module that compiled, for `run`."""
     import cupy
 
     module = cupy.RawModule(code=code, options=("--std=c++17",))
@@ -30,9 +30,10 @@ def errors(code: str) -> str | None:
 
 
 def run(name: str, blocks: Any, threads: Any, arguments: list[Any]) -> list[Any]:
-    """An argument is a scalar, or a flat array with the index at which the kernel's part starts.
+    """Launch a kernel of the module that `errors` compiled last.
 
-    Returns the whole of each array as the kernel left it.
+    Each argument is a scalar, or a pair of a flat array and the index at which the kernel's part of
+    it starts. Returns each whole array, with its guard zones, as the kernel left it.
     """
     import cupy
 

@@ -1,4 +1,9 @@
-"""A launch's arrays between guard zones, and what they say once a kernel has run on them."""
+"""Finding a kernel's faults from what it did to its arrays.
+
+Each array lies between two guard zones, which are filled with "poison": bit patterns that no
+correct result has. A changed guard zone shows a write out of bounds. Poison in an output shows an
+element that was never written, or a read out of bounds.
+"""
 
 import math
 from collections.abc import Iterator
@@ -10,21 +15,22 @@ from numpy.typing import NDArray
 from nabviz.course.checker.compiling import Declaration
 from nabviz.course.lessons import Launch
 
-#: By size, a signalling NaN, which any arithmetic changes. As an integer it is huge.
+#: The poison for each element size in bytes. As a float it is a signalling NaN, which any
+#: arithmetic changes. As an integer it is huge.
 _POISON = {1: 0x40, 2: 0x7C80, 4: 0x7F900000, 8: 0x7FF1 << 48}
-#: For floats, as a share of the largest expected value.
+#: The error allowed in floats, as a fraction of the largest expected value.
 TOLERANCE = 1e-5
 
 
 class Guarded:
-    """One array as its bits, with poison before and after it."""
+    """One array, viewed as unsigned integers, with a guard zone before it and another after it."""
 
     def __init__(self, array: NDArray[Any], reach: int, rng: np.random.Generator) -> None:
         self.dtype, self.shape = array.dtype, array.shape
         # A multiple of 256 elements keeps the array aligned as cudaMalloc would.
         self.margin = 256 * math.ceil(min(max(4096, array.size, reach), 2**18) / 256)
         self.inside = slice(self.margin, self.margin + array.size)
-        # Its low bits vary, or poison copied from one place to another would go unseen.
+        # The poison's low bits vary, so that poison copied from one place to another is noticed.
         bits, size = np.dtype(f"u{array.itemsize}"), array.size + 2 * self.margin
         varied = rng.integers(0, 64 if array.itemsize < 4 else 2**16, size, bits)
         self.poison = varied | bits.type(_POISON[array.itemsize])
@@ -33,6 +39,8 @@ class Guarded:
 
 
 class Trial:
+    """One launch, with its arrays placed between guard zones."""
+
     def __init__(self, launch: Launch, answer: Declaration) -> None:
         self._launch, rng = launch, np.random.default_rng(0)
         self._threads = int(np.prod(launch.blocks) * np.prod(launch.threads))
@@ -46,20 +54,18 @@ class Trial:
         self._poisoned = [name for name in launch.expected if answer.only_assigns(declared[name])]
         for name in self._poisoned:
             array, given = self._arrays[name], launch.arguments[name].ravel()
-            # So must a filler, other than zero, that is expected to be left alone.
+            # An element also keeps a first value other than zero, if the kernel must not change it.
             written = (given == 0) | (given != np.ravel(launch.expected[name]))
             np.copyto(array.before[array.inside], array.poison[array.inside], where=written)
 
     @property
     def arguments(self) -> list[Any]:
-        """As `cuda.run` takes them."""
-        return [
-            (array.before, array.margin) if (array := self._arrays.get(name)) else value
-            for name, value in self._launch.arguments.items()
-        ]
+        """The kernel's arguments, in the form that `cuda.run` takes."""
+        guarded = {name: (array.before, array.margin) for name, array in self._arrays.items()}
+        return [guarded.get(name, value) for name, value in self._launch.arguments.items()]
 
     def fault(self, wholes: list[NDArray[Any]]) -> str | None:
-        """The gravest thing wrong with the arrays that `cuda.run` returned."""
+        """Describe the most serious fault in the arrays that `cuda.run` returned, if any."""
         after = dict(zip(self._arrays, wholes, strict=True))
         checks = self._overrun, self._changed_input, self._wrong_output
         return next(
@@ -70,7 +76,8 @@ class Trial:
         array = self._arrays[name]
         size = math.prod(array.shape)
         changed = np.flatnonzero(after != array.before) - array.margin
-        if len(past := changed[changed >= size]):
+        past, ahead = changed[changed >= size], changed[changed < 0]
+        if len(past):
             far = int(past[-1]) - size + 1
             if self._threads > size and past[-1] == self._threads - 1:
                 cause = (
@@ -81,11 +88,12 @@ class Trial:
                 cause = f"The last valid index is {size - 1}. Is there a <= where < belongs?"
             else:
                 cause = "Does every index have its own bounds check, against the right size?"
+            at_least = "at least " if far == array.margin else ""
             yield (
-                f"It wrote out of bounds, {'at least ' * (far == array.margin)}{far} past the end "
+                f"It wrote out of bounds, {at_least}{far} past the end "
                 f"of {name}: {_places(name, past)}, and {name} has {size} elements.\n{cause}"
             )
-        if len(ahead := changed[changed < 0]):
+        if len(ahead):
             yield (
                 f"It wrote out of bounds, {-ahead[0]} before the start of {name}: "
                 f"{_places(name, ahead)}.\nAn index went negative. What do the first threads do?"
@@ -94,7 +102,8 @@ class Trial:
     def _changed_input(self, name: str, after: NDArray[Any]) -> Iterator[str]:
         array = self._arrays[name]
         was, now = array.before[array.inside], after[array.inside]
-        if name not in self._launch.expected and len(changed := np.flatnonzero(was != now)):
+        changed = np.flatnonzero(was != now)
+        if name not in self._launch.expected and len(changed):
             old, new = (each.view(array.dtype)[changed[0]] for each in (was, now))
             yield (
                 f"It changed its input: {_element(name, changed[0], array.shape)} was {old!s} and "
@@ -127,9 +136,9 @@ class Trial:
             return
         cause = ""
         if _looks_poisoned(found[first], expected):
-            unwritten = f", or read {name} before writing it" * (name in self._poisoned)
+            unwritten = f", or read {name} before writing it" if name in self._poisoned else ""
             cause = (
-                "\nThe guard zones round the arrays hold such values. Did it read outside an "
+                "\nThe guard zones around the arrays hold such values. Did it read outside an "
                 f"array{unwritten}?"
             )
         yield (

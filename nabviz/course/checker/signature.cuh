@@ -1,5 +1,6 @@
-// Follows a student's kernel, and compiles only if NABVIZ_KERNEL takes NABVIZ_PARAMETERS, give or
-// take const and volatile. The names are long so that no macro of the student's can clash.
+// This file is appended to a student's source. It compiles only if NABVIZ_KERNEL takes
+// NABVIZ_PARAMETERS, ignoring const and volatile. The names are long so that they cannot clash
+// with the student's macros.
 template <class nabviz_t> struct nabviz_bare { using nabviz_type = nabviz_t; };
 template <class nabviz_t> struct nabviz_bare<const nabviz_t*> : nabviz_bare<nabviz_t*> {};
 template <class nabviz_t> struct nabviz_bare<volatile nabviz_t*> : nabviz_bare<nabviz_t*> {};

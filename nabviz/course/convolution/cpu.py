@@ -19,7 +19,7 @@ FLAT_TOP = 20
 
 
 def digitized(times: ArrayLike, heights: ArrayLike, length: int = LENGTH) -> NDArray[np.int16]:
-    """Decaying steps on a noisy baseline. `times` and `heights` are (waveform, pulse)."""
+    """Simulate decaying steps on a noisy baseline. `times` and `heights` are (waveform, pulse)."""
     age = np.arange(length) - np.asarray(times)[..., None]
     pulses = np.asarray(heights)[..., None] * (age > 0) * np.exp(-(age - 1).clip(0) / DECAY)
     noise = np.random.default_rng(6).normal(300, 15, (len(age), length))
@@ -43,7 +43,7 @@ def less_baseline(samples: Traces) -> Traces:
 
 
 def taps_for(rise: int, flat_top: int, boxes: tuple[int, ...] = (1, -2, 1)) -> Traces:
-    """Boxes of `rise` samples, `flat_top` apart, with the pole-zero correction folded in."""
+    """Return the taps for boxes of `rise` samples, `flat_top` apart, with pole-zero correction."""
     plain = np.kron(boxes, np.repeat([1 / rise, 0], [rise, flat_top]))
     plain = plain[: len(plain) - flat_top]
     return np.asarray(plain + POLE_ZERO * (np.cumsum(plain) - plain))
@@ -54,7 +54,7 @@ def direct(x: Traces, taps: Traces) -> Traces:
 
 
 def padded_size(length: int, taps: int) -> int:
-    """A transform's length that is quick, and leaves room for the filter's tail."""
+    """Return a length that the FFT does quickly, and that leaves room for the filter's tail."""
     return int(fft.next_fast_len(length + taps - 1, real=True))
 
 
@@ -72,5 +72,5 @@ def running_sums(x: Traces, rise: int, flat_top: int) -> Traces:
 
 
 def exact(samples: Traces, rise: int, flat_top: int) -> Traces:
-    """The float64 trace that every method is held to."""
+    """Return the float64 trace with which every method is compared."""
     return direct(less_baseline(samples), taps_for(rise, flat_top))

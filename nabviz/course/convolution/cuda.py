@@ -1,4 +1,7 @@
-"""The double trapezoid four ways on a GPU. Each is set up once, and then called to queue it."""
+"""Lesson 6's measurements, and the four ways to compute the double trapezoid on a GPU.
+
+Each way is set up once, which gives a function. Calling that function queues the work on the GPU.
+"""
 
 import timeit
 from collections import defaultdict
@@ -41,7 +44,7 @@ def direct(x: Any, rise: int, flat_top: int) -> Work:
 def by_fft(x: Any, rise: int, flat_top: int) -> Work:
     taps = cpu.taps_for(rise, flat_top)
     length = x.shape[1]
-    # An FFT wraps round, so the record is padded with zeros.
+    # An FFT wraps around, so the record is padded with zeros.
     size = cpu.padded_size(length, len(taps))
     response = cupy.asarray(np.fft.rfft(taps, size), np.complex64)
 
@@ -69,7 +72,7 @@ def running_sums(x: Any, rise: int, flat_top: int) -> Work:
     return work
 
 
-#: These take float32 samples less their baseline, and give whole traces.
+#: These take float32 samples with the baseline subtracted, and give whole traces.
 TEACHING = {"direct": direct, "FFT": by_fft, "running sums": running_sums}
 
 
@@ -94,7 +97,7 @@ class Fused:
 #: With a flat top of half the rise, the filter is four rises long.
 RISES = tuple(2**k for k in range(1, 10))
 MOST_ROWS, DISTINCT_ROWS = 1 << 14, 16
-#: ADC. Float32 on pulses of 1000 does far better than this.
+#: The error allowed, in ADC. On pulses of 1000 ADC, float32 does far better than this.
 _TOLERANCE = 0.05
 _KEPT_EVERY = 16
 
@@ -125,7 +128,7 @@ def two_pulses(rise: int, separation: int) -> dict[str, Any]:
 
 
 def _batch() -> tuple[Any, int]:
-    """A few waveforms, and how many copies of them the card has room to filter at once."""
+    """Return a few waveforms, and how many copies of them the GPU has room to filter at once."""
     random = np.random.default_rng(6)
     times = cpu.FIRST + random.integers([0, 1000], [200, 2000], (DISTINCT_ROWS, 2))
     few = cpu.digitized(times, cpu.HEIGHTS * random.uniform(0.9, 1.1, times.shape))
@@ -134,7 +137,10 @@ def _batch() -> tuple[Any, int]:
 
 
 def _fused_seconds(samples: Any, few: Any, rise: int, flat_top: int) -> float:
-    """For each waveform. The energy that it reads is the trace at the single trapezoid's peak."""
+    """Return the fused kernel's seconds per waveform, after checking its energies.
+
+    The energy that the kernel reads is the double trapezoid at the single trapezoid's peak.
+    """
     engine = Fused(samples, rise, flat_top, with_traces=False)
     seconds = device_seconds(engine)
     single = cpu.direct(cpu.less_baseline(few), cpu.taps_for(rise, flat_top, (1, -1)))
@@ -147,7 +153,7 @@ def _fused_seconds(samples: Any, few: Any, rise: int, flat_top: int) -> float:
 
 
 def filter_cost() -> dict[str, Any]:
-    """Seconds for each waveform, by method, with the samples already where they are needed."""
+    """Measure each method's seconds per waveform, with the samples already on its device."""
     few, copies = _batch()
     host_x = cpu.less_baseline(few).astype(np.float32)
     samples, x = (cupy.tile(cupy.asarray(each), (copies, 1)) for each in (few, host_x))
@@ -173,7 +179,7 @@ def filter_cost() -> dict[str, Any]:
 
 
 def fused() -> dict[str, Any]:
-    """How nabviz lays its kernel out on this card, and its speed beside that of a plain copy."""
+    """Return the fused kernel's layout on this GPU, its bytes per second, and those of a copy."""
     few, copies = _batch()
     samples = cupy.tile(cupy.asarray(few), (4 * copies, 1))
     card, spare = cupy.cuda.Device().attributes, cupy.empty_like(samples)

@@ -1,6 +1,6 @@
 // region direct
-// A block owns a stretch of one waveform, and a thread one sample of
-// the output. It visits every tap: twice the taps, twice the work.
+// A block owns a section of one waveform, and a thread one sample of
+// the output. It visits every tap, so its work grows with the taps.
 extern "C" __global__ void direct(
     const float* x, const float* taps, float* out,
     int length, int count) {
@@ -30,7 +30,7 @@ __device__ double sum_before(double mine) {
 }
 
 // region running_sums
-// A block owns a waveform. A thread owns a stretch of it while the
+// A block owns a waveform. A thread owns a section of it while the
 // sums are made, and then every THREADS-th output. No loop depends
 // on the rise.
 extern "C" __global__ void running_sums(
@@ -42,10 +42,10 @@ extern "C" __global__ void running_sums(
     Y[n] = x[row + n];
   __syncthreads();
 
-  // An odd stretch keeps a warp's threads in different banks.
-  int stretch = (length + THREADS - 1) / THREADS | 1;
-  int first = threadIdx.x * stretch;
-  int end = min(first + stretch, length);
+  // An odd section keeps a warp's threads in different banks.
+  int section = (length + THREADS - 1) / THREADS | 1;
+  int first = threadIdx.x * section;
+  int end = min(first + section, length);
 
   // One scan undoes the decay: y[n] = x[n] + c * (sum of earlier x).
   double x_total = 0, y_total = 0;

@@ -98,7 +98,7 @@ _NOTES = {
         "does the work of running_sums' two scans in one round."
     ),
     "3 Sum": (
-        "As at the end of any scan, a thread knows Y at the start of its stretch, and fills in the "
+        "As at the end of any scan, a thread knows Y at the start of its samples, and fills in the "
         "rest alone. The baseline and the decay are taken out on the way."
     ),
     "4 Trigger": (

@@ -20,7 +20,7 @@ GRID_SIZE = Experiment("grids", "grid_size")
 WARPS = Experiment("grids", "warps")
 DIMENSIONS = Experiment("grids", "dimensions", {"shape": SHAPES})
 
-#: Float32 cores in a multiprocessor, by compute capability. CUDA has no call that tells.
+#: The float32 cores in a multiprocessor, by compute capability. No CUDA call returns this number.
 CORES = {
     "7.0": 64, "7.2": 64, "7.5": 64, "8.0": 64, "8.6": 128, "8.7": 128, "8.9": 128, "9.0": 128,
     "10.0": 128, "10.3": 128, "12.0": 128, "12.1": 128,

@@ -7,7 +7,7 @@ extern "C" __global__ void to_kev(
         kev[i] = gain * adc[i] + offset;
 }
 
-// A thread owns one sample in each grid-wide stretch of the trace.
+// A thread owns one sample in each grid-wide section of the trace.
 extern "C" __global__ void slope(const float* x, float* dx, int n)
 {
     int first = blockIdx.x * blockDim.x + threadIdx.x;

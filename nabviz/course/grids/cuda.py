@@ -1,4 +1,4 @@
-"""The lesson's measurements."""
+"""Lesson 1's measurements."""
 
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 
 
 def card(blocks: int, threads: int = 1024, steps: int = 50_000) -> dict[str, Any]:
-    """What the card has, how many of the blocks each multiprocessor ran, and how long they took."""
+    """Return the GPU's properties, the blocks that each multiprocessor ran, and their time."""
     device = cupy.cuda.Device()
     has, about = device.attributes, cupy.cuda.runtime.getDeviceProperties(device.id)
     x = _random(blocks * threads)
@@ -48,9 +48,9 @@ def card(blocks: int, threads: int = 1024, steps: int = 50_000) -> dict[str, Any
 
 
 def addition(blocks: int, threads: int, variant: str, n: int = 100) -> dict[str, Any]:
-    """The block and thread that wrote each element, or −1.
+    """Return the block and the thread that wrote each element, or −1 where none did.
 
-    The arrays go on past `n` as far as any grid reaches, so an overrun shows and does no harm.
+    The arrays extend past `n` as far as any grid reaches, so an overrun is visible and harmless.
     """
     largest = max(ADDITION.knobs["blocks"]) * max(ADDITION.knobs["threads"])
     room = max(n, blocks * threads, largest)
@@ -65,7 +65,7 @@ def addition(blocks: int, threads: int, variant: str, n: int = 100) -> dict[str,
 
 
 def grid_size(n: int = 2**26, most_blocks: int = 2**16) -> dict[str, Any]:
-    """Bytes read and written a second by the grid-stride addition, over (threads, blocks)."""
+    """Measure the bytes per second that the grid-stride addition moves, by (threads, blocks)."""
     threads, blocks = BLOCK_SIZES, 2 ** np.arange(2, most_blocks.bit_length())
     rates = np.full((len(threads), len(blocks)), np.nan)
     if 24 * n < free_bytes(None):
@@ -88,7 +88,7 @@ def grid_size(n: int = 2**26, most_blocks: int = 2**16) -> dict[str, Any]:
 
 
 def warps(steps: int = 10_000, blocks_each: int = 32) -> dict[str, Any]:
-    """For each of RUNS: the time, and the first block's sides and active masks, by thread."""
+    """For each of RUNS, measure the time, and each thread's branch and active mask in block 0."""
     threads = 256
     blocks = blocks_each * cupy.cuda.Device().attributes["MultiProcessorCount"]
     x = _random(blocks * threads)
@@ -107,7 +107,7 @@ def warps(steps: int = 10_000, blocks_each: int = 32) -> dict[str, Any]:
 
 
 def dimensions(shape: str, size: tuple[int, ...] = ()) -> dict[str, Any]:
-    """The block and thread that wrote each element, over (z, y, x). `size` is x first."""
+    """Return the block and thread that wrote each element, by (z, y, x). `size` is (x, y, z)."""
     threads = tuple(int(each) for each in shape.split("×"))
     size = size or ((28, 18) if len(threads) == 2 else (10, 6, 6))
     grid = tuple(-(-whole // part) for whole, part in zip(size, threads, strict=True))
@@ -125,7 +125,7 @@ def _random(count: int) -> NDArray[np.float32]:
 
 
 def _iterated(x: NDArray[np.float32], sign: int, steps: int) -> Any:
-    """x → ±0.9999 x + 0.001, `steps` times over, in closed form."""
+    """Return the result of applying x → ±0.9999 x + 0.001 `steps` times, from its closed form."""
     factor = sign * float(np.float32(0.9999))
     limit = 0.001 / (1 - factor)
     return limit + (x.astype(float) - limit) * factor**steps

@@ -1,4 +1,4 @@
-"""Who did what: multiprocessors, array elements and a warp's lanes, each as a cell."""
+"""Lesson 1's figures. Each draws multiprocessors, array elements or a warp's threads as cells."""
 
 import math
 from collections.abc import Sequence
@@ -20,13 +20,13 @@ from nabviz.ui.plots.style import (
     write,
 )
 
-#: For blocks, in turn. Vermilion is kept for what is out of bounds.
+#: The colours that blocks take in turn. Vermilion is reserved for writes out of bounds.
 _COLOURS = np.array([BLUE, "#E69F00", GREEN, PURPLE, "#999933"])
 _LOOK = ("x", "y", "fill", "alpha", "edge", "text", "tip")
 
 
 def cells_figure(name: str, height: int) -> Any:
-    """Unit cells with y downwards, from the source `<name>_cells`, and notes beside them."""
+    """Make a figure of square cells from the source `<name>_cells`, with notes. y points down."""
     plot, cells = (
         diagram(name, height, min_border=2, frame_align=False),
         source(f"{name}_cells", *_LOOK),
@@ -40,7 +40,7 @@ def cells_figure(name: str, height: int) -> Any:
 
 
 def card_frame(blocks_run: NDArray[Any]) -> Frame:
-    """A cell for each multiprocessor, with the number of blocks that it ran."""
+    """Draw a cell for each multiprocessor, with the number of blocks that it ran."""
     y, x = np.divmod(np.arange(len(blocks_run)), math.ceil(math.sqrt(2 * len(blocks_run))))
     cells = {
         "blocks": blocks_run,
@@ -55,7 +55,7 @@ def card_frame(blocks_run: NDArray[Any]) -> Frame:
 
 
 def addition_frame(n: int, block: NDArray[Any], thread: NDArray[Any], across: int = 20) -> Frame:
-    """The array in rows, and under it the memory that follows. −1 marks what was not written."""
+    """Draw the array in rows, and under it the memory that follows. −1 means not written."""
     element = np.arange(len(block))
     written, outside = block >= 0, element >= n
     y, x = np.divmod(element, across)
@@ -79,7 +79,7 @@ def addition_frame(n: int, block: NDArray[Any], thread: NDArray[Any], across: in
 
 
 def warps_frame(side: NDArray[Any], together: NDArray[Any]) -> Frame:
-    """A row for each group of a warp's threads that ran together, by their active masks."""
+    """Draw a row for each group of a warp's threads that ran together, from the active masks."""
     warps = np.arange(len(side)) // 32
     passes = list(dict.fromkeys(zip(warps.tolist(), together.tolist(), strict=True)))
     row, lane = np.divmod(np.arange(32 * len(passes)), 32)
@@ -99,17 +99,17 @@ def warps_frame(side: NDArray[Any], together: NDArray[Any]) -> Frame:
     notes = [(-5.0, y[warp == each].mean(), f"Warp {each}") for each in np.unique(warp)]
     notes += [(-5.0, -1.4, "A row is one pass. Blue: the if. Orange: the else. Grey: waits")]
     frame = _frame("warps", lane, y, cells, notes)
-    # Room for two passes of each warp, so that half the work is half the height.
+    # Always leave room for two passes of each warp, so that half the work fills half the height.
     return frame | {"warps_y": span(2.4 * (warps[-1] + 1) - 0.5, -2.2)}
 
 
 def dimensions_frame(block: NDArray[Any], thread: NDArray[Any], across: int = 3) -> Frame:
-    """Arrays over (z, y, x), with the slices of a volume side by side."""
+    """Draw arrays that are indexed by (z, y, x), with the slices of a volume side by side."""
     depth, height, width = block.shape
     z, y, x = np.indices(block.shape).reshape(3, -1)
     block, thread = block.ravel(), thread.ravel()
     places = zip(x, y, z, strict=True)
-    where = [f"x {i}, y {j}" + f", z {k}" * (depth > 1) for i, j, k in places]
+    where = [f"x {i}, y {j}" + (f", z {k}" if depth > 1 else "") for i, j, k in places]
     cells = {
         "block": block,
         "thread": thread,

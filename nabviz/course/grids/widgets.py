@@ -21,7 +21,7 @@ class Card(Demo):
     def draw(self, values: Values, at: At) -> Drawn:
         count, each, seconds = values["multiprocessors"], values["cores_each"], values["seconds"]
         cores = f"{each} float32 cores ({count * each:,} in all)" if each else "its own cores"
-        unknown = " nabviz does not know how many cores that means." * (not each)
+        unknown = "" if each else " nabviz does not know how many cores that means."
         return plots.card_frame(values["blocks_run"]), (
             f"{counted(at.blocks, 'block')} of {values['threads']:,} threads used "
             f"{(values['blocks_run'] > 0).sum()} of the {count} multiprocessors and took "

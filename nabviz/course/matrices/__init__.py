@@ -13,9 +13,9 @@ FOLDER = Path(__file__).parent
 OPERATIONS = ("add", "subtract", "multiply")
 #: Where the matrices start and end: on the card, or in one of two kinds of host memory.
 COPIES = ("none", "pageable", "pinned")
-#: Of a block of 256 threads.
+#: The widths, in threads, that are tried for a block of 256 threads.
 WIDTHS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
-#: The least that the card's memory delivers is a sector of 32 bytes.
+#: The card's memory always delivers whole sectors of 32 bytes, which is this many floats.
 SECTOR_FLOATS = 8
 
 BLOCKS = Experiment(
@@ -27,12 +27,12 @@ ROOFLINE = Experiment("matrices", "roofline")
 
 
 def grid_over(rows: int, columns: int, block: tuple[int, int]) -> tuple[int, int]:
-    """The blocks in x and y that cover a matrix. x runs along a row."""
+    """Return the numbers of blocks in x and y that cover a matrix. x runs along a row."""
     return -(-columns // block[0]), -(-rows // block[1])
 
 
 def crossover(sizes: NDArray[Any], on_cpu: NDArray[Any], on_gpu: NDArray[Any]) -> int | None:
-    """The measured size from which the GPU is faster at every larger one, if there is one."""
+    """Return the smallest measured size from which the GPU is always faster, or None."""
     measured = np.isfinite(on_gpu)
     wins = np.logical_and.accumulate((on_gpu < on_cpu)[measured][::-1])[::-1]
     return int(sizes[measured][wins][0]) if wins.any() else None

@@ -1,4 +1,4 @@
-"""Two random matrices on the host and on the card, and the ways to combine them."""
+"""Lesson 3's measurements. Times are in seconds, and a multiply-add counts as two operations."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,17 +17,22 @@ from nabviz.gpu.memory import download, free_bytes, pinned, upload
 
 Work = Callable[[], object]
 _NUMPY: dict[str, Any] = {"add": np.add, "subtract": np.subtract, "multiply": np.matmul}
-#: Of the largest element. float32 keeps within it, and the 10-bit mantissa of TF32 does not.
+#: The error allowed, as a fraction of the largest element. float32 stays within it, but TF32, with
+#: its 10-bit mantissa, does not.
 _TOLERANCE = 3e-5
 
 
 def fits(n: int) -> bool:
-    """The three matrices, NumPy's answer, and the room to compare the two."""
+    """Return whether the GPU has room for three matrices, NumPy's answer and their comparison."""
     return 7 * 4 * n * n < free_bytes(None)
 
 
 class Problem:
-    """c = a + b, a − b or a @ b, all n × n. A method named for a variant returns its launch."""
+    """Two random n × n matrices, on the host and on the GPU, and c = a + b, a − b or a @ b.
+
+    The methods `plain`, `tiled`, `patches` and `cublas` each return a function that launches that
+    variant of the operation.
+    """
 
     def __init__(self, operation: str, n: int) -> None:
         if not fits(n):
@@ -55,7 +60,7 @@ class Problem:
         return self._bound(kernel(FOLDER / "patches.cu", "multiply_patches"), (64, 64), (16, 16))
 
     def cublas(self) -> Work:
-        """sgemm and sgeam themselves, since CUPY_TF32 would change what `a @ b` does."""
+        """Call sgemm and sgeam directly, because CUPY_TF32 would change what `a @ b` does."""
         from cupy import cublas
 
         if self.operation == "multiply":
@@ -64,7 +69,7 @@ class Problem:
         return partial(cublas.geam, "N", "N", 1, self.a, sign, self.b, out=self.c)
 
     def checked(self, work: Work) -> Work:
-        """`work`, once it has given NumPy's answer."""
+        """Run `work` once, raise an error unless it gives NumPy's answer, and return it."""
         self.c.fill(np.nan)
         work()
         error = float(abs(self.c - self._expected).max() / abs(self._expected).max())
@@ -89,7 +94,7 @@ LARGE = 8192
 
 
 def matrix_blocks(operation: str, size: int) -> dict[str, Any]:
-    """The card's own time with square blocks of each side."""
+    """Measure the GPU's own time with square blocks, for each side in SIDES."""
     problem = Problem(operation, size)
     return {
         "threads": np.square(SIDES),
@@ -102,7 +107,7 @@ def matrix_blocks(operation: str, size: int) -> dict[str, Any]:
 
 
 def matrix_shapes() -> dict[str, Any]:
-    """Addition with 256 threads a block in every shape, and where each shape's first warp reads."""
+    """Time an addition with each shape of a 256-thread block, and say where warp 0 reads."""
     problem = Problem("add", _largest())
     seconds = np.array([problem.seconds(problem.plain(width, 256 // width)) for width in WIDTHS])
     rows, columns = np.divmod(np.arange(32), np.array(WIDTHS)[:, None])
@@ -116,7 +121,7 @@ def matrix_shapes() -> dict[str, Any]:
 
 
 def matrix_sizes(operation: str) -> dict[str, Any]:
-    """What Python waits for an answer, launch and all. A variant's times are (copies, size)."""
+    """Measure how long Python waits, launch included. Each variant's times are (copies, size)."""
     variants = {
         name: np.full((len(COPIES), len(SIZES)), np.nan) for name in ("plain", "tiled", "cuBLAS")
     }
@@ -134,15 +139,17 @@ def matrix_sizes(operation: str) -> dict[str, Any]:
 
 
 def roofline() -> dict[str, Any]:
-    """The two roofs, and each kernel's rate with its operations per byte counted in two ways.
+    """Measure the two roofs and each kernel's rate, and count its operations per byte in two ways.
 
-    `least` has each matrix cross the memory bus once. `asked` has every load and store in the
-    source cross it, as if there were no cache; cuBLAS's source is closed, so it has none.
+    `least` assumes that each matrix crosses the memory bus once. `asked` assumes that every load
+    and store in the source crosses it, as if there were no cache. `asked` is NaN for cuBLAS, whose
+    source is not published.
     """
     large = _largest()
     churned = np.array([2 * k * large**2 for k in ROUNDS]) / _churn_seconds(large**2 // 4)
     per_byte = np.array(ROUNDS) / 4
-    sums, products = Problem("add", large), Problem("multiply", n := large // 2)
+    n = large // 2
+    sums, products = Problem("add", large), Problem("multiply", n)
     # A tile of side t reads 2n/t floats for each element that it writes.
     kernels = {
         "add": (sums, sums.plain(32, 8), 3),

@@ -15,7 +15,7 @@ _ON_THE_ROOFLINE = ("plain", "tiled", "cuBLAS", "patches", "add", "probe")
 
 
 def warp_figure() -> Any:
-    """The matrix's top left corner, ruled into sectors."""
+    """Make a figure of the matrix's top left corner, with lines between the sectors."""
     axes = ("Column. Blue: a warp reads it. Orange: fetched too", "Row")
     plot = blank_figure("warp", 240, axes, x_range=(0, 32), y_range=(32, 0))
     plot.axis.ticker = plot.xgrid.ticker = list(range(0, 33, SECTOR_FLOATS))

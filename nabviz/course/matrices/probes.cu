@@ -1,9 +1,9 @@
 // A kernel that measures the card, and computes nothing of use.
 
 // region churn
-// A block owns a stretch of the array. A thread owns four floats:
-// it moves 32 bytes, and does 8 operations a round in between.
-// Few rounds find the memory's limit, and many the arithmetic's.
+// A block owns a section of the array. A thread owns four floats:
+// it reads and writes 32 bytes, and does 8 operations in each round.
+// With few rounds, memory limits the rate. With many, the cores do.
 extern "C" __global__ void churn(
     const float4* in, float4* out, int n, int rounds,
     float gain, float step) {

@@ -1,4 +1,5 @@
-// plain.cu's sums through shared memory. The host defines TILE.
+// The operations of plain.cu, done through shared memory.
+// The host defines the macro TILE.
 
 // region add_tiled
 // A block of TILE x TILE threads owns a tile of c. A thread owns
@@ -41,7 +42,7 @@ extern "C" __global__ void subtract_tiled(
 // region multiply_tiled
 // A block of TILE x TILE threads owns a tile of c. A thread owns
 // one element. It fetches one number of each tile of a and b, and
-// uses TILE of each, the rest fetched by its neighbours.
+// uses TILE numbers of each. Its neighbours fetch the others.
 extern "C" __global__ void multiply_tiled(
     const float* a, const float* b, float* c, int n) {
   __shared__ float tile_a[TILE][TILE], tile_b[TILE][TILE];

@@ -18,7 +18,7 @@ _KERNEL = Control("kernel", "Show source of", "plain", _VARIANTS[:2])
 
 
 def _numpy(operation: str, cores: int) -> str:
-    """Only products go to BLAS, which has threads."""
+    """Say how many cores NumPy uses. Only products go to BLAS, which uses several."""
     return f"NumPy, with {cores} cores," if operation == "multiply" else "NumPy, on one core,"
 
 
@@ -114,9 +114,10 @@ class Roofline(Demo):
         counted = "asked" if at.counted == "every load" else "least"
         frame = plots.roofline_frame(values, counted, at.kernel)
         bandwidth, peak = values["bandwidth"], values["peak"]
-        if (kernel := at.kernel) == "probe":
+        kernel = at.kernel
+        if kernel == "probe":
             return frame, (
-                "The roofs are the probe's most bytes a second and its most operations a second. "
+                "The roofs are the probe's highest rates, in bytes and in operations a second. "
                 f"They meet at {peak / bandwidth:.0f} operations per byte."
             )
         k = list(values["kernels"]).index(kernel)
@@ -135,7 +136,8 @@ class Roofline(Demo):
 
     @classmethod
     def source(cls, at: At) -> str:
-        if (kernel := at.kernel) == "probe":
+        kernel = at.kernel
+        if kernel == "probe":
             return cls.kernels("probes.cu", "churn")
         if kernel == "cuBLAS":
             return "// cuBLAS's sgemm, in true float32. Its source is not published."

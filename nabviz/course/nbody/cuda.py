@@ -1,4 +1,4 @@
-"""Bodies on the card, and the launches that move them."""
+"""Lesson 4's measurements. In the timings, a frame is one leapfrog step: n² pair interactions."""
 
 import ctypes
 from collections.abc import Callable
@@ -17,12 +17,17 @@ from nabviz.gpu.kernels import kernel
 from nabviz.gpu.sources import source_of
 
 _GRAVITY, _STEPS = FOLDER / "gravity.cu", FOLDER / "steps.cu"
-#: Of the largest acceleration. The kernels add up to a quarter of a million terms in float32.
+#: The error allowed, as a fraction of the largest acceleration. The kernels sum as many as a
+#: quarter of a million terms in float32.
 _TOLERANCE = 2e-4
 
 
 class System:
-    """With a `tile`, in bodies, the forces come from the tiled kernel. `soft` is a length²."""
+    """Bodies on the GPU, and the launches that move them.
+
+    If `tile` is given, the forces come from the tiled kernel, with that many bodies in a tile.
+    `soft` is the square of the softening length.
+    """
 
     def __init__(
         self,
@@ -49,7 +54,7 @@ class System:
             self._forces(*arguments)
 
     def step(self, integrator: str, dt: float) -> None:
-        """Each is a launch of its own, since only a launch's end waits for every block."""
+        """Take one step. Each part is a launch, as only a launch's end waits for every block."""
         rest = self.velocities, self.accelerations, self._n, np.float32(dt)
         self._steps["euler" if integrator == "Euler" else "leap"](*self._grid, self.bodies, *rest)
         self.forces()
@@ -57,7 +62,7 @@ class System:
             self._steps["land"](*self._grid, *rest)
 
     def check(self) -> None:
-        """Raise unless the first body, the last and some between feel what float64 says."""
+        """Raise an error unless the accelerations of six of the bodies agree with float64."""
         which = np.linspace(0, self._n - 1, 6, dtype=int)
         expected = cpu.accelerations(self.bodies.get(), which)
         error = abs(self.accelerations.get()[which, :3] - expected).max() / abs(expected).max()
@@ -66,7 +71,11 @@ class System:
 
 
 class Driver:
-    """A failed launch raises nothing here. It only leaves its code in `status`."""
+    """Launches kernels as a careless C program does, without checking for errors.
+
+    CuPy always checks, so this class calls NVIDIA's driver directly. A failed launch raises no
+    error, and only leaves its code in `status`.
+    """
 
     def __init__(self) -> None:
         self._library = ctypes.CDLL("libcuda.so.1")
@@ -105,18 +114,18 @@ def _c_value(value: Any) -> Any:
 
 COUNTS = tuple(2**k for k in range(8, 19))
 THREADS = (8, 16, 32, 64, 128, 256, 512, 1024)
-#: The largest fills 32 kB, within the 48 kB that every card gives a block.
+#: Bodies in a tile. The largest tile fills 32 kB, and every card gives a block at least 48 kB.
 TILES = tuple(2**k for k in range(12))
-#: The film: how many bodies, for how long, in how many pictures after the first.
-DISC, DURATION, PICTURES = 256, 15.0, 150
-#: The unchecked timing: how many bodies, for how many frames.
-CROWD, FRAMES = 65536, 20
+#: For the film: the number of bodies, the simulated time, and the pictures after the first.
+DISC_BODIES, DURATION, PICTURES = 256, 15.0, 150
+#: For the timing of unchecked launches: the numbers of bodies and of frames.
+UNCHECKED_BODIES, FRAMES = 65536, 20
 _BLOCK, _DT = 256, 1e-3
 
 
 def nbody_orbits(steps: int) -> dict[str, Any]:
-    """One disc under each integrator. `drift` is (E − E₀) / |E₀|, as (integrator, picture)."""
-    start, tracks, energies = cpu.disc(DISC), [], []
+    """Run one disc with each integrator. `drift` is (E − E₀) / |E₀|, by (integrator, picture)."""
+    start, tracks, energies = cpu.disc(DISC_BODIES), [], []
     for integrator in INTEGRATORS:
         system, states = System(*start, threads=64, tile=64), [start]
         for _ in range(PICTURES):
@@ -157,8 +166,8 @@ def nbody_tiles(bodies: int) -> dict[str, Any]:
 
 
 def nbody_unchecked() -> dict[str, Any]:
-    """A stopwatch round launches that nobody checks, and then what it should have asked."""
-    start, driver, attempts = cpu.cloud(CROWD), Driver(), []
+    """Time launches without checking them, and then collect the errors that were ignored."""
+    start, driver, attempts = cpu.cloud(UNCHECKED_BODIES), Driver(), []
     for threads in ATTEMPTS:
         system = System(*start, threads, kernels=driver.kernel)
         driver.synchronize()
@@ -180,11 +189,11 @@ def nbody_unchecked() -> dict[str, Any]:
         )
     columns = {key: [attempt[key] for attempt in attempts] for key in attempts[0]}
     limit = cupy.cuda.Device().attributes["MaxThreadsPerBlock"]
-    return {"bodies": CROWD, "limit": limit, **columns}
+    return {"bodies": UNCHECKED_BODIES, "limit": limit, **columns}
 
 
 def _raised(start: tuple[Rows, Rows], threads: int) -> str:
-    """What CuPy says to the same launch."""
+    """Return the error that CuPy raises for the same launch, or an empty string."""
     try:
         System(*start, threads)
     except cupy.cuda.driver.CUDADriverError as error:
@@ -200,7 +209,7 @@ def _frames_per_second(start: tuple[Rows, Rows], threads: int, tile: int | None)
 
 
 def _sweep(x: Any, bodies: Any, threads: Any, *frames: list[float]) -> dict[str, Any]:
-    """`frames` and `pairs` are per second, as (plain or tiled, x)."""
+    """Collect a sweep's values. `frames` and `pairs` are per second, by (plain or tiled, x)."""
     return {
         "x": x,
         "frames": frames,

@@ -1,7 +1,7 @@
-// Plays the bodies' tracks on plain canvases. The kernel sends a film once, and is not asked again.
+// Plays the bodies' tracks on plain canvases. Python sends the film once, and the browser plays it.
 
 const REACH = 2.4; // From the middle of a pane to its edge, in the simulation's lengths.
-const SPEED = 1.5; // Simulated time a second.
+const SPEED = 1.5; // The simulated time that passes in one second of the film.
 const RINGS = ["#D55E00", "#E69F00", "#009E73", "#2B8CCE"]; // By starting radius, inner first.
 
 function add(parent, tag, properties = {}, style = "") {
@@ -84,7 +84,7 @@ function render({ model, el }) {
     const began = performance.now();
     const tick = () => {
       scrub.value = from + (SPEED * (performance.now() - began)) / 1000;
-      // A view can also go without being removed, as when its notebook's tab is hidden.
+      // A view can also leave the page without being removed, as when its notebook's tab is hidden.
       if (scrub.valueAsNumber >= film.duration || !screen.offsetWidth) return pause();
       request = requestAnimationFrame(tick);
       draw();

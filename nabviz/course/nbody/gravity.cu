@@ -1,8 +1,9 @@
 // A body is a float4: its place in x, y and z, and its mass in w.
 
 // region pull
-// Adds the pull of `other` on `me`, with G = 1. `soft`, a length
-// squared, tames close passes and makes a body's own pull zero.
+// Adds the pull of `other` on `me`, with G = 1. `soft` is a length
+// squared. It limits the force in a close pass, and makes the pull
+// of a body on itself zero.
 __device__ void pull(float4 me, float4 other, float soft, float4& a) {
   float x = other.x - me.x, y = other.y - me.y, z = other.z - me.z;
   float inverse = rsqrtf(soft + x * x + y * y + z * z);
@@ -27,8 +28,8 @@ extern "C" __global__ void forces_plain(
 // endregion
 
 // region forces_tiled
-// A block owns a run of bodies, and a thread one. Together they
-// bring all n through shared memory, `size` at a time.
+// A block owns a run of bodies, and a thread owns one. The threads
+// copy all n bodies through shared memory, `size` at a time.
 extern "C" __global__ void forces_tiled(
     const float4* body, float4* acceleration, int n, float soft,
     int size) {

@@ -14,7 +14,7 @@ from nabviz.ui.plots.style import BLUE, VERMILION, blank_figure, source, write
 
 
 def drift_figure(cursor: str) -> Any:
-    """The film moves the line that is named `cursor`."""
+    """Make the figure of energy drift. The film moves its vertical line, named `cursor`."""
     axes = ("Time (an inner orbit takes 2.2)", "|ΔE / E|")
     plot = curves_figure("drift", INTEGRATORS, axes, log="y", height=190)
     for name in INTEGRATORS:
@@ -26,7 +26,7 @@ def drift_figure(cursor: str) -> Any:
 
 
 def drift_frame(times: NDArray[Any], drift: NDArray[Any]) -> Frame:
-    """The axes stay still, so that a smaller step is seen to lower the curves."""
+    """Draw the drift on fixed axes, so that a smaller step visibly lowers the curves."""
     curves = {name: (times[1:], abs(d[1:])) for name, d in zip(INTEGRATORS, drift, strict=True)}
     fixed: Frame = {"drift_x": span(0, float(times[-1])), "drift_y": span(1e-9, 3)}
     return curves_frame("drift", curves, log="y") | fixed

@@ -24,7 +24,7 @@ _KERNEL = Control("kernel", "Show source of", "tiled", _KERNELS)
 
 
 class Film(anywidget.AnyWidget):
-    """A pane for each integrator, with play, pause and scrub, all of it in the browser."""
+    """An animation with a pane for each integrator. The browser plays it without Python."""
 
     _esm = Path(__file__).with_name("film.js").read_text(encoding="utf-8")
 
@@ -80,7 +80,7 @@ class _Sweep(Demo):
     x_label: ClassVar[str]
     ticks: ClassVar[list[int]]
     log: ClassVar[str] = "x"
-    #: One of its positions, in words.
+    #: A format string that puts one value of the x axis into words.
     position: ClassVar[str]
 
     def figures(self) -> list[Any]:
@@ -98,10 +98,11 @@ class _Sweep(Demo):
         plain, tiled = values["pairs"] / 1e9
         k = tiled.argmax()
         return frame, (
-            f"Tiled does most with {self.position.format(values['x'][k])}: {tiled[k]:,.0f} billion "
-            f"pairs a second, or {values['frames'][1, k]:,.0f} frames, from "
+            f"The tiled kernel is fastest with {self.position.format(values['x'][k])}: "
+            f"{tiled[k]:,.0f} billion pairs a second, or {values['frames'][1, k]:,.0f} frames, "
+            "from "
             f"{values['blocks'][k]:,} blocks on {values['multiprocessors']} multiprocessors. "
-            f"Plain does {plain[k]:,.0f} billion there."
+            f"There the plain kernel does {plain[k]:,.0f} billion pairs a second."
         )
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Scan, compaction and sort: each stage on the way from a serial loop to `nabviz.primitives`."""
+"""Lesson 5: scan, compaction and sort, in stages from a serial loop to `nabviz.primitives`."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ SCANS = (
 )
 COMPACTIONS = ("On the sweeps", "nabviz.primitives", "CuPy a[keep]", "CPU loop", "CPU with a scan")
 SORTS = ("One-bit split", "nabviz.primitives", "cupy.sort (Thrust)", "CPU, NumPy")
-#: In the order of powers.cu.
+#: The ways to compute 2^d, in the order of powers.cu.
 WAYS = (
     "1 << d",
     *("pow(2.0, d)", "pow(two, d)"),

@@ -1,4 +1,4 @@
-// A block owns a stretch of the samples, and a thread one sample.
+// A block owns a section of the samples, and a thread one sample.
 extern "C" __global__ void list_hits(
     const float* samples, const int* before, int* hits,
     float threshold, int n) {

@@ -1,4 +1,4 @@
-// A block owns a stretch of both arrays, and a thread one element.
+// A block owns a section of both arrays, and a thread one element.
 // CuPy's own reductions would take seconds to compile.
 extern "C" __global__ void count_differences(
     const int* a, const int* b, int n, int* count) {

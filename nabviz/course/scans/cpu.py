@@ -1,4 +1,4 @@
-"""Scan and compaction on one CPU core. Given arrays to write to, they allocate nothing."""
+"""Scan and compaction on one CPU core. If given output arrays, they allocate nothing."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ Array = NDArray[Any]
 
 
 def serial_scan(a: Array, out: Array | None = None) -> Array:
-    """The sum of a[:i] at i. Integers wrap, and floats are added in float64."""
+    """Return the sum of a[:i] for each i. Integers wrap, and floats are added in float64."""
     out = np.empty_like(a) if out is None else out
     _check_lengths(a, out)
     if a.dtype.kind == "f":
@@ -23,7 +23,7 @@ def serial_scan(a: Array, out: Array | None = None) -> Array:
 
 
 def serial_compact(a: Array, keep: Array, out: Array | None = None) -> Array:
-    """a[keep] in one loop, whose counter says where the next one goes."""
+    """Return a[keep] from one loop, with a counter that says where the next element goes."""
     out = np.empty_like(a) if out is None else out
     _check_lengths(a, keep, out)
     return out[: _append(_bits(a), keep, _bits(out))]
@@ -32,7 +32,7 @@ def serial_compact(a: Array, keep: Array, out: Array | None = None) -> Array:
 def serial_compact_by_scan(
     a: Array, keep: Array, out: Array | None = None, before: Array | None = None
 ) -> Array:
-    """a[keep] as a GPU must do it: mark, scan the marks into `before`, and scatter."""
+    """Return a[keep] as a GPU computes it: mark, scan the marks into `before`, and scatter."""
     out = np.empty_like(a) if out is None else out
     before = np.empty(a.size, np.int32) if before is None else before
     _check_lengths(a, keep, out, before)

@@ -1,4 +1,11 @@
-"""The experiments that look inside one scan or sort. Those that sweep the length are in `races`."""
+"""Lesson 5's measurements.
+
+The first experiments look inside one scan or sort. The three whose names end in `_times` then time
+every variant against the length of an array of random int32. Each of those returns `lengths`, and
+the seconds for each variant, as arrays indexed by (even power of two, offset from that power). The
+times include no copies between host and GPU, and no allocation of new memory for the results. A
+length that does not fit on the GPU gives NaN.
+"""
 
 import statistics
 import timeit
@@ -37,7 +44,11 @@ _TWO = np.float32(2)
 
 
 def scan_steps(method: str, length: int) -> dict[str, Any]:
-    """After each launch: the array, and by element its two sources and its writer, or -1."""
+    """Trace a short scan, and return the array after each launch.
+
+    For each element, `sources` has the two indices that it came from, and `writers` has the thread
+    that wrote it. Both have -1 for none.
+    """
     a = _DIGITS[:length]
     start = prepared(method, cupy.asarray(a)).get()
     fresh = np.zeros((start.size, 4), np.int32)  # The fields of traced.cu.
@@ -65,7 +76,7 @@ def scan_steps(method: str, length: int) -> dict[str, Any]:
 
 
 def split_steps() -> dict[str, Any]:
-    """After each pass over 3-bit keys: the keys, and where each was before that pass."""
+    """Sort 3-bit keys. Return the keys after each pass, and where each was before that pass."""
     given = _DIGITS[:12]
     keys, places = cupy.asarray(given), cupy.asarray(np.arange(given.size, dtype=np.int32))
     states, sources = [], []
@@ -78,7 +89,7 @@ def split_steps() -> dict[str, Any]:
 
 
 def scan_launches(power: int) -> dict[str, Any]:
-    """By method, the seconds of each launch in a scan of 2^power int32, queued back to back."""
+    """For each method, time every launch in a scan of 2^power int32, queued back to back."""
     if free_bytes(None) < 20 << power:
         return {method: [np.nan] for method in METHODS}
     host = random_ints(1 << power)
@@ -104,7 +115,10 @@ def _each_launch(method: str, a: Any, expected: Any) -> list[float]:
 
 
 def scan_powers(power: int = 24) -> dict[str, Any]:
-    """By way: 2^d for d up to 30, and the time and wrong sums of a naive scan of 2^power int32."""
+    """Try each of WAYS to compute 2^d, for d up to 30.
+
+    Also time a naive scan of 2^power int32 with each way, and count its wrong sums.
+    """
     host = random_ints(1 << power)
     a, expected = to_device(host), to_device(scan(host, inclusive=False))
     exact = 2.0 ** np.arange(31)
@@ -130,14 +144,14 @@ def _naive_with(function: Kernel, a: Any) -> Any:
     return work
 
 
-#: On the card: in all, and of that for the variants' own arrays.
+#: The bytes of GPU memory for each element: in total, and the part for the variants' own arrays.
 _BYTES_PER_ELEMENT, _SCRATCH_PER_ELEMENT = 40, 28
 #: From this length on a timing is long and steady, and is not repeated.
 _LONG = 1 << 22
 
 
 def scan_times(largest: int) -> dict[str, Any]:
-    """Launched from Python, and under "graph <variant>" replayed as one CUDA graph."""
+    """Time each scan launched from Python, and as one CUDA graph (the key "graph <variant>")."""
     from cupy.cuda import cub
 
     exclusive: list[Callable[[Any], Any]] = [partial(scan_by_levels, each) for each in METHODS]
@@ -151,7 +165,7 @@ def scan_times(largest: int) -> dict[str, Any]:
     host = random_ints(table.longest)
     sums, out = np.zeros(host.size + 1, host.dtype), host.copy()
     np.cumsum(host, dtype=host.dtype, out=sums[1:])
-    with cupy.cuda.Stream(non_blocking=True) as stream:  # The default one cannot be captured.
+    with cupy.cuda.Stream(non_blocking=True) as stream:  # A graph cannot capture stream 0.
         data, expected = to_device(host), to_device(sums)
         for at, n in table.places():
             table[on_cpu][at] = _host_seconds(partial(serial_scan, host[:n], out[:n]), n)
@@ -170,7 +184,7 @@ def scan_times(largest: int) -> dict[str, Any]:
 
 
 def compact_times(largest: int) -> dict[str, Any]:
-    """About half are kept, at random."""
+    """Time each compaction. About half of the elements are kept, at random."""
     table = _Table(COMPACTIONS, largest, (-1, 0))
     host = random_ints(table.longest)
     keep, out, before = host > 0, host.copy(), host.copy()
@@ -192,7 +206,7 @@ def compact_times(largest: int) -> dict[str, Any]:
 
 
 def sort_times(largest: int) -> dict[str, Any]:
-    """Keys alone. Every variant leaves its input as it was."""
+    """Time each sort, on keys without values. Every variant leaves its input as it was."""
     *on_gpu, on_cpu = SORTS
     table = _Table(SORTS, largest, (-1, 0))
     host = random_ints(table.longest)
@@ -204,18 +218,18 @@ def sort_times(largest: int) -> dict[str, Any]:
             (sort_by_splits, primitives.radix_sort, cupy.sort),
         )
         for name, variant in zip(on_gpu, variants, strict=True):
-            repeats = 1 if variant is sort_by_splits else 5  # It is some thousand launches.
+            repeats = 1 if variant is sort_by_splits else 5  # It makes thousands of launches.
             table[name][at] = _checked_seconds(name, variant, (data[:n],), expected, repeats)
     return table
 
 
 def random_ints(count: int) -> NDArray[np.int32]:
-    """Over the whole range of int32."""
+    """Return random numbers from the whole range of int32."""
     return np.random.default_rng(5).bit_generator.random_raw(count // 2 + 1).view(np.int32)[:count]
 
 
 def differences(found: Any, expected: Any) -> int:
-    """Between two contiguous int32 arrays of one length, both on the host or both on the card."""
+    """Count where two contiguous int32 arrays differ. Both are on the host, or both on the GPU."""
     if not isinstance(found, cupy.ndarray):
         return int(np.count_nonzero(found != expected))
     count = cupy.zeros(1, "i4")
@@ -236,7 +250,7 @@ class _Table(dict[str, Any]):
         self.longest = int(lengths[lengths * _BYTES_PER_ELEMENT < free_bytes(None)].max(initial=0))
 
     def places(self) -> Iterator[tuple[tuple[int, ...], int]]:
-        # One block for the pool to divide, since it cannot join those of shorter lengths.
+        # Give CuPy's memory pool one large block to divide, because it cannot join small blocks.
         cupy.empty(self.longest * _SCRATCH_PER_ELEMENT, "u1")
         for at, n in np.ndenumerate(self["lengths"]):
             if n <= self.longest:
@@ -251,12 +265,12 @@ def _checked_seconds(
 
 
 def _host_seconds(work: Callable[[], object], length: int) -> float:
-    """The median sheds a first call's compiling."""
+    """Return the median time of `work`, which leaves out the compiling in its first call."""
     return statistics.median(timeit.repeat(work, number=1, repeat=5 if length < _LONG // 4 else 1))
 
 
 def _kept_by_numpy(a: NDArray[Any], keep: NDArray[Any]) -> NDArray[Any]:
-    """In pieces that stay in the cache, which is quicker than a[keep]."""
+    """Return a[keep]. Working in pieces that stay in the cache is quicker than indexing."""
     pieces = zip(*(np.array_split(each, 1 + a.size // 65536) for each in (a, keep)), strict=True)
     return np.concatenate([piece.compress(wanted) for piece, wanted in pieces])
 

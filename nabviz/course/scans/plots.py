@@ -31,7 +31,7 @@ class Row(NamedTuple):
     title: str
     cells: Sequence[object]
     colours: Sequence[str]
-    #: From an index in the row above to one in this row, and the colour.
+    #: Each arrow has an index in the row above, an index in this row, and a colour.
     arrows: Sequence[tuple[int, int, str]] = ()
     #: For each thread of the launch, whether it wrote anything.
     working: Sequence[bool] = ()
@@ -54,7 +54,7 @@ def rows_figure(name: str, height: int) -> Any:
 
 
 def rows_frame(name: str, rows: Sequence[Row], shown: int) -> Frame:
-    """Room for all of `rows`, and the first `shown` of them, with their threads on the right."""
+    """Draw the first `shown` rows, with their threads on the right. Leave room for the others."""
     width = max(len(row.cells) for row in rows)
     pitch, right = width / 30, width - 0.5
     cells, titles, threads = [], [], []
@@ -67,7 +67,8 @@ def rows_frame(name: str, rows: Sequence[Row], shown: int) -> Frame:
         for k, works in enumerate(row.working):
             at = right + pitch * (1.2 + k % 8), (0.5 - k // 8) * len(rows) / 48 - y
             threads.append((*at, float(works), GREEN if works else GREY))
-    if has_threads := any(row.working for row in rows):
+    has_threads = any(row.working for row in rows)
+    if has_threads:
         titles.append((right + 8 * pitch, -1, "threads"))
     return {
         f"{name}_cells": data_by_row(cells, "x", "y", "text", "colour"),
@@ -112,7 +113,7 @@ def powers_figures(ways: Sequence[str]) -> list[Any]:
 def powers_frame(
     ways: Sequence[str], cut: NDArray[Any], error: NDArray[Any], seconds: NDArray[Any]
 ) -> Frame:
-    """`cut` and the relative `error` are by way and exponent."""
+    """`cut` is 2^d as an int, and `error` its relative error. Both are by (way, exponent)."""
     cells = [
         (
             d,

@@ -1,6 +1,6 @@
 // Ways to find 2^d, and the naive scan with each.
 //
-// Macros: WAY counts through them from 0.
+// Macros: WAY is the number of the way to use, from 0.
 
 // region two_to
 // `two` is 2, but comes as an argument: the compiler cannot know it.
@@ -15,7 +15,7 @@ __device__ auto two_to(int d, float two) {
 }
 // endregion
 
-// One block. Thread d owns 2^d, as it comes and cut to an int.
+// One block. Thread d writes 2^d as computed, and cut to an int.
 extern "C" __global__ void list_powers(
     double* raw, int* cut, float two) {
   int d = threadIdx.x;
@@ -24,8 +24,8 @@ extern "C" __global__ void list_powers(
 }
 
 // region power_step
-// A block owns a stretch of the array, and a thread one element.
-// This is naive_step, but for the way that it finds the gap.
+// A block owns a section of the array, and a thread one element.
+// This is naive_step, except for how it computes the gap.
 extern "C" __global__ void power_step(
     const unsigned* in, unsigned* out, int n, int level, float two) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;

@@ -5,7 +5,7 @@
 using Element = ELEMENT;
 
 // region mark_kept
-// A block owns a stretch of the array, and a thread one element.
+// A block owns a section of the array, and a thread one element.
 extern "C" __global__ void mark_kept(
     const bool* keep, int* marks, int n) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -14,8 +14,9 @@ extern "C" __global__ void mark_kept(
 // endregion
 
 // region scatter_kept
-// The same threads. `before` is the exclusive scan of the marks: how
-// many are kept before i, which is where element i belongs.
+// A thread owns one element again. `before` is the exclusive scan of
+// the marks. It counts the elements that are kept before i, and so
+// it is the place where element i belongs.
 extern "C" __global__ void scatter_kept(
     const Element* in, const int* marks, const int* before,
     Element* out, int n) {

@@ -22,7 +22,7 @@ __device__ Key in_order(Key key) {
 // endregion
 
 // region mark_zeros
-// A block owns a stretch of the keys, and a thread one key.
+// A block owns a section of the keys, and a thread one key.
 extern "C" __global__ void mark_zeros(
     const Key* keys, int* marks, int n, int bit) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -31,8 +31,8 @@ extern "C" __global__ void mark_zeros(
 // endregion
 
 // region split
-// The same threads. `before` is the exclusive scan of the marks: the
-// zeros before key i. So i - before[i] ones come before it.
+// A thread owns one key again. `before` is the exclusive scan of the
+// marks, so before[i] zeros and i - before[i] ones precede key i.
 extern "C" __global__ void split(
     const Key* keys, const Value* values, const int* marks,
     const int* before, Key* keys_out, Value* values_out, int n) {

@@ -1,4 +1,4 @@
-"""The teaching scans, compaction and sort, from CuPy arrays to new ones. Scans are exclusive."""
+"""Lesson 5's own scans, compaction and sort. They return new CuPy arrays. Scans are exclusive."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,7 +29,7 @@ def launch(function: Kernel, threads: int, *arguments: Any) -> None:
 
 
 def prepared(method: str, a: Any) -> Any:
-    """The copy that a method starts from: moved one place right, or padded to a power of two."""
+    """Copy `a` for a method to start from: moved one place right, or padded to a power of two."""
     if method == NAIVE:
         work = cupy.empty(a.size, a.dtype)
         work[:1], work[1:] = 0, a[:-1]
@@ -40,7 +40,7 @@ def prepared(method: str, a: Any) -> Any:
 
 
 def steps(method: str, work: Any) -> Iterator[Step]:
-    """The launches that scan `work`. The answer is in what the last one writes."""
+    """Yield the launches that scan `work`. The result is the array that the last one writes."""
     n = len(work)
     levels = range(max(n - 1, 0).bit_length())
     if method == NAIVE:
@@ -60,7 +60,7 @@ def steps(method: str, work: Any) -> Iterator[Step]:
 
 
 def scan_by_levels(method: str, a: Any) -> Any:
-    """By one of `METHODS`, with a launch for each level."""
+    """Scan by one of `METHODS`, with a launch for each level."""
     work, file, element = prepared(method, a), HERE / "sweeps.cu", _summed(a)
     for step in steps(method, work):
         launch(kernel(file, step.kernel, ELEMENT=element), step.threads, *step.arguments)
@@ -69,7 +69,7 @@ def scan_by_levels(method: str, a: Any) -> Any:
 
 
 def scan_by_tiles(a: Any) -> Any:
-    """Tiles in shared memory, and then their totals in the same way."""
+    """Scan each tile in shared memory, and then scan the tiles' totals in the same way."""
     a, macros = cupy.ascontiguousarray(a), {"ELEMENT": _summed(a), "THREADS": THREADS}
     tiles, file = -(-a.size // (2 * THREADS)), HERE / "tiles.cu"
     sums, totals = cupy.empty_like(a), cupy.empty(tiles, a.dtype)
@@ -91,7 +91,7 @@ def compact_by_sweeps(a: Any, keep: Any) -> Any:
 
 
 def split(keys: Any, values: Any, bit: int) -> tuple[Any, Any]:
-    """Keys with a 0 in that bit first, and otherwise in the same order. `values` may be None."""
+    """Move the keys with a 0 in `bit` to the front, keeping their order. `values` may be None."""
     carried, n, file = keys if values is None else values, keys.size, HERE / "split.cu"
     macros = {
         "KEY": bits_type(keys.dtype),
@@ -107,7 +107,7 @@ def split(keys: Any, values: Any, bit: int) -> tuple[Any, Any]:
 
 
 def sort_by_splits(keys: Any, values: Any = None) -> Any:
-    """As `primitives.radix_sort`, with a pass for every bit."""
+    """Sort as `primitives.radix_sort` does, but with one pass for every bit."""
     keys, values = (None if a is None else cupy.ascontiguousarray(a) for a in (keys, values))
     for bit in range(8 * keys.itemsize):
         keys, values = split(keys, values, bit)

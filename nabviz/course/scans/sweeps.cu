@@ -6,7 +6,7 @@
 using Element = ELEMENT;
 
 // region naive_step
-// A block owns a stretch of the array, and a thread one element.
+// A block owns a section of the array, and a thread one element.
 // It adds the element 2^level places to its left. `out` cannot be
 // `in`, or a neighbour might be overwritten before it was read.
 extern "C" __global__ void naive_step(
@@ -19,7 +19,7 @@ extern "C" __global__ void naive_step(
 // endregion
 
 // region up_idle
-// A block owns a stretch of the array, and a thread one element.
+// A block owns a section of the array, and a thread one element.
 // Only one thread in 2 * gap has anything to add.
 extern "C" __global__ void up_idle(Element* a, int n, int level) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -30,8 +30,9 @@ extern "C" __global__ void up_idle(Element* a, int n, int level) {
 // endregion
 
 // region down_idle
-// The same threads. a[i] is the sum of all that lies before both
-// halves. The left half takes that; the right adds the left's sum.
+// The threads own the same elements as in the up sweep. a[i] is the
+// sum of everything before both halves. The left half gets that
+// sum, and the right half gets it plus the left half's total.
 extern "C" __global__ void down_idle(Element* a, int n, int level) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   int gap = 1 << level;
@@ -43,7 +44,7 @@ extern "C" __global__ void down_idle(Element* a, int n, int level) {
 // endregion
 
 // region up_busy
-// A block owns a stretch of the pairs, and a thread one pair.
+// A block owns a section of the pairs, and a thread one pair.
 // Test k first: for a spare thread, i could overflow an int.
 extern "C" __global__ void up_busy(Element* a, int pairs, int level) {
   int k = blockIdx.x * blockDim.x + threadIdx.x;
@@ -54,8 +55,9 @@ extern "C" __global__ void up_busy(Element* a, int pairs, int level) {
 // endregion
 
 // region down_busy
-// The same threads. a[i] is the sum of all that lies before both
-// halves. The left half takes that; the right adds the left's sum.
+// The threads own the same elements as in the up sweep. a[i] is the
+// sum of everything before both halves. The left half gets that
+// sum, and the right half gets it plus the left half's total.
 extern "C" __global__ void down_busy(
     Element* a, int pairs, int level) {
   int k = blockIdx.x * blockDim.x + threadIdx.x;
@@ -67,7 +69,8 @@ extern "C" __global__ void down_busy(
 }
 // endregion
 
-// One thread, between the sweeps: nothing lies before the whole.
+// One thread runs this between the sweeps. The sum of everything
+// before the whole array is zero.
 extern "C" __global__ void clear_last(Element* a, int n) {
   a[n - 1] = Element{};
 }

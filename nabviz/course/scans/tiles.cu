@@ -1,5 +1,5 @@
-// Both sweeps within a block, where __syncthreads() does for nothing
-// what a launch did before.
+// Both sweeps within one block. __syncthreads() separates the levels,
+// and costs almost nothing beside the launches of sweeps.cu.
 //
 // Macros: ELEMENT, as in sweeps.cu. THREADS, a power of two.
 

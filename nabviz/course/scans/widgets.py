@@ -1,4 +1,4 @@
-"""Lesson 5's widgets: scans and a sort step by step, and every variant against the clock."""
+"""Lesson 5's widgets: scans and a sort step by step, and the timings of every variant."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -17,7 +17,7 @@ from nabviz.ui.widgets.explorer import At, Control
 from nabviz.wording import duration, two_to
 
 _SWEEPS = {NAIVE: ["naive_step"], IDLE: ["up_idle", "down_idle"], BUSY: ["up_busy", "down_busy"]}
-#: Of each power of two, in the order of a race's columns.
+#: The lengths that are timed near each power of two, in the order of the timings' columns.
 _OFFSETS = ("2ᵏ − 1", "2ᵏ", "2ᵏ + 1")
 _LARGEST = Control("largest", "Up to 2 to the", 24)
 _LENGTHS = Control("lengths", "Lengths", "2ᵏ", (*_OFFSETS[:2], "All"))
@@ -135,7 +135,7 @@ class SplitSteps(Demo):
 
 
 class _Timings(Demo):
-    """Variants against length. Those that are not nabviz's own kernels are dashed."""
+    """Plots each variant's time against length. Those that are not nabviz's own are dashed."""
 
     variants: ClassVar[Sequence[str]]
     #: How many of the first variants are nabviz's own kernels.
@@ -149,7 +149,7 @@ class _Timings(Demo):
         chosen = at.lengths
         columns = slice(None) if chosen == "All" else _OFFSETS.index(chosen)
         lengths = values["lengths"][:, columns].ravel()
-        prefix = "graph " * (vars(at).get("launched") == "A CUDA graph")
+        prefix = "graph " if vars(at).get("launched") == "A CUDA graph" else ""
         seconds = {
             each: values[prefix + each if prefix + each in values else each][:, columns].ravel()
             for each in self.variants
@@ -158,7 +158,8 @@ class _Timings(Demo):
         scale, unit = (1e6, "Time (µs)") if in_all else (1e9 / lengths, "Time per element (ns)")
         frame = curves_frame(self.name, {k: (lengths, v * scale) for k, v in seconds.items()})
         frame |= labels(self.name, y=unit)
-        if not (measured := np.flatnonzero(np.isfinite(seconds[self.variants[0]]))).size:
+        measured = np.flatnonzero(np.isfinite(seconds[self.variants[0]]))
+        if not measured.size:
             return frame, _NO_ROOM
         last = int(lengths[measured[-1]])
         power = round(np.log2(last))

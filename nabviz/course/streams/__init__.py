@@ -1,4 +1,4 @@
-"""Lesson 2: batches through nabviz's own pipeline, with the time of every stage kept."""
+"""Lesson 2: streams. Batches go through nabviz's own pipeline, and every stage is timed."""
 
 import numpy as np
 

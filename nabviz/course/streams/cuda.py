@@ -15,18 +15,19 @@ from nabviz.gpu import cpu_cores
 from nabviz.gpu.memory import is_out_of_memory, pinned
 from nabviz.pipeline.job import make_job
 
-#: Nab's records, and its usual filter.
+#: The length of Nab's waveforms, and Nab's usual filter, in samples.
 LENGTH, RISE, FLAT_TOP = 7000, 1250, 50
-#: Waveforms in 12 MB, of which every batch is a multiple. The whole is far larger than any cache.
+#: Every batch is a multiple of one unit of 12 MB, which is `UNIT_ROWS` waveforms. All `UNITS` units
+#: together are far larger than any cache.
 UNIT_ROWS, UNITS = 857, 32
-#: Every number of streams gets equal shares of these.
+#: This many batches can be shared equally among 1, 2, 3 or 4 streams.
 BATCHES = 12
 _ENOUGH_SECONDS, _MOST_REPEATS = 0.15, 5
 
 
 @cache
 def _distinct() -> tuple[Any, Any]:
-    """Simulated waveforms, and their energies in float64."""
+    """Return one unit of simulated waveforms, and their energies computed in float64."""
     random = np.random.default_rng(2)
     times, heights = random.uniform((3400, 200), (3600, 2300), (UNIT_ROWS, 1, 2)).T.swapaxes(1, 2)
     samples = cpu.digitized(times, heights, LENGTH)
@@ -36,7 +37,7 @@ def _distinct() -> tuple[Any, Any]:
 
 @cache
 def _samples(is_pinned: bool) -> Any:
-    """Kept between measurements, as pinning is slow."""
+    """Return all units of waveforms. They are cached, because pinning memory is slow."""
     few = _distinct()[0]
     samples = (pinned if is_pinned else np.empty)(UNITS * few.size, few.dtype)
     samples.reshape(UNITS, *few.shape)[:] = few
@@ -46,7 +47,11 @@ def _samples(is_pinned: bool) -> Any:
 def measure(
     batch: int, memory: str, engine: str, streams: int, threads: int, count: int
 ) -> tuple[float, TimedRun | None]:
-    """Bytes a second in the median run of `count` batches of `batch` MB. NaN if they do not fit."""
+    """Run `count` batches of `batch` MB a few times, and return the median run.
+
+    Returns its rate in bytes per second and the run itself, or NaN and None if the batches do not
+    fit in the GPU's memory.
+    """
     job = make_job(
         _samples(memory == "pinned"),
         cpu.settings_for("trapezoid", RISE, FLAT_TOP),
@@ -72,7 +77,7 @@ def measure(
 
 
 def timeline(batch: int, memory: str, engine: str) -> dict[str, Any]:
-    """For each number of streams, with a thread each: bytes a second, and the bars in µs."""
+    """Measure bytes per second and the bars in µs, for 1 to 4 streams with one thread each."""
     values: dict[str, Any] = {"rate": []}
     for streams in STREAMS:
         rate, run = measure(batch, memory, engine, streams, streams, BATCHES)
@@ -83,7 +88,7 @@ def timeline(batch: int, memory: str, engine: str) -> dict[str, Any]:
 
 
 def readers() -> dict[str, Any]:
-    """Bytes a second as nabviz really runs: many threads read, and share one stream or four."""
+    """Measure bytes per second as nabviz really runs: many threads read, on 1 or 4 streams."""
     counts = [threads for threads in (1, 2, 4, 8, 16) if threads <= cpu_cores()]
     rates = defaultdict(list)
     for engine in ENGINES:

@@ -1,4 +1,7 @@
-"""What a timeline's bars say: how busy each stage was, and so how fast the run could have gone."""
+"""Lesson 2's timeline, and the limit on the rate that follows from it.
+
+As in a profiler, the timeline has a lane for each stage, and each lane has a row for each stream.
+"""
 
 from typing import Any, NamedTuple
 
@@ -11,15 +14,17 @@ from nabviz.ui.plots.curves import COLOURS
 from nabviz.ui.plots.frames import Frame, data, span
 from nabviz.ui.plots.style import LANE_FILL, hover, lanes_figure, source
 
-#: Every thread does these for itself. Of the others there is one for all streams.
+#: The stages that each thread does by itself. For the other stages, all streams share the hardware.
 _ON_HOST = (STAGES.index("read"), STAGES.index("collect"))
 
 
 class Bars(NamedTuple):
-    #: Indices: into STAGES, and of the stream.
+    """The bars of a timeline. A bar is a time during which one stream was in one stage."""
+
+    #: For each bar, its index in STAGES and the index of its stream.
     stage: NDArray[Any]
     stream: NDArray[Any]
-    #: ms since the first batch was taken.
+    #: The times in ms since the first batch began.
     start: NDArray[Any]
     end: NDArray[Any]
 
@@ -29,7 +34,7 @@ class Bars(NamedTuple):
         return cls(stage, stream, start / 1e3, end / 1e3)
 
     def turns(self) -> Floats:
-        """When each bar had its stage to itself. Until then an earlier one was still at work."""
+        """Return the time in ms at which each bar stopped waiting for an earlier bar's stage."""
         turns = self.start.copy()
         for stage in set(range(len(STAGES))) - set(_ON_HOST):
             (own,) = np.nonzero(self.stage == stage)
@@ -38,7 +43,10 @@ class Bars(NamedTuple):
         return turns
 
     def busy(self) -> dict[str, float]:
-        """By stage, the share of the run in which it had work. For the host, the mean thread's."""
+        """Return the fraction of the run for which each stage was busy.
+
+        For a stage on the host, this is the mean over the threads.
+        """
         shares = {}
         for k, name in enumerate(STAGES):
             start, end = (np.sort(edge[self.stage == k]) for edge in (self.start, self.end))
@@ -51,8 +59,9 @@ class Bars(NamedTuple):
 
 
 def limit(values: dict[str, Any], streams: int) -> tuple[str, float]:
-    """The slowest stage, and the bytes a second that a run would reach if it never stood idle."""
-    if np.isnan(rate := values["rate"][streams - 1]):
+    """Return the slowest stage, and the bytes per second if that stage were never idle."""
+    rate = values["rate"][streams - 1]
+    if np.isnan(rate):
         return "", np.nan
     stage, share = max(Bars.of(values, streams).busy().items(), key=lambda each: each[1])
     return stage, rate / share
@@ -83,7 +92,8 @@ def timeline_frame(bars: Bars, streams: int, milliseconds: float) -> Frame:
         "top": top,
         "bottom": top + 0.92 * height,
         "colour": np.take(COLOURS, bars.stream.astype(int)).tolist(),
-        # An outline keeps a very short bar in sight, but would run an upload's pieces together.
+        # An outline keeps a very short bar visible. Uploads have none, as it would merge their
+        # pieces.
         "edge": 0.6 * (bars.stage != STAGES.index("upload")),
     }
     return {"timeline_bars": data(**columns), "timeline_x": span(0, 1.01 * milliseconds)}

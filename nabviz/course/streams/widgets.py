@@ -42,15 +42,17 @@ class Timeline(Demo):
         curves = {_RATE: (STREAMS, rates), _LIMIT: (STREAMS, [most / 1e9 for _, most in limits])}
         frame = curves_frame("rate", curves, "") | {"rate_x": span(0.8, STREAMS[-1] + 0.2)}
         frame["rate_chosen"] = data(x=[streams], y=rates[[streams - 1]])
-        # One scale for every number of streams, so that a faster run is a shorter picture.
+        # The time axis is the same for every number of streams, so a faster run looks shorter.
         longest = max(Bars.of(values, count).end.max(initial=1) for count in STREAMS)
         frame |= timeline_frame(Bars.of(values, streams), streams, longest)
         rate, (stage, most) = rates[streams - 1], limits[streams - 1]
         if math.isnan(rate):
             return frame, "These batches do not fit in the card's free memory. Try smaller ones."
-        gain = f", {rate / rates[streams - 2]:.2f} times the rate with {streams - 1}"
+        gain = ""
+        if streams > 1:
+            gain = f", {rate / rates[streams - 2]:.2f} times the rate with {streams - 1}"
         return frame, (
-            f"{rate:.1f} GB/s of simulated waveforms{gain * (streams > 1)}. The slowest stage, "
+            f"{rate:.1f} GB/s of simulated waveforms{gain}. The slowest stage, "
             f"{stage}, is busy {rate * 1e9 / most:.0%} of the time, which sets a limit of "
             f"{most / 1e9:.1f} GB/s."
         )
@@ -88,7 +90,8 @@ class Readers(Demo):
         fused = values["fused 4"] / 1e9
         return frame, (
             f"With the fused kernel, one thread brings {fused[0]:.1f} GB/s of simulated waveforms "
-            f"and {threads[-1]} bring {fused[-1]:.1f}. From pinned memory the rate is {bus:.1f}."
+            f"and {threads[-1]} bring {fused[-1]:.1f} GB/s. From pinned memory the rate is "
+            f"{bus:.1f} GB/s."
         )
 
 

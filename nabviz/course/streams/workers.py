@@ -1,4 +1,4 @@
-"""The pipeline's own lanes, slots and threads, as many as the lesson wants, with a clock."""
+"""Workers made of the pipeline's own parts, with any number of streams, that time every stage."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,7 +19,7 @@ from nabviz.pipeline.job import Batch, Job
 
 
 class InOneCopy(Staging):
-    """Uploads a batch straight from where it lies, pinned or not."""
+    """Uploads a batch in one copy from where it is, whether that memory is pinned or not."""
 
     def __init__(self) -> None:
         self.began, self.sent = cupy.cuda.Event(), cupy.cuda.Event()
@@ -36,11 +36,11 @@ class InOneCopy(Staging):
         copy(target.data.ptr, source, size, to_device, stream.ptr)
         self.sent.record()
         # endregion
-        return 0.0  # It has not happened yet.
+        return 0.0  # The copy may not have run yet, so its time is unknown.
 
 
 class Clock:
-    """Seconds since one moment, for the host's readings and the device's events alike."""
+    """Puts the host's times and the device's events on one scale, in seconds."""
 
     def __init__(self) -> None:
         # The device stamps the event between two of the host's readings. Keep the closest pair.
@@ -50,8 +50,8 @@ class Clock:
             event.record()
             event.synchronize()
             tries.append((perf_counter() - before, before, event))
-        doubt, before, self.origin = min(tries, key=lambda each: each[0])
-        self.zero = before + doubt / 2
+        uncertainty, before, self.origin = min(tries, key=lambda each: each[0])
+        self.zero = before + uncertainty / 2
 
     def at(self, event: Any) -> float:
         return float(cupy.cuda.get_elapsed_time(self.origin, event)) / 1e3
@@ -62,12 +62,17 @@ class TimedRun(NamedTuple):
 
     seconds: float
     batches: list[Batch]
-    #: Rows of: index in STAGES, stream, start and end in seconds. Empty if threads share streams.
+    #: A row for each bar: its index in STAGES, its stream, and its start and end in seconds. There
+    #: are no rows if threads share streams.
     bars: Any
 
 
 class TimedWorkers:
-    """As `CudaWorkers`. It allocates once, and goes round the job's rows for `count` batches."""
+    """Stands in for the pipeline's `CudaWorkers`.
+
+    It allocates its memory once. Each run takes `count` batches, and starts again from the job's
+    first row when it reaches the last.
+    """
 
     def __init__(
         self, job: Job, rows: int, count: int, streams: int, threads: int, staged: bool
@@ -80,7 +85,7 @@ class TimedWorkers:
             Slot(job, lane, rows, sender, Uploader(job.waves, rows))
             for lane, sender in zip(cycle(self._lanes), self._senders)
         ]
-        self._pieces = -(-rows * job.row_bytes // PIECE_BYTES) * self._timed
+        self._pieces = -(-rows * job.row_bytes // PIECE_BYTES) if self._timed else 0
         cupy.cuda.get_current_stream().synchronize()
         for slot in self._slots[:streams]:  # A first batch loads the kernels.
             slot(*self.spans[0])
@@ -110,7 +115,10 @@ class TimedWorkers:
         return batch
 
     def _note(self, stream: int, batch: Batch, began: float, ended: float) -> None:
-        """With a stream to itself, a thread finds its events as its last batch left them."""
+        """Add the bars of the batch that has just ended.
+
+        The thread has a stream to itself, so the stream's events still hold this batch's times.
+        """
         clock, sender = self._clock, self._senders[stream]
         launched = clock.at(self._lanes[stream].marks[0])
         computed = launched + batch.stages.compute

@@ -1,6 +1,7 @@
-"""Calling functions in another process, which can be killed. Run as a module, it is that process.
+"""Calling functions in a child process, which can be killed.
 
-A wild pointer spoils a process's CUDA context for good, and a kernel cannot be interrupted.
+A student's kernel needs such a process for two reasons. After a kernel has used an invalid address,
+its process can never use CUDA again. And a kernel that is running cannot be interrupted.
 """
 
 import os
@@ -16,13 +17,16 @@ from typing import IO, Any
 
 from nabviz.errors import first_line
 
+# "python -m" would run this module twice and warn, because nabviz.course has imported it already.
+COMMAND = (sys.executable, "-P", "-u", "-c", f"from {__name__} import serve; serve()")
+
 
 class ChildError(Exception):
-    """The function raised, or the process died. Either way the process is gone."""
+    """The function raised an error, or the process died. In both cases the process has ended."""
 
 
 class Child:
-    """The process starts with the first call, and anew after `close` or any failure."""
+    """A child process. It starts at the first call, and again after `close` or any failure."""
 
     def __init__(self) -> None:
         self.process: subprocess.Popen[bytes] | None = None
@@ -30,13 +34,16 @@ class Child:
         self.printed = ""
 
     def call(self, seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Raises TimeoutError after `seconds`. The function must be importable."""
+        """Call an importable function in the child process, and return its result.
+
+        Raises TimeoutError if the call takes longer than `seconds`.
+        """
         try:
             process = self.process or self._start()
             assert process.stdin
             self._output.seek(0)
             self._output.truncate()
-            with suppress(OSError):  # If it has died, the reader says so.
+            with suppress(OSError):  # If the process has died, the reading thread reports that.
                 _send(process.stdin, (function, arguments))
             try:
                 reply = self._replies.get(timeout=seconds)
@@ -48,7 +55,7 @@ class Child:
             succeeded, value = reply or (False, f"the process ended with status {process.wait()}")
             if not succeeded:
                 raise ChildError(value)
-        except BaseException:  # An interrupt too.
+        except BaseException:  # This includes KeyboardInterrupt.
             self.close()
             raise
         return value
@@ -67,7 +74,7 @@ class Child:
         self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", __name__],
+            COMMAND,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._output,
@@ -92,11 +99,12 @@ def _receive(pipe: IO[bytes], into: "queue.SimpleQueue[Any]", at_end: Callable[.
         at_end(into)
 
 
-def _serve() -> None:
+def serve() -> None:
+    """Run in the child process: read calls from standard input, and answer each of them."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A kernel's printf must not land among the replies.
     calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    # The input ends when the parent dies, and this process follows it even in mid-kernel.
+    # The input ends when the parent dies. This process then exits, even while a kernel is running.
     reading = sys.stdin.buffer, calls, lambda _: os._exit(1)
     threading.Thread(target=_receive, args=reading, daemon=True).start()
     while True:
@@ -105,7 +113,3 @@ def _serve() -> None:
             _send(replies, (True, function(*arguments)))
         except Exception as error:
             _send(replies, (False, first_line(error)))
-
-
-if __name__ == "__main__":
-    _serve()

@@ -1,30 +1,91 @@
-"""Whether a student's source compiles, and declares the kernel that the exercise will call."""
+"""Checking that a student's source compiles, and declares the kernel that the exercise calls."""
 
 import re
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
-from nabviz.course.checker.declarations import Declaration, kernels_in
 from nabviz.gpu.sources import source_of
 
-#: From source to the compiler's log if it fails, or None.
+_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_BOUNDS = re.compile(r"__launch_bounds__\s*\((?:[^()]|\([^()]*\))*\)")
+_KERNEL = re.compile(r"__global__[\w\s]{1,80}?\b(\w+)\s*\(([^(){};]*)\)\s*\{")
+
+
+class Declaration(NamedTuple):
+    """A kernel that was found in CUDA source."""
+
+    name: str
+    #: The list of parameters as it was written, joined into one line.
+    parameters: str
+    is_extern_c: bool
+    body: str
+
+    @property
+    def names(self) -> list[str]:
+        return re.findall(r"(\w+)\s*(?:\[\w*\]\s*)?(?:,|$)", self.parameters)
+
+    def only_assigns(self, array: str) -> bool:
+        """Whether every mention of the array is `array[...] =`, so that it is never read."""
+        index = r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]"
+        return not re.search(rf"(?<![\w.]){array}\b(?!\s*{index}\s*=[^=])", self.body)
+
+    def __str__(self) -> str:
+        return f'extern "C" __global__ void {self.name}({self.parameters})'
+
+
+def kernels_in(source: str) -> dict[str, Declaration]:
+    """Return the `__global__` functions of CUDA source, by name."""
+    text = _BOUNDS.sub(" ", _COMMENT.sub(lambda match: match[1] or " ", source))
+    linked = [
+        range(match.start(), _closing(text, match.end()) if match[1] else match.end() + 1)
+        for match in re.finditer(r'extern\s*"C"\s*(?:(\{)|void\s+)?', text)
+    ]
+    return {
+        match[1]: Declaration(
+            match[1],
+            " ".join(match[2].split()),
+            any(match.start() in span for span in linked),
+            text[match.end() : _closing(text, match.end())],
+        )
+        for match in _KERNEL.finditer(text)
+    }
+
+
+def _closing(text: str, start: int) -> int:
+    """Return the index of the brace that closes the one that opens just before `start`."""
+    depth = 1
+    for brace in re.compile("[{}]").finditer(text, start):
+        depth += 1 if brace[0] == "{" else -1
+        if depth == 0:
+            return brace.start()
+    return len(text)
+
+
+#: A function that compiles source. It returns the compiler's log on failure, and otherwise None.
 Compiler = Callable[[str], str | None]
 _FILE = "your_kernel"
 
 
-def objection(source: str, wanted: Declaration, compiler: Compiler) -> tuple[str, str] | None:
-    """What is wrong, and text to show under that. With None, `compiler` last compiled `source`."""
-    # CuPy would name a temporary file in its messages.
+def find_problem(source: str, wanted: Declaration, compiler: Compiler) -> tuple[str, str] | None:
+    """Return a message that says what is wrong with `source`, and text to show under the message.
+
+    Return None if nothing is wrong. In that case, the last code that `compiler` compiled has the
+    student's kernel in it, ready to run.
+    """
+    # Without #line, CuPy would name a temporary file in its messages.
     code = f'#line 1 "{_FILE}"\n{source}\n\n'
     macros = {"NABVIZ_KERNEL": wanted.name, "NABVIZ_PARAMETERS": wanted.parameters}
     fits = compiler(code + source_of(Path(__file__).with_name("signature.cuh"), macros)) is None
-    if not fits and (log := compiler(code)) is not None:
+    log = None if fits else compiler(code)
+    if log is not None:
         return "It does not compile.", _tidied(log)
     kernels = kernels_in(source)
-    if (found := kernels.get(wanted.name)) is None:
-        others = f", only {', '.join(kernels)}" * bool(kernels)
+    found = kernels.get(wanted.name)
+    if found is None:
+        others = f", only {', '.join(kernels)}" if kernels else ""
         problem = f"There is no __global__ function named {wanted.name}{others}."
     elif not found.is_extern_c:
         problem = (

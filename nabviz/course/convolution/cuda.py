@@ -1,24 +1,103 @@
-"""Lesson 6's measurements."""
+"""Lesson 6's measurements, and the four ways to compute the double trapezoid on a GPU.
+
+Each way is set up once, which gives a function. Calling that function queues the work on the GPU.
+"""
 
 import timeit
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import cupy
 import numpy as np
 
 from nabviz.course.convolution import cpu
-from nabviz.course.convolution.methods import TEACHING, Fused
 from nabviz.errors import DeviceError
+from nabviz.filters.plan import make_plan
+from nabviz.filters.sums.cuda import Analyser
 from nabviz.filters.sums.layout import layouts
+from nabviz.gpu.kernels import kernel
 from nabviz.gpu.memory import free_bytes
 from nabviz.gpu.timing import device_seconds
+
+_FILTERS = Path(__file__).with_name("filters.cu")
+_THREADS = 256
+
+Work = Callable[[], Any]
+
+
+def direct(x: Any, rise: int, flat_top: int) -> Work:
+    (rows, length), out = x.shape, cupy.empty_like(x)
+    taps = cupy.asarray(cpu.taps_for(rise, flat_top), np.float32)
+    launch = kernel(_FILTERS, "direct", THREADS=_THREADS)
+
+    def work() -> Any:
+        launch((rows, -(-length // _THREADS)), _THREADS, x, taps, out, length, len(taps))
+        return out
+
+    return work
+
+
+# region by_fft
+def by_fft(x: Any, rise: int, flat_top: int) -> Work:
+    taps = cpu.taps_for(rise, flat_top)
+    length = x.shape[1]
+    # An FFT wraps around, so the record is padded with zeros.
+    size = cpu.padded_size(length, len(taps))
+    response = cupy.asarray(np.fft.rfft(taps, size), np.complex64)
+
+    def work() -> Any:
+        # Each line is at least one trip through device memory.
+        spectra = cupy.fft.rfft(x, size)
+        spectra *= response
+        return cupy.fft.irfft(spectra, size)[:, :length]
+
+    return work
+
+
+# endregion
+
+
+def running_sums(x: Any, rise: int, flat_top: int) -> Work:
+    (rows, length), out = x.shape, cupy.empty_like(x)
+    launch = kernel(_FILTERS, "running_sums", THREADS=_THREADS)
+    c = np.float64(cpu.POLE_ZERO)
+
+    def work() -> Any:
+        launch(rows, _THREADS, x, out, length, rise, flat_top, c, shared=8 * length)
+        return out
+
+    return work
+
+
+#: These take float32 samples with the baseline subtracted, and give whole traces.
+TEACHING = {"direct": direct, "FFT": by_fft, "running sums": running_sums}
+
+
+class Fused:
+    """nabviz's own engine, on raw int16 samples."""
+
+    def __init__(self, samples: Any, rise: int, flat_top: int, with_traces: bool) -> None:
+        settings = cpu.settings_for("double_trapezoid", rise, flat_top)
+        plan = make_plan(settings, samples.shape[1], (-32768, 32767), "sums")
+        self._samples = samples
+        self._analyser = Analyser(plan, samples.dtype, len(samples), with_traces)
+
+    def __call__(self) -> None:
+        self._analyser.launch(self._samples, len(self._samples), None)
+
+    def features(self) -> Any:
+        self._analyser.download(len(self._samples))
+        cupy.cuda.get_current_stream().synchronize()
+        return self._analyser.collect(len(self._samples))
+
 
 #: With a flat top of half the rise, the filter is four rises long.
 RISES = tuple(2**k for k in range(1, 10))
 MOST_ROWS, DISTINCT_ROWS = 1 << 14, 16
-#: ADC. Float32 on pulses of 1000 does far better than this.
+#: The error allowed, in ADC. On pulses of 1000 ADC, float32 does far better than this.
 _TOLERANCE = 0.05
 _KEPT_EVERY = 16
 
@@ -49,7 +128,7 @@ def two_pulses(rise: int, separation: int) -> dict[str, Any]:
 
 
 def _batch() -> tuple[Any, int]:
-    """A few waveforms, and how many copies of them the card has room to filter at once."""
+    """Return a few waveforms, and how many copies of them the GPU has room to filter at once."""
     random = np.random.default_rng(6)
     times = cpu.FIRST + random.integers([0, 1000], [200, 2000], (DISTINCT_ROWS, 2))
     few = cpu.digitized(times, cpu.HEIGHTS * random.uniform(0.9, 1.1, times.shape))
@@ -58,7 +137,10 @@ def _batch() -> tuple[Any, int]:
 
 
 def _fused_seconds(samples: Any, few: Any, rise: int, flat_top: int) -> float:
-    """For each waveform. The energy that it reads is the trace at the single trapezoid's peak."""
+    """Return the fused kernel's seconds per waveform, after checking its energies.
+
+    The energy that the kernel reads is the double trapezoid at the single trapezoid's peak.
+    """
     engine = Fused(samples, rise, flat_top, with_traces=False)
     seconds = device_seconds(engine)
     single = cpu.direct(cpu.less_baseline(few), cpu.taps_for(rise, flat_top, (1, -1)))
@@ -71,7 +153,7 @@ def _fused_seconds(samples: Any, few: Any, rise: int, flat_top: int) -> float:
 
 
 def filter_cost() -> dict[str, Any]:
-    """Seconds for each waveform, by method, with the samples already where they are needed."""
+    """Measure each method's seconds per waveform, with the samples already on its device."""
     few, copies = _batch()
     host_x = cpu.less_baseline(few).astype(np.float32)
     samples, x = (cupy.tile(cupy.asarray(each), (copies, 1)) for each in (few, host_x))
@@ -97,7 +179,7 @@ def filter_cost() -> dict[str, Any]:
 
 
 def fused() -> dict[str, Any]:
-    """How nabviz lays its kernel out on this card, and its speed beside that of a plain copy."""
+    """Return the fused kernel's layout on this GPU, its bytes per second, and those of a copy."""
     few, copies = _batch()
     samples = cupy.tile(cupy.asarray(few), (4 * copies, 1))
     card, spare = cupy.cuda.Device().attributes, cupy.empty_like(samples)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nabviz.course.exercises import Exercise, Launch, Launches
 from nabviz.course.experiments import Experiment
+from nabviz.course.lessons import Exercise, Launch, Launches
 
 #: The three ways to add, and their kernels in `addition.cu`.
 ADDERS = {"No check": "add_unchecked", "Bounds check": "add_checked", "Stride loop": "add_strided"}
@@ -20,7 +20,7 @@ GRID_SIZE = Experiment("grids", "grid_size")
 WARPS = Experiment("grids", "warps")
 DIMENSIONS = Experiment("grids", "dimensions", {"shape": SHAPES})
 
-#: Float32 cores in a multiprocessor, by compute capability. CUDA has no call that tells.
+#: The float32 cores in a multiprocessor, by compute capability. No CUDA call returns this number.
 CORES = {
     "7.0": 64, "7.2": 64, "7.5": 64, "8.0": 64, "8.6": 128, "8.7": 128, "8.9": 128, "9.0": 128,
     "10.0": 128, "10.3": 128, "12.0": 128, "12.1": 128,

@@ -11,8 +11,7 @@ import traitlets
 from nabviz.course import nbody
 from nabviz.course.demo import Demo, Drawn, Values
 from nabviz.course.nbody import ATTEMPTS, INTEGRATORS, plots
-from nabviz.course.nbody.physics import RIMS
-from nabviz.course.nbody.tracks import unpacked
+from nabviz.course.nbody.cpu import RIMS, unpack_tracks
 from nabviz.ui.plots.curves import curves_figure, curves_frame
 from nabviz.ui.plots.frames import labels
 from nabviz.ui.widgets.explorer import At, Control
@@ -25,7 +24,7 @@ _KERNEL = Control("kernel", "Show source of", "tiled", _KERNELS)
 
 
 class Film(anywidget.AnyWidget):
-    """A pane for each integrator, with play, pause and scrub, all of it in the browser."""
+    """An animation with a pane for each integrator. The browser plays it without Python."""
 
     _esm = Path(__file__).with_name("film.js").read_text(encoding="utf-8")
 
@@ -35,7 +34,7 @@ class Film(anywidget.AnyWidget):
     film = traitlets.Dict().tag(sync=True)
 
     def show(self, values: dict[str, Any]) -> None:
-        places = np.array([unpacked(track) for track in values["tracks"]], "<f4")
+        places = np.array([unpack_tracks(track) for track in values["tracks"]], "<f4")
         self.film = {
             "places": places.tobytes(),
             "pictures": places.shape[1],
@@ -70,17 +69,18 @@ class Orbits(Demo):
             f"{abs(leapfrog).max() * 1e6:.2g} parts in a million."
         )
 
-    def source(self, at: At) -> str:
+    @classmethod
+    def source(cls, at: At) -> str:
         if at.code == "forces":
-            return self.kernels("gravity.cu", "pull", "forces_plain")
-        return self.kernels("steps.cu")
+            return cls.kernels("gravity.cu", "pull", "forces_plain")
+        return cls.kernels("steps.cu")
 
 
 class _Sweep(Demo):
     x_label: ClassVar[str]
     ticks: ClassVar[list[int]]
     log: ClassVar[str] = "x"
-    #: One of its positions, in words.
+    #: A format string that puts one value of the x axis into words.
     position: ClassVar[str]
 
     def figures(self) -> list[Any]:
@@ -98,14 +98,16 @@ class _Sweep(Demo):
         plain, tiled = values["pairs"] / 1e9
         k = tiled.argmax()
         return frame, (
-            f"Tiled does most with {self.position.format(values['x'][k])}: {tiled[k]:,.0f} billion "
-            f"pairs a second, or {values['frames'][1, k]:,.0f} frames, from "
+            f"The tiled kernel is fastest with {self.position.format(values['x'][k])}: "
+            f"{tiled[k]:,.0f} billion pairs a second, or {values['frames'][1, k]:,.0f} frames, "
+            "from "
             f"{values['blocks'][k]:,} blocks on {values['multiprocessors']} multiprocessors. "
-            f"Plain does {plain[k]:,.0f} billion there."
+            f"There the plain kernel does {plain[k]:,.0f} billion pairs a second."
         )
 
-    def source(self, at: At) -> str:
-        return self.kernels("gravity.cu", f"forces_{at.kernel}")
+    @classmethod
+    def source(cls, at: At) -> str:
+        return cls.kernels("gravity.cu", f"forces_{at.kernel}")
 
 
 class Counts(_Sweep):
@@ -155,8 +157,9 @@ class Unchecked(Demo):
             f"CuPy checks, and raises “{values['raised'][k]}”."
         )
 
-    def source(self, at: At) -> str:
-        return self.kernels("gravity.cu", "forces_plain")
+    @classmethod
+    def source(cls, at: At) -> str:
+        return cls.kernels("gravity.cu", "forces_plain")
 
 
 DEMOS = (Orbits, Counts, Blocks, Tiles, Unchecked)

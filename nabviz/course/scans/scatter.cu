@@ -4,18 +4,23 @@
 
 using Element = ELEMENT;
 
-// A block owns a stretch of the array, and a thread one element.
+// region mark_kept
+// A block owns a section of the array, and a thread one element.
 extern "C" __global__ void mark_kept(
     const bool* keep, int* marks, int n) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < n) marks[i] = keep[i] ? 1 : 0;
 }
+// endregion
 
-// The same threads. `before` is the exclusive scan of the marks: how
-// many are kept before i, which is where element i belongs.
+// region scatter_kept
+// A thread owns one element again. `before` is the exclusive scan of
+// the marks. It counts the elements that are kept before i, and so
+// it is the place where element i belongs.
 extern "C" __global__ void scatter_kept(
     const Element* in, const int* marks, const int* before,
     Element* out, int n) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < n && marks[i]) out[before[i]] = in[i];
 }
+// endregion

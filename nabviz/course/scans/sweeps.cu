@@ -5,7 +5,8 @@
 
 using Element = ELEMENT;
 
-// A block owns a stretch of the array, and a thread one element.
+// region naive_step
+// A block owns a section of the array, and a thread one element.
 // It adds the element 2^level places to its left. `out` cannot be
 // `in`, or a neighbour might be overwritten before it was read.
 extern "C" __global__ void naive_step(
@@ -15,8 +16,10 @@ extern "C" __global__ void naive_step(
   if (i >= n) return;
   out[i] = i < gap ? in[i] : in[i - gap] + in[i];
 }
+// endregion
 
-// A block owns a stretch of the array, and a thread one element.
+// region up_idle
+// A block owns a section of the array, and a thread one element.
 // Only one thread in 2 * gap has anything to add.
 extern "C" __global__ void up_idle(Element* a, int n, int level) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -24,9 +27,12 @@ extern "C" __global__ void up_idle(Element* a, int n, int level) {
   if (i >= n || ((i + 1) & (2 * gap - 1)) != 0) return;
   a[i] = a[i - gap] + a[i];
 }
+// endregion
 
-// The same threads. a[i] is the sum of all that lies before both
-// halves. The left half takes that; the right adds the left's sum.
+// region down_idle
+// The threads own the same elements as in the up sweep. a[i] is the
+// sum of everything before both halves. The left half gets that
+// sum, and the right half gets it plus the left half's total.
 extern "C" __global__ void down_idle(Element* a, int n, int level) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   int gap = 1 << level;
@@ -35,8 +41,10 @@ extern "C" __global__ void down_idle(Element* a, int n, int level) {
   a[i - gap] = a[i];
   a[i] = left + a[i];
 }
+// endregion
 
-// A block owns a stretch of the pairs, and a thread one pair.
+// region up_busy
+// A block owns a section of the pairs, and a thread one pair.
 // Test k first: for a spare thread, i could overflow an int.
 extern "C" __global__ void up_busy(Element* a, int pairs, int level) {
   int k = blockIdx.x * blockDim.x + threadIdx.x;
@@ -44,9 +52,12 @@ extern "C" __global__ void up_busy(Element* a, int pairs, int level) {
   int gap = 1 << level, i = (k + 1) * 2 * gap - 1;
   a[i] = a[i - gap] + a[i];
 }
+// endregion
 
-// The same threads. a[i] is the sum of all that lies before both
-// halves. The left half takes that; the right adds the left's sum.
+// region down_busy
+// The threads own the same elements as in the up sweep. a[i] is the
+// sum of everything before both halves. The left half gets that
+// sum, and the right half gets it plus the left half's total.
 extern "C" __global__ void down_busy(
     Element* a, int pairs, int level) {
   int k = blockIdx.x * blockDim.x + threadIdx.x;
@@ -56,8 +67,10 @@ extern "C" __global__ void down_busy(
   a[i - gap] = a[i];
   a[i] = left + a[i];
 }
+// endregion
 
-// One thread, between the sweeps: nothing lies before the whole.
+// One thread runs this between the sweeps. The sum of everything
+// before the whole array is zero.
 extern "C" __global__ void clear_last(Element* a, int n) {
   a[n - 1] = Element{};
 }

@@ -1,9 +1,9 @@
-"""Lesson 2: batches through nabviz's own pipeline, with the time of every stage kept."""
+"""Lesson 2: streams. Batches go through nabviz's own pipeline, and every stage is timed."""
 
 import numpy as np
 
-from nabviz.course.exercises import Exercise, Launch, Launches
 from nabviz.course.experiments import Experiment
+from nabviz.course.lessons import Exercise, Launch, Launches
 
 STREAMS = (1, 2, 3, 4)
 STAGES = ("read", "upload", "compute", "download", "collect")

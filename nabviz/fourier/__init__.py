@@ -2,5 +2,5 @@
 
 import lazy_loader
 
-# The names are in __init__.pyi. Each is imported on first use, so this import is instant.
+# The public names are listed in __init__.pyi. Each name is imported when it is first used.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

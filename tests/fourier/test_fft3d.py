@@ -14,9 +14,8 @@ from hypothesis import strategies as st
 
 from nabviz import InputError, NabvizError, SettingsError
 from nabviz.fourier import SlabPlan, fft3d, ifft3d
-from nabviz.fourier.volume import crew
-from nabviz.fourier.volume.budget import parse_memory, share_out
-from nabviz.fourier.volume.layout import Layout, split
+from nabviz.fourier.volume import workers as worker_setup
+from nabviz.fourier.volume.layout import Layout, divide_memory, parse_memory, split
 from tests.support.volumes import assert_close, on, random_volume
 
 #: The 3-D FFT has no kernels of its own.
@@ -24,7 +23,7 @@ BUILDS = []
 
 
 def forms(plan, device, volume):
-    """Pageable, pinned and on the device."""
+    """Return the volume in pageable memory, in pinned memory and on the device."""
     pinned = plan.empty()
     pinned[...] = volume
     return [volume.copy(), pinned, on(device, volume)]
@@ -110,7 +109,7 @@ def test_a_file_on_disk_is_transformed_in_place_within_the_budget(device, tmp_pa
     volume = random_volume((128, 96, 96), np.complex64)
     np.save(tmp_path / "volume.npy", volume)
     mapped = np.load(tmp_path / "volume.npy", mmap_mode="r+")
-    fft3d(volume[:2, :2], device=device)  # The imports.
+    fft3d(volume[:2, :2], device=device)  # Import everything before memory is measured.
     tracemalloc.start()
     fft3d(mapped, out=mapped, device=device, memory=volume.nbytes // 4)
     peak = tracemalloc.get_traced_memory()[1]
@@ -127,7 +126,7 @@ def test_large_chunks_are_copied_by_several_threads(device):
 @pytest.mark.gpu
 @pytest.mark.parametrize("shape", [(256, 128, 128), (257, 131, 127), (20011, 16, 16)])
 def test_the_card_stays_within_the_budget(shape, monkeypatch):
-    """Counts each allocation, as other processes may share the card. Primes need a work area."""
+    """Count each allocation, as other processes may share the GPU. Primes need a work area."""
     import cupy
 
     live, peak = {}, [0]
@@ -166,7 +165,7 @@ def test_the_card_stays_within_the_budget(shape, monkeypatch):
 def test_chunks_cover_the_slabs_and_fit_the_budget(shape, workers, memory, chunks):
     layout = Layout(shape, workers)
     memory += 16 * max(shape[:2]) * shape[2]
-    budget = share_out(layout, 8, memory, chunks)
+    budget = divide_memory(layout, 8, memory, chunks)
     slab = max(layout.thickest(axis) * layout.plane(axis) for axis in (0, 1))
     assert budget.spare >= 0
     assert 8 * (budget.depth * budget.slot + slab * budget.resident) + budget.spare <= memory
@@ -235,8 +234,8 @@ def test_a_failure_stops_every_stage_and_spoils_nothing(device, monkeypatch):
 
 
 def test_no_thread_outlives_an_interrupt_or_its_plan(monkeypatch):
-    """A real signal, while the first stage is at work on a chunk that several threads copy."""
-    monkeypatch.setattr(crew, "cpu_cores", lambda: 4)
+    """A real signal arrives while several threads are copying a chunk in the first stage."""
+    monkeypatch.setattr(worker_setup, "cpu_cores", lambda: 4)
     volume, before = random_volume((4, 700, 400), "c8"), set(threading.enumerate())
     plan = SlabPlan(volume.shape, device=["cpu"] * 2, chunks=1)
     transform, unfinished = plan._workers[0].transform, []
@@ -244,7 +243,7 @@ def test_no_thread_outlives_an_interrupt_or_its_plan(monkeypatch):
     def interrupted(*arguments):
         unfinished.append(True)
         transform(*arguments)
-        time.sleep(0.05)  # For the caller to begin its wait.
+        time.sleep(0.05)  # Give the caller time to begin its wait.
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         time.sleep(0.1)
         unfinished.clear()
@@ -326,7 +325,7 @@ def test_bad_arrays_are_refused(device):
 @pytest.mark.gpu
 @pytest.mark.parametrize("slots", [1, 2])
 def test_more_items_than_an_int_counts(slots):
-    """One impulse in 17 GB. Its spectrum is a plane wave."""
+    """The volume is one impulse in 17 GB of zeros, so its spectrum is a plane wave."""
     import cupy
 
     from nabviz.gpu.memory import free_bytes

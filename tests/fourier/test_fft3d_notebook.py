@@ -8,11 +8,11 @@ from tests.test_notebooks import in_a_folder_of_its_own, run  # noqa: F401
 def test_the_notebook(device, monkeypatch):
     pytest.importorskip("anywidget")
     from nabviz import course
-    from nabviz.fourier.volume import trial
+    from nabviz.fourier.volume import trials
 
     show = course.show
     monkeypatch.setattr(course, "show", lambda name: show(name, device=device))
-    monkeypatch.setattr(trial, "_REPEATS", 1)
+    monkeypatch.setattr(trials, "_REPEATS", 1)
     found = run("22_fft3d.ipynb")
     assert list(map(tuple, found["found"])) == found["waves"]
     view = found["view"]

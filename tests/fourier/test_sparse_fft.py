@@ -10,10 +10,9 @@ import pytest
 from nabviz import InputError, NabvizWarning, SettingsError
 from nabviz.fourier import SparsePlan, pickup_lines, sparse_fft
 from nabviz.fourier.sparse import gather
-from nabviz.fourier.sparse.passes import MACROS
+from nabviz.fourier.sparse.peeling import MACROS
 from nabviz.fourier.sparse.trials import PATTERNS, planted, signal_of
-from nabviz.fourier.sparse.voting import MOST_LOOPS
-from nabviz.fourier.sparse.window import flat_response, flat_window
+from nabviz.fourier.sparse.voting import MOST_LOOPS, flat_response, flat_window
 from tests.support.published import PUBLISHED
 
 BUILDS = [
@@ -277,7 +276,7 @@ def test_a_plan_refuses_another_length():
         SparsePlan(64, 1)(np.ones(65))
 
 
-#: Hz and ADC.
+#: The frequency of each line in Hz, and its amplitude in ADC.
 LINES = np.array([[31_417.3, 300], [1_250_113.7, 4], [1_262_000.0, 9], [62.5e6, 5], [125e6, 3]])
 
 
@@ -359,7 +358,7 @@ def test_the_explorer(device, monkeypatch):
 
 
 def sanitize():
-    """Each kernel down each of its paths, for compute-sanitizer."""
+    """Run every path of every kernel, for compute-sanitizer."""
     for method in METHODS:
         test_a_plan_is_reused("cuda", method, "clock")
         test_odd_inputs("cuda", method)

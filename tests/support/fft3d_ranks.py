@@ -58,7 +58,7 @@ def refused(words, kind=NabvizError):
 
 
 def failures(device):
-    """One rank is at fault. All hear of it, and can go on."""
+    """When one rank fails, every rank raises an error and can then continue."""
     odd, options = WORLD.rank == 1, {"comm": WORLD, "device": device}
     volume = random_volume((24, 20, 6), np.complex64)
     slab, plan = mine(volume, WORLD, 0), SlabPlan(volume.shape, chunks=6, **options)

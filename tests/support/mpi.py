@@ -1,4 +1,4 @@
-"""A real `mpirun` of Open MPI, kept to this machine."""
+"""Runs a script under Open MPI's real `mpirun`, on this machine only."""
 
 import os
 import shutil
@@ -8,7 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-#: As variables, because Open MPI 4 and 5 spell their flags differently and skip unknown variables.
+#: These are environment variables, because Open MPI 4 and 5 spell their flags differently, and both
+#: ignore variables that they do not know.
 _SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -35,7 +36,7 @@ def is_installed():
 
 
 def run(ranks, *arguments, timeout=120):
-    """A job that hangs ends with the status 124."""
+    """Run Python with `arguments` on `ranks` ranks. A job that hangs ends with the status 124."""
     command = ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", str(ranks), sys.executable]
     with subprocess.Popen(
         [*command, *map(str, arguments)], cwd=ROOT, env=os.environ | _SETTINGS, text=True,

@@ -17,7 +17,7 @@ def on(device, array):
 
 
 def assert_close(found, truth, dtype):
-    """Every item, to within a few dozen roundings of a typical one."""
+    """Assert that every item is right to within a few dozen rounding errors of a typical item."""
     assert (found.shape, found.dtype) == (truth.shape, dtype)
     if truth.size:
         error = np.abs((found.get() if hasattr(found, "get") else found) - truth).max()

@@ -1,5 +1,7 @@
-"""The few strong tones of a long signal, from a small part of its samples.
+"""The sparse FFT finds the few strong tones of a long signal from a small part of its samples.
 
-`plan` and `lines` are the public face. `peeling`, `voting` and `dense` are the three methods, which
-do their steps through `cpu` or `cuda`. `trials` has the notebook's test signals.
+Start with `plan`, which has `sparse_fft` and the dense method. `lines` has `pickup_lines`.
+`peeling` and `voting` are the two sparse methods. They read samples through `gather`, return
+`tones`, and compute through a back end, `cpu` or `cuda`. `trials`, `plots` and `widgets` make the
+notebook's demonstration.
 """

@@ -1,4 +1,4 @@
-// What a list of tones makes of the fresh samples.
+// Computes the values that a list of tones predicts for the samples that check an answer.
 //
 // A row of blocks owns every gridDim.y-th tone, and a thread one sample.
 

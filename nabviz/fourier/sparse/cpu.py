@@ -1,4 +1,4 @@
-"""The sparse FFT's steps on the host. cuda.py has the same names."""
+"""The steps of the sparse FFT on the CPU. cuda.py defines the same names for a GPU."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +8,8 @@ import scipy.fft
 from numpy.typing import NDArray
 
 from nabviz.arrays import Floats, Integers
-from nabviz.fourier.sparse.gather import gather_into
-from nabviz.fourier.sparse.passes import (
+from nabviz.fourier.sparse.gather import Gather, Reading, gather_into
+from nabviz.fourier.sparse.peeling import (
     LOUD,
     MISFIT,
     PROBE_STEP,
@@ -19,7 +19,6 @@ from nabviz.fourier.sparse.passes import (
     Pass,
     response,
 )
-from nabviz.fourier.sparse.readings import Gather, Reading
 from nabviz.fourier.sparse.tones import (
     ROUNDING,
     Comparison,
@@ -39,7 +38,7 @@ _CHUNK = 1 << 16
 
 
 def using(device: Device) -> Any:
-    """What is not finite passes on in silence, as on a GPU, until `check_finite` meets it."""
+    """Let NaN and infinity pass without a warning, as on a GPU. `check_finite` reports them."""
     return np.errstate(over="ignore", invalid="ignore")
 
 
@@ -48,13 +47,13 @@ def wait() -> None:
 
 
 def spectrum(x: NDArray[Any]) -> NDArray[Any]:
-    """Of real samples, the first half."""
+    """Return the FFT of `x`. For real samples, return only its first half."""
     transform = scipy.fft.fft if x.dtype.kind == "c" else scipy.fft.rfft
     return np.asarray(transform(x, workers=cpu_cores()))
 
 
 def strongest(values: NDArray[Any], count: int) -> Integers:
-    """Only values that reach the peaks of `count` groups are ranked, as in strongest.cu."""
+    """Return the indices of the `count` largest values, by the method of strongest.cu."""
     sizes, groups = abs(values), min(len(values), max(8 * count, 4096))
     peaks = sizes[: len(sizes) // groups * groups].reshape(-1, groups).max(axis=0)
     high = np.flatnonzero(~(sizes < np.partition(peaks, -count)[-count]))
@@ -62,6 +61,8 @@ def strongest(values: NDArray[Any], count: int) -> Integers:
 
 
 class Reader:
+    """Reads the rows of a `Gather` from the signal, and transforms them into buckets."""
+
     def __init__(self, gather: Gather) -> None:
         self._gather, self.samples = gather, gather.samples
         self.flat = np.empty(gather.length, complex)
@@ -77,6 +78,8 @@ class Reader:
 
 
 class Checker:
+    """Compares a list of tones with samples that the search did not use."""
+
     def __init__(self, n: int, fresh: Reading) -> None:
         self._n, self._fresh, self._reader = n, fresh, Reader(Gather([fresh]))
         self.samples = self._reader.samples
@@ -94,7 +97,10 @@ class Checker:
 
 
 class Peeler:
-    """The steps of peel.cu, which explains them. The check is always left to `Checker`."""
+    """Runs passes of method="sparse". peel.cu explains the steps.
+
+    Unlike the GPU's version, it never checks its own answer: `Checker` does that.
+    """
 
     compared = None
 
@@ -139,7 +145,7 @@ def _take_away(each: Pass, buckets: Complexes, tones: Tones) -> None:
 
 
 def _named(each: Pass, loud: Integers, values: Complexes) -> tuple[Tones, Floats]:
-    """The one tone that would best explain each bucket, and the power that it would leave."""
+    """Return the single tone that best explains each bucket, and the power left unexplained."""
     n, size, shifts = each.n, each.reading.size, each.shifts[:, None]
     place = loud / size * bool(each.inverse)
     for rung in range(1, each.rungs + 1):
@@ -160,7 +166,7 @@ def _named(each: Pass, loud: Integers, values: Complexes) -> tuple[Tones, Floats
 
 
 def _landing(loops: Loops, bins: Integers) -> tuple[Integers, Integers]:
-    """Over (loop, bin): the nearest bucket, and how many bins above its centre."""
+    """Return, for each loop and bin, the nearest bucket and the bins above that bucket's centre."""
     width = loops.n // loops.buckets
     nearest, above = np.divmod(np.outer(loops.strides, bins) % loops.n + width // 2, width)
     return nearest % loops.buckets, above - width // 2
@@ -173,7 +179,7 @@ def vote(
     allowed: NDArray[np.uint8],
     needed: int,
 ) -> Integers:
-    """The bins that the comb allows, and whose buckets are marked in `needed` loops."""
+    """Return the bins that the comb allows and whose buckets are marked in `needed` loops."""
     width, elected = loops.n // loops.buckets, []
     for loop in range(len(marks) - needed + 1):
         for some in np.array_split(voters[loop], 1 + voters.shape[1] * width // _CHUNK):
@@ -186,7 +192,7 @@ def vote(
 
 
 def estimate(loops: Loops, buckets: Complexes, bins: Integers, amplitudes: Complexes) -> float:
-    """Add to each amplitude the median of what its buckets hold. Returns the largest step."""
+    """Correct each amplitude by the median over its buckets. Return the largest correction."""
     nearest, above = _landing(loops, bins)
     each = (
         np.take_along_axis(buckets, nearest, 1) / loops.response[above + len(loops.response) // 2]

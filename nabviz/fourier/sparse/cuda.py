@@ -1,4 +1,4 @@
-"""The sparse FFT's steps on a GPU: the buffers and launches around the `.cu` files."""
+"""The steps of the sparse FFT on a GPU: buffers and launches for the kernels in the .cu files."""
 
 import math
 from collections.abc import Sequence
@@ -12,9 +12,8 @@ from cupyx.scipy.fftpack import get_fft_plan
 from numpy.typing import NDArray
 
 from nabviz.arrays import Array
-from nabviz.fourier.sparse.gather import gather_into
-from nabviz.fourier.sparse.passes import MACROS, PROBES, REACH, STATE, Pass
-from nabviz.fourier.sparse.readings import Gather, Reading, power_of_two_from
+from nabviz.fourier.sparse.gather import Gather, Reading, gather_into, power_of_two_from
+from nabviz.fourier.sparse.peeling import MACROS, PROBES, REACH, STATE, Pass
 from nabviz.fourier.sparse.tones import NO_TONES, TONE, Comparison, Tones, power_of
 from nabviz.fourier.sparse.voting import MOST_LOOPS, Loops
 from nabviz.gpu import memory
@@ -44,11 +43,12 @@ def wait() -> None:
 
 
 def spectrum(x: Array) -> Array:
-    """Of real samples, the first half."""
+    """Return the FFT of `x`. For real samples, return only its first half."""
     return cupy.fft.fft(x) if x.dtype.kind == "c" else cupy.fft.rfft(x)
 
 
 def strongest(values: Array, count: int) -> Array:
+    """Return the indices of the `count` largest values. strongest.cu explains the method."""
     size, real = len(values), _part_type(values.dtype)
     groups = min(size, power_of_two_from(max(math.sqrt(size * count) / 2, count, 1 << 18)))
     peaks = cupy.empty(groups, np.uint32)
@@ -66,7 +66,10 @@ def strongest(values: Array, count: int) -> Array:
 
 
 class Reader:
-    """Samples in host memory are gathered there, and only the outcome crosses the bus."""
+    """Reads the rows of a `Gather` from the signal, and transforms them into buckets.
+
+    A signal in host memory is read by the CPU, so that only the rows are uploaded.
+    """
 
     def __init__(self, gather: Gather) -> None:
         self._gather, self.samples = gather, gather.samples
@@ -94,7 +97,7 @@ class Reader:
         )  # fmt: skip
 
     def transformed(self, readings: int = 1) -> list[Array]:
-        """The buckets of the first few readings."""
+        """Transform the first `readings` readings in place, and return their buckets."""
         buckets = self._buckets[:readings]
         self._ffts = self._ffts or [get_fft_plan(rows, axes=-1) for rows in buckets]
         for fft, rows in zip(self._ffts, buckets, strict=True):
@@ -103,7 +106,10 @@ class Reader:
 
 
 class _Synthesizer:
-    """Adds to `model` what tones on the device, whose count is there too, make of fresh samples."""
+    """Adds to `model` the values that a list of tones predicts for the check's samples.
+
+    The tones and their count are both in device memory.
+    """
 
     def __init__(self, n: int, fresh: Reading) -> None:
         times = fresh.offsets[:, None] + np.outer(fresh.strides, np.arange(fresh.size))
@@ -117,6 +123,8 @@ class _Synthesizer:
 
 
 class Checker:
+    """Compares a list of tones with samples that the search did not use."""
+
     def __init__(self, n: int, fresh: Reading) -> None:
         self._reader, self._synthesize = Reader(Gather([fresh])), _Synthesizer(n, fresh)
         self.samples = self._reader.samples
@@ -134,10 +142,11 @@ class Checker:
 
 
 class Peeler:
-    """Several passes in a row, with no wait between.
+    """Runs several passes of method="sparse" without waiting for the host between them.
 
-    With `fresh` samples it is the one that every call starts with, where each launch counts. So it
-    checks its own tones as well, into `compared`, and its launches are replayed as one graph.
+    The first Peeler of a plan is given `fresh` samples. It runs in every call, so the time of each
+    launch matters. It therefore also checks its own tones, leaving the result in `compared`, and
+    replays its launches as one CUDA graph.
     """
 
     def __init__(
@@ -151,13 +160,14 @@ class Peeler:
         self.compared: Comparison | None = None
         self._graph: Any = None
         if fresh:
-            self._start_from(NO_TONES, checked := fresh.size * len(fresh.offsets))
+            checked = fresh.size * len(fresh.offsets)
+            self._start_from(NO_TONES, checked)
             self._synthesize = _Synthesizer(passes[0].n, fresh)
             self.compared = pinned(checked, complex), self._outcome["model"][0]
             self._record()
 
     def peel(self, known: Tones) -> tuple[Tones, np.void]:
-        """The known tones and the new, which the next call overwrites, and the state at the end."""
+        """Return all tones so far, and the final state. The next call overwrites both."""
         if self._graph is None:
             self._start_from(known)
             self._launch()
@@ -168,12 +178,13 @@ class Peeler:
         state = self._state[0]
         if (count := state["count"]) <= len(self._head):
             return self._head[:count], state
-        download(tones := np.empty(count, TONE), self._tones)
+        tones = np.empty(count, TONE)
+        download(tones, self._tones)
         wait()
         return tones, state
 
     def _start_from(self, known: Tones, checked: int = 0) -> None:
-        """One buffer, so that one copy resets it and one fetches it."""
+        """Put the state and the tones in one buffer, so that one copy resets or fetches both."""
         room = len(known) + sum(self._sizes)  # A bucket lists one tone at most.
         expected = min(room, max(self._k, len(known)) + 64)
         front = [("state", STATE), ("model", "c16", (checked,))]
@@ -222,7 +233,7 @@ def _voting(name: str, loops: Loops, grid: tuple[int, ...], *arguments: Any) -> 
 
 
 def vote(loops: Loops, voters: Array, marks: Array, allowed: Array, needed: int) -> Array:
-    """The bins that the comb allows, and whose buckets are marked in `needed` loops."""
+    """Return the bins that the comb allows and whose buckets are marked in `needed` loops."""
     room, each = 8 * voters.shape[1], voters.shape[1]
     while True:
         bins, count = cupy.empty(room, np.int64), cupy.zeros(1, np.uint32)
@@ -237,7 +248,7 @@ def vote(loops: Loops, voters: Array, marks: Array, allowed: Array, needed: int)
 
 
 def estimate(loops: Loops, buckets: Array, bins: Array, amplitudes: Array) -> float:
-    """Add to each amplitude the median of what its buckets hold. Returns the largest step."""
+    """Correct each amplitude by the median over its buckets. Return the largest correction."""
     step = cupy.zeros(1)
     arguments = loops.response, buckets, len(buckets), bins, len(bins), amplitudes, step
     _voting("estimate", loops, (_blocks(len(bins)),), *arguments)

@@ -1,7 +1,7 @@
-// Reading the signal: the only kernel that touches it.
+// Reads rows of samples. This is the only kernel that reads the signal.
 //
-// A block owns a stretch of one row of readings.py, and a thread one bucket of that row. It adds up
-// every tap that folds onto its bucket, so there are no atomics.
+// A block owns a range of one row of a `Reading` (see gather.py), and a thread owns one bucket of
+// that row. The thread adds up every sample that folds onto its bucket, so no atomics are needed.
 //
 // Macros: SAMPLE is the type of a sample, or of each of its two parts if IS_COMPLEX.
 
@@ -15,7 +15,7 @@ struct alignas((1 + IS_COMPLEX) * sizeof(SAMPLE)) Sample {
   SAMPLE parts[1 + IS_COMPLEX];
 };
 
-// `spacing` is the bytes from one sample to the next.
+// `spacing` is the distance from one sample to the next, in bytes.
 extern "C" __global__ void gather(const char* __restrict__ x, Long spacing, int n, int tapered,
                                   const Row* rows, const double* __restrict__ windows,
                                   Complex* __restrict__ out) {

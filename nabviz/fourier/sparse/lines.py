@@ -1,4 +1,7 @@
-"""Pickup lines in a long record. They lie between bins, so a Hann taper keeps each to a few."""
+"""`pickup_lines`: find the steady sine waves in a long record.
+
+Real lines lie between bins, so the record gets a Hann taper, which confines each to a few bins.
+"""
 
 import math
 import warnings
@@ -9,22 +12,28 @@ import numpy as np
 
 from nabviz.arrays import Array, Floats, Integers
 from nabviz.errors import InputError, NabvizWarning, one_of
-from nabviz.fourier.sparse import inputs
-from nabviz.fourier.sparse.dense import Dense
-from nabviz.fourier.sparse.inputs import MAX_LENGTH, SHORTEST, precision_of, signal
-from nabviz.fourier.sparse.passes import LOUD, draw_pass
-from nabviz.fourier.sparse.readings import power_of_two_from, power_of_two_to
-from nabviz.fourier.sparse.tally import Tally
-from nabviz.fourier.sparse.tones import NO_TONES, ROUNDING, Tones, check_finite, merged
+from nabviz.fourier.sparse.gather import power_of_two_from, power_of_two_to
+from nabviz.fourier.sparse.peeling import LOUD, draw_pass
+from nabviz.fourier.sparse.plan import (
+    MAX_LENGTH,
+    SHORTEST,
+    Dense,
+    backend_of,
+    device_for,
+    precision_of,
+    readable_by,
+    signal,
+)
+from nabviz.fourier.sparse.tones import NO_TONES, ROUNDING, SearchLog, Tones, check_finite, merged
 from nabviz.units import parse_period, positive
 
 if TYPE_CHECKING:
     import xarray as xr
 
-#: A sine's amplitude over that of its highest bin, at worst: it is halfway between two.
-_SINE_A_BIN = 4 / 0.8488
+#: The largest ratio of a sine's amplitude to its highest bin, reached halfway between two bins.
+_SINE_PER_BIN = 4 / 0.8488
 _BUCKETS, _MOST_BUCKETS, _SWEEPS = 1 << 16, 1 << 21, 5
-#: A line is this many times higher than three quarters of the bins from 3 to 18 away.
+#: A peak is a line if it is _NARROW times higher than 3/4 of the bins from 3 to 18 bins away.
 _NARROW, _AROUND = 5, np.r_[-18:-2, 3:19]
 
 
@@ -36,39 +45,66 @@ def pickup_lines(
     method: str = "auto",
     device: str = "auto",
 ) -> "xr.Dataset":
-    """The steady sines in a real, continuous record: `frequency` in Hz and `amplitude`, by `line`.
+    """Find the frequencies and amplitudes of the steady sine waves in a continuous record.
 
-    sample_period: with a unit, such as "4 ns".
-    faintest: the least amplitude that must be found, in x's units. Fainter costs more samples.
-    method: "sparse", "dense" or "auto".
+    For triggered waveforms, use `nabviz.analysis.noise_spectrum` instead.
 
-    The record is cut to a power of two. The attribute `faintest` says how deep the search went.
+    Parameters
+    ----------
+    x : numpy.ndarray or cupy.ndarray
+        The record: at least 4096 real samples, with no gaps. It is cut to a power of two.
+    sample_period : str
+        The time between samples, with a unit, such as "4 ns".
+    faintest : float, optional
+        The smallest amplitude that must be found, in the units of `x`. A smaller value makes the
+        search read more samples. There is a warning if the noise hides such lines.
+    method : {"auto", "sparse", "dense"}
+        "sparse" reads only some of the samples, and "dense" computes the whole FFT.
+    device : str
+        "auto", "cpu", "cuda", or one GPU such as "cuda:1".
+
+    Returns
+    -------
+    xarray.Dataset
+        `frequency` in Hz and `amplitude` in the units of `x`, along the dimension `line`. The
+        attribute `faintest` is the smallest amplitude that the search could find, and `resolution`
+        is the width of a bin in Hz.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from nabviz.fourier import pickup_lines
+    >>> t = 4e-9 * np.arange(2**16)
+    >>> x = np.random.default_rng(0).normal(0, 1, t.size) + 3 * np.sin(2 * np.pi * 1.25e6 * t)
+    >>> lines = pickup_lines(x, "4 ns")
+    >>> round(lines.frequency.item() / 1e6, 2), round(lines.amplitude.item(), 1)
+    (1.25, 3.0)
     """
     import xarray as xr
 
     x, period = signal(x), 1e-9 * parse_period(sample_period)
     method = one_of("method", method, ("auto", "sparse", "dense"))
-    wanted = math.inf if faintest is None else positive("faintest", faintest) / _SINE_A_BIN
+    wanted = math.inf if faintest is None else positive("faintest", faintest) / _SINE_PER_BIN
     if x.dtype.kind == "c" or len(x) < SHORTEST:
         raise InputError(f"x must hold {SHORTEST:,} real samples or more, not {len(x):,} {x.dtype}")
-    n, chosen = min(power_of_two_to(len(x)), MAX_LENGTH), inputs.device_for(x, device)
-    x, backend = inputs.within_reach(x[:n], chosen), inputs.backend_of(chosen)
+    n, chosen = min(power_of_two_to(len(x)), MAX_LENGTH), device_for(x, device)
+    x, backend = readable_by(x[:n], chosen), backend_of(chosen)
     with backend.using(chosen):
-        tally, used, least = Tally(backend.wait), "dense", math.inf
+        log, used, least = SearchLog(backend.wait), "dense", math.inf
         if method == "sparse" or (method == "auto" and n >= 64 * _BUCKETS):
             most = min(_MOST_BUCKETS, n // (8 if method == "sparse" else 64))
-            used, (tones, least) = "sparse", _sparsely(backend, x, wanted, most, tally)
+            used, (tones, least) = "sparse", _sparse_search(backend, x, wanted, most, log)
         if used == "dense" or (method == "auto" and least > wanted):
-            used, (tones, least) = "dense", _densely(backend, x, tally)
+            used, (tones, least) = "dense", _dense_search(backend, x, log)
     places, amplitudes, bump = _lines(tones, least, n)
     resolution = 1 / (n * period)
     if least > wanted:
-        text = f"Lines under {least * _SINE_A_BIN:.3g} cannot be told from the noise by {used!r}"
+        text = f"Lines under {least * _SINE_PER_BIN:.3g} cannot be told from the noise by {used!r}"
         warnings.warn(f"{text}, and faintest is {faintest}", NabvizWarning, stacklevel=2)
     if bump:
         warnings.warn(
             f"The peak near {bump * resolution:.6g} Hz is too broad for a line, and is left out; "
-            "if it wanders or the record has gaps, try a shorter stretch",
+            "if it wanders or the record has gaps, pass a shorter part of it",
             NabvizWarning,
             stacklevel=2,
         )
@@ -78,16 +114,16 @@ def pickup_lines(
             "amplitude": ("line", amplitudes),
         },
         attrs={
-            "resolution": resolution, "faintest": least * _SINE_A_BIN, "samples": n,
-            "samples_read": tally.samples, "method": used, "device": str(chosen),
+            "resolution": resolution, "faintest": least * _SINE_PER_BIN, "samples": n,
+            "samples_read": log.samples, "method": used, "device": str(chosen),
         },
     )  # fmt: skip
 
 
-def _sparsely(
-    backend: ModuleType, x: Array, wanted: float, most: int, tally: Tally
+def _sparse_search(
+    backend: ModuleType, x: Array, wanted: float, most: int, log: SearchLog
 ) -> tuple[Tones, float]:
-    """Bins of the tapered record, and the least height of a peak that is sure to be among them."""
+    """Return tones of the tapered record, and the height above which no peak can be missing."""
     tones, size, rng = NO_TONES, min(_BUCKETS, most), np.random.default_rng(0)
     for _ in range(_SWEEPS):
         passes = [
@@ -96,7 +132,7 @@ def _sparsely(
         peeler = backend.Peeler(passes, 1024, tapered=True)
         peeler.reader.read(x)
         listed, state = peeler.peel(tones)
-        tally.lap("peel", peeler.reader.samples)
+        log.end_stage("peel", peeler.reader.samples)
         check_finite(state["top"])
         tones, floor = merged(listed), 2 * LOUD * state["noise"]
         least = math.sqrt(max(floor, state["loudest"]))
@@ -107,18 +143,21 @@ def _sparsely(
     return tones, least
 
 
-def _densely(backend: ModuleType, x: Array, tally: Tally) -> tuple[Tones, float]:
-    """As `_sparsely`. The weakest of the many bins that are kept is noise."""
+def _dense_search(backend: ModuleType, x: Array, log: SearchLog) -> tuple[Tones, float]:
+    """Do the same as `_sparse_search` with a full FFT. The weakest bin kept measures the noise."""
     xp, n, real = backend.xp, len(x), np.finfo(precision_of(x)).dtype
     tapered = (xp.sin(xp.arange(n) * (math.pi / n)) ** 2 * backend.to_device(x)).astype(real)
-    tones = Dense(backend, n, min(n // 128, 1 << 16))(tapered, tally)
+    tones = Dense(backend, n, min(n // 128, 1 << 16))(tapered, log)
     heights = abs(tones["amplitude"])
     check_finite(heights.max())
     return tones, float(max(3.5 * heights.min(), math.sqrt(2 * LOUD * ROUNDING) * heights.max()))
 
 
 def _lines(tones: Tones, least: float, n: int) -> tuple[Floats, Floats, int]:
-    """Each line's place in bins and its sine's amplitude, and the bin of a broad peak, or 0."""
+    """Return each line's position in bins, each line's amplitude, and the bin of a broad peak.
+
+    The last value is 0 if no peak is too broad to be a line.
+    """
     bins, heights = np.append(tones["bin"], n), np.append(abs(tones["amplitude"]), 0)
 
     def height_at(wanted: Integers) -> Floats:
@@ -134,13 +173,14 @@ def _lines(tones: Tones, least: float, n: int) -> tuple[Floats, Floats, int]:
     # Hann's response is sinc(d) / (1 − d²), so the higher neighbour's share gives the offset d.
     share = np.maximum(below, above) / top
     offset = np.clip((2 * share - 1) / (1 + share), 0, 0.5) * np.sign(above - below)
-    offset[peaks == n // 2] = 0  # There a sine's two tones are one.
+    offset[peaks == n // 2] = 0  # At the Nyquist frequency, a sine's two tones coincide.
     amplitudes = np.where(peaks == n // 2, 2, 4) * top * (1 - offset**2) / np.sinc(offset)
 
-    # Drift falls with frequency, whereas a wandering line stands over the bins an octave below.
+    # Drift falls with frequency, but a wandering line is higher than the bins an octave below it.
     octave = height_at(peaks[:, None] // 2 + _AROUND).max(axis=1, initial=least / 4)
     is_bump = ~is_line & (peaks > 64) & (top > _NARROW * octave)
     for peak, height in zip(peaks[is_line], top[is_line], strict=True):
-        is_bump &= top * abs(peaks - peak + 0.0) ** 3 > 4 * height  # Not a ripple on its skirt.
+        # Leave out the ripples on the tails of a line.
+        is_bump &= top * abs(peaks - peak + 0.0) ** 3 > 4 * height
     bump = int(peaks[is_bump][top[is_bump].argmax()]) if is_bump.any() else 0
     return (peaks + offset)[is_line], amplitudes[is_line], bump

@@ -1,10 +1,10 @@
-// One pass of method="sparse", on buckets over (row, bucket) that have been transformed.
+// One pass of method="sparse", on transformed buckets with the dimensions (row, bucket).
 //
-// Blocks own nothing together. A thread owns one share of a known tone in `take_away`, one probe in
-// `find_noise`, and one bucket in the others. The count of tones stays on the device, so passes
-// follow each other with no word from the host.
+// The threads of a block share no work, except in `find_noise`. A thread owns one known tone's
+// contribution to one bucket in `take_away`, one probe in `find_noise`, and one bucket in the other
+// kernels. The count of tones stays on the device, so passes follow each other without the host.
 //
-// Macros: those of passes.py, which also describes a pass and the state.
+// The macros come from peeling.py, which also explains `Pass` and `State`.
 
 #include "../../gpu/warp.cuh"
 #include "tones.cuh"
@@ -27,13 +27,13 @@ struct State {
 
 constexpr double PI = 3.14159265358979323846;
 
-// What a unit tone leaves in a bucket that it is `distance` above, through the Kaiser window.
+// The value of a bucket for a unit tone `distance` buckets above it, through the Kaiser window.
 __device__ Complex response(double distance) {
   const double root = sqrt(fmax(BETA * BETA - PI * PI * distance * distance, 1e-12));
   return turn(distance / 2) * (sinh(root) / root * (BETA / sinh(BETA)));
 }
 
-// Subtracting from the buckets, rather than from the samples, costs nothing for each sample.
+// Subtracts the known tones from the buckets. That is far cheaper than from every sample.
 extern "C" __global__ void take_away(const Pass* given, const State* state, const Tone* tones,
                                      Complex* buckets) {
   const Pass& pass = *given;
@@ -49,7 +49,7 @@ extern "C" __global__ void take_away(const Pass* given, const State* state, cons
   }
 }
 
-// Blocks divide the buckets evenly, so every warp is whole.
+// Finds each bucket's mean power. The blocks divide the buckets evenly, so every warp is full.
 extern "C" __global__ void measure(const Pass* given, State* state,
                                    const Complex* __restrict__ buckets, double* __restrict__ power) {
   const Long bucket = own_item(), size = given->size, rows = given->rows;
@@ -60,7 +60,7 @@ extern "C" __global__ void measure(const Pass* given, State* state,
   if (lane() == 0) raise_to(&state->top, __longlong_as_double(top));
 }
 
-// One block. Most buckets hold no tone, so the probe of middle rank holds typical noise.
+// Runs as one block. Most buckets hold no tone, so the median of the probes measures the noise.
 extern "C" __global__ void find_noise(const Pass* given, State* state, const double* power) {
   __shared__ double probes[PROBES + 1];  // The compiler reads them in pairs.
   const int own = threadIdx.x;
@@ -73,7 +73,7 @@ extern "C" __global__ void find_noise(const Pass* given, State* state, const dou
   state->loud = state->unnamed = 0, state->loudest = 0;
 }
 
-// Supposes that a loud bucket holds one tone, works out which, and lists it if all the rows agree.
+// Assumes that a loud bucket holds one tone, finds its bin, and lists it if all the rows agree.
 extern "C" __global__ void name_tones(const Pass* given, State* state,
                                       const Complex* __restrict__ buckets,
                                       const double* __restrict__ power, Tone* tones) {
@@ -87,7 +87,7 @@ extern "C" __global__ void name_tones(const Pass* given, State* state,
   atomicAdd(&state->loud, 1ull);
   const auto value = [&](int row) { return buckets[row * size + bucket]; };
 
-  // In turns a unit of shift. Each rung measures the error that the rungs before it have left.
+  // `place` is in turns per unit of shift. Each rung corrects the error left by the earlier rungs.
   double place = pass.inverse ? double(bucket) / size : 0;
   for (int rung = 1; rung <= pass.rungs; ++rung) {
     Complex before = value(0);

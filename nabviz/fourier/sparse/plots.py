@@ -1,4 +1,4 @@
-"""A sparse FFT at work: its buckets, the tones found, stage times, and where it stops paying."""
+"""Plots of a sparse FFT: its buckets, the tones found, its stage times, and time against k."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ from nabviz.ui.plots.style import (
 )
 
 _SHOWN_BUCKETS, _HEIGHT = 400, 255
-_CROWDS = {"No tone": GREY, "One tone": BLUE, "A collision": VERMILION}
+_BUCKET_KINDS = {"No tone": GREY, "One tone": BLUE, "A collision": VERMILION}
 
 
 def sparse_figures() -> list[Any]:
@@ -48,14 +48,14 @@ def _panel(name: str, x_label: str, y_label: str) -> Any:
 
 def _crossover(name: str) -> Any:
     plot = curves_figure(name, list(no_curves()), ("Tones, k", "Time (ms)"), height=_HEIGHT)
-    # It is too narrow for "10,000" beside "100,000".
+    # The plot is too narrow for the labels "10,000" and "100,000" side by side.
     plot.xaxis.formatter = NumeralTickFormatter(format="0.[0]a")
     return _titled(name, plot)
 
 
 def _buckets() -> Any:
     plot = _panel("sparse_buckets", "Bucket", "Size")
-    for text, colour in _CROWDS.items():
+    for text, colour in _BUCKET_KINDS.items():
         columns = source(f"sparse_{text}", "x", "y")
         plot.segment("x", 0, "x", "y", source=columns, color=colour, alpha=0.6)
         size = 2 if colour == GREY else 5
@@ -91,22 +91,22 @@ def trial_frame(trial: Trial) -> Frame:
 
 
 def _points(x: Any, y: Any) -> dict[str, Any]:
-    """With one more, far out of sight, since a legend has no marker for an empty source."""
+    """Add a point far out of view, because a legend shows no marker for an empty data source."""
     return data(x=np.append(x, -1e12), y=np.append(y, 0))
 
 
 def _buckets_frame(trial: Trial) -> Frame:
-    """A stretch around the most crowded bucket."""
+    """Show the buckets around the one that holds the most tones."""
     size = len(trial.buckets)
     count = min(size, _SHOWN_BUCKETS)
-    shown = np.clip(trial.crowds.argmax() - count // 2, 0, size - count) + np.arange(count)
+    shown = np.clip(trial.tone_counts.argmax() - count // 2, 0, size - count) + np.arange(count)
     frame: Frame = {
         "sparse_buckets_x": span(shown[0] - 3.0, shown[-1] + 3.0),
         "sparse_buckets_y": span(0, 1.08 * float(trial.buckets[shown].max())),
         "sparse_buckets_title": {"text": f"{count} of the first pass's {size:,} buckets"},
     }
-    for crowd, text in enumerate(_CROWDS):
-        these = shown[np.minimum(trial.crowds[shown], 2) == crowd]
+    for crowd, text in enumerate(_BUCKET_KINDS):
+        these = shown[np.minimum(trial.tone_counts[shown], 2) == crowd]
         frame[f"sparse_{text}"] = _points(these, trial.buckets[these])
     return frame
 

@@ -1,8 +1,8 @@
-// The k strongest of many complex values, reading them only once.
+// Finds the k largest of many complex values, and reads most of the values only once.
 //
-// Value i belongs to group i mod `groups`. The k strongest lie in the k groups with the highest
-// peaks, so only the peaks and then those groups' members are sorted. Blocks own nothing together.
-// A thread owns a group in `find_peaks`, and a member in `list_members`.
+// Value i belongs to group i mod `groups`. The k largest values lie in the k groups with the
+// highest peaks, so only the peaks, and then the members of those groups, are sorted. The threads
+// of a block share no work. A thread owns a group in `find_peaks`, and a member in `list_members`.
 //
 // Macros: REAL is the type of a value's parts.
 
@@ -12,7 +12,7 @@ struct alignas(2 * sizeof(REAL)) Value {
   REAL re, im;
 };
 
-// The top bits of the power, which sort faster than all of it. Sizes within 5e-7 may tie.
+// The sort key is the top 32 bits of the power, for speed. Magnitudes within 5e-7 may tie.
 __device__ inline unsigned key_of(Value value) {
   return (__double2hiint(Complex{value.re, value.im}.power()) & 0x7fffffff) + 1u;
 }

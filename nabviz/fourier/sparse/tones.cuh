@@ -30,7 +30,7 @@ __device__ inline Complex turn(double turns) {
   return z;
 }
 
-// Numbers that are not negative rise as their bits do, and NaN is above them all.
+// An atomic maximum. Non-negative doubles sort in the order of their bits, with NaN above them all.
 __device__ inline void raise_to(double* greatest, double value) {
   if (!(value <= *greatest))
     atomicMax((unsigned long long*)greatest, (unsigned long long)__double_as_longlong(value));

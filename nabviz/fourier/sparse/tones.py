@@ -1,5 +1,11 @@
-"""Lists of tones: x[t] = Σ amplitude · exp(2πi · bin · t / n). They are kept on the host."""
+"""What every method returns: a list of tones, and a log of the search.
 
+The tones describe the signal x[t] = Σ amplitude · exp(2πi · bin · t / n). Lists of tones are kept
+in host memory.
+"""
+
+from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -9,12 +15,12 @@ from nabviz.arrays import Floats
 from nabviz.errors import InputError
 
 Tones = NDArray[np.void]
-#: Fresh samples, and what a list of tones makes of them.
+#: The samples used to check an answer, and the values that the tones predict for them.
 Comparison = tuple[NDArray[np.complex128], NDArray[np.complex128]]
-#: As `Tone` in tones.cuh.
+#: This has the layout of `Tone` in tones.cuh.
 TONE = np.dtype([("amplitude", "c16"), ("bin", "i8")])
 NO_TONES: Tones = np.empty(0, TONE)
-#: Power under this share of the strongest tone's is rounding, or a window's side lobes.
+#: Power below this fraction of the strongest tone's is rounding error or a window's side lobe.
 ROUNDING = 4e-14
 
 
@@ -29,12 +35,15 @@ def power_of(values: NDArray[Any]) -> Floats:
 
 
 def turn(phase: Any, n: int = 1) -> NDArray[np.complex128]:
-    """exp(2πi · phase / n). Whole turns are dropped first, which for integers is exact."""
+    """Return exp(2πi · phase / n). Whole turns are removed first, which is exact for integers."""
     return np.asarray(np.exp(2j * np.pi / n * (phase % n)))
 
 
 def merged(tones: Tones) -> Tones:
-    """One entry a bin, in order. Entries that largely cancel were a mistake and its undoing."""
+    """Sort the tones by bin, and add up the entries that have the same bin.
+
+    A bin whose entries mostly cancel is dropped: one entry was a mistake that another corrected.
+    """
     tones = tones.take(tones["bin"].argsort())
     bins, amplitudes = tones["bin"], tones["amplitude"]
     if not (bins[1:] == bins[:-1]).any():
@@ -45,9 +54,10 @@ def merged(tones: Tones) -> Tones:
 
 
 def largest(tones: Tones, k: int) -> Tones:
-    """At most k, in the order given, and none that is mere rounding."""
+    """Return the k strongest tones in their given order, without those that are rounding error."""
     power = power_of(tones["amplitude"])
-    check_finite(top := power.max(initial=0))
+    top = power.max(initial=0)
+    check_finite(top)
     keep = power > ROUNDING * top
     if len(tones) > k:
         keep[np.argpartition(power, -k)[:-k]] = False
@@ -56,4 +66,28 @@ def largest(tones: Tones, k: int) -> Tones:
 
 def check_finite(power: float) -> None:
     if not power < np.inf:
-        raise InputError("x holds NaN or infinity, or numbers too large to square")
+        raise InputError(
+            "x holds NaN or infinity, or numbers too large to square; clean or rescale x"
+        )
+
+
+class SearchLog:
+    """Records the time of each stage of a search, and the number of samples read.
+
+    Times are in seconds by the host's clock. A stage ends when the device has finished its work.
+    """
+
+    def __init__(self, wait: Callable[[], None]) -> None:
+        self.seconds: dict[str, float] = {}
+        self.samples, self._wait, self._stage_start = 0, wait, perf_counter()
+        #: The mean power per sample that the search saw and that no tone explains.
+        self.leftover = 0.0
+        #: If the search has checked its own answer: the number of tones checked, and the
+        #: comparison.
+        self.compared: tuple[int, Comparison | None] = 0, None
+
+    def end_stage(self, stage: str, samples: int = 0) -> None:
+        self._wait()
+        then, self._stage_start = self._stage_start, perf_counter()
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + self._stage_start - then
+        self.samples += samples

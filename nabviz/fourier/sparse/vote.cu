@@ -1,9 +1,9 @@
-// The last steps of method="sfft", on buckets over (loop, bucket) that have been transformed.
+// The last steps of method="sfft", on transformed buckets with the dimensions (loop, bucket).
 //
 // A row of blocks owns one loop, except in `estimate`. A thread owns one bin: one that a strong
 // bucket covers in `vote`, and a candidate in the others.
 //
-// Macros: MOST_LOOPS. Every kernel takes n and the buckets as their powers of two.
+// The one macro is MOST_LOOPS. Every kernel takes log₂ of n and log₂ of the number of buckets.
 
 #include "tones.cuh"
 
@@ -19,8 +19,9 @@ struct Landing {
   }
 };
 
-// A bin counts its own votes by looking at its bucket in each loop, so there is no table of size
-// n. The first loop that votes for it lists it. `count` goes on past `room`.
+// A thread counts its bin's votes by looking at the bin's bucket in each loop, so no table of size
+// n is needed. The first loop that votes for a bin lists it. `count` keeps counting past `room`, so
+// that the host can try again with more room.
 extern "C" __global__ void vote(int n_bits, int bucket_bits, const Long* strides, const Long* inverses,
                                 const Long* voters, int voters_a_loop, const unsigned char* marks,
                                 int loops, int needed, const unsigned char* allowed, int comb,
@@ -46,7 +47,8 @@ __device__ void insert(double* sorted, int count, double value) {
   sorted[count] = value;
 }
 
-// Adds to each amplitude the median over the loops of bucket / response, part by part.
+// Adds to each amplitude the median over the loops of bucket / response. The real and imaginary
+// parts have separate medians.
 extern "C" __global__ void estimate(int n_bits, int bucket_bits, const Long* strides,
                                     const Complex* response, const Complex* buckets, int loops,
                                     const Long* bins, int count, Complex* amplitudes,

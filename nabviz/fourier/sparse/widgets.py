@@ -1,4 +1,4 @@
-"""Sliders for a test signal, and what a sparse FFT makes of it."""
+"""The sparse FFT's widget: sliders that shape a test signal, and plots of what is found in it."""
 
 import math
 from typing import Any
@@ -22,7 +22,7 @@ from nabviz.wording import two_to
 
 _KS = 1, 3, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000
 _DECIBELS = math.inf, 60, 40, 20, 10, 0, -10, -20
-#: By whether it is a GPU: the first signal's length and the longest, as powers of two.
+#: For a GPU (True) and the CPU (False): log₂ of the initial and of the largest signal length.
 POWERS = {True: (25, 27), False: (21, 23)}
 
 
@@ -61,7 +61,8 @@ class Sparse(Explorer):
         made = trial(n, at.k, at.decibels, at.pattern, at.method, self._device)
         self._draw(trial_frame(made))
         self._finding.value = _finding(made)
-        curves = self._crossovers.get(n)  # Read once, as the button may clear it meanwhile.
+        # Read this once, because the button may clear it meanwhile.
+        curves = self._crossovers.get(n)
         if curves is None and at == self._at:
             self._draw(crossover_frame("here", "Measuring …", no_curves()))
             curves = self._crossovers[n] = crossover(n, self._device)
@@ -79,7 +80,7 @@ class Sparse(Explorer):
         self._refresh()
 
     def _fail(self, error: BaseException) -> None:
-        advice = " Lower k, or raise n." * isinstance(error, SettingsError)
+        advice = " Lower k, or raise n." if isinstance(error, SettingsError) else ""
         self._finding.value = marked(f"The plots are of the last trial that ran.{advice}", "quiet")
         super()._fail(error)
 

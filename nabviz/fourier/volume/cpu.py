@@ -9,21 +9,20 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from nabviz.arrays import Array
-from nabviz.fourier.volume.budget import Budget
-from nabviz.fourier.volume.layout import Shape, cut, split
+from nabviz.fourier.volume.layout import Budget, Shape, cut, split
 from nabviz.gpu import Device
 
-#: One thread copies this much in the time that it takes to wake another.
+#: A thread copies this many bytes in the time that it takes to wake another thread.
 _WAKING_BYTES = 1 << 20
 
 
-class Mark(Protocol):
-    """A stage's work on one chunk, which a GPU may not have done yet."""
+class Completion(Protocol):
+    """Tells when a stage's work on one chunk is done. On a GPU the work may still be queued."""
 
     def wait(self) -> None: ...
 
     def times(self) -> tuple[float, float]:
-        """Its start and end on the clock of `perf_counter`."""
+        """Return the start and end of the work, in seconds on the clock of `perf_counter`."""
 
 
 class _Finished(NamedTuple):
@@ -38,7 +37,7 @@ class _Finished(NamedTuple):
 
 
 def _copiers(threads: int) -> ThreadPoolExecutor:
-    """Its threads start when first needed, and end when it is dropped."""
+    """Return a pool whose threads start when first needed, and end when the pool is dropped."""
     return ThreadPoolExecutor(threads, "nabviz-fft3d-copy")
 
 
@@ -53,7 +52,7 @@ class Worker:
         self._buffers: dict[tuple[str, int], Array] = {}
 
     def buffer(self, name: str, slot: int, count: int, on_host: bool = False) -> Array:
-        """A flat array that is kept for the next transform. A name always has the same count."""
+        """Return a flat array that is kept for later transforms. Use one `count` for each name."""
         if (name, slot) not in self._buffers:
             self._buffers[name, slot] = self._allocate(count, on_host)
         return self._buffers[name, slot]
@@ -62,26 +61,26 @@ class Worker:
         return np.empty(count, self.dtype)
 
     def empty(self, shape: Shape) -> Array:
-        """An array on the device, for the caller to keep."""
+        """Return a new array on the device, for the caller to keep."""
         return np.empty(shape, self.dtype)
 
     def empty_on_host(self, shape: Shape) -> Array:
-        """A host array that the device `reaches`, for the caller to keep."""
+        """Return a new host array that the device can copy directly, for the caller to keep."""
         return np.empty(shape, self.dtype)
 
     def holds(self, array: Array) -> bool:
-        """Whether `transform` can take the array where it is."""
+        """Return whether `transform` can work on the array where it is."""
         return self.budget.resident
 
     def reaches(self, array: Array) -> bool:
-        """Whether `copy` can take the array, or it must go through a buffer on the host."""
+        """Return whether `copy` can take the array without a staging buffer on the host."""
         return True
 
     def copy(self, target: Array, source: Array) -> None:
         self.copy_on_host(target, source)
 
     def copy_on_host(self, target: Array, source: Array) -> None:
-        """Of any type and strides. One thread would be ten times slower than the bus."""
+        """Copy any type and strides. A single thread would be ten times slower than the bus."""
         threads, axis = min(self._threads, math.isqrt(target.nbytes // _WAKING_BYTES)), 0
         if threads <= 1:
             np.copyto(target, source)
@@ -95,7 +94,11 @@ class Worker:
         list(self._copiers.map(copy, split(range(target.shape[axis]), threads)))
 
     def transform(self, target: Array, source: Array, axis: int, inverse: bool) -> None:
-        """Along the axes that a cut along `axis` leaves to this pass: 1 and 2, or 0. Not scaled."""
+        """Transform a slab, without scaling.
+
+        A slab that is cut along axis 0 is transformed along axes 1 and 2. A slab that is cut along
+        axis 1 is transformed along axis 0.
+        """
         from scipy import fft
 
         if target is not source:
@@ -106,7 +109,9 @@ class Worker:
         if not np.may_share_memory(result, target):  # SciPy does not promise to work in place.
             target[...] = result
 
-    def run(self, work: Callable[[], None], after: Mark | None, stream: int | None) -> Mark:
+    def run(
+        self, work: Callable[[], None], after: Completion | None, stream: int | None
+    ) -> Completion:
         """Do `work` once `after` is done. Given a stream's number, a GPU only queues it."""
         if after is not None:
             after.wait()
@@ -114,17 +119,17 @@ class Worker:
         work()
         return _Finished(start, perf_counter())
 
-    def run_now(self, work: Callable[[], None]) -> Mark:
+    def run_now(self, work: Callable[[], None]) -> Completion:
         """Do `work` on the caller's stream, and wait for it."""
         return self.run(work, None, None)
 
     def start(self) -> None:
-        """Before the first `run` of a transform."""
+        """Prepare for the first `run` of a transform."""
 
     def finish(self) -> None:
         """Wait for all that has been queued."""
 
     def end_threads(self) -> None:
-        """After a failure, whose traceback may keep the plan alive for good."""
+        """End the copying threads after a failure, as its traceback may keep the plan alive."""
         ending, self._copiers = self._copiers, _copiers(self._threads)
         ending.shutdown()

@@ -13,9 +13,8 @@ from rich import filesize
 
 from nabviz.arrays import Array, is_device_array
 from nabviz.errors import DeviceError
-from nabviz.fourier.volume.budget import Budget
-from nabviz.fourier.volume.cpu import Mark, Worker
-from nabviz.fourier.volume.layout import Shape, cut, pitch, split
+from nabviz.fourier.volume.cpu import Completion, Worker
+from nabviz.fourier.volume.layout import Budget, Shape, cut, pitch, split
 from nabviz.gpu import Device
 from nabviz.gpu.memory import is_out_of_memory, pinned, unpooled, unpooled_array
 
@@ -38,23 +37,23 @@ class _Queued(NamedTuple):
 
 
 def card_of(index: int | None) -> str:
-    """The same in every process of a machine, whichever cards each is allowed to see."""
+    """Return a GPU's PCI address, which is the same in every process, unlike its index."""
     return str(cupy.cuda.Device(index).pci_bus_id)
 
 
 def connect(cards: Iterable[int | None]) -> None:
-    """Let cards copy straight to each other. Where they cannot, the driver goes by the host."""
+    """Let the GPUs copy directly to each other. If they cannot, the driver copies via the host."""
     distinct = set(cards)
     for card in distinct:
         for peer in distinct - {card}:
-            # It is an error to ask twice, or for too many peers. The copy works either way.
+            # CUDA refuses a repeated request, or too many peers. Copies work in either case.
             with cupy.cuda.Device(card), suppress(runtime.CUDARuntimeError):
                 if runtime.deviceCanAccessPeer(card, peer):
                     runtime.deviceEnablePeerAccess(peer)
 
 
-def _stamp(stream: Any) -> Any:
-    """The event that `record` would make by itself keeps no time."""
+def _timed_event(stream: Any) -> Any:
+    """Record an event with timing. The default event of `stream.record()` has no timing."""
     return stream.record(cupy.cuda.Event())
 
 
@@ -68,7 +67,7 @@ class CudaWorker(Worker):
     ) -> None:
         super().__init__(number, device, dtype, budget, threads)
         self._streams: dict[int, Any] = {}
-        #: None for a batch whose work area does not fit.
+        #: The cuFFT plans. A plan is None if its work area does not fit in the budget.
         self._plans: dict[tuple[Any, ...], Any] = {}
         self._area: Any = None
 
@@ -106,7 +105,7 @@ class CudaWorker(Worker):
         return bool(kind == runtime.memoryTypeHost)
 
     def copy(self, target: Array, source: Array) -> None:
-        """Queued on the current stream: up, down, within a card or from one to another."""
+        """Queue a copy on the current stream: upload, download, within a GPU or between GPUs."""
         if not target.size:
             return
         assert (target.shape, target.dtype) == (source.shape, source.dtype)
@@ -128,7 +127,7 @@ class CudaWorker(Worker):
                 self.copy(target, source)
             return
         batch = target.size // math.prod(lengths)
-        # From one item of a transform to the next, and from one transform to the next.
+        # Two strides, in items: within one transform, and from one transform to the next.
         steps = [(pitch(each), 1) if axis else (1, pitch(each)) for each in (source, target)]
         if plan := self._plan(lengths, batch, *steps):
             plan.fft(source, target, cufft.CUFFT_INVERSE if inverse else cufft.CUFFT_FORWARD)
@@ -139,8 +138,8 @@ class CudaWorker(Worker):
         else:
             raise DeviceError(
                 f"cuFFT needs more than the {filesize.decimal(self.budget.spare)} left on "
-                f"{self.device} for a transform of {lengths}; allow more memory, or avoid large "
-                "prime factors"
+                f"{self.device} for a transform of {lengths}; pass a larger memory=, or avoid "
+                "large prime factors"
             )
 
     def _plan(self, lengths: Shape, batch: int, reading: Any, writing: Any) -> Any:
@@ -159,7 +158,7 @@ class CudaWorker(Worker):
         return self._plans[key]
 
     def _work_area(self, size: int) -> Any:
-        """One for all plans, as a worker runs one at a time. It never outgrows the budget."""
+        """Return the work area that all of this worker's cuFFT plans share, within the budget."""
         if size > self.budget.spare:
             raise MemoryError
         if self._area is None or size > self._area.mem.size:
@@ -169,18 +168,20 @@ class CudaWorker(Worker):
             self._area = unpooled(size)
         return self._area
 
-    def run(self, work: Callable[[], None], after: Mark | None, stream: int | None) -> Mark:
+    def run(
+        self, work: Callable[[], None], after: Completion | None, stream: int | None
+    ) -> Completion:
         with self._card():
             if stream is None:
                 return super().run(work, after, None)
             with self._stream(stream) as queue:
                 if isinstance(after, _Queued):
                     queue.wait_event(after.ended)
-                began = _stamp(queue)
+                began = _timed_event(queue)
                 work()
-                return _Queued(began, _stamp(queue), self._origin)
+                return _Queued(began, _timed_event(queue), self._origin)
 
-    def run_now(self, work: Callable[[], None]) -> Mark:
+    def run_now(self, work: Callable[[], None]) -> Completion:
         def all_of_it() -> None:
             try:
                 work()
@@ -196,7 +197,7 @@ class CudaWorker(Worker):
 
     def start(self) -> None:
         with self._card():
-            event = _stamp(self._stream(0))
+            event = _timed_event(self._stream(0))
             event.synchronize()
             self._origin = event, perf_counter()
 

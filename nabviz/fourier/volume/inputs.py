@@ -1,4 +1,4 @@
-"""What the caller passes: a volume or a list of slabs, checked and cut into each worker's slab."""
+"""Check the volume or the list of slabs that the caller passes, and give each worker its slab."""
 
 import sys
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from nabviz.fourier.volume.layout import Layout, cut, pitch
 
 
 def arrays_in(given: Any, name: str = "The volume") -> list[Array]:
-    """The one array, or those of a list."""
+    """Return a list of 3-D arrays, from one array or from a list of them."""
     listed = list(given) if isinstance(given, list | tuple) else [given]
     try:
         arrays = [each if is_device_array(each) else np.asarray(each) for each in listed]
@@ -27,7 +27,10 @@ def arrays_in(given: Any, name: str = "The volume") -> list[Array]:
 
 
 def complex_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """As NumPy's FFT: single precision stays single, and integers become double."""
+    """Return the spectrum's type. As in NumPy, floats keep their precision.
+
+    Half precision becomes single, and integers become double.
+    """
     if dtype.kind not in "biufc" or dtype.char in "gG":
         raise InputError(f"A 3-D FFT takes numbers of at most double precision, not {dtype}")
     return np.dtype(np.complex64 if dtype.char in "efF" else np.complex128)
@@ -36,7 +39,7 @@ def complex_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 def slabs_of(
     given: Any, layout: Layout, workers: Sequence[int], axis: int, name: str
 ) -> list[Array]:
-    """A slab for each of this process's workers, which may be all the layout's or one rank."""
+    """Return a slab for each worker of this process. Under MPI, a process has only one worker."""
     arrays = arrays_in(given, name)
     is_whole = not isinstance(given, list | tuple) and len(workers) == layout.workers
     shapes = [each.shape for each in arrays]
@@ -44,7 +47,8 @@ def slabs_of(
         return [cut(arrays[0], axis, s) for s in layout.slabs(axis)] if workers[1:] else arrays
     if is_whole:
         raise InputError(f"{name} has the shape {shapes[0]}, but the plan is for {layout.shape}")
-    if shapes != (wanted := [layout.slab_shape(each, axis) for each in workers]):
+    wanted = [layout.slab_shape(each, axis) for each in workers]
+    if shapes != wanted:
         raise InputError(
             f"{name} comes as {', '.join(map(str, shapes))}, but {layout.shape} in "
             f"{layout.workers} slab(s) along axis {axis} gives {', '.join(map(str, wanted))} here"
@@ -53,17 +57,20 @@ def slabs_of(
 
 
 def readable(array: Array, dtype: np.dtype[Any]) -> Array:
-    """A host array is converted as it is staged, and a device array here if it needs to be."""
+    """Convert a device array if cuFFT cannot read it. Host arrays are converted during staging."""
     if complex_type(array.dtype).itemsize > dtype.itemsize and array.dtype.kind in "fc":
-        raise InputError(f"The volume is {array.dtype}, which a plan for {dtype} would round")
+        raise InputError(
+            f"The volume is {array.dtype}, which a plan for {dtype} would round; "
+            'pass dtype="complex128" to SlabPlan'
+        )
     if is_device_array(array) and (array.dtype != dtype or pitch(array) is None):
         with array.device:
             return array.astype(dtype, order="C")
     return array
 
 
-def settle(arrays: Sequence[Array]) -> None:
-    """Wait for the caller's streams, which may still be at work on these."""
+def wait_for_streams(arrays: Sequence[Array]) -> None:
+    """Wait for the caller's CUDA streams, which may still be working on these arrays."""
     for array in filter(is_device_array, arrays):
         with array.device:
             sys.modules["cupy"].cuda.get_current_stream().synchronize()

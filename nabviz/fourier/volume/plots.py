@@ -1,4 +1,4 @@
-"""The 3-D FFT's slabs and their exchange, and a timeline of its stages. A colour is a worker."""
+"""Plots of the 3-D FFT's slabs, their exchange and its timeline. Each worker has a colour."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from bokeh.models import BoxZoomTool, Range1d, ResetTool
 from rich import filesize
 
 from nabviz.fourier.volume.layout import split
-from nabviz.fourier.volume.trial import Trial
+from nabviz.fourier.volume.trials import Trial
 from nabviz.ui.plots.frames import Frame, data_by_row, span
 from nabviz.ui.plots.style import (
     BLUE,
@@ -26,13 +26,14 @@ from nabviz.wording import words
 _COLOURS = (BLUE, VERMILION, GREEN, PURPLE)
 _LANES = ("upload", "FFT", "exchange", "download")
 _MOST_LINES = 40
-#: A box's front is a unit square. Its back is this far right and up, and the next box this far on.
+#: The front of a box is a unit square. Its back is _DEEP to the right and _HIGH above. Boxes are
+#: _APART from each other, and blocks have a margin of _GAP.
 _DEEP, _HIGH, _APART, _GAP = 0.2, 0.16, 1.75, 0.012
 _FACES = ("xs", "ys", "colour", "alpha", "tip")
 
 
 def slabs_figure() -> Any:
-    """Three boxes. Axis 0 runs down, axis 1 across, and axis 2 into the page."""
+    """Make the figure of three boxes. Axis 0 runs down, axis 1 across, and axis 2 into the page."""
     ranges: Any = {"x_range": (-0.25, 2 * _APART + 1.3), "y_range": (-0.17, 1.38)}
     plot = diagram("slabs", 230, max_width=900, min_border_left=40, **ranges)
     faces = plot.patches(
@@ -103,7 +104,7 @@ _BARS = ("start", "end", "top", "bottom", "colour", "alpha", "tip")
 
 
 def timeline_figures() -> list[Any]:
-    """Without overlap and with it, on one time axis."""
+    """Make the timelines without overlap and with overlap, which share one time axis."""
     time, plots = Range1d(start=0, end=1, name="stages_x"), []
     for overlap in False, True:
         name, height = ("overlap", 175) if overlap else ("no_overlap", 135)

@@ -1,7 +1,7 @@
-"""MPI ranks that succeed or fail together, and never wait for each other without end.
+"""MPI ranks that succeed or fail together, and never wait for each other for ever.
 
-Before any data moves, all ranks `share` what they are about to do. A rank that has failed, or is
-ending, shares that instead. So whatever the others are waiting for, they hear of it.
+Before any data moves, every rank calls `share` to say what it is about to do. A rank that has
+failed, or is exiting, sends that news instead. So the other ranks always learn of a failure.
 """
 
 import atexit
@@ -20,32 +20,32 @@ from nabviz.errors import NabvizError, SettingsError, first_line, install_hint
 
 TIMEOUT = 600.0
 _NOTE_BYTES = 1024
-#: MPI moves data only while it is being asked. So a rank asks without pause for as long as its
-#: messages should take, and only then leaves the core to others in between.
+#: MPI moves data only while it is being polled. So a rank polls without pause for as long as its
+#: messages should take, and after that it sleeps between polls. The units are s and bytes/s.
 _LATENCY, _SLOW_RATE = 2e-4, 5e8
-#: Our own copy of each communicator, so that no message of the user's meets one of ours. One that
-#: a rank has left is no longer here.
+#: nabviz's own copy of each communicator, which keeps its messages apart from the user's. A copy is
+#: removed from this list when one of its ranks exits.
 _OPEN: list[Any] = []
 
 
-class Alone:
-    """One process, with no MPI."""
+class SingleProcess:
+    """The interface of `Ranks` for one process with no MPI."""
 
     rank, size = 0, 1
 
     def share(self, step: str, value: Any = None) -> list[Any]:
-        """Each rank's small JSON `value`. All must name the same `step`."""
+        """Return every rank's `value`, which must be small JSON. All must give the same `step`."""
         return [value]
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """If the block raises on any rank, it does on all."""
+        """If the `with` block raises an error on one rank, raise an error on every rank."""
         yield
 
 
-def ranks_of(comm: Any, timeout: object) -> Alone:
+def ranks_of(comm: Any, timeout: object) -> SingleProcess:
     if comm is None:
-        return Alone()
+        return SingleProcess()
     if not isinstance(comm, getattr(sys.modules.get("mpi4py.MPI"), "Intracomm", ())) or not comm:
         raise SettingsError(
             f"comm must be a communicator such as mpi4py's MPI.COMM_WORLD, not "
@@ -54,7 +54,7 @@ def ranks_of(comm: Any, timeout: object) -> Alone:
     return Ranks(comm, timeout)
 
 
-class Ranks(Alone):
+class Ranks(SingleProcess):
     def __init__(self, comm: Any, timeout: Any) -> None:
         from mpi4py import MPI
 
@@ -99,12 +99,12 @@ class Ranks(Alone):
         except BaseException as error:
             if not self._all_know:
                 kind, ours = type(error).__name__, isinstance(error, NabvizError)
-                text = f"{kind}: " * (not ours) + first_line(error)
+                text = first_line(error) if ours else f"{kind}: {first_line(error)}"
                 self._gather({"kind": kind, "error": text.encode()[:300].decode(errors="ignore")})
             raise
 
     def swap(self, peers: Sequence[int], sent: Sequence[Array], received: Sequence[Array]) -> None:
-        """One contiguous array to and from each peer."""
+        """Send one contiguous array to each peer, and receive one from each peer."""
         self.share("an exchange")
         with self._or_abort():
             calls = (self._comm.Irecv, received), (self._comm.Isend, sent)
@@ -131,7 +131,7 @@ class Ranks(Alone):
 
     @contextmanager
     def _or_abort(self) -> Iterator[None]:
-        """A message that is under way cannot be called back, so the ranks cannot get in step."""
+        """Abort the job on an error. A message cannot be recalled, so the ranks cannot recover."""
         try:
             yield
         except BaseException as error:
@@ -139,7 +139,7 @@ class Ranks(Alone):
 
 
 def _post(comm: Any, note: dict[str, Any]) -> tuple[Any, bytes, bytearray]:
-    """The request, and its two buffers, which must be kept until it is done."""
+    """Start sending a note to all ranks. Keep the returned buffers until the request ends."""
     mine = json.dumps(note, ensure_ascii=False).encode().ljust(_NOTE_BYTES)
     everyones = bytearray(_NOTE_BYTES * comm.Get_size())
     return comm.Iallgather(mine, everyones), mine, everyones
@@ -151,7 +151,9 @@ def _wait(requests: list[Any], timeout: float, size: int = 0) -> None:
     began = time.monotonic()
     while not MPI.Request.Testall(requests):
         if (waited := time.monotonic() - began) > timeout:
-            raise TimeoutError(f"another rank has not answered in {timeout:g} s (see timeout=)")
+            raise TimeoutError(
+                f"another rank has not answered in {timeout:g} s; pass timeout=... to wait longer"
+            )
         if waited > _LATENCY + size / _SLOW_RATE:
             time.sleep(_LATENCY / 4)
 
@@ -167,7 +169,7 @@ def _abort(reason: str) -> None:
 
 @cache
 def _key() -> int:
-    """Names our attribute on a communicator."""
+    """Return the key under which a communicator stores nabviz's copy of it."""
     from mpi4py import MPI
 
     # MPI.Finalize begins by deleting COMM_SELF's attributes.
@@ -177,11 +179,15 @@ def _key() -> int:
 
 @atexit.register
 def _leave() -> None:
-    """Without this a rank that ends would wait in MPI_Finalize, and the others for it."""
+    """Tell the other ranks that this one is exiting.
+
+    Otherwise this rank would wait for them in MPI_Finalize, while they waited for it.
+    """
     mpi = sys.modules.get("mpi4py.MPI")
     if not mpi or not mpi.Is_initialized() or mpi.Is_finalized():
         return
-    if mpi.COMM_WORLD.Get_size() > 1 and (uncaught := getattr(sys, "last_value", None)):
+    uncaught = getattr(sys, "last_value", None)
+    if mpi.COMM_WORLD.Get_size() > 1 and uncaught:
         _abort(f"{type(uncaught).__name__}: {first_line(uncaught)}")
     note = {"kind": "ended", "error": "its program ended before this 3-D FFT"}
     posted = [_post(comm, note) for comm in _OPEN]

@@ -6,7 +6,7 @@ from typing import Any
 from rich import filesize
 
 from nabviz.fourier.volume.plots import slabs_figure, slabs_frame, timeline_figures, timeline_frame
-from nabviz.fourier.volume.trial import Trial, TrialRunner
+from nabviz.fourier.volume.trials import Trial, TrialRunner
 from nabviz.ui.widgets.explorer import At, Control, Explorer
 from nabviz.ui.widgets.parts import marked
 from nabviz.wording import duration
@@ -23,7 +23,7 @@ class Slabs(Explorer):
     )
 
     def __init__(self, device: str) -> None:
-        self._bench = TrialRunner(device)
+        self._runner = TrialRunner(device)
         super().__init__(measures=True)
         self.wait()  # The notebook's next cell would disturb the timing.
 
@@ -32,13 +32,14 @@ class Slabs(Explorer):
 
     def _show(self, at: At) -> None:
         self._notice.say("Measuring …", "quiet")
-        self.trial = trial = self._bench.run(at.workers, at.chunks, at.in_turn)
+        self.trial = trial = self._runner.run(at.workers, at.chunks, at.in_turn)
         self._draw(slabs_frame(trial) | timeline_frame(trial))
         self._finding.value = marked(_finding(trial))
-        if not self._bench.is_gpu:
+        caution = ""
+        if not self._runner.is_gpu:
             caution = " With no GPU, copies and FFTs compete for cores."
-        else:
-            caution = " Workers on one card share its bus." * (at.workers > len(trial.devices))
+        elif at.workers > len(trial.devices):
+            caution = " Workers on one card share its bus."
         self._rest(
             f"Measured just now on {', '.join(trial.devices)}, and equal to NumPy's.{caution}"
         )

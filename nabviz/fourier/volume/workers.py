@@ -1,4 +1,4 @@
-"""The workers of this process: which devices they get, and how much of their memory."""
+"""Create the workers of this process, each with a device and a share of that device's memory."""
 
 import socket
 import sys
@@ -9,18 +9,17 @@ from typing import Any
 import numpy as np
 
 from nabviz.errors import DeviceError
-from nabviz.fourier.volume.budget import parse_memory, share_out
 from nabviz.fourier.volume.cpu import Worker
-from nabviz.fourier.volume.layout import Layout, Shape
-from nabviz.fourier.volume.ranks import Alone, Ranks
+from nabviz.fourier.volume.layout import Layout, Shape, divide_memory, parse_memory
+from nabviz.fourier.volume.ranks import Ranks, SingleProcess
 from nabviz.gpu import Device, choose_devices, cpu_cores, gpu_count
 
 
-def assemble(
+def make_workers(
     shape: Shape,
     dtype: np.dtype[Any],
     device: str | Sequence[str],
-    ranks: Alone,
+    ranks: SingleProcess,
     memory: object,
     chunks: int | None,
 ) -> tuple[Layout, list[Worker]]:
@@ -46,7 +45,7 @@ def assemble(
             limit = min(limit, int(0.9 * free_bytes(each.index) / in_use.count(card)))
     # The ranks must cut their chunks alike, so the one with least memory decides.
     limit, layout = min(ranks.share("the memory budget", limit)), Layout(shape, len(in_use))
-    budget = share_out(layout, dtype.itemsize, limit, chunks)
+    budget = divide_memory(layout, dtype.itemsize, limit, chunks)
     threads = max(1, cpu_cores() // (len(devices) * hosts.count(host)))
     return layout, [
         kind(ranks.rank + k, each, dtype, budget, threads) for k, each in enumerate(devices)
@@ -54,7 +53,7 @@ def assemble(
 
 
 def _for_rank(device: str | Sequence[str], place: int) -> Device:
-    """The ranks of a machine take its cards, or those of a list, in turn."""
+    """Return the device of a machine's rank number `place`. Ranks take the devices in rotation."""
     near, word = 0, str(device).strip().lower()
     if word in ("auto", "cuda", "cuda:all"):
         device = word.removesuffix(":all")

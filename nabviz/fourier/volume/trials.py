@@ -1,4 +1,4 @@
-"""A timed transform of a random volume, with overlap and without, for the notebook to draw."""
+"""Timed transforms of a random volume, with and without overlap, for the notebook to draw."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +20,7 @@ class Trial:
     chunks: int
     in_turn: bool
     devices: list[str]
-    #: By whether stages overlap, the run of median length.
+    #: The timeline of the median run, with overlap (True) and without it (False).
     timelines: dict[bool, list[Span]]
 
     def seconds(self, overlap: bool) -> float:
@@ -32,7 +32,7 @@ class Trial:
 
 
 class TrialRunner:
-    """Keeps a host volume, pinned for a GPU, and NumPy's spectrum of it."""
+    """Runs trials on one random host volume, and checks each against NumPy's spectrum."""
 
     def __init__(self, device: str) -> None:
         self.is_gpu = choose_device(device).is_gpu
@@ -41,20 +41,21 @@ class TrialRunner:
         self._arrays: list[Any] = []
 
     def run(self, slabs: int, chunks: int, in_turn: bool) -> Trial:
-        """With `in_turn`, the workers together have a quarter of the memory that the volume has."""
+        """Run one trial. With `in_turn`, the workers' total memory is a quarter of the volume."""
         devices = [self._devices[k % len(self._devices)] for k in range(slabs)]
         names = [each.name for each in devices]
         volume, out, truth = self._arrays = self._arrays or self._make(names[0])
         memory = volume.nbytes // 4 // slabs if in_turn else None
         plan = SlabPlan(volume.shape, device=names, chunks=chunks, memory=memory)
         out[...] = np.nan
-        plan.forward(volume, out)  # Allocates, and makes cuFFT's plans.
+        plan.forward(volume, out)  # The first call allocates buffers and plans, so it is not timed.
         runs: dict[bool, list[list[Span]]] = {False: [], True: []}
         for overlap in [False, True] * _REPEATS:
             plan.overlap = overlap
             plan.forward(volume, out)
             runs[overlap].append(plan.timeline)
-        if not (error := float(np.abs(out - truth).max() / np.abs(truth).max())) < 1e-5:
+        error = float(np.abs(out - truth).max() / np.abs(truth).max())
+        if not error < 1e-5:
             raise NabvizError(f"The spectrum differs from NumPy's by {error:.1e}; please report it")
         return Trial(
             Layout(plan.shape, slabs),

@@ -1,4 +1,8 @@
-"""From ADC to keV: using a calibration, and keeping it."""
+"""The `Calibration` class, which converts ADC to keV, and `calibrate`, which makes one.
+
+After the class come the functions that read a saved calibration, apply one to a result, make a new
+one, and word the warnings about one.
+"""
 
 import dataclasses
 import html
@@ -44,6 +48,11 @@ from nabviz.units import ADC, voltage_unit
 from nabviz.wording import counted, rounded, some_of, words
 
 FORMAT_VERSION = 2
+MAX_CHANNELS = 10_000
+_UNKNOWN_DETECTOR = (
+    "The pixel map does not tell its detector, so its shift is unknown; "
+    "give one shift for all channels, or one for each channel"
+)
 _UNITS = {
     "energy": "keV", "centre": "ADC", "centre_error": "ADC", "fwhm": "ADC", "counts": "1",
     "residual": "keV", "shift": "keV",
@@ -263,6 +272,15 @@ class Calibration:
         )
 
 
+# Reading a saved calibration.
+
+
+def calibration_in(waves: Waveforms) -> Calibration | None:
+    """The calibration that was saved with an excerpt, or None."""
+    text = waves.saved_calibration
+    return Calibration._read(waves.tables[0].source, text) if text else None
+
+
 def _text_of(file: Path) -> str:
     if file.is_file() and h5py.is_hdf5(file):
         if not (text := open_quietly(file).saved_calibration):
@@ -273,49 +291,25 @@ def _text_of(file: Path) -> str:
     return file.read_text(encoding="utf-8-sig")
 
 
-def calibration_in(waves: Waveforms) -> Calibration | None:
-    """The calibration that was saved with an excerpt, or None."""
-    text = waves.saved_calibration
-    return Calibration._read(waves.tables[0].source, text) if text else None
+def _read_curves(tables: Mapping[str, Any], version: int) -> dict[int | None, Curve]:
+    if not tables or ("all" in tables and len(tables) > 1):
+        raise ValueError('it needs one curve named "all", or one for each channel')
+    curves: dict[int | None, Curve] = {}
+    for key in sorted(tables, key=lambda key: key == "all" or int(key)):
+        table = tables[key]
+        if version == 1:  # No line could be shifted.
+            table = {**table, "shift": np.zeros(np.shape(table["energy"]))}
+        curve = Curve(*(np.array(table[name], float) for name in Curve._fields))
+        shapes = [column.shape for column in curve]
+        if shapes != [(3,)] + [(max(curve.energy.size, 1),)] * 6:
+            raise ValueError(f"curve {key} needs three coefficients, and lists of one length")
+        if not (np.isfinite(np.concatenate(curve)).all() and curve.coefficients[1] > 0):
+            raise ValueError(f"curve {key} needs finite numbers and a gain above zero")
+        curves[None if key == "all" else int(key)] = curve
+    return curves
 
 
-def failures_of(failed: Mapping[int, str]) -> str:
-    """Which channels have no curve, and the first one's reason."""
-    if not failed:
-        return ""
-    first = next(iter(failed))
-    which = f". In {first}" if len(failed) > 1 else ""
-    return f"No calibration for {named_channels(list(failed))}{which}: {failed[first]}."
-
-
-def large_offsets(calibration: Calibration, advice: Advice) -> str:
-    """Sentences if a curve puts zero ADC far from zero keV, with the shift that explains it."""
-    bad = {name: curve for name, curve in calibration.curves.items() if curve.has_large_offset}
-    if not bad:
-        return ""
-    where = f" in {named_channels(list(bad))}" if calibration.channels else ""
-    offsets = np.array([curve.coefficients[0] for curve in bad.values()])
-    needed = np.array([curve.electron_shift for curve in bad.values()]) - offsets
-    return (
-        f"Zero {calibration.unit} reads {_span(offsets)} keV{where}, so small energies such as a "
-        "proton's will be wrong. If the lines are electrons that crossed a bias voltage, "
-        f"their shift is about {_span(needed)} keV; {advice.shift}."
-    )
-
-
-def _span(kev: Floats) -> str:
-    """Text such as "30" or "−32 to −29"."""
-    ends = (f"{end:z,.0f}".replace("-", "−") for end in (kev.min(), kev.max()))
-    return " to ".join(dict.fromkeys(ends))
-
-
-def _shifts_text(shifts: list[float]) -> str:
-    """The end of a description, for curves that were made with these shifts."""
-    if not any(shifts):
-        return ""
-    texts = [f"{shift:+g}".replace("-", "−") if shift else "0" for shift in sorted(set(shifts))]
-    amount = " or ".join(texts) if len(texts) < 3 else f"{texts[0]} to {texts[-1]}"
-    return f"; electron lines shifted by {amount} keV"
+# Applying a calibration to a result.
 
 
 def changed_since(calibration: Calibration, settings: Settings) -> str:
@@ -362,22 +356,6 @@ def unit_of(data: xr.Dataset | Waveforms, calibration: Calibration | None = None
     return str(next((each.attrs.get("units", ADC) for each in amplitudes), ADC))
 
 
-def named_channels(channels: list[Any]) -> str:
-    return f"channel{'s' * (len(channels) > 1)} {some_of([str(c) for c in channels], 8)}"
-
-
-def _described(curve: Curve) -> str:
-    (offset, gain, bend), count = curve.coefficients, len(curve.energy)
-    formula = f"keV = {gain:.6g} × ADC"
-    for value, term in ((offset, ""), (bend, " × ADC²")):
-        formula += f" {'+' if value > 0 else '−'} {abs(value):.3g}{term}" if value else ""
-    shift = _shifts_text([curve.electron_shift])
-    if count <= np.count_nonzero(curve.coefficients):
-        return f"{formula}, from {counted(count, 'line')}, with none to spare as a check{shift}"
-    worst = rounded(np.abs(curve.residual).max(), 2)
-    return f"{formula}, from {count} lines, largest residual {worst} keV{shift}"
-
-
 def channel_numbers(channel: Any) -> Integers:
     numbers = np.asarray(channel)
     is_whole = (
@@ -388,29 +366,7 @@ def channel_numbers(channel: Any) -> Integers:
     return numbers.astype(np.int64, copy=False)
 
 
-def _read_curves(tables: Mapping[str, Any], version: int) -> dict[int | None, Curve]:
-    if not tables or ("all" in tables and len(tables) > 1):
-        raise ValueError('it needs one curve named "all", or one for each channel')
-    curves: dict[int | None, Curve] = {}
-    for key in sorted(tables, key=lambda key: key == "all" or int(key)):
-        table = tables[key]
-        if version == 1:  # No line could be shifted.
-            table = {**table, "shift": np.zeros(np.shape(table["energy"]))}
-        curve = Curve(*(np.array(table[name], float) for name in Curve._fields))
-        shapes = [column.shape for column in curve]
-        if shapes != [(3,)] + [(max(curve.energy.size, 1),)] * 6:
-            raise ValueError(f"curve {key} needs three coefficients, and lists of one length")
-        if not (np.isfinite(np.concatenate(curve)).all() and curve.coefficients[1] > 0):
-            raise ValueError(f"curve {key} needs finite numbers and a gain above zero")
-        curves[None if key == "all" else int(key)] = curve
-    return curves
-
-
-MAX_CHANNELS = 10_000
-_UNKNOWN_DETECTOR = (
-    "The pixel map does not tell its detector, so its shift is unknown; "
-    "give one shift for all channels, or one for each channel"
-)
+# Making a calibration.
 
 
 def calibrate(
@@ -461,7 +417,7 @@ def calibrate(
     20
     """
     calibration = calibrate_quietly(energies, lines, channel, degree, shift, IN_PYTHON)
-    if doubts := " ".join(doubts_of(calibration, IN_PYTHON)):
+    if doubts := " ".join(calibration_warnings(calibration, IN_PYTHON)):
         warnings.warn(doubts, NabvizWarning, stacklevel=2)
     return calibration
 
@@ -469,7 +425,7 @@ def calibrate(
 def calibrate_quietly(
     energies: Energies, lines: Any, channel: Any, degree: int, shift: Any, advice: Advice
 ) -> Calibration:
-    """`calibrate` for a caller that shows `doubts_of` itself."""
+    """`calibrate` for a caller that shows `calibration_warnings` itself."""
     known, values = lines_of(lines), energies_of(energies).astype(float)
     shift = parse_shift(0.0 if shift is None else shift, known)
     if not isinstance(degree, int | np.integer) or degree not in (1, 2):
@@ -555,13 +511,27 @@ def _bias_hint(values: Floats, lines: list[Line], kev: float | None, advice: Adv
     return f". Electrons that crossed a bias voltage need their shift in keV; {advice.shift}"
 
 
-def doubts_of(calibration: Calibration, advice: Advice, channel: int | None = None) -> list[str]:
+# Warnings and descriptions.
+
+
+def calibration_warnings(
+    calibration: Calibration, advice: Advice, channel: int | None = None
+) -> list[str]:
     """Sentences on channels that failed, or on `channel` alone if it did, and on poor curves."""
     failed = calibration.failed
     if channel is not None and channel in failed:
         failed = {channel: failed[channel]}
     doubts = failures_of(failed), _misfit(calibration), large_offsets(calibration, advice)
     return list(filter(None, doubts))
+
+
+def failures_of(failed: Mapping[int, str]) -> str:
+    """Which channels have no curve, and the first one's reason."""
+    if not failed:
+        return ""
+    first = next(iter(failed))
+    which = f". In {first}" if len(failed) > 1 else ""
+    return f"No calibration for {named_channels(list(failed))}{which}: {failed[first]}."
 
 
 def _misfit(calibration: Calibration) -> str:
@@ -573,3 +543,49 @@ def _misfit(calibration: Calibration) -> str:
     advice = "check the lines" if next(iter(bad.values())).coefficients[2] else "try a quadratic"
     worst = max(np.abs(curve.residual).max() for curve in bad.values())
     return f"The curve misses a line by {worst:.3g} keV{where}; {advice}."
+
+
+def large_offsets(calibration: Calibration, advice: Advice) -> str:
+    """Sentences if a curve puts zero ADC far from zero keV, with the shift that explains it."""
+    bad = {name: curve for name, curve in calibration.curves.items() if curve.has_large_offset}
+    if not bad:
+        return ""
+    where = f" in {named_channels(list(bad))}" if calibration.channels else ""
+    offsets = np.array([curve.coefficients[0] for curve in bad.values()])
+    needed = np.array([curve.electron_shift for curve in bad.values()]) - offsets
+    return (
+        f"Zero {calibration.unit} reads {_span(offsets)} keV{where}, so small energies such as a "
+        "proton's will be wrong. If the lines are electrons that crossed a bias voltage, "
+        f"their shift is about {_span(needed)} keV; {advice.shift}."
+    )
+
+
+def _span(kev: Floats) -> str:
+    """Text such as "30" or "−32 to −29"."""
+    ends = (f"{end:z,.0f}".replace("-", "−") for end in (kev.min(), kev.max()))
+    return " to ".join(dict.fromkeys(ends))
+
+
+def _described(curve: Curve) -> str:
+    (offset, gain, bend), count = curve.coefficients, len(curve.energy)
+    formula = f"keV = {gain:.6g} × ADC"
+    for value, term in ((offset, ""), (bend, " × ADC²")):
+        formula += f" {'+' if value > 0 else '−'} {abs(value):.3g}{term}" if value else ""
+    shift = _shifts_text([curve.electron_shift])
+    if count <= np.count_nonzero(curve.coefficients):
+        return f"{formula}, from {counted(count, 'line')}, with none to spare as a check{shift}"
+    worst = rounded(np.abs(curve.residual).max(), 2)
+    return f"{formula}, from {count} lines, largest residual {worst} keV{shift}"
+
+
+def _shifts_text(shifts: list[float]) -> str:
+    """The end of a description, for curves that were made with these shifts."""
+    if not any(shifts):
+        return ""
+    texts = [f"{shift:+g}".replace("-", "−") if shift else "0" for shift in sorted(set(shifts))]
+    amount = " or ".join(texts) if len(texts) < 3 else f"{texts[0]} to {texts[-1]}"
+    return f"; electron lines shifted by {amount} keV"
+
+
+def named_channels(channels: list[Any]) -> str:
+    return f"channel{'s' * (len(channels) > 1)} {some_of([str(c) for c in channels], 8)}"

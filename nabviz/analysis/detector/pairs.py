@@ -1,4 +1,4 @@
-"""Electrons and the protons that follow them, paired by time alone."""
+"""Electron–proton pairs, found from the pulses' times, and histograms of their time of flight."""
 
 import math
 from typing import Any, NamedTuple
@@ -33,6 +33,9 @@ PROTON = {"keV": (5.0, 40.0), "ADC": (15.0, 120.0)}
 _OFF_TIME_WIDTHS = 10
 #: More than this many pairs for each pulse, and a million, are refused.
 _MOST_PAIRS = 10
+
+
+# Finding the pairs.
 
 
 class _Pulses(NamedTuple):
@@ -151,39 +154,6 @@ def pair_quietly(
     return xr.Dataset(variables, attrs=attrs | {"simulated": result.attrs.get("simulated", 0)})
 
 
-def _describe_reversed(name: str, ends: Window) -> str:
-    if ends[0] < ends[1]:
-        return ""
-    return (
-        f"The {words(name)} limits are in reverse order, "
-        f"and are read as {ends[1]:g} to {ends[0]:g}{'' if name == 'proton' else ' µs'}."
-    )
-
-
-def _windows(window: Window, off_time: Window | None) -> tuple[Window, Window]:
-    """Both in µs, with their ends in order."""
-    on = window_of("window", window)
-    if off_time is None:
-        # Not before zero, where a proton that is taken for an electron meets its own electron.
-        start = max(4 * max(map(abs, on)), 200)
-        return on, (start, start + _OFF_TIME_WIDTHS * (on[1] - on[0]))
-    off = window_of("off_time", off_time)
-    if off[0] <= 0 <= off[1] or (off[0] < on[1] and on[0] < off[1]):
-        raise SettingsError("off_time must lie clear of the window, and of zero")
-    return on, off
-
-
-def _microseconds(name: str, pair: Any) -> Window:
-    example = f'{name} must be two times with units, such as ("10 us", "50 us")'
-    try:
-        ends = [split_time(name, end) for end in ([] if isinstance(pair, str) else pair)]
-    except (TypeError, SettingsError):
-        ends = []
-    if len(ends) != 2 or not all(unit for _, unit in ends):
-        raise SettingsError(f"{example}, not {pair!r:.60}")
-    return ends_of(name, [number * NANOSECONDS[unit] / 1e3 for number, unit in ends])
-
-
 def _pulses(result: xr.Dataset, clock: Clock, calibration: Calibration | None) -> _Pulses:
     """Those of the result's waveforms, each once."""
     waveforms = result.get_index("waveform")
@@ -236,7 +206,46 @@ def _accidentals(
     return float(scale * counts.sum()), float(scale * math.sqrt(variance))
 
 
-class Flights(NamedTuple):
+# Reading the time windows that the user gave.
+
+
+def _microseconds(name: str, pair: Any) -> Window:
+    example = f'{name} must be two times with units, such as ("10 us", "50 us")'
+    try:
+        ends = [split_time(name, end) for end in ([] if isinstance(pair, str) else pair)]
+    except (TypeError, SettingsError):
+        ends = []
+    if len(ends) != 2 or not all(unit for _, unit in ends):
+        raise SettingsError(f"{example}, not {pair!r:.60}")
+    return ends_of(name, [number * NANOSECONDS[unit] / 1e3 for number, unit in ends])
+
+
+def _windows(window: Window, off_time: Window | None) -> tuple[Window, Window]:
+    """Both in µs, with their ends in order."""
+    on = window_of("window", window)
+    if off_time is None:
+        # Not before zero, where a proton that is taken for an electron meets its own electron.
+        start = max(4 * max(map(abs, on)), 200)
+        return on, (start, start + _OFF_TIME_WIDTHS * (on[1] - on[0]))
+    off = window_of("off_time", off_time)
+    if off[0] <= 0 <= off[1] or (off[0] < on[1] and on[0] < off[1]):
+        raise SettingsError("off_time must lie clear of the window, and of zero")
+    return on, off
+
+
+def _describe_reversed(name: str, ends: Window) -> str:
+    if ends[0] < ends[1]:
+        return ""
+    return (
+        f"The {words(name)} limits are in reverse order, "
+        f"and are read as {ends[1]:g} to {ends[0]:g}{'' if name == 'proton' else ' µs'}."
+    )
+
+
+# Histograms of the pairs, for plots.
+
+
+class FlightHistograms(NamedTuple):
     #: Of the time of flight, in µs.
     edges: Floats
     counts: NDArray[Any]
@@ -248,7 +257,7 @@ class Flights(NamedTuple):
     unit: str
 
 
-def flights_of(pairs: xr.Dataset) -> Flights:
+def flight_histograms(pairs: xr.Dataset) -> FlightHistograms:
     """More pairs get finer bins."""
     flight, energy = pairs["time_of_flight"].values, pairs["electron_energy"].values
     window, bins = pairs.attrs["window"], 20 * int(np.clip(len(flight) ** 0.5 / 20, 2, 10))
@@ -260,4 +269,4 @@ def flights_of(pairs: xr.Dataset) -> Flights:
         flight[known], energy[known], (bins // 2, bins), (window, energies)
     )
     level = float(pairs["accidentals"]) / bins
-    return Flights(edges, counts, level, density, energies, pairs["electron_energy"].units)
+    return FlightHistograms(edges, counts, level, density, energies, pairs["electron_energy"].units)

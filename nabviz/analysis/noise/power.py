@@ -1,4 +1,4 @@
-"""Narrow lines in a power spectrum."""
+"""The power spectrum of the baselines' noise, and the narrow pickup lines in that spectrum."""
 
 import math
 
@@ -23,37 +23,6 @@ _CHANCE = 1e-9
 _LEAST_RATIO = 2
 #: A Hann window keeps 99.9% of a sine's power within this many bins of its peak.
 _REACH = 2
-
-
-def pickup_lines(power: Floats, averaged: float) -> list[tuple[float, float]]:
-    """Each line's place in bins, and the amplitude of its sine.
-
-    power: the mean square in each bin from zero to the Nyquist frequency, by a Hann window.
-    averaged: the number of segments, which sets how far noise alone strays from the floor.
-    """
-    last = len(power) - 1
-    if not power.sum() > 0:
-        return []
-    # Bin 0 is empty for want of a mean. Next to it, "nearest" follows 1/f noise up its slope.
-    floor = median_filter(power[1:], _FLOOR_BINS, mode="reflect")
-    low = slice(min(_FLOOR_BINS, last) // 2)
-    slope = median_filter(power[1 : _FLOOR_BINS + 1], _FLOOR_BINS, mode="nearest")
-    floor[low] = np.maximum(floor[low], slope[low])
-    floor = np.append(np.inf, floor) * averaged / gammaincinv(averaged, 0.5)
-    floor = np.maximum(floor, 1e-12 * power.sum())  # Below this is float32's rounding.
-    ratio = max(_LEAST_RATIO, fdtri(2 * averaged, 2 * _FLOOR_WORTH * averaged, 1 - _CHANCE))
-    is_line = (power > ratio * floor) & (power == maximum_filter1d(power, 2 * _REACH + 3))
-    is_line[: _REACH + 1] = False
-
-    lines = []
-    for peak in np.flatnonzero(is_line).tolist():
-        bins = np.arange(peak - _REACH, min(peak + _REACH, last) + 1)
-        excess = np.maximum(power[bins] - floor[peak], 0)
-        if peak == last:  # Interleaved converters alternate by ±A, whose mean square is A².
-            lines.append((float(last), math.sqrt(excess.sum())))
-        else:
-            lines.append((float(np.average(bins, weights=excess)), math.sqrt(2 * excess.sum())))
-    return lines
 
 
 def noise_spectrum(
@@ -106,7 +75,7 @@ def spectrum_of(baselines: Baselines, per_channel: bool) -> xr.Dataset:
             power[k] = total / (len(levels) * length * float(window @ window))
             # A few loud segments among many quiet ones average as only a few.
             worth = sum(levels) ** 2 / float(np.dot(levels, levels)) if any(levels) else 1
-            lines += [(k, *line) for line in pickup_lines(power[k], worth)]
+            lines += [(k, *line) for line in _find_lines(power[k], worth)]
 
     period = baselines.attrs.get("sample_period")
     step, unit = (1e3 / period / length, "MHz") if period else (1 / length, "1/sample")
@@ -129,3 +98,34 @@ def spectrum_of(baselines: Baselines, per_channel: bool) -> xr.Dataset:
     if per_channel:
         spectrum["line_channel"] = "line", baselines.channels[owners.astype(int)]
     return baselines.labelled(spectrum, per_channel)
+
+
+def _find_lines(power: Floats, averaged: float) -> list[tuple[float, float]]:
+    """Each line's place in bins, and the amplitude of its sine.
+
+    power: the mean square in each bin from zero to the Nyquist frequency, by a Hann window.
+    averaged: the number of segments, which sets how far noise alone strays from the floor.
+    """
+    last = len(power) - 1
+    if not power.sum() > 0:
+        return []
+    # Bin 0 is empty for want of a mean. Next to it, "nearest" follows 1/f noise up its slope.
+    floor = median_filter(power[1:], _FLOOR_BINS, mode="reflect")
+    low = slice(min(_FLOOR_BINS, last) // 2)
+    slope = median_filter(power[1 : _FLOOR_BINS + 1], _FLOOR_BINS, mode="nearest")
+    floor[low] = np.maximum(floor[low], slope[low])
+    floor = np.append(np.inf, floor) * averaged / gammaincinv(averaged, 0.5)
+    floor = np.maximum(floor, 1e-12 * power.sum())  # Below this is float32's rounding.
+    ratio = max(_LEAST_RATIO, fdtri(2 * averaged, 2 * _FLOOR_WORTH * averaged, 1 - _CHANCE))
+    is_line = (power > ratio * floor) & (power == maximum_filter1d(power, 2 * _REACH + 3))
+    is_line[: _REACH + 1] = False
+
+    lines = []
+    for peak in np.flatnonzero(is_line).tolist():
+        bins = np.arange(peak - _REACH, min(peak + _REACH, last) + 1)
+        excess = np.maximum(power[bins] - floor[peak], 0)
+        if peak == last:  # Interleaved converters alternate by ±A, whose mean square is A².
+            lines.append((float(last), math.sqrt(excess.sum())))
+        else:
+            lines.append((float(np.average(bins, weights=excess)), math.sqrt(2 * excess.sum())))
+    return lines

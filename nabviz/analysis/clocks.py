@@ -24,15 +24,15 @@ from nabviz.arrays import Floats, Integers, Mask
 from nabviz.errors import AnalysisError
 from nabviz.wording import counted, rounded
 
-_OVERRULED = (
-    "The clock jumps back inside a file, and restarts=False takes it for one clock all the same; "
+_IGNORED_RESET_WARNING = (
+    "The clock jumps back inside a file, but restarts=False treats the timestamps as one clock; "
     "leave that out if the clock was reset."
 )
-#: A jump is at least this many usual steps, which is 28 mean intervals for random arrivals.
+#: A jump is at least this many usual steps. For random arrivals, that is 28 mean intervals.
 _JUMP_STEPS = 20
-#: A jump is also longer than this share of the file's time, or else than one second.
+#: A jump is also longer than this fraction of the file's duration, or than 1 s if that is less.
 _JUMP_SHARE = 0.02
-#: So many wrong timestamps in a row are still told from two resets.
+#: Up to this many wrong timestamps in a row count as strays, and not as two resets.
 _MOST_STRAYS = 3
 #: Fewer rows than this say too little about their rate for a pause to stand out.
 FEW_ROWS = 20
@@ -42,21 +42,23 @@ FEW_ROWS = 20
 
 
 class Clock(NamedTuple):
-    #: Each waveform's time since the first.
+    """The time axis of one result."""
+
+    #: Each waveform's time since the first waveform, in seconds.
     seconds: Floats
-    #: (stretch, 2): when the files were being recorded, in order and not overlapping.
+    #: The start and end of each segment in seconds. Segments are in order and do not overlap.
     live: Floats
     #: The timestamp at zero seconds, in ns.
     start: int
     #: Whether files, or parts of them, were laid end to end.
     restarts: bool
-    #: Whether that was so from one file to the next.
+    #: Whether the clock restarted from one file to the next.
     restarts_between_files: bool
-    #: For each waveform, the restarts before it. Times compare exactly only within one epoch.
+    #: The number of restarts before each waveform. Time differences are exact only in one epoch.
     epoch: Integers
-    #: True for the waveforms whose timestamps are wrong. They have a neighbour's `seconds`.
+    #: True for each waveform whose timestamp is wrong. Its `seconds` are those of a neighbour.
     strays: Mask
-    #: Sentences on the faults inside files, or "".
+    #: A warning about the faults inside files, or "" if there are none.
     caution: str
 
     @property
@@ -68,29 +70,32 @@ class Clock(NamedTuple):
         return float(np.diff(self.live).sum())
 
     def live_seconds(self, edges: Floats) -> Floats:
-        """How much of each bin was being recorded."""
+        """Return the live time in each bin, for bin `edges` in seconds."""
         total = np.cumsum(np.diff(self.live))
         so_far = np.column_stack([np.append(0, total[:-1]), total])
         return np.asarray(np.diff(np.interp(edges, self.live.ravel(), so_far.ravel())))
 
 
 class Faults(NamedTuple):
-    #: For each row, its timestamp, or that of the sound row before it if its own is a stray.
+    """What is wrong with the timestamps of some rows."""
+
+    #: Each row's timestamp in ns. A stray is replaced by the last good timestamp before it.
     stamps: Integers
     #: For each row, how many times its clock had been reset.
     resets: Integers
     #: True for the rows whose timestamps are wrong.
     strays: Mask
-    #: Whether the clock of some channel ran on through a reset.
+    #: Whether the clock of some channel kept running while that of the others was reset.
     is_partial: bool = False
-    #: The seconds of a pause that is longer than the rest of the file, or 0.
+    #: The duration in seconds of a pause that is longer than the rest of the file, or else 0.
     pause: float = 0.0
 
 
 def clock_of(result: xr.Dataset, restarts: bool | None = None) -> Clock:
-    """`restarts` says whether each file has a clock of its own; None finds that out.
+    """Build the time axis of `result` from its timestamps.
 
-    With False there is one clock throughout, even where it jumps back inside a file.
+    With `restarts=True`, each file has a clock of its own. With False, there is one clock
+    throughout, even where it jumps back inside a file. With None, the timestamps decide.
     """
     if "timestamp" not in result:
         raise AnalysisError("These waveforms have no timestamps, or none with a known tick")
@@ -100,30 +105,36 @@ def clock_of(result: xr.Dataset, restarts: bool | None = None) -> Clock:
     faults = _faults_of(result, file, channel)
     stamps = faults.stamps
     _check_span(stamps)
-    # Subtracted as integers: near 1e18 ns, a float64 steps by 128.
+    # Subtract as integers, because a float64 near 1e18 ns has steps of 128 ns.
     seconds = (stamps - stamps.min()).astype(np.uint64) / 1e9
 
-    # A stretch is a file, or the part of one between two resets.
-    parts = _each(np.maximum, faults.resets, file) + 1
+    # Number the segments. A file has one more segment than it has resets.
+    parts = _extreme_by_group(np.maximum, faults.resets, file) + 1
     resets = int((parts - 1).sum())
-    stretch = (np.cumsum(parts) - parts)[file] + faults.resets
+    segment = (np.cumsum(parts) - parts)[file] + faults.resets
     follows_reset = np.ones(parts.sum(), bool)
     follows_reset[np.cumsum(parts) - parts] = False
-    first, last = _each(np.minimum, seconds, stretch), _each(np.maximum, seconds, stretch)
+    first, last = (
+        _extreme_by_group(np.minimum, seconds, segment),
+        _extreme_by_group(np.maximum, seconds, segment),
+    )
     if restarts is None:
-        epochs = _find_epochs(first, last, follows_reset, stretch, channel)
+        epochs = _find_epochs(first, last, follows_reset, segment, channel)
     else:
         epochs = np.arange(len(first)) if restarts else np.zeros(len(first), np.intp)
 
-    # n waveforms span n − 1 intervals, so a stretch lasts one more than its timestamps show.
-    spans, counts = last - first, np.bincount(stretch)
+    # n waveforms span n − 1 intervals, so a segment lasts one interval longer than it seems to.
+    spans, counts = last - first, np.bincount(segment)
     typical = (
         spans.sum() / (counts - 1).sum() if spans.any() else seconds.max() / (len(seconds) - 1)
     )
     spans += np.where(spans > 0, spans / np.maximum(counts - 1, 1), typical)
-    opens, closes = _each(np.minimum, first, epochs), _each(np.maximum, first + spans, epochs)
+    opens, closes = (
+        _extreme_by_group(np.minimum, first, epochs),
+        _extreme_by_group(np.maximum, first + spans, epochs),
+    )
     placed = np.append(0, np.cumsum(closes - opens)[:-1])
-    epoch = epochs[stretch]
+    epoch = epochs[segment]
     seconds, first = seconds - opens[epoch] + placed[epoch], first - opens[epochs] + placed[epochs]
     order = np.argsort(first)
     begins, ends = first[order], np.maximum.accumulate((first + spans)[order])
@@ -135,7 +146,7 @@ def clock_of(result: xr.Dataset, restarts: bool | None = None) -> Clock:
         caution = describe_faults(resets, strays, faults.pause, is_partial)
     else:
         caution = describe_faults(0, strays, faults.pause, False)
-        caution = f"{caution} {_OVERRULED}".strip() if resets else caution
+        caution = f"{caution} {_IGNORED_RESET_WARNING}".strip() if resets else caution
     return Clock(
         seconds=seconds,
         live=np.column_stack([begins, ends]),
@@ -159,7 +170,7 @@ def _check_span(stamps: Integers) -> None:
 
 
 def _files_of(result: xr.Dataset) -> Integers:
-    """A number from 0 for the file that each waveform was recorded in, which an excerpt knows."""
+    """Number each waveform's file from 0. For an excerpt, this is the original file."""
     names = result.get("source_file", result.get("file"))
     if names is None:
         return np.zeros(len(result["timestamp"]), np.intp)
@@ -167,7 +178,7 @@ def _files_of(result: xr.Dataset) -> Integers:
 
 
 def _faults_of(result: xr.Dataset, file: Integers, channel: NDArray[Any]) -> Faults:
-    """Those of all the files. Each is examined in the order in which it was processed."""
+    """Find the faults of all the files, reading each in the order in which it was processed."""
     stamps, numbers = result["timestamp"].values.copy(), result.get_index("waveform")
     is_sorted = numbers.is_monotonic_increasing or not numbers.is_unique
     order = np.argsort(file, kind="stable") if is_sorted else np.lexsort([numbers, file])
@@ -180,8 +191,8 @@ def _faults_of(result: xr.Dataset, file: Integers, channel: NDArray[Any]) -> Fau
     return Faults(stamps, resets, strays, is_partial, pause)
 
 
-def _each(extreme: np.ufunc, values: NDArray[Any], group: Integers) -> NDArray[Any]:
-    """The minimum or the maximum of each group. Groups are numbered from 0, and none is empty."""
+def _extreme_by_group(extreme: np.ufunc, values: NDArray[Any], group: Integers) -> NDArray[Any]:
+    """Return each group's minimum or maximum. Groups are numbered from 0, and none is empty."""
     if not group.any():
         return np.asarray(extreme.reduce(values, keepdims=True))
     found = np.empty(group.max() + 1, values.dtype)
@@ -191,31 +202,31 @@ def _each(extreme: np.ufunc, values: NDArray[Any], group: Integers) -> NDArray[A
 
 
 def _find_epochs(
-    first: Floats, last: Floats, follows_reset: Mask, stretch: Integers, channel: NDArray[Any]
+    first: Floats, last: Floats, follows_reset: Mask, segment: Integers, channel: NDArray[Any]
 ) -> Integers:
-    """For each stretch, how many times the clock of its channels had restarted before it.
+    """For each segment, count how many times the clock of its channels had restarted before it.
 
-    One clock cannot put a channel in two stretches at mostly the same times. Files that follow
-    each other may overlap a little, and the files of different crates wholly.
+    With one clock, a channel cannot be in two segments that mostly overlap in time. Files that
+    follow each other may overlap a little, and the files of different crates may overlap fully.
     """
 
-    def mostly(a: Any, b: Any) -> Mask:
+    def overlap_mostly(a: Any, b: Any) -> Mask:
         shared = np.minimum(last[a], last[b]) - np.maximum(first[a], first[b])
         return np.asarray(2 * shared >= np.minimum(last[a] - first[a], last[b] - first[b]))
 
     epochs, order = np.zeros(len(first), np.intp), np.argsort(first)
-    if not follows_reset.any() and not mostly(order[:-1], order[1:]).any():
+    if not follows_reset.any() and not overlap_mostly(order[:-1], order[1:]).any():
         return epochs
     place, names = pd.factorize(channel)
-    holds = np.zeros((len(first), len(names)), bool)
-    holds[stretch, place] = True
+    has_channel = np.zeros((len(first), len(names)), bool)
+    has_channel[segment, place] = True
     reached = np.zeros(len(names), np.intp)
-    for k, own in enumerate(holds):
+    for k, own in enumerate(has_channel):
         epoch = reached[own].max()
-        rivals = np.flatnonzero((epochs[:k] == epoch) & mostly(slice(k), k))
+        overlapping = np.flatnonzero((epochs[:k] == epoch) & overlap_mostly(slice(k), k))
         if follows_reset[k]:
             epoch = max(epoch, epochs[k - 1] + 1)
-        elif (holds[rivals] & own).any():
+        elif (has_channel[overlapping] & own).any():
             epoch += 1
         epochs[k] = reached[own] = epoch
     return epochs
@@ -234,34 +245,35 @@ def _misses_an_epoch(channel: NDArray[Any], epoch: Integers) -> bool:
 
 
 def find_faults(stamps: Integers, channels: NDArray[Any]) -> Faults:
-    """Examine one file's timestamps, which are in ns and in the order of its rows."""
+    """Find the faults in one file's timestamps, which are in ns and in the order of its rows."""
     resets, strays = np.zeros(len(stamps), np.intp), np.zeros(len(stamps), bool)
     times = stamps / 1e9
     steps = np.abs(np.diff(times))
     if not steps.any():
         return Faults(stamps, resets, strays)
-    low, high = np.quantile(_sample(times), [0.25, 0.75])
+    low, high = np.quantile(_subsample(times), [0.25, 0.75])
     least = min(1.0, _JUMP_SHARE * 2 * (high - low))
     if steps.max() <= least:
         return Faults(stamps, resets, strays)
-    if np.array_equal(short := channels.astype(np.uint16), channels):
-        channels = short  # These sort much faster.
-    own_steps = np.abs(times - times[_previous(channels)])
-    jump = max(least, _JUMP_STEPS * min(_usual(steps), _usual(own_steps)))
+    short = channels.astype(np.uint16)
+    if np.array_equal(short, channels):
+        channels = short  # 16-bit integers sort much faster.
+    own_steps = np.abs(times - times[_previous_in_channel(channels)])
+    jump = max(least, _JUMP_STEPS * min(_usual_step(steps), _usual_step(own_steps)))
 
-    strays = _unset(times, jump)
-    strays[~strays] = _out_of_line(times[~strays], channels[~strays], jump)
+    strays = _unset_timestamps(times, jump)
+    strays[~strays] = _outliers(times[~strays], channels[~strays], jump)
     sound = np.flatnonzero(~strays)
     resets[sound], is_partial = _count_resets(times[sound], channels[sound], jump)
-    pause = _pause(times[sound], resets[sound], jump)
+    pause = _long_pause(times[sound], resets[sound], jump)
     nearest = sound[np.maximum(np.cumsum(~strays) - 1, 0)]
     return Faults(stamps[nearest], resets[nearest], strays, is_partial, pause)
 
 
 def time_covered(stamps: Integers, channels: NDArray[Any] | None, whole: bool) -> tuple[float, str]:
-    """The seconds from a table's first timestamp to its last, and sentences on any faults.
+    """Return the seconds from a table's first timestamp to its last, and a warning or "".
 
-    Unless `whole`, the rows are only those at the two ends of the table.
+    `whole` is False if the rows are only those at the two ends of the table.
     """
     faults = find_faults(stamps, np.zeros(len(stamps), int) if channels is None else channels)
     resets = int(faults.resets.max())
@@ -275,40 +287,42 @@ def time_covered(stamps: Integers, channels: NDArray[Any] | None, whole: bool) -
 
 
 def describe_faults(resets: int, strays: int, pause: float, is_partial: bool) -> str:
-    """Sentences on what was found and what was done about it, or "" if nothing was found."""
-    said = []
+    """Say which faults were found and what was done about them. Return "" if there are none."""
+    sentences = []
     if resets:
-        said.append(
+        sentences.append(
             f"The clock jumps back {counted(resets, 'time')} inside a file, as at a reset, so the "
             "parts are laid end to end."
         )
     if is_partial:
-        said.append("Not every channel's clock restarts alike, so times and rates may be wrong.")
+        sentences.append(
+            "Not every channel's clock restarts alike, so times and rates may be wrong."
+        )
     if strays:
-        said.append(
+        sentences.append(
             f"The timestamp is zero or far from its neighbours in {counted(strays, 'waveform')}; "
             "such a waveform is counted at the time of the row before it."
         )
     if pause:
-        said.append(
+        sentences.append(
             f"A file has no waveform for {rounded(pause)} s, which is most of its time. If the "
             "clock jumped forward or the DAQ was paused, the mean rate is too low."
         )
-    return " ".join(said)
+    return " ".join(sentences)
 
 
-def _sample(values: Floats) -> Floats:
+def _subsample(values: Floats) -> Floats:
     return values[:: len(values) // 10_000 | 1]
 
 
-def _usual(steps: Floats) -> float:
-    """The size that three steps in four stay within, or infinity if all are zero."""
+def _usual_step(steps: Floats) -> float:
+    """Return the 75th percentile of the steps above zero, or infinity if all steps are zero."""
     moving = steps[steps > 0]
-    return float(np.quantile(_sample(moving), 0.75, method="higher")) if len(moving) else np.inf
+    return float(np.quantile(_subsample(moving), 0.75, method="higher")) if len(moving) else np.inf
 
 
-def _previous(channels: NDArray[Any]) -> Integers:
-    """For each row, the row before it in its channel. The first of a channel gets itself."""
+def _previous_in_channel(channels: NDArray[Any]) -> Integers:
+    """For each row, find the previous row of its channel. A channel's first row gets itself."""
     order = np.argsort(channels, kind="stable")
     same = channels[order[1:]] == channels[order[:-1]]
     previous = np.arange(len(channels))
@@ -316,8 +330,8 @@ def _previous(channels: NDArray[Any]) -> Integers:
     return previous
 
 
-def _unset(times: Floats, jump: float) -> Mask:
-    """The zeros, except where a clock really starts from zero."""
+def _unset_timestamps(times: Floats, jump: float) -> Mask:
+    """Mark the timestamps that are zero, except where a clock really starts from zero."""
     unset = np.asarray(times == 0)
     others = np.flatnonzero(~unset)
     following = others[others.searchsorted(np.flatnonzero(unset)).clip(max=len(others) - 1)]
@@ -325,8 +339,8 @@ def _unset(times: Floats, jump: float) -> Mask:
     return unset
 
 
-def _out_of_line(times: Floats, channels: NDArray[Any], jump: float) -> Mask:
-    """The rows at which the time jumps away, and from which it comes straight back."""
+def _outliers(times: Floats, channels: NDArray[Any], jump: float) -> Mask:
+    """Mark the rows at which the time jumps away and then comes straight back."""
     width = 2 * _MOST_STRAYS + 1
     jumps = np.append(np.abs(np.diff(times)) > jump, False)
     near = np.flatnonzero(sliding_window_view(np.pad(jumps, _MOST_STRAYS), width).any(axis=1))
@@ -339,8 +353,8 @@ def _out_of_line(times: Floats, channels: NDArray[Any], jump: float) -> Mask:
         odd[0], odd[-1] = times[1] - times[0] > reach, times[-1] - times[-2] > reach
     if odd.all() or not odd.any():
         return np.zeros(len(times), bool)
-    # The row of a quiet channel may be written late, and is sound if its own channel is in order.
-    previous = _previous(channels)
+    # A quiet channel's row may be written late. It is good if its own channel is in order.
+    previous = _previous_in_channel(channels)
     falls = times[previous] - times > jump
     disordered = falls.copy()
     disordered[previous[falls]] = True
@@ -353,33 +367,33 @@ def _out_of_line(times: Floats, channels: NDArray[Any], jump: float) -> Mask:
 
 
 def _count_resets(times: Floats, channels: NDArray[Any], jump: float) -> tuple[Integers, bool]:
-    """For each row the resets before it, and whether some channel ran on through one."""
-    previous, rows = _previous(channels), np.arange(len(times))
+    """Count the resets before each row, and tell whether a channel's clock ignored a reset."""
+    previous, rows = _previous_in_channel(channels), np.arange(len(times))
     fall, drop = times[previous] - times, -np.diff(times, prepend=times[0])
     is_reset, latest = np.zeros(len(times), bool), 0
     for row in np.flatnonzero(fall > jump).tolist():
-        if previous[row] >= latest:  # Or else this channel has only met the latest reset.
+        if previous[row] >= latest:  # Otherwise this fall is the reset that is already known.
             after = previous[row] + 1
             latest = after + int(drop[after : row + 1].argmax())
             is_reset[latest] = True
     resets = np.cumsum(is_reset)
     ran_on = (resets != resets[previous]) & (fall <= 0) & (fall > -jump)
-    busy = np.isin(channels, _busy(channels)) if ran_on.any() else ran_on
-    # A table of other channels begins again at the start of the run.
+    busy = np.isin(channels, _busy_channels(channels)) if ran_on.any() else ran_on
+    # A table of other channels begins again at the start of the run, which is not a reset.
     starts_table = np.minimum.accumulate(previous[::-1])[::-1] == rows
     starts_table &= (np.abs(drop) > jump) | (rows <= len(rows) - FEW_ROWS)
     resets -= np.maximum.accumulate(np.where(starts_table, resets, 0))
     return resets, bool((ran_on & busy).any())
 
 
-def _busy(channels: NDArray[Any]) -> NDArray[Any]:
-    """The channels that hold at least a twentieth of the rows."""
+def _busy_channels(channels: NDArray[Any]) -> NDArray[Any]:
+    """Return the channels that hold at least 5% of the rows."""
     names, counts = np.unique(channels, return_counts=True)
     return np.asarray(names[20 * counts >= len(channels)])
 
 
-def _pause(times: Floats, resets: Integers, jump: float) -> float:
-    """The longest time with no row, if it is over half of all the time."""
+def _long_pause(times: Floats, resets: Integers, jump: float) -> float:
+    """Return the longest gap between rows in seconds, if it is over half of the time, or else 0."""
     if len(times) < FEW_ROWS:
         return 0.0
     parts = np.split(times[np.argsort(resets, kind="stable")], np.cumsum(np.bincount(resets))[:-1])

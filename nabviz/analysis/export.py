@@ -1,4 +1,4 @@
-"""A result as CSV, for a spreadsheet or another program."""
+"""Export of a result as CSV, for a spreadsheet or another program."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -27,10 +27,33 @@ def export_csv(
     calibration: Calibration | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write a row for each waveform, or with `pulses` for each pulse followed by its waveform.
+    """Write a result as a CSV file, with one row for each waveform or for each pulse.
 
-    Columns have the result's names and units. Beside them go the flags in words, the input's
-    name, and with a `calibration` the energies in keV. NaN is an empty cell.
+    The columns have the same names and units as in the result. Further columns give the flags in
+    words and the name of the input file. NaN is written as an empty cell.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        A result from `process` or `load`.
+    path : str or path
+        The file to write. Its name must end in .csv or .txt.
+    pulses : bool
+        If True, write one row for each pulse. The pulse's columns are followed by those of its
+        waveform.
+    calibration : Calibration, optional
+        If given, further columns hold the energies in keV.
+    overwrite : bool
+        If True, replace a file that already exists at `path`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import nabviz
+    >>> result = nabviz.process(nabviz.simulate("source", 100, length=2500))
+    >>> nabviz.export_csv(result, "source.csv")
+    >>> len(pd.read_csv("source.csv"))
+    100
     """
     check_result(result, "waveform", "pulse_waveform" if pulses else "energy")
     check_fresh(calibration, result)
@@ -46,7 +69,7 @@ def write_csv(
     calibration: Calibration | None,
     overwrite: bool,
 ) -> None:
-    """`export_csv` for a caller that shows the warnings itself."""
+    """Do the work of `export_csv`, for a caller that shows the warnings itself."""
     target = check_output(path, overwrite, *SUFFIXES)
     with (
         whole_file(target, overwrite) as draft,
@@ -58,7 +81,7 @@ def write_csv(
 
 
 def _chunks(result: xr.Dataset, pulses: bool) -> Iterator[xr.Dataset]:
-    """Datasets of equally long columns: at least one, so that an empty table has its heading."""
+    """Split the rows into Datasets. There is at least one, so an empty table gets its heading."""
     kinds = [("pulse",), ("waveform",)] if pulses else [("waveform",)]
     result = result[[name for dims in kinds for name in result if result[name].dims == dims]]
     numbers = result["waveform"].to_numpy()
@@ -67,7 +90,7 @@ def _chunks(result: xr.Dataset, pulses: bool) -> Iterator[xr.Dataset]:
     for start in range(0, result.sizes[kinds[0][0]] or 1, _CHUNK_ROWS):
         part = result.isel({kinds[0][0]: slice(start, start + _CHUNK_ROWS)})
         if pulses:
-            # Selecting waveforms leaves all the pulses in a result. Only those of the rest count.
+            # A selection of waveforms still holds all pulses. Drop those of the other waveforms.
             owners = part["pulse_waveform"].to_numpy()
             first = ordered.searchsorted(owners)
             kept = ordered.searchsorted(owners, "right") > first
@@ -81,7 +104,7 @@ def _columns(part: xr.Dataset, calibration: Calibration | None) -> dict[str, Any
     for name in map(str, part):
         values = part[name].to_numpy()
         columns[name] = _texts(values) if values.dtype.kind in "OUST" else values
-        if values.dtype.kind == "M":  # As text of one form, whatever the other rows hold.
+        if values.dtype.kind == "M":  # Every row gets the same format, whatever the others hold.
             columns[name] = np.where(
                 np.isnat(values), "", np.datetime_as_string(values, "ns", "UTC")
             )
@@ -103,7 +126,7 @@ def _texts(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _as_text(value: Any) -> Any:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     value = value.decode(errors="replace") if isinstance(value, bytes) else value
     if isinstance(value, str) and (
         value.startswith(("\t", "\r")) or value.lstrip().startswith(("=", "+", "-", "@"))

@@ -1,4 +1,4 @@
-"""The arguments that the analysis functions share, checked and made plain."""
+"""Checks and conversions of the arguments that the analysis functions share."""
 
 import math
 import warnings
@@ -23,7 +23,7 @@ Window = tuple[float, float]
 
 
 def energies_of(energies: Energies) -> NDArray[np.floating]:
-    """As a flat array of floats. Of a result, the energies that its flags distrust are NaN."""
+    """Return a flat array of floats. For a result, energies with an untrusted flag become NaN."""
     if isinstance(energies, xr.Dataset):
         check_result(energies, "energy", "flags")
         untrusted = energies["flags"].to_numpy() & np.uint8(Flag.UNTRUSTED)
@@ -38,7 +38,7 @@ def energies_of(energies: Energies) -> NDArray[np.floating]:
 
 
 def check_some_energy(energies: NDArray[np.floating]) -> None:
-    """Refuse `energies_of` that are all NaN, so that the error does not blame too short a run."""
+    """Refuse energies that are all NaN, so that a later error does not blame a short run."""
     if len(energies) and np.isnan(energies).all():
         raise AnalysisError(
             f"Too few counts: all {len(energies):,} energies are NaN, or have flags that distrust "
@@ -47,13 +47,13 @@ def check_some_energy(energies: NDArray[np.floating]) -> None:
 
 
 def window_of(name: str, pair: Any) -> Window:
-    """(low, high), from two finite numbers in either order."""
+    """Return (low, high), from two finite numbers in either order."""
     low, high = sorted(ends_of(name, pair))
     return low, high
 
 
 def ends_of(name: str, pair: Any) -> Window:
-    """Two different finite numbers, in the order that they were given."""
+    """Return two different finite numbers, in the order in which they were given."""
     try:
         first, second = (parse_number(name, end) for end in ([] if isinstance(pair, str) else pair))
     except (TypeError, ValueError):
@@ -64,7 +64,7 @@ def ends_of(name: str, pair: Any) -> Window:
 
 
 def check_result(result: object, *names: str) -> None:
-    """Refuse what is not a result, or has lost one of the columns that are needed."""
+    """Raise an error if `result` is not a result, or lacks one of the columns in `names`."""
     if not isinstance(result, xr.Dataset):
         raise InputError(f"Give a result from process or load, not this {type(result).__name__}")
     if "waveform" in result.variables and not result["waveform"].ndim:
@@ -84,7 +84,7 @@ def check_result(result: object, *names: str) -> None:
 
 
 def check_calibration(calibration: Any, headers: xr.Dataset) -> None:
-    """Refuse what is neither None nor a calibration that suits a result's or waveforms' headers."""
+    """Raise an error unless `calibration` is None or can be used with these `headers`."""
     if calibration is not None and not hasattr(calibration, "curves"):
         kind = type(calibration).__name__
         raise SettingsError(
@@ -95,13 +95,13 @@ def check_calibration(calibration: Any, headers: xr.Dataset) -> None:
 
 
 def warn_of(caution: str, stacklevel: int = 2) -> None:
-    """Give a `caution`, if there is one, as a warning. `stacklevel` counts from the caller."""
+    """Give `caution` as a warning, unless it is empty. `stacklevel` counts from the caller."""
     if caution:
         warnings.warn(caution, NabvizWarning, stacklevel=stacklevel + 1)
 
 
 def check_output(path: PathLike, overwrite: bool, *suffixes: str) -> Path:
-    """Refuse a bad name before the work. The suffix keeps a slip from replacing a run."""
+    """Check an output path before any work. The suffix keeps a typo from replacing raw data."""
     target = user_path(path)
     if target.suffix.lower() not in suffixes:
         raise OutputError(f"The name must end in {' or '.join(suffixes)}, not {str(path)!r}")
@@ -110,7 +110,7 @@ def check_output(path: PathLike, overwrite: bool, *suffixes: str) -> Path:
 
 
 def samples_of(field: str, times: Any, most: int, length: int, period: float | None) -> list[int]:
-    """Up to `most` values for a field of the settings, such as "rise": in samples, each once."""
+    """Convert up to `most` values of a setting, such as "rise", to samples, and drop repeats."""
     listed = [times] if isinstance(times, str) or not np.iterable(times) else times
     values = list(islice(listed, most + 1))
     if not 0 < len(values) <= most or any(value is None for value in values):

@@ -1,4 +1,4 @@
-"""The flow of a followed folder over time, as a monitor shows it."""
+"""The rates and the backlog of a followed folder over time, as the monitor shows them."""
 
 from collections import deque
 from typing import NamedTuple
@@ -6,13 +6,15 @@ from typing import NamedTuple
 from nabviz.runs import Progress
 
 HISTORY_SECONDS = 120.0
-#: As long as the span over which the input rate is taken, so that the two can be compared.
+#: The filtering rate is averaged over the same time as the input rate, so the two can be compared.
 _RATE_SECONDS = 3.0
 
 
 class Moment(NamedTuple):
+    """The state of a followed folder at one time."""
+
     seconds: float
-    #: Waveforms a second.
+    #: The rates at which waveforms arrive and are filtered, in waveforms per second.
     arriving: float
     filtered: float
     backlog: int
@@ -20,25 +22,27 @@ class Moment(NamedTuple):
 
 
 class Flow:
-    """The last `HISTORY_SECONDS` of a followed folder."""
+    """The history of a followed folder over the last `HISTORY_SECONDS`."""
 
     def __init__(self) -> None:
         self.moments: deque[Moment] = deque()
-        #: The time, and the waveforms filtered by then. Reused results are not among them.
-        self._tallies = deque([(0.0, 0)])
+        #: Pairs of a time in seconds and the number of waveforms filtered by then. Reused results
+        #: are not counted.
+        self._totals = deque([(0.0, 0)])
         self._done = self._reused = 0
-        self._last_news = 0.0
+        self._last_activity = 0.0
 
     def add(self, now: Progress) -> Moment:
+        """Add the run's present progress to the history, and return the new entry."""
         arriving, backlog, lag = now.inflow or (0.0, 0, 0.0)
-        new = max(0, now.done - self._done) * (now.files_reused <= self._reused)
+        new = max(0, now.done - self._done) if now.files_reused <= self._reused else 0
         if now.done != self._done or backlog:
-            self._last_news = now.seconds
+            self._last_activity = now.seconds
         self._done, self._reused = now.done, now.files_reused
-        self._tallies.append((now.seconds, self._tallies[-1][1] + new))
-        while self._tallies[1][0] < now.seconds - _RATE_SECONDS:
-            self._tallies.popleft()
-        (then, before), (_, after) = self._tallies[0], self._tallies[-1]
+        self._totals.append((now.seconds, self._totals[-1][1] + new))
+        while self._totals[1][0] < now.seconds - _RATE_SECONDS:
+            self._totals.popleft()
+        (then, before), (_, after) = self._totals[0], self._totals[-1]
         filtered = (after - before) / (now.seconds - then) if now.seconds > then else 0.0
         self.moments.append(Moment(now.seconds, arriving, filtered, backlog, lag))
         while self.moments[0].seconds < now.seconds - HISTORY_SECONDS:
@@ -47,5 +51,5 @@ class Flow:
 
     @property
     def quiet_seconds(self) -> float:
-        """For how long there has been nothing to do."""
-        return self._tallies[-1][0] - self._last_news
+        """The seconds for which the run has had nothing to do."""
+        return self._totals[-1][0] - self._last_activity

@@ -1,4 +1,4 @@
-"""Histograms of the energies that can be trusted, and the even axes that all images share."""
+"""Histograms of the trusted energies, and the evenly spaced axes that all images share."""
 
 import math
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ _UNTRUSTED = int(Flag.UNTRUSTED)
 class Histogram(NamedTuple):
     edges: Floats
     counts: Integers
-    #: Waveforms looked at, and those of them that were flagged or had no energy.
+    #: The number of waveforms, and how many of them were flagged or had no energy.
     total: int
     left_out: int
 
@@ -53,7 +53,7 @@ def _count(
 
 
 def natural_limits(energy: NDArray[np.float32], flags: NDArray[np.uint8]) -> Window:
-    """From zero to a little past all but the rarest energies."""
+    """Choose an energy range that starts at zero or below and holds all but the rarest energies."""
     step = len(energy) // 100_000 + 1
     kept = energy[::step][(flags[::step] & _UNTRUSTED == 0) & np.isfinite(energy[::step])]
     low, high = np.quantile(kept, (0.001, 0.999)).tolist() if len(kept) else (0.0, 0.0)
@@ -62,10 +62,10 @@ def natural_limits(energy: NDArray[np.float32], flags: NDArray[np.uint8]) -> Win
 
 
 def bin_counts(bins: Any, axes: int) -> list[int]:
-    """The bins along each axis, from one number for all or one for each."""
+    """Return the number of bins on each axis, given one number for all axes or one for each."""
     counts = list(bins) if isinstance(bins, tuple | list) else [bins] * axes
     if len(counts) != axes:
-        pair = ", or a pair of them" * (axes == 2)
+        pair = ", or a pair of them" if axes == 2 else ""
         raise SettingsError(f"bins must be a whole number{pair}, not {bins!r:.60}")
     counts = [whole("bins", count) for count in counts]
     if math.prod(counts) > MAX_CELLS:
@@ -74,28 +74,29 @@ def bin_counts(bins: Any, axes: int) -> list[int]:
 
 
 def centres(name: str, limits: Window, bins: int, units: str) -> xr.Variable:
-    """A coordinate of bin centres. Its `limits` attribute holds the outermost edges."""
+    """Make a coordinate of bin centres. Its `limits` attribute holds the outermost edges."""
     low, high = map(float, limits)
     middles = low + (np.arange(bins) + 0.5) * ((high - low) / bins)
     return xr.Variable(name, middles, {"units": units, "limits": (low, high)})
 
 
 def padded(low: float, high: float) -> Window:
-    """A range with both values well inside it."""
+    """Widen a range by 3% at each end, so that both values lie well inside it."""
     margin = 0.03 * (high - low) or 0.5
     return low - margin, high + margin
 
 
 def followed(window: Window, before: NDArray[Any], after: NDArray[Any]) -> Window | None:
-    """Where the events that were in `window` have gone, now that their energies are `after`.
+    """Move `window` so that it holds the same events after their energies have changed.
 
-    The window is scaled with them, and widened by as much as they have scattered. With no events
-    to follow, it is None.
+    `before` and `after` are the same events' old and new energies. The window is scaled by their
+    median ratio, and widened by their scatter. Return None if there are no events to follow.
     """
     count = min(len(before), len(after))
     rows = np.flatnonzero((before[:count] >= window[0]) & (before[:count] <= window[1]))[:5000]
     rows = rows[np.isfinite(after[rows]) & (before[rows] != 0)]
-    if not len(rows) or not (gain := float(np.median(after[rows] / before[rows]))) > 0:
+    gain = float(np.median(after[rows] / before[rows])) if len(rows) else math.nan
+    if not gain > 0:
         return None
     scatter = 1.48 * float(np.median(abs(after[rows] - gain * before[rows])))
     middle, reach = gain * sum(window) / 2, gain * (window[1] - window[0]) / 2

@@ -29,15 +29,38 @@ def summed_spectrum(
     channels: Channels = None,
     calibration: Calibration | None = None,
 ) -> xr.DataArray:
-    """Counts over `energy`, of the waveforms whose flags trust them, read a file at a time.
+    """Make one energy spectrum from many result files, reading one file at a time.
 
-    source: a folder, glob or list of result files. A run that is incomplete gives a warning.
-    limits: (low, high) in ADC, or in keV with a `calibration`. None takes all but the rarest
-        energies, at the price of reading the files twice.
-    channels: as in `select`: a number, several, or text such as "3, 7-12".
+    Waveforms with an untrusted flag are left out. An incomplete run gives a warning.
 
-    The attribute `total` counts the waveforms of those channels. Of these `left_out` were flagged
-    or not calibrated, and `outside` were beyond the limits.
+    Parameters
+    ----------
+    source : str, path or list
+        A folder, a glob or a list of result files.
+    bins : int
+        The number of bins.
+    limits : (float, float), optional
+        The range of the spectrum in ADC, or in keV with a `calibration`. By default the range holds
+        all but the rarest energies, and the files are read twice to find it.
+    channels : int, list or str, optional
+        The channels to include, as in `select`: 3, [3, 7] or "3, 7-12". The default is all.
+    calibration : Calibration, optional
+        If given, the spectrum is in keV.
+
+    Returns
+    -------
+    xarray.DataArray
+        The counts over `energy`. The attribute `total` is the number of waveforms in the chosen
+        channels. Of these, `left_out` were flagged or not calibrated, and `outside` were beyond the
+        limits.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> result = nabviz.process(nabviz.simulate("source", 100, length=2500), output="run.nc")
+    >>> spectrum = nabviz.analysis.summed_spectrum("*.nc", 400, limits=(0, 4000))
+    >>> spectrum.sizes["energy"], spectrum.attrs["total"]
+    (400, 100)
     """
     if isinstance(source, xr.Dataset):
         raise InputError("summed_spectrum reads result files; give their folder, not a Dataset")
@@ -54,9 +77,9 @@ def sum_over(
     limits: Window | None,
     channels: Channels,
     calibration: Calibration | None,
-    go_on: Callable[[], bool] = lambda: True,
+    should_continue: Callable[[], bool] = lambda: True,
 ) -> xr.DataArray:
-    """As `summed_spectrum`, with no warning. It is cut short when `go_on` turns false."""
+    """Do the work of `summed_spectrum` with no warnings, while `should_continue()` is true."""
     (bins,), wanted = bin_counts(bins, 1), channel_ranges(channels)
     unit = ADC
 
@@ -65,7 +88,7 @@ def sum_over(
         for part in of:
             unit = unit_of(part, calibration)
             yield *_columns(part, wanted, calibration), part.attrs.get("simulated", 0)
-            if not go_on():
+            if not should_continue():
                 return
 
     if limits is None:
@@ -99,7 +122,7 @@ def _columns(
 
 
 def rebinned(spectrum: xr.DataArray, window: Window, bins: int) -> Histogram:
-    """About `bins` over `window`, each of a whole number of a `summed_spectrum`'s bins."""
+    """Merge whole bins of a `summed_spectrum`, to give about `bins` bins over `window`."""
     low, high = spectrum["energy"].attrs["limits"]
     edges = np.linspace(low, high, len(spectrum) + 1)
     first = int(np.clip(edges.searchsorted(window[0], "right") - 1, 0, len(spectrum) - 1))

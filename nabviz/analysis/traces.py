@@ -1,4 +1,4 @@
-"""One waveform's traces made ready to draw: in keV, and in fewer points with the same picture."""
+"""Preparation of one waveform's traces for a plot: conversion to keV, and fewer points."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from nabviz.arrays import Integers
 
 
 def in_kev(shaped: xr.Dataset, calibration: Calibration | None) -> xr.Dataset:
-    """`shape` of one waveform with its energies and shaped trace in keV, where it can be."""
+    """Convert one waveform from `shape` to keV, if the calibration covers its channel."""
     if calibration is None:
         return shaped
     channel = shaped["channel"].item() if "channel" in shaped else None
@@ -26,9 +26,10 @@ def in_kev(shaped: xr.Dataset, calibration: Calibration | None) -> xr.Dataset:
 
 
 def thinned(trace: NDArray[Any], window: tuple[float, float], columns: int) -> Integers:
-    """The samples to draw: the lowest and highest in each of `columns` across the `window` in view.
+    """Choose the samples to draw: the lowest and the highest in each column of the plot.
 
-    The rest of the trace is kept more coarsely, so that there is something to pan into.
+    The `window` that is in view gets `columns` columns. The rest of the trace gets fewer, so that
+    the user still sees something when panning.
     """
     start, stop = np.clip([np.floor(window[0]), np.ceil(window[1]) + 1], 0, len(trace)).astype(int)
     parts = (0, start, columns // 4), (start, stop, columns), (stop, len(trace), columns // 4)

@@ -63,19 +63,64 @@ _SCALING = ("rise", "flat_top", "decay", "filter", "kernel", "pedestal", "pickof
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Calibration:
-    """keV = c₀ + c₁ ADC + c₂ ADC², for all channels or for each. `calibrate` makes one."""
+    """A conversion from ADC to keV, with one curve for all channels or one for each channel.
 
-    #: By channel, in order; the only key is None where one curve serves all.
+    A curve is keV = c₀ + c₁ ADC + c₂ ADC². Get a calibration from `calibrate` or
+    `Calibration.load`, and call it to convert energies.
+
+    Attributes
+    ----------
+    failed : dict
+        For each channel that has no curve, the reason.
+    settings : Settings or None
+        The settings of the result that the calibration was made from. Using the calibration on a
+        result whose filter has another gain gives a warning.
+    unit : str
+        The unit of the energies that the calibration was made from: "ADC" or a unit of voltage.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from nabviz.analysis import calibrate
+    >>> adc = np.random.default_rng(0).normal([2000, 4000], 4, (1000, 2)).ravel()
+    >>> calibration = calibrate(adc, [500, 1000])
+    >>> calibration([1000, 3000]).round().tolist()
+    [250.0, 750.0]
+    """
+
+    #: The curves, in order of channel. If one curve serves all channels, its key is None.
     curves: Mapping[int | None, Curve]
-    #: For each channel that has no curve, why.
+    #: For each channel that has no curve, the reason.
     failed: Mapping[int, str] = dataclasses.field(default_factory=dict)
-    #: Those of the result that it was made from. Other filters have other gains.
+    #: The settings of the calibrated result. Other filters have other gains.
     settings: Settings | None = None
-    #: Of the energies that it was made from.
+    #: The unit of the calibrated energies.
     unit: str = ADC
 
     def __call__(self, energies: Any, channel: ArrayLike | None = None) -> Floats:
-        """keV for energies in ADC, or for a result's, flagged or not. NaN with no curve."""
+        """Convert energies from ADC to keV.
+
+        Parameters
+        ----------
+        energies : float, array or result
+            Energies in ADC. For a result, every waveform is converted, whether flagged or not.
+        channel : int or array, optional
+            One channel for all the energies, or one for each. It is needed if the calibration has a
+            curve for each channel, unless `energies` is a result that has channels.
+
+        Returns
+        -------
+        numpy.ndarray
+            The energies in keV. They are NaN in a channel that has no curve.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from nabviz.analysis import calibrate
+        >>> calibration = calibrate(np.random.default_rng(0).normal(2000, 4, 1000), 500)
+        >>> round(float(calibration(1000)))
+        250
+        """
         if isinstance(energies, xr.Dataset):
             if "energy" not in energies:
                 raise InputError("This Dataset is not a nabviz result: it has no energy")
@@ -87,26 +132,87 @@ class Calibration:
             return offset + adc * (gain + bend * adc)
 
     def to_adc(self, kev: ArrayLike, channel: ArrayLike | None = None) -> Floats:
-        """The inverse. NaN for an energy that a quadratic never reaches."""
+        """Convert energies from keV back to ADC.
+
+        Parameters
+        ----------
+        kev : float or array
+            Energies in keV.
+        channel : int or array, optional
+            One channel for all the energies, or one for each. It is needed if the calibration has a
+            curve for each channel.
+
+        Returns
+        -------
+        numpy.ndarray
+            The energies in ADC. They are NaN in a channel that has no curve, and for an energy that
+            a quadratic curve never reaches.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from nabviz.analysis import calibrate
+        >>> calibration = calibrate(np.random.default_rng(0).normal(2000, 4, 1000), 500)
+        >>> round(float(calibration.to_adc(250)))
+        1000
+        """
         energy, (offset, gain, bend) = self._with_coefficients(kev, channel)
         with np.errstate(invalid="ignore"):
             return 2 * (energy - offset) / (gain + np.sqrt(gain**2 + 4 * bend * (energy - offset)))
 
     def gain(self, channel: ArrayLike | None = None) -> Floats:
-        """c₁, in keV per ADC."""
+        """Return the linear coefficient c₁ of a curve.
+
+        Parameters
+        ----------
+        channel : int or array, optional
+            One channel or several. It is needed if the calibration has a curve for each channel.
+
+        Returns
+        -------
+        numpy.ndarray
+            The gain in keV per ADC. It is NaN for a channel that has no curve.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from nabviz.analysis import calibrate
+        >>> calibration = calibrate(np.random.default_rng(0).normal(2000, 4, 1000), 500)
+        >>> round(float(calibration.gain()), 3)
+        0.25
+        """
         return self._with_coefficients(0, channel)[1][1]
 
     @property
     def channels(self) -> tuple[int, ...]:
-        """Those that have a curve; none where one curve serves all."""
+        """The channels that have a curve. The tuple is empty if one curve serves all channels.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from nabviz.analysis import calibrate
+        >>> adc = np.random.default_rng(0).normal(2000, 4, 1000)
+        >>> calibrate(adc, 500, channel=[3, 7] * 500).channels
+        (3, 7)
+        """
         return tuple(channel for channel in self.curves if channel is not None)
 
     @cached_property
     def lines(self) -> xr.Dataset:
-        """The matched lines and their peaks.
+        """A Dataset of the matched lines and their peaks, over the dimension `line`.
 
-        `energy` is what a line deposits: its emitted energy plus its `shift`, in keV. `residual` is
-        the calibrated energy of the peak less `energy`.
+        `energy` is the keV that a line deposits, which is its emitted energy plus its `shift`.
+        `residual` is the calibrated energy of the peak minus `energy`, in keV. The peak's `centre`,
+        `centre_error` and `fwhm` are in ADC. `fwhm` and `counts` are rough; `fit_peak` measures
+        them. A calibration by channel also has `channel`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from nabviz.analysis import calibrate
+        >>> calibration = calibrate(np.random.default_rng(0).normal(2000, 4, 1000), 500)
+        >>> calibration.lines.centre.values.round().tolist()
+        [2000.0]
         """
         curves = self.curves.values()
         columns = {
@@ -139,12 +245,28 @@ class Calibration:
         return values, [column[row] for column in table.T]
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write a TOML file that `Calibration.load` reads."""
+        """Write the calibration to a TOML file that `Calibration.load` reads.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. Its name must end in .toml.
+        overwrite : bool
+            If True, replace a file that already exists at `path`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from nabviz.analysis import calibrate
+        >>> calibration = calibrate(np.random.default_rng(0).normal(2000, 4, 1000), 500)
+        >>> calibration.save("calibration.toml")
+        """
         check_output(path, overwrite, ".toml")
         with whole_file(path, overwrite) as draft:
             draft.write_text(self.as_toml(), encoding="utf-8")
 
     def as_toml(self) -> str:
+        """Return the text that `save` writes."""
         table: dict[str, Any] = {"format_version": FORMAT_VERSION}
         table["curves"] = {
             "all" if channel is None else str(channel): {
@@ -172,16 +294,24 @@ class Calibration:
         Returns
         -------
         Calibration
-            It comes with a warning if a curve puts zero ADC far from zero keV.
+            The saved calibration. There is a warning if a curve puts zero ADC far from zero keV.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from nabviz.analysis import Calibration, calibrate
+        >>> calibrate(np.random.default_rng(0).normal(2000, 4, 1000), 500).save("saved.toml")
+        >>> round(float(Calibration.load("saved.toml").gain()), 3)
+        0.25
         """
         calibration = cls._read(path)
-        if doubt := large_offsets(calibration, ANYWHERE):
-            warnings.warn(doubt, NabvizWarning, stacklevel=2)
+        if warning := large_offsets(calibration, ANYWHERE):
+            warnings.warn(warning, NabvizWarning, stacklevel=2)
         return calibration
 
     @classmethod
     def _read(cls, path: PathLike, text: str = "") -> Self:
-        """`load` for a caller that shows the warning itself, and may have the file's `text`."""
+        """Do the work of `load` with no warning. `text` is the file's content, if it is known."""
         file = user_path(path)
         try:
             table = tomllib.loads(text or _text_of(file))
@@ -205,18 +335,18 @@ class Calibration:
         return text.replace(ADC, self.unit)
 
     def describe(self, channel: int | None = None) -> str:
-        """One curve's formula and how well it fits; or, with no channel, the range of all."""
+        """Describe one channel's curve and how well it fits, or with no `channel`, all curves."""
         return self._in_own_unit(self._describe(channel))
 
     def _describe(self, channel: int | None) -> str:
         if channel is not None and channel in self.failed:
             return self.failed[channel]
         if channel is not None and channel in self.curves:
-            return _described(self.curves[channel])
+            return _describe_curve(self.curves[channel])
         if channel is not None and self.channels:
             return "no calibration"
         if len(self.curves) + len(self.failed) == 1:
-            return _described(*self.curves.values())
+            return _describe_curve(*self.curves.values())
         gains = self.gain(self.channels)
         return (
             f"{len(gains)} of {len(gains) + len(self.failed)} channels, "
@@ -229,7 +359,7 @@ class Calibration:
         return f"<Calibration: {self.describe()}>"
 
     def table(self) -> tuple[list[str], list[list[str]]]:
-        """Headings and rows of text: of the lines if there is one curve, or else of the curves."""
+        """Return headings and rows of text: a row for each curve, or for a sole curve's lines."""
         head, rows = self._table()
         return list(map(self._in_own_unit, head)), rows
 
@@ -248,17 +378,29 @@ class Calibration:
                 [f"{kev - shift:,.2f}", f"{shift:+z.2f}", *row]
                 for kev, shift, row in zip(c.energy, c.shift, rows, strict=True)
             ]
-        bent = any(c.coefficients[2] for c in self.curves.values())
-        shifted = any(c.electron_shift for c in self.curves.values())
-        head = ["Channel", *["Shift (keV)"] * shifted, "Offset (keV)", "Gain (keV/ADC)",
-                *["Bend (keV/ADC²)"] * bent, "Lines", "Largest residual (keV)"]  # fmt: skip
+        is_quadratic = any(c.coefficients[2] for c in self.curves.values())
+        is_shifted = any(c.electron_shift for c in self.curves.values())
+        head = [
+            "Channel",
+            *(["Shift (keV)"] if is_shifted else []),
+            "Offset (keV)",
+            "Gain (keV/ADC)",
+            *(["Bend (keV/ADC²)"] if is_quadratic else []),
+            "Lines",
+            "Largest residual (keV)",
+        ]
         return head, [
-            [str(channel), *[f"{c.electron_shift:+z.2f}"] * shifted,
-             f"{c.coefficients[0]:+z.3f}", f"{c.coefficients[1]:#.6g}",
-             *[f"{c.coefficients[2]:+.3e}"] * bent, str(len(c.energy)),
-             f"{np.abs(c.residual).max():.2f}"]
+            [
+                str(channel),
+                *([f"{c.electron_shift:+z.2f}"] if is_shifted else []),
+                f"{c.coefficients[0]:+z.3f}",
+                f"{c.coefficients[1]:#.6g}",
+                *([f"{c.coefficients[2]:+.3e}"] if is_quadratic else []),
+                str(len(c.energy)),
+                f"{np.abs(c.residual).max():.2f}",
+            ]
             for channel, c in self.curves.items()
-        ]  # fmt: skip
+        ]
 
     def _repr_html_(self) -> str:
         head, rows = self.table()
@@ -276,14 +418,15 @@ class Calibration:
 
 
 def calibration_in(waves: Waveforms) -> Calibration | None:
-    """The calibration that was saved with an excerpt, or None."""
+    """Return the calibration that was saved with an excerpt, or None if there is none."""
     text = waves.saved_calibration
     return Calibration._read(waves.tables[0].source, text) if text else None
 
 
 def _text_of(file: Path) -> str:
     if file.is_file() and h5py.is_hdf5(file):
-        if not (text := open_quietly(file).saved_calibration):
+        text = open_quietly(file).saved_calibration
+        if not text:
             raise ValueError("it is not an excerpt that was saved with one")
         return text
     if file.stat().st_size > MAX_FILE_BYTES or not file.is_file():
@@ -297,7 +440,7 @@ def _read_curves(tables: Mapping[str, Any], version: int) -> dict[int | None, Cu
     curves: dict[int | None, Curve] = {}
     for key in sorted(tables, key=lambda key: key == "all" or int(key)):
         table = tables[key]
-        if version == 1:  # No line could be shifted.
+        if version == 1:  # Format version 1 had no shifts.
             table = {**table, "shift": np.zeros(np.shape(table["energy"]))}
         curve = Curve(*(np.array(table[name], float) for name in Curve._fields))
         shapes = [column.shape for column in curve]
@@ -320,7 +463,7 @@ def changed_since(calibration: Calibration, settings: Settings) -> str:
 
 
 def staleness(calibration: Calibration | None, result: xr.Dataset) -> str:
-    """A sentence if the result's filter has another gain than the one that was calibrated."""
+    """Return a warning if the result's filter has another gain than the calibrated one, or ""."""
     if calibration is None or calibration.settings is None or "rise" not in result.attrs:
         return ""
     differ = changed_since(calibration, Settings.from_result(result))
@@ -328,26 +471,26 @@ def staleness(calibration: Calibration | None, result: xr.Dataset) -> str:
 
 
 def check_fresh(calibration: Calibration | None, result: xr.Dataset) -> None:
-    """Refuse a calibration that cannot serve `result`, and warn of one that is stale."""
+    """Refuse a calibration that cannot be used on `result`, and warn if the settings differ."""
     check_calibration(calibration, result)
-    if doubt := staleness(calibration, result):
-        warnings.warn(doubt, NabvizWarning, stacklevel=3)
+    if warning := staleness(calibration, result):
+        warnings.warn(warning, NabvizWarning, stacklevel=3)
 
 
 def scaled(adc: NDArray[Any], calibration: Calibration | None, channel: Any) -> NDArray[Any]:
-    """In keV if there is a calibration. `channel` is a header, or None if there is none."""
+    """Convert to keV if there is a calibration. `channel` is None if the data has no channels."""
     if calibration is None:
         return adc
     return np.asarray(calibration(adc, channel if calibration.channels else None))
 
 
 def trusted_energies(result: xr.Dataset, calibration: Calibration | None) -> NDArray[Any]:
-    """In keV if there is a calibration, with NaN for those that the flags distrust."""
+    """Return the energies, in keV if there is a calibration. Untrusted energies are NaN."""
     return scaled(energies_of(result), calibration, result.get("channel"))
 
 
 def unit_of(data: xr.Dataset | Waveforms, calibration: Calibration | None = None) -> str:
-    """keV with a calibration, and otherwise the unit of the samples behind `data`."""
+    """Return "keV" if there is a calibration, and otherwise the unit of the data's samples."""
     if calibration is not None:
         return "keV"
     if isinstance(data, Waveforms):
@@ -384,11 +527,14 @@ def calibrate(
     energies : array or result
         An array in any unit, or a result, whose flagged waveforms are left out.
     lines : str, float or list
-        keV values and sources, as in [238.6, 2614.5], "Th-228" or "Bi-207, Sn-113; 661.7".
+        Energies in keV and names of sources, as in [238.6, 2614.5], "Th-228" or
+        "Bi-207, Sn-113; 661.7".
     channel : array or True, optional
-        Each energy's channel, or True for a result's own, to fit each channel apart.
+        The channel of each energy, or True to use a result's own channels. If it is given, each
+        channel gets its own curve.
     degree : int
-        1 for a straight line, 2 for a quadratic. One line alone goes through the origin.
+        1 for a straight line, 2 for a quadratic. With only one known line, the curve goes
+        through the origin.
     shift : float or dict
         The keV to add to the electron lines, which is negative where a bias voltage slows the
         electrons. Give one number, or a dict by channel, or {"upper": -31.6, "lower": -3.3} for
@@ -417,15 +563,15 @@ def calibrate(
     20
     """
     calibration = calibrate_quietly(energies, lines, channel, degree, shift, IN_PYTHON)
-    if doubts := " ".join(calibration_warnings(calibration, IN_PYTHON)):
-        warnings.warn(doubts, NabvizWarning, stacklevel=2)
+    if messages := " ".join(calibration_warnings(calibration, IN_PYTHON)):
+        warnings.warn(messages, NabvizWarning, stacklevel=2)
     return calibration
 
 
 def calibrate_quietly(
     energies: Energies, lines: Any, channel: Any, degree: int, shift: Any, advice: Advice
 ) -> Calibration:
-    """`calibrate` for a caller that shows `calibration_warnings` itself."""
+    """Do the work of `calibrate`, for a caller that shows `calibration_warnings` itself."""
     known, values = lines_of(lines), energies_of(energies).astype(float)
     shift = parse_shift(0.0 if shift is None else shift, known)
     if not isinstance(degree, int | np.integer) or degree not in (1, 2):
@@ -466,7 +612,8 @@ def calibrate_quietly(
     parts = dict(zip(names.tolist(), np.split(values[order], starts[1:]), strict=True))
     for name, part in parts.items():
         try:
-            if (own := shifts[name]) is None:
+            own = shifts[name]
+            if own is None:
                 raise AnalysisError(_UNKNOWN_DETECTOR)
             curves[name] = fit_curve(part, shifted(known, own), degree)
         except AnalysisError as error:
@@ -481,7 +628,7 @@ def calibrate_quietly(
 
 
 def _common_shift(shift: Shift, headers: xr.Dataset, advice: Advice) -> float:
-    """The shift of a curve that serves all channels, which must therefore agree on it."""
+    """Return the shift in keV for a curve that serves all channels. Their shifts must agree."""
     if not isinstance(shift, Mapping):
         return shift
     if "channel" not in headers:
@@ -504,7 +651,7 @@ def _common_shift(shift: Shift, headers: xr.Dataset, advice: Advice) -> float:
 
 
 def _bias_hint(values: Floats, lines: list[Line], kev: float | None, advice: Advice) -> str:
-    """A sentence to follow a failure, if a missing shift could be its cause."""
+    """Return a sentence to add to an error, if a missing shift could have caused the error."""
     has_electrons = any(line.source and line.takes_shift for line in lines)
     if kev != 0 or not has_electrons or len(find_peaks(values).centre) < 2:
         return ""
@@ -517,16 +664,23 @@ def _bias_hint(values: Floats, lines: list[Line], kev: float | None, advice: Adv
 def calibration_warnings(
     calibration: Calibration, advice: Advice, channel: int | None = None
 ) -> list[str]:
-    """Sentences on channels that failed, or on `channel` alone if it did, and on poor curves."""
+    """List the warnings about failed channels and poor curves.
+
+    If `channel` is one of the failed channels, the other failures are not mentioned.
+    """
     failed = calibration.failed
     if channel is not None and channel in failed:
         failed = {channel: failed[channel]}
-    doubts = failures_of(failed), _misfit(calibration), large_offsets(calibration, advice)
-    return list(filter(None, doubts))
+    messages = (
+        failures_of(failed),
+        _describe_misfit(calibration),
+        large_offsets(calibration, advice),
+    )
+    return list(filter(None, messages))
 
 
 def failures_of(failed: Mapping[int, str]) -> str:
-    """Which channels have no curve, and the first one's reason."""
+    """Say which channels have no curve, and give the reason for the first of them."""
     if not failed:
         return ""
     first = next(iter(failed))
@@ -534,8 +688,8 @@ def failures_of(failed: Mapping[int, str]) -> str:
     return f"No calibration for {named_channels(list(failed))}{which}: {failed[first]}."
 
 
-def _misfit(calibration: Calibration) -> str:
-    """A sentence if a curve misses one of its lines by more than the peak's width."""
+def _describe_misfit(calibration: Calibration) -> str:
+    """Return a warning if a curve misses one of its lines by more than the peak's width, or ""."""
     bad = {name: curve for name, curve in calibration.curves.items() if curve.misses_a_line}
     if not bad:
         return ""
@@ -546,7 +700,7 @@ def _misfit(calibration: Calibration) -> str:
 
 
 def large_offsets(calibration: Calibration, advice: Advice) -> str:
-    """Sentences if a curve puts zero ADC far from zero keV, with the shift that explains it."""
+    """Return a warning if zero ADC is far from zero keV, with the shift that would explain it."""
     bad = {name: curve for name, curve in calibration.curves.items() if curve.has_large_offset}
     if not bad:
         return ""
@@ -554,19 +708,19 @@ def large_offsets(calibration: Calibration, advice: Advice) -> str:
     offsets = np.array([curve.coefficients[0] for curve in bad.values()])
     needed = np.array([curve.electron_shift for curve in bad.values()]) - offsets
     return (
-        f"Zero {calibration.unit} reads {_span(offsets)} keV{where}, so small energies such as a "
-        "proton's will be wrong. If the lines are electrons that crossed a bias voltage, "
-        f"their shift is about {_span(needed)} keV; {advice.shift}."
+        f"Zero {calibration.unit} reads {_kev_range(offsets)} keV{where}, so small energies such "
+        "as a proton's will be wrong. If the lines are electrons that crossed a bias voltage, "
+        f"their shift is about {_kev_range(needed)} keV; {advice.shift}."
     )
 
 
-def _span(kev: Floats) -> str:
-    """Text such as "30" or "−32 to −29"."""
+def _kev_range(kev: Floats) -> str:
+    """Write a range of keV as text, such as "30" or "−32 to −29"."""
     ends = (f"{end:z,.0f}".replace("-", "−") for end in (kev.min(), kev.max()))
     return " to ".join(dict.fromkeys(ends))
 
 
-def _described(curve: Curve) -> str:
+def _describe_curve(curve: Curve) -> str:
     (offset, gain, bend), count = curve.coefficients, len(curve.energy)
     formula = f"keV = {gain:.6g} × ADC"
     for value, term in ((offset, ""), (bend, " × ADC²")):
@@ -579,7 +733,7 @@ def _described(curve: Curve) -> str:
 
 
 def _shifts_text(shifts: list[float]) -> str:
-    """The end of a description, for curves that were made with these shifts."""
+    """Return the end of a description, which states the shifts that the curves were made with."""
     if not any(shifts):
         return ""
     texts = [f"{shift:+g}".replace("-", "−") if shift else "0" for shift in sorted(set(shifts))]
@@ -588,4 +742,6 @@ def _shifts_text(shifts: list[float]) -> str:
 
 
 def named_channels(channels: list[Any]) -> str:
-    return f"channel{'s' * (len(channels) > 1)} {some_of([str(c) for c in channels], 8)}"
+    return (
+        f"{'channels' if len(channels) > 1 else 'channel'} {some_of([str(c) for c in channels], 8)}"
+    )

@@ -1,4 +1,4 @@
-"""One channel's curve from ADC to keV, through the peaks that were matched to lines."""
+"""The fit of one channel's curve from ADC to keV, through the peaks that match known lines."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,15 +15,18 @@ from nabviz.analysis.peaks.search import find_peaks
 from nabviz.arrays import Floats
 from nabviz.errors import AnalysisError, SettingsError
 
-#: An offset is large above both of these: half of what a proton deposits at Nab, in keV, and a
-#: share of the top line.
+#: An offset is large if it exceeds both of these: 10 keV, which is half of what a proton deposits
+#: at Nab, and this fraction of the highest line's energy.
 _OFFSET_KEV, _OFFSET_SHARE = 10.0, 0.01
 
 
 class Curve(NamedTuple):
+    """One channel's calibration, and the lines that it was fitted to."""
+
     #: keV = c₀ + c₁ ADC + c₂ ADC².
     coefficients: Floats
-    #: The rest have a value for each line: the keV that it deposits, then its peak in ADC.
+    #: The other fields have a value for each line. `energy` is the keV that the line deposits, and
+    #: the next four fields describe its peak in ADC.
     energy: Floats
     centre: Floats
     centre_error: Floats
@@ -39,17 +42,17 @@ class Curve(NamedTuple):
 
     @property
     def has_large_offset(self) -> bool:
-        """Whether zero ADC is further from zero keV than a sound calibration puts it."""
+        """Whether zero ADC is further from zero keV than it is in a good calibration."""
         return bool(abs(self.coefficients[0]) > max(_OFFSET_KEV, _OFFSET_SHARE * self.energy.max()))
 
     @property
     def residual(self) -> Floats:
-        """Calibrated less true energy, in keV."""
+        """The calibrated energy minus the true energy of each line, in keV."""
         return np.asarray(polynomial.polyval(self.centre, self.coefficients) - self.energy)
 
     @property
     def slope(self) -> Floats:
-        """keV per ADC at each line."""
+        """The slope of the curve at each line, in keV per ADC."""
         return np.asarray(self.coefficients[1] + 2 * self.coefficients[2] * self.centre)
 
     @property
@@ -59,7 +62,7 @@ class Curve(NamedTuple):
 
 
 def fit_curve(energies: Floats, lines: Sequence[Line], degree: int) -> Curve:
-    """Find the peaks, match them, and fit by weighted least squares."""
+    """Find the peaks, match them to `lines`, and fit the curve by weighted least squares."""
     peaks = find_peaks(energies)
     found, matched = match(peaks, lines, degree)
     centre, error, fwhm, counts, _ = (column[found] for column in peaks)
@@ -78,15 +81,18 @@ def fit_curve(energies: Floats, lines: Sequence[Line], degree: int) -> Curve:
         )
     gain = matched[-1].energy / centre[-1]
     hidden = [line for line in lines if line not in matched]
-    pulls = np.array([_pull(k, [k, *hidden], gain * w) for k, w in zip(matched, fwhm, strict=True)])
-    energy = np.array([line.energy for line in matched]) + pulls
+    blend_shifts = np.array(
+        [_blend_shift(k, [k, *hidden], gain * w) for k, w in zip(matched, fwhm, strict=True)]
+    )
+    energy = np.array([line.energy for line in matched]) + blend_shifts
     coefficients = np.array([0, energy[0] / centre[0], 0])
     if len(found) > 1:
-        # Counts cannot remove the doubt from a peak's shape, a blend, or the digitizer's kinks.
-        shape, blend, kinks = 0.02 * fwhm, 0.5 * pulls / gain, 1e-4 * centre[-1]
-        doubt = np.sqrt(error**2 + shape**2 + blend**2 + kinks**2)
+        # More counts do not reduce the systematic errors from a peak's shape, from unresolved
+        # lines, or from the digitizer's nonlinearity.
+        shape, blend, nonlinearity = 0.02 * fwhm, 0.5 * blend_shifts / gain, 1e-4 * centre[-1]
+        uncertainty = np.sqrt(error**2 + shape**2 + blend**2 + nonlinearity**2)
         coefficients[: degree + 1] = _least_squares(
-            centre, energy, degree, gain * doubt, gain * error
+            centre, energy, degree, gain * uncertainty, gain * error
         )
     curve = Curve(coefficients, energy, centre, error, fwhm, counts, shift)
     if coefficients[1] <= 0 or (curve.slope <= 0).any():
@@ -95,7 +101,7 @@ def fit_curve(energies: Floats, lines: Sequence[Line], degree: int) -> Curve:
 
 
 def likely_sources(energies: Floats, shift: float) -> list[str]:
-    """The built-in sources of several lines whose pattern, with this shift, is among the peaks."""
+    """List the built-in sources that match two or more peaks, given a `shift` in keV."""
     peaks, likely = find_peaks(energies), []
     for name in SOURCES:
         lines = lines_of(name)
@@ -106,26 +112,29 @@ def likely_sources(energies: Floats, shift: float) -> list[str]:
     return likely
 
 
-def _least_squares(adc: Floats, kev: Floats, degree: int, doubt: Floats, noise: Floats) -> Floats:
-    """Coefficients, given each point's whole `doubt` in keV and the statistical part of it.
+def _least_squares(
+    adc: Floats, kev: Floats, degree: int, uncertainty: Floats, noise: Floats
+) -> Floats:
+    """Fit the coefficients, given each point's total `uncertainty` and statistical `noise` in keV.
 
-    Lines close together say little about the offset, and so about the gain. Where the offset is
-    zero within its noise, the origin counts as one more point, good to 0.1% of the top line.
+    Lines that are close together say little about the offset, and so about the gain. If the offset
+    is zero within its noise, the origin is added as one more point. Its error is 0.1% of the
+    highest line's energy.
     """
     powers = adc.max() ** np.arange(degree + 1)
-    design = polynomial.polyvander(adc, degree) / powers / doubt[:, None]
-    solver = np.linalg.pinv(design) / doubt
+    design = polynomial.polyvander(adc, degree) / powers / uncertainty[:, None]
+    solver = np.linalg.pinv(design) / uncertainty
     offset = abs(solver[0] @ kev)
-    # An offset this large is likelier to come from broad peaks that overlap and push each other.
-    blur = 6 * doubt if offset > 0.05 * kev.max() else noise
-    if offset < 3 * np.linalg.norm(solver[0] * blur):
+    # An offset above 5% more likely comes from broad peaks that overlap and shift each other.
+    offset_scatter = 6 * uncertainty if offset > 0.05 * kev.max() else noise
+    if offset < 3 * np.linalg.norm(solver[0] * offset_scatter):
         origin = np.eye(degree + 1)[0] / (1e-3 * kev.max())
-        solver = np.linalg.pinv(np.vstack([design, origin]))[:, :-1] / doubt
+        solver = np.linalg.pinv(np.vstack([design, origin]))[:, :-1] / uncertainty
     return np.asarray(solver @ kev / powers)
 
 
-def _pull(line: Line, lines: Sequence[Line], fwhm: float) -> float:
-    """How far, in keV, the source's lines that a peak of `fwhm` keV cannot resolve move it."""
+def _blend_shift(line: Line, lines: Sequence[Line], fwhm: float) -> float:
+    """Return the keV by which a source's unresolved lines move a peak that is `fwhm` keV wide."""
     if not line.source:
         return 0.0
     family = [(k.energy, k.intensity) for k in lines if k.family == line.family]

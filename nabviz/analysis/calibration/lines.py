@@ -1,4 +1,4 @@
-"""Known lines: the built-in sources, and lists of energies as people type them."""
+"""Known lines: the built-in sources, and a parser for lists of energies and sources."""
 
 import math
 import re
@@ -11,11 +11,12 @@ from nabviz.units import parse_number
 MAX_LINES = 100
 _MAX_TEXT = 10_000
 
-#: keV, and emissions in 100 decays. What a source is used for comes first. The photons of an
-#: electron source are known too: they lie the same distances apart as its electrons, so that a
-#: germanium spectrum would otherwise match the electrons, with every energy too low.
-#: Auger groups and escape peaks are kinds of their own, since many spectra lack them. Their numbers
-#: are rough, and are compared only within the kind.
+#: For each source and kind of radiation: the energies in keV, and the emissions in 100 decays. The
+#: first kind is the one that the source is used for. The photons of an electron source are listed
+#: too, because they have the same spacing as its electrons. Without them, a germanium spectrum
+#: would match the electrons, and every energy would be too low. Auger groups and escape peaks are
+#: kinds of their own, since many spectra lack them. Their intensities are rough, and are compared
+#: only within the kind.
 SOURCES: dict[str, dict[str, dict[float, float]]] = {
     "Bi-207": {
         "electrons": {
@@ -57,6 +58,8 @@ _ENERGY = re.compile(r"(-?[\d.,]*\d\.?(?:e[+-]?\d+)?)(kev|mev|ev|)")
 
 
 class Line(NamedTuple):
+    """One known line, with its energy in keV."""
+
     energy: float
     #: The source, or "" for an energy that was given as a number.
     source: str = ""
@@ -82,7 +85,7 @@ class Line(NamedTuple):
 
 
 def lines_of(wanted: Any) -> list[Line]:
-    """The lines that `wanted` names: keV values and sources, alone, in a list or in one text."""
+    """Return the lines in `wanted`: an energy in keV, a source, a list, or a text with several."""
     items = wanted.tolist() if hasattr(wanted, "tolist") else wanted
     several = isinstance(items, Iterable) and not isinstance(items, str | bytes)
     lines: list[Line] = []
@@ -92,7 +95,7 @@ def lines_of(wanted: Any) -> list[Line]:
             raise SettingsError(f"A calibration takes at most {MAX_LINES} lines")
     if not lines:
         raise SettingsError(f"Give lines in keV, or sources among {', '.join(SOURCES)}")
-    # 583.2 beside "Th-228" is one line, and as two they would be rivals for its peak.
+    # 583.2 given with "Th-228" is one line. As two lines, they would compete for one peak.
     kept: list[Line] = []
     for line in sorted(set(lines), key=lambda line: (not line.source, line.energy)):
         if line.source or not any(math.isclose(line.energy, k.energy, rel_tol=5e-4) for k in kept):
@@ -124,14 +127,15 @@ def _in_text(text: str) -> list[Line]:
         # Between digits a comma is a decimal mark, unless the word cannot be one number.
         is_list = word.count(",") > 1 or ("." in word and not re.match(r"\d,\d{3}\.\d+\D*$", word))
         for part in filter(None, word.split(",") if is_list else [word]):
-            if not (parts := _ENERGY.fullmatch(part)):
+            parts = _ENERGY.fullmatch(part)
+            if not parts:
                 raise SettingsError(
                     f"{part[:40]!r} is neither an energy in keV nor one of {', '.join(SOURCES)}"
                 )
             if re.search(r"^[1-9]\d*,\d{3}", part):
                 raise SettingsError(
                     f"{part[:40]!r} could be one energy or two; use a decimal point, "
-                    "and put a space after a comma that parts energies"
+                    "and put a space after a comma that separates energies"
                 )
             lines.append(_line(*parts.groups()))
     return lines

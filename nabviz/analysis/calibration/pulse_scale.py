@@ -1,4 +1,4 @@
-"""A pulse's energy in keV.
+"""The conversion of `pulse_energy` to keV.
 
 `pulse_energy` is the height of a step, whatever the filter. A calibration is made on `energy`,
 which is that height times the filter's gain. The built-in filters have a gain of 1.
@@ -17,7 +17,8 @@ from nabviz.filters.pickoff import read_energy
 from nabviz.filters.plan import make_plan
 from nabviz.settings import Settings
 
-#: The two energies of lone pulses may differ by this share before there is a warning.
+#: For single pulses, `energy` may differ by this fraction from what `pulse_energy` predicts before
+#: there is a warning.
 _MOST_MISMATCH = 0.02
 _LEAST_PULSES = 10
 _LONGEST_TAIL = 100_000
@@ -26,14 +27,17 @@ _LONGEST_TAIL = 100_000
 def scaled_pulses(
     heights: NDArray[Any], calibration: Calibration | None, channel: Any, result: xr.Dataset
 ) -> NDArray[Any]:
-    """`scaled` for values of `result`'s `pulse_energy`."""
+    """Convert values of the result's `pulse_energy` to keV, if there is a calibration."""
     if calibration is None:
         return heights
     return scaled(heights * _gain(calibration, channel, result), calibration, channel)
 
 
 def describe_mismatch(result: xr.Dataset, calibration: Calibration | None) -> str:
-    """A sentence if real pulses do not have the gain of an ideal one, as with a short flat top."""
+    """Return a warning if real pulses have less or more gain than an ideal pulse, or else "".
+
+    A flat top that is shorter than the pulses' rise is one cause.
+    """
     names = "energy", "flags", "noise", "pulse_count", "pulse_waveform", "pulse_energy"
     if calibration is None or any(name not in result for name in names):
         return ""
@@ -60,7 +64,7 @@ def describe_mismatch(result: xr.Dataset, calibration: Calibration | None) -> st
 
 
 def _gain(calibration: Calibration, channel: Any, result: xr.Dataset) -> Floats | float:
-    """The gain of the filter that was calibrated, for each channel given."""
+    """Return the gain of the filter that was calibrated, for each of the given channels."""
     settings = calibration.settings
     if settings is None and "kernel" in result.attrs:
         settings = Settings.from_result(result)
@@ -74,7 +78,7 @@ def _gain(calibration: Calibration, channel: Any, result: xr.Dataset) -> Floats 
 
 
 def _kernel_gain(kernel: Floats, f: Any) -> float:
-    """What the pick-off of the FILTER record `f` reads for an ideal pulse of height 1."""
+    """Return the energy of an ideal pulse of height 1. `f` is the channel's FILTER record."""
     decay = 1 / f["pole_zero"] if f["pole_zero"] else 0
     tail = 2 * len(kernel) + int(min(decay, _LONGEST_TAIL))
     pulse = np.append(0, (1 - f["pole_zero"]) ** np.arange(tail))

@@ -1,4 +1,4 @@
-"""The keV that electrons gain or lose on their way to a detector, and which channel gets which."""
+"""The shift of electron lines: the keV that electrons gain or lose in a bias voltage."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from nabviz.units import parse_number
 from nabviz.wording import some_of
 
 DETECTORS = ("upper", "lower")
-#: keV for all channels, or by channel number, or by the name of a detector.
+#: A shift in keV: one number for all channels, or a dict by channel or by detector name.
 Shift = float | Mapping[Any, float]
 
 
@@ -28,7 +28,7 @@ class Advice(NamedTuple):
 IN_PYTHON = Advice("pass shift= with that value", "pass channel=True")
 IN_SHELL = Advice("add --shift with that value", "add --per-channel")
 IN_TUNER = Advice("enter that value in the Shift box", "tick Each channel")
-#: For a saved calibration, whose reader may have made it in any of the three.
+#: The advice for a saved calibration, which may have been made in any of those three places.
 ANYWHERE = IN_PYTHON._replace(
     shift="calibrate again with that value "
     "(shift= in Python, --shift in a shell, Shift in the tuner)"
@@ -36,7 +36,7 @@ ANYWHERE = IN_PYTHON._replace(
 
 
 def parse_shift(shift: Any, lines: Sequence[Line] = ()) -> Shift:
-    """Check a shift as the user gave it, and refuse one that would leave none of `lines` moved."""
+    """Check a shift that the user gave. Refuse a shift that would move none of `lines`."""
     parsed: Shift
     if hasattr(shift, "items"):
         parsed = {_key(key): _kev(value) for key, value in shift.items()}
@@ -55,7 +55,7 @@ def parse_shift(shift: Any, lines: Sequence[Line] = ()) -> Shift:
 
 
 def shifted(lines: Sequence[Line], kev: float) -> list[Line]:
-    """The lines as they reach the detector. Electrons that `kev` stops never do."""
+    """Shift the electron lines by `kev`, and drop those whose electrons would be stopped."""
     if not kev or not lines:
         return list(lines)
     electrons = [line for line in lines if line.takes_shift]
@@ -64,7 +64,8 @@ def shifted(lines: Sequence[Line], kev: float) -> list[Line]:
         raise SettingsError(
             f"A shift moves only electron lines, and there are none in {sources}; leave it out"
         )
-    if (top := max(line.energy for line in electrons)) + kev <= 0:
+    top = max(line.energy for line in electrons)
+    if top + kev <= 0:
         raise SettingsError(
             f"A shift of {kev:g} keV stops every electron line, of which the highest is "
             f"{top:.6g} keV; give the shift in keV, as in -31.6"
@@ -74,7 +75,7 @@ def shifted(lines: Sequence[Line], kev: float) -> list[Line]:
 
 
 def shifts_by_channel(shift: Shift, channel: Integers, pixel: Any) -> dict[int, float | None]:
-    """Each channel's keV, or None where that depends on a detector which is not known.
+    """Return each channel's shift in keV, or None where it depends on an unknown detector.
 
     `channel` and `pixel` have a value for each energy. `pixel` is None without a pixel map.
     """
@@ -107,7 +108,7 @@ def shifts_by_channel(shift: Shift, channel: Integers, pixel: Any) -> dict[int, 
 
 
 def detector_rows(pixel: Any) -> dict[str, Any]:
-    """A mask over `pixel` for each of Nab's detectors that it has. `pixel` may be None."""
+    """Return a mask over `pixel` for each of Nab's detectors that has data. `pixel` may be None."""
     numbers = np.asarray([] if pixel is None else pixel)
     known = np.isin(numbers, pixel_layout()["pixel"].to_numpy())
     masks = known & (numbers < LOWER), known & (numbers > LOWER)

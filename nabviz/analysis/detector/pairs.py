@@ -27,11 +27,12 @@ from nabviz.wording import words
 
 #: Nab's protons arrive 12 to 40 µs after their electrons.
 WINDOW = ("10 us", "50 us")
-#: They have 30 keV less what the dead layer takes. The ADC are at Nab's 0.33 keV each.
+#: The default energy limits of a proton, which has 30 keV minus its loss in the dead layer. The
+#: limits in ADC assume Nab's gain of 0.33 keV per ADC.
 PROTON = {"keV": (5.0, 40.0), "ADC": (15.0, 120.0)}
-#: Unless it is given, the off-time window is this many times as wide as the other.
+#: By default, the off-time window is this many times as wide as the coincidence window.
 _OFF_TIME_WIDTHS = 10
-#: More than this many pairs for each pulse, and a million, are refused.
+#: A window is refused if it holds more than a million pairs plus this many for each pulse.
 _MOST_PAIRS = 10
 
 
@@ -39,12 +40,12 @@ _MOST_PAIRS = 10
 
 
 class _Pulses(NamedTuple):
-    """In order of time."""
+    """The pulses of a result, in order of time."""
 
-    #: Places along the result's `pulse` and `waveform`.
+    #: Indices along the result's `pulse` and `waveform` dimensions.
     pulse: Integers
     row: Integers
-    #: µs on the run's clock.
+    #: The time on the run's clock, in µs.
     time: Floats
     energy: Floats
 
@@ -59,18 +60,48 @@ def coincidences(
     calibration: Calibration | None = None,
     restarts: bool | None = None,
 ) -> xr.Dataset:
-    """Every electron and proton with the proton inside `window` after the electron.
+    """Pair each proton with every electron that came a given time before it.
 
-    A pulse is at timestamp + pulse_time × sample period. It may be in several pairs, so that
-    chance pairs are flat in `time_of_flight`, and those in `off_time` measure them:
-    `accidentals` = off-time pairs × the ratio of the windows' widths.
+    The time of a pulse is timestamp + pulse_time × sample period. A pulse may be in several pairs,
+    so accidental pairs are flat in the time of flight. Their number is estimated as the pairs in
+    the `off_time` window, times the ratio of the two windows' widths. Limits that are in reverse
+    order are put in order, with a warning.
 
-    Limits in reverse order are put in order, with a warning.
+    Parameters
+    ----------
+    result : xarray.Dataset
+        A result that has timestamps and a sample period.
+    window : (str, str)
+        The shortest and the longest time from electron to proton. Both need a unit.
+    proton : (float, float), optional
+        The range of a proton's energy in ADC, or in keV with a `calibration`. The default is 15 to
+        120 ADC, or 5 to 40 keV.
+    electron_min : float, optional
+        The lowest energy of an electron, in the same unit. By default any pulse may be an electron,
+        even one that is also a proton.
+    off_time : (str, str), optional
+        The window in which accidental pairs are counted, as two times with units. By default it is
+        ten times as wide as `window`, and far later.
+    calibration : Calibration, optional
+        If given, all energies are in keV.
+    restarts : bool, optional
+        Whether each file has its own clock, so that no pair spans two files. By default this is
+        found from the timestamps.
 
-    window, off_time: two times with units. The second is far past the first if None.
-    proton: (low, high) in ADC, or keV with a `calibration`; 15 to 120 ADC or 5 to 40 keV if None.
-    electron_min: the least energy of an electron. If None any pulse may be one, even a proton.
-    restarts: whether each file has its own clock, and so its own pairs; None finds that out.
+    Returns
+    -------
+    xarray.Dataset
+        Over `pair`, it has `time_of_flight` in µs, `electron_energy`, `electron_waveform`,
+        `electron_pulse`, and the same three for the proton. `accidentals` is the number of pairs
+        expected by chance, and `accidental_rate` is the same in Hz of `live_time`.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> result = nabviz.process(nabviz.simulate("beta", 100))
+    >>> pairs = nabviz.analysis.coincidences(result, electron_min=120)
+    >>> 12 < float(pairs.time_of_flight.median()) < 40
+    True
     """
     pairs = pair_quietly(result, window, proton, electron_min, off_time, calibration, restarts)
     check_fresh(calibration, result)
@@ -87,7 +118,7 @@ def pair_quietly(
     calibration: Calibration | None = None,
     restarts: bool | None = None,
 ) -> xr.Dataset:
-    """`coincidences` for a caller that shows the attribute `caution` itself."""
+    """Do the work of `coincidences`, for a caller that shows the attribute `caution` itself."""
     check_result(result, "pulse_waveform", "pulse_time", "pulse_energy", "pulse_flags")
     check_calibration(calibration, result)
     unit = unit_of(result, calibration)
@@ -102,17 +133,20 @@ def pair_quietly(
     least = -math.inf if electron_min is None else parse_number("electron_min", electron_min)
     clock = clock_of(result, restarts)
     if "sample_period" not in result.attrs:
-        raise AnalysisError('The sample period is unknown; open the data with sample_period="4 ns"')
+        raise AnalysisError(
+            'The sample period is unknown; pass sample_period="4 ns" when you open the data'
+        )
 
-    pulses = _pulses(result, clock, calibration)
+    pulses = _collect_pulses(result, clock, calibration)
     flags = result["pulse_flags"].values[pulses.pulse]
     protons = np.flatnonzero((pulses.energy >= low) & (pulses.energy <= high))
-    # A clipped pulse has no energy, but is surely above the least.
+    # A clipped pulse has no energy, but it is surely above the electrons' lower limit.
     is_electron = (pulses.energy >= least) | (flags & Flag.SATURATED > 0) | (least == -math.inf)
     electrons = np.flatnonzero(is_electron)
 
-    first, counts = _before(pulses.time[electrons], pulses.time[protons], on)
-    if (total := int(counts.sum())) > 1_000_000 + _MOST_PAIRS * len(pulses.time):
+    first, counts = _electrons_before(pulses.time[electrons], pulses.time[protons], on)
+    total = int(counts.sum())
+    if total > 1_000_000 + _MOST_PAIRS * len(pulses.time):
         raise AnalysisError(
             f"The window holds {total:,} pairs of only {len(pulses.time):,} pulses; narrow it"
         )
@@ -140,7 +174,8 @@ def pair_quietly(
     attrs |= {"proton": (low, high), "electron_min": least}
     attrs |= {"protons": len(protons), "electrons": len(electrons), "restarts": int(clock.restarts)}
     had_energy = ~np.isnan(result["pulse_energy"].values[pulses.pulse])
-    attrs["uncalibrated"] = lost = np.count_nonzero(had_energy & np.isnan(pulses.energy))
+    lost = np.count_nonzero(had_energy & np.isnan(pulses.energy))
+    attrs["uncalibrated"] = lost
     cautions = [
         *(_describe_reversed(name, ends) for name, ends in given.items()),
         clock.caution,
@@ -154,26 +189,27 @@ def pair_quietly(
     return xr.Dataset(variables, attrs=attrs | {"simulated": result.attrs.get("simulated", 0)})
 
 
-def _pulses(result: xr.Dataset, clock: Clock, calibration: Calibration | None) -> _Pulses:
-    """Those of the result's waveforms, each once."""
+def _collect_pulses(result: xr.Dataset, clock: Clock, calibration: Calibration | None) -> _Pulses:
+    """Collect the pulses of the result's waveforms. A pulse that is in two records counts once."""
     waveforms = result.get_index("waveform")
     if not waveforms.is_unique:
         raise AnalysisError("The result repeats waveform numbers; join results with nabviz.load")
     row = waveforms.get_indexer(result["pulse_waveform"].values)
-    # A selection of waveforms keeps the others' pulses, whose row is −1.
+    # A selection of waveforms still holds the pulses of the other waveforms. Their row is −1.
     index = np.flatnonzero((row >= 0) & ~clock.strays[row])
     row, period = row[index], result.attrs["sample_period"] / 1e3
     time = 1e6 * clock.seconds[row] + period * result["pulse_time"].values[index]
     channel, energy = channels_of(result)[row], result["pulse_energy"].values[index].astype(float)
 
-    # Overlapping records of one channel hold the same pulse, nearer than the trigger can part two.
+    # Overlapping records of one channel can hold the same pulse. The copies are recognised by being
+    # closer in time than the trigger could separate two pulses.
     order = np.lexsort([time, channel])
     near = np.diff(time[order]) < period * max(result.attrs.get("trigger_rise", 0) / 2, 2)
-    again = near & (np.diff(channel[order]) == 0) & (np.diff(row[order]) != 0)
-    if again.any():  # Keep the copy that was measured best.
-        same = np.append(0, np.cumsum(~again))
-        doubt = 2 * np.isnan(energy) + (result["pulse_flags"].values[index] != 0)
-        order = order[np.lexsort([doubt[order], same])][np.append(True, ~again)]
+    is_repeat = near & (np.diff(channel[order]) == 0) & (np.diff(row[order]) != 0)
+    if is_repeat.any():  # Keep the copy that was measured best.
+        same = np.append(0, np.cumsum(~is_repeat))
+        penalty = 2 * np.isnan(energy) + (result["pulse_flags"].values[index] != 0)
+        order = order[np.lexsort([penalty[order], same])][np.append(True, ~is_repeat)]
     order = order[np.argsort(time[order], kind="stable")]
 
     channels = channel[order] if "channel" in result else None
@@ -181,8 +217,10 @@ def _pulses(result: xr.Dataset, clock: Clock, calibration: Calibration | None) -
     return _Pulses(index[order], row[order], time[order], energy)
 
 
-def _before(electrons: Floats, protons: Floats, window: Window) -> tuple[Integers, Integers]:
-    """For each proton, the first electron that it follows within `window`, and how many."""
+def _electrons_before(
+    electrons: Floats, protons: Floats, window: Window
+) -> tuple[Integers, Integers]:
+    """For each proton, return the index of the first electron in its `window`, and their count."""
     first = electrons.searchsorted(protons - window[1])
     return first, electrons.searchsorted(protons - window[0], "right") - first
 
@@ -190,18 +228,21 @@ def _before(electrons: Floats, protons: Floats, window: Window) -> tuple[Integer
 def _accidentals(
     electrons: Floats, protons: Floats, clock: Clock, on: Window, off: Window
 ) -> tuple[float, float]:
-    """How many pairs in `on` are by chance, and the error; NaN if `off` never fits in the run."""
+    """Estimate the number of accidental pairs in the window `on`, and the error of that number.
+
+    Both are NaN if the off-time window `off` never lies within the live time.
+    """
     if not len(protons):
         return 0.0, 0.0
-    # Only a proton whose whole off-time window was being recorded has a fair count.
+    # Use only the protons whose whole off-time window lies within the live time.
     begins, ends = 1e6 * clock.live.T
-    stretch = np.maximum(begins.searchsorted(protons, "right") - 1, 0)
-    fair = (protons - off[1] >= begins[stretch]) & (protons - off[0] <= ends[stretch])
-    if not fair.any():
+    segment = np.maximum(begins.searchsorted(protons, "right") - 1, 0)
+    has_full_window = (protons - off[1] >= begins[segment]) & (protons - off[0] <= ends[segment])
+    if not has_full_window.any():
         return math.nan, math.nan
-    counts = _before(electrons, protons[fair], off)[1]
-    scale = (on[1] - on[0]) / (off[1] - off[0]) / fair.mean()
-    # Pulses come two at a time, so the counts scatter more than Poisson's would.
+    counts = _electrons_before(electrons, protons[has_full_window], off)[1]
+    scale = (on[1] - on[0]) / (off[1] - off[0]) / has_full_window.mean()
+    # Pulses come in pairs, so the counts scatter more than a Poisson distribution does.
     variance = max(counts.var() * len(counts), counts.sum(), 1)
     return float(scale * counts.sum()), float(scale * math.sqrt(variance))
 
@@ -221,10 +262,11 @@ def _microseconds(name: str, pair: Any) -> Window:
 
 
 def _windows(window: Window, off_time: Window | None) -> tuple[Window, Window]:
-    """Both in µs, with their ends in order."""
+    """Return the coincidence window and the off-time window in µs, with their ends in order."""
     on = window_of("window", window)
     if off_time is None:
-        # Not before zero, where a proton that is taken for an electron meets its own electron.
+        # Use positive times. At negative times, a proton that counts as an electron would be paired
+        # with its own electron.
         start = max(4 * max(map(abs, on)), 200)
         return on, (start, start + _OFF_TIME_WIDTHS * (on[1] - on[0]))
     off = window_of("off_time", off_time)
@@ -246,19 +288,21 @@ def _describe_reversed(name: str, ends: Window) -> str:
 
 
 class FlightHistograms(NamedTuple):
-    #: Of the time of flight, in µs.
+    """The time-of-flight spectrum, and the same against the electron's energy."""
+
+    #: The bin edges of the time of flight, in µs.
     edges: Floats
     counts: NDArray[Any]
-    #: The accidentals that each bin should hold; NaN if unknown.
+    #: The number of accidental pairs expected in each bin, or NaN if it is unknown.
     level: float
-    #: Over (time of flight, electron energy), and the ends of its energy axis.
+    #: Counts over (time of flight, electron energy), and the limits of that energy axis.
     density: NDArray[Any]
     energies: Window
     unit: str
 
 
 def flight_histograms(pairs: xr.Dataset) -> FlightHistograms:
-    """More pairs get finer bins."""
+    """Make histograms of the outcome of `coincidences`. More pairs get finer bins."""
     flight, energy = pairs["time_of_flight"].values, pairs["electron_energy"].values
     window, bins = pairs.attrs["window"], 20 * int(np.clip(len(flight) ** 0.5 / 20, 2, 10))
     counts, edges = np.histogram(flight, bins, window)

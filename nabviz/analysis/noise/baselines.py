@@ -14,10 +14,10 @@ from nabviz.formats import Waveforms
 from nabviz.suggestions.pulse_shape import robust_sigma, running_sums
 from nabviz.units import whole
 
-#: Unless told otherwise, no more than these are read.
+#: By default, at most this many records and this many samples are read.
 RECORDS, SAMPLES = 5000, 1 << 25
 MAX_SAMPLES = 1 << 29
-#: The records are chosen among this many, whose headers are read.
+#: The records are chosen among this many at the start, whose headers are read.
 SEARCHED = 1_000_000
 #: Fewer pulse-free samples than this say nothing about noise.
 SHORTEST = 16
@@ -27,53 +27,59 @@ _BLOCK_SAMPLES = 1 << 19
 
 @dataclass(frozen=True)
 class Baselines:
-    #: (record, sample) in ADC, less `level`, the mean of each record's baseline window.
+    """The records in which noise is measured, and the pulse-free length of each."""
+
+    #: The samples over (record, sample) in ADC, minus `level`. A record's `level` is the mean of
+    #: its baseline window.
     samples: NDArray[np.float32]
     level: Floats
-    #: How many samples at each record's start hold no pulse; 0 if it is of no use.
-    quiet: Integers
-    #: The channels, and for each record its place among them.
+    #: The number of pulse-free samples at the start of each record, or 0 if it cannot be used.
+    quiet_length: Integers
+    #: The channels, and for each record the index of its channel among them.
     channels: Integers
     owner: Integers
     attrs: dict[str, Any]
     unit: str
 
     def labelled(self, dataset: xr.Dataset, per_channel: bool) -> xr.Dataset:
+        """Give `dataset` the channel numbers, or drop that dimension if channels were pooled."""
         if per_channel:
             return dataset.assign_coords(channel=self.channels)
         return dataset.squeeze("channel")
 
 
 def rows_by_owner(owner: Integers) -> list[Integers]:
-    """For each of 0, 1, 2 and so on, where it is in `owner`."""
+    """For each value 0, 1, 2 and so on, return the indices at which `owner` has that value."""
     return np.split(np.argsort(owner, kind="stable"), np.cumsum(np.bincount(owner))[:-1])
 
 
 def blocks(count: int, length: int) -> list[slice]:
-    """Rows in groups that stay in the processor's cache."""
+    """Split the rows into groups that fit in the processor's cache."""
     step = max(1, _BLOCK_SAMPLES // length)
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
 def baselines_of(waves: Waveforms, settings: Any, records: int | None) -> Baselines:
-    """Of at most `records`, shared evenly between the channels. `settings` are in samples."""
-    rows, channel = _choose(waves, records)
+    """Read at most `records` records, evenly from all channels. `settings` are in samples."""
+    rows, channel = _choose_records(waves, records)
     chosen = waves[rows]
     samples = np.empty((len(rows), waves.length), np.float32)
-    level, sound = np.empty(len(rows)), np.empty(len(rows), bool)
+    level, is_intact = np.empty(len(rows)), np.empty(len(rows), bool)
     for block in blocks(len(rows), waves.length):
         raw = np.empty(samples[block].shape, waves.dtype)
-        sound[block] = ~chosen.read_into(raw, block.start) & np.isfinite(raw).all(axis=1)
-        raw[~sound[block]] = 0
+        is_intact[block] = ~chosen.read_into(raw, block.start) & np.isfinite(raw).all(axis=1)
+        raw[~is_intact[block]] = 0
         level[block] = raw[:, : settings.baseline_length].mean(axis=1, dtype=float)
         samples[block] = raw - level[block, None]
 
     channels, owner = np.unique(channel, return_inverse=True)
-    quiet = np.zeros(len(rows), np.int64)
+    quiet_length = np.zeros(len(rows), np.int64)
     for own in rows_by_owner(owner):
-        if len(own := own[sound[own]]):
-            quiet[own] = _quiet(samples, own, settings, grain=float(waves.dtype.kind != "f"))
-    if not quiet.any():
+        rows_used = own[is_intact[own]]
+        if len(rows_used):
+            adc_step = float(waves.dtype.kind != "f")
+            quiet_length[rows_used] = _quiet_lengths(samples, rows_used, settings, adc_step)
+    if not quiet_length.any():
         raise AnalysisError(
             f"No record has {SHORTEST} sound samples before its first pulse, so noise cannot be "
             "measured; a shorter trigger_rise can look closer to the start"
@@ -81,18 +87,21 @@ def baselines_of(waves: Waveforms, settings: Any, records: int | None) -> Baseli
     attrs: dict[str, Any] = {"records": len(rows), "simulated": int(waves.simulated)}
     if waves.sample_period:
         attrs["sample_period"] = waves.sample_period
-    return Baselines(samples, level, quiet, channels, owner, attrs, waves.unit)
+    return Baselines(samples, level, quiet_length, channels, owner, attrs, waves.unit)
 
 
-def _choose(waves: Waveforms, records: int | None) -> tuple[Integers, Integers]:
-    """The first few records of every channel, and their channels: 0 if there is no such header."""
+def _choose_records(waves: Waveforms, records: int | None) -> tuple[Integers, Integers]:
+    """Return the first few rows of every channel, and their channels (0 if there are none)."""
     if not len(waves):
         raise AnalysisError("There are no waveforms in which to measure noise")
     if records is None:
         records = max(1, min(RECORDS, SAMPLES // waves.length))
     records = whole("records", records)
-    if min(records, len(waves)) > (most := MAX_SAMPLES // waves.length):
-        raise SettingsError(f"records is {records:,}, and the limit for these is {most:,}")
+    most = MAX_SAMPLES // waves.length
+    if min(records, len(waves)) > most:
+        raise SettingsError(
+            f"records is {records:,}, and the limit for these waveforms is {most:,}"
+        )
     headers = (waves if len(waves) <= SEARCHED else waves[:SEARCHED]).headers
     known = headers["channel"] if "channel" in headers else np.zeros(headers.sizes["waveform"])
     channel = np.asarray(known, np.int64)
@@ -102,11 +111,14 @@ def _choose(waves: Waveforms, records: int | None) -> tuple[Integers, Integers]:
     return rows, channel[rows]
 
 
-def _quiet(samples: NDArray[np.float32], rows: Integers, settings: Any, grain: float) -> Integers:
-    """For one channel's records, how long the trigger's filter stays within 5 σ, either way.
+def _quiet_lengths(
+    samples: NDArray[np.float32], rows: Integers, settings: Any, adc_step: float
+) -> Integers:
+    """For one channel's records, count the samples before the trigger filter leaves ±5 σ.
 
-    `process` would not do: one threshold for all takes a noisy channel's noise for pulses, and
-    that is the channel of most interest.
+    `process` cannot do this job, because it has one threshold for all channels. It would take the
+    noise of a noisy channel for pulses, and that channel is the most interesting one. `adc_step` is
+    1 for integer samples and 0 for floats.
     """
     length, rise = samples.shape[1], settings.trigger_rise
     gap, stride = rise + settings.trigger_flat_top, max(1, rise // 4)
@@ -117,7 +129,7 @@ def _quiet(samples: NDArray[np.float32], rows: Integers, settings: Any, grain: f
         boxes = [sums[:, ends - k * gap] - sums[:, ends - k * gap - rise] for k in range(3)]
         trigger[block] = (boxes[0] - 2 * boxes[1] + boxes[2]) / rise
 
-    # The tails of tall pulses widen σ at first, and drop out as their pulses are found.
+    # At first the tails of tall pulses inflate σ. They drop out as their pulses are found.
     before = np.ones(trigger.shape, bool)
     for _ in range(3):
         readings = trigger[before]
@@ -125,19 +137,20 @@ def _quiet(samples: NDArray[np.float32], rows: Integers, settings: Any, grain: f
             break
         independent = len(readings) * stride / gap
         some = readings[:: 1 + 2 * (len(readings) // 200_000)].astype(float)
-        sigma = max(robust_sigma(some, grain / rise), 0.5 * grain / math.sqrt(rise))
+        sigma = max(robust_sigma(some, adc_step / rise), 0.5 * adc_step / math.sqrt(rise))
         over = np.abs(trigger) > _SIGMAS * sigma * (1 + 2 / math.sqrt(independent))
         before = ~np.logical_or.accumulate(over, axis=1)
-    # A small pulse is seen only at the top of its lobe, a whole `gap` after it began.
-    quiet = np.append(ends - gap - stride, length)[before.sum(axis=1)]
-    quiet[~before[:, 0] | (quiet < SHORTEST)] = 0
+    # A small pulse is seen only at the filter's maximum, which is `gap` samples after it began.
+    quiet_length = np.append(ends - gap - stride, length)[before.sum(axis=1)]
+    quiet_length[~before[:, 0] | (quiet_length < SHORTEST)] = 0
 
-    # The tail of a pulse from before the record is a slope, to which the trigger is blind.
-    if len(usable := np.flatnonzero(quiet)) >= 16:
-        half = int(np.quantile(quiet[usable], 0.1)) // 2
+    # The tail of a pulse from before the record is a slope, which the trigger does not see.
+    usable = np.flatnonzero(quiet_length)
+    if len(usable) >= 16:
+        half = int(np.quantile(quiet_length[usable], 0.1)) // 2
         halves = samples[rows[usable], : 2 * half].reshape(-1, 2, half).mean(axis=2, dtype=float)
         tilt = halves[:, 1] - halves[:, 0]
-        sigma = max(robust_sigma(tilt, grain / half), 0.5 * grain / math.sqrt(half))
+        sigma = max(robust_sigma(tilt, adc_step / half), 0.5 * adc_step / math.sqrt(half))
         limit = _SIGMAS * sigma * (1 + 2 / math.sqrt(len(usable)))
-        quiet[usable[np.abs(tilt - np.median(tilt)) > limit]] = 0
-    return np.asarray(quiet)
+        quiet_length[usable[np.abs(tilt - np.median(tilt)) > limit]] = 0
+    return np.asarray(quiet_length)

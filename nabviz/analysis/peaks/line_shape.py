@@ -1,7 +1,7 @@
-"""The model of a line in a histogram, a first guess at it, and when to believe a fit.
+"""The model of a line in a histogram, first guesses for it, and the limits of a valid fit.
 
 Positions are in bins, and a histogram's counts lie along its last axis. `fits` fits this model to
-one histogram, and `batched_fits` to thousands together.
+one histogram, and `batched_fits` fits it to thousands together.
 """
 
 import math
@@ -16,36 +16,39 @@ from nabviz.arrays import Floats, Integers
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 MIN_COUNTS = 10
-#: Twice the log-likelihood that a peak must gain over bare background: about 4.5 σ.
+#: A peak must lower the deviance of the background alone by this much, which is about 4.5 σ.
 MIN_EVIDENCE = 20
-#: A wider line, as a share of its window, cannot be told from the background.
+#: A line that is wider than this fraction of its window cannot be told from the background.
 MAX_WIDTH = 0.8
 
 
-def share_below(x: Any, centre: Any, sigma: Any, tail: float = 0, reach: float = 1) -> Floats:
-    """The share of a line below x. Its share `tail` is pulled down, by reach × σ on average."""
+def share_below(x: Any, centre: Any, sigma: Any, tail: float = 0, length: float = 1) -> Floats:
+    """Return the fraction of a line that lies below `x`.
+
+    The fraction `tail` of its counts is moved down by an exponential whose mean is `length` × σ.
+    """
     z = (x - centre) / sigma
     below: Floats = ndtr(z)
     if tail:
-        below = below + tail * np.exp(z / reach + 0.5 / reach**2 + log_ndtr(-z - 1 / reach))
+        below = below + tail * np.exp(z / length + 0.5 / length**2 + log_ndtr(-z - 1 / length))
     return below
 
 
 @cache
 def ramps(bins: int) -> Floats:
-    """A falling and a rising line, each of unit sum. Any mix of them stays positive."""
+    """Return a falling and a rising ramp, each with a sum of 1. Any mix of them is positive."""
     rising = (2 * np.arange(bins) + 1) / bins**2
     return np.array([rising[::-1], rising])
 
 
 def deviance(counts: Floats, expected: Floats) -> Floats:
-    """Twice the Poisson log-likelihood that `expected` loses against a perfect fit."""
+    """Return twice the Poisson log-likelihood that `expected` loses against a perfect fit."""
     ratio = counts / np.maximum(expected, 1e-290)
     return np.asarray(2 * (expected - counts + xlogy(counts, ratio)).sum(axis=-1))
 
 
 def bare_deviance(counts: Floats) -> Floats:
-    """That of the best background with no line on it."""
+    """Return the deviance of the best fit of a background with no line."""
     falling, rising = ramps(counts.shape[-1])
     slope, share = rising - falling, np.full((*counts.shape[:-1], 1), 0.5)
     for _ in range(6):  # Newton's method, on the rising ramp's share.
@@ -56,11 +59,11 @@ def bare_deviance(counts: Floats) -> Floats:
 
 
 def guesses(counts: NDArray[Any]) -> list[tuple[float, float]]:
-    """A centre and σ for the stretch that stands out most surely, and one for the tallest.
+    """Guess a centre and σ twice: from the most significant interval, and from the tallest.
 
-    The first may be a cluster of lines, and the second a chance spike.
+    The first guess may be a cluster of lines, and the second may be an accidental spike.
     """
-    before, start, stop, after = _stretches(len(counts))
+    before, start, stop, after = _search_intervals(len(counts))
     below = np.concatenate([[0], np.cumsum(counts)])
     left, inner, right = (
         (below[high] - below[low]) / (high - low)
@@ -76,13 +79,17 @@ def guesses(counts: NDArray[Any]) -> list[tuple[float, float]]:
         weights = counts[start[best] : stop[best]] + 1e-9
         centre = float(np.average(x, weights=weights))
         spread = math.sqrt(np.average((x - centre) ** 2, weights=weights) + 1 / 12)
-        found.append((centre, 1.2 * spread))  # The stretch cuts off the line's sides.
+        found.append((centre, 1.2 * spread))  # The interval cuts off the line's sides.
     return found
 
 
 @cache
-def _stretches(bins: int) -> Integers:
-    """ByteRanges of every size and place, with the outer ends of the side bands that they get."""
+def _search_intervals(bins: int) -> Integers:
+    """List intervals of many widths and positions, each with a side band on both sides.
+
+    The four rows are the start of the left band, the interval's start and stop, and the stop of the
+    right band.
+    """
     found = []
     for width in np.unique(np.geomspace(1, 0.7 * bins, 20).astype(int)):
         margin = max(width // 5, 1)

@@ -11,38 +11,41 @@ from nabviz.analysis.peaks.line_shape import FWHM_PER_SIGMA
 from nabviz.arrays import Floats
 
 MAX_PEAKS = 30
-#: Half-widths of the search window, as shares of its position: germanium to plastic scintillator.
+#: The half-widths of the search window, as fractions of its position. They cover detectors from
+#: germanium to plastic scintillator.
 _WIDTHS = np.geomspace(1.5e-4, 0.2, 19)[:, None]
-#: Widths of the bands on either side, in windows. Wide ones let five events on nothing be a peak.
+#: The widths of the side bands, in units of the window's width. With wide bands, five events on no
+#: background can count as a peak.
 _BANDS = (0.7, 2.5, 10.0)
-_PLACES = 1200
-#: In standard deviations: above both bands together, and above each, which an edge is not.
+_SEARCH_POSITIONS = 1200
+#: A peak must exceed both side bands together, and each band alone, by these numbers of standard
+#: deviations. An edge of the spectrum fails the second test.
 _ABOVE_BOTH, _ABOVE_EACH = 4.3, 2.3
-_WIDEST = 0.45  # FWHM ÷ centre
-#: A window for a fit reaches this many FWHM to each side, unless it meets a neighbour's first.
+_MAX_RELATIVE_FWHM = 0.45  # FWHM ÷ centre
+#: A window for a fit extends this many FWHM to each side, or until it meets its neighbour's window.
 _REACH = 3.5
 
 
 class Peaks(NamedTuple):
-    """In order of centre, in the energies' unit."""
+    """The peaks of a spectrum in order of centre, in the unit of the energies."""
 
     centre: Floats
     centre_error: Floats
     fwhm: Floats
     counts: Floats
-    #: The significance squared, which grows as the counts do, but is small for a hump.
+    #: The square of the significance. It grows with the counts, but is small for a broad hump.
     strength: Floats
 
 
 def find_peaks(energies: Floats) -> Peaks:
-    """The `MAX_PEAKS` most significant peaks above zero, each fitted."""
-    events = _spread(np.sort(energies[np.isfinite(energies)].astype(float)))
+    """Find and roughly fit the `MAX_PEAKS` most significant peaks above zero."""
+    events = _spread_ties(np.sort(energies[np.isfinite(energies)].astype(float)))
     centre, half, strength = _search(events)
     if not len(centre):
         return Peaks(*np.empty((5, 0)))
     centre, error, sigma, counts = _fit(events, centre, half / 1.6)
     fwhm = FWHM_PER_SIGMA * sigma
-    real = (counts > 3) & (error < fwhm / 2) & (fwhm < _WIDEST * centre)
+    real = (counts > 3) & (error < fwhm / 2) & (fwhm < _MAX_RELATIVE_FWHM * centre)
     # Two windows can settle on one peak. The first is the more significant.
     same = np.abs(centre[:, None] - centre) < np.minimum(fwhm[:, None], fwhm) * 0.7
     kept = np.flatnonzero(real & ~np.tril(same & real, -1).any(1))
@@ -51,7 +54,7 @@ def find_peaks(energies: Floats) -> Peaks:
 
 
 def windows_around(centre: Floats, fwhm: Floats) -> list[Window]:
-    """In which to fit each of some peaks, given in order."""
+    """Return a window in which to fit each peak. The peaks must be in order of centre."""
     low, high = centre - _REACH * fwhm, centre + _REACH * fwhm
     between = centre[:-1] + np.diff(centre) * fwhm[:-1] / (fwhm[:-1] + fwhm[1:])
     low[1:], high[:-1] = np.maximum(low[1:], between), np.minimum(high[:-1], between)
@@ -59,9 +62,9 @@ def windows_around(centre: Floats, fwhm: Floats) -> list[Window]:
 
 
 def peak_windows(energies: Floats, near: Window = (-math.inf, math.inf)) -> list[Window]:
-    """A window for each peak that reaches into `near`, the strongest first."""
+    """Return a window for each peak that overlaps the range `near`, the strongest peak first."""
     centre, _, fwhm, _, strength = find_peaks(energies)
-    # A chance spike on a stronger peak is not a neighbour, and must not cut that one's window.
+    # An accidental spike on a stronger peak is not a neighbour, and must not shorten its window.
     on_top = (np.abs(centre[:, None] - centre) < fwhm) & (strength[:, None] < strength)
     centre, fwhm, strength = (column[~on_top.any(1)] for column in (centre, fwhm, strength))
     windows = windows_around(centre, fwhm)
@@ -69,8 +72,8 @@ def peak_windows(energies: Floats, near: Window = (-math.inf, math.inf)) -> list
     return [windows[k] for k in np.argsort(-strength) if wanted[k]]
 
 
-def _spread(events: Floats) -> Floats:
-    """Whole ADC counts spread evenly over their step, or each value would be a peak."""
+def _spread_ties(events: Floats) -> Floats:
+    """Spread equal values evenly over one ADC step, or else each value would be a peak."""
     first = np.flatnonzero(np.diff(events, prepend=-np.inf))
     if not 1 < len(first) < 0.98 * len(events):
         return events
@@ -80,20 +83,21 @@ def _spread(events: Floats) -> Floats:
 
 
 def _excess(inside: Floats, outside: Floats, ratio: Floats | float) -> Floats:
-    """The signed square of the significance of a window over bands `ratio` times as wide."""
+    """Return a window's signed, squared significance over bands that are `ratio` times as wide."""
     expected = np.maximum(inside + outside, 1) / (1 + ratio)
     deviance = xlogy(inside, inside / expected) + xlogy(outside, outside / (expected * ratio))
     return np.asarray(2 * deviance * np.sign(inside - expected))
 
 
 def _search(events: Floats) -> tuple[Floats, Floats, Floats]:
-    """Centres, half-widths and strengths of windows that hold more than their surroundings.
+    """Return the centre, half-width and strength of windows that hold more than their side bands.
 
-    Windows sit on events and are counted in the sorted list, so no binning has to be chosen.
+    The windows are centred on events and are counted in the sorted list, so no binning is needed.
     """
     positive = events[np.searchsorted(events, 0, "right") :]
-    places = positive[:: max(2, len(positive) // _PLACES)]
-    if len(positive) > 10 * _PLACES:  # A weak line far from the rest may lie between those.
+    places = positive[:: max(2, len(positive) // _SEARCH_POSITIONS)]
+    # A weak line far above the rest may lie between those places.
+    if len(positive) > 10 * _SEARCH_POSITIONS:
         places = np.union1d(places, positive[-len(positive) // 20 :: len(positive) // 4000])
     half = _WIDTHS * places
     low, high = (np.searchsorted(events, places + side * half) for side in (-1, 1))
@@ -119,27 +123,31 @@ def _search(events: Floats) -> tuple[Floats, Floats, Floats]:
 
     good = strength > _ABOVE_BOTH**2
     at, half, strength, local = at[good], half[good], strength[good], local[good]
-    left_over, chosen = strength.copy(), list[int]()
-    while len(chosen) < MAX_PEAKS and left_over.any():
-        best = int(left_over.argmax())
-        # A wide window round a doublet can beat its stronger line, but that line is the peak.
-        # A slice from the top of one broad peak is not: it hardly beats the nearest bands.
+    remaining, chosen = strength.copy(), list[int]()
+    while len(chosen) < MAX_PEAKS and remaining.any():
+        best = int(remaining.argmax())
+        # A wide window around a doublet can score higher than the doublet's stronger line, but that
+        # line is the peak. A slice from the top of one broad peak is not a peak, and it hardly
+        # exceeds its nearest side bands.
         within = (np.abs(at - at[best]) < half[best]) & (2.5 * half < half[best])
-        share = left_over * within / strength[best]
+        share = remaining * within / strength[best]
         sure = (share > 0.15) & (local > np.maximum(0.1 * strength, 30))
         share *= sure | ((share > 0.55) & (local > 0.25 * strength))
-        chosen.append(best := int(share.argmax()) if share.any() else best)
+        if share.any():
+            best = int(share.argmax())
+        chosen.append(best)
         overlaps = np.abs(at - at[best]) < half + half[best]
-        rides_on_it = (4 * half < half[best]) & (local > (_ABOVE_BOTH + 1) ** 2)
-        left_over[overlaps & ~rides_on_it] = 0
+        is_narrow_peak_on_top = (4 * half < half[best]) & (local > (_ABOVE_BOTH + 1) ** 2)
+        remaining[overlaps & ~is_narrow_peak_on_top] = 0
     return at[chosen], half[chosen], strength[chosen]
 
 
 def _fit(events: Floats, centre: Floats, sigma: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-    """Centre, its error, sigma and counts of Gaussians, each on a step and its neighbours' flanks.
+    """Fit a Gaussian to each peak, and return the centres, their errors, the σ and the counts.
 
-    The likelihood is raised by expectation-maximisation, for all peaks at once. Unlike `fit_peak`
-    that works on five events, and takes milliseconds for a whole spectrum.
+    The background of a peak is a step plus the flanks of its neighbours. The likelihood is
+    maximised by expectation-maximisation, for all peaks at once. Unlike `fit_peak`, this works on
+    five events, and takes milliseconds for a whole spectrum.
     """
     grid = np.linspace(-3.6, 3.6, 25)
     counts, widest, narrowest = np.zeros(len(centre)), 2.5 * sigma, sigma / 30
@@ -148,7 +156,7 @@ def _fit(events: Floats, centre: Floats, sigma: Floats) -> tuple[Floats, Floats,
         seen = np.diff(np.searchsorted(events, edges)).astype(float)
         x, width = (edges[:, 1:] + edges[:, :-1]) / 2, edges[:, 1] - edges[:, 0]
         flanks = np.diff(ndtr((edges[:, None] - centre[:, None]) / sigma[:, None]))
-        # What is much wider is background, and what lies on top is the same peak found twice.
+        # A much wider peak is background, and a peak at the same place is this one found twice.
         apart = np.abs(centre[:, None] - centre) > np.minimum(sigma[:, None], sigma) * 1.5
         neighbours = np.einsum("pqb,pq->pb", flanks, counts * apart * (sigma < 3 * sigma[:, None]))
         step = ndtr((grid[1:] + grid[:-1]) / 2)
@@ -168,5 +176,5 @@ def _fit(events: Floats, centre: Floats, sigma: Floats) -> tuple[Floats, Floats,
             centre = centre + shift * sigma
             sigma = np.clip(sigma * spread, np.maximum(width / 2, narrowest), widest)
     information = ((counts[:, None] * shape * pull) ** 2 / model).sum(1)
-    # A few events can lie close together by luck, and then claim too much.
+    # A few events can lie close together by chance, so the error is enlarged for small counts.
     return centre, sigma * np.sqrt((1 + 6 / counts) / (information + 1e-9)), sigma, counts

@@ -1,7 +1,7 @@
-"""A spectrum of one line for each cell of a resolution map, filled as batches of events arrive.
+"""One line's spectrum for each cell of a resolution map, filled as batches of events arrive.
 
-The line moves and widens from cell to cell, so each gets its own window. The windows follow the
-line's own events among a fixed number of the first, which keeps them free of the batch size.
+The line moves and widens from cell to cell, so each cell gets its own window. The windows are
+chosen from a fixed number of the first events, so that they do not depend on the batch size.
 """
 
 from typing import Any
@@ -15,7 +15,7 @@ from nabviz.arrays import Floats, Mask
 from nabviz.compiled import compiled
 
 _FIRST_EVENTS, _SEARCH_BINS = 1000, 1024
-#: A window reaches this many σ to either side of its line.
+#: A window extends 6 σ to each side of its line, and has 72 bins.
 _REACH, _BINS = 6, 72
 
 
@@ -28,7 +28,7 @@ class CellSpectra:
         self._low = self._step = np.empty(0)
 
     def add(self, energies: NDArray[np.float32], picked_by: NDArray[Any]) -> None:
-        """`energies` is (event, cell), and `picked_by` the energy that each event was picked by."""
+        """Add `energies` over (event, cell). `picked_by` is the energy that selected each event."""
         if not len(self._low):
             self._picked_by.append(picked_by)
         self.events += len(energies)
@@ -37,7 +37,7 @@ class CellSpectra:
             self._fill()
 
     def fitted(self) -> dict[str, Floats]:
-        """Each cell's line, and the window that it was fitted in."""
+        """Fit each cell's line, and return the fits with the windows that were used."""
         self._fill()
         low, step = self._low, self._step
         line = fit_lines(self._counts[:, :-1].astype(np.float64), _BINS / 2, _BINS / (2 * _REACH))
@@ -60,7 +60,7 @@ class CellSpectra:
 
 
 def _core(energies: NDArray[Any]) -> Mask:
-    """Which events make the line, and not the background to its sides."""
+    """Mark the events that belong to the line, and not to the background on its sides."""
     low, high = np.quantile(energies, (0.01, 0.99))
     margin = (high - low) / 8
     counts, edges = np.histogram(
@@ -72,7 +72,7 @@ def _core(energies: NDArray[Any]) -> Mask:
 
 
 def _windows(energies: NDArray[np.float32]) -> tuple[Floats, Floats]:
-    """Each cell's lowest edge and bin width; NaN for one with nothing to bin."""
+    """Return each cell's lowest bin edge and bin width. Both are NaN for a cell with no data."""
     ordered = np.sort(energies.T).astype(float)  # NaN sorts last.
     # The densest half of the events stays on the line, even with other channels' lines beside it.
     half = len(energies) // 2
@@ -85,10 +85,10 @@ def _windows(energies: NDArray[np.float32]) -> tuple[Floats, Floats]:
 
 @compiled
 def _count(energies: NDArray[np.float32], low: Floats, scale: Floats, counts: NDArray[Any]) -> None:
-    """The last bin takes whatever is outside, or NaN."""
+    """Add the events to each cell's histogram. The last bin counts NaN and values out of range."""
     bins, places = counts.shape[1] - 1, np.empty(len(low), np.uint32)
     for event in energies:
-        for cell in range(len(low)):  # Apart from the counting, this is vector code.
+        for cell in range(len(low)):  # This loop is separate so that it is vectorised.
             place = (event[cell] - low[cell]) * scale[cell]
             places[cell] = np.int32(place if (place >= 0) & (place < bins) else bins)
         for cell in range(len(low)):

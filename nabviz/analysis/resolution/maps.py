@@ -29,9 +29,10 @@ from nabviz.units import Time
 
 MAX_CELLS = 16_384
 _RISES, _FLAT_TOPS = 32, 24
-#: The energies of one batch, were all of it picked.
+#: The most bytes that the energies of one batch may take, if all its events are selected.
 _BATCH_BYTES = 128 << 20
-#: A cell whose line keeps less than this share of the events has pushed the rest into tails.
+#: If a cell's line has less than this fraction of the usual counts, the filter has pushed the other
+#: events into tails.
 _LEAST_SHARE = 0.85
 #: With fewer events, chance decides between neighbouring cells, so they are averaged.
 _FEW_EVENTS = 500
@@ -47,14 +48,41 @@ def resolution_map(
     calibration: Calibration | None = None,
     device: str = "auto",
 ) -> xr.Dataset:
-    """`fwhm`, `centre` and `counts` of one line over (rise, flat_top), in one pass.
+    """Measure the width of one line for every rise and flat top of a grid, in one pass.
 
-    The events are picked once: those with one trusted pulse whose energy at `settings` lies in
-    `peak`. Every cell fits those same events as the "fixed" pick-off reads them. Short filters
-    lose gain, so compare cells by `resolution`, which is fwhm / centre. A cell with no fit is NaN.
+    The events are selected once: they have one trusted pulse, whose energy at `settings` lies in
+    `peak`. Every cell of the grid fits those same events, read with the "fixed" pick-off.
 
-    rises, flat_tops: samples, or text such as "2 us". By default, what fits around the pulses.
-    calibration: makes `peak` and the outcome keV, and lets channels of unlike gain be mixed.
+    Parameters
+    ----------
+    waves : Waveforms, or anything that `open` takes
+        The waveforms.
+    settings : Settings or None
+        The settings at which the events are selected. Unset fields are measured from the data.
+    peak : (float, float)
+        The range that holds the line, in ADC, or in keV with a `calibration`.
+    rises, flat_tops : list of int or str, optional
+        The axes of the grid, in samples or as text such as "2 us". By default they extend to the
+        longest filter that fits around the pulses.
+    calibration : Calibration, optional
+        If given, `peak` and the map are in keV, and channels of different gain can be mixed.
+    device : str
+        "auto", "cpu", "cuda", or a particular GPU such as "cuda:1".
+
+    Returns
+    -------
+    xarray.Dataset
+        `fwhm`, `fwhm_error`, `centre`, `counts` and `resolution` over (rise, flat_top), whose
+        coordinates are in samples. A cell with no fit is NaN. Short filters lose gain, so compare
+        cells by `resolution`, which is fwhm / centre.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> waves = nabviz.simulate("source", 500, length=2500)
+    >>> widths = nabviz.analysis.resolution_map(waves, None, (2850, 3100), [100, 250], [25, 50])
+    >>> widths.fwhm.shape, widths.fwhm.units
+    ((2, 2), 'ADC')
     """
     waves, peak = formats.open(waves), window_of("peak", peak)
     return map_of(waves, settings, peak, rises, flat_tops, calibration, device)
@@ -69,7 +97,7 @@ def map_of(
     calibration: Calibration | None,
     device: str,
 ) -> xr.Dataset:
-    """`resolution_map`, whose `peak` may here be infinite."""
+    """Do the work of `resolution_map`. Here the ends of `peak` may be infinite."""
     job = make_job(waves, settings, device=device, engine="auto")
     settings = job.plan.settings
     if settings.filter == "fir":
@@ -97,7 +125,9 @@ def map_of(
             picked, energies = batch.swept
             adc = batch.features.waveforms["energy"][picked]
             energy = in_unit(adc, batch.start + picked)
-            if calibration:  # Its tangent serves: cells differ little from the energy picked by.
+            # The curve's tangent is enough, as the cells' energies differ little from the selecting
+            # one.
+            if calibration:
                 step = 1e-3 * np.abs(adc, dtype=float) + 1e-9
                 slope = (in_unit(adc + step, batch.start + picked) - energy) / step
                 energies *= slope.astype(np.float32)[:, None]
@@ -106,7 +136,7 @@ def map_of(
     if spectra.events < MIN_COUNTS:
         raise AnalysisError(
             f"Too few events to map: {spectra.events} with one trusted pulse "
-            f"between {peak[0]:.6g} and {peak[1]:.6g}, and it takes {MIN_COUNTS}"
+            f"between {peak[0]:.6g} and {peak[1]:.6g}, and at least {MIN_COUNTS} are needed"
         )
     columns = spectra.fitted()
     columns["resolution"] = columns["fwhm"] / columns["centre"]
@@ -125,7 +155,7 @@ def map_of(
 
 
 def channels_for(waves: Waveforms, calibration: Calibration | None) -> NDArray[Any] | None:
-    """Each waveform's channel, if the calibration needs it."""
+    """Return each waveform's channel if the calibration needs it, or else None."""
     if calibration is None:
         return None
     check_calibration(calibration, waves.headers)
@@ -138,7 +168,7 @@ def grid_for(
     rises: Iterable[Time] | None,
     flat_tops: Iterable[Time] | None,
 ) -> dict[str, Integers]:
-    """The two axes in samples. One that is not given runs up to what fits around the pulses."""
+    """Return the grid's axes in samples. A default axis extends to what fits around the pulses."""
     given = {"rise": rises, "flat_top": flat_tops}
     axes = {  # A time that is too long for the record is not refused: its cells are NaN.
         name: np.array(samples_of(name, times, MAX_CELLS, 1 << 28, waves.sample_period), np.int64)
@@ -155,21 +185,24 @@ def grid_for(
         longest = max(room - tops[-1] / 2, 2)
         natural = {"rise": np.geomspace(max(longest / 64, 1), longest, _RISES), "flat_top": tops}
         axes = {name: np.unique(np.rint(x)).astype(np.int64) for name, x in natural.items()} | axes
-    if (count := len(axes["rise"]) * len(axes["flat_top"])) > MAX_CELLS:
+    count = len(axes["rise"]) * len(axes["flat_top"])
+    if count > MAX_CELLS:
         raise SettingsError(f"The grid has {count:,} cells, and the limit is {MAX_CELLS:,}")
     return {name: axes[name] for name in given}
 
 
 def best_cell(widths: xr.Dataset) -> dict[str, int]:
-    """The rise and flat top of a map's narrowest line, among the cells that keep its events."""
+    """Return the rise and flat top of the narrowest line, among cells that keep the counts."""
     score, counts = widths["resolution"].to_numpy(), widths["counts"].to_numpy()
-    sound = score > 0
-    if not sound.any():
+    is_valid = score > 0
+    if not is_valid.any():
         raise AnalysisError("No cell of the map has a peak that could be fitted")
-    sound &= counts >= _LEAST_SHARE * np.median(counts[sound])
+    is_valid &= counts >= _LEAST_SHARE * np.median(counts[is_valid])
     if widths.attrs["events"] < _FEW_EVENTS:
-        score = uniform_filter(np.where(sound, score, np.median(score[sound])), 3, mode="nearest")
-    place = np.unravel_index(np.where(sound, score, np.inf).argmin(), score.shape)
+        score = uniform_filter(
+            np.where(is_valid, score, np.median(score[is_valid])), 3, mode="nearest"
+        )
+    place = np.unravel_index(np.where(is_valid, score, np.inf).argmin(), score.shape)
     return {
         str(name): int(widths[name][k]) for name, k in zip(widths["fwhm"].dims, place, strict=True)
     }

@@ -1,4 +1,4 @@
-"""The settings under which a line is narrowest, checked on events that had no say in them."""
+"""The search for the settings that make a line narrowest, checked on independent events."""
 
 import dataclasses
 import html
@@ -27,27 +27,52 @@ from nabviz.units import Time
 from nabviz.wording import with_error
 
 MIN_EVENTS = 40
-#: For one channel, and the samples held for all of them together.
+#: The most events that are used for one channel, and the most samples held for all channels.
 MOST_EVENTS, _MOST_SAMPLES = 20_000, 1 << 30
-#: A channel with fewer would pick its cell by chance, and takes that of a busier one.
+#: A channel with fewer events would choose its cell by chance, so it takes a busier channel's cell.
 _FEW_EVENTS = 400
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Optimum:
-    """What `optimise` found. By channel, all but `settings` are those of the busiest."""
+    """The best settings that `optimise` found, and the line's width with them.
+
+    With `per_channel=True`, the attributes `fit`, `before` and `map` are those of the channel with
+    the most events.
+
+    Attributes
+    ----------
+    settings : Settings
+        The best settings, complete and in samples.
+    fit : PeakFit
+        The line with the best settings, fitted on the events that were held back.
+    before : PeakFit or None
+        The same fit with the settings that were given, or None if that fit failed.
+    map : xarray.Dataset
+        The resolution map of the events that were used for tuning.
+    channels : dict
+        With `per_channel=True`, the Optimum of each channel that was tuned.
+    failed : dict
+        With `per_channel=True`, the reason why each other channel keeps its settings.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> waves = nabviz.simulate("source", 1000, length=2500)
+    >>> best = nabviz.analysis.optimise(waves, None, (2850, 3100), [100, 250], [25, 50])
+    >>> best.map.fwhm.dims
+    ('rise', 'flat_top')
+    """
 
     settings: Settings
-    #: The line on the events that were held back: under `settings`, and under those given.
     fit: PeakFit
     before: PeakFit | None
-    #: Of the events that were tuned on.
     map: xr.Dataset
     channels: Mapping[int, "Optimum"] = dataclasses.field(default_factory=dict)
-    #: Why a channel keeps the settings that it had.
     failed: Mapping[int, str] = dataclasses.field(default_factory=dict)
 
     def describe(self, channel: int | None = None) -> str:
+        """Return the width and the settings as one line of text, with `channel`'s own values."""
         s = for_channel(self.settings, channel)
         pedestal = "" if s.pedestal is None else f", pedestal {s.pedestal:g}"
         was = f", from {_width(self.before)}" if self.before else ""
@@ -81,11 +106,43 @@ def optimise(
     calibration: Calibration | None = None,
     device: str = "auto",
 ) -> Optimum:
-    """Tune rise, flat top, decay and pedestal on the line in `peak`, as for `resolution_map`.
+    """Find the rise, flat top, decay and pedestal that make one line narrowest.
 
-    Every other event of the line is held back, and the width is reported on those. Decay and
-    pedestal are measured on the rest, and the best cell of their map gives rise and flat top.
-    With `per_channel`, each channel that has enough events gets its own overrides.
+    Every second event of the line is held back, and the width is reported on those events. The
+    other events give the decay and the pedestal, and the best cell of their `resolution_map` gives
+    the rise and the flat top. The line needs at least 40 events.
+
+    Parameters
+    ----------
+    waves : Waveforms, or anything that `open` takes
+        The waveforms.
+    settings : Settings or None
+        The settings to start from. Unset fields are measured from the data.
+    peak : (float, float)
+        The range that holds the line at `settings`, in ADC, or in keV with a `calibration`.
+    rises, flat_tops : list of int or str, optional
+        The values to try, in samples or as text such as "2 us". By default they extend to the
+        longest filter that fits around the pulses.
+    per_channel : bool
+        If True, each channel that has enough events gets its own values in `settings.channels`.
+        There is a warning about the other channels.
+    calibration : Calibration, optional
+        If given, `peak` and the fits are in keV, and channels of different gain can be mixed.
+    device : str
+        "auto", "cpu", "cuda", or a particular GPU such as "cuda:1".
+
+    Returns
+    -------
+    Optimum
+        Its `settings` are the best settings. `fit` and `before` are the line's fits with the best
+        and the given settings, and `map` is the resolution map.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> waves = nabviz.simulate("source", 1000, length=2500)
+    >>> best = nabviz.analysis.optimise(waves, None, (2850, 3100), [100, 250], [25, 50])
+    >>> result = nabviz.process(waves, best.settings)
     """
     waves, peak = formats.open(waves), window_of("peak", peak)
     best = search(waves, settings, peak, rises, flat_tops, per_channel, calibration, device)
@@ -106,9 +163,12 @@ def search(
     device: str,
     on_channel: Callable[[int, int], None] = lambda done, total: None,
 ) -> Optimum:
-    """`optimise` without its warning. `on_channel` hears how far it is, and may raise to end it."""
+    """Do the work of `optimise` with no warning.
+
+    `on_channel(done, total)` is called before each channel. It may raise to end the search.
+    """
     if per_channel and "channel" not in waves.headers:
-        raise InputError("These waveforms have no channels to tune apart")
+        raise InputError("These waveforms have no channels to tune separately")
     check_calibration(calibration, waves.headers)
     result = process(waves, settings, device=device)
     given = Settings.from_result(result)
@@ -117,29 +177,30 @@ def search(
         (energy >= peak[0]) & (energy <= peak[1]) & (result["pulse_count"].values == 1)
     )
     _check_enough(len(rows), peak)
-    owners = result["channel"].values[rows] if per_channel else np.zeros(len(rows), int)
-    numbers = np.unique(owners).tolist()
+    event_channels = result["channel"].values[rows] if per_channel else np.zeros(len(rows), int)
+    numbers = np.unique(event_channels).tolist()
     most = min(MOST_EVENTS, max(_MOST_SAMPLES // (waves.length * len(numbers)), MIN_EVENTS))
-    kept = np.sort(np.concatenate([np.flatnonzero(owners == k)[:most] for k in numbers]))
-    events, owners = waves[rows[kept]].in_memory(), owners[kept]  # One trip through the file.
+    kept = np.sort(np.concatenate([np.flatnonzero(event_channels == k)[:most] for k in numbers]))
+    # Read the file once.
+    events, event_channels = waves[rows[kept]].in_memory(), event_channels[kept]
     grid = grid_for(events, given, rises, flat_tops)
     if not per_channel:
         present = _channels_of(events)
         # One channel's decay and pedestal would be wrong for the others in its files.
         is_one_of_several = len(present) == 1 < len(_channels_of(Waveforms(waves.tables)))
-        owner = present[0] if is_one_of_several else None
-        return _Search(events, peak, grid, calibration, device, None, owner).best(given)
+        only_channel = present[0] if is_one_of_several else None
+        return _Search(events, peak, grid, calibration, device, None, only_channel).best(given)
 
     parts, failed = {}, {}
-    counts = {k: int((owners == k).sum()) for k in numbers}
+    counts = {k: int((event_channels == k).sum()) for k in numbers}
     busiest_first = sorted(numbers, key=counts.__getitem__, reverse=True)
     borrowed = grid
     for done, k in enumerate(busiest_first):
         on_channel(done, len(numbers))
         cells = grid if counts[k] >= _FEW_EVENTS else borrowed
         try:
-            one = _Search(events[owners == k], peak, cells, calibration, device, k, k)
-            parts[k] = one.best(given, may_stay=cells is grid)
+            one = _Search(events[event_channels == k], peak, cells, calibration, device, k, k)
+            parts[k] = one.best(given, may_keep_given=cells is grid)
         except AnalysisError as error:
             failed[k] = str(error)
         else:
@@ -160,34 +221,38 @@ def search(
 
 @dataclasses.dataclass
 class _Search:
-    """For one set of events, all of them in the line."""
+    """The search on one set of events, all of which are in the line."""
 
     events: Waveforms
     peak: Window
     grid: Mapping[str, Integers]
     calibration: Calibration | None
     device: str
-    #: The channels whose overrides get the rise and flat top, and the decay and pedestal. With
-    #: None, they go to the shared fields.
-    filter_owner: int | None
-    level_owner: int | None
+    #: The channel whose overrides get the rise and flat top, and the channel whose overrides get
+    #: the decay and pedestal. With None, the values go to the fields that all channels share.
+    filter_channel: int | None
+    decay_channel: int | None
 
-    def best(self, given: Settings, may_stay: bool = True) -> Optimum:
-        """With `may_stay`, the given rise and flat top compete with the grid's."""
+    def best(self, given: Settings, may_keep_given: bool = True) -> Optimum:
+        """Find the optimum. With `may_keep_given`, the given rise and flat top may also win."""
         _check_enough(len(self.events), self.peak)
         tuning, everything = self.events[::2].in_memory(), (-math.inf, math.inf)
         rises, flat_tops = self.grid.values()
         found = []
-        for start in _starts(tuning, given, self.level_owner):
+        for start in _starting_settings(tuning, given, self.decay_channel):
             widths = map_of(
                 tuning, start, everything, rises, flat_tops, self.calibration, self.device
             )
             if widths["fwhm"].notnull().any():
-                found.append((_with(start, best_cell(widths), self.filter_owner, tuning), widths))
-                found += [(start, widths)] * may_stay
+                found.append(
+                    (_with_changes(start, best_cell(widths), self.filter_channel, tuning), widths)
+                )
+                if may_keep_given:
+                    found.append((start, widths))
         if not found:
             raise AnalysisError("No cell of the map has a peak that could be fitted")
-        # A pedestal can gather events as well as narrow their line, and its height shows both.
+        # A pedestal can bring more events into the line as well as narrow it. The line's height
+        # measures both.
         heights = [self._height(tuning, given, settings) for settings, _ in found]
         settings, widths = found[int(np.argmax(heights))]
         held_back = self.events[1::2]
@@ -214,15 +279,15 @@ class _Search:
         return fit.counts * fit.centre / fit.fwhm
 
 
-def _starts(events: Waveforms, given: Settings, channel: int | None) -> list[Settings]:
-    """`given` with the decay that these events show: without a pedestal, and with theirs.
+def _starting_settings(events: Waveforms, given: Settings, channel: int | None) -> list[Settings]:
+    """Return `given` with the measured decay: without a new pedestal, and with the measured one.
 
-    Neither is tuned on the width. A pedestal too low or a decay too short would raise the line's
-    centre and pass for a gain in resolution.
+    The decay and the pedestal are not tuned on the line's width. Too low a pedestal or too short a
+    decay would raise the line's centre, which would look like a better resolution.
     """
     present = _channels_of(events)
     pedestals = [given.pedestal if channel is not None or len(present) > 1 else None]
-    if len(present) < 2:  # Channels do not share a level.
+    if len(present) < 2:  # Different channels have different baselines.
         levels = process(events, given, device="cpu")["baseline"].to_numpy()
         pedestals.append(float(f"{_mode(levels):.6g}"))
     own = for_channel(given, present[0] if len(present) == 1 else None)
@@ -230,18 +295,18 @@ def _starts(events: Waveforms, given: Settings, channel: int | None) -> list[Set
     for pedestal in pedestals:
         decay = measured_decay(events, own.replace(pedestal=pedestal))
         changes = {"pedestal": pedestal, "decay": own.decay if decay == math.inf else decay}
-        starts.append(_with(given, changes, channel, events))
+        starts.append(_with_changes(given, changes, channel, events))
     return starts
 
 
-def _with(
+def _with_changes(
     settings: Settings, changes: Mapping[str, Any], channel: int | None, events: Waveforms
 ) -> Settings:
-    """`settings` such that `changes` hold for `events`."""
+    """Return a copy of `settings` in which `changes` apply to the channels of `events`."""
     if channel is not None:
         return with_own(settings, changes, channel)
     present = _channels_of(events)
-    # Several channels keep their own decays and pedestals, which no shared value could better.
+    # Several channels keep their own decays and pedestals, as no shared value could be better.
     return with_shared(settings, changes, present if len(present) == 1 or "rise" in changes else ())
 
 
@@ -250,7 +315,7 @@ def _channels_of(events: Waveforms) -> list[int]:
 
 
 def _mode(levels: NDArray[Any]) -> float:
-    """The middle of the densest half. Records that ride on an earlier pulse lie off to one side."""
+    """Return the median of the densest half, which ignores records on an earlier pulse's tail."""
     ordered, half = np.sort(levels), len(levels) // 2
     start = int((ordered[half:] - ordered[: len(ordered) - half]).argmin())
     return float(np.median(ordered[start : start + half + 1]))
@@ -260,5 +325,5 @@ def _check_enough(count: int, peak: Window) -> None:
     if count < MIN_EVENTS:
         raise AnalysisError(
             f"Too few events to tune on: {count} between {peak[0]:.6g} and {peak[1]:.6g}, "
-            f"and it takes {MIN_EVENTS}"
+            f"and at least {MIN_EVENTS} are needed"
         )

@@ -31,39 +31,55 @@ _CHANNEL_RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?")
 
 
 class Counts(NamedTuple):
+    """How many waveforms each cut removes, and how many are left."""
+
     total: int
-    #: By cut, in the order that they act: how many it removes of those that reach it.
+    #: For each cut, in the order in which they act: how many of the remaining waveforms it removes.
     removed: dict[str, int]
-    #: By flag: how many carry it, of those that pass the channel and energy cuts.
+    #: For each flag: how many waveforms have it, among those that pass the channel and energy cuts.
     flags: dict[str, int]
     selected: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection:
-    """The waveforms that pass some cuts. `select` makes one."""
+    """The waveforms that pass some cuts, as `select` returns them.
+
+    `len(selection)` is the number that pass. Printing a selection shows how many each cut removes.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> result = nabviz.process(nabviz.simulate("source", 100, length=2500))
+    >>> selection = nabviz.analysis.select(result, energy=(2800, 3100))
+    >>> len(selection) == int(selection.mask.sum()) == selection.result.sizes["waveform"]
+    True
+    """
 
     #: The result that was cut.
     source: xr.Dataset
     #: True for each waveform of `source` that passes.
     mask: Mask
     counts: Counts
-    #: The same without the energy cut: the spectrum on which that cut is drawn.
+    #: The mask without the energy cut. It gives the spectrum on which the tuner draws that cut.
     in_spectrum: Mask = field(kw_only=True)
 
     @cached_property
     def positions(self) -> Integers:
-        """Where `mask` is true."""
+        """The indices at which `mask` is true."""
         return np.flatnonzero(self.mask)
 
     @cached_property
     def waveforms(self) -> Integers:
-        """Their numbers among the waveforms that were processed, whatever was cut before."""
+        """The selected values of the `waveform` coordinate, as an array.
+
+        `waves[selection.waveforms]` gives the right waveforms even if the result was already cut.
+        """
         return np.asarray(self.source.get_index("waveform")[self.mask])
 
     @cached_property
     def result(self) -> xr.Dataset:
-        """The selected waveforms' rows, and their pulses."""
+        """A result with only the selected waveforms and their pulses."""
         if "pulse_waveform" in self.source:
             check_result(self.source, "pulse_waveform")
         return rows_of(self.source, self.mask)
@@ -73,12 +89,12 @@ class Selection:
 
     def __repr__(self) -> str:
         removed = "".join(f"; {cut} removes {n:,}" for cut, n in self.counts.removed.items())
-        kind = "simulated " * bool(self.source.attrs.get("simulated"))
+        kind = "simulated " if self.source.attrs.get("simulated") else ""
         return f"<Selection: {len(self):,} of {self.counts.total:,} {kind}waveforms{removed}>"
 
 
 class Cutter:
-    """A result, with the work that all cuts on it share done once."""
+    """Applies cuts to one result, and caches what those cuts share, such as the energies in keV."""
 
     def __init__(self, result: xr.Dataset, calibration: Calibration | None = None) -> None:
         check_result(result, "energy", "flags")
@@ -88,7 +104,7 @@ class Cutter:
 
     @cached_property
     def energies(self) -> NDArray[Any]:
-        """Of every waveform, flagged or not, in `unit`."""
+        """The energy of every waveform, whether flagged or not, in `unit`."""
         return scaled(self.result["energy"].values, self.calibration, self.result.get("channel"))
 
     @cached_property
@@ -97,7 +113,7 @@ class Cutter:
 
     @cached_property
     def _channels(self) -> tuple[Integers, NDArray[Any]]:
-        """Each waveform's place in a list of the channels, and that list."""
+        """Each waveform's index in the sorted list of channels, and that list."""
         if "channel" not in self.result:
             raise InputError("Cannot cut on channels: these waveforms have no channel header")
         places, known = pd.factorize(self.result["channel"].values, sort=True)
@@ -110,7 +126,7 @@ class Cutter:
         channels: Channels = None,
         energy: Limits | None = None,
     ) -> Selection:
-        """See `select`."""
+        """Apply the cuts, which are described in the function `select`."""
         wanted, ranges = flag_bits(having), channel_ranges(channels)
         unwanted = flag_bits(without) & ~wanted
         flags = self.result["flags"].values
@@ -127,9 +143,10 @@ class Cutter:
         if ranges is not None:
             cut("channels", self.on_channels(ranges))
         if energy is not None:
-            # As float64, or NumPy would round the limits to the energies' float32.
+            # The limits must be float64, or NumPy would round them to the energies' float32.
             low, high = map(np.float64, energy_limits(energy))
-            if (unknown := np.isnan(self.energies)).any():
+            unknown = np.isnan(self.energies)
+            if unknown.any():
                 cut(f"no energy in {self.unit}", ~unknown, on_spectrum=False)
             cut("energy", (self.energies >= low) & (self.energies < high), on_spectrum=False)
         reached = flags * mask
@@ -158,13 +175,41 @@ def select(
     energy: Limits | None = None,
     calibration: Calibration | None = None,
 ) -> Selection:
-    """The waveforms of `result` that pass every cut.
+    """Select the waveforms of a result by their flags, channel and energy.
 
-    without: flags that remove a waveform, as `Flag` values or names: "pile-up, saturated".
-    having: flags of which it must carry at least one. These are taken out of `without`.
-    channels: a number, several, or text such as "3, 7-12".
-    energy: (low, high), keeping low ≤ energy < high; None leaves that end open. In ADC, or in
-        keV with a `calibration`.
+    Parameters
+    ----------
+    result : xarray.Dataset
+        A result from `process` or `load`.
+    without : Flag, str or list
+        Remove waveforms that have any of these flags. Give `Flag` values, or names such as
+        "pile-up, saturated". 0 removes none.
+    having : Flag, str or list
+        Keep only waveforms that have at least one of these flags. These flags are then ignored in
+        `without`.
+    channels : int, list or str, optional
+        The channels to keep, as 3, [3, 7] or "3, 7-12". The default is all.
+    energy : (float, float), optional
+        Keep low ≤ energy < high, in ADC, or in keV with a `calibration`. An end that is None is
+        open.
+    calibration : Calibration, optional
+        If given, `energy` is in keV.
+
+    Returns
+    -------
+    Selection
+        Its `mask` has a boolean for each waveform, `waveforms` has the numbers of those that pass,
+        and `result` has their rows and pulses.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> waves = nabviz.simulate("source", 100, length=2500)
+    >>> line = nabviz.analysis.select(nabviz.process(waves), energy=(2800, 3100))
+    >>> bool(line.result.energy.min() >= 2800)
+    True
+    >>> len(waves[line.waveforms]) == len(line)
+    True
     """
     cutter = Cutter(result, calibration)
     check_fresh(calibration, result)
@@ -172,7 +217,7 @@ def select(
 
 
 def flag_bits(flags: Flags) -> int:
-    """One mask from `Flag` values, or from their names however they are typed."""
+    """Combine `Flag` values, or their names in any spelling, into one bit mask."""
     if isinstance(flags, str):
         names = [name for name in re.split(r"[,;|+]", flags) if name.strip()]
         names = [re.sub(r"(?i)^\s*(nabviz\.)?flag\.", "", name) for name in names]
@@ -187,7 +232,7 @@ def flag_bits(flags: Flags) -> int:
 
 
 def channel_ranges(channels: Channels) -> list[tuple[int, int]] | None:
-    """The first and last channel of each stretch. None, like blank text, means all."""
+    """Return the first and last channel of each range. None and blank text mean all channels."""
     if isinstance(channels, range) and channels.step == 1:
         return [(channels.start, channels.stop - 1)]
     if isinstance(channels, str):
@@ -207,7 +252,8 @@ def _typed_ranges(text: str) -> list[tuple[int, int]] | None:
         return None
     ranges = []
     for word in filter(None, re.split(r"[,; ]", re.sub(r" ?([-–—−]|\.\.|to) ?", "-", words))):
-        if not (ends := _CHANNEL_RANGE.fullmatch(word)):
+        ends = _CHANNEL_RANGE.fullmatch(word)
+        if not ends:
             raise SettingsError(f'Cannot read {word!r:.40} as channels; write them as "3, 7-12"')
         first, last = sorted([int(ends[1]), int(ends[2] or ends[1])])
         ranges.append((first, last))
@@ -215,7 +261,7 @@ def _typed_ranges(text: str) -> list[tuple[int, int]] | None:
 
 
 def energy_limits(energy: Limits) -> tuple[float, float]:
-    """Two numbers in order. An end that is None or blank is infinite."""
+    """Return the limits as two numbers in order. An end that is None or blank is infinite."""
     if isinstance(energy, str) or not hasattr(energy, "__len__") or np.size(energy) != 2:  # type: ignore[arg-type]
         raise SettingsError(f"energy must be a pair (low, high), not {energy!r:.60}")
     low, high = (

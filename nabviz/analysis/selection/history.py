@@ -18,14 +18,35 @@ from nabviz.errors import AnalysisError
 def rate_history(
     result: xr.Dataset | Selection, bins: int = 100, *, restarts: bool | None = None
 ) -> xr.Dataset:
-    """Waveforms a second against time: `rate`, `rate_error`, `counts` and `live_time`.
+    """Measure the rate of waveforms against time.
 
-    rate = counts / live_time, and its error is √counts / live_time, with one count for an empty
-    bin. Time between files is not live, and a bin that is all such time is NaN.
+    A clock reset or a wrong timestamp inside a file is repaired, with a warning.
 
-    result: every waveform of a result, flagged or not, or those of a `Selection`.
-    restarts: whether each file's clock starts afresh; None finds that out, and warns if so.
-        A reset or a wrong timestamp inside a file is repaired, with a warning.
+    Parameters
+    ----------
+    result : xarray.Dataset or Selection
+        A result with timestamps, in which every waveform counts, whether flagged or not. For a
+        selection from `select`, only the selected waveforms count.
+    bins : int
+        The number of time bins.
+    restarts : bool, optional
+        Whether each file's clock starts again. By default this is found from the timestamps, with a
+        warning if it does.
+
+    Returns
+    -------
+    xarray.Dataset
+        `rate` and `rate_error` in Hz, `counts`, and `live_time` in seconds, over `time` in seconds.
+        The rate is counts / live_time. Its error is √counts / live_time, with one count for an
+        empty bin. The time between files is not live, and a bin with no live time is NaN.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> result = nabviz.process(nabviz.simulate("source", 100, length=2500))
+    >>> history = nabviz.analysis.rate_history(result, bins=5)
+    >>> int(history.counts.sum()), history.rate.units
+    (100, 'Hz')
     """
     selection = result if isinstance(result, Selection) else Cutter(result).select(without=0)
     return rate_against(_clock(selection, restarts), selection, bins)
@@ -39,12 +60,35 @@ def energy_history(
     calibration: Calibration | None = None,
     restarts: bool | None = None,
 ) -> xr.DataArray:
-    """Counts over (energy, time), or over (energy, waveform) where there are no timestamps.
+    """Make a histogram of energy against time, which shows any drift of the gain.
 
-    result: the waveforms of a result whose energies can be trusted, or those of a `Selection`.
-    bins: along time, and along energy.
-    energy: the range, in ADC or in keV with a `calibration`; all but the rarest if None.
-    restarts: as in `rate_history`.
+    Parameters
+    ----------
+    result : xarray.Dataset or Selection
+        A result, whose untrusted waveforms are left out, or a selection from `select`.
+    bins : (int, int)
+        The number of bins along time, and along energy.
+    energy : (float, float), optional
+        The energy range in ADC, or in keV with a `calibration`. By default it holds all but the
+        rarest 0.1% at each end.
+    calibration : Calibration, optional
+        If given, the energies are in keV.
+    restarts : bool, optional
+        Whether each file's clock starts again, as in `rate_history`.
+
+    Returns
+    -------
+    xarray.DataArray
+        Counts over (energy, time), with time in seconds. If there are no timestamps, the counts are
+        over (energy, waveform).
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> result = nabviz.process(nabviz.simulate("source", 100, length=2500))
+    >>> drift = nabviz.analysis.energy_history(result, (5, 40), energy=(0, 4000))
+    >>> drift.dims, drift.shape
+    (('energy', 'time'), (40, 5))
     """
     cutter = Cutter(result.source if isinstance(result, Selection) else result, calibration)
     check_fresh(calibration, cutter.result)
@@ -57,7 +101,10 @@ def energy_history(
 
 
 def rate_against(clock: Clock, selection: Selection, bins: int) -> xr.Dataset:
-    """`clock` is that of the selection's source, so that a cut cannot shorten the live time."""
+    """Do the work of `rate_history`, with the `clock` of the result before any cut.
+
+    A cut therefore cannot shorten the live time.
+    """
     (count,) = bin_counts(bins, 1)
     counts = np.bincount(_bin(clock.seconds[selection.mask], clock.limits, count), minlength=count)
     live = clock.live_seconds(np.linspace(*clock.limits, count + 1))
@@ -83,6 +130,7 @@ def energy_against(
     bins: tuple[int, int],
     energy: tuple[float, float] | None = None,
 ) -> xr.DataArray:
+    """Do the work of `energy_history`. With no `clock`, the axis is the waveform's number."""
     columns, rows = bin_counts(bins, 2)
     known = selection.mask & np.isfinite(cutter.energies)
     energies = cutter.energies[known].astype(float)
@@ -97,7 +145,7 @@ def energy_against(
     if clock is None:
         numbers = selection.source.get_index("waveform")
         first, span = int(numbers.min()), int(numbers.max() - numbers.min()) + 1
-        # A whole number of waveforms to a column, or the columns would be striped.
+        # Each column must span a whole number of waveforms, or the image would be striped.
         width = -(-span // columns)
         columns = -(-span // width)
         along, limits = np.asarray(numbers[known]), (first - 0.5, first + columns * width - 0.5)
@@ -130,7 +178,7 @@ def _clock(selection: Selection, restarts: bool | None) -> Clock:
 
 
 def _bin(values: NDArray[Any], limits: tuple[float, float], bins: int) -> Integers:
-    """For values within the limits."""
+    """Return the bin of each value. The values must lie within the limits."""
     places = (values - limits[0]) * (bins / (limits[1] - limits[0]))
     return np.asarray(places.astype(np.intp).clip(0, bins - 1))
 

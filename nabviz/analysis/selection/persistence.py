@@ -36,16 +36,44 @@ def persistence(
     bins: tuple[int, int] = (500, 200),
     calibration: Calibration | None = None,
 ) -> xr.DataArray:
-    """How many waveforms pass through each cell of (amplitude, time).
+    """Overlay many waveforms in one image, like an oscilloscope's persistence display.
 
-    Samples are joined by lines, so an edge counts in every cell that it crosses.
+    Samples are joined by lines, so a steep edge counts in every cell that it crosses.
 
-    trace: "raw", less each waveform's baseline, or "shaped".
-    normalise: divide each waveform by its own largest excursion.
-    window: the part of the record, in samples or as ("13 us", "15 us"); all of it if None.
-    amplitude: the vertical range. If None it holds everything, which takes a second reading.
-    bins: the most columns, each a whole number of samples wide, and the rows.
-    calibration: puts shaped traces in keV, unless they are normalised.
+    Parameters
+    ----------
+    waves : Waveforms, or anything that `open` takes
+        The waveforms to overlay.
+    settings : Settings, optional
+        The baseline window and the filter. Unset fields are measured from the data.
+    trace : {"raw", "shaped"}
+        Which trace to draw. A raw trace has its baseline subtracted.
+    normalise : bool
+        If True, divide each waveform by its own largest excursion.
+    window : (int or str, int or str), optional
+        The part of the record to draw, in samples or as ("13 us", "15 us"). The default is all.
+    amplitude : (float, float), optional
+        The vertical range, in the unit of the drawn traces. By default it holds everything, and the
+        waveforms are read twice to find it.
+    bins : (int, int)
+        The largest number of columns, and the number of rows. Each column is a whole number of
+        samples wide.
+    calibration : Calibration, optional
+        If given, shaped traces are in keV and not in ADC, unless they are normalised.
+
+    Returns
+    -------
+    xarray.DataArray
+        The number of waveforms that pass through each cell of (amplitude, time). Time is in µs, or
+        in samples if the sample period is unknown.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> waves = nabviz.simulate("source", 100, length=2500)
+    >>> image = nabviz.analysis.persistence(waves, normalise=True, bins=(250, 50))
+    >>> image.dims, image.shape
+    (('amplitude', 'time'), (50, 250))
     """
     waves, trace = formats.open(waves), one_of("trace", trace, ("raw", "shaped"))
     most, rows = bin_counts(bins, 2)
@@ -57,7 +85,7 @@ def persistence(
     check_calibration(calibration, waves.headers)
     scale = calibration if trace == "shaped" and not normalise else None
     amplitude_unit = "1" if normalise else unit_of(waves, scale)
-    # Once, or each batch would be filtered with settings suggested by itself.
+    # Complete the settings once, or else each batch would get its own suggested settings.
     source = waves, complete(waves, settings), trace, normalise, columns, scale
     if limits is None:
         lowest, highest = np.inf, -np.inf
@@ -67,8 +95,9 @@ def persistence(
             raise AnalysisError("Every one of these waveforms is damaged, flat or uncalibrated")
         limits = padded(float(lowest), float(highest))
 
-    # A waveform adds one where it enters a column and takes one off past where it leaves, so the
-    # cost does not depend on how many cells it crosses.
+    # In each column, a waveform adds 1 at its lowest row and subtracts 1 above its highest row. A
+    # running sum then gives the image, at a cost that does not depend on how many cells are
+    # crossed.
     steps, drawn = np.zeros((rows + 1) * len(columns), np.int64), 0
     for low, high in _envelopes(*source):
         drawn += len(low)
@@ -110,7 +139,7 @@ def _envelopes(
     columns: range,
     scale: Calibration | None,
 ) -> Iterator[Envelope]:
-    """A batch at a time: each waveform's lowest and highest value in each column."""
+    """Yield each waveform's lowest and highest value in each column, one batch at a time."""
     size = max(1, _BATCH_SAMPLES // waves.length)
     starts = np.array(columns)
     following = np.minimum(starts + columns.step, waves.length - 1)
@@ -133,8 +162,8 @@ def _envelopes(
             extremes = np.column_stack([values.min(axis=1), values.max(axis=1)])
             height = np.abs(extremes - zero).max(axis=1, keepdims=True)
         if trace == "raw" and waves.dtype.kind in "iu":
-            # An ADC code stands for anything within half a count. Spreading the waveforms evenly
-            # over that keeps the codes from beating against the rows.
+            # An ADC code stands for any value within half a count. Spreading the waveforms evenly
+            # over that range keeps the codes from making stripes across the rows.
             zero += ((first + np.arange(len(zero))[:, None]) * _GOLDEN + 0.5) % 1 - 0.5
         kept = (usable & (height > 0))[:, 0]
         yield (low[kept] - zero[kept]) / height[kept], (high[kept] - zero[kept]) / height[kept]

@@ -121,6 +121,7 @@ def test_the_fewest_waveforms_are_counted_or_refused_with_the_cause(count, waves
                 function(few)
     if count == 2:  # An electron and its proton.
         assert analysis.coincidences(few).sizes["pair"] == 1
+        assert analysis.rate_history(few)["counts"].sum() == 2
 
 
 def test_flagged_energies_are_named_as_the_cause(result):

@@ -12,7 +12,7 @@ from nabviz.analysis import Calibration, calibrate
 from nabviz.analysis.calibration.lines import lines_of
 from nabviz.analysis.peaks.search import find_peaks
 from nabviz.errors import AnalysisError
-from tests.support.toy_spectra import EMITTED, rates, spectrum
+from tests.support.toy_spectra import EMITTED, outcome, rates, spectrum
 
 FIXTURE = Path(__file__).parents[1] / "data" / "calibration_v1.toml"
 NAB_SOURCES = "Bi-207, Sn-113, Cd-109"
@@ -163,7 +163,11 @@ def test_a_quadratic_and_its_inverse():
 @pytest.mark.parametrize(
     ("energies", "lines", "why"),
     [
-        (toy([200, 400, 800]), [500, 1000], r"ambiguous: either 500.0 keV is at .*, or .*settle"),
+        (
+            toy([200, 400, 800]),
+            [500, 1000],
+            r"ambiguous: either 500.0 keV is at .*, or .*add another line",
+        ),
         (np.r_[toy("Bi-207"), 1.1 * toy("Bi-207", seed=1)], "Bi-207", "ambiguous"),
         (toy("Co-60"), "Cs-137", "ambiguous: 661.657 keV could be any"),
         (toy("Bi-207"), "Th-228", "do not match"),
@@ -182,12 +186,19 @@ def test_what_cannot_be_known_is_refused(energies, lines, why):
 
 @pytest.mark.parametrize(
     ("case", "least_right"),
-    [("source", 10), ("list", 11), ("two lines", 9), ("wrong source", 0), ("shifted", 13)],
+    [("source", 10), ("list", 11), ("two lines", 9), ("shifted", 13)],
 )
 def test_random_spectra_are_right_or_refused(case, least_right):
     outcomes = rates(case, range(16))
     assert outcomes["right"] >= least_right
     assert outcomes["wrong"] == 0
+
+
+def test_a_wrong_source_is_refused_for_spectra_that_the_right_source_calibrates():
+    assert rates("wrong source", range(16)) == {"refused": 16}
+    corrected = [outcome("wrong source", seed, corrected=True) for seed in range(16)]
+    assert corrected.count("right") >= 10
+    assert "wrong" not in corrected
 
 
 @pytest.mark.parametrize("lines", [NAB_SOURCES, "Bi-207", [363.8, 975.7], [62.5, 481.7, 975.7]])
@@ -234,7 +245,7 @@ def test_real_germanium(real, fields):
         for lines in ([238.6, 2614.5], [583.2, 2614.5], [238.6, 583.2, 2614.5], "Th-228"):
             assert calibrate(energies, lines)(line) == pytest.approx(583.2, abs=1)
     for wrong in ("Co-60", "Cs-137", NAB_SOURCES):
-        with pytest.raises(AnalysisError):
+        with pytest.raises(AnalysisError, match=r"do not match|ambiguous"):
             calibrate(result, wrong)
 
 

@@ -83,8 +83,10 @@ def test_protons_stay_in_their_window_only_with_the_shift(upper):
     assert coincidences(beta, calibration=unshifted).sizes["pair"] < 0.02 * protons
 
 
-def test_the_example_in_the_docstring():
-    assert doctest.testmod(calibrating) == (0, 5)
+def test_the_examples_in_the_docstrings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(calibrating)
+    assert failed == 0 < attempted
 
 
 def test_photons_are_not_shifted():

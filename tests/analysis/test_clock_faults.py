@@ -131,7 +131,7 @@ def test_what_cannot_be_repaired_is_said():
         stamps[channel == 0], stamps[channel == 1] = reset(), arrivals(20, seed=5)
         with pytest.warns(NabvizWarning, match="Not every channel"):
             rate_history(run_of(stamps, channel=channel))
-    with pytest.warns(NabvizWarning, match="restarts=False takes it for one clock"):
+    with pytest.warns(NabvizWarning, match="restarts=False treats the timestamps as one"):
         assert rate_history(run_of(reset()), restarts=False).mean_rate > 199
 
 

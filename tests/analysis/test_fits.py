@@ -93,7 +93,7 @@ def test_the_strongest_of_several_lines_is_taken_and_the_misfit_shows():
 @pytest.mark.parametrize(
     ("energies", "message"),
     [
-        ([], "Too few counts"),
+        ([], "Too few counts to fit: 0 between"),
         ([100.0] * 9 + [np.nan] * 50, "Too few counts to fit: 9 between 90 and 110"),
         (toy(0, 0, 5000), "No peak"),
         (toy(0, 0, 15), "No peak|Too few"),
@@ -107,10 +107,28 @@ def test_no_number_without_a_peak(energies, message):
         fit_peak(energies, (90, 110))
 
 
+@pytest.mark.parametrize(
+    ("energies", "window", "centre", "sigma"),
+    [
+        ([*norm.ppf((np.arange(14) + 0.5) / 14, 100), *[np.nan] * 50], (90, 110), 100, 1),
+        (toy(0, 400, 5000), (90, 110), 100, 1),
+        (toy(0, 50_000, 0, 111, 2), (90, 120), 111, 2),
+        (toy(0, 50_000, 0, sigma=12), (50, 150), 100, 12),
+        (toy(0, 500, 0, 100.25, 0.02), (90, 110), 100.25, 0.02),
+    ],
+    ids=["14 counts", "weak line", "edge moved", "window widened", "narrow line"],
+)
+def test_each_refused_case_is_fitted_once_its_cause_is_gone(energies, window, centre, sigma):
+    fit = fit_peak(energies, window)
+    assert abs(fit.centre - centre) < 3 * fit.centre_error < sigma
+    assert fit.fwhm == pytest.approx(FWHM * sigma, rel=0.25)
+
+
 @pytest.mark.parametrize("window", [(1, 1), (0, np.inf), (1,), 5, "12", None, ("a", 2)])
 def test_a_bad_window_is_refused(window):
     with pytest.raises(nabviz.SettingsError, match="window must be"):
         fit_peak(toy(0), window)
+    assert fit_peak(toy(0), ("90", 110)).centre == pytest.approx(100, abs=0.2)
 
 
 def test_a_result_loses_its_flagged_waveforms():
@@ -119,8 +137,10 @@ def test_a_result_loses_its_flagged_waveforms():
     result = xr.Dataset({"energy": ("waveform", energy), "flags": ("waveform", flags)})
     assert fit_peak(result, (110, 90)).centre == pytest.approx(95, abs=0.2)
     assert fit_peak(result.energy, (90, 110)).centre == pytest.approx(105, abs=0.2)
-    for bad in result[["energy"]], np.ones((20, 2)), ["a"] * 20:
-        with pytest.raises(nabviz.InputError):
+    with pytest.raises(nabviz.InputError, match="no column of flags"):
+        fit_peak(result[["energy"]], (90, 110))
+    for bad in np.ones((20, 2)), ["a"] * 20:
+        with pytest.raises(nabviz.InputError, match="flat array of numbers"):
             fit_peak(bad, (90, 110))
 
 
@@ -151,14 +171,20 @@ def test_a_window_follows_its_events():
 
 
 def test_a_weak_line_that_a_wide_window_shows_is_not_lost_by_narrowing():
+    fits, refusals = [], []
     for seed in range(40):
         rng = np.random.default_rng(seed)
         energies = np.r_[rng.normal(500, 2, 48), rng.uniform(300, 700, 2000)]
         try:
-            outcome = abs(fit_peak(energies, (300, 700)).centre - 500) < 5
+            fits.append(fit_peak(energies, (300, 700)))
         except nabviz.AnalysisError as error:
-            outcome = "between 300 and 700" in str(error)
-        assert outcome, seed
+            refusals.append(str(error))
+    # The line is about 6 σ above its background, so it is seldom under the limit of 4.5 σ.
+    assert len(fits) >= 38
+    assert all(abs(fit.centre - 500) < 2.5 for fit in fits)
+    assert set(refusals) <= {"No peak stands clear of the background between 300 and 700"}
+    # Some of these lines are significant only in the whole window.
+    assert any(fit.window == (300, 700) for fit in fits)
 
 
 @pytest.mark.parametrize(

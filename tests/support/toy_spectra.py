@@ -12,7 +12,7 @@ import numpy as np
 from nabviz.analysis import calibrate
 from nabviz.errors import AnalysisError
 
-# keV and strength, rounded and typed apart from the library's table.
+# Energies in keV and their intensities. They are rounded, and independent of the library's table.
 EMITTED = {
     "Bi-207": {481.7: 1.5, 553.8: 0.44, 565.8: 0.11, 975.7: 7.1, 1047.8: 1.8, 1059.8: 0.44},
     "Sn-113": {363.8: 29, 387.5: 5.6, 390.9: 1.1},
@@ -34,24 +34,29 @@ CASES = ("source", "list", "two lines", "wrong source", "wrong list", "shifted",
 
 
 def spectrum(rng, lines, count, fwhm, continuum=0.4):
-    """keV of `count` events. `fwhm` is a function of keV; the `continuum` loses some energy."""
+    """Return the keV of `count` events. `fwhm` is a function of keV.
+
+    The fraction `continuum` of the events deposits only part of its energy.
+    """
     energy, weight = np.array(list(lines.items()), float).T
     kev = rng.choice(energy, count, p=weight / weight.sum())
     kev = np.where(rng.random(count) < continuum, kev * rng.uniform(0, 0.85, count), kev)
     return rng.normal(kev, fwhm(kev) / 2.355)
 
 
-def outcome(case, seed):
-    """One random detector, gain, offset and number of events: right, refused or wrong.
+def outcome(case, seed, corrected=False):
+    """Calibrate one random spectrum, and return "right", "refused" or "wrong".
 
-    Where the shift is forgotten there is no right answer, but a curve may be "warned" of.
+    The detector, gain, offset and number of events are random. If the shift is forgotten there is
+    no right answer, but the outcome may be "warned". With `corrected`, the spectrum of the case
+    "wrong source" is calibrated with its true source.
     """
     rng = np.random.default_rng([CASES.index(case), seed])
     if "source" in case:
         name, other = rng.choice(list(EMITTED), 2, replace=False).tolist()
         slope = rng.uniform(0, 0.8)  # Efficiency falls with energy.
         lines = {e: w * e**-slope for e, w in EMITTED[name].items()}
-        asked = name if case == "source" else other
+        asked = name if case == "source" or corrected else other
     elif "shift" in case:
         asked = rng.choice(list(ELECTRONS), rng.integers(1, 5), replace=False).tolist()
         activity = {name: 10 ** rng.random() for name in asked}
@@ -82,9 +87,9 @@ def outcome(case, seed):
         return "refused"
     if case == "shift forgotten":
         return "warned" if any("shift=" in str(each.message) for each in told) else "wrong"
-    if "wrong" in case:
+    if "wrong" in case and not corrected:
         return "wrong"
-    # Right is every matched peak within its width of the line that it was taken for.
+    # The outcome is right if every matched peak is within its width of the line it was matched to.
     line, centre = calibration.lines.energy.values, calibration.lines.centre.values
     slack = fwhm(line) + abs(offset) * (len(line) == 1)
     return "right" if (abs(centre * gain + offset - line) < slack).all() else "wrong"

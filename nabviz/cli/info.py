@@ -74,7 +74,7 @@ def _show_file(path: Path, tables: list["Table"]) -> None:
 def _show_table(name: str, table: "Table", most_bytes: int) -> None:
     import numpy as np
 
-    from nabviz.analysis.timestamps import time_covered
+    from nabviz.analysis.clocks import time_covered
     from nabviz.formats import Waveforms
     from nabviz.formats.records import RecordReader
 

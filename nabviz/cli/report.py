@@ -51,7 +51,11 @@ def report(
 ) -> None:
     """Write one HTML file of spectra, fits and example traces that opens offline."""
     from nabviz.analysis import Calibration
-    from nabviz.analysis.calibration.calibration import calibrate_quietly, calibration_in, doubts_of
+    from nabviz.analysis.calibration.calibration import (
+        calibrate_quietly,
+        calibration_in,
+        calibration_warnings,
+    )
     from nabviz.analysis.calibration.lines import lines_of
     from nabviz.analysis.calibration.shifts import IN_SHELL, parse_shift
     from nabviz.analysis.inputs import check_output
@@ -76,7 +80,7 @@ def report(
     result, waves = _result_of(inputs, settings, options, device)
     if lines:
         curve = calibrate_quietly(result, lines, per_channel, 1, kev, IN_SHELL)
-        for doubt in doubts_of(curve, IN_SHELL):
+        for doubt in calibration_warnings(curve, IN_SHELL):
             warnings.warn(doubt, NabvizWarning, stacklevel=1)
     elif curve is None and waves is not None:
         curve = calibration_in(waves)

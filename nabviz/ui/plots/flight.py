@@ -6,7 +6,7 @@ import numpy as np
 from bokeh.layouts import column
 from bokeh.models import NumeralTickFormatter
 
-from nabviz.analysis.detector.pairs import Flights
+from nabviz.analysis.detector.pairs import FlightHistograms
 from nabviz.ui.plots.density import density_figure, density_frame
 from nabviz.ui.plots.frames import Frame, data, span
 from nabviz.ui.plots.style import BLUE, VERMILION, annotate, blank_figure, source
@@ -26,7 +26,7 @@ def flight_figure() -> Any:
     return column(plot, density_figure("flight_density", 250), sizing_mode="stretch_width")
 
 
-def flight_frame(flights: Flights) -> Frame:
+def flight_frame(flights: FlightHistograms) -> Frame:
     edges, counts = flights.edges, flights.counts
     times, known = (float(edges[0]), float(edges[-1])), int(np.isfinite(flights.level))
     axes = f"Electron energy ({flights.unit})", _TIME

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from nabviz.analysis.calibration.calibration import Calibration, doubts_of, staleness
+from nabviz.analysis.calibration.calibration import Calibration, calibration_warnings, staleness
 from nabviz.analysis.calibration.shifts import ANYWHERE
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.peaks.fits import PeakFit, close_up, fit_peak
@@ -92,7 +92,7 @@ def _small_figure() -> Any:
 
 def residuals(calibration: Calibration, result: xr.Dataset) -> dict[str, Any]:
     heads, rows = calibration.table()
-    rows, doubts = rows[:MOST_ROWS], doubts_of(calibration, ANYWHERE)
+    rows, doubts = rows[:MOST_ROWS], calibration_warnings(calibration, ANYWHERE)
     return {
         "note": f"{calibration.describe()}. A residual is the calibrated less the true energy.",
         "cautions": list(filter(None, [staleness(calibration, result), *doubts])),

@@ -5,7 +5,11 @@ from contextlib import suppress
 import ipywidgets
 import numpy as np
 
-from nabviz.analysis.calibration.calibration import Calibration, calibrate_quietly, doubts_of
+from nabviz.analysis.calibration.calibration import (
+    Calibration,
+    calibrate_quietly,
+    calibration_warnings,
+)
 from nabviz.analysis.calibration.curves import likely_sources
 from nabviz.analysis.calibration.lines import SOURCES
 from nabviz.analysis.calibration.shifts import (
@@ -131,7 +135,7 @@ class CalibrateTab(Tab):
             if bench.channel not in calibration.failed:
                 which = f"Channel {bench.channel}: " * (bench.channel in calibration.channels)
                 parts.insert(0, f"<b>{marked(which + calibration.describe(bench.channel))}</b>")
-            doubts = doubts_of(calibration, IN_TUNER, bench.channel)
+            doubts = calibration_warnings(calibration, IN_TUNER, bench.channel)
             parts += [marked(doubt, "warning") for doubt in doubts]
         prompt = marked(_PROMPT, "quiet")
         self.caption.value = "<br>".join(filter(None, parts)) or prompt

@@ -6,7 +6,7 @@ import ipywidgets
 import numpy as np
 import xarray as xr
 
-from nabviz.analysis.detector.pairs import PROTON, WINDOW, flights_of, pair_quietly
+from nabviz.analysis.detector.pairs import PROTON, WINDOW, flight_histograms, pair_quietly
 from nabviz.errors import NabvizError
 from nabviz.ui.plots.flight import flight_figure, flight_frame
 from nabviz.ui.widgets.bokeh_view import BokehView
@@ -60,7 +60,7 @@ class FlightTab(Tab):
             show_only_if(self._plots, False)
             raise
         show_only_if(self._plots, True)
-        self._view.show(flight_frame(flights_of(pairs)))
+        self._view.show(flight_frame(flight_histograms(pairs)))
         self.caption.value = f"<b>{pairs.sizes['pair']:,} pairs</b> {marked(_accidentals(pairs))}"
         scope = f"From {bench.scope_of(result)}, {rounded(float(pairs['live_time']))} s"
         scope += ", in all channels" * (bench.channel is not None)

@@ -1,7 +1,6 @@
 """Bytes to `Waveforms`: a module for each format, and the readers and codecs that they share."""
 
-from nabviz.formats.excerpting import save_waveforms
-from nabviz.formats.opening import Source, open
+from nabviz.formats.opening import Source, open, save_waveforms
 from nabviz.formats.table import MAX_LENGTH
 from nabviz.formats.waveforms import Waveforms
 

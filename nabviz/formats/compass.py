@@ -1,15 +1,20 @@
 """CAEN CoMPASS binary files. Version 2 announces its fields, and version 1 leaves them to guess."""
 
-from typing import Any
+import csv
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.arrays import Mask
-from nabviz.formats import compass_csv
-from nabviz.formats.compass_run import LIST_MODE, boards_beside, header_columns
-from nabviz.formats.headers import Columns
-from nabviz.formats.records import Layout, SizeField, peek, resembles, tables_of
+from nabviz.arrays import Floats, Mask
+from nabviz.errors import first_line
+from nabviz.formats.headers import Columns, nanoseconds, with_channel
+from nabviz.formats.records import Layout, SizeField, lines, peek, resembles, tables_of
 from nabviz.formats.stored import Candidate
 from nabviz.formats.table import Table
 
@@ -24,6 +29,15 @@ _OPTIONAL = {
 _GUESSES = (
     _ENERGY | _SHORT, _ENERGY, _ENERGY | _CALIBRATED | _SHORT, _ENERGY | _CALIBRATED, _CALIBRATED
 )  # fmt: skip
+_CSV_HEADER = re.compile(
+    r"(?=.*\b(board|channel|flags|samples)\b).*\btime[ _]?tag\b", re.IGNORECASE
+)
+#: A blank row, a comment, or words in one cell.
+_REMARK = re.compile(r"|# .*|[^0-9;,\t|][^;,\t|]*")
+_INTEGER_COLUMNS = {"board", "channel", "timetag", "energy", "energyshort", "flags", "probe_code"}
+#: Where a run's folder keeps its data, the most complete first.
+DATA_FOLDERS = ("RAW", "UNFILTERED", "FILTERED")
+_LIST_MODE = "CoMPASS saved it in list mode, with energies and times but no waveforms"
 
 
 def tables(candidate: Candidate) -> list[Table]:
@@ -31,10 +45,10 @@ def tables(candidate: Candidate) -> list[Table]:
     if candidate.is_bare:
         return []
     if magic == _MAGIC and not present & _WAVEFORM:
-        raise ValueError(LIST_MODE)
+        raise ValueError(_LIST_MODE)
     layout = _layout(present, 2) if magic == _MAGIC else _version_1(candidate)
     if layout is None:
-        return compass_csv.tables(candidate)
+        return _csv_tables(candidate)
     boards = boards_beside(candidate.file.path)
     return tables_of(
         candidate.file,
@@ -62,7 +76,7 @@ def _version_1(candidate: Candidate) -> Layout | None:
         headers, lengths = peek(candidate.file, layout)
         timed = len(np.unique(headers["timetag"])) == len(headers) > 1
         if timed and _likely(headers[1:]).all() and not lengths.any():
-            raise ValueError(LIST_MODE)
+            raise ValueError(_LIST_MODE)
     return None
 
 
@@ -73,4 +87,125 @@ def _likely(headers: NDArray[Any]) -> Mask:
 
 
 def _columns(headers: NDArray[Any]) -> Columns:
-    return header_columns({n: headers[n] for n in headers.dtype.names or () if n != "size"})
+    return _header_columns({n: headers[n] for n in headers.dtype.names or () if n != "size"})
+
+
+def _csv_tables(candidate: Candidate) -> list[Table]:
+    header = next(filter(_names_in, lines.first_lines(candidate)), None)
+    if header is None:
+        return []
+    names, separator = _names_in(header), _separator_of(header)
+    if "samples" not in names:
+        raise ValueError(_LIST_MODE)
+    names = names[: names.index("samples")]
+    records, begun, cut = lines.Records(), False, ""
+    with lines.opened(candidate.file) as text:
+        for number, line in enumerate(text, 1):
+            if line.strip(lines.PADDING) == header.strip(lines.PADDING):
+                begun = True  # Files that were joined have it several times.
+            elif begun and not _REMARK.fullmatch(line.strip(lines.PADDING)):
+                try:
+                    fields, samples = _parse_line(line, names, separator)
+                    if not line.endswith("\n") and _is_cut(samples, records):
+                        raise ValueError
+                except (ValueError, csv.Error) as error:
+                    if line.endswith("\n"):
+                        raise ValueError(f"line {number:,}: {error}") from None
+                    cut = f"line {number:,} is cut short"
+                else:
+                    records.add(fields, samples)
+    boards = boards_beside(candidate.file.path)
+    return records.tables(
+        candidate.file,
+        _header_columns,
+        cut,
+        format="compass",
+        sample_period=boards.period,
+        caution=boards.caution,
+    )
+
+
+def _separator_of(header: str) -> str:
+    return max(";,\t|", key=header.count) if re.search(r"[;,\t|]", header) else " "
+
+
+def _names_in(line: str) -> list[str]:
+    """The columns, if this is the header."""
+    if len(line) > 1 << 16 or not _CSV_HEADER.match(line):
+        return []
+    names = [cell.strip(lines.PADDING).lower() for cell in line.split(_separator_of(line))]
+    spelt = {re.sub("_", "", name): name for name in _INTEGER_COLUMNS}
+    names = [spelt.get(re.sub("[ _]", "", name), name) for name in names]
+    own = names[: names.index("samples")] if "samples" in names else names
+    return names if "timetag" in own else []
+
+
+def _parse_line(
+    line: str, names: list[str], separator: str
+) -> tuple[dict[str, float], NDArray[Any]]:
+    line = line.rstrip(separator + " \n")
+    if '"' in line:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        line, separator = "\t".join(cells).rstrip(), "\t"
+    cells = line.split(separator, len(names))
+    if len(cells) < len(names):
+        raise ValueError(f"it has {len(cells)} cells, and the header {len(names)} before SAMPLES")
+    fields = {name: _value(name, cell) for name, cell in zip(names, cells, strict=False) if name}
+    if len(cells) == len(names):
+        return fields, np.zeros(0, np.uint16)
+    try:
+        samples = np.loadtxt(cells[-1:], np.int64, None, separator, ndmin=1)
+    except ValueError:
+        samples = np.array([lines.whole_number(cell) for cell in cells[-1].split(separator)])
+    if (outside := samples[samples >> 16 != 0]).size:
+        raise ValueError(f"{outside[0]} is not a 16-bit sample")
+    return fields, samples.astype(np.uint16)
+
+
+def _value(name: str, cell: str) -> float:
+    if name in _INTEGER_COLUMNS:
+        return lines.whole_number(cell)
+    return lines.number(cell) if lines.is_number(cell) else math.nan
+
+
+def _is_cut(samples: NDArray[Any], earlier: lines.Records) -> bool:
+    """Editors may leave off the last line's end, so that alone does not show it."""
+    if len(samples) < 2 or (earlier.lengths and len(samples) not in earlier.lengths):
+        return True
+    return len(str(samples[-1])) < len(str(samples[-2]))
+
+
+class Boards(NamedTuple):
+    #: In ns, by board number.
+    periods: tuple[float, ...] = ()
+    caution: str = ""
+
+    @property
+    def period(self) -> Any:
+        """The one period of all boards, None if unknown, or else a function of the columns."""
+        return self._periods_of if len(set(self.periods)) > 1 else next(iter(self.periods), None)
+
+    def _periods_of(self, columns: Columns) -> Floats:
+        boards = columns.get("daq_board", np.full_like(columns["daq_timetag"], len(self.periods)))
+        return np.array([*self.periods, 0.0]).take(boards, mode="clip")
+
+
+def boards_beside(path: Path) -> Boards:
+    folder = path.parent
+    folders = [folder, folder.parent] if folder.name.upper() in DATA_FOLDERS else [folder]
+    settings = next(filter(Path.is_file, (each / "settings.xml" for each in folders)), None)
+    if settings is None:
+        return Boards()
+    try:
+        boards = ElementTree.parse(settings).findall("board")
+        periods = tuple(float(board.findtext("sampleTime") or 0) / 1000 for board in boards)
+        if not periods or not all(0 < period < math.inf for period in periods):
+            raise ValueError("it does not give each board's sampleTime")
+    except (OSError, ValueError, LookupError, ElementTree.ParseError) as error:
+        return Boards((), f"The sample period is not taken from {settings}: {first_line(error)}")
+    return Boards(periods)
+
+
+def _header_columns(own: Mapping[str, NDArray[Any]]) -> Columns:
+    """From the columns as the CSV names them, in lower case. The time tag is in ps."""
+    return {"timestamp": nanoseconds(own["timetag"], 1e-3)} | with_channel(own)

@@ -30,8 +30,8 @@ class Uploader:
         self, start: int, stop: int, staging: Staging, samples: Any
     ) -> tuple[float, Mask | None]:
         """Upload a batch. Returns the seconds on the bus, and the rows known to be damaged."""
-        if (stretches := self._waves.stretches(start, stop)) is not None:
-            return self._send(stretches, staging, samples), None
+        if (ranges := self._waves.byte_ranges(start, stop)) is not None:
+            return self._send(ranges, staging, samples), None
         gathered = np.empty((stop - start, self._waves.length), self._waves.dtype)
         damaged = self._waves.read_into(gathered, start)
         return self._send(ByteRanges.of_array(gathered), staging, samples), damaged
@@ -43,8 +43,8 @@ class Uploader:
         """
 
     @staticmethod
-    def _send(stretches: ByteRanges, staging: Staging, target: Any) -> float:
-        file, offsets, sizes = stretches
+    def _send(ranges: ByteRanges, staging: Staging, target: Any) -> float:
+        file, offsets, sizes = ranges
         with file.opened() if file else nullcontext() as stream:
             return staging.send(stream.fileno() if stream else None, offsets, sizes, target)
 
@@ -60,4 +60,4 @@ def uploader_for(waves: Waveforms) -> type[Uploader]:
     own = {table.reader.uploader() for table in waves.tables if len(table)}
     if len(own) == 1 and waves.is_in_order and (uploader := own.pop()):
         return uploader
-    return Uploader if waves.stretches(0, 1) else GatheringUploader
+    return Uploader if waves.byte_ranges(0, 1) else GatheringUploader

@@ -4,24 +4,34 @@ It is HDF5 with gzip, which any HDF5 reader unpacks. docs/layouts.md gives the l
 """
 
 import math
+import os
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Mask
-from nabviz.errors import InputError
+from nabviz.errors import InputError, OutputError
 from nabviz.formats import hdf5
 from nabviz.formats.headers import Columns
 from nabviz.formats.readers import Reader
 from nabviz.formats.stored import StoredFile
 from nabviz.formats.table import Table
-from nabviz.settings import Settings
+from nabviz.formats.waveforms import Waveforms
+from nabviz.hdf5_files import check_written, new_hdf5
+from nabviz.saving import whole_file
+from nabviz.settings import Settings, as_attributes
 from nabviz.units import ADC, voltage_unit
+from nabviz.version import __version__
 
 FORMAT_VERSION = 2
 MARK = "nabviz excerpt"
+_CHUNK_BYTES = 1 << 18
+_CHUNKS_PER_BATCH = 128
+_PACKING = {"compression": "gzip", "compression_opts": 4, "shuffle": True, "fletcher32": True}
 
 
 def tables(file: StoredFile, root: Any) -> list[Table]:
@@ -82,3 +92,71 @@ class _MarkedReader(Reader):
     def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
         self._stored.read_span(start, out, damaged)
         damaged |= self._marks[start : start + len(out)]
+
+
+def write(
+    waves: Waveforms, target: Path, settings: Settings | None, calibration: str, overwrite: bool
+) -> None:
+    """Write an excerpt. `calibration` is the text of a calibration file, or "" for none."""
+    with whole_file(target, overwrite) as draft:
+        if any(
+            table.file and table.file.path.resolve() == target.resolve() for table in waves.tables
+        ):
+            raise OutputError(f"{target} is an input, and is never overwritten")
+        with new_hdf5(draft) as root:
+            _write_facts(root, waves, settings)
+            if calibration:
+                root["calibration"] = calibration
+            _write_headers(root, waves)
+            _write_samples(root, waves)
+
+
+def _as_text(name: str) -> str:
+    return os.fsencode(name).decode(errors="replace")
+
+
+def _write_facts(root: Any, waves: Waveforms, settings: Settings | None) -> None:
+    root.attrs.update(
+        content=MARK,
+        format_version=FORMAT_VERSION,
+        nabviz_version=__version__,
+        table=_as_text(waves.table),
+        unit=waves.unit,
+        simulated=int(waves.simulated),
+    )
+    if waves.sample_period:
+        root.attrs["sample_period"] = waves.sample_period
+    if bits := next(waves.pieces())[0].signed_bits:
+        root.attrs["signed_bits"] = bits
+    if settings:
+        root.create_group("settings").attrs.update(as_attributes(settings))
+
+
+def _write_headers(root: Any, waves: Waveforms) -> None:
+    columns = dict(waves.columns())
+    names = np.array([_as_text(name) for name in waves.inputs], object)
+    if "wall_time" in columns:  # HDF5 has no type for a time, so it is kept as ns since 1970.
+        columns["wall_time"] = columns["wall_time"].astype(np.int64)
+    # An excerpt of an excerpt still points at the run.
+    columns.setdefault("source_file", names[columns.pop("file")])
+    columns.setdefault("source_row", columns.pop("row"))
+    sources, columns["source_file"] = np.unique(columns["source_file"], return_inverse=True)
+    root.create_dataset("sources", data=sources, dtype=h5py.string_dtype())
+    records = np.rec.fromarrays(list(columns.values()), [(k, v.dtype) for k, v in columns.items()])
+    root.create_dataset("headers", data=records, **_PACKING)
+
+
+def _write_samples(root: Any, waves: Waveforms) -> None:
+    count, length, dtype = len(waves), waves.length, waves.dtype
+    rows = min(count, max(1, _CHUNK_BYTES // (length * dtype.itemsize)))
+    samples = root.create_dataset(
+        "samples", (count, length), dtype, chunks=(rows, length), **_PACKING
+    )
+    size = rows * _CHUNKS_PER_BATCH if rows > 1 else 1
+    damaged = np.zeros(count, np.uint8)
+    for start in range(0, count, size):
+        batch = np.empty((min(size, count - start), length), dtype)
+        damaged[start : start + size] = waves.read_into(batch, start)
+        samples[start : start + size] = batch
+        check_written(root)
+    root.create_dataset("damaged", data=damaged, **_PACKING)

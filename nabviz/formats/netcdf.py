@@ -14,7 +14,6 @@ from nabviz.arrays import Mask
 from nabviz.errors import InputError, first_line
 from nabviz.formats import hdf5
 from nabviz.formats.arrays import TIME_NAME, is_transposed, period_of
-from nabviz.formats.cf import Coding, DecodingReader
 from nabviz.formats.headers import Columns, daq_columns, nanoseconds
 from nabviz.formats.readers import MappedReader, NoReader, Reader, holds_samples
 from nabviz.formats.stored import Candidate, StoredFile
@@ -72,7 +71,7 @@ def _read(file: StoredFile, name: str, span: slice) -> NDArray[Any]:
         return hdf5.read_column(root[name], span)
 
 
-class _ModestFile(FileIO):
+class _SizeLimitedFile(FileIO):
     """SciPy would allocate whatever size a damaged header asks for."""
 
     def read(self, size: int | None = -1, /) -> bytes:
@@ -89,7 +88,7 @@ def classic_tables(candidate: Candidate) -> list[Table]:
     from scipy.io import netcdf_file
 
     file = candidate.file.fixed()
-    with _ModestFile(file.path) as stream, warnings.catch_warnings():
+    with _SizeLimitedFile(file.path) as stream, warnings.catch_warnings():
         # SciPy warns that the arrays outlive the file object. They keep their map open.
         warnings.simplefilter("ignore", RuntimeWarning)
         try:
@@ -131,8 +130,8 @@ def _tables(
             continue
         transposed = is_transposed(*(path.rpartition("/")[2] for path in variable.dimensions))
         reader, problem = reader_for(name, transposed)
-        if not (coding := Coding(variable, reader.dtype)).is_plain:
-            reader = DecodingReader(reader, coding)
+        if not (coding := _Coding(variable, reader.dtype)).is_plain:
+            reader = _DecodingReader(reader, coding)
         across, along = variable.dimensions[:: -1 if transposed else 1]
         table = Table(
             name=name,
@@ -189,7 +188,7 @@ def _columns(file: StoredFile, variables: dict[str, _Variable], span: slice) -> 
 def _values(variable: _Variable, span: slice) -> NDArray[Any]:
     stored = variable.read(span)
     stored = stored.astype(stored.dtype.newbyteorder("="))
-    values, missing = Coding(variable, stored.dtype).decode(stored)
+    values, missing = _Coding(variable, stored.dtype).decode(stored)
     return np.where(missing, np.nan, values) if missing.any() else values
 
 
@@ -215,3 +214,50 @@ class _TransposedReader(Reader):
                 raise OSError(f"{self._name} is damaged") from error
         if self._lost is not None:
             damaged[:] = self._lost[np.arange(start, start + len(out)) // self.block_rows]
+
+
+class _Coding:
+    """That of one `variable`, which has the `attrs` of NetCDF."""
+
+    def __init__(self, variable: Any, stored: np.dtype[Any]) -> None:
+        get = variable.attrs.get
+        self._scale = float(np.asarray(get("scale_factor", 1)).item())
+        self._offset = float(np.asarray(get("add_offset", 0)).item())
+        fills = [fill for key in ("_FillValue", "missing_value") for fill in np.ravel(get(key, []))]
+        if any(not isinstance(fill, np.number) for fill in fills):
+            raise ValueError("its _FillValue or missing_value is not a number")
+        with np.errstate(all="ignore"):  # A NaN needs no finding: it is flagged as it is.
+            self._fills = [
+                fill.astype(stored) if stored.kind == "f" else fill
+                for fill in fills
+                if not np.isnan(fill)
+            ]
+        is_marked = hdf5.text_attribute(variable, "_Unsigned").lower() == "true"
+        is_unsigned = stored.kind == "i" and is_marked
+        self._meant = np.dtype(f"u{stored.itemsize}") if is_unsigned else stored
+        self._is_scaled = (self._scale, self._offset) != (1, 0)
+        self.dtype = np.dtype(float) if self._is_scaled else self._meant
+        self.is_plain = not (self._fills or self._is_scaled or is_unsigned)
+
+    def decode(self, stored: NDArray[Any]) -> tuple[NDArray[Any], Mask]:
+        """The values, and which of them are missing."""
+        values = stored.view(self._meant)
+        with np.errstate(all="ignore"):
+            missing = np.isin(stored, self._fills) | np.isin(values, self._fills)
+            if self._is_scaled:
+                values = values.astype(float) * self._scale + self._offset
+        return values, missing
+
+
+class _DecodingReader(Reader):
+    """A record with a missing sample counts as damaged."""
+
+    def __init__(self, stored: Reader, coding: _Coding) -> None:
+        super().__init__(stored.count, stored.length, coding.dtype, stored.block_rows)
+        self._stored, self._coding, self.storage = stored, coding, stored.storage
+
+    def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
+        stored = np.zeros(out.shape, self._stored.dtype)
+        self._stored.read_span(start, stored, damaged)
+        out[:], missing = self._coding.decode(stored)
+        damaged |= missing.any(axis=1)

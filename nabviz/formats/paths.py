@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nabviz.errors import InputError, first_line
-from nabviz.formats.compass_run import DATA_FOLDERS
+from nabviz.formats.compass import DATA_FOLDERS
 from nabviz.formats.nab_binary import TABLE_OF_SUFFIX
 from nabviz.formats.nab_daq import is_daq_folder, without_parameter_files
 from nabviz.saving import PathLike, user_path
@@ -74,7 +74,7 @@ def folders_in(source: Any) -> list[Path]:
     return list(filter(os.path.isdir, paths))
 
 
-def passed_over(source: Any) -> str:
+def skipped_files_caution(source: Any) -> str:
     """A caution, if `source` has a folder with waveform files that it does not stand for."""
     for folder in folders_in(source):
         if not (binaries := files_in(folder, _DIGITIZERS)):

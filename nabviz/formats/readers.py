@@ -70,7 +70,7 @@ class Reader(ABC):
             out[group], damaged[group] = span[near], bad[near]
         return None
 
-    def stretches(self, rows: Rows) -> ByteRanges | None:
+    def byte_ranges(self, rows: Rows) -> ByteRanges | None:
         """Where `rows` lie, if they can be copied from there as they are."""
         return None
 
@@ -104,7 +104,7 @@ class ArrayReader(Reader):
         usable = not is_device_array(part) and part.flags.c_contiguous and part.dtype == self.dtype
         return np.asarray(part) if usable else None
 
-    def stretches(self, rows: Rows) -> ByteRanges | None:
+    def byte_ranges(self, rows: Rows) -> ByteRanges | None:
         part = self.view(rows) if isinstance(rows, range) else None
         return None if part is None else ByteRanges.of_array(part)
 
@@ -144,9 +144,9 @@ class ExtentReader(Reader):
 
     def read(self, rows: Rows, out: NDArray[Any], damaged: Mask) -> None:
         with self._file.opened() as stream:
-            self.stretches(rows).read(stream, out)
+            self.byte_ranges(rows).read(stream, out)
 
-    def stretches(self, rows: Rows) -> ByteRanges:
+    def byte_ranges(self, rows: Rows) -> ByteRanges:
         row_bytes = self.length * self.dtype.itemsize
         counts: Integers | int = 1
         if isinstance(rows, range):  # It is cut only where an extent ends.

@@ -22,9 +22,7 @@ from nabviz.formats import (
     npy,
     text,
     wavedump,
-    wavedump_ascii,
 )
-from nabviz.formats.hdf5_sources import warn_of_lost_links
 from nabviz.formats.paths import TEXT_SUFFIXES
 from nabviz.formats.records.lines import is_text
 from nabviz.formats.stored import Candidate, HeldFile, StoredFile, location_of
@@ -94,7 +92,7 @@ def tables_in(
                     hdf5.flush_datasets(root)
                     file = StoredFile(path)
                 file = file.live() if root.swmr_mode else file.fixed()
-                warn_of_lost_links(root)
+                hdf5.warn_of_lost_links(root)
                 if "nab" in formats:
                     nab_daq.refuse_parameter_file(file, root)
                 for name in filter(_IN_HDF5.__contains__, formats):
@@ -136,7 +134,7 @@ def _by_name(candidate: Candidate) -> list[Table]:
         return nab_daq.wave_tables(named)
     if path.suffix.lower() in nab_binary.TABLE_OF_SUFFIX:
         return nab_binary.versioned_tables(named)
-    suggested = candidate.length or wavedump_ascii.FILE_NAME.match(path.name)
+    suggested = candidate.length or wavedump.FILE_NAME.match(path.name)
     return wavedump.tables(named) if suggested else []
 
 

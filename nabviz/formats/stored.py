@@ -18,7 +18,7 @@ from nabviz.errors import InputError, first_line, refuse_windows
 
 _END_BYTES = 4096
 #: Python reads so many itself, so that a first look at a file does not wait for numba to start.
-_FEW_STRETCHES = 16
+_FEW_RANGES = 16
 
 
 class ByteRanges(NamedTuple):
@@ -44,7 +44,7 @@ class ByteRanges(NamedTuple):
     def read(self, stream: FileIO, out: NDArray[Any]) -> None:
         """From the open file into the start of the contiguous array `out`."""
         rest, done = out.reshape(-1).view(np.uint8), 0
-        if len(self.sizes) > _FEW_STRETCHES:
+        if len(self.sizes) > _FEW_RANGES:
             done, filled = _read_many(stream.fileno(), self.offsets, self.sizes, rest)
             rest = rest[filled:]
         # This also raises the system's error for a stretch at which the compiled loop stopped.

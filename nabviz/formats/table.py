@@ -132,7 +132,7 @@ class Table:
             out >>= self.spare_bits
 
 
-def named_apart(tables: list[Table]) -> list[Table]:
+def with_distinct_names(tables: list[Table]) -> list[Table]:
     """Tables of records, each named with the tags in which it differs from its namesakes."""
     kinds = {table.tags for table in tables if table.tags and len(table)}
 

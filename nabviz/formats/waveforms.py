@@ -270,10 +270,10 @@ class Waveforms:
             return None if table.spare_bits else table.reader.view(rows)
         return None
 
-    def stretches(self, start: int, stop: int) -> ByteRanges | None:
+    def byte_ranges(self, start: int, stop: int) -> ByteRanges | None:
         """Where the bytes of one of the `spans` lie, if they need no decoding or gathering."""
         table, rows, _ = next(self.pieces(start, stop))
-        return table.reader.stretches(rows) if self.is_in_order and not table.spare_bits else None
+        return table.reader.byte_ranges(rows) if self.is_in_order and not table.spare_bits else None
 
     def read_into(self, out: NDArray[Any], start: int = 0) -> Mask:
         """Fill `out` with the waveforms from `start` on. Returns which are damaged."""

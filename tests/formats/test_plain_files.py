@@ -47,7 +47,7 @@ def test_npz_tables_and_headers(tmp_path, save):
         nabviz.open(path)
     waves = nabviz.open(path, table="a")
     assert waves[2:4].headers.daq_e.values.tolist() == [2, 3]
-    assert (waves.stretches(0, 5) is not None) == (save is np.savez)
+    assert (waves.byte_ranges(0, 5) is not None) == (save is np.savez)
     np.testing.assert_array_equal(nabviz.open(path, table="flat", length=60).samples, SAMPLES)
     with pytest.raises(InputError, match="length=7 does not cut"):
         nabviz.open(path, table="flat", length=7)

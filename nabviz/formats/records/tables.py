@@ -12,7 +12,7 @@ from nabviz.formats.readers import Reader
 from nabviz.formats.records.framing import Layout, frame
 from nabviz.formats.records.reader import RecordReader
 from nabviz.formats.stored import StoredFile
-from nabviz.formats.table import NoRecordsError, Table, Tags, named_apart
+from nabviz.formats.table import NoRecordsError, Table, Tags, with_distinct_names
 from nabviz.wording import counted
 
 #: In ns, or a function that gives each row's from the columns, with 0 where it is unknown.
@@ -75,7 +75,7 @@ def assemble(
         count = sum(part.reader.count for part in parts)
         whole = f"{file.path.name} has {counted(count, 'whole record')}"
         caution = f"{whole}, and the rest is left out: {left_out}. {caution}".rstrip(". ")
-    return named_apart(
+    return with_distinct_names(
         [
             Table(
                 name=name,

@@ -19,7 +19,10 @@ _ACROSS_RECORDS = re.compile(r"(n_?)?(waveform|wf|trace|event|record|segment)s?"
 
 
 def is_transposed(first: str, second: str) -> bool:
-    """Whether the dimensions' names say (sample, waveform). A time may be either's."""
+    """Return whether two dimensions' names mean (sample, waveform).
+
+    A name such as "time" could belong to either dimension, so it is considered last.
+    """
     for pattern, transposed in (_ALONG_A_RECORD, True), (_ACROSS_RECORDS, False), (TIME_NAME, True):
         if bool(pattern.fullmatch(first)) != bool(pattern.fullmatch(second)):
             return bool(pattern.fullmatch(first)) == transposed
@@ -33,7 +36,7 @@ def is_array(value: object) -> bool:
 
 
 def array_table(array: Any, length: int | None) -> Table:
-    """A NumPy, CuPy or xarray array. It is not copied."""
+    """Make a table of a NumPy, CuPy or xarray array, without copying the array."""
     period = None
     if hasattr(array, "dims"):
         if array.ndim == 2 and is_transposed(*map(str, array.dims)):
@@ -51,7 +54,7 @@ def array_table(array: Any, length: int | None) -> Table:
 
 
 def _period_of(array: Any) -> float | None:
-    """In ns, from an evenly spaced `time` coordinate with units, such as `shape` gives."""
+    """Return the sample period in ns, from an evenly spaced `time` coordinate with units."""
     time = array.coords.get("time")
     if time is None or time.dims != array.dims[-1:] or time.size < 2:
         return None
@@ -61,8 +64,13 @@ def _period_of(array: Any) -> float | None:
 
 
 def period_of(times: NDArray[Any], unit: str) -> float | None:
-    """In ns, if `unit` is one of time and `times` rise evenly, to a tenth of a step."""
-    if not (unit := time_unit(unit)) or len(times) < 2 or times.dtype.kind not in "iuf":
+    """Return the step of `times` in ns.
+
+    The result is None unless `unit` is a unit of time and the times rise evenly, to within a tenth
+    of a step.
+    """
+    unit = time_unit(unit)
+    if not unit or len(times) < 2 or times.dtype.kind not in "iuf":
         return None
     with np.errstate(all="ignore"):
         since = (times - times[0]).astype(float) * NANOSECONDS[unit]
@@ -71,13 +79,13 @@ def period_of(times: NDArray[Any], unit: str) -> float | None:
     if not (times[-1] > times[0] and stray < step / 10):
         return None
     # Stored times are rounded, so take the roundest period that they allow.
-    doubt = 2 * stray / (len(times) - 1) + step * 1e-9
+    tolerance = 2 * stray / (len(times) - 1) + step * 1e-9
     rounded = (float(f"{step:.{digits}g}") for digits in range(1, 18))
-    return next(period for period in rounded if abs(period - step) <= doubt)
+    return next(period for period in rounded if abs(period - step) <= tolerance)
 
 
 def records_shape(shape: tuple[int, ...], length: int | None) -> tuple[int, int]:
-    """A flat array is one record, or with `length` many."""
+    """Return the shape as (waveform, sample). A 1-D array is one record, or cut by `length`."""
     if len(shape) == 2:
         return shape[0], shape[1]
     if len(shape) != 1:

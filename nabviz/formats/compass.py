@@ -1,4 +1,9 @@
-"""CAEN CoMPASS binary files. Version 2 announces its fields, and version 1 leaves them to guess."""
+"""CAEN CoMPASS files, binary and CSV, and the `settings.xml` that gives their sample period.
+
+A binary file of version 2 begins with a word that lists the fields of its headers. Version 1 has no
+such word, so its fields are inferred. A CSV file names its columns, and the last column, SAMPLES,
+takes all the remaining cells of a line.
+"""
 
 import csv
 import math
@@ -25,14 +30,15 @@ _OPTIONAL = {
     _CALIBRATED: ("calib_energy", "<f8"),
     _SHORT: ("energyshort", "<u2"),
 }
-#: A calibrated energy with a short gate would take the same bytes as the fourth of these.
+#: The sets of fields that are tried for version 1. `_CALIBRATED | _SHORT` is not among them,
+#: because its header has the same size as that of `_ENERGY | _CALIBRATED`.
 _GUESSES = (
     _ENERGY | _SHORT, _ENERGY, _ENERGY | _CALIBRATED | _SHORT, _ENERGY | _CALIBRATED, _CALIBRATED
 )  # fmt: skip
 _CSV_HEADER = re.compile(
     r"(?=.*\b(board|channel|flags|samples)\b).*\btime[ _]?tag\b", re.IGNORECASE
 )
-#: A blank row, a comment, or words in one cell.
+#: A CSV line that is skipped: a blank row, a comment, or words in a single cell.
 _REMARK = re.compile(r"|# .*|[^0-9;,\t|][^;,\t|]*")
 _INTEGER_COLUMNS = {"board", "channel", "timetag", "energy", "energyshort", "flags", "probe_code"}
 #: Where a run's folder keeps its data, the most complete first.
@@ -41,6 +47,7 @@ _LIST_MODE = "CoMPASS saved it in list mode, with energies and times but no wave
 
 
 def tables(candidate: Candidate) -> list[Table]:
+    """Return the tables of a CoMPASS file, binary or CSV, or none for any other file."""
     magic, present = divmod(int.from_bytes(candidate.start[:2], "little"), 16)
     if candidate.is_bare:
         return []
@@ -63,11 +70,15 @@ def tables(candidate: Candidate) -> list[Table]:
 def _layout(present: int, version: int) -> Layout:
     header = [("board", "<u2"), ("channel", "<u2"), ("timetag", "<u8")]
     header += [field for bit, field in _OPTIONAL.items() if present & bit]
-    header += [("flags", "<u4"), *[("probe_code", "u1")] * (version == 2), ("size", "<u4")]
-    return Layout(np.dtype(header), np.dtype("<u2"), SizeField("size", 2), 2 * (version == 2))
+    header.append(("flags", "<u4"))
+    if version == 2:
+        header.append(("probe_code", "u1"))
+    header.append(("size", "<u4"))
+    return Layout(np.dtype(header), np.dtype("<u2"), SizeField("size", 2), 2 if version == 2 else 0)
 
 
 def _version_1(candidate: Candidate) -> Layout | None:
+    """Find the layout that fits a file of version 1, or return None if none fits."""
     layouts = [_layout(present, 1) for present in _GUESSES]
     for layout in layouts:
         if resembles(candidate.file, layout, _likely):
@@ -81,7 +92,9 @@ def _version_1(candidate: Candidate) -> Layout | None:
 
 
 def _likely(headers: NDArray[Any]) -> Mask:
-    # Where samples are as small as a board's number, every other byte of the "time" is zero.
+    """Return which of these headers have plausible values."""
+    # Small samples could pass for a board and a channel. Every second byte of the "time tag" is
+    # then zero, which is unlikely in a real one.
     is_time = headers["timetag"] & 0xFF00_FF00_FF00 != 0
     return np.asarray((headers["board"] < 32) & (headers["channel"] < 128) & is_time)
 
@@ -102,7 +115,7 @@ def _csv_tables(candidate: Candidate) -> list[Table]:
     with lines.opened(candidate.file) as text:
         for number, line in enumerate(text, 1):
             if line.strip(lines.PADDING) == header.strip(lines.PADDING):
-                begun = True  # Files that were joined have it several times.
+                begun = True  # Files that were joined repeat the header.
             elif begun and not _REMARK.fullmatch(line.strip(lines.PADDING)):
                 try:
                     fields, samples = _parse_line(line, names, separator)
@@ -130,7 +143,7 @@ def _separator_of(header: str) -> str:
 
 
 def _names_in(line: str) -> list[str]:
-    """The columns, if this is the header."""
+    """Return the column names if this line is the CSV header, and otherwise an empty list."""
     if len(line) > 1 << 16 or not _CSV_HEADER.match(line):
         return []
     names = [cell.strip(lines.PADDING).lower() for cell in line.split(_separator_of(line))]
@@ -157,7 +170,8 @@ def _parse_line(
         samples = np.loadtxt(cells[-1:], np.int64, None, separator, ndmin=1)
     except ValueError:
         samples = np.array([lines.whole_number(cell) for cell in cells[-1].split(separator)])
-    if (outside := samples[samples >> 16 != 0]).size:
+    outside = samples[samples >> 16 != 0]
+    if outside.size:
         raise ValueError(f"{outside[0]} is not a 16-bit sample")
     return fields, samples.astype(np.uint16)
 
@@ -169,20 +183,28 @@ def _value(name: str, cell: str) -> float:
 
 
 def _is_cut(samples: NDArray[Any], earlier: lines.Records) -> bool:
-    """Editors may leave off the last line's end, so that alone does not show it."""
+    """Return whether a last line without a newline was cut short.
+
+    A missing newline alone does not show that, because editors may leave it off.
+    """
     if len(samples) < 2 or (earlier.lengths and len(samples) not in earlier.lengths):
         return True
     return len(str(samples[-1])) < len(str(samples[-2]))
 
 
 class Boards(NamedTuple):
-    #: In ns, by board number.
+    """The sample periods of a run's digitizer boards, and a warning if they cannot be read."""
+
+    #: The sample period of each board in ns, indexed by the board's number.
     periods: tuple[float, ...] = ()
     caution: str = ""
 
     @property
     def period(self) -> Any:
-        """The one period of all boards, None if unknown, or else a function of the columns."""
+        """The period in ns that all boards share, or None if it is unknown.
+
+        If the boards differ, this is a function that gives each row's period from its headers.
+        """
         return self._periods_of if len(set(self.periods)) > 1 else next(iter(self.periods), None)
 
     def _periods_of(self, columns: Columns) -> Floats:
@@ -191,6 +213,7 @@ class Boards(NamedTuple):
 
 
 def boards_beside(path: Path) -> Boards:
+    """Read the `settings.xml` of the run to which the data file `path` belongs."""
     folder = path.parent
     folders = [folder, folder.parent] if folder.name.upper() in DATA_FOLDERS else [folder]
     settings = next(filter(Path.is_file, (each / "settings.xml" for each in folders)), None)
@@ -207,5 +230,8 @@ def boards_beside(path: Path) -> Boards:
 
 
 def _header_columns(own: Mapping[str, NDArray[Any]]) -> Columns:
-    """From the columns as the CSV names them, in lower case. The time tag is in ps."""
+    """Make header columns of CoMPASS's fields, named as in the CSV file but in lower case.
+
+    The time tag is in ps.
+    """
     return {"timestamp": nanoseconds(own["timetag"], 1e-3)} | with_channel(own)

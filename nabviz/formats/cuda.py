@@ -12,24 +12,27 @@ from nabviz.gpu.staging import Staging
 
 
 class Uploader:
-    """Takes one batch at a time to the device, on the current stream. It belongs to one thread.
+    """Sends one batch at a time to the device, on the current stream. One thread owns it.
 
-    This base class sends samples straight from the file or the array in which they lie.
+    This base class sends samples straight from the file or the array that holds them.
     """
 
-    #: Bytes of samples in a batch. A batch is large enough that Python's share of it, a
-    #: millisecond or two under one lock, does not set the pace.
+    #: Bytes of samples in a batch. Python spends 1 to 2 ms on each batch while it holds the
+    #: interpreter lock, so a batch must be large enough for that time not to limit the rate.
     batch_bytes = 96 << 20
     streams = 4
 
     def __init__(self, waves: Waveforms, size: int) -> None:
-        """Allocate all that any of the batches in `waves.spans(size)` needs."""
+        """Allocate the buffers for the largest batch of `waves.spans(size)`."""
         self._waves = waves
 
     def send(
         self, start: int, stop: int, staging: Staging, samples: Any
     ) -> tuple[float, Mask | None]:
-        """Upload a batch. Returns the seconds on the bus, and the rows known to be damaged."""
+        """Upload a batch. Return the transfer time in seconds, and a mask of the damaged rows.
+
+        The mask is None if the host knows of no damage.
+        """
         if (ranges := self._waves.byte_ranges(start, stop)) is not None:
             return self._send(ranges, staging, samples), None
         gathered = np.empty((stop - start, self._waves.length), self._waves.dtype)
@@ -56,7 +59,10 @@ class GatheringUploader(Uploader):
 
 
 def uploader_for(waves: Waveforms) -> type[Uploader]:
-    """The readers' own uploader, if they all have the same one and the rows are in order."""
+    """Choose the uploader for these waveforms.
+
+    It is the readers' own if they all name the same one and the rows are in the file's order.
+    """
     own = {table.reader.uploader() for table in waves.tables if len(table)}
     if len(own) == 1 and waves.is_in_order and (uploader := own.pop()):
         return uploader

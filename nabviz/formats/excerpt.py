@@ -1,6 +1,7 @@
-"""An excerpt: chosen waveforms with their headers and settings, small enough to send.
+"""Reading and writing an excerpt: a few waveforms with their headers and settings, to share.
 
-It is HDF5 with gzip, which any HDF5 reader unpacks. docs/layouts.md gives the layout.
+An excerpt is HDF5 with gzip, which any HDF5 reader unpacks. docs/layouts.md gives the layout. The
+public function that writes one is `opening.save_waveforms`.
 """
 
 import math
@@ -31,11 +32,11 @@ FORMAT_VERSION = 2
 MARK = "nabviz excerpt"
 _CHUNK_BYTES = 1 << 18
 _CHUNKS_PER_BATCH = 128
-_PACKING = {"compression": "gzip", "compression_opts": 4, "shuffle": True, "fletcher32": True}
+_COMPRESSION = {"compression": "gzip", "compression_opts": 4, "shuffle": True, "fletcher32": True}
 
 
 def tables(file: StoredFile, root: Any) -> list[Table]:
-    """The file's one table, or none if it is not an excerpt."""
+    """Return the excerpt's one table, or none if the file is not an excerpt."""
     if hdf5.text_attribute(root, "content") != MARK:
         return []
     if (version := root.attrs.get("format_version")) not in range(1, FORMAT_VERSION + 1):
@@ -62,7 +63,7 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
         signed_bits=None if bits is None else int(bits),
         headers=partial(_read_headers, file),
         simulated=bool(root.attrs.get("simulated")),
-        # A group has `attrs`, which is all that is needed of a result.
+        # `from_result` reads only `attrs`, which an HDF5 group has too.
         settings=Settings.from_result(root["settings"]) if "settings" in root else None,
         calibration=root["calibration"].asstr()[()] if "calibration" in root else "",
     )
@@ -83,7 +84,10 @@ def _read_headers(file: StoredFile, span: slice) -> Columns:
 
 
 class _MarkedReader(Reader):
-    """Rows that were damaged in the run are stored as zeros, and must not pass for quiet ones."""
+    """Reports the rows that were damaged in the original.
+
+    They are stored as zeros, and would otherwise pass for waveforms with no pulse.
+    """
 
     def __init__(self, stored: Reader, marks: Mask) -> None:
         super().__init__(stored.count, stored.length, stored.dtype, stored.block_rows)
@@ -104,7 +108,7 @@ def write(
         ):
             raise OutputError(f"{target} is an input, and is never overwritten")
         with new_hdf5(draft) as root:
-            _write_facts(root, waves, settings)
+            _write_attributes(root, waves, settings)
             if calibration:
                 root["calibration"] = calibration
             _write_headers(root, waves)
@@ -115,7 +119,7 @@ def _as_text(name: str) -> str:
     return os.fsencode(name).decode(errors="replace")
 
 
-def _write_facts(root: Any, waves: Waveforms, settings: Settings | None) -> None:
+def _write_attributes(root: Any, waves: Waveforms, settings: Settings | None) -> None:
     root.attrs.update(
         content=MARK,
         format_version=FORMAT_VERSION,
@@ -137,20 +141,20 @@ def _write_headers(root: Any, waves: Waveforms) -> None:
     names = np.array([_as_text(name) for name in waves.inputs], object)
     if "wall_time" in columns:  # HDF5 has no type for a time, so it is kept as ns since 1970.
         columns["wall_time"] = columns["wall_time"].astype(np.int64)
-    # An excerpt of an excerpt still points at the run.
+    # An excerpt of an excerpt still names the original file and row.
     columns.setdefault("source_file", names[columns.pop("file")])
     columns.setdefault("source_row", columns.pop("row"))
     sources, columns["source_file"] = np.unique(columns["source_file"], return_inverse=True)
     root.create_dataset("sources", data=sources, dtype=h5py.string_dtype())
     records = np.rec.fromarrays(list(columns.values()), [(k, v.dtype) for k, v in columns.items()])
-    root.create_dataset("headers", data=records, **_PACKING)
+    root.create_dataset("headers", data=records, **_COMPRESSION)
 
 
 def _write_samples(root: Any, waves: Waveforms) -> None:
     count, length, dtype = len(waves), waves.length, waves.dtype
     rows = min(count, max(1, _CHUNK_BYTES // (length * dtype.itemsize)))
     samples = root.create_dataset(
-        "samples", (count, length), dtype, chunks=(rows, length), **_PACKING
+        "samples", (count, length), dtype, chunks=(rows, length), **_COMPRESSION
     )
     size = rows * _CHUNKS_PER_BATCH if rows > 1 else 1
     damaged = np.zeros(count, np.uint8)
@@ -159,4 +163,4 @@ def _write_samples(root: Any, waves: Waveforms) -> None:
         damaged[start : start + size] = waves.read_into(batch, start)
         samples[start : start + size] = batch
         check_written(root)
-    root.create_dataset("damaged", data=damaged, **_PACKING)
+    root.create_dataset("damaged", data=damaged, **_COMPRESSION)

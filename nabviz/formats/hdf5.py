@@ -1,7 +1,10 @@
-"""Any 2-D HDF5 dataset, and the fastest way to read it.
+"""Any 2-D HDF5 dataset: choosing the fastest reader, and checking that its values all exist.
 
-h5py has one lock for the whole process. So it is asked only where the bytes lie, and where
-possible threads then read them on their own.
+h5py has one lock for the whole process. So h5py is asked only where the bytes lie, and where
+possible threads then read them without it.
+
+HDF5 silently returns fill values for data that was never written or whose source file is lost. The
+second half of this module finds those cases, in filters, links and virtual datasets.
 """
 
 import math
@@ -36,7 +39,7 @@ _UNREACHABLE = (KeyError, OSError, RuntimeError, ValueError)
 
 @contextmanager
 def opened(file: StoredFile) -> Iterator[Any]:
-    """For the reads that come later, and may meet damage that finding the tables did not."""
+    """Open the file again for a read, and turn the errors of a damaged file into InputError."""
     with file.opened(), open_hdf5(file.path) as root:
         try:
             yield root
@@ -45,14 +48,14 @@ def opened(file: StoredFile) -> Iterator[Any]:
 
 
 def everything_in(root: Any) -> dict[str, Any]:
-    """Every group and dataset, by path."""
+    """Return every group and dataset, by its path."""
     found: dict[str, Any] = {}
     root.visititems(found.__setitem__)
     return found
 
 
 def flush_datasets(root: Any) -> None:
-    """Flushing the file itself would reach only the datasets that were opened through `root`."""
+    """Flush each dataset. Flushing the file reaches only those that were opened through `root`."""
     for node in everything_in(root).values():
         if isinstance(node, h5py.Dataset):
             node.flush()
@@ -64,6 +67,7 @@ def text_attribute(node: Any, name: str) -> str:
 
 
 def is_records(node: Any) -> bool:
+    """Return whether a node is a 2-D numeric dataset, and so could hold waveforms."""
     return isinstance(node, h5py.Dataset) and node.ndim == 2 and holds_samples(node.dtype)
 
 
@@ -77,17 +81,21 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
 
 
 def read_values(dataset: Any, span: slice | tuple[()]) -> NDArray[Any]:
+    """Read part of a dataset, after loading any filter plugin that it needs."""
     filters_of(dataset)
     return np.asarray(dataset[span])
 
 
 def read_column(dataset: Any, span: slice | tuple[()]) -> NDArray[Any]:
-    """As `read_values`, for headers, in which HDF5's filling would pass for a channel or a time."""
+    """Read part of a header column, and warn if some of it was never written.
+
+    HDF5's fill value would otherwise pass for a real channel or time.
+    """
     try:
         check_sources(dataset)
     except ValueError as error:
         raise OSError(f"{dataset.name}: {error}") from error
-    if not is_written(dataset):  # Not an error, so that what a crashed writer left can be read.
+    if not is_written(dataset):  # Only a warning, so that a crashed writer's file can be read.
         where = f"{Path(dataset.file.filename).name}: not all of {dataset.name} was written"
         warnings.warn(f"{where}, and the rest reads as HDF5's fill value", NabvizWarning, 2)
     return read_values(dataset, span)
@@ -102,13 +110,13 @@ def check_stored(file: StoredFile, column: Any) -> None:
 
 
 def is_column_of(file: StoredFile, column: Any, count: int) -> bool:
-    """Whether a dataset has a value for each of `count` rows. In a live file it may have more."""
+    """Return whether a dataset has a value for each of `count` rows. A live file may have more."""
     size: int = column.size if column.ndim == 1 else -1
     return size >= count if file.is_live else size == count
 
 
 def rows_written(dataset: Any) -> int:
-    """The rows of a dataset in a live file, without those at its end that are only fill values.
+    """Count the rows of a dataset in a live file, without the final rows of only fill values.
 
     A SWMR writer first makes the dataset longer, and then writes the new rows.
     """
@@ -126,9 +134,10 @@ def rows_written(dataset: Any) -> int:
 
 
 def reader_for(file: StoredFile, dataset: Any, beside: Iterable[Any] = ()) -> tuple[Reader, str]:
-    """A reader for a 2-D or null dataset, and what stops it from being used, if anything.
+    """Return a reader for a 2-D or null dataset, and the reason why it is unusable, or "".
 
-    In a live file it has only the rows that are written, both here and in the datasets `beside`.
+    In a live file the reader has only the rows that are written, both in `dataset` and in all the
+    datasets `beside`.
     """
     count, length = dataset.shape if dataset.ndim == 2 else (0, 0)
     if file.is_live:
@@ -174,7 +183,7 @@ def _reader(file: StoredFile, dataset: Any) -> Reader:
 
 
 def chunks_of(file: StoredFile, dataset: Any) -> NDArray[Any]:
-    """CHUNK records over the grid of chunks. One that is not in the file has size 0."""
+    """Return a CHUNK record for each place in the grid of chunks. A missing chunk has size 0."""
     rows, width = dataset.chunks
     grid = (-(-dataset.shape[0] // rows), -(-dataset.shape[1] // width))
     if grid[0] * grid[1] > MAX_CHUNKS:
@@ -192,8 +201,8 @@ def chunks_of(file: StoredFile, dataset: Any) -> NDArray[Any]:
 
 
 def _listed_chunks(file: StoredFile, dataset: Any) -> NDArray[np.int64]:
-    """Five rows: each chunk's first row and column, its offset, its size and its filter mask."""
-    # One flat list, as a Python function or a kept object for each chunk would double the time.
+    """Return five rows: each chunk's first row, first column, offset, size and filter mask."""
+    # The list is flat, because a Python call or an object for each chunk would double the time.
     facts: list[Any] = []
     dataset.id.chunk_iter(facts.extend)
     corners, masks, offsets, sizes = (facts[k::4] for k in range(4))
@@ -206,26 +215,26 @@ def _listed_chunks(file: StoredFile, dataset: Any) -> NDArray[np.int64]:
         return listed
 
     # HDF5 can list such chunks wrongly, in two ways. The right list agrees with what it reads.
-    choices = [listed]
+    candidates = [listed]
     if grows_sideways:  # With libver="latest", it numbers the chunks down each column instead.
         across, bands = np.divmod(listed[1] // width, -(-most_rows // rows))
-        choices.append(np.vstack([bands * rows, across * width, listed[2:]]))
+        candidates.append(np.vstack([bands * rows, across * width, listed[2:]]))
     shifts = [0, user_block]
     if h5py.version.hdf5_version_tuple < (1, 14, 4):  # Its offsets leave out the user block.
         shifts.reverse()
     with file.opened() as stream:
-        for choice, shift in product(choices, shifts):
-            row, column, offset, size, _ = choice[:, -1].tolist()
+        for candidate, shift in product(candidates, shifts):
+            row, column, offset, size, _ = candidate[:, -1].tolist()
             with suppress(OSError, RuntimeError, ValueError):
                 stored = dataset.id.read_direct_chunk((row, column))[1]
                 if os.pread(stream.fileno(), min(size, file.size), offset + shift) == stored:
-                    choice[2] += shift
-                    return np.asarray(choice)
+                    candidate[2] += shift
+                    return np.asarray(candidate)
     raise ValueError("its list of chunks is damaged")
 
 
 class LibraryReader(Reader):
-    """Whatever else h5py can read: gzip, Zstandard, foreign byte order."""
+    """Reads through h5py what no faster reader can, such as gzip, Zstandard or big-endian data."""
 
     def __init__(self, file: StoredFile, dataset: Any, written: Mask) -> None:
         """`written` says for each row of chunks whether it is in the file."""
@@ -236,7 +245,7 @@ class LibraryReader(Reader):
         self.storage = dataset.compression or "plain"
         if self.storage == "unknown":
             self.storage = "compressed"
-        #: Tells a live file that has grown from another that was written in its place.
+        #: The first row shows whether a live file has only grown, or was replaced by another.
         self._first_row = dataset[:1].tobytes() if file.is_live else None
 
     def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
@@ -258,7 +267,7 @@ class LibraryReader(Reader):
 
 
 def filters_of(dataset: Any) -> dict[int, tuple[int, ...]]:
-    """Each filter's options by its id, in the order applied. Registers the plugins needed."""
+    """Return each filter's options by its id, in the order applied. Load any plugins needed."""
     properties = dataset.id.get_create_plist()
     entries = [properties.get_filter(k) for k in range(properties.get_nfilters())]
     if any(entry[0] != FILTER_ID and not h5py.h5z.filter_avail(entry[0]) for entry in entries):
@@ -267,16 +276,19 @@ def filters_of(dataset: Any) -> dict[int, tuple[int, ...]]:
 
 
 def check_place(file: StoredFile, dataset: Any) -> None:
-    """A link's offsets are not those of `file`."""
+    """Raise ValueError if the dataset is a link into another file, or has a lost source.
+
+    The byte offsets of a linked dataset belong to the other file, and not to `file`.
+    """
     if not file.path.samefile(dataset.file.filename):
         raise ValueError(f"it is a link into {dataset.file.filename}; open that file")
     check_sources(dataset)
 
 
 def warn_of_lost_links(root: Any) -> None:
-    """h5py gives None for a link that leads nowhere, as if the file had no such table or column."""
+    """Warn of links that lead nowhere. h5py treats those as if the file had no such dataset."""
     kinds: dict[bytes, int] = {}
-    with suppress(*_UNREACHABLE):  # Damage counts only where the waveforms need that part.
+    with suppress(*_UNREACHABLE):  # Damage matters only if the waveforms need that part.
         root.id.links.visit(lambda name, link: kinds.update({name: link.type}), info=True)
     lost = []
     for name in (name for name, kind in kinds.items() if kind != h5py.h5l.TYPE_HARD):
@@ -295,7 +307,11 @@ def check_installed(filters: Iterable[int]) -> None:
 
 
 def check_sources(dataset: Any, within: tuple[Any, ...] = ()) -> None:
-    """HDF5 reads as zeros whatever part of a virtual dataset it cannot find."""
+    """Raise ValueError unless every value of a virtual dataset has a readable source.
+
+    HDF5 reads as zeros whatever part it cannot find. `within` holds the virtual datasets that led
+    to this one, so that a loop is noticed.
+    """
     if not dataset.is_virtual:
         return
     if dataset in within:
@@ -326,7 +342,7 @@ def check_sources(dataset: Any, within: tuple[Any, ...] = ()) -> None:
 
 
 def _located(path: Path, own: Path) -> Path:
-    """Where HDF5 finds the file `path` when the file `own` names it."""
+    """Return the place where HDF5 finds the file `path` when the file `own` names it."""
     folders = own.parent, Path(), own.resolve().parent
     places = [folder / path for folder in folders]
     places += [folder / path.name for folder in folders if path.is_absolute()]
@@ -334,7 +350,7 @@ def _located(path: Path, own: Path) -> Path:
 
 
 def source_files(path: Path) -> list[Path]:
-    """The other files from which an HDF5 file takes values, directly or through one another.
+    """List the other files from which an HDF5 file takes values, directly or indirectly.
 
     They are the sources of its virtual datasets, its external storage and the targets of its links.
     """
@@ -366,6 +382,7 @@ def _files_named_in(path: Path) -> list[Path]:
 
 
 def is_written(dataset: Any) -> bool:
+    """Return whether the file has storage for all of the dataset."""
     if dataset.chunks:
         grid = (
             -(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True)
@@ -375,7 +392,7 @@ def is_written(dataset: Any) -> bool:
 
 
 def _selected(dataset: Any, *spaces: Any) -> int:
-    """How many of the dataset's places are in any of these selections, which may have no end."""
+    """Count the dataset's elements that are in any of these selections, which may be unlimited."""
     if not dataset.size or any(each.get_select_type() == h5py.h5s.SEL_ALL for each in spaces):
         return int(dataset.size or 0)
     union, shape = h5py.h5s.create_simple(dataset.shape), dataset.shape

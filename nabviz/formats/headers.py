@@ -1,4 +1,4 @@
-"""Header columns, named and timed alike in every format."""
+"""Header columns, with the same names and time units in every format."""
 
 import re
 import warnings
@@ -15,8 +15,8 @@ from nabviz.formats.readers import holds_samples
 from nabviz.hdf5_lock import lending_h5py, must_work_alone
 
 Columns = dict[str, NDArray[Any]]
-#: One thread joins headers at less than half the rate at which a GPU filters their waveforms.
-_JOINERS = 4
+#: Several threads join headers, as one is less than half as fast as a GPU filters waveforms.
+_JOIN_THREADS = 4
 UNKNOWN_PIXEL = -1
 #: Where only some inputs have one of these columns, the others get this value in it.
 _UNKNOWN = {"pixel": np.int32(UNKNOWN_PIXEL), "wall_time": np.datetime64("NaT", "ns")}
@@ -31,7 +31,7 @@ def no_headers(span: slice) -> Columns:
 
 
 def daq_columns(columns: Mapping[str, NDArray[Any]]) -> Columns:
-    """A file's own numeric columns as `daq_<name>`, spelt so that Python and NetCDF take them."""
+    """Rename a file's own numeric columns to `daq_<name>`, valid in Python and in NetCDF."""
     named: Columns = {}
     for name, values in columns.items():
         if values.ndim == 1 and (values.dtype.kind == "b" or holds_samples(values.dtype)):
@@ -44,9 +44,10 @@ def daq_columns(columns: Mapping[str, NDArray[Any]]) -> Columns:
 
 
 def nanoseconds(ticks: NDArray[Any], tick: float) -> Integers:
-    """A whole column of clock readings in int64 ns, with a counter's roll-overs undone.
+    """Convert a whole column of clock readings to int64 ns, and undo the counter's roll-overs.
 
-    Rows need not be in time order, so only a jump of over half the counter's range is one.
+    `tick` is the clock's period in ns. Rows need not be in time order, so only a jump of more than
+    half the counter's range counts as a roll-over.
     """
     if ticks.dtype.kind == "f":
         whole = np.floor(np.nan_to_num(ticks.astype(float), posinf=0, neginf=0))
@@ -59,7 +60,7 @@ def nanoseconds(ticks: NDArray[Any], tick: float) -> Integers:
 
 
 def joined_names(parts: Sequence[Collection[str]]) -> list[str]:
-    """The columns that the parts have once joined, with a warning for those that are lost."""
+    """Return the columns that remain when the parts are joined, and warn of those that are lost."""
     names = dict.fromkeys(name for part in parts for name in part)
     partial = [name for name in names if not all(name in part for part in parts)]
     if lost := [name for name in partial if name not in _UNKNOWN]:
@@ -72,21 +73,22 @@ def joined_names(parts: Sequence[Collection[str]]) -> list[str]:
 
 
 def unknown(name: str, count: int) -> NDArray[Any]:
-    """One of the `joined_names` for a part that lacks it."""
+    """Return `count` filler values for a part that lacks the column `name`."""
     return np.full(count, _UNKNOWN[name])
 
 
 def joined(
     read: Callable[[int], Columns], places: Sequence[slice | Integers], count: int
 ) -> Columns:
-    """The `joined_names`, with part k at `places[k]`; or none, if a part has none.
+    """Join the headers of several parts. `read(k)` gives part k, which belongs at `places[k]`.
 
-    Each part goes to its place as it is read, so that the whole is never held twice.
+    The result has the columns of `joined_names`, or no columns if any part has none. Each part is
+    copied to its place as it is read, so the headers are never in memory twice.
     """
     first = read(0)
     columns = {name: np.zeros(count, np.result_type(values)) for name, values in first.items()}
     columns |= {name: unknown(name, count) for name in _UNKNOWN.keys() & first.keys()}
-    put_off: list[tuple[str, int, NDArray[Any]]] = []
+    deferred: list[tuple[str, int, NDArray[Any]]] = []
 
     def place(k: int) -> list[str]:
         part = read(k) if k else first
@@ -94,17 +96,17 @@ def joined(
             if name in columns and np.can_cast(values.dtype, columns[name].dtype):
                 columns[name][places[k]] = values
             elif name in columns or name in _UNKNOWN:  # It needs a wider column, or a new one.
-                put_off.append((name, k, values))
+                deferred.append((name, k, values))
         return list(part)
 
     if must_work_alone():
         names = [place(k) for k in range(len(places))]
     else:
-        with lending_h5py(), ThreadPoolExecutor(_JOINERS) as pool:
+        with lending_h5py(), ThreadPoolExecutor(_JOIN_THREADS) as pool:
             names = list(pool.map(place, range(len(places))))
     if not all(names):
         return {}
-    for name, k, values in put_off:
+    for name, k, values in deferred:
         if name not in columns:
             columns[name] = unknown(name, count)
         columns[name] = columns[name].astype(np.result_type(columns[name], values), copy=False)
@@ -113,6 +115,6 @@ def joined(
 
 
 def with_channel(own: Mapping[str, NDArray[Any]]) -> Columns:
-    """`daq_columns`, after the standard `channel` if the file has one."""
+    """Return the `daq_columns`, preceded by the standard `channel` if the file has that field."""
     columns: Columns = {"channel": own["channel"].astype(np.int32)} if "channel" in own else {}
     return columns | daq_columns(own)

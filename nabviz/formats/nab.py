@@ -17,10 +17,11 @@ from nabviz.formats.stored import StoredFile
 from nabviz.formats.table import Table
 from nabviz.wording import some_of
 
+#: The time between samples, in ns.
 SAMPLE_PERIOD = 4.0
 BITS = 14
 PIXEL_MAP, START_TIME = "Parameters/BoardChannelToPixelMap", "Parameters/StartTime"
-#: In the order of the `event type` that stands for each.
+#: The tables' names, indexed by the header field `event type`.
 TABLES = ("singles", "coincidences", "pulsers", "baselines", "cosmics")
 HEADER = np.dtype(
     [
@@ -30,12 +31,12 @@ HEADER = np.dtype(
     ]
 )  # fmt: skip
 _CHANNELS = 1 << 16
-#: Seconds since 1970. A datetime64 in ns ends a little later, in the year 2262.
+#: The latest valid start time, in seconds since 1970. A datetime64 in ns ends soon after, in 2262.
 _LATEST_START = 9e9
 
 
 class Parameters(NamedTuple):
-    """What the DAQ records about a subrun, as far as the file has it."""
+    """What the DAQ records about a subrun. Anything that the file lacks is None."""
 
     #: The (bc, pixel) pairs of the channels that are plugged in, sorted.
     pixel_map: Integers | None = None
@@ -47,9 +48,11 @@ class Parameters(NamedTuple):
 def read_parameters(root: Any) -> Parameters:
     pixel_map = start = None
     caution = ""
-    if isinstance(stored := root.get(PIXEL_MAP), h5py.Dataset) and stored.size:
+    stored = root.get(PIXEL_MAP)
+    if isinstance(stored, h5py.Dataset) and stored.size:
         pixel_map = plugged_in(hdf5.read_column(stored, ()))
-    if isinstance(stored := root.get(START_TIME), h5py.Dataset) and stored.size:
+    stored = root.get(START_TIME)
+    if isinstance(stored, h5py.Dataset) and stored.size:
         is_number = stored.size == 1 and stored.dtype.kind in "iuf"
         seconds = hdf5.read_column(stored, ()).item() if is_number else 0
         if 0 < seconds < _LATEST_START:
@@ -60,7 +63,7 @@ def read_parameters(root: Any) -> Parameters:
 
 
 def plugged_in(pixel_map: NDArray[Any]) -> Integers:
-    """The different (bc, pixel) rows of a stored map, without its padding and unplugged ones."""
+    """Return the distinct (bc, pixel) rows of a stored map, without padding or unplugged rows."""
     if pixel_map.dtype.names:
         pixel_map = np.column_stack([pixel_map[name] for name in pixel_map.dtype.names])
     rows = pixel_map[:, :2].astype(int) if pixel_map.ndim == 2 else np.zeros((0, 2), int)
@@ -78,7 +81,7 @@ class Headers:
         parameters: Callable[[], Parameters] = Parameters,
         truth: Callable[[slice], NDArray[Any] | None] = lambda _: None,
     ) -> None:
-        """`records` reads the file's own headers, and `truth` what a simulation put beside them."""
+        """`records` reads the file's own headers, and `truth` reads a simulation's true values."""
         self._records, self._count, self._truth = records, count, truth
         self._parameters = cache(parameters)
         # Python 3.11's `cached_property` would hold one lock for all files while it waits for h5py.
@@ -104,7 +107,7 @@ class Headers:
         return columns | daq_columns(own)
 
     def cautions(self) -> list[str]:
-        with suppress(InputError):  # It is raised when the headers are read.
+        with suppress(InputError):  # The error is raised later, when the headers are read.
             return [self._parameters().caution, *self._pixels[1]]
         return []
 
@@ -114,7 +117,7 @@ class Headers:
         return self._found_pixels
 
     def _find_pixels(self) -> tuple[NDArray[np.int32], list[str]]:
-        """Each channel's pixel, and a caution for those that the map leaves in doubt."""
+        """Return each channel's pixel, and warnings for the channels whose pixel is ambiguous."""
         lookup, cautions = np.full(_CHANNELS, UNKNOWN_PIXEL, np.int32), list[str]()
         if (pixel_map := self._parameters().pixel_map) is None:
             return lookup, cautions
@@ -128,7 +131,8 @@ class Headers:
         if _repeated(pixels).size:
             records = self._records(slice(0, self._count))
             used = records["bc"] if "bc" in (records.dtype.names or ()) else np.empty(0)
-            if (disputed := _repeated(pixels[np.isin(channels, used)])).size:
+            disputed = _repeated(pixels[np.isin(channels, used)])
+            if disputed.size:
                 lookup[channels[np.isin(pixels, disputed)]] = UNKNOWN_PIXEL
                 claims = [f"pixel {p} to bc {channels[pixels == p].tolist()}" for p in disputed]
                 cautions.append(
@@ -149,7 +153,7 @@ def has_tables(root: Any) -> bool:
 
 
 def tables(file: StoredFile, root: Any) -> list[Table]:
-    """The file's tables, or none if it is not laid out as Nab's are."""
+    """Return the tables of a Nab HDF5 file, or none for any other file."""
     if not has_tables(root):
         return []
     found, simulated = [], "simulated" in root.attrs

@@ -1,4 +1,7 @@
-"""What Nab and its forerunners wrote before HDF5: a header, then 14-bit samples in 16-bit words."""
+"""The binary files that Nab and earlier experiments (Ca-45, LANL) wrote before HDF5.
+
+Each record is a header, followed by 14-bit samples in 16-bit words.
+"""
 
 import struct
 from typing import Any
@@ -46,7 +49,7 @@ def versioned_tables(candidate: Candidate) -> list[Table]:
 
 
 def ca45_tables(candidate: Candidate) -> list[Table]:
-    # After eight zeros it is also Nab's version 0, and only the name tells them apart.
+    # A file that begins with eight zero bytes also fits Nab's version 0. Only its name can decide.
     alike = not any(candidate.start[:_FILE_HEADER_BYTES])
     if alike and not candidate.named and candidate.file.path.suffix.lower() != ".bin":
         return []
@@ -78,6 +81,7 @@ def record_tables(candidate: Candidate, format: str, layout: Layout, name: str =
 
 
 def _likely(headers: NDArray[Any]) -> Mask:
+    """Return which of these headers have plausible values."""
     names = headers.dtype.names or ()
     if "board" in names:
         return np.asarray((headers["board"] | headers["channel"]) >> 8 == 0)

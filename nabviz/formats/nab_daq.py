@@ -32,26 +32,30 @@ _LAYOUT = Layout(WAVE_HEADER, np.dtype("<u2"), SizeField("size", 2, 26))
 _TYPE_BYTE = 20
 _CRATE_FILE = re.compile(r"(.+)RIO[0-9]+\.wave", re.IGNORECASE)
 _PARAMETER_FILE_GROUPS = ("Parameters", "triggers", "events", "FPGATemperatures")
-#: Opening a file looks at the event type of every record, or in a larger file at a few.
+#: Opening a file reads every record's event type up to the first number of records. In a larger
+#: file it reads only the second number of them, spread evenly.
 _ALL_RECORDS_UP_TO, _SAMPLED_RECORDS = 1 << 14, 128
 _UNREADABLE = (OSError, ValueError, KeyError, RuntimeError, TypeError, OverflowError)
 
 
 def parameter_file_of(path: Path) -> Path | None:
-    """The name that a crate's parameter file has, whether or not it exists."""
+    """Return the path of the parameter file for a `.wave` file, whether or not that exists."""
     match = _CRATE_FILE.fullmatch(path.name)
     return path.with_name(f"{match[1]}.h5") if match else None
 
 
 @contextmanager
 def _without_lock(path: Path) -> Iterator[Any]:
-    """The DAQ may be writing the file, and HDF5's lock would stop it or us."""
+    """Open an HDF5 file without HDF5's lock, which would block either the DAQ or nabviz."""
     with path.open("rb") as stream, h5py.File(stream, "r") as root:
         yield root
 
 
 def _has_only_parameters(root: Any, has_crates: bool) -> bool:
-    """With no `.wave` files to tell, any other 2-D dataset may be somebody's waveforms."""
+    """Return whether an HDF5 file has a subrun's parameters and no waveforms.
+
+    If there are no `.wave` files beside it, any other 2-D dataset is assumed to hold waveforms.
+    """
     if nab.has_tables(root) or not (has_crates or nab.PIXEL_MAP in root or "triggers" in root):
         return False
     return "Parameters" in root and (has_crates or not any(
@@ -61,7 +65,10 @@ def _has_only_parameters(root: Any, has_crates: bool) -> bool:
 
 
 def _is_unconverted(path: Path, named: set[Path]) -> bool:
-    """`named` are the parameter files of the `.wave` files that lie beside it."""
+    """Return whether `path` is a parameter file that nabPy has not yet converted.
+
+    `named` holds the paths of the parameter files of the `.wave` files beside it.
+    """
     try:
         with _without_lock(path) as root:
             return _has_only_parameters(root, path in named or nab.START_TIME in root)
@@ -70,9 +77,10 @@ def _is_unconverted(path: Path, named: set[Path]) -> bool:
 
 
 def is_daq_folder(files: list[Path]) -> bool:
-    """Whether these files are the DAQ's, and so stand for the `.wave` files among them.
+    """Return whether these files are the DAQ's, so that their `.wave` files should be opened.
 
-    They are not if every subrun has been converted, or if the `.h5` files hold further subruns.
+    The answer is False if every subrun has been converted, or if the `.h5` files hold further
+    subruns.
     """
     named = set(filter(None, map(parameter_file_of, files)))
     stored = {path for path in files if path.suffix.lower() == ".h5"}
@@ -98,7 +106,7 @@ def without_parameter_files(paths: list[Path]) -> list[Path]:
 
 
 def refuse_parameter_file(file: StoredFile, root: Any) -> None:
-    """Or its pixel map would pass for a table of waveforms."""
+    """Raise NoRecordsError for a parameter file, whose pixel map would pass for waveforms."""
     has_crates = "Parameters" in root and any(
         file.path.with_name(f"{file.path.stem}RIO{crate}.wave").exists() for crate in range(4)
     )
@@ -110,7 +118,7 @@ def refuse_parameter_file(file: StoredFile, root: Any) -> None:
 
 
 def parameters_beside(path: Path) -> nab.Parameters:
-    """Those in the parameter file of a `.wave` file. They are empty if it has none."""
+    """Read the parameter file of a `.wave` file. The result is empty if there is no such file."""
     if (beside := parameter_file_of(path)) is None:
         return nab.Parameters()
     try:
@@ -124,7 +132,10 @@ def parameters_beside(path: Path) -> nab.Parameters:
 
 
 def _parameters_of(file: StoredFile) -> nab.Parameters:
-    """A file that is followed keeps them when the converter moves the parameter file away."""
+    """Return a `.wave` file's parameters, and remember them.
+
+    A file that is being followed then keeps them when the converter moves the parameter file away.
+    """
     found = parameters_beside(file.path)
     if found.pixel_map is None and found.start is None:
         return file.notes.get(nab.Parameters, found)  # type: ignore[no-any-return]

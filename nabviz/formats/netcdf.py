@@ -1,4 +1,9 @@
-"""Any 2-D NetCDF variable: NetCDF-4, which is HDF5, and the classic format."""
+"""Any 2-D NetCDF variable, with the CF conventions for packed and missing values.
+
+NetCDF-4 is HDF5, so h5py and the readers of `hdf5` read it. The classic format is parsed and
+memory-mapped by `scipy.io.netcdf_file`. xarray's decoding is not used, because it turns integer
+samples that have a fill value into floats, where nabviz keeps their type and flags the record.
+"""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -27,11 +32,12 @@ class _Variable(NamedTuple):
     dimensions: tuple[str, ...]
     shape: tuple[int, ...]
     attrs: Mapping[str, Any]
-    #: The stored values in a span of the first dimension.
+    #: Reads the stored values in a span of the first dimension.
     read: Callable[[slice], NDArray[Any]]
 
 
 def tables(file: StoredFile, root: Any) -> list[Table]:
+    """Return the tables of a NetCDF-4 file, or none for any other HDF5 file."""
     nodes = {k: v for k, v in hdf5.everything_in(root).items() if isinstance(v, h5py.Dataset)}
     if "_NCProperties" not in root.attrs and all(
         "_Netcdf4Dimid" not in node.attrs for node in nodes.values()
@@ -60,7 +66,7 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
 
 
 def _dimensions(node: Any) -> tuple[str, ...]:
-    """Their paths. A dimension's own coordinate has no list of them."""
+    """Return the paths of a variable's dimensions. A coordinate is its own dimension."""
     listed = node.attrs.get("DIMENSION_LIST", ())
     names = tuple(str(node.file[each[0]].name).lstrip("/") for each in listed if len(each))
     return names if len(names) == node.ndim else (node.name.lstrip("/"), "")[: node.ndim]
@@ -72,7 +78,7 @@ def _read(file: StoredFile, name: str, span: slice) -> NDArray[Any]:
 
 
 class _SizeLimitedFile(FileIO):
-    """SciPy would allocate whatever size a damaged header asks for."""
+    """A file that refuses large reads, as SciPy allocates any size that a damaged header claims."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size is None or not 0 <= size <= 1 << 24:
@@ -81,6 +87,7 @@ class _SizeLimitedFile(FileIO):
 
 
 def classic_tables(candidate: Candidate) -> list[Table]:
+    """Return the tables of a classic NetCDF file, or none for any other file."""
     if candidate.start.startswith(b"CDF\5"):
         raise ValueError("NetCDF's CDF-5 variant is not read; convert it with `nccopy -k nc4`")
     if not candidate.start.startswith((b"CDF\1", b"CDF\2")):
@@ -130,7 +137,8 @@ def _tables(
             continue
         transposed = is_transposed(*(path.rpartition("/")[2] for path in variable.dimensions))
         reader, problem = reader_for(name, transposed)
-        if not (coding := _Coding(variable, reader.dtype)).is_plain:
+        coding = _Coding(variable, reader.dtype)
+        if not coding.is_plain:
             reader = _DecodingReader(reader, coding)
         across, along = variable.dimensions[:: -1 if transposed else 1]
         table = Table(
@@ -138,8 +146,8 @@ def _tables(
             format="netcdf",
             file=file,
             reader=reader,
-            sample_period=_period(_on(variables, along, reader.length), along),
-            headers=partial(_columns, file, _on(variables, across, reader.count)),
+            sample_period=_period(_variables_along(variables, along, reader.length), along),
+            headers=partial(_columns, file, _variables_along(variables, across, reader.count)),
             is_default=is_ours and name == "raw",
             problem=problem,
         )
@@ -151,8 +159,10 @@ def _tables(
     return found
 
 
-def _on(variables: dict[str, _Variable], dimension: str, size: int) -> dict[str, _Variable]:
-    """The 1-D variables along a dimension, by their names without the group."""
+def _variables_along(
+    variables: dict[str, _Variable], dimension: str, size: int
+) -> dict[str, _Variable]:
+    """Return the 1-D variables along a dimension, by their names without the group."""
     return {
         name.rpartition("/")[2]: variable
         for name, variable in variables.items()
@@ -193,7 +203,7 @@ def _values(variable: _Variable, span: slice) -> NDArray[Any]:
 
 
 class _TransposedReader(Reader):
-    """An HDF5 dataset with a record in each column."""
+    """Reads an HDF5 dataset that has a record in each column."""
 
     storage = "transposed"
 
@@ -217,7 +227,10 @@ class _TransposedReader(Reader):
 
 
 class _Coding:
-    """That of one `variable`, which has the `attrs` of NetCDF."""
+    """How one variable is packed under the CF conventions.
+
+    A value is stored × scale_factor + add_offset, unless the stored number is a fill value.
+    """
 
     def __init__(self, variable: Any, stored: np.dtype[Any]) -> None:
         get = variable.attrs.get
@@ -226,7 +239,7 @@ class _Coding:
         fills = [fill for key in ("_FillValue", "missing_value") for fill in np.ravel(get(key, []))]
         if any(not isinstance(fill, np.number) for fill in fills):
             raise ValueError("its _FillValue or missing_value is not a number")
-        with np.errstate(all="ignore"):  # A NaN needs no finding: it is flagged as it is.
+        with np.errstate(all="ignore"):  # A fill value of NaN is skipped, as any NaN is flagged.
             self._fills = [
                 fill.astype(stored) if stored.kind == "f" else fill
                 for fill in fills
@@ -234,14 +247,14 @@ class _Coding:
             ]
         is_marked = hdf5.text_attribute(variable, "_Unsigned").lower() == "true"
         is_unsigned = stored.kind == "i" and is_marked
-        self._meant = np.dtype(f"u{stored.itemsize}") if is_unsigned else stored
+        self._true_dtype = np.dtype(f"u{stored.itemsize}") if is_unsigned else stored
         self._is_scaled = (self._scale, self._offset) != (1, 0)
-        self.dtype = np.dtype(float) if self._is_scaled else self._meant
+        self.dtype = np.dtype(float) if self._is_scaled else self._true_dtype
         self.is_plain = not (self._fills or self._is_scaled or is_unsigned)
 
     def decode(self, stored: NDArray[Any]) -> tuple[NDArray[Any], Mask]:
-        """The values, and which of them are missing."""
-        values = stored.view(self._meant)
+        """Return the unpacked values, and a mask of those that are missing."""
+        values = stored.view(self._true_dtype)
         with np.errstate(all="ignore"):
             missing = np.isin(stored, self._fills) | np.isin(values, self._fills)
             if self._is_scaled:
@@ -250,7 +263,7 @@ class _Coding:
 
 
 class _DecodingReader(Reader):
-    """A record with a missing sample counts as damaged."""
+    """Unpacks the samples of another reader. A record with a missing sample counts as damaged."""
 
     def __init__(self, stored: Reader, coding: _Coding) -> None:
         super().__init__(stored.count, stored.length, coding.dtype, stored.block_rows)

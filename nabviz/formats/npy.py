@@ -1,4 +1,10 @@
-"""NumPy's files: `.npy`, and `.npz`, which is a ZIP archive of those with a table for each."""
+"""NumPy's files: `.npy`, and `.npz`, which is a ZIP archive of `.npy` files with a table for each.
+
+`numpy.lib.format` parses the headers and unpacks compressed arrays, and `zipfile` reads the
+archive. `numpy.load` itself is not used, for two reasons. It allocates the size that a header
+claims before it finds that the file is too short. And it reads an array of an `.npz` file whole,
+whereas the byte offset of the samples lets a batch go straight from the file to a GPU.
+"""
 
 import io
 import math
@@ -27,7 +33,7 @@ from nabviz.formats.table import Table
 MAX_UNPACKED_BYTES = 512 << 20
 MAX_ARRAYS = 10_000
 _BEST_DEFLATE_RATIO = 1032
-#: A member's own header, which ends with the sizes of the name and the extras that follow it.
+#: A ZIP member's local header. It ends with the sizes of the name and extra field that follow it.
 _LOCAL_HEADER = struct.Struct("<26x2H")
 _UNPACKING = threading.Lock()
 
@@ -36,10 +42,11 @@ class _Header(NamedTuple):
     shape: tuple[int, ...]
     order: Literal["C", "F"]
     dtype: np.dtype[Any]
-    #: Bytes before the samples.
+    #: The number of bytes before the samples.
     size: int
 
     def check(self, total_bytes: int) -> None:
+        """Raise ValueError unless the array is numeric and fits in `total_bytes`."""
         if self.dtype.hasobject:
             raise ValueError("it holds pickled objects, which are never loaded")
         if not holds_samples(self.dtype):
@@ -49,7 +56,7 @@ class _Header(NamedTuple):
 
 
 def _header_of(start: bytes) -> _Header:
-    """From the first bytes of an array in NumPy's format."""
+    """Parse the header in the first bytes of an array in NumPy's format."""
     stream, npy = io.BytesIO(start), np.lib.format
     try:
         is_first = npy.read_magic(stream) == (1, 0)
@@ -72,7 +79,7 @@ def npy_tables(candidate: Candidate) -> list[Table]:
 
 
 def _stored_reader(file: StoredFile, header: _Header, start: int, shape: tuple[int, int]) -> Reader:
-    """For an array that lies uncompressed in `file`, with its header at byte `start`."""
+    """Return a reader for an uncompressed array whose header is at byte `start` of `file`."""
     offset, dtype = start + header.size, header.dtype
     if not math.prod(shape):
         return NoReader(*shape, dtype)
@@ -142,6 +149,10 @@ def _member_header(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> _Header
 def _member_reader(
     file: StoredFile, member: zipfile.ZipInfo, header: _Header, length: int | None
 ) -> Reader:
+    """Return a reader for one array of an archive.
+
+    `zipfile` does not say where a member's data begins, so that is read from its local header.
+    """
     with file.opened() as stream:
         stream.seek(member.header_offset)
         extra = sum(_LOCAL_HEADER.unpack(stream.read(_LOCAL_HEADER.size)))
@@ -161,7 +172,7 @@ def _member_reader(
 
 
 def _columns(readers: dict[str, Reader], span: slice) -> Columns:
-    """The flat arrays that have a value for each waveform."""
+    """Read as headers the 1-D arrays that have a value for each waveform."""
     columns = {}
     for name, reader in readers.items():
         rows = range(reader.count)[span]
@@ -171,7 +182,11 @@ def _columns(readers: dict[str, Reader], span: slice) -> Columns:
 
 
 class _PackedReader(Reader):
-    """Deflate can only be read from its start, so the first read unpacks it all and keeps it."""
+    """Reads a compressed array.
+
+    Deflate can only be unpacked from its start, so the first read unpacks and keeps the whole
+    array.
+    """
 
     storage = "deflate"
 

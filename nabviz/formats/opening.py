@@ -1,4 +1,4 @@
-"""`open`: from what the user names to the tables that they mean."""
+"""`open` and `save_waveforms`, and choosing which tables of which files the user means."""
 
 import dataclasses
 import re
@@ -37,13 +37,46 @@ def open(
     dtype: DTypeLike | None = None,
     sample_period: str | None = None,
 ) -> Waveforms:
-    """Open waveforms without reading them.
+    """Open waveforms from files or an array. The samples are read only when they are needed.
 
-    source: a path, a list of paths, a glob, a folder, or a 2-D NumPy, CuPy or xarray array.
-    table: which table, by its name, part of its path, or the length of its records.
-    format: such as "nab", "compass" or "wavedump", to overrule what the content suggests.
-    length, dtype: for samples with no headers to give them. Other data must agree with them.
-    sample_period: with a unit, as in "4 ns". It overrules the file.
+    Parameters
+    ----------
+    source : path, list of paths, array or Waveforms
+        A file, a folder, a glob such as "run7_*.h5", a list of those, or a NumPy, CuPy or xarray
+        array of shape (waveform, sample). Several files are joined end to end.
+    table : str, optional
+        The table to open, if a file has several. Give its name, part of its path, or the number
+        of samples in its records. The default is Nab's "singles", or the file's only table.
+    format : str, optional
+        The files' format, such as "nab", "compass" or "wavedump". By default the format is
+        recognised from the content.
+    length : int, optional
+        The number of samples in a record, for a file that has no headers to give it. A file that
+        states its own length must agree.
+    dtype : str or numpy.dtype, optional
+        The type of the samples, such as "int16", for a file that does not state it. A file that
+        states its own type must agree.
+    sample_period : str, optional
+        The time between samples with its unit, such as "4 ns". It replaces the file's own value.
+
+    Returns
+    -------
+    Waveforms
+        The records of the chosen table in all the files.
+
+    Raises
+    ------
+    InputError
+        If a file cannot be read, or if it has several tables and `table` does not choose one.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import nabviz
+    >>> np.save("run.npy", np.zeros((10, 500), "int16"))
+    >>> waves = nabviz.open("run.npy", sample_period="4 ns")
+    >>> waves
+    <Waveforms: 10 × 500 int16, 4 ns, from run.npy>
     """
     waves = open_quietly(
         source, table=table, format=format, length=length, dtype=dtype, sample_period=sample_period
@@ -62,14 +95,34 @@ def save_waveforms(
     calibration: Any = None,
     overwrite: bool = False,
 ) -> None:
-    """Write some waveforms as one compressed file that `nabviz.open` reads.
+    """Save some waveforms as an excerpt: one compressed HDF5 file that `nabviz.open` reads.
 
-    waves: a selection such as `waves[mask]`, or whatever `open` takes.
-    settings: these come back as `waves.settings`. If None, any that `waves` came with are kept.
-    calibration: the tuner and `nabviz report` then show the excerpt in keV, and `Calibration.load`
-        reads it from the excerpt. If None, any that `waves` came with is kept; False leaves it out.
+    The headers are saved too. They gain the columns `source_file` and `source_row`, which say
+    where each waveform first came from.
 
-    The headers gain `source_file` and `source_row`, which say where each waveform was first found.
+    Parameters
+    ----------
+    waves : Waveforms, or anything that `nabviz.open` takes
+        The waveforms to save, usually a selection such as `waves[mask]`.
+    path : str or path
+        The file to write.
+    settings : Settings, optional
+        Settings to save with the waveforms. They come back as `waves.settings`. By default, any
+        settings that `waves` already has are kept.
+    calibration : Calibration or False, optional
+        A calibration to save with the waveforms. The tuner and `nabviz report` then show the
+        excerpt in keV, and `Calibration.load` can read it from the excerpt. By default, any
+        calibration that `waves` already has is kept. False leaves it out.
+    overwrite : bool, default False
+        If True, replace a file that already exists at `path`. An input is never replaced.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> waves = nabviz.simulate("beta", 10, length=2000)
+    >>> nabviz.save_waveforms(waves[[2, 7]], "excerpt.h5")
+    >>> nabviz.open("excerpt.h5").headers.source_row.values.tolist()
+    [2, 7]
     """
 
     waves, target = open(waves), user_path(path)
@@ -89,7 +142,7 @@ def save_waveforms(
 
 
 def open_quietly(source: Source, earlier: StoredFile | None = None, **options: Any) -> Waveforms:
-    """As `open`, but it is left to the caller to pass on `Waveforms.cautions`.
+    """Do what `open` does, but leave it to the caller to show `Waveforms.cautions`.
 
     `earlier` is a file that is being followed, as it was when it was last opened.
     """
@@ -118,7 +171,7 @@ def open_quietly(source: Source, earlier: StoredFile | None = None, **options: A
 
 
 def checked(**options: Any) -> dict[str, Any]:
-    """Those of `open`'s options that are given, with `length` and `dtype` in one spelling."""
+    """Validate `open`'s options, and return those that are given in a standard form."""
     given = {name: value for name, value in options.items() if value is not None}
     if "length" in given:
         given["length"] = whole("length", given["length"])
@@ -130,7 +183,7 @@ def checked(**options: Any) -> dict[str, Any]:
 
 
 def overruled(table: Table, options: dict[str, Any]) -> Table:
-    """With a note of the `checked` options, and their sample period in place of its own."""
+    """Return the table with the `checked` options recorded, and their sample period applied."""
     period = options.get("sample_period")
     return dataclasses.replace(
         table,
@@ -141,7 +194,8 @@ def overruled(table: Table, options: dict[str, Any]) -> Table:
 
 def _as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     with suppress(TypeError, ValueError, SyntaxError):
-        if holds_samples(known := np.dtype(dtype)):
+        known = np.dtype(dtype)
+        if holds_samples(known):
             return known
     raise SettingsError(f'Unknown dtype {dtype!r}; use a NumPy name, such as "int16"')
 
@@ -154,7 +208,10 @@ def _tables_of_files(
     dtype: Any,
     earlier: StoredFile | None,
 ) -> list[Table]:
-    """An empty file among others is passed over: a run has those, as for a silent channel."""
+    """Return the chosen tables of all the files.
+
+    An empty file among others is skipped, because a run can have one, as for a silent channel.
+    """
     found, empty = [], []
     for path in [source] if isinstance(source, HeldFile) else paths_of(source):
         try:
@@ -171,6 +228,7 @@ def _tables_of_files(
 
 
 def _check_alike(tables: list[Table]) -> None:
+    """Raise InputError unless the tables can all be read, and can be opened together."""
     for table in tables:
         table.check()
     filled = [table for table in tables if len(table)]
@@ -194,7 +252,10 @@ def _check_alike(tables: list[Table]) -> None:
 
 
 def _choose(found: list[list[Table]], wanted: str | None) -> tuple[list[Table], str]:
-    """From each file's tables, those to open, and a caution if whole files were passed over."""
+    """Choose among each file's tables those that `table=` names, or else the obvious ones.
+
+    Also return a warning if whole files are left out, or else "".
+    """
     name = None if wanted is None else str(wanted).strip().strip("/")
     if all(table.tags for each in found for table in each):
         return _across_files([table for each in found for table in each], name)
@@ -210,7 +271,7 @@ def _choose(found: list[list[Table]], wanted: str | None) -> tuple[list[Table], 
 
 
 def _in_file(tables: list[Table], name: str | None) -> list[Table]:
-    """One table, with its sibling channels."""
+    """Choose one table of a file, together with the same table of its other channels."""
     if name is None:
         chosen = [t for t in tables if t.is_default] or [t for t in tables if len(t)] or tables[:1]
     else:
@@ -225,7 +286,7 @@ def _in_file(tables: list[Table], name: str | None) -> list[Table]:
 
 
 def _across_files(tables: list[Table], name: str | None) -> tuple[list[Table], str]:
-    """Files of records share their tables, and each may hold any of them."""
+    """Choose among the tables of files of records, where any file may hold part of any table."""
     sources = dict.fromkeys(table.source for table in tables)
     parts = set((name or "").lower().replace(" ", "").split("@")) - {""}
     every, tables = tables, with_distinct_names(_narrowed_to_event_type(tables, parts))
@@ -240,13 +301,14 @@ def _across_files(tables: list[Table], name: str | None) -> tuple[list[Table], s
     if len({table.tags for table in chosen if len(table)}) > 1:
         raise InputError(f"{has} several tables; {_listing(_with_event_types(chosen))}")
     used = {table.source for table in chosen}
-    if name is not None or not (passed := [Path(s).name for s in sources if s not in used]):
+    unused = [Path(source).name for source in sources if source not in used]
+    if name is not None or not unused:
         return chosen, ""
-    return chosen, f"Opened {chosen[0].name}, leaving out {some_of(passed, 1)}; {_listing(tables)}"
+    return chosen, f"Opened {chosen[0].name}, leaving out {some_of(unused, 1)}; {_listing(tables)}"
 
 
 def _narrowed_to_event_type(tables: list[Table], words: set[str]) -> list[Table]:
-    """If `words` name an event type, each table that mixes types gives way to that part of it."""
+    """If `words` name an event type, replace each table of mixed types by its rows of that type."""
     picked = []
     for table in tables:
         types = table.event_types
@@ -256,7 +318,7 @@ def _narrowed_to_event_type(tables: list[Table], words: set[str]) -> list[Table]
 
 
 def _with_event_types(tables: list[Table]) -> list[Table]:
-    """All that `table=` could choose, with the event types first."""
+    """List every table that `table=` could choose, with the event types first."""
     parts = [t.event_types.table(n) for t in tables if t.event_types for n in t.event_types.names]
     return with_distinct_names([part for part in parts if len(part)]) + with_distinct_names(
         list(filter(len, tables))
@@ -272,23 +334,31 @@ def _listing(tables: list[Table]) -> str:
 
 
 def open_readable_files(source: Source, **options: Any) -> tuple[Waveforms, dict[Path, str]]:
-    """As `open_quietly`, without the files that cannot be read, and what is wrong with each."""
+    """Do what `open_quietly` does, but skip the files that cannot be read.
+
+    Return the waveforms, and the reason for each file that was skipped.
+    """
     try:
         return open_quietly(source, **options), {}
     except InputError:
         paths = paths_of(source)
-        bad = {p: why for p in paths if len(paths) > 1 and (why := _why_unreadable(p, **options))}
-        if not (bad and (good := [path for path in paths if path not in bad])):
+        if len(paths) < 2:
+            raise
+        reasons = {path: _why_unreadable(path, **options) for path in paths}
+        bad = {path: reason for path, reason in reasons.items() if reason}
+        good = [path for path in paths if path not in bad]
+        if not (bad and good):
             raise
     return open_quietly(good, **options), bad
 
 
 def _why_unreadable(path: Path, table: str | None = None, **options: Any) -> str:
+    """Return the reason why a file cannot be opened, or "" if it can."""
     try:
         tables = tables_in(path, **checked(**options))
         try:
             chosen, _ = _choose([tables], table)
-        except InputError:  # Which table is meant is a question, and no fault of the file's.
+        except InputError:  # The user must choose a table, but the file itself is readable.
             return ""
         for each in chosen:
             each.check()

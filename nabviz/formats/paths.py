@@ -1,4 +1,4 @@
-"""From what the user types to the files that they mean."""
+"""Finding the files that a path, a folder, a glob or a list of those means."""
 
 import glob
 import os
@@ -14,16 +14,16 @@ from nabviz.formats.nab_binary import TABLE_OF_SUFFIX
 from nabviz.formats.nab_daq import is_daq_folder, without_parameter_files
 from nabviz.saving import PathLike, user_path
 
-#: What a folder is searched for first. A file that is named is known by its content.
+#: The suffixes that a folder is searched for first. A file given by name may have any suffix.
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".lh5", ".npy")
 _DIGITIZERS = (".wave", *TABLE_OF_SUFFIX, ".bin", ".dat")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".asc")
-#: A folder stands for its files of the first of these kinds that it has.
+#: Opening a folder opens the files of one kind: the first of these kinds that the folder has.
 _KINDS = (SUFFIXES, (*_DIGITIZERS, ".npz"), (".nc",), TEXT_SUFFIXES)
-#: A folder of results has this one in it.
+#: A folder of results is recognised by a subfolder with this name.
 RESULTS_MARK = ".nabviz"
 ALL_SUFFIXES = tuple(suffix for kind in _KINDS for suffix in kind)
-#: Text that people, WaveDump and CoMPASS leave beside the data.
+#: Text files that people, WaveDump and CoMPASS leave beside the data, and that hold no waveforms.
 _SIDE_FILE = re.compile(
     r"(wavedump.?config.*|readme.*|.*licen[cs]e|notes?|log|config|settings|plotdata"
     r"|.*_info|.*@.*(spectrum|histo).*)\.(txt|csv|tsv|asc)",
@@ -38,7 +38,7 @@ def natural_order(path: Path) -> list[Any]:
 
 
 def files_in(folder: Path, suffixes: tuple[str, ...] | None = None) -> list[Path]:
-    """The files that a folder stands for, or else all with one of `suffixes`, in natural order."""
+    """List in natural order the files that opening a folder reads, or all with `suffixes`."""
     try:
         entries = [p for p in folder.iterdir() if not p.name.startswith(".")]
         files = [p for p in entries if not _SIDE_FILE.fullmatch(p.name)]
@@ -56,26 +56,26 @@ def files_in(folder: Path, suffixes: tuple[str, ...] | None = None) -> list[Path
 
 
 def _without_aliases(files: list[Path]) -> list[Path]:
-    """A link such as `latest.wave` to one of the others would have it counted twice."""
+    """Drop links to other files of the list, such as `latest.wave`, so none counts twice."""
     links = {path for path in files if path.is_symlink()}
     real = {path.resolve() for path in files if path not in links} if links else set()
     return [path for path in files if path not in links or path.resolve() not in real]
 
 
 def kind_of(path: Path) -> tuple[str, ...]:
-    """The suffixes of the files that a folder stands for along with this one."""
+    """Return the suffixes of the files in a folder that are opened together with this one."""
     return next(kind for kind in _KINDS if path.suffix.lower() in kind)
 
 
 def folders_in(source: Any) -> list[Path]:
-    """The folders that a path or a list of them names."""
+    """Return the folders among a path or a list of paths."""
     items = source if isinstance(source, list | tuple) else [source]
     paths = (user_path(item) for item in items if isinstance(item, str | os.PathLike))
     return list(filter(os.path.isdir, paths))
 
 
 def skipped_files_caution(source: Any) -> str:
-    """A caution, if `source` has a folder with waveform files that it does not stand for."""
+    """Return a warning if a folder in `source` has waveform files that are not opened, or ""."""
     for folder in folders_in(source):
         if not (binaries := files_in(folder, _DIGITIZERS)):
             continue
@@ -92,7 +92,7 @@ def skipped_files_caution(source: Any) -> str:
 
 
 def of_table(paths: list[Path], table: str | None) -> list[Path]:
-    """Without those of Nab's binaries whose suffix says that they hold another table."""
+    """Drop those of Nab's binary files whose suffix says that they hold another table."""
     kinds = {TABLE_OF_SUFFIX.get(path.suffix.lower()) for path in paths} - {None}
     words = {"singles"} if table is None else set(str(table).lower().replace(" ", "").split("@"))
     wanted = kinds & words or (set() if words & {*TABLE_OF_SUFFIX.values()} and table else kinds)
@@ -102,9 +102,9 @@ def of_table(paths: list[Path], table: str | None) -> list[Path]:
 def paths_of(
     source: PathLike | Iterable[PathLike], suffixes: tuple[str, ...] | None = None
 ) -> list[Path]:
-    """The files that a path, folder or glob names. A list keeps its order."""
+    """Return the files that a path, folder or glob names. A list keeps its order."""
     if not isinstance(source, str | os.PathLike):
-        # A Dataset or a DataFrame would give its names, and an open file its lines.
+        # Iterating would take a Dataset's or DataFrame's names, or an open file's lines, as paths.
         is_data = isinstance(source, Mapping | IOBase) or getattr(source, "ndim", 1) != 1
         items = list(source) if isinstance(source, Iterable) and not is_data else [source]
         if not items:
@@ -130,16 +130,21 @@ def paths_of(
 
 
 def _patterns_for(path: Path) -> list[str]:
-    """A folder that exists is meant literally. If nothing matches, so are all other brackets."""
+    """Return the glob patterns to try for a path.
+
+    The name of a folder that exists is taken literally in both. The second pattern also takes all
+    other square brackets literally.
+    """
     folder = next(filter(os.path.isdir, path.parents), Path())
     literal, rest = Path(glob.escape(str(folder))), str(path.relative_to(folder))
     return [str(literal / rest), str(literal / rest.replace("[", "[[]"))]
 
 
 def _files_of_all(items: list[Path], suffixes: tuple[str, ...] | None) -> list[Path]:
-    """A file that a folder or a glob stands for is not taken again for another item.
+    """Return the files of all the items of a list.
 
-    An item that is itself repeated is taken each time.
+    A file that a folder or a glob includes is not taken again for another item. An item that is
+    itself repeated is taken each time.
     """
     found = [paths_of(item, suffixes) for item in items]
     groups = [k for k, item in enumerate(items) if found[k] != [item]]

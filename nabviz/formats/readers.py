@@ -1,4 +1,4 @@
-"""Where samples come from. A reader knows nothing of what they mean, and any thread may use it."""
+"""Readers, which fetch samples. A reader does not interpret them, and any thread may use it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -24,19 +24,19 @@ def as_array(rows: Rows) -> Integers:
 
 
 def as_index(rows: Rows) -> slice | Integers:
-    """What NumPy takes `rows` by. For a range that is a slice, which copies nothing."""
+    """Return `rows` as a NumPy index. A range becomes a slice, which copies nothing."""
     return slice(rows.start, rows.stop) if isinstance(rows, range) else rows
 
 
 def pick(values: Rows, rows: Rows) -> Rows:
-    """`values[rows]`, which stays a range if both are."""
+    """Return `values[rows]`. The result is a range if both arguments are ranges."""
     if isinstance(rows, range):
         return values[rows.start : rows.stop]
     return values.start + rows * values.step if isinstance(values, range) else values[rows]
 
 
 def groups(keys: NDArray[Any]) -> Iterator[slice]:
-    """The runs of equal neighbours in `keys`."""
+    """Return a slice for each run of equal neighbours in `keys`."""
     edges = [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1).tolist(), len(keys)]
     return map(slice, edges[:-1], edges[1:]) if len(keys) else iter(())
 
@@ -55,10 +55,10 @@ class Reader(ABC):
 
     @abstractmethod
     def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
-        """Fill `out` with the rows from `start` on, and set `damaged` for those that are."""
+        """Fill `out` with the rows from `start` on, and set `damaged` for each damaged row."""
 
     def read(self, rows: Rows, out: NDArray[Any], damaged: Mask) -> None:
-        """As `read_span`, for any `rows`. Rows that lie close together share a read."""
+        """Do what `read_span` does, for any `rows`. Rows that lie close together share a read."""
         if isinstance(rows, range):
             return self.read_span(rows.start, out, damaged)
         block = max(self.block_rows, _BLOCK_BYTES // (self.length * self.dtype.itemsize))
@@ -71,7 +71,7 @@ class Reader(ABC):
         return None
 
     def byte_ranges(self, rows: Rows) -> ByteRanges | None:
-        """Where `rows` lie, if they can be copied from there as they are."""
+        """Return where the bytes of `rows` lie, or None if they need decoding first."""
         return None
 
     def uploader(self) -> "type[Uploader] | None":
@@ -99,7 +99,7 @@ class ArrayReader(Reader):
             out[:] = self.array[wanted]
 
     def view(self, rows: range) -> NDArray[Any] | None:
-        """The rows themselves, if they are on the host and laid out as the filters need."""
+        """Return the rows without a copy, or None unless they are contiguous in host memory."""
         part = self.array[rows.start : rows.stop]
         usable = not is_device_array(part) and part.flags.c_contiguous and part.dtype == self.dtype
         return np.asarray(part) if usable else None
@@ -117,12 +117,12 @@ class MappedReader(Reader):
         self._file, self._array = file, array
 
     def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
-        with self._file.opened():  # To touch the map of a file that has shrunk is fatal.
+        with self._file.opened():  # Reading the map of a file that has shrunk would crash Python.
             out[:] = self._array[start : start + len(out)]
 
 
 class ExtentReader(Reader):
-    """Rows that lie end to end in a file, as this machine's numbers, in one stretch or several."""
+    """Reads rows that lie end to end in a file, in native byte order, in one or more extents."""
 
     def __init__(
         self,
@@ -149,7 +149,7 @@ class ExtentReader(Reader):
     def byte_ranges(self, rows: Rows) -> ByteRanges:
         row_bytes = self.length * self.dtype.itemsize
         counts: Integers | int = 1
-        if isinstance(rows, range):  # It is cut only where an extent ends.
+        if isinstance(rows, range):  # A range of rows is split only where an extent ends.
             low, high = self._first_rows.searchsorted([rows.start + 1, rows.stop])
             edges = np.concatenate([[rows.start], self._first_rows[low:high], [rows.stop]])
             rows, counts = edges[:-1], edges[1:] - edges[:-1]
@@ -159,7 +159,7 @@ class ExtentReader(Reader):
 
 
 class NoReader(Reader):
-    """An empty table, which may not even know its record length."""
+    """The reader of an empty or unreadable table, whose record length may be unknown."""
 
     storage = "empty"
 

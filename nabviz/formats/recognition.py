@@ -1,4 +1,4 @@
-"""Which format a file is in."""
+"""Finding out which format a file is in. Every format is listed here."""
 
 import dataclasses
 import re
@@ -30,8 +30,8 @@ from nabviz.formats.table import NoRecordsError, Table
 from nabviz.hdf5_files import open_hdf5
 from nabviz.wording import counted
 
-# Each is tried in this order. It gives no tables for a file that is not its own, and raises
-# ValueError with the cause for one of its own that cannot be read.
+# The formats are tried in this order. Each function returns no tables for a file of another format.
+# It raises ValueError, with the cause, for a file of its own format that cannot be read.
 _IN_HDF5 = {
     "excerpt": excerpt.tables,
     "nab": nab.tables,
@@ -54,7 +54,7 @@ _OTHERS: dict[str, Callable[[Candidate], list[Table]]] = {
 FORMATS = tuple(_IN_HDF5 | _OTHERS)
 _READABLE = f"nabviz reads these formats: {', '.join(FORMATS)}"
 _START_BYTES = 1 << 16
-#: How some other files begin, which `length=` would otherwise have read as bare samples.
+#: The first bytes of some unsupported formats, which `length=` would otherwise read as samples.
 _FOREIGN = {
     rb"\xff\xfe([\t-~]\0){4}|\xfe\xff(\0[\t-~]){4}": "UTF-16 text; save it as UTF-8",
     rb"\x1f\x8b\x08[\0\x08]|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed; unpack it first",
@@ -72,7 +72,7 @@ def tables_in(
     dtype: np.dtype[Any] | None = None,
     earlier: StoredFile | None = None,
 ) -> list[Table]:
-    """Every table of waveforms in one file. `earlier` is that file as it was before it grew."""
+    """Return every table of waveforms in one file. `earlier` is that file before it grew."""
     formats = FORMATS if format is None else (one_of("format", format, FORMATS),)
     path = Path(source)
     try:
@@ -86,7 +86,8 @@ def tables_in(
         for pattern, what in _FOREIGN.items():
             if re.match(pattern, start, re.DOTALL):
                 raise ValueError(f"it is {what}")
-        if is_hdf5 := h5py.is_hdf5(location_of(source)):
+        is_hdf5 = h5py.is_hdf5(location_of(source))
+        if is_hdf5:
             with open_hdf5(path) as root:
                 if root.mode == "r+":  # This process is writing it, and HDF5 may hold samples back.
                     hdf5.flush_datasets(root)
@@ -109,10 +110,11 @@ def tables_in(
             raise ValueError(f"it has no waveforms in the {formats[0]} format")
         what = "this HDF5 file has no 2-D numeric dataset" if is_hdf5 else "not a waveform file"
         bare = not is_hdf5 and length is None and _may_be_bare(path, start)
-        raise ValueError(f"{what}; {_READABLE}" + ". If it is bare samples, give length=" * bare)
+        advice = ". If it is bare samples, give length=" if bare else ""
+        raise ValueError(f"{what}; {_READABLE}{advice}")
     except NoRecordsError as error:
         raise NoRecordsError(f"Cannot open {path}: {error}") from None
-    # h5py and NumPy meet a damaged header with any of these.
+    # h5py and NumPy may raise any of these for a damaged header.
     except (OSError, ValueError, KeyError, RuntimeError, TypeError, OverflowError) as error:
         raise InputError(f"Cannot open {path}: {first_line(error)}") from error
 
@@ -126,7 +128,10 @@ def _as_unfinished(table: Table) -> Table:
 
 
 def _by_name(candidate: Candidate) -> list[Table]:
-    """For a binary file whose content shows no format: it is damaged, very young, or bare."""
+    """Open a binary file by its name or `length=`, when its content shows no format.
+
+    Such a file is damaged, has only just been started, or holds samples without headers.
+    """
     path, named = candidate.file.path, candidate._replace(named=True)
     if not _may_be_bare(path, candidate.start):
         return []

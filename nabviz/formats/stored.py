@@ -1,4 +1,4 @@
-"""A file as bytes, apart from what they mean. It must stay the file that was first seen."""
+"""Reading a file's bytes, and checking at each read that the file has not been replaced."""
 
 import copy
 import os
@@ -17,12 +17,15 @@ from nabviz.compiled import compiled, pread
 from nabviz.errors import InputError, first_line, refuse_windows
 
 _END_BYTES = 4096
-#: Python reads so many itself, so that a first look at a file does not wait for numba to start.
+#: Up to this many ranges are read in Python, so that opening a file does not wait for numba.
 _FEW_RANGES = 16
 
 
 class ByteRanges(NamedTuple):
-    """Bytes that make up some rows when put end to end. With no file, offsets are addresses."""
+    """Ranges of bytes that make up some rows when they are put end to end.
+
+    If `file` is None, the offsets are addresses in memory.
+    """
 
     file: "StoredFile | None"
     offsets: Integers
@@ -30,7 +33,7 @@ class ByteRanges(NamedTuple):
 
     @classmethod
     def merged(cls, file: "StoredFile", offsets: Integers, sizes: Integers | int) -> Self:
-        """Without the empty stretches, and with those that touch made into one."""
+        """Make ranges from offsets and sizes. Drop the empty ones, and join those that touch."""
         sizes = np.broadcast_to(sizes, offsets.shape)
         offsets, sizes = offsets[sizes > 0], sizes[sizes > 0]
         firsts = np.flatnonzero(offsets != np.append(-1, (offsets + sizes)[:-1]))
@@ -38,16 +41,16 @@ class ByteRanges(NamedTuple):
 
     @classmethod
     def of_array(cls, array: NDArray[Any]) -> Self:
-        """All of a contiguous array, which the caller must keep alive."""
+        """Make one range for all of a contiguous array. The caller must keep the array alive."""
         return cls(None, np.array([array.ctypes.data]), np.array([array.nbytes]))
 
     def read(self, stream: FileIO, out: NDArray[Any]) -> None:
-        """From the open file into the start of the contiguous array `out`."""
+        """Read the ranges from the open file into the start of the contiguous array `out`."""
         rest, done = out.reshape(-1).view(np.uint8), 0
         if len(self.sizes) > _FEW_RANGES:
             done, filled = _read_many(stream.fileno(), self.offsets, self.sizes, rest)
             rest = rest[filled:]
-        # This also raises the system's error for a stretch at which the compiled loop stopped.
+        # This also raises the system's error for a range at which the compiled loop stopped.
         for offset, size in zip(self.offsets[done:], self.sizes[done:], strict=True):
             fill(stream, offset, rest[:size])
             rest = rest[size:]
@@ -57,7 +60,7 @@ class ByteRanges(NamedTuple):
 def _read_many(
     descriptor: int, offsets: Integers, sizes: Integers, out: NDArray[np.uint8]
 ) -> tuple[int, int]:
-    """Read until a stretch does not come whole. Returns the stretches and the bytes that did."""
+    """Read ranges until one comes back short. Return the numbers of whole ranges and bytes read."""
     address, filled = np.int64(out.ctypes.data), 0
     for k in range(len(sizes)):
         size = min(sizes[k], len(out) - filled)
@@ -97,12 +100,12 @@ class StoredFile:
         self.path = Path(source).absolute()
         self._source = source if isinstance(source, HeldFile) else self.path
         self._stamp = self._stamp_of(location_of(source).stat())
-        #: A SWMR writer held this HDF5 file when it was opened, and may change any part of it.
+        #: Whether a SWMR writer held this HDF5 file when it was opened. It may change any part.
         self.is_live = False
         self.size = self._stamp[0]
-        #: Of a file that may grow: the first and last bytes of what it held when first seen.
+        #: For a file that may grow, its first and last bytes when it was first seen. Else None.
         self._ends: bytes | None = None
-        #: What formats have found out about it, and need not find out again when it has grown.
+        #: A cache in which formats keep what they need not find out again when the file has grown.
         self.notes: dict[Hashable, Any] = {}
 
     @staticmethod
@@ -110,9 +113,9 @@ class StoredFile:
         return status.st_size, status.st_mtime_ns, status.st_ino
 
     def growing(self, earlier: "StoredFile | None" = None) -> "StoredFile":
-        """The same, but it may be added to. `size` stays what it was.
+        """Return a copy that allows the file to be appended to. Its `size` stays what it was.
 
-        If it is what the file `earlier` has grown into, it takes over the notes of that one.
+        If the file `earlier` has grown into this one, the copy takes over the `notes` of `earlier`.
         """
         file = copy.copy(self)
         with FileIO(location_of(self._source)) as stream:
@@ -128,13 +131,13 @@ class StoredFile:
         return file
 
     def fixed(self) -> "StoredFile":
-        """The same, but it must not change at all."""
+        """Return a copy that allows no change to the file at all."""
         file = copy.copy(self)
         file._ends, file._source = None, self.path
         return file
 
     def live(self) -> "StoredFile":
-        """The same, but only its inode must stay, and it must not shrink."""
+        """Return a copy that allows any change, if the file keeps its inode and does not shrink."""
         file = StoredFile(self.path)
         file._ends, file.is_live = b"", True
         return file
@@ -164,15 +167,15 @@ class StoredFile:
 
 
 class Candidate(NamedTuple):
-    """A file as each format is offered it, with what the user said about it."""
+    """A file that each format is asked to recognise, with the options that the user gave."""
 
-    #: It may be added to meanwhile. A format that cannot bear that takes `file.fixed()`.
+    #: The file may grow while it is open. A format that cannot allow that uses `file.fixed()`.
     file: StoredFile
-    #: Its first 64 kB.
+    #: The first 64 kB of the file.
     start: bytes
     length: int | None = None
     dtype: np.dtype[Any] | None = None
-    #: Whether `format=` names this format, which should then not ask for further signs.
+    #: Whether `format=` names this format, which should then accept the file on less evidence.
     named: bool = False
 
     @property

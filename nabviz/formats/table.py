@@ -28,7 +28,7 @@ class NoRecordsError(InputError):
 
 
 class Tags(NamedTuple):
-    """What sets a table of records apart. `table=` takes any of them, joined by "@"."""
+    """The words that identify a table of records. `table=` takes any of them, joined by "@"."""
 
     name: str
     length: str
@@ -36,45 +36,48 @@ class Tags(NamedTuple):
 
 
 class EventTypes(ABC):
-    """Of a table whose records may be of several types, each of which `table=` can pick."""
+    """The event types that are mixed in one table. `table=` can pick any one of them."""
 
     names: tuple[str, ...]
 
     @abstractmethod
     def table(self, name: str) -> "Table":
-        """The records of one type, which may be none. This reads every header."""
+        """Return a table, perhaps empty, of the records of one type. This reads every header."""
 
     @abstractmethod
     def seen(self) -> set[str]:
-        """The types among the headers that have been read, and among a sample of the others."""
+        """Return the types in the headers that have been read, and in a sample of the others."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Table:
+    """Records of one length and one sample period, from one file or array."""
+
     name: str
     format: str
     reader: Reader
     #: None for an array, which `label` then describes.
     file: StoredFile | None = None
     label: str = ""
-    #: Python that makes an array's table again, where that is known.
+    #: A Python expression that makes an array's table again, or "" if none is known.
     recipe: str = ""
+    #: The time between samples in ns, or None if it is unknown.
     sample_period: float | None = None
-    #: Of the samples.
+    #: The unit of the samples.
     unit: str = ADC
     #: Reads the header columns of a span of rows.
     headers: Callable[[slice], Columns] = no_headers
     #: The reader's rows that belong to this table, if not all do.
     rows: Integers | None = None
-    #: The width of a signed digitizer whose samples do not fill their type.
+    #: The number of bits of a signed digitizer whose samples do not fill their type.
     signed_bits: int | None = None
-    #: Tables with one kind are the channels of one measurement, and open together.
+    #: Tables with the same kind are the channels of one measurement, and open together.
     kind: str = ""
-    #: For a file of records, whose tables are chosen together with those of the other files.
+    #: Set only for a file of records, whose tables are chosen together with those of the other files.
     tags: Tags | None = None
     is_default: bool = False
     simulated: bool = False
-    #: Those that were saved with the waveforms.
+    #: The settings that were saved with the waveforms.
     settings: Settings | None = None
     #: The text of the calibration that was saved with them.
     calibration: str = ""
@@ -85,7 +88,7 @@ class Table:
     #: Further cautions, which can be found only by reading headers.
     header_cautions: Callable[[], list[str]] = list
     event_types: EventTypes | None = None
-    #: Those that `open` was given.
+    #: The options that `open` was given.
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -133,13 +136,14 @@ class Table:
 
 
 def with_distinct_names(tables: list[Table]) -> list[Table]:
-    """Tables of records, each named with the tags in which it differs from its namesakes."""
+    """Rename tables of records that share a name, by adding the length or period that differs."""
     kinds = {table.tags for table in tables if table.tags and len(table)}
 
     def name_of(own: Tags) -> str:
         alike = [tags for tags in kinds if tags.name == own.name]
         differs = len({tags.length for tags in alike}) > 1, len({tags.period for tags in alike}) > 1
-        return "@".join(filter(None, [own.name, own.length * differs[0], own.period * differs[1]]))
+        words = own.name, own.length if differs[0] else "", own.period if differs[1] else ""
+        return "@".join(filter(None, words))
 
     names = {tags: name_of(tags) for tags in kinds}
     return [dataclasses.replace(t, name=names[t.tags]) if t.tags in names else t for t in tables]

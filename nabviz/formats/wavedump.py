@@ -1,4 +1,8 @@
-"""CAEN WaveDump binary files, and so any file of bare samples. Neither gives the samples' type."""
+"""CAEN WaveDump files, binary and text, and any other file of samples without headers.
+
+A binary file does not state the type of its samples. A text file has one sample on each line, and
+may have lines of `name: value` before each record.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -22,7 +26,7 @@ _HEADER = np.dtype(
     [(name, "<u4") for name in ("size", "board", "pattern", "channel", "event", "time_tag")]
 )
 _SIZE = SizeField("size", 1, _HEADER.itemsize)
-_USUAL = np.dtype("<u2")
+_UINT16 = np.dtype("<u2")
 #: WaveDump writes each channel to a file of its own.
 FILE_NAME = re.compile(r"wave_?([0-9]{1,3})\b.*", re.IGNORECASE)
 _NEEDS_LENGTH = "it has no record headers, so give length= for the samples in a record"
@@ -35,33 +39,35 @@ _BLOCK_LINES = 1 << 16
 
 
 def tables(candidate: Candidate) -> list[Table]:
+    """Return the tables of a WaveDump file, binary or text, or none for any other file."""
     file, start, length, dtype, named = candidate
     if found := _text_tables(candidate):
         return found
     in_bytes = Layout(_HEADER, np.dtype(np.uint8), _SIZE)
     headers, sizes = peek(file, in_bytes, 1)
     likely = partial(_likely, 1 << 16 if named else 32)
-    begins_so = named and length is None and len(headers) and sizes[0] > 0 and likely(headers)[0]
-    if begins_so or resembles(file, in_bytes, likely):
+    has_header = named and length is None and len(headers) and sizes[0] > 0 and likely(headers)[0]
+    if has_header or resembles(file, in_bytes, likely):
         if dtype is None:
-            _check_usual(start[_HEADER.itemsize :][: sizes[0]], odd=sizes[0] % 2 == 1)
+            _check_uint16(start[_HEADER.itemsize :][: sizes[0]], odd=sizes[0] % 2 == 1)
         elif sizes[0] % dtype.itemsize:
             raise ValueError(f"records of {sizes[0]:,} bytes cannot hold dtype={dtype}")
-        layout = Layout(_HEADER, _USUAL if dtype is None else dtype, _SIZE)
+        layout = Layout(_HEADER, _UINT16 if dtype is None else dtype, _SIZE)
         return tables_of(file, layout, _columns, format="wavedump")
     if not named or (dtype is None and lines.is_text(start)):
         return []
     if length is None:
         raise ValueError(_NEEDS_LENGTH)
     if dtype is None:
-        _check_usual(start)
-    layout = Layout(np.dtype([]), _USUAL if dtype is None else dtype, length)
+        _check_uint16(start)
+    layout = Layout(np.dtype([]), _UINT16 if dtype is None else dtype, length)
     channel = _channel_from_name(file.path)
     return tables_of(file, layout, None, format="wavedump", headers=channel)
 
 
 def _likely(boards: int, headers: NDArray[Any]) -> Mask:
-    # In 32-bit samples every "field" is about the same.
+    """Return which of these headers have plausible values."""
+    # If these are really 32-bit samples, all the "fields" have about the same value.
     stands_out = headers["size"] // 2 > headers["channel"]
     return np.asarray((headers["board"] < boards) & (headers["channel"] < 128) & stands_out)
 
@@ -70,12 +76,12 @@ def _columns(headers: NDArray[Any]) -> Columns:
     return with_channel({n: headers[n] for n in (_HEADER.names or ())[1:]})
 
 
-def _check_usual(stored: bytes, odd: bool = False) -> None:
-    """Refuse samples that jump about as uint16, but make a waveform as another type."""
+def _check_uint16(stored: bytes, odd: bool = False) -> None:
+    """Raise ValueError if the samples look like noise as uint16, but like a waveform otherwise."""
     raw = np.frombuffer(stored, np.uint8, len(stored) // 4 * 4)
-    other = "uint8" * bool(odd)
+    other = "uint8" if odd else ""
     if len(raw) >= 32:
-        bytewise, usual = (np.abs(np.diff(raw.view(t).astype(int))).mean() for t in ("u1", _USUAL))
+        bytewise, usual = (np.abs(np.diff(raw.view(t).astype(int))).mean() for t in ("u1", _UINT16))
         exponents = raw.view("<u4") >> 23 & 0xFF
         if wider := _wider_type(raw):
             other = wider
@@ -93,20 +99,23 @@ def _check_usual(stored: bytes, odd: bool = False) -> None:
 
 
 def _is_about_0(raw: NDArray[np.uint8]) -> bool:
-    """As int16. Unsigned samples that clip at both ends would not be."""
+    """Return whether the samples are near 0 as int16. Clipped unsigned samples would not be."""
     return bool(np.abs(raw.view("<i2").astype(int)).max() < 1 << 14)
 
 
 def _wider_type(raw: NDArray[np.uint8]) -> str:
-    """The type that NumPy's `tofile` would have had, if the top of each sample is only its sign
-    or a likely exponent. Flat samples and lone spikes show nothing."""
+    """Return the 32-bit or 64-bit type that the samples seem to have, or "".
+
+    NumPy's `tofile` often writes such a type. It shows in the top bits of each sample, which hold
+    only a sign or a plausible exponent. Flat samples and single spikes are not evidence.
+    """
     raw = raw[: len(raw) // 8 * 8]
     for name, bits in ("int64", 31), ("int32", 15):
         values = raw.view(name)
         is_small = ((values >> bits == 0) | (values >> bits == -1) | (values >> 16 == 0)).all()
         if is_small and np.mean(np.abs(values) > 1) > 0.5:
             return name
-    words, exponents = raw.view(_USUAL).astype(int), raw.view("<u8") >> 52 & 0x7FF
+    words, exponents = raw.view(_UINT16).astype(int), raw.view("<u8") >> 52 & 0x7FF
     is_rough = np.abs(np.diff(words)).mean() > 2000
     return "float64" if is_rough and np.mean((exponents > 990) & (exponents < 1050)) > 0.9 else ""
 
@@ -131,13 +140,17 @@ def _text_tables(candidate: Candidate) -> list[Table]:
 
 
 def _channel_from_name(path: Path) -> Callable[[slice], Columns]:
+    """Return a header reader that gives every row the channel N of a file named `waveN`."""
     if not (name := FILE_NAME.match(path.name)):
         return no_headers
     return lambda span: {"channel": np.full(span.stop - span.start, int(name[1]), np.int32)}
 
 
 def _is_bare_text(candidate: Candidate, first: list[str]) -> bool:
-    """One column of numbers could be anything, so it takes the name or `format=` too."""
+    """Return whether this is WaveDump text without headers.
+
+    One column of numbers could be anything, so the file's name or `format=` must say so too.
+    """
     path = candidate.file.path
     as_written = path.suffix.lower() == ".txt" or candidate.length
     if not (candidate.named or (FILE_NAME.match(path.name) and as_written)):
@@ -152,7 +165,7 @@ def _field(line: str) -> tuple[str, str]:
 
 
 def _blocks(text: Iterable[str]) -> Iterator[tuple[dict[str, str], list[str]]]:
-    """Each record's header, and the lines up to the next header."""
+    """Yield each record's header, with the lines that follow it up to the next header."""
     header: dict[str, str] = {}
     body: list[str] = []
     for is_header, group in groupby(text, methodcaller("__contains__", ":")):
@@ -169,7 +182,7 @@ def _blocks(text: Iterable[str]) -> Iterator[tuple[dict[str, str], list[str]]]:
 
 
 def _read_text_records(text: Iterable[str], records: lines.Records) -> str:
-    """Returns what was left out."""
+    """Add the file's records to `records`. Return a note on those that were left out."""
     left_out: list[str] = []
     for count, (header, body) in enumerate(_blocks(text), 1):
         try:
@@ -179,7 +192,8 @@ def _read_text_records(text: Iterable[str], records: lines.Records) -> str:
             if len(samples) == length:
                 fields = {_NAMES[n]: lines.whole_number(header[n]) for n in _NAMES if n in header}
                 records.add(fields, samples)
-                left_out += [f"record {count + 1:,} is cut short"] * cut
+                if cut:
+                    left_out.append(f"record {count + 1:,} is cut short")
             else:
                 of = "" if length is None else f" of its {length:,}"
                 left_out.append(f"record {count:,} has {len(samples):,}{of} samples")
@@ -189,6 +203,7 @@ def _read_text_records(text: Iterable[str], records: lines.Records) -> str:
 
 
 def _read_bare_text(text: Iterable[str], records: lines.Records, length: int) -> str:
+    """Cut the samples into records of `length`. Return a note on what was left over."""
     text = dropwhile(lambda line: not lines.is_number(line), text)
     rest, cut = np.zeros(0, np.float32), False
     while block := list(islice(text, max(_BLOCK_LINES, min(length, 1 << 20)))):
@@ -203,11 +218,15 @@ def _read_bare_text(text: Iterable[str], records: lines.Records, length: int) ->
 
 
 def _drop_if_cut(body: list[str]) -> bool:
-    """Editors may leave off the last line's end, so that alone does not show it."""
+    """Remove the last line if it was cut short, and return whether it was.
+
+    A missing newline alone does not show that, because editors may leave it off.
+    """
     if not body or body[-1].endswith("\n") or not body[-1].strip(lines.PADDING):
         return False
     before, last = (len(line.strip(lines.PADDING)) for line in ["", *body[-2:]][-2:])
-    if cut := last < before or not lines.is_number(body[-1]):
+    cut = last < before or not lines.is_number(body[-1])
+    if cut:
         body.pop()
     return cut
 

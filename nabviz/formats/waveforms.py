@@ -25,9 +25,37 @@ if TYPE_CHECKING:
 
 
 class Waveforms:
-    """Equal-length records, read only when needed. `nabviz.open` makes one.
+    """Records of equal length, whose samples are read only when they are needed.
 
-    Indexing with a slice, a mask, a list of indices or one index gives another `Waveforms`.
+    `nabviz.open`, `nabviz.sample` and `nabviz.simulate` make one. `len(waves)` is the number of
+    waveforms. Indexing with a slice, a mask, a list of indices or one index gives another
+    `Waveforms`, and reads nothing.
+
+    Attributes
+    ----------
+    samples : numpy.ndarray
+        All the samples, with shape (waveform, sample).
+    headers : xarray.Dataset
+        The header values of each waveform, such as its channel and timestamp.
+    length : int
+        The number of samples in a record.
+    dtype : numpy.dtype
+        The type of the samples.
+    sample_period : float or None
+        The time between samples in ns, or None if it is unknown.
+    unit : str
+        The unit of the samples.
+    settings : Settings or None
+        The settings saved with an excerpt, or None for any other file.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> waves = nabviz.simulate("beta", 10, length=2000)
+    >>> len(waves)
+    10
+    >>> waves[2:5].samples.shape
+    (3, 2000)
     """
 
     def __init__(self, tables: Sequence[Table], index: range | Integers | None = None):
@@ -43,59 +71,105 @@ class Waveforms:
             )
         self.index = range(self._starts[-1]) if index is None else index
         self._model = next((table for table in tables if len(table)), tables[0])
-        #: What `headers` was made of, from which a selection takes its own. It is a copy, since
-        #: the user may change the headers.
+        #: The columns from which `headers` was made. A selection takes its headers from these,
+        #: and not from `headers`, which the user may change.
         self._read_columns: Columns | None = None
         self._inherited: Callable[[], Columns] | None = None
 
     @property
     def length(self) -> int:
-        """Samples in a record."""
+        """The number of samples in a record.
+
+        Examples
+        --------
+        >>> import nabviz
+        >>> waves = nabviz.simulate("beta", 10, length=2000)
+        >>> waves.length
+        2000
+        """
         return self._model.reader.length
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy type of the samples.
+
+        Examples
+        --------
+        >>> import nabviz
+        >>> waves = nabviz.simulate("beta", 10, length=2000)
+        >>> waves.dtype
+        dtype('int16')
+        """
         return self._model.dtype
 
     @property
     def sample_period(self) -> float | None:
-        """ns between samples, or None if unknown."""
+        """The time between samples in ns, or None if it is unknown.
+
+        Examples
+        --------
+        >>> import nabviz
+        >>> waves = nabviz.simulate("beta", 10, length=2000)
+        >>> waves.sample_period
+        4.0
+        """
         return self._model.sample_period
 
     @property
     def unit(self) -> str:
-        """Of the samples: "ADC", or "V", "mV" or "µV" where the file says so."""
+        """The unit of the samples: "ADC", or "V", "mV" or "µV" if the file says so.
+
+        Examples
+        --------
+        >>> import nabviz
+        >>> waves = nabviz.simulate("beta", 10, length=2000)
+        >>> waves.unit
+        'ADC'
+        """
         return self._model.unit
 
     @property
     def full_scale(self) -> tuple[float, float]:
+        """The lowest and highest values that a sample can have, in `unit`."""
         return self._model.full_scale
 
     @property
     def table(self) -> str:
-        """What `table=` would take to open these again; empty for data that has no tables."""
+        """The value of `table=` that opens these waveforms again, or "" if there are no tables."""
         several = len({table.name for table in self.tables}) > 1
         return self._model.kind if several and self._model.kind else self._model.name
 
     @property
     def simulated(self) -> bool:
+        """Whether any of the waveforms come from the simulator."""
         return any(table.simulated for table in self.tables)
 
     @property
     def settings(self) -> Settings | None:
-        """Those that `save_waveforms` put in the file; of several files, only if all agree."""
+        """The settings saved with an excerpt, or None for any other file.
+
+        If several excerpts are open together, this is None unless all have the same settings.
+
+        Examples
+        --------
+        >>> import nabviz
+        >>> waves = nabviz.simulate("beta", 10, length=2000)
+        >>> nabviz.save_waveforms(waves, "tuned.h5", nabviz.Settings(rise=100))
+        >>> nabviz.open("tuned.h5").settings.rise
+        100
+        """
         saved = {table.settings for table in self.tables}
         return saved.pop() if len(saved) == 1 else None
 
     @property
     def saved_calibration(self) -> str:
-        """The text of an excerpt's calibration, or ""; of several files, only if all agree."""
+        """The text of an excerpt's calibration, or "". Several files must all have the same one."""
         saved = {table.calibration for table in self.tables}
         return saved.pop() if len(saved) == 1 else ""
 
     @property
     def cautions(self) -> list[str]:
-        """What the user should know about the files, such as what was left out and why."""
+        """The warnings about the files, such as what was left out and why."""
         said = [text for table in self.tables for text in (table.caution, *table.header_cautions())]
         kinds = [table.event_types for table in self.tables if table.event_types]
         if len({name for each in kinds for name in each.seen()}) > 1:
@@ -115,16 +189,39 @@ class Waveforms:
 
     @property
     def samples(self) -> NDArray[Any]:
-        """Read them all, as (waveform, sample). Damaged rows are zero, and a warning names them."""
+        """All the samples, as a NumPy array with shape (waveform, sample).
+
+        Each use reads them again, so select from a large file first. Damaged rows are zero, and a
+        warning names them.
+
+        Examples
+        --------
+        >>> import nabviz
+        >>> waves = nabviz.simulate("beta", 10, length=2000)
+        >>> waves[:3].samples.shape
+        (3, 2000)
+        """
         out = np.empty((len(self), self.length), self.dtype)
-        if (damaged := np.flatnonzero(self.read_into(out))).size:
+        damaged = np.flatnonzero(self.read_into(out))
+        if damaged.size:
             message = f"{self.name_rows(damaged)} cannot be decoded, and read as zero"
             warnings.warn(message, NabvizWarning, stacklevel=2)
         return out
 
     @cached_property
     def headers(self) -> "xr.Dataset":
-        """What the files say about each waveform, with `file` and `row` for where it came from."""
+        """The header values of each waveform, as an xarray Dataset.
+
+        `file` and `row` say where each waveform came from. The other columns depend on the format.
+        They include `channel`, `pixel`, `timestamp` in ns and `wall_time` in UTC.
+
+        Examples
+        --------
+        >>> import nabviz
+        >>> waves = nabviz.simulate("beta", 10, length=2000)
+        >>> waves[2:5].headers.row.values.tolist()
+        [2, 3, 4]
+        """
         import xarray as xr
 
         self._read_columns = columns = self.columns()
@@ -159,7 +256,8 @@ class Waveforms:
             if len(picks) != len(self):
                 raise SelectionError(f"A mask of {len(picks)} does not fit {len(self)} waveforms")
             picks = np.flatnonzero(picks)
-        if (outside := picks[(picks < -len(self)) | (picks >= len(self))]).size:
+        outside = picks[(picks < -len(self)) | (picks >= len(self))]
+        if outside.size:
             raise SelectionError(f"There is no waveform {outside[0]} among {len(self)}")
         picks = picks.astype(np.int64) % max(len(self), 1)
         selection = Waveforms(self.tables, pick(self.index, picks))
@@ -177,12 +275,13 @@ class Waveforms:
         return f"<b>Waveforms</b>: {html.escape(self.describe())}"
 
     def describe_records(self) -> str:
+        """Return the number, length, type and sample period of the records, as text."""
         period = f"{self.sample_period:g} ns" if self.sample_period else "sample period unknown"
         return f"{len(self):,} × {self.length} {self.dtype}, {period}"
 
     @property
     def origin(self) -> str:
-        """Where they are from, in a few words."""
+        """A few words that say where the waveforms are from."""
         names = list(self.inputs)
         where = some_of([Path(name).name for name in names] if self._model.file else names, 1)
         where += f", {self.table}" if self.table else ""
@@ -190,11 +289,11 @@ class Waveforms:
         return where
 
     def describe(self) -> str:
-        """One line: how many records of what, and from where."""
+        """Return one line that describes the records and says where they are from."""
         return f"{self.describe_records()}, from {self.origin}"
 
     def as_python(self) -> str | None:
-        """An expression that gives these waveforms again, if there is a short one."""
+        """Return a Python expression that opens these waveforms again, or None if none is short."""
         whole, source = Waveforms(self.tables), self._model.recipe
         if self._model.file:
             names = [table.source for table in self.tables]
@@ -202,8 +301,8 @@ class Waveforms:
             given = self._model.options
             options = {
                 "table": self.table,
-                "format": given.get("format") or "hdf5" * (self._model.format == "hdf5"),
-                "length": self.length * ("length" in given or self._model.format == "npy"),
+                "format": given.get("format") or ("hdf5" if self._model.format == "hdf5" else ""),
+                "length": self.length if "length" in given or self._model.format == "npy" else None,
                 "dtype": "dtype" in given and str(given["dtype"]),
                 "sample_period": self.sample_period and f"{self.sample_period:.13g} ns",
             }
@@ -212,13 +311,18 @@ class Waveforms:
         if not source:
             return None
         if isinstance(self.index, range) and isinstance(whole.index, range):
-            return source + f"[{self.index.start}:{self.index.stop}]" * (self.index != whole.index)
+            is_all = self.index == whole.index
+            return source if is_all else f"{source}[{self.index.start}:{self.index.stop}]"
         return source if np.array_equal(as_array(self.index), as_array(whole.index)) else None
 
     def in_memory(self) -> "Waveforms":
-        """Read once, for work that would read the same few many times. Damaged rows are NaN."""
+        """Return a copy in memory, for work that reads a few waveforms many times.
+
+        Damaged rows are NaN in the copy.
+        """
         samples, columns = np.empty((len(self), self.length), self.dtype), self.columns()
-        if (damaged := self.read_into(samples)).any():
+        damaged = self.read_into(samples)
+        if damaged.any():
             samples = np.where(damaged[:, None], np.nan, samples)
         reader, headers = ArrayReader(samples), partial(rows_of, columns)
         held = dataclasses.replace(self._model, reader=reader, rows=None, headers=headers)
@@ -242,7 +346,10 @@ class Waveforms:
     def pieces(
         self, start: int = 0, stop: int | None = None
     ) -> Iterator[tuple[Table, Rows, slice | Integers]]:
-        """For waveforms `start` to `stop`: each table, its rows, and where in the span they go."""
+        """Split waveforms `start` to `stop` by table.
+
+        Yield each table, the rows to read from it, and their positions counted from `start`.
+        """
         index = self.index[start:stop]
         if not len(index):
             return
@@ -264,19 +371,19 @@ class Waveforms:
             yield self.tables[k], ordered[group] - self._starts[k], where
 
     def view(self, start: int, stop: int) -> NDArray[Any] | None:
-        """One of the `spans` without a copy, if it is an array in memory already."""
+        """Return one of the `spans` without a copy, or None unless it is an array in memory."""
         table, rows, _ = next(self.pieces(start, stop))
         if isinstance(table.reader, ArrayReader) and isinstance(rows, range):
             return None if table.spare_bits else table.reader.view(rows)
         return None
 
     def byte_ranges(self, start: int, stop: int) -> ByteRanges | None:
-        """Where the bytes of one of the `spans` lie, if they need no decoding or gathering."""
+        """Return where the bytes of one of the `spans` lie, or None if they need decoding."""
         table, rows, _ = next(self.pieces(start, stop))
         return table.reader.byte_ranges(rows) if self.is_in_order and not table.spare_bits else None
 
     def read_into(self, out: NDArray[Any], start: int = 0) -> Mask:
-        """Fill `out` with the waveforms from `start` on. Returns which are damaged."""
+        """Fill `out` with the waveforms from `start` on. Return a mask of the damaged ones."""
         damaged = np.zeros(len(out), bool)
         for table, rows, where in self.pieces(start, start + len(out)):
             part, bad = out[where], damaged[where]
@@ -288,9 +395,10 @@ class Waveforms:
         return damaged
 
     def spans(self, size: int) -> list[tuple[int, int]]:
-        """Batches of at most `size` waveforms.
+        """Return the (start, stop) of batches of at most `size` waveforms.
 
-        If the rows are in order, a batch is of one table, and touches about `size` stored rows.
+        If the rows are in order, a batch comes from one table, and touches about `size` stored
+        rows.
         """
         if not self.is_in_order:
             return [(k, min(k + size, len(self))) for k in range(0, len(self), size)]
@@ -308,8 +416,11 @@ class Waveforms:
         return spans
 
     def columns(self, from_files: bool = True, give_up: Callable[[], bool] = bool) -> Columns:
-        """The headers as plain arrays: only `file` and `row` without `from_files`, and none once
-        `give_up`, which is asked between files, says so."""
+        """Return the headers as plain arrays.
+
+        If `from_files` is False, only `file` and `row` are returned. `give_up` is called between
+        files, and if it returns True the result is empty.
+        """
         if self._inherited and from_files:
             return self._inherited()
         numbers = {name: k for k, name in enumerate(self.inputs)}
@@ -332,7 +443,7 @@ class Waveforms:
         return joined(read, places, len(self))
 
     def name_rows(self, positions: Integers) -> str:
-        """Text such as "Rows 0 to 999 of run.h5" for some of these waveforms."""
+        """Return text such as "Rows 0 to 999 of run.h5" for some of these waveforms."""
         named = []
         for table, rows, _ in self[positions].pieces():
             numbers = np.unique(as_array(rows))
@@ -344,10 +455,10 @@ class Waveforms:
 
 
 def _block_numbers(table: Table, rows: Rows) -> Integers:
-    """For rows in order: which of the stored blocks that they touch each is in, from 0."""
+    """Return for each of the ordered `rows` its stored block, counting only the blocks touched."""
     is_first = np.diff(as_array(rows) // table.reader.block_rows, prepend=-1) != 0
     return np.asarray(is_first.cumsum() - 1)
 
 
 class SelectionError(InputError, IndexError):
-    """An index that does not fit. Being an IndexError, it also ends a `for` loop."""
+    """An index does not fit the waveforms. As an IndexError, this also ends a `for` loop."""

@@ -12,7 +12,7 @@ __device__ void copy_row(const unsigned* words, const Chunk* band, long long row
   for (int i = threadIdx.x; i < length; i += blockDim.x) {
     const Unit* tile = (const Unit*)(words + band[i / width].start);
     Unit value = tile[row * width + i % width];
-    // Up and down again fills a narrow signed sample's spare bits with its sign.
+    // Shifting left and then right fills a narrow signed sample's spare bits with its sign.
     if (spare_bits) value = short(value << spare_bits) >> spare_bits;
     out[(long long)blockIdx.x * length + i] = value;
   }

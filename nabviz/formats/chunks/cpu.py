@@ -7,7 +7,7 @@ from nabviz.arrays import Integers
 from nabviz.compiled import compiled, memmove, pread
 
 CHECKSUM_BYTES = 4
-#: So many bytes of tiles are read at a time, and then stay in a core's cache.
+#: This many bytes of tiles are read at a time, so that they stay in a core's cache.
 _CACHED_BYTES = 1 << 20
 
 

@@ -37,11 +37,11 @@ def bands_in_a_batch(reader: ChunkReader, size: int) -> int:
 def _list_chunks(
     rows: Integers, band_rows: int, places: tuple[Integers, Integers, Mask], listing: Any
 ) -> tuple[NDArray[np.int32], Integers, Integers, int, int]:
-    """Fill `listing` with the chunks that hold `rows`. It is compiled, as every NumPy call would
-    have to win back the interpreter from the other threads.
+    """Fill `listing` with the chunks that hold `rows`.
 
-    Returns each row's position among the listed rows, the offsets and sizes to upload, the number
-    of chunks, and the size of the largest one that has a checksum.
+    This is compiled, because after each NumPy call the thread would wait for the interpreter lock.
+    It returns each row's position among the listed rows, the offsets and sizes to upload, the
+    number of chunks, and the size of the largest chunk that has a checksum.
     """
     offsets, sizes, checked = places
     positions = np.empty(len(rows), np.int32)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 #: Where a chunk lies. Bit k of `skipped` is set if the dataset's filter k was not applied to it.
 CHUNK = np.dtype([("offset", "i8"), ("size", "i8"), ("skipped", "u4")])
-#: A GPU needs room for a whole band for each thread that reads.
+#: Larger bands are assembled on the CPU, as each reading thread needs a whole band's GPU memory.
 _MOST_GPU_BAND_BYTES = 1 << 29
 
 
@@ -42,12 +42,12 @@ class ChunkReader(Reader):
 
     @cached_property
     def places(self) -> tuple[Integers, Integers, Mask]:
-        """Grids of the chunks' offsets, and of what `usable` says of them."""
+        """Three grids: the chunks' offsets, their usable sizes, and whether each has a checksum."""
         return self.chunks["offset"].copy(), *self.usable(self.chunks)
 
     @cached_property
     def largest_band(self) -> int:
-        """The bytes of the largest band, with each chunk filled up to whole words."""
+        """The size of the largest band in bytes, with each chunk padded to whole 32-bit words."""
         return int(((self.places[1] + 3) // 4 * 4).sum(axis=1).max())
 
     def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
@@ -68,11 +68,11 @@ class ChunkReader(Reader):
 
     @abstractmethod
     def usable(self, chunks: NDArray[Any]) -> tuple[Integers, Mask]:
-        """Each chunk's size, which is 0 if it cannot be right, and whether it has a checksum."""
+        """Return each chunk's size in bytes, or 0 if that is invalid, and if it has a checksum."""
 
 
 class TileReader(ChunkReader):
-    """Uncompressed chunks of any shape. Each holds its part of one row after another."""
+    """Reads tiles: uncompressed chunks of any shape, each of which holds parts of several rows."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

@@ -1,1 +1,1 @@
-"""HDF5 filter 32025, which no package provides. docs/layouts.md describes the code."""
+"""Delta-Rice, HDF5 filter 32025, which no package provides. docs/layouts.md gives its coding."""

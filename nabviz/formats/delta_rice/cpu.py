@@ -14,7 +14,8 @@ ESCAPE = 8
 _LONGEST_CODE = ESCAPE + 17
 #: Words past a segment's end that the decoder may look at.
 SPARE_WORDS = 3
-#: How a segment ended: in its last word with zeros after it, there with other bits, or elsewhere.
+#: How decoding a segment ended. CLEAN: in its last word, followed by zero bits. UNPADDED: in its
+#: last word, followed by other bits. FAILED: anywhere else.
 CLEAN, UNPADDED, FAILED = 0, 1, 2
 
 
@@ -46,7 +47,7 @@ def _decode_segment(
         high = np.uint64(words[k]) << np.uint64(32) | np.uint64(words[k + np.uint64(1)])
         window = high << shift | np.uint64(words[k + np.uint64(2)]) << shift >> np.uint64(32)
         last_start = at + 64 - _LONGEST_CODE
-        for _ in range(6):  # So many nearly always fit in the window, and the branch is foreseen.
+        for _ in range(6):  # Six codes nearly always fit in the window, so the branch is predicted.
             zeros = np.int64(leading_zeros(window))
             if zeros < ESCAPE:
                 used = zeros + 1 + bits + legacy
@@ -106,7 +107,7 @@ def decode(
 
 @compiled
 def encode(samples: NDArray[np.int16], bits: int, segment: int) -> Words:
-    """One chunk, with first differences and M = 2 ** `bits`."""
+    """Encode one chunk, with first differences and M = 2 ** `bits`."""
     words = np.empty(len(samples) + 2 * (len(samples) // segment) + 3, np.uint32)
     words[0], at = len(samples), 1
     for start in range(0, len(samples), segment):

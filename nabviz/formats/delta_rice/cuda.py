@@ -17,7 +17,7 @@ _DECODE = Path(__file__).with_name("decode.cu")
 
 
 class RiceUploader(ChunkUploader):
-    #: Decoding is slow for one batch and fast for many.
+    #: One thread decodes a whole segment, so it takes many large batches to keep a GPU busy.
     batch_bytes, streams = 256 << 20, 16
 
     def __init__(self, waves: Waveforms, size: int) -> None:
@@ -29,7 +29,7 @@ class RiceUploader(ChunkUploader):
         self._starts = device_bytes(segments, np.int32)
 
     def _row_table(self, positions: NDArray[np.int32]) -> NDArray[np.int32]:
-        """For each uploaded row, its place in the batch, or −1 if it is not wanted."""
+        """Return each uploaded row's place in the batch, or −1 if the row is not wanted."""
         places = np.full(positions[-1] + 1, -1, np.int32)
         places[positions] = np.arange(len(positions))
         return places

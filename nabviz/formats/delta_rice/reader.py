@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 FILTER_ID = 32025
 MAX_CHUNK_SAMPLES = 1 << 30
-#: M, the segment length (the whole chunk), the number of taps, and the taps.
+#: The default options: M, the segment length (−1 is the whole chunk), the tap count and the taps.
 _DEFAULTS = [8, -1, 2, 1, -1]
 
 
@@ -38,7 +38,7 @@ class RiceReader(ChunkReader):
         """Raises ValueError for options that make no sense."""
         super().__init__(file, shape, dtype, chunk_shape, chunks, checksummed)
         given: list[int] = np.array(options, np.uint32).view(np.int32).tolist()
-        m, segment, tap_count, *taps = given + _DEFAULTS[len(given) :] * (len(given) < 3)
+        m, segment, tap_count, *taps = given + _DEFAULTS[len(given) :] if len(given) < 3 else given
         if dtype.str not in ("<i2", "<u2"):
             raise ValueError(f"delta-Rice holds little-endian 16-bit integers, not {dtype}")
         if self.chunk_samples > MAX_CHUNK_SAMPLES:
@@ -59,13 +59,14 @@ class RiceReader(ChunkReader):
         with self.file.opened() as stream:
             for chunk in stored:
                 words = self._load(stream, chunk)
-                if words is None or (starts := self.frame(words[: -cpu.SPARE_WORDS])) is None:
+                starts = None if words is None else self.frame(words[: -cpu.SPARE_WORDS])
+                if starts is None:
                     continue
                 starts = starts[: max(1, min(64, (1 << 18) // self.segment))]
                 (new, new_size), (old, old_size) = (
                     self._try(words, starts, code) for code in (0, 1)
                 )
-                # The wrong code seldom ends well. When it does, it makes the differences large.
+                # The wrong code seldom decodes cleanly. If it does, the differences are large.
                 if new != old:
                     return old < new
                 if new < cpu.FAILED * len(starts):
@@ -73,7 +74,7 @@ class RiceReader(ChunkReader):
         return False
 
     def _try(self, words: Any, starts: Integers, legacy: int) -> tuple[int, int]:
-        """How badly these segments end under one code, and the sum of their differences' sizes."""
+        """Decode segments with one code. Return a failure score, and the sum of |differences|."""
         targets, no_taps = np.arange(len(starts)) * self.segment, np.ones(1, np.int64)
         out = np.zeros(min(len(starts) * self.segment, self.chunk_samples), np.int16)
         endings = cpu.decode(
@@ -82,7 +83,7 @@ class RiceReader(ChunkReader):
         return int(endings.sum()), int(np.abs(out, dtype=np.int32).sum())
 
     def uploader(self) -> "type[Uploader] | None":
-        """`decode.cu` needs chunks of whole rows, few taps, and many short segments."""
+        """Return the GPU's uploader if chunks hold whole rows, with few taps and short segments."""
         from nabviz.formats.delta_rice.cuda import RiceUploader
 
         plain = self.width == self.length and not (self.chunks["skipped"] & 1).any()
@@ -97,7 +98,7 @@ class RiceReader(ChunkReader):
         return (chunks["skipped"] & 2 == 0) & self.checksummed
 
     def frame(self, words: NDArray[np.uint32]) -> Integers | None:
-        """Where each segment of a chunk starts, or None if its framing is broken."""
+        """Return the word at which each segment starts, or None if the chunk is broken."""
         if self.segments > len(words):
             return None
         starts = np.empty(self.segments, np.int64)
@@ -140,7 +141,9 @@ class RiceReader(ChunkReader):
         return np.asarray(failures[last + 1 - first[0]] > failures[first - first[0]])
 
     def _load(self, stream: FileIO, chunk: Any) -> NDArray[np.uint32] | None:
-        """A chunk's words and SPARE_WORDS more, or None if it is absent or fails its checksum."""
+        """Read a chunk's words, plus SPARE_WORDS. Return None if it is absent or fails its
+        checksum.
+        """
         stored = int(chunk["size"])
         size = stored - CHECKSUM_BYTES * bool(self._has_checksum(chunk))
         if size <= 0 or size % (2 if chunk["skipped"] & 1 else 4):

@@ -13,13 +13,16 @@ Bytes = NDArray[np.uint8]
 
 #: The difference of two 32-bit values takes at most five groups of seven bits.
 LONGEST_VARINT = 5
-#: Added to a radware block's width if it holds differences.
+#: This is added to a radware block's width field if the block holds differences.
 _DIFFERENCES = 32
 
 
 @compiled
 def uleb128_zigzag_diff(data: Bytes, out: NDArray[np.int32]) -> bool:
-    """Differences as zigzag varints: seven bits a byte, low ones first, top bit set to go on."""
+    """Decode differences that are stored as zigzag varints.
+
+    Each byte holds seven bits, the lowest first. Its top bit is set if another byte follows.
+    """
     n, shift, z, value = 0, 0, np.int64(0), np.int64(0)
     for byte in data:
         if n == len(out) or shift == 7 * LONGEST_VARINT:
@@ -42,7 +45,7 @@ def _word(data: Bytes, k: int) -> int:
 
 @compiled
 def radware_sigcompress(data: Bytes, out: NDArray[np.uint16]) -> bool:
-    """Blocks of values, or of differences, packed above their minimum. Sums wrap at 16 bits."""
+    """Decode blocks of values or differences, stored above their minimum. Sums wrap at 16 bits."""
     words = len(data) // 2
     if not words or len(data) % 2 or _word(data, 0) != len(out):
         return False
@@ -73,7 +76,7 @@ def radware_sigcompress(data: Bytes, out: NDArray[np.uint16]) -> bool:
 
 @compiled
 def decode_varints(data: Bytes, starts: Integers, ends: Integers, out: NDArray[np.int32]) -> Mask:
-    """`data[starts[k]:ends[k]]` to `out[k]`. Returns which rows are damaged."""
+    """Decode `data[starts[k]:ends[k]]` to `out[k]`. Return a mask of the damaged rows."""
     damaged = np.empty(len(out), np.bool_)
     for k in range(len(out)):
         damaged[k] = not uleb128_zigzag_diff(data[starts[k] : ends[k]], out[k])
@@ -82,7 +85,7 @@ def decode_varints(data: Bytes, starts: Integers, ends: Integers, out: NDArray[n
 
 @compiled
 def decode_blocks(data: Bytes, starts: Integers, ends: Integers, out: NDArray[np.uint16]) -> Mask:
-    """As `decode_varints`, for radware's code."""
+    """Do what `decode_varints` does, for the radware codec."""
     damaged = np.empty(len(out), np.bool_)
     for k in range(len(out)):
         damaged[k] = not radware_sigcompress(data[starts[k] : ends[k]], out[k])

@@ -20,7 +20,7 @@ from nabviz.formats.table import MAX_TABLES, Table
 from nabviz.units import NANOSECONDS, time_unit
 
 _CHANNEL_GROUP = re.compile(r"(?<![^/])ch(\d{1,9})(?![^/])")
-#: A table, and what to call its sample period.
+#: A table, and the text for its sample period in the table's name.
 Part = tuple[Table, str]
 
 
@@ -39,11 +39,12 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
 
 
 def _channels(file: StoredFile, members: dict[str, Any]) -> list[int | None]:
-    """Each group's NNN from `chNNN`, or None for all if their `channel` columns tell them apart.
+    """Return each group's channel: the NNN of `chNNN`, or None to use its `channel` column.
 
-    Those columns count within a crate, so two detectors may have the same number there.
+    The columns are used only if they differ between all the groups. They count within a crate, so
+    two detectors may have the same number there.
     """
-    numbers = [int(found[1]) if (found := _CHANNEL_GROUP.search(n)) else None for n in members]
+    numbers = [int(found[1]) if found else None for found in map(_CHANNEL_GROUP.search, members)]
     firsts = []
     for group in members.values():
         column = group.parent.get("channel")
@@ -96,7 +97,7 @@ def _rows_in(file: StoredFile, values: Any, count: int) -> tuple[Integers, Calla
 def _split(
     table: Table, lengths: Integers, reader_of: Callable[[int], Reader], dt: Any
 ) -> list[Part]:
-    """`table`'s rows, by length and sample period."""
+    """Split the rows of `table` by record length and sample period."""
     steps, owners = np.unique(hdf5.read_column(dt, slice(len(lengths))), return_inverse=True)
     order = np.lexsort((owners, lengths))
     order = order[lengths[order] > 0]
@@ -112,7 +113,7 @@ def _split(
     parts, unit = [], _unit_in_ns(dt)
     for rows in (order[group] for group in groups(np.cumsum(changes))):
         step = steps[owners[rows[0]]]
-        # Through text, so that a float32 0.016 us is 16 ns and not 16.00000076.
+        # Converting through text makes a float32 0.016 us into 16 ns, and not 16.00000076 ns.
         period = float(f"{float(str(step * 1)) * unit:.12g}") if unit else 0
         part = dataclasses.replace(
             table,
@@ -125,16 +126,17 @@ def _split(
 
 
 def _named(parts: list[Part]) -> list[Table]:
-    """The tables of one kind, with what they differ in added, as in "raw/waveform@1400@16ns".
+    """Add to the names of tables of one kind what they differ in, as in "raw/waveform@1400@16ns".
 
-    All channels take the ending, so that those which have the same one open together.
+    Every channel gets the ending, so that channels with the same ending open together.
     """
     parts = [part for part in parts if len(part[0]) or part[0].problem] or parts
     sound = [(table.reader.length, period) for table, period in parts if period]
     by_length, by_period = (len({each[k] for each in sound}) > 1 for k in (0, 1))
     named = []
     for table, period in parts:
-        ending = f"@{table.reader.length}" * by_length + f"@{period}" * by_period if period else ""
+        ending = f"@{table.reader.length}" if period and by_length else ""
+        ending += f"@{period}" if period and by_period else ""
         named.append(dataclasses.replace(table, name=table.name + ending, kind=table.kind + ending))
     return named
 
@@ -155,7 +157,10 @@ def _is_column(file: StoredFile, node: Any, count: int) -> bool:
 def _read_headers(
     file: StoredFile, name: str, count: int, channel: int | None, span: slice
 ) -> Columns:
-    """The datasets beside a group. `channel` is that of all rows, or None to go by its column."""
+    """Read the datasets beside a waveform group as header columns.
+
+    `channel` is the channel of all rows, or None to take it from the `channel` column.
+    """
     with hdf5.opened(file) as root:
         group = root[name]
         datasets = {
@@ -171,7 +176,7 @@ def _read_headers(
             elif "channel" in datasets:
                 columns["channel"] = own["daq_channel"].astype(np.int32)
             if "timestamp" in datasets and (tick := _unit_in_ns(datasets["timestamp"])):
-                # From the first row, to count the roll-overs before this span.
+                # Read from the first row, to count the roll-overs before this span.
                 ticks = hdf5.read_column(datasets["timestamp"], slice(span.stop))
                 columns["timestamp"] = nanoseconds(ticks, tick)[span]
                 if "unix time" in hdf5.text_attribute(datasets["timestamp"], "description").lower():

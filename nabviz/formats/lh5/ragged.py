@@ -21,7 +21,7 @@ _BLOCK = 1 << 20
 
 
 class Coding(NamedTuple):
-    """How the stretch of `flattened_data` that belongs to a row becomes its samples."""
+    """How the part of `flattened_data` that belongs to a row is decoded to its samples."""
 
     name: str
     dtype: np.dtype[Any]
@@ -35,7 +35,7 @@ class Coding(NamedTuple):
 
 
 def _coding_of(values: Any) -> Coding:
-    """That of an encoded `values` group."""
+    """Return the coding of an encoded `values` group."""
     name = hdf5.text_attribute(values, "codec")
     if name == "uleb128_zigzag_diff":
         return Coding(name, np.dtype(np.int32), codecs.decode_varints, codecs.LONGEST_VARINT)
@@ -65,7 +65,7 @@ def _unshifted(
 
 
 class Extents(NamedTuple):
-    """Where each row is in the dataset of this name. One that cannot be found is empty."""
+    """Where each row lies in the dataset `name`. A row that cannot be found has an empty extent."""
 
     name: str
     starts: Integers
@@ -73,7 +73,7 @@ class Extents(NamedTuple):
 
 
 class RaggedReader(Reader):
-    """Counts all the rows of a group, and is asked only for those of its own length."""
+    """Reads rows of one length. Its `count` and row numbers include the rows of other lengths."""
 
     def __init__(self, file: StoredFile, extents: Extents, coding: Coding, length: int) -> None:
         super().__init__(len(extents.starts), length, coding.dtype)
@@ -102,7 +102,7 @@ class RaggedReader(Reader):
 
 
 def _load(flat: Any, low: int, high: int) -> tuple[NDArray[Any], list[slice]]:
-    """The values from `low` to `high`, and the chunks among them that HDF5 cannot unpack."""
+    """Read the values from `low` to `high`. Also return the chunks that HDF5 cannot unpack."""
     try:
         return hdf5.read_values(flat, slice(low, high)), []
     except OSError:
@@ -119,9 +119,9 @@ def _load(flat: Any, low: int, high: int) -> tuple[NDArray[Any], list[slice]]:
 
 
 def rows_in(file: StoredFile, values: Any, count: int) -> tuple[Integers, Callable[[int], Reader]]:
-    """The length of each of `count` rows in a `values` group, and the reader for a length.
+    """Return the length of each row of a `values` group, and a function from length to reader.
 
-    A row whose length cannot be right is given the commonest, and reads as damaged.
+    A row whose length is invalid is given the most common length, and reads as damaged.
     """
     encoded = "encoded_data" in values
     holder = values["encoded_data"] if encoded else values
@@ -144,8 +144,9 @@ def rows_in(file: StoredFile, values: Any, count: int) -> tuple[Integers, Callab
             limit = f"the limit is {coding.longest:,}, and it holds {flat.size:,} values"
             raise ValueError(f"its first row claims {lengths[0]:,} samples; {limit}")
         lengths = np.where(unknown, usual[counts.argmax()], lengths)
-    # Twice, so that damage to some of the rows does not cost the user the rest.
-    if (claimed := lengths.sum(dtype=float)) > 2 * flat.size * coding.densest:
+    # The factor of 2 lets the user read the good rows when some others are damaged.
+    claimed = lengths.sum(dtype=float)
+    if claimed > 2 * flat.size * coding.densest:
         raise ValueError(f"it claims {claimed:,.0f} samples, in only {flat.size:,} stored values")
     starts, ends = (np.where(lost | unknown, 0, each) for each in (starts, ends))
     return lengths, partial(RaggedReader, file, Extents(flat.name, starts, ends), coding)
@@ -159,7 +160,7 @@ def _dataset(group: Any, name: str) -> Any:
 
 
 def _integers(group: Any, name: str, count: int) -> Integers:
-    """One for each row. A single number stands for them all."""
+    """Read one integer for each row. A scalar dataset applies to all rows."""
     node = _dataset(group, name)
     if node.shape not in ((), (count,)) or node.dtype.kind == "f":
         found = f"{node.dtype} of shape {node.shape}"

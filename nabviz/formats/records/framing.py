@@ -17,12 +17,12 @@ from nabviz.formats.readers import Rows, as_array
 from nabviz.formats.stored import StoredFile
 from nabviz.formats.table import MAX_LENGTH, MAX_TABLES
 
-#: If so many records, spread over a file, all have the first one's size, it is not walked.
+#: If this many records, spread over a file, all have the first one's size, the rest are assumed to.
 _PROBES = 64
 _LEAST_LENGTH = 8
-#: A short walk is over before numba has started.
+#: This many records are walked in Python, which for a short file is quicker than starting numba.
 _WALKED_IN_PYTHON = 256
-#: So many of a growing file's last records are framed again.
+#: When a file has grown, this many of its last records are framed again.
 _REDONE = 4
 
 
@@ -35,11 +35,13 @@ class SizeField(NamedTuple):
 
 
 class Layout(NamedTuple):
-    #: Packed and little-endian. `np.dtype([])` for records that have none.
+    """How the records of a format are laid out in a file."""
+
+    #: A record's header, packed and little-endian. It is `np.dtype([])` if records have no header.
     header: np.dtype[Any]
-    #: Of the samples, little-endian.
+    #: The type of the samples, little-endian.
     dtype: np.dtype[Any]
-    #: Or the samples in every record, where the header does not tell.
+    #: The field that gives a record's size or, if there is none, the samples in every record.
     size: SizeField | int
     #: The byte at which the first record begins.
     first: int = 0
@@ -56,6 +58,8 @@ class Records(NamedTuple):
 
 
 class _Walker:
+    """Steps from one record to the next by the size fields of their headers."""
+
     def __init__(self, descriptor: int, size: int, layout: Layout) -> None:
         self._descriptor, self._size, self._layout = descriptor, size, layout
         self._header, self._sample = layout.header.itemsize, layout.dtype.itemsize
@@ -68,7 +72,10 @@ class _Walker:
         return self._header + length * self._sample
 
     def length_at(self, start: int) -> int | None:
-        """What the header there claims: −1 for nonsense, and None if the file ends first."""
+        """Return the number of samples that the header at byte `start` claims.
+
+        The result is −1 if the size is invalid, and None if the file ends before the header does.
+        """
         size = self._layout.size
         if start + max(self._header, 1) > self._size:
             return None
@@ -83,7 +90,7 @@ class _Walker:
         return 0 <= length <= MAX_LENGTH and start + self.stride(length) <= self._size
 
     def _leads_on(self, start: int, length: int, usual: int) -> bool:
-        """Whether a record of `length` there is followed by the file's end, or by likely ones."""
+        """Return whether valid records or the file's end follow one of `length` at `start`."""
         if not self.fits(start, length):
             return False
         after = start + self.stride(length)
@@ -93,7 +100,7 @@ class _Walker:
         return third is None or third in (length, usual)
 
     def walk(self, start: int, last: int | None = None) -> Iterator[tuple[range, int]]:
-        """Runs of whole records from byte `start` on: where they begin, and their length.
+        """Yield runs of whole records from byte `start` on, as their offsets and their length.
 
         `last` is the length of the record before `start`.
         """
@@ -116,9 +123,13 @@ class _Walker:
             start, last, walked = start + count * stride, length, walked + count
 
     def uniform(self) -> dict[int, Rows] | None:
-        """The records, if all seem to have one length. The reader checks each as it is read."""
+        """Return the records' offsets if all seem to have one length, and otherwise None.
+
+        Only a few records are probed here. The reader checks each record when it reads it.
+        """
         first = self._layout.first
-        if (length := self.length_at(first)) is None or not self.fits(first, length):
+        length = self.length_at(first)
+        if length is None or not self.fits(first, length):
             return None
         stride = self.stride(length)
         count = (self._size - first) // stride
@@ -129,6 +140,7 @@ class _Walker:
         return {length: range(first, first + count * stride, stride)}
 
     def reason(self, end: int) -> str:
+        """Say why the bytes from `end` on are not a whole record."""
         length = self.length_at(end)
         if length is not None and length < 0:
             return f"the header at byte {end:,} gives no valid size"
@@ -141,7 +153,7 @@ class _Walker:
 
 @compiled
 def _count_alike(descriptor: int, at: int, stride: int, most: int, field: NDArray[np.uint8]) -> int:
-    """How many of the places `at`, `at + stride` and so on hold `field`, before one does not."""
+    """Count the consecutive offsets `at`, `at + stride` and so on that hold the bytes `field`."""
     found = np.empty(len(field), np.uint8)
     for k in range(most):
         got = pread(np.int32(descriptor), np.int64(found.ctypes.data), len(field), at + k * stride)
@@ -151,9 +163,9 @@ def _count_alike(descriptor: int, at: int, stride: int, most: int, field: NDArra
 
 
 def frame(file: StoredFile, layout: Layout) -> tuple[list[Records], str]:
-    """The file's records by their length, and why the rest of the file, if any, is no record.
+    """Find the file's records, grouped by length. Also say why any bytes at the end are left out.
 
-    A file that was framed before it grew is only read from near its earlier end.
+    If the file was framed before and has grown since, it is read only from near its earlier end.
     """
     earlier: dict[int, Records] = file.notes.get(layout, {})
     with file.opened() as stream:
@@ -169,12 +181,12 @@ def frame(file: StoredFile, layout: Layout) -> tuple[list[Records], str]:
 
 
 def forget_frames(file: StoredFile) -> None:
-    """Free what `frame` has noted for the next time."""
+    """Free the offsets and headers that `frame` has cached for this file."""
     file.notes = {key: note for key, note in file.notes.items() if not isinstance(key, Layout)}
 
 
 def _walked(walker: _Walker, layout: Layout, earlier: dict[int, Records]) -> dict[int, Rows]:
-    # What the last records were taken for depended on where the file ended, so they are done again.
+    # The last records' lengths were judged by where the file ended then, so they are framed again.
     ends = sorted(
         (int(start), length) for length, each in earlier.items() for start in each.starts[-_REDONE:]
     )
@@ -205,7 +217,7 @@ def _records(length: int, starts: Rows, layout: Layout, earlier: Records | None)
 
 
 def peek(file: StoredFile, layout: Layout, most: int = 8) -> tuple[NDArray[Any], Integers]:
-    """The first headers, also of a record that is not whole, and the lengths that they claim."""
+    """Return the first headers and the lengths that they claim. The last record may be cut."""
     with file.opened() as stream:
         walker = _Walker(stream.fileno(), file.size, layout)
         runs = walker.walk(layout.first)
@@ -219,17 +231,18 @@ def peek(file: StoredFile, layout: Layout, most: int = 8) -> tuple[NDArray[Any],
 
 
 def resembles(file: StoredFile, layout: Layout, likely: Callable[[NDArray[Any]], Mask]) -> bool:
-    """Whether the file begins with such records. `likely` tests the headers' other fields.
+    """Return whether the file begins with such records. `likely` tests the headers' other fields.
 
-    Small samples pass for headers all too well, so the records must also end where the file does,
-    or their lengths recur, or the file be too young to have a second header.
+    Small samples easily pass for headers, so one of three things must also hold: the records end
+    where the file does, their lengths repeat, or the file is too short to have a second header.
     """
     headers, lengths = peek(file, layout)
     good = lengths[likely(headers) & (lengths > 0) & (lengths <= MAX_LENGTH)]
     if not len(good) or 2 * len(good) < len(headers):
         return False
     stored = len(headers) * layout.header.itemsize + lengths.sum() * layout.dtype.itemsize
-    if (left := file.size - layout.first - int(stored)) == 0 or len(headers) == 1:
+    left = file.size - layout.first - int(stored)
+    if left == 0 or len(headers) == 1:
         return left >= 0
     counts = np.unique(good[good >= _LEAST_LENGTH], return_counts=True)[1]
     return bool(2 * counts[counts > 1].sum() > len(headers))

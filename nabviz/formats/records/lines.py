@@ -26,14 +26,14 @@ _AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 def is_text(start: bytes) -> bool:
-    """Samples may all be printable bytes too, but then they make neither lines nor numbers."""
+    """Return whether bytes are text. Samples may be printable too, but form no lines or numbers."""
     if re.search(rb"[\x00-\x08\x0e-\x19]", start):
         return False
     return bool(re.search(rb"[\r\n]", start) or re.fullmatch(rb"[-+0-9eE.,; \t]+", start))
 
 
 def first_lines(candidate: Candidate) -> list[str]:
-    """The last may be cut short."""
+    """Return the lines at the start of the file. The last of them may be cut short."""
     return re.split(r"\r\n?|\n", candidate.start.decode("utf-8-sig", "replace"))
 
 
@@ -48,14 +48,14 @@ def is_number(cell: str) -> bool:
 
 
 def number(cell: str) -> float:
-    """With a decimal point or comma."""
+    """Parse a number that has a decimal point or a decimal comma."""
     if not is_number(cell):
         raise ValueError(f"{cell.strip()[:40]!r} is not a number")
     return float(cell.strip(PADDING).replace(",", "."))
 
 
 def whole_number(cell: str) -> int:
-    """Also in hex, or as a spreadsheet writes it: 12,0 or 1.2E+09 or 1,200,000."""
+    """Parse an integer, also in hex or as a spreadsheet writes it: 12,0 or 1.2E+09 or 1,200,000."""
     cell = cell.strip(PADDING)
     if _AMBIGUOUS.fullmatch(cell):
         raise ValueError(f"{cell!r} is ambiguous; save it without thousands separators or decimals")
@@ -102,7 +102,7 @@ class Records:
         dtype: np.dtype[Any] | None = None,
         **fields: Any,
     ) -> list[Table]:
-        """As `tables_of`. `left_out` says which records could not be added, and why."""
+        """Make tables as `tables_of` does. `left_out` says which records were skipped, and why."""
         parts = []
         for length, stored in self._samples.items():
             rows = self._fields[length]
@@ -113,7 +113,7 @@ class Records:
 
 
 def _narrowed(samples: NDArray[Any], dtype: np.dtype[Any] | None) -> NDArray[Any]:
-    """As `dtype` or else uint16, if that loses nothing."""
+    """Convert samples to `dtype`, or to uint16 if that is None, unless a value would change."""
     with np.errstate(invalid="ignore", over="ignore"):
         narrow = samples.astype(np.uint16 if dtype is None else dtype, copy=False)
     return narrow if np.array_equal(narrow, samples) else samples

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from nabviz.formats.cuda import Uploader
 
 _BLOCK_BYTES = 1 << 20
-#: From this size on, reading a record's header alone is quicker than reading through the record.
+#: From this many bytes on, reading a record's header alone is quicker than reading it whole.
 _LARGE_RECORD = 1 << 12
 _HEADERS_PER_TASK = 1 << 14
 
@@ -38,7 +38,7 @@ class RecordReader(Reader):
         self.stride = self.header_bytes + self.length * layout.dtype.itemsize
 
     def select(self, rows: Rows) -> "RecordReader":
-        """A reader of only these rows, which shares the headers that were read."""
+        """Return a reader of only these rows, which shares the headers that were read."""
         return RecordReader(self.file, self.layout, self._records, pick(self._chosen, rows))
 
     def uploader(self) -> "type[Uploader] | None":
@@ -51,7 +51,7 @@ class RecordReader(Reader):
         return pick(self._records.starts, pick(self._chosen, rows))
 
     def whole(self, rows: Rows) -> ByteRanges:
-        """Where `rows` lie, with their headers."""
+        """Return the byte ranges of the records `rows`, including their headers."""
         starts = self.starts(rows)
         if isinstance(starts, range):
             offset, size = np.array([[starts.start], [len(starts) * self.stride]])
@@ -59,7 +59,7 @@ class RecordReader(Reader):
         return ByteRanges.merged(self.file, starts, self.stride)
 
     def keep(self, rows: Rows, stored: NDArray[np.uint8]) -> Mask:
-        """Take the headers of `rows`. Returns which of them give another size."""
+        """Store the headers of `rows`. Return a mask of those whose size field is wrong."""
         where, size = as_index(pick(self._chosen, rows)), self.layout.size
         self._records.headers[where], self._records.is_read[where] = stored, True
         if not isinstance(size, SizeField):
@@ -71,20 +71,22 @@ class RecordReader(Reader):
         self.read(range(start, start + len(out)), out, damaged)
 
     def read(self, rows: Rows, out: NDArray[Any] | None, damaged: Mask) -> None:
-        """With no `out`, only the headers are kept."""
-        step = max(1, _BLOCK_BYTES // self.stride)  # So many records stay in the cache.
+        """Read records and store their headers. If `out` is None, the samples are discarded."""
+        step = max(1, _BLOCK_BYTES // self.stride)  # This many records fit in the CPU's cache.
         buffer = np.empty((min(step, len(rows)), self.stride), np.uint8)
         with self.file.opened() as stream:
             for k in range(0, len(rows), step):
                 some, here = rows[k : k + step], slice(k, k + step)
-                self.whole(some).read(stream, records := buffer[: len(some)])
+                records = buffer[: len(some)]
+                self.whole(some).read(stream, records)
                 damaged[here] = self.keep(some, records[:, : self.header_bytes])
                 if out is not None:
                     out[here] = records[:, self.header_bytes :].view(self.layout.dtype)
 
     def headers(self, span: slice) -> NDArray[Any]:
         where = as_index(self._chosen[span])
-        if (missing := np.flatnonzero(~self._records.is_read[where]) + span.start).size:
+        missing = np.flatnonzero(~self._records.is_read[where]) + span.start
+        if missing.size:
             if self.stride < _LARGE_RECORD:
                 self.read(missing, None, np.empty(len(missing), bool))
             else:
@@ -94,7 +96,7 @@ class RecordReader(Reader):
         return self._records.headers[where].view(self.layout.header)[:, 0]
 
     def header_byte_so_far(self, place: int) -> NDArray[np.uint8]:
-        """One byte of each header that has been read already. This reads nothing."""
+        """Return the byte at `place` of each header that has been read. This reads nothing."""
         where = as_index(self._chosen)
         return self._records.headers[where, place][self._records.is_read[where]]
 

@@ -15,7 +15,7 @@ from nabviz.formats.stored import StoredFile
 from nabviz.formats.table import NoRecordsError, Table, Tags, with_distinct_names
 from nabviz.wording import counted
 
-#: In ns, or a function that gives each row's from the columns, with 0 where it is unknown.
+#: A sample period in ns, or a function that gives each row's period from its headers (0: unknown).
 Period = float | Callable[[Columns], Floats] | None
 
 
@@ -24,7 +24,7 @@ class Part(NamedTuple):
 
     reader: Reader
     headers: Callable[[slice], Columns] | None
-    #: The same for only some of the rows.
+    #: Makes a `Part` of only some of the rows.
     select: Callable[[Integers], "Part"]
 
 
@@ -34,9 +34,9 @@ def tables_of(
     columns: Callable[[NDArray[Any]], Columns] | None,
     **fields: Any,
 ) -> list[Table]:
-    """A table for each record length, named like "name@2500" if there are several.
+    """Return a table for each record length, named like "name@2500" if there are several.
 
-    `columns` turns some records' headers into columns. `fields` are the `Table`'s others.
+    `columns` turns some records' headers into columns. `fields` are further fields of each `Table`.
     """
 
     def part(reader: RecordReader) -> Part:
@@ -62,7 +62,7 @@ def assemble(
     headers: Callable[[slice], Columns] = no_headers,
     **fields: Any,
 ) -> list[Table]:
-    """`left_out` says what in the file is in none of the `parts`, and why."""
+    """Make tables of the `parts`. `left_out` says what in the file is in no part, and why."""
     listed = sum(part.reader.count for part in parts if not part.reader.length)
     parts = [part for part in parts if part.reader.length]
     if listed and not parts:
@@ -99,6 +99,7 @@ def _by_period(part: Part, period: Period) -> Iterator[tuple[float | None, Part]
         return
     assert part.headers
     periods = period(part.headers(slice(0, part.reader.count)))
-    for value in (values := np.unique(periods).tolist()):
+    values = np.unique(periods).tolist()
+    for value in values:
         rows = np.flatnonzero(periods == value)
         yield value or None, part.select(rows) if len(values) > 1 else part

@@ -17,7 +17,7 @@ extern "C" __global__ void unpack(const unsigned char* records, int header_bytes
         return;
     }
     for (int i = threadIdx.x; i < row_bytes / 2; i += blockDim.x) {
-        // Up and down again fills a narrow signed sample's spare bits with its sign.
+        // Shifting left and then right fills a narrow signed sample's spare bits with its sign.
         const short raised = (in[2 * i] | in[2 * i + 1] << 8) << spare_bits;
         reinterpret_cast<short*>(out)[i] = raised >> spare_bits;
     }

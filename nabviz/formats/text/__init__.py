@@ -1,4 +1,8 @@
-"""CSV and other text: a waveform a row, a waveform a column, or an oscilloscope's export."""
+"""CSV and other text: a waveform in each row, one in each column, or an oscilloscope's export.
+
+`cells` parses the numbers, `headings` reads the words above them, `labels` finds the columns that
+are not samples, and `layouts` decides whether waveforms are rows or columns.
+"""
 
 import dataclasses
 import re
@@ -32,7 +36,8 @@ def tables(candidate: Candidate) -> list[Table]:
     unit = sample_unit(sheet.above, start)
 
     def finished(table: Table) -> Table:
-        cause = table.caution or "the last line is cut short, and is left out" * sheet.is_cut
+        cut = "the last line is cut short, and is left out" if sheet.is_cut else ""
+        cause = table.caution or cut
         count = "1 waveform is" if len(table) == 1 else f"{len(table):,} waveforms are"
         caution = cause and f"{file.path.name}: {cause}; {count} read"
         return dataclasses.replace(table, file=file, caution=caution, unit=unit)

@@ -1,4 +1,4 @@
-"""From delimited text to numbers, and the lines of words above them."""
+"""Parsing delimited text into numbers, and into the lines of words above the numbers."""
 
 import re
 from array import array
@@ -16,7 +16,7 @@ from nabviz.formats.table import MAX_TABLES
 MAX_BYTES = 256 << 20
 MAX_LINE = 32 << 20
 MAX_NUMBERS = 64_000_000
-#: Fewer numbers than this in a line or a column are not taken for a waveform unasked.
+#: A line or column with fewer numbers than this is a waveform only if the user says so.
 SHORTEST = 16
 _BLOCK = 1 << 20
 _COMMENT = re.compile(r"\s*#(\s|$)")
@@ -33,13 +33,13 @@ def is_number(cell: str) -> bool:
 
 
 class Dialect(NamedTuple):
-    #: None for any run of spaces.
+    #: The separator, or None for any run of spaces.
     separator: str | None
-    #: Cells at the start of each line that are not numbers: row names, or a Tektronix's notes.
+    #: How many cells at the start of a line are not numbers, such as row names or Tektronix notes.
     labels: int = 0
 
     def lines(self, text: str) -> list[str]:
-        """With decimal points, and without quotes, labels and trailing separators."""
+        """Split text into lines with decimal points, and no quotes, labels or final separators."""
         if self.separator != ",":
             text = text.replace(",", ".")
         elif '"' in text:
@@ -52,7 +52,7 @@ class Dialect(NamedTuple):
         return lines
 
     def cells(self, line: str, most: int | None = None) -> list[str]:
-        """Of one of the `lines`. A unit in brackets stays with its name."""
+        """Split one of the `lines` into cells. A unit in brackets stays with its name."""
         line = re.sub(r"^ *[#%](?!\d) *| (?=[(\[])", "", line[: most and 100 * most])
         return [cell.strip() for cell in line.split(self.separator)[:most]]
 
@@ -72,7 +72,7 @@ class Sheet(NamedTuple):
 
 
 def read_sheet(stream: TextIO, size: int) -> Sheet | None:
-    """None if the text is not a table of numbers."""
+    """Parse a whole text file. Return None if it is not a table of numbers."""
     blocks, head = _blocks(stream), ""
     while head.count("\n") < 4 and (block := next(blocks, "")):
         head += block
@@ -85,7 +85,8 @@ def read_sheet(stream: TextIO, size: int) -> Sheet | None:
             f"it is {size >> 20:,} MB of text, and the limit is {MAX_BYTES >> 20} MB or about "
             f"{MAX_NUMBERS:,} numbers; split it, or save it as .npy or HDF5"
         )
-    above, start = _heading(dialect, lines := dialect.lines(head))
+    lines = dialect.lines(head)
+    above, start = _heading(dialect, lines)
     filled = (line for line in lines[start:] if line.strip() and not _COMMENT.match(line))
     corner = [dialect.cells(line, SHORTEST) for line in islice(filled, SHORTEST)]
     rows = _Rows(dialect, start)
@@ -102,15 +103,16 @@ def read_sheet(stream: TextIO, size: int) -> Sheet | None:
 
 
 def _blocks(stream: TextIO) -> Iterator[str]:
-    """Whole lines, a megabyte or so at a time."""
+    """Yield the text in blocks of whole lines, about 1 MB at a time."""
     while block := stream.read(_BLOCK):
-        if len(rest := stream.readline(MAX_LINE - _BLOCK)) == MAX_LINE - _BLOCK:
+        rest = stream.readline(MAX_LINE - _BLOCK)
+        if len(rest) == MAX_LINE - _BLOCK:
             raise ValueError(f"a line is longer than the limit of {MAX_LINE >> 20} MB")
         yield block + rest
 
 
 def _sample(head: str) -> list[str]:
-    """The starts of some lines of numbers, or none if such lines are rare."""
+    """Return the starts of some lines of numbers, or none if such lines are rare."""
     lines = [line[:2000] for line in head.split("\n")]
     lines = [line for line in lines if line.strip(' \t,;|"') and not _COMMENT.match(line)][-200:]
     pure, labelled = [], []
@@ -146,7 +148,7 @@ def _dialect(sample: list[str], head: str) -> Dialect:
 
 
 def _has_decimal_commas(text: str, head: str) -> bool:
-    """For text in which only commas and spaces could part the cells."""
+    """Return whether commas are decimal marks, in text with no separator but commas and spaces."""
     lines = text.split("\n")
     if not all(re.fullmatch(r"([-+]?\d+(,\d+)?([eE][-+]?\d*)?(\s+|$))*-?", x) for x in lines[:-1]):
         return False
@@ -154,7 +156,7 @@ def _has_decimal_commas(text: str, head: str) -> bool:
         return False
     if " " in text or re.search(r",0\d|^-0,|,\d+[eE]", text, re.MULTILINE):
         return True
-    # One column such as 12,5 or two columns of integers.
+    # This is either one column of numbers such as 12,5 or two columns of integers.
     firsts = [line.partition(",")[0] for line in lines[:-1]]
     steps = np.diff([float(first) for first in firsts if is_number(first)])
     if re.search(r"^(.*[^\W\d].*,.*\w|,0)", head[:2000], re.MULTILINE) or (steps > 0).all():
@@ -182,7 +184,7 @@ def _check_thousands(text: str) -> None:
 
 
 def _heading(dialect: Dialect, lines: list[str]) -> tuple[list[list[str]], int]:
-    """The cells of each line above the numbers, and the line at which those start."""
+    """Return the cells of each line above the numbers, and the line at which the numbers start."""
     above: list[list[str]] = []
     filled = [k for k, line in enumerate(lines[:100_000]) if line]
     for k, following in zip(filled, [*filled[1:], None], strict=False):
@@ -199,7 +201,10 @@ def _heading(dialect: Dialect, lines: list[str]) -> tuple[list[list[str]], int]:
 
 
 def _is_data(cells: list[str], below: list[str], above: list[str]) -> bool:
-    """A first row with a bad cell counts, so that it is refused and not taken for a title."""
+    """Return whether a line holds samples.
+
+    A first row with a bad cell counts as samples, so that it is refused and not taken for a title.
+    """
     numbers, numbers_below = ([is_number(cell) for cell in each] for each in (cells, below))
     if numbers == [True] and below:
         return any(numbers_below)
@@ -224,7 +229,7 @@ def _is_numbering(cells: list[str], below: list[str]) -> bool:
     if cells == ["0", "1"]:
         return below[0] != "1"
     if not cells[0] and below[0] == "0" and all(map(str.isdecimal, cells[1:])):
-        return True  # Some of a frame's columns, beside its index.
+        return True  # These are some of a DataFrame's columns, beside its index.
     if len(cells) > 2 or not cells[0]:
         for first in 0, 1:
             if numbers == [str(first + k) for k in range(len(numbers))]:
@@ -239,7 +244,7 @@ def _is_numbering(cells: list[str], below: list[str]) -> bool:
 
 
 class _Rows:
-    """Numbers gathered by the width of their line."""
+    """Collects the lines of numbers, grouped by their number of cells."""
 
     def __init__(self, dialect: Dialect, lines_above: int) -> None:
         self._dialect, self._line, self._last_width = dialect, lines_above, 0
@@ -270,8 +275,9 @@ class _Rows:
         self.values[width].frombytes(block.tobytes())
 
     def add_unfinished(self, text: str, others: list[str]) -> None:
-        """A last line with no newline, which may have been cut anywhere."""
-        if not (line := self._dialect.lines(text)[0].strip()) or _COMMENT.match(line):
+        """Add a last line that has no newline, unless it seems to have been cut short."""
+        line = self._dialect.lines(text)[0].strip()
+        if not line or _COMMENT.match(line):
             return
         cells = line.split(self._dialect.separator)
         # Where all numbers have one form, such as 1.50e+03, a shorter one has lost its end.
@@ -286,7 +292,7 @@ class _Rows:
             self.add(text)
 
     def drop_short_end(self) -> None:
-        """A last row that alone is shorter than the rest was cut, newline or no."""
+        """Drop the last row if it alone is shorter than the rest, even if it ends in a newline."""
         if len(self.values) == 2 and len(self.values[self._last_width]) == self._last_width:
             widest = max(self.values)
             if self._last_width < widest < len(self.values[widest]):
@@ -295,7 +301,7 @@ class _Rows:
 
 
 def _numbers(cells: list[str], line: int) -> Floats:
-    """An empty cell is NaN."""
+    """Convert the cells of one line to numbers. An empty cell is NaN."""
     try:
         return np.array([cell.strip() or "nan" for cell in cells], float)
     except ValueError:

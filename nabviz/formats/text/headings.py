@@ -24,26 +24,30 @@ _WAVEFORM_STEMS = ("ch", "chan", "channel", "wf", "wave", "waveform", "trace", "
 
 
 class Heading(NamedTuple):
-    #: In lower case; none if the columns have no names.
+    #: The columns' names in lower case. The list is empty if they have no names.
     names: list[str]
     #: The columns that hold times, those that count rows, and those that describe a row.
     times: list[int]
     indices: list[int]
     others: list[int]
-    #: Those named like "event" or "channel", which may say whose samples are on a line.
+    #: The columns named like "event" or "channel", which may say to which waveform a line belongs.
     labels: list[int]
-    #: Of the times, if the file says.
+    #: The unit of the times, or "" if the file does not say.
     unit: str
-    #: In ns, where the file gives it in place of times.
+    #: The sample period in ns, if the file gives that in place of times.
     period: float | None
-    #: Samples in a segment, if the file says.
+    #: The number of samples in a segment, if the file says.
     length: int | None
     #: "rows" or "columns", if the names say which the waveforms are.
     layout: str
 
 
 def read_heading(above: list[list[str]], width: int, start: str) -> Heading:
-    """`above` has the cells of the lines above the numbers, and `start` the file's first text."""
+    """Interpret the lines above the numbers.
+
+    `above` has the cells of those lines, `width` is the number of columns, and `start` is the first
+    text of the file.
+    """
     lines = [[cell.casefold() for cell in cells] for cells in above[-2:] if cells]
     units: dict[int, str] = {}
     period = None
@@ -75,7 +79,10 @@ def read_heading(above: list[list[str]], width: int, start: str) -> Heading:
         stems = [parts and parts[1] for parts in numbered]
         stem, count = Counter(stems).most_common(1)[0]
         if stem is not None and count >= 3:
-            layout = "rows" * (stem in _SAMPLE_STEMS) or "columns" * (stem in _WAVEFORM_STEMS)
+            if stem in _SAMPLE_STEMS:
+                layout = "rows"
+            elif stem in _WAVEFORM_STEMS:
+                layout = "columns"
             if layout == "rows" or (count >= 16 and not layout):
                 others = [k for k in range(len(names)) if stems[k] != stem]
     names, others = names[:width], [k for k in others if k < width]
@@ -102,7 +109,7 @@ def _has_units(lines: list[list[str]], width: int) -> bool:
 
 
 def _time_unit_in(name: str) -> str | None:
-    """None unless a column holds times; "" if its name has no unit."""
+    """Return the unit in a time column's name, "" if it has none, or None for any other column."""
     if len(name) > 1 and (unit := time_unit(name.strip("()[]"))):
         return unit
     parts = _TIME.fullmatch(name[:80].rstrip("."))  # A comma after it has become a point.
@@ -119,7 +126,7 @@ def _stated_unit(start: str) -> str:
 
 
 def sample_unit(above: list[list[str]], start: str) -> str:
-    """The one voltage unit that the columns' names or a scope's notes give, or else ADC."""
+    """Return the one voltage unit that the column names or a scope's notes give, or else ADC."""
     cells = [cell for cells in above[-2:] if len(cells) == len(above[-1]) for cell in cells]
     # As in "CH1 (mV)" and "ch1_mV", or a cell such as "Volt" or "(V)". A bare "v" is only a name.
     words = [re.split(r"[\s_/(\[]", cell.rstrip(")] "))[-1] for cell in cells if cell != "v"]
@@ -129,7 +136,7 @@ def sample_unit(above: list[list[str]], start: str) -> str:
 
 
 def _is_lecroy(start: str) -> bool:
-    """A LeCroy names no units, and writes seconds and volts."""
+    """Return whether a LeCroy scope wrote this. It names no units, and writes seconds and volts."""
     return bool(re.search(r"^\"?lecroy.{0,60}waveform", start, re.I | re.M))
 
 
@@ -140,6 +147,6 @@ def are_signals(names: list[str]) -> bool:
 
 
 def channels_in(names: list[str]) -> list[int]:
-    """The numbers in "CH1" and the like, if all the columns have one."""
+    """Return the numbers in names such as "CH1", if every column has one."""
     found = [re.match(r"(?:ch|chan|channel|c)[\s_]*(\d{1,6})(?!\d)", name) for name in names]
     return [int(parts[1]) for parts in found if parts] if all(found) else []

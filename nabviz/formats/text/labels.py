@@ -1,4 +1,4 @@
-"""Which columns of a sheet hold no samples, but time them or number the waveforms."""
+"""Finding the columns of a text file that hold times or waveform numbers, and not samples."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from nabviz.wording import some_of
 
 
 def set_aside(grid: Floats, heading: Heading) -> tuple[set[int], int | None]:
-    """The columns that hold no samples, and the one among them that holds times."""
+    """Return the columns that hold no samples, and the one among them that holds times, or None."""
     height, width = grid.shape
     aside = {*heading.others, *heading.times}
     aside |= {
@@ -42,9 +42,10 @@ def set_aside(grid: Floats, heading: Heading) -> tuple[set[int], int | None]:
 def long_form(
     grid: Floats, heading: Heading, aside: set[int], time: int | None
 ) -> tuple[set[int], int] | None:
-    """As `set_aside`, for lines such as "event,sample,adc", which xarray and databases write."""
+    """Do what `set_aside` does, for lines such as "event,sample,adc" from xarray or a database."""
     counters = [k for k in heading.indices if heading.names[k] and _rises(grid[:, k])]
-    if (clock := next(iter(heading.times or counters), time)) is None or not heading.labels:
+    clock = next(iter(heading.times or counters), time)
+    if clock is None or not heading.labels:
         return None
     within = grid[1:, clock] >= grid[:-1, clock]
     labels = {k for k in heading.labels if not np.diff(grid[:, k])[within].any()}
@@ -60,7 +61,10 @@ def numbers_records(column: Floats, edges: list[int]) -> bool:
 
 
 def check_unnumbered(column: Floats, place: int, length: int | None) -> None:
-    """As in "event,adc" without those names. A noiseless staircase would look the same."""
+    """Raise ValueError if an unnamed column may number the waveforms, as in "event,adc".
+
+    A noiseless staircase signal would look the same, so the user must decide with `length=`.
+    """
     starts = np.flatnonzero(np.append(True, column[1:] != column[:-1]))
     sizes, values = np.diff(starts, append=len(column)), column[starts]
     rises = (values[1:] > values[:-1]).all() and (values == np.rint(values)).all()
@@ -109,7 +113,7 @@ def counts_up(column: Floats) -> bool:
 
 
 def restarts(times: Floats) -> list[int]:
-    """Where segments start and end."""
+    """Return the edges of the segments. A new segment starts wherever the time falls."""
     return [0, *(np.flatnonzero(times[1:] < times[:-1]) + 1).tolist(), len(times)]
 
 
@@ -118,7 +122,7 @@ def _is_index(column: Floats) -> bool:
 
 
 def _rises(column: Floats) -> bool:
-    """At every step, but for the starts of equal segments."""
+    """Return whether a column rises at every step, except at the starts of equal segments."""
     falls = np.flatnonzero(~(column[1:] > column[:-1])) + 1
     size = falls[0] if len(falls) else len(column)
     return bool(size >= SHORTEST and np.array_equal(falls, np.arange(size, len(column), size)))

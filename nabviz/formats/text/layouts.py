@@ -1,4 +1,4 @@
-"""Which way the waveforms lie in a sheet of numbers."""
+"""Deciding whether the waveforms of a text file are its rows or its columns."""
 
 import dataclasses
 from functools import partial
@@ -84,8 +84,11 @@ def tables_of(sheet: Sheet, heading: Heading, candidate: Candidate) -> list[Tabl
 
 
 def _likely_layout(samples: Floats) -> str:
-    """From the shape. A big sheet is taken for rows, if its content agrees; never for columns,
-    since a pulser's records also differ little from one to the next."""
+    """Return "rows" or "columns" from the shape of the samples, or "" if that is unclear.
+
+    A sheet that is both wide and tall is taken for rows if its content agrees. It is never taken
+    for columns, because a pulser's records also differ little from one to the next.
+    """
     height, width = samples.shape
     if height < SHORTEST:
         return "rows" if width >= height else ""
@@ -102,7 +105,7 @@ def _likely_layout(samples: Floats) -> str:
 
 
 def _roughness(samples: Floats, known: Mask, axis: int) -> float:
-    """Of the means over an axis: about 1 if they are unrelated, far less if they form a curve."""
+    """Measure how the means over an axis vary: about 1 if unrelated, far less if on a curve."""
     means = samples.sum(axis, where=known) / known.sum(axis).clip(1)
     return float(np.abs(np.diff(means)).mean() / means.std()) if np.ptp(means) else 1.0
 
@@ -112,7 +115,7 @@ def _is_even(times: Floats) -> bool:
 
 
 def _select(grid: Floats, columns: list[int]) -> Floats:
-    """Without a copy, if the columns are neighbours."""
+    """Return some columns, without a copy if they are neighbours."""
     together = columns[-1] - columns[0] + 1 == len(columns)
     return grid[:, columns[0] : columns[-1] + 1] if together else grid[:, columns]
 
@@ -133,7 +136,7 @@ def _by_row(name: str, grid: Floats, aside: set[int], heading: Heading) -> Table
 
 
 def _ragged(sheet: Sheet, heading: Heading, length: int | None) -> list[Table]:
-    """A table for each length of row."""
+    """Return a table for each length of row."""
     aside = {*heading.others, *heading.indices}
     is_tall = max(sheet.rows) < SHORTEST <= sum(map(len, sheet.rows.values()))
     is_columns = is_tall or heading.times or heading.layout == "columns"
@@ -152,7 +155,7 @@ def _ragged(sheet: Sheet, heading: Heading, length: int | None) -> list[Table]:
 def _by_column(
     samples: Floats, times: Floats | None, heading: Heading, names: list[str], length: int | None
 ) -> list[Table]:
-    """Each column in segments, which end where the times start again, or else at `length`."""
+    """Cut each column into waveforms where the times start again, or else at `length`."""
     height, width = samples.shape
     edges = [0, height] if times is None else labels.restarts(times)
     if len(edges) > 2 and height < 4 * len(edges):
@@ -178,7 +181,7 @@ def _by_column(
             period = period_of(times[low:high], heading.unit)
             if period is None and not caution:
                 caution = "its times are not evenly spaced, so the sample period is unknown"
-        # Rounding in the times must not part segments of one period.
+        # Rounding in the times must not separate segments of one period.
         alike = (p for _, p in starts if p and period and abs(p - period) < p / (high - low) / 5)
         starts.setdefault((high - low, next(alike, period)), []).append(low)
         if len(starts) > MAX_TABLES:

@@ -73,7 +73,7 @@ class Table:
     signed_bits: int | None = None
     #: Tables with the same kind are the channels of one measurement, and open together.
     kind: str = ""
-    #: Set only for a file of records, whose tables are chosen together with those of the other files.
+    #: Set only for a file of records, whose tables are chosen together with other files' tables.
     tags: Tags | None = None
     is_default: bool = False
     simulated: bool = False

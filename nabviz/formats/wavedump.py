@@ -174,7 +174,8 @@ def _blocks(text: Iterable[str]) -> Iterator[tuple[dict[str, str], list[str]]]:
             continue
         for name, value in map(_field, group):
             if name == _LENGTH:
-                if _LENGTH in header:
+                # What precedes the first length is a title, unless it has an event number.
+                if _LENGTH in header or "eventnumber" in header:
                     yield header, body
                 header, body = {}, []
             header[name] = value
@@ -185,6 +186,9 @@ def _read_text_records(text: Iterable[str], records: lines.Records) -> str:
     """Add the file's records to `records`. Return a note on those that were left out."""
     left_out: list[str] = []
     for count, (header, body) in enumerate(_blocks(text), 1):
+        if _LENGTH not in header:
+            left_out.append(f"record {count:,} has no Record Length")
+            continue
         try:
             cut = _drop_if_cut(body)
             samples = _numbers(body)

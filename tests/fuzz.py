@@ -1,8 +1,8 @@
 """Coverage-guided fuzzing of nabviz's own parsers: `python -m tests.fuzz TARGET --seconds 600`.
 
 It needs `pip install atheris`. A target may raise NabvizError and warn with NabvizWarning. Anything
-else is a finding, as is a hang or a large allocation. Options it does not know go to libFuzzer, and
-the names of files replay those. The first bytes of an input stand for what the user would type.
+else is a finding, as is a hang or a large allocation. Unknown options go to libFuzzer. Give the
+names of files to replay those inputs. The first bytes of an input choose the options of `open`.
 """
 
 import argparse
@@ -42,14 +42,14 @@ from tests.formats import test_lh5
 from tests.support import binaries, makers
 
 SAMPLES = makers.mixed(3, 24, baseline=3000, dtype="uint16")
-#: Going through an HDF5 file is slow, so a codec does that with one input in so many.
+#: Going through an HDF5 file is slow, so a codec's target does that for one input in this many.
 THROUGH_HDF5 = 16
 #: Under atheris a process grows by some kilobytes an input, so a new one takes over the corpus.
 ROUND_SECONDS = 150
 
 
 def read_all(path, **options):
-    """What a user does with a file, for its first few tables."""
+    """Open and read a file's first few tables, as a user would."""
     dtype = options.get("dtype") and np.dtype(options["dtype"])
     tables = tables_in(path, options.get("format"), options.get("length"), dtype)
     for name in [table.name for table in tables[:3]]:
@@ -84,7 +84,7 @@ def file_target(kinds, data):
 
 @cache
 def in_python(module):
-    """`module` with its loops left uncompiled, so that the fuzzer sees their branches."""
+    """Return a copy of `module` with uncompiled loops, whose branches the fuzzer can see."""
     import atheris
 
     scope = vars(module) | {"__name__": "uncompiled"}
@@ -263,7 +263,7 @@ def compass_xml_seeds():
 
 
 def of_files(seeds, *kinds):
-    """A target and its seeds. Each of `kinds` is a file's name and its `format=`."""
+    """Return a target and its seeds. Each of `kinds` is a file's name and its `format=`."""
     choices = [kind + options for kind in range(len(kinds)) for options in (0, 4, 8, 28)]
     return (
         partial(file_target, kinds),

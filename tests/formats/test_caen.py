@@ -1,10 +1,10 @@
 import math
 import re
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -24,6 +24,7 @@ from tests.support.makers import mixed, noisy
 
 ROWS = mixed(5, 60, dtype="u2", baseline=2000)
 EVENTS = np.arange(5)
+TYPOS = '\0\n\r";,:.-ex9é'
 
 
 def saved(path, text):
@@ -146,17 +147,41 @@ def test_text_cut_anywhere_gives_its_whole_records(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", TEXTS)
-@given(
-    edits=st.lists(st.tuples(st.integers(0, 999), st.sampled_from('\0\n\r";,:.-ex9é')), max_size=4)
-)
+def test_a_mistyped_character_is_refused_or_spoils_little(tmp_path, name):
+    (make, options), rows = TEXTS[name], ROWS[:3, :12]
+    rng, whole, survivors = np.random.default_rng(0), make(rows), 0
+    for _ in range(100):
+        place, character = rng.integers(len(whole)), TYPOS[rng.integers(len(TYPOS))]
+        path = saved(tmp_path / name, whole[:place] + character + whole[place + 1 :])
+        with suppress(NabvizError):
+            waves = open_quietly(path, **options)
+            assert len(waves.samples) == len(waves.columns()["row"])
+            if not waves.cautions:
+                assert waves.samples.shape == rows.shape
+                assert np.count_nonzero(waves.samples != rows) <= 1
+                survivors += 1
+    assert 10 <= survivors <= 90
+
+
+@pytest.mark.parametrize("name", TEXTS)
+@given(edits=st.lists(st.tuples(st.integers(0, 999), st.sampled_from(TYPOS)), max_size=4))
+@example(edits=[])
 def test_mistyped_text_is_survived(tmp_path, name, edits):
     make, options = TEXTS[name]
     text = list(make(ROWS[:3, :12]))
     for place, character in edits:
         text[place % len(text)] = character
-    with suppress(NabvizError):
+    with suppress(NabvizError) if edits else nullcontext():
         waves = open_quietly(saved(tmp_path / name, "".join(text)), **options)
         assert len(waves.samples) == len(waves.columns()["row"])
+
+
+@pytest.mark.parametrize("typo", ["Recxrd Length:", "Record Length;"])
+def test_a_first_record_with_no_length_is_not_dropped_silently(tmp_path, typo):
+    text = wavedump_ascii(ROWS[:3, :12]).replace("Record Length:", typo, 1)
+    with pytest.warns(NabvizWarning, match="2 whole records.*record 1 has no Record Length"):
+        waves = nabviz.open(saved(tmp_path / "a.txt", text))
+    assert_array_equal(waves.samples, ROWS[1:3, :12])
 
 
 def test_remarks_and_grouped_digits_in_compass_csv(tmp_path):

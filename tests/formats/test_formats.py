@@ -238,8 +238,9 @@ def test_selecting_is_as_in_numpy(subruns, first, second):
 
 @pytest.mark.parametrize("key", [11, [0, -12], [True], 1.5, slice(1.5, 3), (0, 1), "a"])
 def test_bad_selections(key):
-    with pytest.raises(NabvizError):
-        nabviz.open(SAMPLES)[key]
+    waves = nabviz.open(SAMPLES)
+    with pytest.raises(NabvizError, match=r"[Ss]elect waveforms|does not fit|is no waveform"):
+        waves[key]
 
 
 def test_opening_and_selecting_read_no_samples(tmp_path, monkeypatch):

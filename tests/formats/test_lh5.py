@@ -227,6 +227,7 @@ def test_damage_gives_flags_or_an_error(tmp_path, codec, seed):
         nodes = []
         root["raw/waveform/values"].visititems(lambda _, node: nodes.append(node))
         stored = [(n.id.get_offset(), n.nbytes) for n in nodes if isinstance(n, h5py.Dataset)]
+        coded = next(n.id.get_offset() for n in nodes if n.name.endswith("flattened_data"))
     data, (offset, size) = bytearray(path.read_bytes()), stored[rng.integers(len(stored))]
     data[offset + rng.integers(size)] ^= 1 << int(rng.integers(8))
     path.write_bytes(data[: rng.integers(len(data))] if seed % 7 == 0 else data)
@@ -234,6 +235,7 @@ def test_damage_gives_flags_or_an_error(tmp_path, codec, seed):
         with warnings.catch_warnings(action="ignore", category=NabvizWarning):
             samples, damaged = read(path)
     except NabvizError:
+        assert seed % 7 == 0 or offset != coded, "a bad sample must cost only its own row"
         return
     if samples.shape == ROWS.shape:  # The codecs have no checksum: one row may be wrong unseen.
         assert len(set(np.flatnonzero((samples != ROWS).any(axis=1))) - set(damaged)) <= 1

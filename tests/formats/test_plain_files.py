@@ -159,6 +159,8 @@ WRITERS = {
 def test_damage_gives_a_result_or_an_error_of_ours(tmp_path, name):
     WRITERS[name](path := tmp_path / name)
     rng, whole = np.random.default_rng(0), path.read_bytes()
+    assert np.array_equal(nabviz.open(path).samples, SAMPLES)
+    survivors = 0
     tracemalloc.start()
     try:
         for trial in range(120):
@@ -170,6 +172,9 @@ def test_damage_gives_a_result_or_an_error_of_ours(tmp_path, name):
                 warnings.simplefilter("ignore")
                 waves = nabviz.open(path)
                 assert len(waves.samples) == len(waves.columns()["row"])
+                survivors += 1
+        # An archive has checksums, so it refuses nearly all damage. The other files have none.
+        assert survivors < 10 if name.endswith(".npz") else 30 <= survivors <= 100
         assert tracemalloc.get_traced_memory()[1] < 50e6
     finally:
         tracemalloc.stop()

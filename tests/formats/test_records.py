@@ -52,39 +52,55 @@ def test_a_file_cut_short_gives_its_whole_records(tmp_path, kind, whole, more):
         b"".join(stored[: whole + 1]) + stored[whole + 1][:more]
     )
     if not whole:
-        with pytest.raises(InputError):
+        with pytest.raises(InputError, match="cut short|not a waveform file|no record headers"):
             nabviz.open(path)
+        path.write_bytes(b"".join(stored))
+        assert_array_equal(nabviz.open(path).samples, rows)
         return
     with pytest.warns(NabvizWarning, match=f"has {whole} whole record.*cut short"):
         assert_array_equal(nabviz.open(path).samples, rows[:whole])
 
 
 @every_kind
-@settings(max_examples=40)
-@given(
-    flips=st.lists(st.tuples(st.integers(0, 450), st.integers(1, 255)), min_size=1, max_size=4),
-    named=st.booleans(),
-)
-def test_flipped_bytes_are_survived(tmp_path, kind, flips, named):
-    stored = bytearray(b"".join(records(kind, random_rows(kind, [8] * 12))))
-    for place, bits in flips:
-        stored[place] ^= bits
-    (path := tmp_path / FILES[kind][0]).write_bytes(stored)
-    with suppress(NabvizError):
-        waves = open_quietly(path, format=FILES[kind][1] if named else None)
-        assert 0 < len(waves) * waves.length * waves.dtype.itemsize < len(stored)
-        damaged = waves.read_into(np.empty((len(waves), waves.length), waves.dtype))
-        assert len(waves.columns()["channel"]) == len(damaged)
-        assert (len(waves), waves.length) == (12, 8) or waves.cautions
+@pytest.mark.parametrize("named", [False, True])
+def test_flipped_bytes_are_survived(tmp_path, kind, named):
+    rng, path = np.random.default_rng(0), tmp_path / FILES[kind][0]
+    whole, survivors = b"".join(records(kind, random_rows(kind, [8] * 12))), 0
+    for _ in range(30):
+        stored = bytearray(whole)
+        for place in rng.integers(450, size=rng.integers(1, 5)):
+            stored[place] ^= int(rng.integers(1, 256))
+        path.write_bytes(stored)
+        with suppress(NabvizError):
+            waves = open_quietly(path, format=FILES[kind][1] if named else None)
+            assert 0 < len(waves) * waves.length * waves.dtype.itemsize < len(stored)
+            damaged = waves.read_into(np.empty((len(waves), waves.length), waves.dtype))
+            assert len(waves.columns()["channel"]) == len(damaged)
+            assert (len(waves), waves.length) == (12, 8) or waves.cautions
+            survivors += 1
+    assert survivors >= 25  # Most bytes say nothing about where the records are.
+
+
+@every_kind
+@few
+@given(row=st.integers(0, 11), sample=st.integers(0, 7), bits=st.integers(1, 255))
+def test_a_flipped_sample_changes_only_itself(tmp_path, kind, row, sample, bits):
+    rows = np.array(random_rows(kind, [8] * 12))
+    stored = [bytearray(each) for each in records(kind, rows)]
+    stored[1 + row][2 * (sample - 8)] ^= bits
+    (path := tmp_path / FILES[kind][0]).write_bytes(b"".join(stored))
+    rows[row, sample] ^= bits
+    assert_array_equal(nabviz.open(path).samples, rows)
 
 
 @every_kind
 def test_a_huge_claim_is_refused_without_allocating(tmp_path, kind):
     path = write(tmp_path, kind, [np.zeros(60_000 if kind == "wave" else 2**22, "i2")])
+    assert len(nabviz.open(path, format=FILES[kind][1])) == 1
     path.write_bytes(path.read_bytes()[:200])
     tracemalloc.start()
     try:
-        with pytest.raises(InputError, match="cut short" if kind != "compass1" else None):
+        with pytest.raises(InputError, match="no waveforms" if kind == "compass1" else "cut short"):
             nabviz.open(path, format=FILES[kind][1])
         assert tracemalloc.get_traced_memory()[1] < 1 << 20
     finally:

@@ -232,6 +232,7 @@ def test_the_limit_on_size(tmp_path):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_damage_gives_a_result_or_an_error_of_ours(opened, layout):
     rng, whole = np.random.default_rng(0), LAYOUTS[layout][0].encode()
+    survivors = 0
     for _ in range(25):
         damaged = bytearray(whole[: rng.integers(1, 2 * len(whole))])
         for at in rng.integers(len(damaged), size=rng.integers(4)):
@@ -240,6 +241,8 @@ def test_damage_gives_a_result_or_an_error_of_ours(opened, layout):
             warnings.simplefilter("ignore", NabvizWarning)
             waves = opened(bytes(damaged))
             assert len(waves.samples) == len(waves.columns()["row"])
+            survivors += 1
+    assert survivors >= 3
 
 
 @pytest.mark.parametrize("names", ["event,sample,adc", "Channel,Time,Volts", "event_id,t,v"])

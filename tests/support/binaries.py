@@ -1,4 +1,4 @@
-"""Digitizers' files, written from the documented layouts and with none of nabviz's own."""
+"""Digitizers' files for tests, written from the documented layouts without any nabviz code."""
 
 import struct
 
@@ -6,7 +6,7 @@ import numpy as np
 
 TICKS = 10**12
 NAB_FORMATS = ("wave", "nab0", "nab1", "nab2", "nab3", "ca45", "lanl")
-#: What each is usually called, and its `format=`.
+#: The usual file name of each kind, and its `format=`.
 FILES = {
     "wave": ("Run1_0RIO0.wave", "wave"),
     **{f"nab{version}": ("Run1_0.singl", "nab_binary") for version in range(4)},
@@ -35,7 +35,7 @@ def file_header(kind, present=0b1101):
 
 
 def header(kind, k, row, present=0b1101, board=0):
-    """Of event `k`, whose samples are `row`."""
+    """Return the record header of event `k`, whose samples are `row`."""
     bc, time, count = channel_of(k), ticks_of(k), len(row)
     if kind.startswith("compass"):
         optional = struct.pack("<H", 100 + k), struct.pack("<d", k / 4), struct.pack("<H", 7)
@@ -55,7 +55,7 @@ def header(kind, k, row, present=0b1101, board=0):
 
 
 def records(kind, rows, **options):
-    """The file's header, and then each record."""
+    """Return a list of the file's header and then each record, as bytes."""
     stored = [(row & 0x3FFF if kind in NAB_FORMATS else row).tobytes() for row in rows]
     return [
         file_header(kind, options.get("present", 0b1101)),
@@ -70,7 +70,7 @@ def write(folder, kind, rows, name=None, **options):
 
 
 def random_rows(kind, lengths, seed=0):
-    """Over the whole range of 14 bits."""
+    """Return random rows that cover the whole range of 14 bits."""
     rng, low = np.random.default_rng(seed), -8192 * (kind in NAB_FORMATS)
     return [rng.integers(low, low + 16384, n).astype("i2" if low else "u2") for n in lengths]
 

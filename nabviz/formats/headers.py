@@ -15,8 +15,8 @@ from nabviz.formats.readers import holds_samples
 from nabviz.hdf5_lock import lending_h5py, must_work_alone
 
 Columns = dict[str, NDArray[Any]]
-#: Several threads join headers, as one is less than half as fast as a GPU filters waveforms.
-_JOIN_THREADS = 4
+#: Headers are joined by this many threads, as one has under half the rate of a GPU's filter.
+_JOINERS = 4
 UNKNOWN_PIXEL = -1
 #: Where only some inputs have one of these columns, the others get this value in it.
 _UNKNOWN = {"pixel": np.int32(UNKNOWN_PIXEL), "wall_time": np.datetime64("NaT", "ns")}
@@ -102,7 +102,7 @@ def joined(
     if must_work_alone():
         names = [place(k) for k in range(len(places))]
     else:
-        with lending_h5py(), ThreadPoolExecutor(_JOIN_THREADS) as pool:
+        with lending_h5py(), ThreadPoolExecutor(_JOINERS) as pool:
             names = list(pool.map(place, range(len(places))))
     if not all(names):
         return {}

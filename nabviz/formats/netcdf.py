@@ -1,4 +1,9 @@
-"""Any 2-D NetCDF variable: NetCDF-4, which is HDF5, and the classic format."""
+"""Any 2-D NetCDF variable, with the CF conventions for packed and missing values.
+
+NetCDF-4 is HDF5, so h5py and the readers of `hdf5` read it. The classic format is parsed and
+memory-mapped by `scipy.io.netcdf_file`. xarray's decoding is not used, because it turns integer
+samples that have a fill value into floats, where nabviz keeps their type and flags the record.
+"""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -14,7 +19,6 @@ from nabviz.arrays import Mask
 from nabviz.errors import InputError, first_line
 from nabviz.formats import hdf5
 from nabviz.formats.arrays import TIME_NAME, is_transposed, period_of
-from nabviz.formats.cf import Coding, DecodingReader
 from nabviz.formats.headers import Columns, daq_columns, nanoseconds
 from nabviz.formats.readers import MappedReader, NoReader, Reader, holds_samples
 from nabviz.formats.stored import Candidate, StoredFile
@@ -28,11 +32,12 @@ class _Variable(NamedTuple):
     dimensions: tuple[str, ...]
     shape: tuple[int, ...]
     attrs: Mapping[str, Any]
-    #: The stored values in a span of the first dimension.
+    #: Reads the stored values in a span of the first dimension.
     read: Callable[[slice], NDArray[Any]]
 
 
 def tables(file: StoredFile, root: Any) -> list[Table]:
+    """Return the tables of a NetCDF-4 file, or none for any other HDF5 file."""
     nodes = {k: v for k, v in hdf5.everything_in(root).items() if isinstance(v, h5py.Dataset)}
     if "_NCProperties" not in root.attrs and all(
         "_Netcdf4Dimid" not in node.attrs for node in nodes.values()
@@ -61,7 +66,7 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
 
 
 def _dimensions(node: Any) -> tuple[str, ...]:
-    """Their paths. A dimension's own coordinate has no list of them."""
+    """Return the paths of a variable's dimensions. A coordinate is its own dimension."""
     listed = node.attrs.get("DIMENSION_LIST", ())
     names = tuple(str(node.file[each[0]].name).lstrip("/") for each in listed if len(each))
     return names if len(names) == node.ndim else (node.name.lstrip("/"), "")[: node.ndim]
@@ -72,8 +77,8 @@ def _read(file: StoredFile, name: str, span: slice) -> NDArray[Any]:
         return hdf5.read_column(root[name], span)
 
 
-class _ModestFile(FileIO):
-    """SciPy would allocate whatever size a damaged header asks for."""
+class _SizeLimitedFile(FileIO):
+    """A file that refuses large reads, as SciPy allocates any size that a damaged header claims."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size is None or not 0 <= size <= 1 << 24:
@@ -82,6 +87,7 @@ class _ModestFile(FileIO):
 
 
 def classic_tables(candidate: Candidate) -> list[Table]:
+    """Return the tables of a classic NetCDF file, or none for any other file."""
     if candidate.start.startswith(b"CDF\5"):
         raise ValueError("NetCDF's CDF-5 variant is not read; convert it with `nccopy -k nc4`")
     if not candidate.start.startswith((b"CDF\1", b"CDF\2")):
@@ -89,7 +95,7 @@ def classic_tables(candidate: Candidate) -> list[Table]:
     from scipy.io import netcdf_file
 
     file = candidate.file.fixed()
-    with _ModestFile(file.path) as stream, warnings.catch_warnings():
+    with _SizeLimitedFile(file.path) as stream, warnings.catch_warnings():
         # SciPy warns that the arrays outlive the file object. They keep their map open.
         warnings.simplefilter("ignore", RuntimeWarning)
         try:
@@ -131,16 +137,17 @@ def _tables(
             continue
         transposed = is_transposed(*(path.rpartition("/")[2] for path in variable.dimensions))
         reader, problem = reader_for(name, transposed)
-        if not (coding := Coding(variable, reader.dtype)).is_plain:
-            reader = DecodingReader(reader, coding)
+        coding = _Coding(variable, reader.dtype)
+        if not coding.is_plain:
+            reader = _DecodingReader(reader, coding)
         across, along = variable.dimensions[:: -1 if transposed else 1]
         table = Table(
             name=name,
             format="netcdf",
             file=file,
             reader=reader,
-            sample_period=_period(_on(variables, along, reader.length), along),
-            headers=partial(_columns, file, _on(variables, across, reader.count)),
+            sample_period=_period(_variables_along(variables, along, reader.length), along),
+            headers=partial(_columns, file, _variables_along(variables, across, reader.count)),
             is_default=is_ours and name == "raw",
             problem=problem,
         )
@@ -152,8 +159,10 @@ def _tables(
     return found
 
 
-def _on(variables: dict[str, _Variable], dimension: str, size: int) -> dict[str, _Variable]:
-    """The 1-D variables along a dimension, by their names without the group."""
+def _variables_along(
+    variables: dict[str, _Variable], dimension: str, size: int
+) -> dict[str, _Variable]:
+    """Return the 1-D variables along a dimension, by their names without the group."""
     return {
         name.rpartition("/")[2]: variable
         for name, variable in variables.items()
@@ -189,12 +198,12 @@ def _columns(file: StoredFile, variables: dict[str, _Variable], span: slice) -> 
 def _values(variable: _Variable, span: slice) -> NDArray[Any]:
     stored = variable.read(span)
     stored = stored.astype(stored.dtype.newbyteorder("="))
-    values, missing = Coding(variable, stored.dtype).decode(stored)
+    values, missing = _Coding(variable, stored.dtype).decode(stored)
     return np.where(missing, np.nan, values) if missing.any() else values
 
 
 class _TransposedReader(Reader):
-    """An HDF5 dataset with a record in each column."""
+    """Reads an HDF5 dataset that has a record in each column."""
 
     storage = "transposed"
 
@@ -215,3 +224,53 @@ class _TransposedReader(Reader):
                 raise OSError(f"{self._name} is damaged") from error
         if self._lost is not None:
             damaged[:] = self._lost[np.arange(start, start + len(out)) // self.block_rows]
+
+
+class _Coding:
+    """How one variable is packed under the CF conventions.
+
+    A value is stored × scale_factor + add_offset, unless the stored number is a fill value.
+    """
+
+    def __init__(self, variable: Any, stored: np.dtype[Any]) -> None:
+        get = variable.attrs.get
+        self._scale = float(np.asarray(get("scale_factor", 1)).item())
+        self._offset = float(np.asarray(get("add_offset", 0)).item())
+        fills = [fill for key in ("_FillValue", "missing_value") for fill in np.ravel(get(key, []))]
+        if any(not isinstance(fill, np.number) for fill in fills):
+            raise ValueError("its _FillValue or missing_value is not a number")
+        with np.errstate(all="ignore"):  # A fill value of NaN is skipped, as any NaN is flagged.
+            self._fills = [
+                fill.astype(stored) if stored.kind == "f" else fill
+                for fill in fills
+                if not np.isnan(fill)
+            ]
+        is_marked = hdf5.text_attribute(variable, "_Unsigned").lower() == "true"
+        is_unsigned = stored.kind == "i" and is_marked
+        self._true_dtype = np.dtype(f"u{stored.itemsize}") if is_unsigned else stored
+        self._is_scaled = (self._scale, self._offset) != (1, 0)
+        self.dtype = np.dtype(float) if self._is_scaled else self._true_dtype
+        self.is_plain = not (self._fills or self._is_scaled or is_unsigned)
+
+    def decode(self, stored: NDArray[Any]) -> tuple[NDArray[Any], Mask]:
+        """Return the unpacked values, and a mask of those that are missing."""
+        values = stored.view(self._true_dtype)
+        with np.errstate(all="ignore"):
+            missing = np.isin(stored, self._fills) | np.isin(values, self._fills)
+            if self._is_scaled:
+                values = values.astype(float) * self._scale + self._offset
+        return values, missing
+
+
+class _DecodingReader(Reader):
+    """Unpacks the samples of another reader. A record with a missing sample counts as damaged."""
+
+    def __init__(self, stored: Reader, coding: _Coding) -> None:
+        super().__init__(stored.count, stored.length, coding.dtype, stored.block_rows)
+        self._stored, self._coding, self.storage = stored, coding, stored.storage
+
+    def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
+        stored = np.zeros(out.shape, self._stored.dtype)
+        self._stored.read_span(start, stored, damaged)
+        out[:], missing = self._coding.decode(stored)
+        damaged |= missing.any(axis=1)

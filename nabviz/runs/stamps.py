@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from nabviz.errors import InputError, first_line
-from nabviz.formats.compass_run import boards_beside
-from nabviz.formats.hdf5_sources import source_files
+from nabviz.formats.compass import boards_beside
+from nabviz.formats.hdf5 import source_files
 from nabviz.formats.nab_daq import parameters_beside
 from nabviz.formats.stored import HeldFile, location_of
-from nabviz.formats.wavedump_ascii import FILE_NAME
+from nabviz.formats.wavedump import FILE_NAME
 
 _END_BYTES = 1 << 16
 _CHANNEL, _PARAMETERS, _SOURCES = "channel=", "parameters=", "sources="

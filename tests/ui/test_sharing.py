@@ -18,7 +18,7 @@ from nabviz import Flag, InputError, NabvizWarning, OutputError, SettingsError
 from nabviz.analysis import calibrate
 from nabviz.analysis import export as spreadsheets
 from nabviz.cli import main
-from nabviz.formats import excerpting
+from nabviz.formats import excerpt as excerpting
 from tests.support.makers import (
     DATA,
     SETTINGS,

@@ -12,11 +12,10 @@ import ipywidgets
 
 from nabviz.errors import InputError, SettingsError
 from nabviz.formats import Source, Waveforms
-from nabviz.formats.opening import checked, open_quietly
+from nabviz.formats.opening import checked, open_quietly, open_readable_files
 from nabviz.formats.paths import paths_of
 from nabviz.formats.recognition import tables_in
-from nabviz.formats.sifting import open_sifted
-from nabviz.formats.table import named_apart
+from nabviz.formats.table import with_distinct_names
 from nabviz.ui.widgets.folder_menu import FolderMenu
 from nabviz.ui.widgets.notice import Notice
 from nabviz.ui.widgets.parts import Inputs, entry, on_enter, row, show_only_if, styled
@@ -154,7 +153,7 @@ class Picker:
         self._waves = None
         options = self._options()
         try:
-            waves, self.left_out = open_sifted(self._source, table=table or None, **options)
+            waves, self.left_out = open_readable_files(self._source, table=table or None, **options)
         except InputError as error:
             names = self._list_tables(table, options)
             if table and table not in names:  # Another length or type has made other tables.
@@ -234,7 +233,7 @@ def _table_labels(paths: list[Path], **options: Any) -> dict[str, str]:
             is_counted = len(paths) == 1
             break
     else:
-        tables = named_apart(tables)
+        tables = with_distinct_names(tables)
     members = Counter(table.kind for table in tables if table.kind)
     counts: Counter[str] = Counter()
     for table in tables:

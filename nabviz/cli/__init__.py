@@ -2,12 +2,12 @@
 
 import sys
 import warnings
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from nabviz.cli import doctor, export, info, lab, record, report, run, simulate
-from nabviz.cli.terminal import complain
+from nabviz.cli.terminal import complain, speaking_for
 from nabviz.errors import NabvizError
 from nabviz.version import __version__
 
@@ -40,8 +40,17 @@ def _options(
         print(f"nabviz {__version__}")
 
 
+def _flags_of(arguments: list[str]) -> list[str]:
+    """Return all the flags of the subcommand that `arguments` name."""
+    group: Any = typer.main.get_command(app)
+    command = group.commands.get(next((word for word in arguments if word[:1] != "-"), ""))
+    return [flag for option in command.params for flag in option.opts] if command else []
+
+
 def main(arguments: list[str] | None = None) -> None:
-    with warnings.catch_warnings():
+    """Run the command. A nabviz error or a warning is printed as one line, with no traceback."""
+    typed = sys.argv[1:] if arguments is None else arguments
+    with warnings.catch_warnings(), speaking_for(_flags_of(typed), typed):
         warnings.showwarning = lambda message, *_, **__: complain("warning", message)
         try:
             app(arguments, prog_name="nabviz")

@@ -1,23 +1,31 @@
-"""What the user chose, and the files that hold it."""
+"""The settings that the user chooses, and the files that hold them."""
 
-from nabviz.settings.channels import for_channel, with_own, with_shared
 from nabviz.settings.fields import (
     CHOICES,
+    DECLARED,
+    GAIN_FIELDS,
     LENGTHS,
     MEASURED,
+    TIMES,
     Settings,
     as_attributes,
     as_python,
+    for_channel,
     load_kernel,
+    with_own,
+    with_shared,
 )
 from nabviz.settings.files import MAX_FILE_BYTES
 from nabviz.settings.samples import in_samples
 
 __all__ = [
     "CHOICES",
+    "DECLARED",
+    "GAIN_FIELDS",
     "LENGTHS",
     "MAX_FILE_BYTES",
     "MEASURED",
+    "TIMES",
     "Settings",
     "as_attributes",
     "as_python",

@@ -1,41 +1,44 @@
-"""What the user chose, checked when it is made."""
+"""`Settings`, with the one declaration of each setting.
+
+The flags of `nabviz run`, the tuner's controls, the report's rows and the kernels' FILTER record
+are all derived from `DECLARED`. docs/architecture.md shows how to add a setting.
+"""
+
+# ruff: noqa: RUF009 - `declare` returns a `dataclasses.field`
 
 import dataclasses
+import inspect
 import json
-import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 import tomli_w
 
 from nabviz.errors import SettingsError, first_line, one_of
 from nabviz.saving import PathLike, user_path, whole_file
 from nabviz.settings.files import read_taps, read_toml
-from nabviz.units import Time, parse_number, plain, split_time
+from nabviz.settings.kinds import (
+    Choice,
+    Duration,
+    Length,
+    Number,
+    Setting,
+    Taps,
+    TimeConstant,
+    declare,
+)
+from nabviz.units import ADC, Time, parse_number
 
 if TYPE_CHECKING:
     import xarray as xr
 
 FORMAT_VERSION = 1
 
-CHOICES = {
-    "polarity": ("positive", "negative"),
-    "filter": ("trapezoid", "double_trapezoid", "cusp", "fir"),
-    "pickoff": ("midpoint", "max", "fixed"),
-}
-#: Fields that are whole numbers of samples, and the least that each may be.
-LENGTHS = {"rise": 1, "flat_top": 0, "trigger_rise": 1, "trigger_flat_top": 0, "baseline_length": 1}
-#: Fields that `suggest` fills when they are unset.
-MEASURED = (
-    "rise", "flat_top", "decay", "polarity", "trigger_rise", "trigger_flat_top", "threshold",
-)  # fmt: skip
-_SHARED_BY_CHANNELS = ("filter", "kernel", "channels")
-
 
 class _Frozen(Mapping[Any, Any]):
-    """A dict that cannot change, and so can be hashed and still pickled."""
+    """A read-only dict. Unlike `MappingProxyType`, it can be hashed and pickled."""
 
     def __init__(self, items: Mapping[Any, Any]) -> None:
         self._items = dict(sorted(items.items()))
@@ -58,36 +61,137 @@ class _Frozen(Mapping[Any, Any]):
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Settings:
-    """How waveforms are filtered. A time is a number of samples, or text such as "5 us".
+    """The settings that say how waveforms are filtered. They cannot be changed once made.
 
-    Fields left as None among the first seven are measured from the data, as by `suggest`.
+    A time is a number of samples, or text with a unit such as "5 us". A value that is not valid
+    raises a `SettingsError` at once.
 
-    rise, flat_top: the energy filter's flanks and top.
-    decay: the preamplifier's time constant; `inf` turns pole-zero correction off.
-    polarity: "positive" or "negative".
-    trigger_rise, trigger_flat_top: the same for the filter that finds pulses.
-    threshold: the height in ADC at which the trigger arms.
-    filter: "trapezoid", "double_trapezoid", "cusp", or "fir" with a `kernel`.
-    baseline_length: the window at the record's start; a tenth of the record if unset.
-    pedestal: a fixed ADC level to subtract in place of the baseline's mean.
-    pickoff: where the energy is read: "midpoint", "max" or "fixed".
-    saturation: the raw ADC level at which a record counts as clipped.
-    channels: overrides by channel, as in `{12: {"decay": 1300}}`.
+    Parameters
+    ----------
+    {settings}
+    channels : dict
+        The values that single channels have in place of the shared ones, by channel number, as in
+        `{12: {"decay": 1300}}`.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> nabviz.Settings(rise="5us", flat_top=50, channels={12: {"decay": 1300}})
+    Settings(rise='5 us', flat_top=50, channels={12: {'decay': 1300}})
     """
 
-    rise: Time | None = None
-    flat_top: Time | None = None
-    decay: Time | None = None
-    polarity: str | None = None
-    trigger_rise: Time | None = None
-    trigger_flat_top: Time | None = None
-    threshold: float | None = None
-    filter: str = "trapezoid"
-    kernel: Sequence[float] | None = None
-    baseline_length: Time | None = None
-    pedestal: float | None = None
-    pickoff: str = "midpoint"
-    saturation: float | None = None
+    rise: Time | None = declare(
+        Length(
+            label="Rise",
+            help="The rise time of the energy filter.",
+            measured=True,
+            changes_gain=True,
+        )
+    )
+    flat_top: Time | None = declare(
+        Length(
+            label="Flat top",
+            help="The length of the energy filter's flat top.",
+            least=0,
+            measured=True,
+            changes_gain=True,
+        )
+    )
+    decay: Time | None = declare(
+        TimeConstant(
+            label="Decay",
+            help="The preamplifier's decay time. The value inf turns pole-zero correction off.",
+            correction="pole-zero correction",
+            measured=True,
+            changes_gain=True,
+            in_record=False,  # The kernels get `pole_zero`.
+        )
+    )
+    polarity: str | None = declare(
+        Choice(
+            label="Polarity",
+            help="The direction of the pulses.",
+            options={"positive": "Positive", "negative": "Negative"},
+            measured=True,
+            in_record=False,  # The kernels get `sign`.
+        )
+    )
+    trigger_rise: Time | None = declare(
+        Length(
+            label="Trigger rise",
+            help="The rise time of the trigger filter, which finds the pulses.",
+            measured=True,
+        )
+    )
+    trigger_flat_top: Time | None = declare(
+        Length(
+            label="Trigger top",
+            help="The length of the trigger filter's flat top.",
+            least=0,
+            measured=True,
+        )
+    )
+    threshold: float | None = declare(
+        Number(
+            label="Threshold",
+            help="The height in ADC that the trigger filter must reach to find a pulse.",
+            unit=ADC,
+            positive=True,
+            measured=True,
+        )
+    )
+    filter: str = declare(
+        Choice(
+            label="Filter",
+            help="The shape of the energy filter. The fir filter needs a kernel.",
+            options={
+                "trapezoid": "Trapezoid",
+                "double_trapezoid": "Double trapezoid",
+                "cusp": "Cusp",
+                "fir": "FIR kernel from a file",
+            },
+            default="trapezoid",
+            always_stored=True,
+            changes_gain=True,
+            per_channel=False,
+            in_record=False,  # The kernels get `doubled`.
+        )
+    )
+    kernel: Sequence[float] | None = declare(
+        Taps(label="FIR kernel", help="The taps of the fir filter.", changes_gain=True)
+    )
+    baseline_length: Time | None = declare(
+        Length(
+            label="Baseline",
+            help="The length of the window at the start of a record in which the baseline is "
+            "measured. By default it is a tenth of the record.",
+        )
+    )
+    pedestal: float | None = declare(
+        Number(
+            label="Pedestal",
+            help="A fixed level in ADC that is subtracted in place of the baseline's mean.",
+            unit=ADC,
+            changes_gain=True,
+        )
+    )
+    pickoff: str = declare(
+        Choice(
+            label="Pick-off",
+            help="Where on the shaped pulse the energy is read.",
+            options={"midpoint": "Midpoint", "max": "Max", "fixed": "Fixed"},
+            default="midpoint",
+            always_stored=True,
+            changes_gain=True,
+        )
+    )
+    saturation: float | None = declare(
+        Number(
+            label="Saturation",
+            help="The raw level in ADC at which a record is flagged as saturated.",
+            unit=ADC,
+        )
+    )
     channels: Mapping[int, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
 
     def __new__(cls, **fields: Any) -> Self:
@@ -96,8 +200,12 @@ class Settings:
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        for name in _FIELDS:
-            object.__setattr__(self, name, _checked(name, getattr(self, name)))
+        for name, setting in DECLARED.items():
+            value = getattr(self, name)
+            checked = setting.default if value is None else setting.checked(value)
+            object.__setattr__(self, name, checked)
+        channels = {} if self.channels is None else self.channels
+        object.__setattr__(self, "channels", _checked_channels(channels))
         if (self.filter == "fir") != (self.kernel is not None):
             raise SettingsError('filter="fir" and a kernel go together; give both or neither')
 
@@ -105,18 +213,66 @@ class Settings:
         return f"Settings({', '.join(f'{k}={v!r}' for k, v in self._chosen().items())})"
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed."""
+        """Return a copy with some fields changed.
+
+        Parameters
+        ----------
+        **changes
+            The new values, by the names of their fields. None restores a field's default.
+
+        Returns
+        -------
+        Settings
+            The changed copy.
+
+        Examples
+        --------
+        >>> import nabviz
+        >>> nabviz.Settings(rise=300, flat_top=50).replace(rise="5 us")
+        Settings(rise='5 us', flat_top=50)
+        """
         return dataclasses.replace(self, **changes)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write a TOML file that `Settings.load` and `nabviz run --settings` read."""
+        """Write a TOML file that `Settings.load` and `nabviz run --settings` can read.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write.
+        overwrite : bool
+            If True, replace the file if it already exists.
+
+        Examples
+        --------
+        >>> import nabviz
+        >>> nabviz.Settings(rise="5 us").save("settings.toml")
+        """
         text = tomli_w.dumps({"format_version": FORMAT_VERSION, **self._plain()})
         with whole_file(path, overwrite) as draft:
             draft.write_text(text, encoding="utf-8")
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        """Read a TOML settings file."""
+        """Read a settings file.
+
+        Parameters
+        ----------
+        path : str or path
+            A TOML file, written by `save` or by hand.
+
+        Returns
+        -------
+        Settings
+            The settings in the file. Those that it does not name have their defaults.
+
+        Examples
+        --------
+        >>> import nabviz
+        >>> nabviz.Settings(rise="5 us").save("saved.toml")
+        >>> nabviz.Settings.load("saved.toml")
+        Settings(rise='5 us')
+        """
         file = user_path(path)
         try:
             names = (*_FIELDS, "format_version")
@@ -132,85 +288,127 @@ class Settings:
 
     @classmethod
     def from_result(cls, result: "xr.Dataset") -> Self:
-        """The settings that made `result`, in samples."""
+        """Return the settings with which a result was made.
+
+        Parameters
+        ----------
+        result : xarray.Dataset
+            A result from `process` or `load`.
+
+        Returns
+        -------
+        Settings
+            The complete settings, with every time in samples.
+
+        Examples
+        --------
+        >>> import nabviz
+        >>> waves = nabviz.simulate("source", 20, length=2000)
+        >>> result = nabviz.process(waves, nabviz.Settings(rise="1 us"), device="cpu")
+        >>> nabviz.Settings.from_result(result).rise
+        250
+        """
         fields = {name: result.attrs[name] for name in _FIELDS if name in result.attrs}
         if not fields:
             raise SettingsError("This Dataset holds no settings; it is not a nabviz result")
-        for name in fields.keys() & {"channels", "kernel"}:
+        for name in fields.keys() & _AS_JSON:
             fields[name] = json.loads(fields[name])
         return cls(**fields)
 
     def _chosen(self) -> dict[str, Any]:
-        """The fields that differ from their defaults."""
+        """Return the fields that differ from their defaults."""
         default = Settings()
         return {n: getattr(self, n) for n in _FIELDS if getattr(self, n) != getattr(default, n)}
 
     def _plain(self) -> dict[str, Any]:
-        """The fields that are set, in types that TOML and JSON hold."""
-        fields = {name: getattr(self, name) for name in _FIELDS}
-        fields["channels"] = {str(key): dict(row) for key, row in self.channels.items()} or None
-        return {name: value for name, value in fields.items() if value is not None}
+        """Return the fields that are stored, in types that TOML and JSON can hold.
+
+        A setting at its default is left out. So a new setting changes nothing in results, files
+        and the manifests of folders until someone uses it, and old folders still resume.
+        """
+        fields = {
+            name: getattr(self, name)
+            for name, setting in DECLARED.items()
+            if setting.always_stored or getattr(self, name) != setting.default
+        }
+        if self.channels:
+            fields["channels"] = {str(key): dict(row) for key, row in self.channels.items()}
+        return fields
 
 
 _FIELDS = tuple(field.name for field in dataclasses.fields(Settings))
+#: The declaration of each setting by its name, in the order of the fields. `channels` has none.
+DECLARED: dict[str, Setting] = {
+    field.name: dataclasses.replace(field.metadata["setting"], name=field.name)
+    for field in dataclasses.fields(Settings)
+    if field.name != "channels"
+}
+#: The words that each `Choice` allows.
+CHOICES = {name: tuple(each.options) for name, each in DECLARED.items() if isinstance(each, Choice)}
+#: The settings that are times.
+TIMES = tuple(name for name, each in DECLARED.items() if isinstance(each, Duration))
+#: The times that are whole numbers of samples, and the least number that each may be.
+LENGTHS = {name: each.least for name, each in DECLARED.items() if isinstance(each, Length)}
+#: The settings that `suggest` fills in when they are None.
+MEASURED = tuple(name for name, each in DECLARED.items() if each.measured)
+#: The fields that must stay the same for a calibration to hold.
+GAIN_FIELDS = (*(name for name, each in DECLARED.items() if each.changes_gain), "channels")
+#: The fields that an attribute of a result holds as JSON text.
+_AS_JSON = (*(name for name, each in DECLARED.items() if isinstance(each, Taps)), "channels")
+
+
+def _docstring_entry(setting: Setting) -> str:
+    text = textwrap.indent(textwrap.fill(setting.description, 88), "    ")
+    return f"{setting.name} : {setting.type_name}\n{text}"
+
+
+Settings.__doc__ = inspect.cleandoc(Settings.__doc__ or "").replace(
+    "{settings}", "\n".join(map(_docstring_entry, DECLARED.values()))
+)
 
 
 def load_kernel(path: PathLike) -> tuple[float, ...]:
-    """A FIR kernel from `.npy`, or from text with its values on one line or one to a line."""
+    """Read a FIR kernel from a `.npy` file, or from text with one row or one column of values."""
     file = user_path(path)
     try:
-        return _checked_kernel(read_taps(file))
+        return tuple(DECLARED["kernel"].checked(read_taps(file)))
     except (OSError, ValueError, EOFError) as error:
         raise SettingsError(f"Cannot load a kernel from {file}: {first_line(error)}") from error
 
 
 def as_attributes(settings: Settings) -> dict[str, Any]:
-    """`settings` as NetCDF attributes, which `Settings.from_result` reads."""
+    """Return `settings` as NetCDF attributes, which `Settings.from_result` reads."""
     return {
-        name: json.dumps(value) if name in ("channels", "kernel") else value
+        name: json.dumps(value) if name in _AS_JSON else value
         for name, value in settings._plain().items()
     }
 
 
 def as_python(settings: Settings) -> str:
-    """Python source that makes `settings`, a field to a line."""
+    """Return Python source code that makes `settings`, with one field on each line."""
     lines = "".join(f"    {name}={value!r},\n" for name, value in settings._chosen().items())
     return re.sub(r"\binf\b", "'inf'", f"nabviz.Settings(\n{lines})")
 
 
-def _checked(name: str, value: Any) -> Any:
-    """One field's value in its standard spelling."""
-    if name == "channels":
-        return _checked_channels({} if value is None else value)
-    if value is None and name not in ("filter", "pickoff"):
-        return None
-    if name in CHOICES:
-        return one_of(name, value, CHOICES[name])
-    if name == "kernel":
-        return _checked_kernel(value)
-    is_time = name in LENGTHS or name == "decay"
-    number, unit = split_time(name, value) if is_time else (parse_number(name, value), "")
-    if name in ("decay", "threshold") or LENGTHS.get(name):
-        if number <= 0:
-            off = "; inf turns pole-zero correction off" if name == "decay" else ""
-            raise SettingsError(f"{name} must be above zero, not {value!r}{off}")
-    elif is_time and number < 0:
-        raise SettingsError(f"{name} cannot be negative, and is {value!r}")
-    if math.isinf(number):
-        if name != "decay":
-            raise SettingsError(f"{name} must be finite, not {value!r}")
-        return number
-    return f"{plain(number)} {unit}" if unit else plain(number)
+def for_channel(settings: Settings, channel: int | None) -> Settings:
+    """Return `settings` with one channel's overrides in place of the shared values."""
+    return settings.replace(**settings.channels.get(channel, {}))  # type: ignore[arg-type]
 
 
-def _checked_kernel(value: Any) -> tuple[float, ...]:
-    try:
-        taps = np.asarray(value).astype(float, casting="same_kind")
-    except (TypeError, ValueError):
-        taps = np.empty(0)
-    if taps.ndim != 1 or not taps.size or not np.isfinite(taps).all():
-        raise SettingsError("kernel must be a flat, non-empty sequence of finite real numbers")
-    return tuple(taps.tolist())
+def with_own(settings: Settings, changes: Mapping[str, Any], channel: int) -> Settings:
+    """Add `changes` to one channel's overrides. A value of None removes an override."""
+    own = {**settings.channels.get(channel, {}), **changes}
+    return settings.replace(channels={**settings.channels, channel: own})
+
+
+def with_shared(
+    settings: Settings, changes: Mapping[str, Any], channels: Iterable[int]
+) -> Settings:
+    """Make `changes` to the shared values, and remove their overrides from `channels`."""
+    rows = dict(settings.channels)
+    for channel in rows.keys() & channels:
+        rows[channel] = {name: v for name, v in rows[channel].items() if name not in changes}
+    return settings.replace(**changes, channels={k: row for k, row in rows.items() if row})
 
 
 def _checked_channels(value: Any) -> _Frozen:
@@ -222,10 +420,11 @@ def _checked_channels(value: Any) -> _Frozen:
             raise SettingsError(f"channels needs distinct whole numbers as keys, not {key!r}")
         try:
             fields = _by_field(overrides, _FIELDS)
-            for name in fields.keys() & _SHARED_BY_CHANNELS:
-                raise SettingsError(f"{name} cannot differ between channels")
+            for name in fields:
+                if name == "channels" or not DECLARED[name].per_channel:
+                    raise SettingsError(f"{name} cannot differ between channels")
             channels[int(key)] = _Frozen(
-                {name: _checked(name, v) for name, v in fields.items() if v is not None}
+                {name: DECLARED[name].checked(v) for name, v in fields.items() if v is not None}
             )
         except SettingsError as error:
             raise SettingsError(f"Channel {key}: {error}") from None
@@ -233,6 +432,7 @@ def _checked_channels(value: Any) -> _Frozen:
 
 
 def _by_field(table: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """Return `table` with each key spelled as in `names`, however the user typed it."""
     fields: dict[str, Any] = {}
     run_together = {name.replace("_", ""): name for name in names}
     for key, value in table.items():

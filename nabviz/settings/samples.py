@@ -1,19 +1,18 @@
-"""Settings meet the data: every time in samples, and sure to fit in a record."""
+"""Converting the times in settings to samples, and checking that the filters fit in a record."""
 
 import math
 from collections.abc import Mapping
 from typing import Any
 
 from nabviz.errors import SettingsError
-from nabviz.settings.fields import LENGTHS, Settings
-from nabviz.units import to_samples
+from nabviz.settings.fields import DECLARED, LENGTHS, Settings
 
 
 def in_samples(settings: Settings, length: int, sample_period: float | None) -> Settings:
-    """`settings` with every time in samples, refused unless it fits a record of `length`."""
+    """Convert every time to samples. Refuse filters that do not fit in `length` samples."""
 
     def converted(fields: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: _samples(name, value, sample_period) for name, value in fields.items()}
+        return {name: DECLARED[name].in_samples(v, sample_period) for name, v in fields.items()}
 
     shared = converted(settings.replace(channels={})._plain())
     shared.setdefault("baseline_length", max(1, length // 10))
@@ -28,23 +27,8 @@ def in_samples(settings: Settings, length: int, sample_period: float | None) -> 
     return Settings(**shared, channels=channels)
 
 
-def _samples(name: str, value: Any, sample_period: float | None) -> Any:
-    if name == "decay":
-        if (decay := to_samples(name, value, sample_period)) < 0.5:
-            raise SettingsError(
-                f'decay {value!r} is under half a sample; give a unit, as in "5 us"'
-            )
-        return decay
-    if name not in LENGTHS:
-        return value
-    samples = math.floor(min(to_samples(name, value, sample_period), 2.0**53) + 0.5)
-    if samples < LENGTHS[name]:
-        raise SettingsError(f"{name} must be at least one sample, and {value!r} rounds to none")
-    return samples
-
-
 def _check_fit(fields: Mapping[str, Any], length: int) -> None:
-    """Each filter and window must fit in the record. An unset length counts as its least."""
+    """Refuse a filter or window longer than the record. An unset length counts as its minimum."""
     for rule, counts in (
         ("2 × rise + flat_top", {"rise": 2, "flat_top": 1}),
         ("3 × trigger_rise + 2 × trigger_flat_top", {"trigger_rise": 3, "trigger_flat_top": 2}),

@@ -1,8 +1,7 @@
 // The records of plan.py. Its constants and the flags arrive as macros.
 
 struct Filter {
-  double sign, pole_zero, threshold, pedestal, saturation, delay;
-  int rise, flat_top, trigger_rise, trigger_flat_top, baseline_length, pickoff, doubled;
+  FILTER_MEMBERS  // Generated from the FILTER record of plan.py.
 };
 
 struct Waveform {

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.errors import SettingsError, one_of
-from nabviz.settings import CHOICES, LENGTHS, Settings
+from nabviz.gpu.sources import c_type
+from nabviz.settings import CHOICES, DECLARED, Settings
 
 MAX, FIXED = map(CHOICES["pickoff"].index, ("max", "fixed"))
 #: In place of a row of `Plan.filters`, marks a waveform that could not be read.
@@ -27,20 +28,23 @@ WRONG_WAY_MARGIN = 1.1
 #: A noisy record that holds its peak for this many samples is clipped.
 CLIP_RUN = 8
 
+_IN_RECORD = [setting for setting in DECLARED.values() if setting.in_record]
+#: One channel's settings, in samples. Each declared setting is a member with the same name, and
+#: `make_plan` computes the other members. `saturation` is multiplied by the sign, and is at most
+#: the full scale.
 FILTER = np.dtype(
     [
         ("sign", "f8"),  # +1 or −1: the polarity
         ("pole_zero", "f8"),  # c = 1 − exp(−1/τ)
-        ("threshold", "f8"),
-        ("pedestal", "f8"),  # NaN for none
-        ("saturation", "f8"),  # times the sign; inf for none
+        *((setting.name, "f8") for setting in _IN_RECORD if setting.record_type == "f8"),
         ("delay", "f8"),  # from a step to the middle of its shaped pulse
-        *((name, "i4") for name in LENGTHS),
-        ("pickoff", "i4"),
+        *((setting.name, "i4") for setting in _IN_RECORD if setting.record_type == "i4"),
         ("doubled", "i4"),
     ],
     align=True,
 )
+#: The body of `struct Filter` in plan.cuh.
+FILTER_MEMBERS = " ".join(f"{c_type(FILTER[name])} {name};" for name in FILTER.names or ())
 WAVEFORM = np.dtype(
     [
         ("t0", "f8"),
@@ -103,15 +107,13 @@ def make_plan(
     for row, changes in zip(filters, overrides, strict=True):
         fields: dict[str, Any] = vars(settings) | dict(changes)
         sign = 1 if fields["polarity"] == "positive" else -1
-        for name in (*LENGTHS, "threshold"):
-            row[name] = fields[name]
+        for setting in _IN_RECORD:
+            row[setting.name] = setting.record_value(fields[setting.name])
         row["sign"] = sign
         row["pole_zero"] = -math.expm1(-1 / fields["decay"])
-        row["pedestal"] = math.nan if fields["pedestal"] is None else fields["pedestal"]
         level = math.inf if fields["saturation"] is None else sign * fields["saturation"]
         row["saturation"] = min(level, sign * full_scale[sign > 0])
         span = len(settings.kernel) if settings.kernel else 2 * row["rise"] + row["flat_top"]
         row["delay"] = span / 2
-        row["pickoff"] = CHOICES["pickoff"].index(fields["pickoff"])
         row["doubled"] = settings.filter == "double_trapezoid"
     return Plan(settings, length, "sums" if engine == "auto" else engine, filters)

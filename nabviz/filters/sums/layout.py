@@ -16,7 +16,7 @@ MACROS: dict[str, object] = {
         name: getattr(records, name)
         for name in (
             "MAX", "FIXED", "DAMAGED", "PICKOFF_LEVEL", "TIE", "TIME_TIE", "GHOST_SHARE",
-            "WRONG_WAY_MARGIN", "CLIP_RUN",
+            "WRONG_WAY_MARGIN", "CLIP_RUN", "FILTER_MEMBERS",
         )
     },
     **{

@@ -9,14 +9,13 @@ import xarray as xr
 from rich import filesize
 
 from nabviz.filters.flags import Flag, flag_names
-from nabviz.settings import LENGTHS, Settings, as_attributes
+from nabviz.settings import DECLARED, TIMES, Settings
 from nabviz.version import __version__
 from nabviz.wording import some_of, words
 
 #: The most rows of a table that would otherwise grow with the run.
 MOST_ROWS = 300
 _MOST_INPUTS = 12
-_ADC = ("threshold", "pedestal", "saturation")
 
 
 def inputs_of(result: xr.Dataset) -> list[tuple[str, int]]:
@@ -88,15 +87,12 @@ def settings_tables(settings: Settings, period: float | None, unit: str) -> dict
     """Each setting as (name, value, the same in µs), and the channels that have their own."""
 
     def cells(name: str, value: Any) -> tuple[str, str]:
-        if name == "kernel":
-            return f"{len(settings.kernel or ()):,} taps", ""
-        if value == np.inf:
-            return "no correction", ""
-        if name in LENGTHS or name == "decay":
-            return f"{value:.8g} samples", f"{value * period / 1e3:.6g} µs" if period else ""
-        return f"{value:.8g} {unit}" if name in _ADC else words(value), ""
+        has_time = period and name in TIMES and value != np.inf
+        in_us = f"{value * period / 1e3:.6g} µs" if has_time else ""
+        return DECLARED[name].shown(value, unit), in_us
 
-    shared = as_attributes(settings.replace(channels={}))
+    shared = {name: getattr(settings, name) for name in DECLARED}
+    shared = {name: value for name, value in shared.items() if value is not None}
     names = [name for name in shared if any(name in row for row in settings.channels.values())]
     names += sorted({name for row in settings.channels.values() for name in row} - set(names))
     return {

@@ -6,25 +6,20 @@ from typing import Any
 
 import ipywidgets
 
-from nabviz.settings import CHOICES, LENGTHS, for_channel
+from nabviz.settings import CHOICES, DECLARED, LENGTHS, TIMES, for_channel
+from nabviz.settings.kinds import Choice
 from nabviz.ui.widgets.parts import Inputs, entry, label, line, marked, row, show_only_if, styled
 from nabviz.ui.widgets.state import TunerState, Tuning
+from nabviz.units import ADC
 from nabviz.wording import words
 
-_TITLES = {
-    "rise": "Rise", "flat_top": "Flat top", "decay": "Decay", "threshold": "Threshold",
-    "filter": "Filter", "polarity": "Polarity", "pickoff": "Pick-off",
-    "trigger_rise": "Trigger rise", "trigger_flat_top": "Trigger top",
-    "baseline_length": "Baseline", "pedestal": "Pedestal", "saturation": "Saturation",
-    "kernel": "FIR kernel",
-}  # fmt: skip
 _SLIDERS = ("rise", "flat_top", "decay", "threshold")
-_FOLDED = (
-    "polarity", "pickoff", "trigger_rise", "trigger_flat_top", "baseline_length", "pedestal",
-    "saturation",
-)  # fmt: skip
+#: Every other declared setting gets a row in the folded section, with the menus first.
+_FOLDED = sorted(
+    (name for name in DECLARED if name not in (*_SLIDERS, "filter", "kernel")),
+    key=lambda name: name not in CHOICES,
+)
 _LOG_STEPS = 600
-_NAMES = {"double_trapezoid": "Double trapezoid", "fir": "FIR kernel from a file"}
 
 
 class Controls:
@@ -48,24 +43,26 @@ class Controls:
             show_only_if(widget, False)
 
     def _row(self, name: str) -> Any:
-        parts = [self._titles.setdefault(name, label(_TITLES[name], 78))]
-        if name in CHOICES:
-            options = [(_NAMES.get(key, key.title()), key) for key in CHOICES[name]]
+        setting = DECLARED[name]
+        parts = [self._titles.setdefault(name, label(setting.label, 78))]
+        parts[0].tooltip = setting.help
+        if isinstance(setting, Choice):
+            options = [(title, key) for key, title in setting.options.items()]
             parts.append(box := styled(ipywidgets.Dropdown(options=options), "grow"))
         elif name == "kernel":
             parts.append(box := styled(entry("a text or .npy file"), "grow"))
         else:
-            is_time = name in LENGTHS or name == "decay"
-            if is_time:
+            if name in TIMES:
                 time = styled(entry(), "number", "grow", f"{name}-us")
                 self._inputs.on_change(time, lambda text: self._on_change(name, _in_us(text)))
                 self._microseconds[name] = time, styled(label("µs", 16), "unit")
                 parts += self._microseconds[name]
             box = styled(
-                entry("none" if name in ("pedestal", "saturation") else ""), "number", "grow"
+                entry("" if setting.measured or name in TIMES else "none"), "number", "grow"
             )
-            parts += [box, unit := styled(label("samples" if is_time else "ADC", 56), "unit")]
-            if not is_time:
+            unit = styled(label(setting.unit, 56), "unit")
+            parts += [box, unit]
+            if setting.unit == ADC:
                 self._amplitude_units.append(unit)
         self._entries[name] = styled(box, name)
         self._inputs.on_change(box, lambda value: self._on_change(name, value.strip() or None))
@@ -113,9 +110,10 @@ class Controls:
             if settings.kernel is None:
                 self._entries["kernel"].value = ""
             for name, (box, unit) in self._microseconds.items():
-                time = getattr(settings, name) * (period or 0) / 1e3
+                samples = getattr(settings, name)
+                time = (samples or 0) * (period or 0) / 1e3
                 box.value = (
-                    f"{round(time, 4) or time:.5g}" if period else ""
+                    f"{round(time, 4) or time:.5g}" if period and samples is not None else ""
                 )  # It has room for six.
                 for widget in box, unit:
                     show_only_if(widget, bool(period))
@@ -124,7 +122,7 @@ class Controls:
 
     def _mark_carried(self, tuning: Tuning) -> None:
         for name, title in self._titles.items():
-            title.value = _TITLES[name] + ("*" if name in tuning.carried else "")
+            title.value = DECLARED[name].label + ("*" if name in tuning.carried else "")
         names = words(", ".join(name for name in tuning.chosen if name in tuning.carried))
         text = f"* Carried over from {tuning.carried_from}: {names}"
         self._carried.value = marked(text, "warning") if names else ""

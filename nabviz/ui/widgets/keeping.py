@@ -9,11 +9,11 @@ import ipywidgets
 from nabviz.errors import SettingsError
 from nabviz.runs.output import is_one_file
 from nabviz.saving import user_path
-from nabviz.settings import Settings, as_python
+from nabviz.settings import TIMES, Settings, as_python
 from nabviz.ui.widgets.notice import Notice
 from nabviz.ui.widgets.outcome import Outcome
 from nabviz.ui.widgets.parts import button, checkbox, entry, label, row, styled, watch
-from nabviz.ui.widgets.state import TIMES, TunerState
+from nabviz.ui.widgets.state import TunerState
 from nabviz.wording import words
 
 

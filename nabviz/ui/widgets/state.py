@@ -17,12 +17,11 @@ from nabviz.errors import InputError, SettingsError
 from nabviz.formats import Waveforms
 from nabviz.pipeline.job import plan_for
 from nabviz.runs.stamps import state_of
-from nabviz.settings import LENGTHS, Settings
+from nabviz.settings import TIMES, Settings
 from nabviz.units import ADC
 
 _DEFAULTS = Settings()
 _NAMES = tuple(each.name for each in fields(Settings))
-TIMES = (*LENGTHS, "decay")
 
 
 class Identity(NamedTuple):

@@ -39,7 +39,7 @@ from nabviz.errors import AnalysisError, InputError, NabvizWarning, SettingsErro
 from nabviz.formats import Waveforms
 from nabviz.formats.opening import open_quietly
 from nabviz.saving import PathLike, user_path, whole_file
-from nabviz.settings import MAX_FILE_BYTES, Settings
+from nabviz.settings import GAIN_FIELDS, MAX_FILE_BYTES, Settings
 from nabviz.units import ADC, voltage_unit
 from nabviz.wording import counted, rounded, some_of, words
 
@@ -49,7 +49,6 @@ _UNITS = {
     "residual": "keV", "shift": "keV",
 }  # fmt: skip
 _MOST_ROWS = 16
-_SCALING = ("rise", "flat_top", "decay", "filter", "kernel", "pedestal", "pickoff", "channels")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -321,7 +320,7 @@ def _shifts_text(shifts: list[float]) -> str:
 def changed_since(calibration: Calibration, settings: Settings) -> str:
     """In words, which of the fields that set a filter's gain differ from those it was made with."""
     made_at = calibration.settings or settings
-    differ = [name for name in _SCALING if getattr(made_at, name) != getattr(settings, name)]
+    differ = [name for name in GAIN_FIELDS if getattr(made_at, name) != getattr(settings, name)]
     return words(", ".join(differ))
 
 

@@ -1,4 +1,4 @@
-"""Names for the kinds of array, and telling NumPy's from CuPy's."""
+"""Type names for arrays, and checks that work on both NumPy and CuPy arrays."""
 
 import sys
 from typing import Any
@@ -16,12 +16,12 @@ Array = Any
 
 
 def is_device_array(value: object) -> bool:
-    """Without importing CuPy, which may also be half imported by another thread."""
+    """Whether `value` is a CuPy array. CuPy may be missing, or half imported by another thread."""
     return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 def flat_array(name: str, value: Any) -> Array:
-    """A user's argument as a 1-D NumPy or CuPy array."""
+    """Return a user's argument as a 1-D NumPy or CuPy array."""
     try:
         if np.ma.is_masked(value):
             raise ValueError

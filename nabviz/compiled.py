@@ -1,4 +1,4 @@
-"""How CPU loops are compiled: cached on disk, and free of the interpreter lock."""
+"""How CPU loops are compiled: by numba, cached on disk, and running without Python's GIL."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,7 +22,7 @@ def compiled(loop: Loop) -> Loop:
 
 
 def reduction(loop: Loop) -> Loop:
-    """As `compiled`, but free to add in any order, which lets a sum use vector instructions."""
+    """Like `compiled`, but additions may be reordered, so a sum can use vector instructions."""
     return _compile(loop, {"contract", "reassoc", "nsz"})
 
 

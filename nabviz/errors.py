@@ -1,4 +1,8 @@
-"""What a user can get wrong. Every message is one line that names the cause."""
+"""The errors and warnings of nabviz, and helpers that word them.
+
+Every message is one line that names the cause and says what to type. It is worded for Python, as
+in "pass overwrite=True". The command and the tuner translate that into their own words.
+"""
 
 import os
 import shlex
@@ -9,7 +13,7 @@ from importlib.util import find_spec
 
 
 class NabvizError(Exception):
-    """Base of every error that input, settings or the machine can cause."""
+    """The base class of every error that input, settings or the machine can cause."""
 
 
 class SettingsError(NabvizError, ValueError):
@@ -33,17 +37,17 @@ class AnalysisError(NabvizError):
 
 
 class NabvizWarning(UserWarning):
-    """The work went on, but its outcome needs a second look."""
+    """The work continued, but its result may be wrong and should be checked."""
 
 
 def install_hint(extra: str) -> str:
-    """The command that adds an optional part. This Python's pip keeps the nabviz that it has."""
+    """Say how to install an extra. The command uses this Python's pip, so nabviz is kept."""
     wanted = f"nabviz[{extra}]" if extra else "nabviz"
     return f"run `{shlex.join([sys.executable, '-m', 'pip', 'install', wanted])}`"
 
 
 def one_of(name: str, value: object, choices: Iterable[str]) -> str:
-    """`value` spelled as in `choices`, whatever its letter case and word separator."""
+    """Return the choice that `value` names, in any letter case and with any word separator."""
     known = list(choices)
     word = str(value).strip().lower().replace("-", "_").replace(" ", "_")
     if word in known:
@@ -54,7 +58,7 @@ def one_of(name: str, value: object, choices: Iterable[str]) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's error, cut to fit in one of ours."""
+    """Return the first line of another library's error, for use in a message of nabviz."""
     text = getattr(error, "strerror", None) or str(error)
     return text.strip().splitlines()[0] if text.strip() else type(error).__name__
 
@@ -68,6 +72,7 @@ def refuse_windows() -> None:
 
 
 def require_lab(what_needs: str, *packages: str) -> None:
+    """Raise an error that begins with `what_needs` if a package of the `lab` extra is missing."""
     for package in packages:
         if find_spec(package) is None:
             raise NabvizError(f"{what_needs} {package}; {install_hint('lab')}")

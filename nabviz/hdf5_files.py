@@ -84,7 +84,7 @@ def check_written(root: Any) -> None:
 
 
 class _Sink(FileIO):
-    """Holds back a failure to write, since HDF5 cannot close a file after one."""
+    """A file that stores a write error for later, since HDF5 cannot close a file after one."""
 
     error: OSError | None = None
 

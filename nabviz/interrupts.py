@@ -1,7 +1,7 @@
 """Interrupting a notebook's kernel stops the work in the background, as it stops a cell.
 
-A restart begins with an interrupt. So Python then exits by itself and cleans up, where a thread
-that went on would have it killed.
+Jupyter also interrupts a kernel before restarting it. Since the threads then stop, Python can exit
+and clean up. If a thread kept running, Jupyter would kill the process.
 """
 
 import asyncio
@@ -14,8 +14,9 @@ _EVENTS: weakref.WeakSet[threading.Event] = weakref.WeakSet()
 
 
 def stop_event() -> threading.Event:
-    """An event that asks a thread to stop. An interrupt of the kernel sets it too."""
-    _EVENTS.add(event := threading.Event())
+    """Return an event that asks a thread to stop. An interrupt of the kernel also sets it."""
+    event = threading.Event()
+    _EVENTS.add(event)
     return event
 
 
@@ -25,16 +26,16 @@ def _stop_all(*_: object) -> None:
 
 
 def _after_cell(outcome: Any) -> None:
-    """An interrupt reaches a cell that awaits as a cancellation, which leaves no outcome."""
+    """Stop all work if the cell was interrupted. An interrupted `await` leaves no outcome."""
     if outcome is None or isinstance(
         outcome.error_in_exec, KeyboardInterrupt | asyncio.CancelledError
     ):
         _stop_all()
 
 
-# On import, which a cell causes: a button's thread could not change how a signal is handled.
+# This runs on import, and so in a cell. A button's thread could not change a signal's handler.
 _shell = sys.modules["IPython"].get_ipython() if "ipykernel" in sys.modules else None
 if _shell is not None and hasattr(_shell, "kernel"):
     _shell.events.register("post_run_cell", _after_cell)
-    # ipykernel installs this between cells, when otherwise it ignores an interrupt.
+    # ipykernel installs this handler between cells, where it would otherwise ignore an interrupt.
     _shell.kernel.saved_sigint_handler = _stop_all

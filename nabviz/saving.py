@@ -1,4 +1,4 @@
-"""Writing a file so that it is whole or absent, and replaces nothing unasked."""
+"""Writing files safely: a file is never half written, and is replaced only if the user asks."""
 
 import os
 import uuid
@@ -12,17 +12,17 @@ PathLike = str | os.PathLike[str]
 
 
 def user_path(path: PathLike) -> Path:
-    """With `~` expanded. Unlike `Path.expanduser`, it leaves an unknown user's name as it is."""
+    """Expand `~` in a path. Unlike `Path.expanduser`, leave an unknown user's name as it is."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def check_writable(path: Path, overwrite: bool) -> None:
-    """Refuse now what would fail after the work is done."""
+    """Raise an OutputError if `path` cannot be written. Call this before long work begins."""
     try:
         if path.is_dir():
             raise OutputError(f"Cannot write {path}: it is a folder")
         if path.exists() and not overwrite:
-            raise OutputError(f"{path} exists; choose another name, or ask to overwrite it")
+            raise OutputError(f"{path} exists; choose another name, or pass overwrite=True")
         folder = next(parent for parent in path.absolute().parents if parent.exists())
     except OSError as error:
         raise OutputError(f"Cannot write {path}: {first_line(error)}") from error
@@ -32,7 +32,10 @@ def check_writable(path: Path, overwrite: bool) -> None:
 
 @contextmanager
 def whole_file(target: PathLike, overwrite: bool, drafts: Path | None = None) -> Iterator[Path]:
-    """Yield a temporary path, beside `target` or in `drafts`, which becomes it on success."""
+    """Yield a temporary path to write to, and rename it to `target` if the block succeeds.
+
+    The temporary file is beside `target`, or in the folder `drafts` if that is given.
+    """
     path = user_path(target)
     check_writable(path, overwrite)
     draft = (drafts or path.parent) / f".{uuid.uuid4().hex}.part"

@@ -1,4 +1,4 @@
-"""Numbers and times as people type them. Past this module, times are in samples."""
+"""Parsing numbers, times and units as people type them. The engine has every time in samples."""
 
 import math
 import re
@@ -23,9 +23,9 @@ def _shown(value: object) -> str:
 
 
 def parse_number(name: str, value: Any) -> float:
-    """A number, or its text with a decimal point or comma. Infinity passes; NaN does not."""
+    """Parse a number, or text with a decimal point or comma. Infinity is allowed; NaN is not."""
     number = math.nan
-    if hasattr(value, "dtype"):  # NumPy's numbers, and the mean or the like of a result's column.
+    if hasattr(value, "dtype"):  # A NumPy scalar, or a 0-D array such as `energy.mean()`.
         is_number = value.shape == () and value.dtype.kind in "iuf"
         number = float(value) if is_number else math.nan
     elif isinstance(value, Real) and not isinstance(value, bool):
@@ -43,9 +43,9 @@ def parse_number(name: str, value: Any) -> float:
 
 
 def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
-    """A count from `least` to `most`, which may be written as 1e6."""
+    """Check that `value` is a whole number from `least` to `most`. It may be written as 1e6."""
     if type(value) is not int and getattr(value, "shape", None) == ():
-        value = value.item()  # NumPy's numbers, and the sum or the like of a result's column.
+        value = value.item()  # A NumPy scalar, or a 0-D array such as `pulse_count.sum()`.
     is_number = type(value) is int or (isinstance(value, Real) and not isinstance(value, bool))
     if not (is_number and least <= value <= most and value < math.inf and value == int(value)):
         end = "up" if most == math.inf else f"to {most:,}"
@@ -56,7 +56,7 @@ def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
 
 
 def positive(name: str, value: Any) -> float:
-    """A finite number above zero."""
+    """Check that `value` is a finite number above zero, and return it."""
     number = value if type(value) is float else parse_number(name, value)
     if not 0 < number < math.inf:
         raise SettingsError(f"{name} must be a positive number, not {_shown(value)}")
@@ -64,7 +64,7 @@ def positive(name: str, value: Any) -> float:
 
 
 def time_unit(word: str) -> str:
-    """The key of NANOSECONDS that "µs", "USEC" or "microseconds" stands for; otherwise ""."""
+    """Return the key of NANOSECONDS that "µs", "USEC" or "microseconds" stands for, or else ""."""
     # Case folding turns the micro sign into Greek mu.
     word = word.strip().casefold().replace("μ", "u")
     parts = re.fullmatch(r"(pico|nano|micro|milli|[pnum]?)(?:s|secs?|seconds?)", word)
@@ -72,20 +72,21 @@ def time_unit(word: str) -> str:
 
 
 def voltage_unit(word: str) -> str:
-    """The one of VOLTS that "v", "mV" or "Volts" stands for; otherwise ""."""
+    """Return the unit in VOLTS that "v", "mV" or "Volts" stands for, or else ""."""
     word = word.strip().casefold().replace("μ", "u")
     parts = re.fullmatch(r"(milli|micro|[mu]?)(?:v|volts?)", word)
     return _PREFIXES.get(parts[1], parts[1]).replace("u", "µ") + "V" if parts else ""
 
 
 def split_time(name: str, value: object) -> tuple[float, str]:
-    """The number and the unit of a time. The unit of samples is ""."""
+    """Split a time into its number and its unit. The unit is "" for samples."""
     number, unit = value, ""
     if isinstance(value, str):
         text = value.strip().casefold()
         digits = text.rstrip(ascii_lowercase + "μ")
         word = text[len(digits) :]
-        if (unit := time_unit(word)) or word in ("sample", "samples"):
+        unit = time_unit(word)
+        if unit or word in ("sample", "samples"):
             number = digits.strip()
     try:
         return parse_number(name, number), unit
@@ -98,26 +99,26 @@ def split_time(name: str, value: object) -> tuple[float, str]:
 
 
 def plain(number: float) -> int | float:
-    """`number` as an int where it is whole, so that it prints without ".0"."""
+    """Return `number` as an int if it is whole, so that it prints without ".0"."""
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
 def to_samples(name: str, time: Time, sample_period: float | None) -> float:
-    """`time` in samples, not rounded. `sample_period` is in ns."""
+    """Convert `time` to samples, without rounding. `sample_period` is in ns."""
     number, unit = split_time(name, time)
     if not unit or math.isinf(number):
         return number
     if sample_period is None:
         raise SettingsError(
             f"{name} is {time!r}, but the sample period is unknown; "
-            'give it in samples, or open the data with sample_period="4 ns" or the like'
+            'give it in samples, or open the data with its period, such as sample_period="4 ns"'
         )
     # Drop the last bits, so that "5e-6 s" and "5 us" are the same number of samples.
     return float(f"{number * NANOSECONDS[unit] / sample_period:.13g}")
 
 
 def parse_period(value: object) -> float:
-    """A sample period in ns, from text with a unit."""
+    """Parse text with a unit into a sample period in ns."""
     number, unit = split_time("sample_period", value)
     if not unit or not 0 < number < math.inf:
         raise SettingsError(

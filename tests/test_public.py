@@ -1,11 +1,15 @@
 """Programs written against a release keep working: nothing in `data/public.txt` may go.
 
 A new name, argument or flag must be added to that file, and so is made permanent on purpose.
+Each public name also has a NumPy-style docstring, whose examples run.
 """
 
 import dataclasses
+import doctest
 import inspect
 import re
+from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -16,6 +20,7 @@ from nabviz.cli import app
 from tests.support.makers import DATA
 
 PACKAGES = ("analysis", "course", "fourier", "primitives")
+MEMBER_KINDS = (property, cached_property, classmethod, staticmethod)
 
 
 def names():
@@ -69,3 +74,58 @@ def test_the_notebooks_import_only_what_is_public():
             assert {f"{module}.{name}".lstrip(".") for name in listed.split(", ")} <= public, (
                 path.name
             )
+
+
+def documented():
+    """Each public function and class, and the public methods and properties of those classes."""
+    if not find_spec("ipywidgets"):
+        return
+    for name, value in names():
+        if inspect.isfunction(value) or inspect.isclass(value):
+            yield name, value
+        for key, member in vars(value).items() if inspect.isclass(value) else ():
+            is_code = inspect.isfunction(member) or isinstance(member, MEMBER_KINDS)
+            if is_code and not key.startswith("_"):
+                yield f"{name}.{key}", getattr(value, key)
+
+
+DOCUMENTED = dict(documented())
+
+
+def section(docstring, title):
+    """The text under a NumPy-style heading, or "" if there is no such heading."""
+    parts = re.split(r"(?m)^(\w[\w ]*)\n-{3,}\n", docstring)
+    return dict(zip(parts[1::2], parts[2::2], strict=True)).get(title, "")
+
+
+def parameters_of(name, value):
+    if value is nabviz.Settings:
+        return [field.name for field in dataclasses.fields(value)]
+    if inspect.isroutine(value) or name.endswith("Plan"):  # Users make no other object.
+        return [each for each in inspect.signature(value).parameters if each != "self"]
+    return []
+
+
+@pytest.mark.parametrize("name", DOCUMENTED)
+def test_the_docstring_is_a_manual(name):
+    """Methods need no example of their own, and an error class needs only a summary."""
+    value = DOCUMENTED[name]
+    docstring = inspect.cleandoc(value.__doc__ or "")
+    assert docstring.partition("\n\n")[0].endswith("."), "it needs a summary"
+    entries = re.findall(r"(?m)^\S[^:\n]*", section(docstring, "Parameters"))
+    listed = re.findall(r"\w+", " ".join(entries))
+    assert [each for each in parameters_of(name, value) if each not in listed] == []
+    is_error = inspect.isclass(value) and issubclass(value, Exception)
+    if name in dict(names()) and not is_error:
+        assert ">>>" in section(docstring, "Examples")
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, value in DOCUMENTED.items() if ">>>" in (value.__doc__ or "")]
+)
+def test_the_examples_of_the_docstring(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    examples = doctest.DocTestParser().get_doctest(DOCUMENTED[name].__doc__, {}, name, None, 0)
+    report = []
+    outcome = doctest.DocTestRunner(verbose=False).run(examples, out=report.append)
+    assert not outcome.failed, "".join(report)

@@ -1,4 +1,4 @@
-"""`nabviz doctor`."""
+"""`nabviz doctor`, which checks the installation and each device."""
 
 import platform
 from importlib.metadata import PackageNotFoundError, version
@@ -18,7 +18,7 @@ _PARTS = (
 
 
 def doctor() -> None:
-    """Say what works on this machine and how to add the rest. Also fills the kernel caches."""
+    """Say what works on this machine and how to add the rest, and compile the kernels."""
     from nabviz.gpu import choose_device, gpu_count
 
     print(f"nabviz {nabviz.__version__}, Python {platform.python_version()}")
@@ -40,7 +40,7 @@ def doctor() -> None:
 
 
 def _self_test(device: str) -> bool:
-    """Simulated pulses must come back with the heights that they were given."""
+    """Whether the device measures the true heights of simulated pulses, to within 1%."""
     waves = nabviz.simulate("source", 200)
     try:
         results = [nabviz.process(waves, device=device, engine=name) for name in ("sums", "fft")]

@@ -1,4 +1,4 @@
-"""`nabviz export`."""
+"""`nabviz export`, which writes a result as CSV."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +13,7 @@ def export(
     results: Annotated[list[str], typer.Argument(help="Result files, or a folder of them.")],
     output: Annotated[Path, typer.Option("-o", "--output", help="A .csv file.")],
     pulses: Annotated[
-        bool, typer.Option("--pulses", help="A row for each pulse, not each waveform.")
+        bool, typer.Option("--pulses", help="Write a row for each pulse, not each waveform.")
     ] = False,
     calibration: Annotated[
         Path | None, typer.Option(help="A saved calibration, which adds energies in keV.")

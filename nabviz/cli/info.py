@@ -1,18 +1,18 @@
-"""`nabviz info`."""
+"""`nabviz info`, which lists what waveform files hold."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nabviz.cli.terminal import Dtype, Format, Length, Period, complain, printable
+from nabviz.cli.terminal import Dtype, Format, Length, Period, complain, in_shell_words, printable
 from nabviz.errors import InputError
 from nabviz.wording import rounded
 
 if TYPE_CHECKING:
     from nabviz.formats.table import Table
 
-#: Where headers lie between the samples, about so much of a file is read for them.
+#: If a file's headers lie between its samples, only about this many bytes of it are read.
 _MOST_BYTES = 1 << 26
 
 
@@ -52,21 +52,22 @@ def info(
 
 
 def _show_file(path: Path, tables: list["Table"]) -> None:
-    """Raises InputError, after showing the rest, if some table cannot be read."""
-    size, simulated = path.stat().st_size / 1e6, ", simulated" * tables[0].simulated
+    """Print each table of a file. Then raise an InputError if any table could not be read."""
+    size = path.stat().st_size / 1e6
+    simulated = ", simulated" if tables[0].simulated else ""
     _say(f"{path}: {tables[0].format} format, {size:,.2f} MB{simulated}")
     errors = []
     for table in tables:
-        name = (table.name or "waveforms") + " (default)" * table.is_default
+        name = (table.name or "waveforms") + (" (default)" if table.is_default else "")
         try:
             table.check()
             _show_table(name, table, _MOST_BYTES // len(tables))
         except InputError as error:
-            _say(f"  {name}: {table.problem or error}")
+            _say(f"  {name}: {in_shell_words(table.problem or error)}")
             errors.append(error)
     cautions = (text for table in tables for text in (table.caution, *table.header_cautions()))
     for caution in dict.fromkeys(filter(None, cautions)):
-        _say(f"  caution: {caution}")
+        _say(f"  caution: {in_shell_words(caution)}")
     if errors:
         raise errors[0]
 
@@ -100,7 +101,8 @@ def _show_table(name: str, table: "Table", most_bytes: int) -> None:
         if caution:
             _say(f"    caution: {caution}")
     times = headers.get("wall_time", np.empty(0, "M8[ns]"))
-    if (known := times[~np.isnat(times)]).size:
+    known = times[~np.isnat(times)]
+    if known.size:
         first, last = (str(each)[:19].replace("T", " ") for each in (known.min(), known.max()))
         _say(f"    wall time: {first} to {last} UTC{scope}")
     if table.event_types:
@@ -111,4 +113,4 @@ def _show_table(name: str, table: "Table", most_bytes: int) -> None:
 
 
 def _say(line: str) -> None:
-    print(printable(line), flush=True)  # So that errors fall in their place when piped.
+    print(printable(line), flush=True)  # Flushing keeps errors in order with these lines.

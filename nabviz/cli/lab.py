@@ -1,4 +1,4 @@
-"""`nabviz lab`."""
+"""`nabviz lab`, which opens the notebooks in JupyterLab."""
 
 import os
 import shutil
@@ -19,17 +19,18 @@ _PACKAGE = Path(__file__).parents[1]
 def lab(
     context: typer.Context,
     folder: Annotated[
-        Path | None, typer.Option(help="Where to copy the notebooks; ./nabviz-notebooks if unset.")
+        Path | None,
+        typer.Option(help="Where to copy the notebooks. By default, ./nabviz-notebooks."),
     ] = None,
 ) -> None:
     """Open JupyterLab on the first notebook. Other options are passed on to JupyterLab."""
     require_lab("The notebooks need", "jupyterlab", "anywidget", "bokeh")
     first = notebooks_in(folder)[0].resolve()
-    # Served from here where possible, so that the user's own files show in the file browser.
+    # Serve the current folder if possible, so that the file browser shows the user's own files.
     root = Path.cwd() if first.is_relative_to(Path.cwd()) else first.parent
     # With -P, a script of the user's such as signal.py cannot stand in for Python's own module.
     command = [sys.executable, "-P", "-m", "jupyterlab", f"--ServerApp.root_dir={root}"]
-    # As the default page, so that the address printed for a remote user opens the notebook too.
+    # Make the notebook the default page, so that the address printed for a remote user opens it.
     command.append(f"--LabApp.default_url=/lab/tree/{quote(first.relative_to(root).as_posix())}")
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         command.append("--allow-root")
@@ -40,7 +41,7 @@ def lab(
 
 
 def _move_unwritable_folders() -> None:
-    """JupyterLab must write its own files, which it normally keeps in the home folder."""
+    """Give JupyterLab temporary folders for its own files, if the home folder is read-only."""
     from jupyter_core.paths import jupyter_config_dir, jupyter_data_dir
 
     for variable, usual, search_path in (
@@ -55,7 +56,7 @@ def _move_unwritable_folders() -> None:
 
 
 def notebooks_in(folder: Path | None) -> list[Path]:
-    """A checkout's own notebooks, or copies in `folder` that replace nothing."""
+    """Return a checkout's own notebooks, or copy them to `folder` without replacing any."""
     installed = (_PACKAGE / "notebooks").is_dir()
     originals = sorted(
         (_PACKAGE if installed else _PACKAGE.parent).glob("notebooks/[0-9][0-9]_*.ipynb")

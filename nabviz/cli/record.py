@@ -1,4 +1,4 @@
-"""`nabviz record`."""
+"""`nabviz record`, which records the experiments of the CUDA course."""
 
 from pathlib import Path
 from time import perf_counter
@@ -13,16 +13,16 @@ from nabviz.saving import check_writable
 
 def record(
     names: Annotated[
-        list[str] | None, typer.Argument(help="Lessons or experiments; all if none.")
+        list[str] | None, typer.Argument(help="Lessons or experiments. By default, all.")
     ] = None,
     output: Annotated[
         Path | None,
-        typer.Option("-o", "--output", help="A folder; the one that nabviz reads if unset."),
+        typer.Option("-o", "--output", help="A folder. By default, the one that nabviz reads."),
     ] = None,
     device: Annotated[str, typer.Option(help="cuda or cuda:N.")] = "cuda",
     overwrite: Overwrite = False,
 ) -> None:
-    """Record the CUDA course's experiments on this GPU, for those who have none."""
+    """Record the CUDA course's experiments on this GPU, for readers who have no GPU."""
     from nabviz.course.experiments import RECORDINGS, Experiment
     from nabviz.course.lessons import LESSONS, gathered
 

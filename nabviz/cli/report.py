@@ -1,6 +1,5 @@
-"""`nabviz report`."""
+"""`nabviz report`, which writes an HTML report of a result or of waveform files."""
 
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,7 +7,7 @@ import typer
 
 import nabviz
 from nabviz.cli.terminal import Dtype, Format, Length, Overwrite, Period, Table, printable
-from nabviz.errors import InputError, NabvizWarning, SettingsError
+from nabviz.errors import InputError, SettingsError
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -19,12 +18,12 @@ def report(
         list[str], typer.Argument(help="A result (.nc, or a folder of them), or waveform files.")
     ],
     output: Annotated[Path, typer.Option("-o", "--output", help="An .html file.")],
-    calibration: Annotated[Path | None, typer.Option(help="A saved calibration.")] = None,
+    calibration: Annotated[Path | None, typer.Option(help="A calibration file.")] = None,
     lines: Annotated[
-        str | None, typer.Option(help='Calibrate on these, as in Th-228 or "238.6 2614.5".')
+        str | None, typer.Option(help='Calibrate on these lines, as in Th-228 or "238.6 2614.5".')
     ] = None,
     per_channel: Annotated[
-        bool, typer.Option("--per-channel", help="With --lines, calibrate each channel apart.")
+        bool, typer.Option("--per-channel", help="With --lines, calibrate each channel separately.")
     ] = False,
     shift: Annotated[
         list[str] | None,
@@ -36,11 +35,17 @@ def report(
     ] = None,
     peak: Annotated[
         list[str] | None,
-        typer.Option(help="A window to fit, in keV if calibrated. Repeatable.", metavar="LOW:HIGH"),
+        typer.Option(
+            help="A window to fit, in keV if calibrated. It may be repeated.", metavar="LOW:HIGH"
+        ),
     ] = None,
     tail: Annotated[bool, typer.Option("--tail", help="Fit peaks with a low-side tail.")] = False,
-    title: Annotated[str | None, typer.Option(help="The heading; else the input's name.")] = None,
-    settings: Annotated[Path | None, typer.Option(help="A TOML file, for waveforms.")] = None,
+    title: Annotated[
+        str | None, typer.Option(help="The heading. By default it is the input's name.")
+    ] = None,
+    settings: Annotated[
+        Path | None, typer.Option(help="A settings file, if the inputs are waveforms.")
+    ] = None,
     table: Table = None,
     format: Format = None,
     length: Length = None,
@@ -50,17 +55,17 @@ def report(
     overwrite: Overwrite = False,
 ) -> None:
     """Write one HTML file of spectra, fits and example traces that opens offline."""
-    from nabviz.analysis import Calibration
-    from nabviz.analysis.calibration.calibration import calibrate_quietly, calibration_in, doubts_of
+    from nabviz.analysis import Calibration, calibrate
+    from nabviz.analysis.calibration.calibration import calibration_in
     from nabviz.analysis.calibration.lines import lines_of
-    from nabviz.analysis.calibration.shifts import IN_SHELL, parse_shift
+    from nabviz.analysis.calibration.shifts import parse_shift
     from nabviz.analysis.inputs import check_output
     from nabviz.ui import report as reports
 
-    # All that can be refused is, before a long run.
+    # Check every option first, so that a mistake is not found after a long run.
     check_output(output, overwrite, *reports.SUFFIXES)
     windows = reports.check_peaks([_window(text) for text in peak] if peak else None)
-    kev = None if lines is None else parse_shift(_shift(shift or ["0"]), lines_of(lines))
+    kev = 0.0 if lines is None else parse_shift(_shift(shift or ["0"]), lines_of(lines))
     if calibration and lines:
         raise SettingsError("Give --calibration or --lines, not both")
     if per_channel and not lines:
@@ -75,9 +80,7 @@ def report(
     }  # fmt: skip
     result, waves = _result_of(inputs, settings, options, device)
     if lines:
-        curve = calibrate_quietly(result, lines, per_channel, 1, kev, IN_SHELL)
-        for doubt in doubts_of(curve, IN_SHELL):
-            warnings.warn(doubt, NabvizWarning, stacklevel=1)
+        curve = calibrate(result, lines, channel=per_channel, shift=kev)
     elif curve is None and waves is not None:
         curve = calibration_in(waves)
     reports.report(
@@ -88,7 +91,7 @@ def report(
 
 
 def _shift(texts: list[str]) -> str | dict[str, str]:
-    """The text of one number, or of one for each name."""
+    """Parse the --shift flags into the text of one number, or of one number for each name."""
     if len(texts) == 1 and "=" not in texts[0]:
         return texts[0]
     named = dict(text.split("=") for text in texts if text.count("=") == 1)
@@ -112,7 +115,7 @@ def _window(text: str) -> tuple[float, float]:
 def _result_of(
     inputs: list[str], settings: Path | None, options: dict[str, Any], device: str
 ) -> tuple["xr.Dataset", "nabviz.Waveforms | None"]:
-    """Loaded, or else processed from waveforms, which are then returned too."""
+    """Load the result, or process the waveforms. Return the result and the waveforms, if any."""
     from nabviz.formats.paths import files_in, folders_in
 
     paths = [path for name in inputs for path in _files_of(name)]
@@ -132,7 +135,7 @@ def _result_of(
 
 
 def _files_of(name: str) -> list[Path]:
-    """A folder of results stands for those, whatever text lies beside them."""
+    """List the files that `name` means. Text files beside a folder's results are left out."""
     from nabviz.formats.paths import TEXT_SUFFIXES, files_in, folders_in, paths_of
 
     for folder in folders_in(name):
@@ -142,7 +145,7 @@ def _files_of(name: str) -> list[Path]:
 
 
 def _is_result(path: Path) -> bool:
-    """NetCDF may hold waveforms too."""
+    """Whether a file is a result. Its suffix does not tell, as NetCDF may also hold waveforms."""
     from nabviz.hdf5_files import open_hdf5
 
     if path.suffix.lower() != ".nc":

@@ -1,4 +1,4 @@
-"""`nabviz simulate`."""
+"""`nabviz simulate`, which writes a simulated file or imitates the DAQ."""
 
 import sys
 from pathlib import Path
@@ -13,8 +13,8 @@ from nabviz.errors import SettingsError
 if TYPE_CHECKING:
     from nabviz.simulation import Daq
 
-#: Below this share of the rate that was asked for, the user is told.
-_HELD = 0.95
+#: There is a warning if the DAQ reaches less than this share of the requested rate.
+_LEAST_SHARE_OF_RATE = 0.95
 
 
 def simulate(
@@ -22,28 +22,33 @@ def simulate(
         Path, typer.Option("-o", "--output", help="The HDF5 file to write; with --rate, a folder.")
     ],
     kind: Annotated[str, typer.Argument(help="beta, source or noise.")] = "beta",
-    count: Annotated[int | None, typer.Option(help="Waveforms to make; 10,000 if unset.")] = None,
-    length: Annotated[int, typer.Option(help="Samples in each.")] = 7000,
+    count: Annotated[
+        int | None, typer.Option(help="The number of waveforms. The default is 10,000.")
+    ] = None,
+    length: Annotated[int, typer.Option(help="The number of samples in a waveform.")] = 7000,
     seed: Annotated[int, typer.Option(help="The same seed gives the same waveforms.")] = 0,
-    compress: Annotated[bool, typer.Option("--compress", help="Use delta-Rice.")] = False,
+    compress: Annotated[bool, typer.Option("--compress", help="Compress with delta-Rice.")] = False,
     tiled: Annotated[
         bool, typer.Option("--tiled", help="Use checksummed tiles, as nabPy does by default.")
     ] = False,
     rate: Annotated[
-        float | None, typer.Option(help="Stand in for the DAQ, at this many waveforms a second.")
+        float | None, typer.Option(help="Imitate the DAQ, at this many waveforms per second.")
     ] = None,
     seconds: Annotated[
-        float | None, typer.Option(help="With --rate: for how long; 60 if unset.")
+        float | None, typer.Option(help="With --rate: the run's duration. The default is 60.")
     ] = None,
     per_file: Annotated[
-        int | None, typer.Option(help="With --rate: waveforms in a subrun; 5 s of them if unset.")
+        int | None,
+        typer.Option(help="With --rate: the waveforms in a subrun. The default is 5 s of them."),
     ] = None,
     crates: Annotated[
         int | None,
-        typer.Option(help="With --rate: write the folder as Nab's DAQ does, with so many crates."),
+        typer.Option(
+            help="With --rate: write the folder as Nab's DAQ does, with this many crates."
+        ),
     ] = None,
     hdf5: Annotated[
-        bool, typer.Option("--hdf5", help="With --rate: whole HDF5 subruns, not growing raw ones.")
+        bool, typer.Option("--hdf5", help="With --rate: write HDF5 subruns in place of raw files.")
     ] = False,
     overwrite: Overwrite = False,
 ) -> None:
@@ -57,7 +62,7 @@ def simulate(
             raise SettingsError("With --rate, give --seconds in place of --count")
         options |= {"seconds": 60 if seconds is None else seconds, "per_file": per_file}
         daq = nabviz.simulate_daq(output, kind, rate=rate, crates=crates, hdf5=hdf5, **options)
-        return _attend(daq, rate)
+        return _wait_for(daq, rate)
     if seconds is not None or per_file is not None or crates is not None or hdf5:
         raise SettingsError("--seconds, --per-file, --crates and --hdf5 go with --rate")
     waves = nabviz.simulate(kind, 10_000 if count is None else count, output=output, **options)
@@ -66,8 +71,8 @@ def simulate(
     return None
 
 
-def _attend(daq: "Daq", rate: float) -> None:
-    clear = "\r\x1b[K" * sys.stderr.isatty()
+def _wait_for(daq: "Daq", rate: float) -> None:
+    clear = "\r\x1b[K" if sys.stderr.isatty() else ""
     try:
         print(
             printable(f"Writing {rate:,.10g} waveforms/s to {daq.folder}; Ctrl-C stops"), flush=True
@@ -83,5 +88,8 @@ def _attend(daq: "Daq", rate: float) -> None:
         print(f"Wrote {daq}")
     if daq.error:
         raise daq.error
-    if (share := daq.waveforms_per_second / rate) < _HELD:
-        complain("warning", f"It held only {share:.0%} of the rate that was asked for")
+    share = daq.waveforms_per_second / rate
+    if share < _LEAST_SHARE_OF_RATE:
+        complain(
+            "warning", f"The simulated DAQ held only {share:.0%} of the rate that was asked for"
+        )

@@ -1,4 +1,4 @@
-"""What the digitizer wrote: pulses through a preamplifier, with its noise, clipped to 14 bits."""
+"""The simulated electronics: a preamplifier with its noise, and a digitizer of 14 bits."""
 
 import math
 from functools import cache
@@ -12,13 +12,15 @@ from nabviz.arrays import Floats
 from nabviz.compiled import compiled
 from nabviz.formats.nab import BITS, SAMPLE_PERIOD
 
-#: All in ADC. Neighbouring samples then differ by about 6, and files compress as Nab's do.
+#: The white noise. It and the other amplitudes are in ADC. Neighbouring samples differ by about
+#: 6 ADC, so files compress as Nab's do.
 WHITE = 3.4
-#: 1/f noise: relaxations of equal size a decade apart, and all that is slower than a record.
+#: 1/f noise is a sum of relaxations of equal size, whose times in samples are a decade apart.
+#: WANDER stands for all noise that is slower than a record.
 FLICKER, FLICKER_TIMES, WANDER = 0.5, (100.0, 1000.0, 10000.0), 40.0
 #: The leakage current's charge in one sample. It decays as a pulse does.
 LEAKAGE = 0.04
-#: Pickup lines: MHz and amplitude.
+#: The frequency in MHz and the amplitude of each pickup line.
 PICKUP = ((0.9, 5.0), (2.3, 12.0), (3.7, 16.0), (6.1, 26.0))
 
 _KNOT = 16  # Slow noise is drawn this many samples apart, and joined by lines.
@@ -27,14 +29,14 @@ _FULL_SCALE = 2 ** (BITS - 1)
 
 @cache
 def _normals() -> NDArray[np.float32]:
-    """Sixteen random bits pick a Gaussian number from this table."""
+    """Return a table of Gaussian numbers, from which 16 random bits pick one."""
     return np.asarray(ndtri((np.arange(65536) + 0.5) / 65536), np.float32)
 
 
 def digitize(
     truth: NDArray[Any], offsets: Floats, seed: int, first_row: int, length: int
 ) -> NDArray[np.int16]:
-    """The records for `truth`. Each depends only on the seed and its row number."""
+    """Return the records for `truth`. A record's noise depends only on the seed and its row."""
     angles = np.outer([2e-3 * np.pi * mhz * SAMPLE_PERIOD for mhz, _ in PICKUP], np.arange(length))
     out = np.empty((len(truth), length), np.int16)
     key = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
@@ -44,7 +46,7 @@ def digitize(
 
 @compiled
 def _random_bits(key: np.uint64, row: int, out: NDArray[np.uint64]) -> None:
-    """SplitMix64, with a stretch of its one long sequence for each row."""
+    """Fill `out` from the SplitMix64 generator. Each row has its own part of the sequence."""
     state = key + (np.uint64(row) << np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
     for k in range(len(out)):
         state += np.uint64(0x9E3779B97F4A7C15)
@@ -55,7 +57,7 @@ def _random_bits(key: np.uint64, row: int, out: NDArray[np.uint64]) -> None:
 
 @compiled
 def _add_pulse(trace: Floats, height: float, time: float, rise: float, decay: float) -> None:
-    """Charge arrives along a smooth step, and leaks away with `decay`."""
+    """Add a pulse whose charge arrives along a smooth step, and leaks away with `decay`."""
     if not height > 0:
         return
     keep, level, arrived = math.exp(-1 / decay), 0.0, 0.0

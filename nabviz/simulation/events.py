@@ -1,4 +1,4 @@
-"""What happened: which particle reached which pixel, when, and with how much energy."""
+"""The simulated events: which particle reached which pixel, when, and with how much energy."""
 
 from typing import Any
 
@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from nabviz.arrays import Floats
 from nabviz.formats.nab import HEADER, SAMPLE_PERIOD
 
-#: What each record holds. Heights are in ADC; times are of the half-way point, in samples.
+#: The true values of a record. The energy is in keV, heights are in ADC, and the gain is in keV
+#: per ADC. Times are in samples, and a pulse's time is the point half way up its rise.
 TRUTH = np.dtype(
     [
         (name, "f4")
@@ -18,7 +19,8 @@ TRUTH = np.dtype(
     ]
 )  # fmt: skip
 
-# One detector for every seed: a shuffled cabling, and each channel's own electronics.
+# The detector is the same for every seed. Its cabling is shuffled, and each channel has its own
+# gain, decay time (in samples) and offset (in ADC).
 _hardware = np.random.default_rng(2020)
 _PIXELS = np.concatenate([np.arange(1, 128), np.arange(1001, 1128)])
 _CHANNELS = _hardware.permutation(len(_PIXELS))
@@ -34,13 +36,13 @@ SOURCE_LINES = {
 }  # fmt: skip
 _CENTRE_AND_RING = (64, 51, 52, 63, 65, 76, 77)
 _EVENTS_PER_SECOND = 5000
-#: The least that a cosmic ray leaves.
+#: The least energy that a cosmic ray deposits.
 COSMIC_KEV = 3000
 _PROTON, _ELECTRON = 0, 2
 
 
 def make_events(kind: str, count: int, length: int, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Nab headers and TRUTH for `count` records."""
+    """Return the Nab headers and the TRUTH of `count` records."""
     rng = np.random.default_rng(seed)
     event, delay = np.arange(count), np.zeros(count)
     is_proton = np.zeros(count, bool)
@@ -54,7 +56,7 @@ def make_events(kind: str, count: int, length: int, seed: int) -> tuple[NDArray[
         # A 30 keV proton leaves about a third of its energy in the dead layer.
         energy = np.where(is_proton, rng.normal(20, 1.5, count), _beta_spectrum(rng, count))
         upper = rng.random(count) < np.where(is_proton, 0.85, 0.5)
-        # What would fall off the detector is folded back, so that no edge pixel collects it.
+        # Hits beyond the detector's edge are reflected back, so that no edge pixel collects them.
         across = abs((rng.normal(63, 28, count) + 127) % 254 - 127)
         place = across.astype(int).clip(max=126) + 127 * ~upper
         second = _beta_spectrum(rng, count)
@@ -83,7 +85,7 @@ def make_events(kind: str, count: int, length: int, seed: int) -> tuple[NDArray[
 
 
 def _beta_spectrum(rng: np.random.Generator, count: int) -> Floats:
-    """Kinetic energies with the allowed shape p E (Q − T)²."""
+    """Draw kinetic energies in keV with the allowed shape p E (Q − T)²."""
     kinetic = np.linspace(0, _ENDPOINT, 2000)
     total = kinetic + _ELECTRON_MASS
     shares = np.cumsum(np.sqrt(total**2 - _ELECTRON_MASS**2) * total * (_ENDPOINT - kinetic) ** 2)
@@ -91,7 +93,7 @@ def _beta_spectrum(rng: np.random.Generator, count: int) -> Floats:
 
 
 def _source_spectrum(rng: np.random.Generator, count: int) -> Floats:
-    """Sharp lines, and the electrons that scatter back out with part of their energy."""
+    """Draw energies in keV from sharp lines. Electrons that scatter out leave only a part."""
     lines, shares = np.array(list(SOURCE_LINES.items())).T
     energy = rng.choice(lines, count, p=shares / shares.sum())
     return np.where(rng.random(count) < 0.18, energy * rng.uniform(0.1, 1, count), energy)

@@ -1,4 +1,4 @@
-"""A run of any length from one pool of waveforms, as the simulator is slower than a DAQ."""
+"""Repeating a pool of waveforms to make a long run, since simulating is slower than a DAQ."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from nabviz.simulation.runs import simulate
 from nabviz.simulation.writing import CHUNK_ROWS
 
 _MOST_WAVEFORMS, _MOST_BYTES = 20_000, 128 << 20
-#: One in so many lone events becomes a pulser's, of this height.
+#: One in this many unpaired events becomes a pulser event, with this height in ADC.
 _PULSER_EVERY, _PULSER_ADC = 20, 2000
 
 
@@ -29,7 +29,8 @@ class Replay:
         self._headers, self._truth = make_events(kind, count, length, seed)
         if mixed:
             self._mix_event_types(kind, seed)
-        # Events are spread over a lap at `rate`, and a proton keeps its time of flight.
+        # A lap is one pass through the pool. The events are spread over it so that they come at
+        # `rate`, but each proton keeps its time of flight.
         ticks, events = self._headers["timestamp"], self._headers["eventid"]
         starts = ticks[np.searchsorted(events, events)]
         self._events = int(events[-1]) + 1

@@ -23,13 +23,31 @@ KINDS = ("beta", "source", "noise")
 MAX_COUNT = 50_000_000
 MAX_BYTES_IN_MEMORY = 8 << 30
 _CHUNK_SAMPLES = 1 << 24
-#: Every simulated run begins at this time, in seconds since 1970, so that a seed fixes all of it.
+#: Every simulated run begins at this time, in seconds since 1970, so that it is repeatable.
 _START = 1_700_000_000
 _PARAMETERS = nab.Parameters(nab.plugged_in(PIXEL_MAP), np.datetime64(_START * 10**9, "ns"))
 
 
 def sample(kind: str = "beta") -> Waveforms:
-    """Simulated waveforms that are always there: "beta", "source" or "noise"."""
+    """Simulate 5000 waveforms of 7000 samples, for trying nabviz without a file.
+
+    Parameters
+    ----------
+    kind : str
+        "beta" for electrons and protons from neutron decay, "source" for the lines of a
+        calibration source, or "noise" for records without pulses.
+
+    Returns
+    -------
+    Waveforms
+        The same waveforms on every call.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> len(nabviz.sample("source"))
+    5000
+    """
     return simulate(kind, 5000)
 
 
@@ -44,17 +62,51 @@ def simulate(
     tiled: bool = False,
     overwrite: bool = False,
 ) -> Waveforms:
-    """`count` Nab-like waveforms, with the truth among their headers as `true_*`.
+    """Simulate waveforms like Nab's, in memory or as a Nab HDF5 file.
 
-    With `output` they are written as a Nab HDF5 file. Its samples are contiguous, or delta-Rice
-    compressed if `compress`, or in checksummed tiles as nabPy writes them by default if `tiled`.
+    Parameters
+    ----------
+    kind : str
+        "beta" for electrons and protons from neutron decay, "source" for the lines of a
+        calibration source, or "noise" for records without pulses.
+    count : int
+        The number of waveforms, at most 50 million.
+    length : int
+        The number of samples in a waveform. The samples are 4 ns apart.
+    seed : int
+        The seed of the random numbers. The same seed gives the same waveforms.
+    output : str or path, optional
+        The HDF5 file to write. Without it the waveforms stay in memory, which is limited to 8 GB.
+    compress : bool
+        If True, compress the samples in the file with delta-Rice.
+    tiled : bool
+        If True, store the samples in tiles with checksums, as nabPy does by default.
+    overwrite : bool
+        If True, replace `output` if it already exists.
+
+    Returns
+    -------
+    Waveforms
+        The waveforms. Their headers include the true values, such as `true_energy` in keV.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> waves = nabviz.simulate("source", 10, length=2000)
+    >>> waves.samples.shape
+    (10, 2000)
+    >>> "true_energy" in waves.headers
+    True
     """
     kind = one_of("kind of simulation", kind, KINDS)
     count, length = whole("count", count, 1, MAX_COUNT), whole("length", length, 16, MAX_LENGTH)
     seed = whole("seed", seed, 0, 2**63)
     storage = storage_for(compress, tiled)
     if output is None and 2 * count * length > MAX_BYTES_IN_MEMORY:
-        raise SettingsError(f"Over {MAX_BYTES_IN_MEMORY >> 30} GB of samples needs output=")
+        raise SettingsError(
+            f"Over {MAX_BYTES_IN_MEMORY >> 30} GB of samples must go to a file; "
+            'pass output="run.h5"'
+        )
     headers, truth = make_events(kind, count, length, seed)
     rows = max(1, min(CHUNK_ROWS, count, _CHUNK_SAMPLES // length))
 

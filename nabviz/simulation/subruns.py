@@ -20,12 +20,12 @@ from nabviz.simulation.events import TRUTH
 from nabviz.simulation.replay import Replay
 from nabviz.simulation.writing import CHUNK_ROWS, Storage, encode_chunk, write_parameters, write_run
 
-#: A raw file has no other place to say that it is simulated.
+#: The files' names say that they are simulated, since a raw file has no other place to say so.
 NAME = re.compile(r"Simulated_[0-9]+((RIO[0-9]+)?\.wave|\.h5|\.end)")
 _HEADER_WORDS = WAVE_HEADER.itemsize // 2 - 1
 #: A raw record's size is counted in 16 bits.
 MAX_RAW_LENGTH = 0xFFFF - _HEADER_WORDS
-#: A little more than delta-Rice leaves of these samples.
+#: The size after delta-Rice compression as a share of the raw size, rounded up.
 _COMPRESSED = 0.35
 
 
@@ -49,6 +49,8 @@ def _append(path: Path, records: NDArray[np.uint8]) -> None:
 
 
 class Subruns(ABC):
+    """Writes the files of a run's subruns. Each subclass writes one layout."""
+
     def __init__(self, folder: Path, replay: Replay) -> None:
         self._folder, self._replay = folder, replay
         #: When the run began, in seconds since 1970.
@@ -56,14 +58,17 @@ class Subruns(ABC):
 
     @abstractmethod
     def write(self, subrun: int, rows: range) -> list[Path]:
-        """Add the next rows to a subrun. Returns the files that hold them."""
+        """Add the next rows to a subrun. Return the files that hold them."""
 
     def close(self, subrun: int) -> None:  # noqa: B027
-        """The subrun gets no more rows."""
+        """Finish a subrun, which gets no more rows."""
 
 
 class RawSubruns(Subruns):
-    """One thread appends in order: writes at offsets would leave holes for a reader to find."""
+    """Writes one growing `.wave` file for each subrun.
+
+    One thread appends the records in order. Parallel writes would leave holes that a reader sees.
+    """
 
     def __init__(self, folder: Path, replay: Replay) -> None:
         super().__init__(folder, replay)
@@ -89,7 +94,7 @@ class RawSubruns(Subruns):
 
 
 class CrateSubruns(RawSubruns):
-    """As Nab's DAQ: a raw file for each crate, a parameter file, and an `.end` file at the end."""
+    """Writes as Nab's DAQ does: a parameter file, a raw file per crate, and last an `.end` file."""
 
     def __init__(self, folder: Path, replay: Replay, crates: int) -> None:
         super().__init__(folder, replay)
@@ -115,11 +120,13 @@ class CrateSubruns(RawSubruns):
 
 
 class Hdf5Subruns(Subruns):
+    """Writes each subrun as one HDF5 file, which appears only when it is complete."""
+
     def __init__(self, folder: Path, replay: Replay, storage: Storage) -> None:
         super().__init__(folder, replay)
         self._storage, self._compress = storage, storage == "compressed"
-        # The same chunks come round again, and encoding is slower than writing.
-        self._chunk = lru_cache(20 * self._compress)(self._make_chunk)
+        # Cache compressed chunks, since they repeat, and encoding is slower than writing.
+        self._chunk = lru_cache(20 if self._compress else 0)(self._make_chunk)
 
     def _make_chunk(self, first: int, count: int, chunk_rows: int) -> Any:
         samples = self._replay.samples.take(np.arange(first, first + count), axis=0, mode="wrap")

@@ -1,4 +1,4 @@
-"""A simulated run as a Nab HDF5 file."""
+"""Writing a simulated run as a Nab HDF5 file."""
 
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -20,7 +20,7 @@ Storage = Literal["contiguous", "compressed", "tiled"]
 
 
 def encode_chunk(samples: NDArray[np.int16], chunk_rows: int) -> bytes:
-    """Up to `chunk_rows` waveforms as Nab's DAQ stores them: delta-Rice, then Fletcher32."""
+    """Encode up to `chunk_rows` waveforms as Nab's DAQ does: delta-Rice, then Fletcher32."""
     padded = np.pad(samples, ((0, chunk_rows - len(samples)), (0, 0)))
     words = delta_rice.encode(padded.ravel(), 3, samples.shape[1])
     return words.tobytes() + np.uint32(fletcher32(words.view(np.uint16))).tobytes()
@@ -28,12 +28,14 @@ def encode_chunk(samples: NDArray[np.int16], chunk_rows: int) -> bytes:
 
 def storage_for(compress: bool, tiled: bool) -> Storage:
     if compress and tiled:
-        raise SettingsError("A file is either compressed or tiled; ask for only one of the two")
+        raise SettingsError(
+            "A file is either compressed or tiled; pass compress=True or tiled=True, not both"
+        )
     return "compressed" if compress else "tiled" if tiled else "contiguous"
 
 
 def write_parameters(root: Any, start: float) -> None:
-    """`start` is in seconds since 1970."""
+    """Write the pixel map and the start time. `start` is in seconds since 1970."""
     root.attrs["simulated"] = "Made by nabviz's simulator; not a measurement"
     root[nab.PIXEL_MAP], root[nab.START_TIME] = PIXEL_MAP, start
 
@@ -48,7 +50,7 @@ def write_run(
     storage: Storage,
     start: float,
 ) -> None:
-    """Fill a file from `new_hdf5` with `singles`. Compressed chunks are from `encode_chunk`."""
+    """Write the `singles` table to a file from `new_hdf5`. `encode_chunk` compresses `chunks`."""
     write_parameters(root, start)
     for name in nab.TABLES[1:]:
         root[f"waveforms/{name}/headers"] = h5py.Empty(nab.HEADER)
@@ -70,10 +72,12 @@ def write_run(
     options = {"fletcher32": True} if storage == "tiled" else {}
     dataset = singles.create_dataset("waveforms", shape, np.int16, **options)
     band, written, waiting = dataset.chunks[0] if dataset.chunks else 1, 0, []
-    for chunk in chunks:  # A tile that is written in parts is read and summed again for each.
+    # Write only whole tiles, as HDF5 reads a tile and sums it again for each partial write.
+    for chunk in chunks:
         waiting.append(chunk)
         count = sum(map(len, waiting))
-        if whole := count if written + count == len(headers) else count - count % band:
+        whole = count if written + count == len(headers) else count - count % band
+        if whole:
             rows = np.concatenate(waiting)
             dataset[written : written + whole] = rows[:whole]
             written, waiting = written + whole, [rows[whole:]]

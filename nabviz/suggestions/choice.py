@@ -1,4 +1,4 @@
-"""From what was measured to a value for each unset field."""
+"""Choosing a value for each unset setting, from the measured pulses and noise."""
 
 import math
 import warnings
@@ -22,23 +22,44 @@ _SMALL_PULSE_SIGMAS = 16
 
 
 def suggest(waves: Source, settings: Settings | None = None) -> Settings:
-    """A good start for these waveforms. Fields that `settings` gives are kept and fitted around."""
+    """Measure good starting settings on the first waveforms.
+
+    Parameters
+    ----------
+    waves : Waveforms, path or array
+        The waveforms, or anything that `open` takes. At most the first 1000 are read.
+    settings : Settings, optional
+        The settings that are already chosen. They are kept, and the others are fitted to them.
+
+    Returns
+    -------
+    Settings
+        `settings`, with the unset fields filled in. The measured times are in samples.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> waves = nabviz.simulate("source", 50, length=2000)
+    >>> settings = nabviz.suggest(waves, nabviz.Settings(rise="1 us"))
+    >>> settings.rise, settings.polarity
+    ('1 us', 'positive')
+    """
     return _suggest(formats.open(waves), settings)
 
 
 def complete(waves: Waveforms, settings: Settings | None) -> Settings:
-    """`settings` as they will be used: nothing unset, every time in samples, and sure to fit."""
+    """Return `settings` as a run uses them: filled in, in samples, and checked to fit."""
     return in_samples(_suggest(waves, settings), record_length(waves), waves.sample_period)
 
 
 def measured_decay(waves: Waveforms, settings: Settings) -> float:
-    """τ in samples under complete `settings`, or inf if the first records show none."""
+    """Measure the decay time in samples, or inf if none shows. `settings` must be complete."""
     given = settings.replace(decay=None)
     return float(_measure(_first_records(waves), given, waves.length, False, waves.dtype)["decay"])
 
 
 def record_length(waves: Waveforms) -> int:
-    """An empty table may have no length, and then any settings fit it."""
+    """Return the samples in a record. An empty table may have no length, so any filter fits."""
     return waves.length or formats.MAX_LENGTH
 
 
@@ -46,12 +67,14 @@ def _suggest(waves: Waveforms, settings: Settings | None) -> Settings:
     if not isinstance(settings, Settings | None):
         raise SettingsError(f"settings must be a nabviz.Settings, not a {type(settings).__name__}")
     settings = settings or Settings()
-    if (length := record_length(waves)) < _MIN_LENGTH:
+    length = record_length(waves)
+    if length < _MIN_LENGTH:
         raise InputError(
             f"Records of {length} samples are too short to filter; is the data sideways?"
         )
     given = in_samples(settings, length, waves.sample_period)
-    if not (unset := [name for name in MEASURED if getattr(settings, name) is None]):
+    unset = [name for name in MEASURED if getattr(settings, name) is None]
+    if not unset:
         return settings
     records = _first_records(waves)
     if not len(records):
@@ -68,7 +91,7 @@ def _suggest(waves: Waveforms, settings: Settings | None) -> Settings:
 
 
 def _first_records(waves: Waveforms) -> Floats:
-    """The first sound records of the first file that has any."""
+    """Read the first undamaged records of the first file that has any."""
     step = max(1, min(_MOST_RECORDS, _MOST_SAMPLES // max(waves.length, 1)))
     for start in range(0, len(waves), step):
         table, _, _ = next(waves.pieces(start, start + 1))
@@ -86,8 +109,8 @@ def _first_records(waves: Waveforms) -> Floats:
 def _measure(
     records: Floats, given: Any, length: int, may_shorten_baseline: bool, dtype: np.dtype[Any]
 ) -> dict[str, Any]:
-    """Every measured field, in samples. `given` is a Settings in samples that fits `length`."""
-    size = records.shape[1]  # Less than `length` only for the stand-in for no records at all.
+    """Measure every setting, in samples. `given` is a Settings in samples that fits `length`."""
+    size = records.shape[1]  # This is `length`, unless a row of zeros stands in for no records.
     known_sign = {"positive": 1, "negative": -1}.get(given.polarity)
     steps = find_steps(records - records[:, :1], known_sign)
     found = steps.height > 0
@@ -114,7 +137,7 @@ def _measure(
     roughness = roughness_of(records)
     noisier = roughness >= np.quantile(roughness, 0.95) / 1.5
     meter = NoiseMeter(y[noisier], quiet[noisier])
-    # What rounding leaves where there is no noise to speak of.
+    # The lowest threshold, which stays above the rounding errors of data that has no noise.
     floor = 1e-3 * float(np.median(np.ptp(x, axis=1))) or 1.0
 
     flat_top, rise = given.flat_top, given.rise
@@ -139,7 +162,7 @@ def _measure(
     sigma = 0.0
     if 3 * trigger_rise + 2 * trigger_top <= size:
         sigma = meter.sigma(DOUBLE_TRAPEZOID, trigger_rise, trigger_top)
-    threshold = max(_THRESHOLD_SIGMAS * sigma, floor, 1.5 * (dtype.kind != "f"))
+    threshold = max(_THRESHOLD_SIGMAS * sigma, floor, 0.0 if dtype.kind == "f" else 1.5)
     return fields | {
         "polarity": "positive" if steps.sign > 0 else "negative",
         "decay": decay,
@@ -152,7 +175,7 @@ def _measure(
 
 
 def _shortest_trigger(meter: NoiseMeter, rises: list[int], flat_top: int) -> int:
-    """A short trigger parts close pulses, and a long one finds small ones."""
+    """Choose the shortest rise that finds the small pulses. It best separates close pulses."""
     if len(rises) == 1:
         return rises[0]
     noise = [meter.sigma(DOUBLE_TRAPEZOID, rise, flat_top) for rise in rises]

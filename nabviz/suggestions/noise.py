@@ -11,13 +11,19 @@ TRAPEZOID, DOUBLE_TRAPEZOID = (1, -1), (1, -2, 1)
 
 
 class NoiseMeter:
+    """Measures the noise of filters of many lengths on one set of records."""
+
     def __init__(self, y: Floats, quiet: Integers) -> None:
-        """`y` is pole-zero corrected, and each record holds no pulse before its `quiet`."""
+        """`y` is pole-zero corrected, and `quiet` counts each record's samples before any pulse."""
         self._sums, self._quiet = running_sums(y), quiet
         self._length = y.shape[1]
 
     def sigma(self, weights: tuple[int, ...], rise: int, flat_top: int) -> float:
-        """The filter's noise. With too little quiet, pulses are left to count as outliers."""
+        """Return the standard deviation of a filter's output before the pulses.
+
+        If few records have enough samples before their pulse, the whole records are used, and the
+        pulses are rejected as outliers.
+        """
         span = (len(weights) - 1) * (rise + flat_top) + rise
         quiet = self._quiet
         if np.mean(quiet >= span) < 0.25:
@@ -28,7 +34,7 @@ class NoiseMeter:
         return robust_sigma(self._filtered(weights, rise, flat_top, rows, ends))
 
     def trigger_heights(self, rise: int, flat_top: int) -> Floats:
-        """Each record's highest trigger value, to within a few percent."""
+        """Return each record's highest trigger value, to within a few percent."""
         ends = np.arange(3 * rise + 2 * flat_top, self._length + 1, max(1, rise // 8))
         rows = np.arange(len(self._sums))[:, None]
         return np.asarray(self._filtered(DOUBLE_TRAPEZOID, rise, flat_top, rows, ends).max(axis=1))

@@ -1,4 +1,4 @@
-"""What the pulses look like: their sign, their place, how long they rise and how they decay."""
+"""Measuring the pulses: their polarity, position, rise time and decay time."""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _MOST_EXAMPLES = 200
 
 
 def robust_sigma(values: Floats, grain: float = 0.0) -> float:
-    """The standard deviation of the core of `values`, which may come in multiples of `grain`."""
+    """Return the standard deviation without outliers. `values` may be multiples of `grain`."""
     offsets = np.abs(values - np.median(values))
     sigma = 1.4826 * float(np.median(offsets))
     for _ in range(2):  # The median alone jumps about on values that are nearly whole numbers.
@@ -22,27 +22,27 @@ def robust_sigma(values: Floats, grain: float = 0.0) -> float:
 
 
 def roughness_of(records: Floats) -> Floats:
-    """How noisy each record is, from the sample-to-sample changes near its start."""
+    """Estimate each record's noise from the sample-to-sample changes near its start."""
     changes = np.abs(np.diff(records[:, : max(3, records.shape[1] // 10)], axis=1))
     return np.asarray(np.sort(changes)[:, : max(1, changes.shape[1] * 9 // 10)].mean(axis=1))
 
 
 def running_sums(records: Floats) -> Floats:
-    """Column n is the sum of the samples before n."""
+    """Return an array in which column n is the sum of the samples before n."""
     sums = np.zeros((len(records), records.shape[1] + 1))
     np.cumsum(records, axis=1, out=sums[:, 1:])
     return sums
 
 
 def ladder(least: int, most: int, ratio: float) -> list[int]:
-    """Whole numbers from `least` to `most`, each about `ratio` times the last."""
+    """Return whole numbers from `least` to `most`, each about `ratio` times the last."""
     steps = math.ceil(math.log(most / least, ratio)) + 1 if most > least else 1
     return sorted(set(np.rint(np.geomspace(most, least, steps)).astype(int).tolist()))
 
 
 @dataclass(frozen=True)
 class Steps:
-    """Each record's steepest step. Positions are in samples, and the length where there is none."""
+    """Each record's steepest step. Positions are in samples; the record's length means none."""
 
     sign: int
     scale: int  # the samples averaged on either side of a step
@@ -54,7 +54,7 @@ class Steps:
 
     @property
     def examples(self) -> Integers:
-        """The rows of the tallest quarter, without those that may be clipped unless most are."""
+        """The rows with the tallest quarter of the steps. Clipped rows count only if most are."""
         height = np.where(self.clipped, 0, self.height)
         if np.count_nonzero(height) < 0.05 * np.count_nonzero(self.height):
             height = self.height
@@ -63,7 +63,7 @@ class Steps:
 
 
 def find_steps(records: Floats, sign: int | None) -> Steps:
-    """Look at the finest scale at which the taller pulses stand clear of the noise."""
+    """Find the steps, at the finest scale at which the taller pulses stand clear of the noise."""
     length = records.shape[1]
     sums, tiny = running_sums(records), 1e-6 * float(np.abs(records).max()) + 1e-30
     grain, roughness = float(np.array_equal(sums[0], np.rint(sums[0]))), roughness_of(records)
@@ -113,7 +113,7 @@ def find_steps(records: Floats, sign: int | None) -> Steps:
 
 
 def rise_time(x: Floats, steps: Steps) -> int:
-    """The samples that the slower pulses take to rise. `x` has positive pulses.
+    """Measure the rise time of the slower pulses, in samples. `x` has positive pulses.
 
     That is the span over which a pulse gains nearly as much as it does over three times the span.
     """
@@ -141,7 +141,7 @@ def rise_time(x: Floats, steps: Steps) -> int:
 
 
 def decay_time(x: Floats, steps: Steps, rise: int, baseline_length: int) -> float:
-    """τ in samples, or inf if none shows. `x` has positive pulses on a zero baseline.
+    """Measure τ in samples, or inf if no decay shows. `x` has positive pulses on a zero baseline.
 
     Along a tail x + c Σx is constant, so c is minus the slope of x against its own running sum.
     """
@@ -159,7 +159,8 @@ def decay_time(x: Floats, steps: Steps, rise: int, baseline_length: int) -> floa
         # Stop where the tail has sunk to a tenth, and skip its start, which may overshoot.
         sums, box = np.cumsum(tail), max(1, min(max(rise, steps.scale), len(tail) // 4))
         means = sums[box:] - sums[:-box]
-        if (sunk := means < 0.1 * means[0]).any():
+        sunk = means < 0.1 * means[0]
+        if sunk.any():
             late = 3 * int(sunk.argmax()) // 4
             # A square pulse, as from a pulser, stays up and then drops, and the drop is no decay.
             is_square = late > 2 * box and means[late] > 0.8 * means[0]

@@ -9,6 +9,7 @@ import pytest
 import nabviz
 from nabviz import NabvizWarning
 from nabviz.cli import main
+from nabviz.cli.terminal import in_shell_words, speaking_for
 from tests.support.makers import DATA, SETTINGS, assert_same
 
 NAB = str(DATA / "Run1_0.h5")
@@ -76,6 +77,36 @@ def test_a_warning_is_one_line(cli):
     status, _, error = cli("run", NAB, "--polarity", "negative", "--threshold", "25", "-o", "a.nc")
     assert (status, error.count("\n")) == (0, 1)
     assert "step the wrong way" in error
+    assert '--polarity "positive"' in error
+
+
+@pytest.mark.parametrize(
+    ("python", "shell"),
+    [
+        ("it exists; pass overwrite=True", "it exists; add --overwrite"),
+        ('Pass sample_period="4 ns".', 'Add --sample-period "4 ns".'),
+        ("pass sample_period=...", "add --sample-period ..."),
+        ('give table="rows" or length=7', 'give --table "rows" or --length 7'),
+        ("pass channel=True", "add --per-channel"),
+        ("pass restarts=True", "pass restarts=True"),  # The command has no such flag.
+        ("length=9.nc exists", "length=9.nc exists"),  # The user named this file.
+    ],
+)  # fmt: skip
+def test_messages_are_translated_for_the_shell(python, shell):
+    flags = ["--overwrite", "--sample-period", "--table", "--length", "--per-channel"]
+    with speaking_for(flags, ["-o", "length=9.nc", "--length=7"]):
+        assert in_shell_words(python) == shell
+
+
+def test_an_existing_output_asks_for_the_flag(cli, tmp_path):
+    (tmp_path / "seed=1.h5").touch()
+    error = cli("simulate", "--count", "1", "-o", "seed=1.h5")[2]
+    assert error == "nabviz: error: seed=1.h5 exists; choose another name, or add --overwrite\n"
+
+
+def test_help_starts_without_numpy():
+    script = "import sys, nabviz.cli; sys.exit('numpy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_info(cli):

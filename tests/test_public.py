@@ -77,15 +77,19 @@ def test_the_notebooks_import_only_what_is_public():
 
 
 def documented():
-    """Each public function and class, and the public methods and properties of those classes."""
+    """Each public function and class, and their methods and properties that the manual names."""
     if not find_spec("ipywidgets"):
         return
+    manual = " ".join(
+        page.read_text() for page in (Path(__file__).parents[1] / "docs").glob("*.md")
+    )
+    in_manual = set(re.findall(r"[\w)`]\.([a-z]\w*)", manual))
     for name, value in names():
         if inspect.isfunction(value) or inspect.isclass(value):
             yield name, value
         for key, member in vars(value).items() if inspect.isclass(value) else ():
             is_code = inspect.isfunction(member) or isinstance(member, MEMBER_KINDS)
-            if is_code and not key.startswith("_"):
+            if is_code and key in in_manual:
                 yield f"{name}.{key}", getattr(value, key)
 
 

@@ -26,7 +26,6 @@ class Advice(NamedTuple):
 
 
 IN_PYTHON = Advice("pass shift= with that value", "pass channel=True")
-IN_SHELL = Advice("add --shift with that value", "add --per-channel")
 IN_TUNER = Advice("enter that value in the Shift box", "tick Each channel")
 #: The advice for a saved calibration, which may have been made in any of those three places.
 ANYWHERE = IN_PYTHON._replace(

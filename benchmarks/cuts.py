@@ -39,11 +39,13 @@ def made_up_result() -> tuple[xr.Dataset, Calibration]:
     return result, known_calibration(dict(enumerate(GAINS)))
 
 
-def check(ui: Driver, bench: Snapshot, cut: tuple) -> None:
+def check(ui: Driver, snapshot: Snapshot, cut: tuple) -> None:
     """What is on show must be what plain NumPy counts."""
     channels, (low, high), no_pile_up = cut
-    energy, flags, channel = (bench.result[name].values for name in ("energy", "flags", "channel"))
-    if bench.in_kev:
+    energy, flags, channel = (
+        snapshot.result[name].values for name in ("energy", "flags", "channel")
+    )
+    if snapshot.in_kev:
         energy = GAINS[channel] * energy
     on, clean = np.isin(channel, channels), flags & (31 if no_pile_up else 27) == 0
     inside = on & (energy >= low) & (energy < high)
@@ -62,19 +64,19 @@ def run() -> None:
     waves = nabviz.open(np.zeros((COUNT, 16), np.int16))  # Never written, so it takes no memory.
     file = OpenFile(waves, Identity.of(waves), None, None, waves)
     for in_kev in False, True:
-        bench = Snapshot(
+        snapshot = Snapshot(
             file=file, device="cpu", result=result,
-            settings=nabviz.Settings(), whole=lambda: result, calibration=calibration,
+            settings=nabviz.Settings(), all_channels=lambda: result, calibration=calibration,
             in_kev=in_kev,
         )  # fmt: skip
-        _time(bench)
+        _time(snapshot)
 
 
-def _time(bench: Snapshot) -> None:
-    # With no bench of its own the tab starts no thread, so only the call below does the work.
+def _time(snapshot: Snapshot) -> None:
+    # With no snapshot of its own the tab starts no thread, so only the call below does the work.
     tab = InspectTab("inspect", Actions(*[print] * len(Actions._fields)), Notice())
     ui, turns, done, busy = Driver(tab.widget), itertools.cycle(CUTS), [], []
-    tab.cut(bench)
+    tab.cut(snapshot)
 
     def work() -> None:
         began = time.process_time()
@@ -82,13 +84,13 @@ def _time(bench: Snapshot) -> None:
         channels, (low, high), ui["inspect-pile_up"].value = done[-1]
         ui["inspect-channels"].value = f"{channels[0]}-{channels[-1]}"
         ui["inspect-low"].value, ui["inspect-high"].value = str(low), str(high)
-        tab.cut(bench)
+        tab.cut(snapshot)
         busy.append(time.process_time() - began)
 
     seconds = median_seconds(work, 9)
-    check(ui, bench, done[-1])
+    check(ui, snapshot, done[-1])
     report(
-        f"Flag, channel and energy cuts to counts and spectrum, {COUNT:,} waveforms, {bench.unit}",
+        f"Flag, channel and energy cuts to counts and spectrum, {COUNT:,} waveforms, {snapshot.unit}",
         f"{seconds * 1e3:.0f} ms",
         f"300 ms wanted; {np.median(busy[1:]) * 1e3:.0f} ms of CPU time",
     )

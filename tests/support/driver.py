@@ -28,7 +28,7 @@ class Driver:
         """Wait for the work in the background. A tab's work may start a preview, and so on."""
         for _ in range(2):
             self.tuner._runner.wait()
-            self.tuner._feed.wait()
+            self.tuner._preview_controller.wait()
             self.tuner._tabs.wait()
 
     def tab(self, title):

@@ -37,7 +37,7 @@ def assert_code_gives_what_is_open(ui):
     ui.settle()
     line = next(
         x
-        for x in html.unescape(ui.tuner._keeping.code.value).splitlines()
+        for x in html.unescape(ui.tuner._save_panel.code.value).splitlines()
         if x.startswith("waves = ")
     )
     again = eval(line.removeprefix("waves = "))

@@ -217,7 +217,7 @@ def test_the_tabs_follow_the_controls_during_a_run(tune, waves, monkeypatch):
     monkeypatch.setattr(Meter, "begin", lambda meter: (release.wait(60), begin(meter)))
     ui["run"].click()
     ui["channel"].value, ui["rise"].value = 8, "100"
-    ui.tuner._feed.wait()
+    ui.tuner._preview_controller.wait()
     ui["Save waveforms"].click()
     ui.tuner._tabs.wait()
     release.set()

@@ -102,7 +102,7 @@ def test_run_saves_and_the_python_repeats_it(tune, device):
     ui["Run"].click()
     assert "out.nc exists" in ui.text("notice")
     ui["output"].value = ""
-    exec(html.unescape(re.sub("<[^>]*>", "", ui.tuner._keeping.code.value)), names := {})
+    exec(html.unescape(re.sub("<[^>]*>", "", ui.tuner._save_panel.code.value)), names := {})
     np.testing.assert_allclose(names["result"].energy, ui.tuner.result.energy, atol=0.01)
 
 
@@ -156,7 +156,9 @@ def test_a_file_opened_during_a_run_gets_its_own_spectrum(tune, waves, monkeypat
     work, draw = OneJob.work, ui.tuner._traces.show
     monkeypatch.setattr(OneJob, "work", lambda job: (may_end.wait(60), work(job)))
     # The run reports while the new file is half open.
-    monkeypatch.setattr(ui.tuner._traces, "show", lambda *a: (ui.tuner._feed.follow(), draw(*a)))
+    monkeypatch.setattr(
+        ui.tuner._traces, "show", lambda *a: (ui.tuner._preview_controller.follow(), draw(*a))
+    )
     ui["Run"].click()
     np.save("a.npy", mixed(7))
     ui["path"].value = "a.npy"
@@ -167,10 +169,12 @@ def test_a_file_opened_during_a_run_gets_its_own_spectrum(tune, waves, monkeypat
 def test_the_rate_goes_on_while_a_slow_spectrum_is_drawn(tune, waves, monkeypatch):
     ui, is_drawing, may_draw, may_end = tune(waves), *(threading.Event() for _ in range(3))
     ui.settle()
-    work, draw = OneJob.work, ui.tuner._board.show_growing
+    work, draw = OneJob.work, ui.tuner._publisher.show_growing
     monkeypatch.setattr(OneJob, "work", lambda job: (work(job), may_end.wait()))
     monkeypatch.setattr(
-        ui.tuner._board, "show_growing", lambda *a: (is_drawing.set(), may_draw.wait(), draw(*a))
+        ui.tuner._publisher,
+        "show_growing",
+        lambda *a: (is_drawing.set(), may_draw.wait(), draw(*a)),
     )
     ui["Run"].click()
     try:

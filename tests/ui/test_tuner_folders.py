@@ -74,7 +74,7 @@ def test_a_file_emptied_meanwhile_leaves_the_spectrum_of_the_rest(tune, folder):
 
 
 def test_a_large_result_is_summed_and_never_loaded(tune, folder, monkeypatch):
-    monkeypatch.setattr("nabviz.ui.widgets.outcome.MOST_LOADED", 100)
+    monkeypatch.setattr("nabviz.ui.widgets.tuner_run.MOST_LOADED", 100)
     monkeypatch.delattr(nabviz.Run, "partial")
     ui = tune(folder, SETTINGS, device="cpu")
     previewed = ui.plotted("spectrum", "counts").sum()

@@ -18,7 +18,8 @@ from nabviz.pipeline import preview
 from nabviz.pipeline.job import Job
 from nabviz.runs.one_job import OneJob
 from nabviz.runs.progress import Meter
-from nabviz.ui.widgets import feed, trace_panel
+from nabviz.ui.widgets import preview_controller as preview_controller
+from nabviz.ui.widgets import trace_panel
 from tests.support.driver import everything
 from tests.support.makers import (
     SETTINGS,
@@ -59,7 +60,7 @@ def suggested(path, settings=None):
 
 def code_of(ui):
     ui.settle()
-    return html.unescape(re.sub("<[^>]*>", "", ui.tuner._keeping.code.value))
+    return html.unescape(re.sub("<[^>]*>", "", ui.tuner._save_panel.code.value))
 
 
 def share(ui, verb):
@@ -447,7 +448,7 @@ class User:
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_actions_never_part_the_screen_from_the_files(start, monkeypatch, device, seed):
-    monkeypatch.setattr(feed, "_HEAD_START_SECONDS", 0.005)
+    monkeypatch.setattr(preview_controller, "_HEAD_START_SECONDS", 0.005)
     user = User(start("beta.h5", device=device), seed, device)
     user.ui.tab("Share")
     actions = [user.open, user.tune, user.export, user.look] * 2 + [user.choose_channel]

@@ -6,22 +6,27 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from bokeh.layouts import column
 from bokeh.models import (
     BasicTickFormatter,
     DataRange1d,
     FactorRange,
     LinearColorMapper,
     NoOverlap,
+    NumeralTickFormatter,
 )
 from bokeh.palettes import Viridis256
 
+from nabviz.analysis.detector.pairs import Flights
 from nabviz.analysis.detector.pixels import LOWER, pixel_layout
+from nabviz.ui.plots.density import density_figure, density_frame
 from nabviz.ui.plots.frames import Frame, data, labels, span
 from nabviz.ui.plots.style import (
     BLUE,
     GREY,
     TEXT,
     VERMILION,
+    annotate,
     blank_figure,
     colour_bar,
     diagram,
@@ -145,7 +150,7 @@ def bars_frame(summary: xr.Dataset, quantity: str, channel: int | None) -> Frame
 def _title(summary: xr.Dataset, quantity: str) -> str:
     names = {"count": "Waveforms", "noise": "Raw baseline noise", "resolution": "FWHM"}
     unit = str(summary[quantity].units)
-    return names.get(quantity, quantity.capitalize()) + f" ({unit})" * (unit != "1")
+    return names.get(quantity, quantity.capitalize()) + (f" ({unit})" if unit != "1" else "")
 
 
 def _words(summary: xr.Dataset, quantity: str) -> list[str]:
@@ -155,3 +160,31 @@ def _words(summary: xr.Dataset, quantity: str) -> list[str]:
         reading = f"{value:,.0f} {unit}" if value >= 1000 else f"{value:.4g} {unit}"
         words.append(f"channel {channel}: {reading if np.isfinite(value) else f'no {quantity}'}")
     return words
+
+
+_TIME = "Time of flight (µs)"
+
+
+def flight_figure() -> Any:
+    plot = blank_figure("flight", 230, (_TIME, "Pairs"))
+    bins = source("flight_spectrum", "left", "right", "counts")
+    plot.quad("left", "right", "counts", 0, source=bins, color=BLUE, line_width=0.5)
+    level = source("flight_level", "x", "y")
+    plot.hspan("y", source=level, color=VERMILION, line_width=2, line_dash="dashed")
+    words = {"text": {"value": "accidentals"}, "text_align": "right"}
+    annotate(plot, level, VERMILION, x_offset=-6, y_offset=-8, **words)
+    plot.yaxis.formatter = NumeralTickFormatter(format="0,0.[0]")
+    return column(plot, density_figure("flight_density", 250), sizing_mode="stretch_width")
+
+
+def flight_frame(flights: Flights) -> Frame:
+    edges, counts = flights.edges, flights.counts
+    times, known = (float(edges[0]), float(edges[-1])), int(np.isfinite(flights.level))
+    axes = f"Electron energy ({flights.unit})", _TIME
+    frame: Frame = {
+        "flight_spectrum": data(left=edges[:-1], right=edges[1:], counts=counts),
+        "flight_level": data(x=np.full(known, times[1]), y=np.full(known, flights.level)),
+        "flight_x": span(*times),
+        "flight_y": span(0, 1.1 * float(np.fmax(counts.max(initial=1), flights.level))),
+    }
+    return frame | density_frame("flight_density", flights.density, flights.energies, times, axes)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from bokeh.models import DataRange1d, NoOverlap, NumeralTickFormatter
 
+from nabviz.analysis.live import Moment
 from nabviz.ui.plots.frames import Frame, data, span
-from nabviz.ui.plots.style import GREEN, GREY, TEXT, blank_figure, source
+from nabviz.ui.plots.style import GREEN, GREY, PURPLE, TEXT, blank_figure, source
 
 #: Waveforms a second.
 NAB_RATE = 150_000
@@ -41,4 +42,52 @@ def rate_frame(history: Sequence[tuple[float, float]]) -> Frame:
         "latest": data(x=seconds[-1:], y=rates[-1:] / 1e3),
         "nab": data(x=[end], text=["Nab, 150 kHz"]),
         "rate_x": span(0, end),
+    }
+
+
+#: The colours of the lines, which the readout repeats in place of a legend.
+ARRIVING, FILTERED, LAG = GREY, GREEN, PURPLE
+_LEAST_SECONDS = 10.0
+
+
+def flow_figure(height: int) -> Any:
+    plot = _over_time("flow", height, "Rate (kHz)")
+    rates = source("flow", "x", "arriving", "filtered")
+    plot.line("x", "arriving", source=rates, color=ARRIVING, line_width=6, line_alpha=0.55)
+    plot.line("x", "filtered", source=rates, color=FILTERED, line_width=2)
+    return plot
+
+
+def lag_figure(height: int) -> Any:
+    plot = _over_time("lag", height, "Lag (s)")
+    plot.line("x", "y", source=source("lag", "x", "y"), color=LAG, line_width=2)
+    return plot
+
+
+def _over_time(name: str, height: int, label: str) -> Any:
+    axes = "Time since the start (s)", label
+    plot = blank_figure(name, height, axes, zooms=False, min_border_left=54, min_border_right=12)
+    plot.x_range.end = _LEAST_SECONDS
+    plot.xaxis.ticker.desired_num_ticks = plot.yaxis.ticker.desired_num_ticks = 4
+    plot.xaxis.formatter = NumeralTickFormatter(format="0,0")
+    return plot
+
+
+def flow_frame(moments: Sequence[Moment]) -> Frame:
+    seconds, arriving, filtered, _, _ = np.reshape(moments, (-1, len(Moment._fields))).T
+    columns = {"x": seconds, "arriving": arriving / 1e3, "filtered": filtered / 1e3}
+    top = float(np.max([arriving, filtered], initial=0)) / 1e3 or 1
+    return {"flow": data(**columns)} | _ranges("flow", seconds, top)
+
+
+def lag_frame(moments: Sequence[Moment]) -> Frame:
+    seconds, *_, lag = np.reshape(moments, (-1, len(Moment._fields))).T
+    return {"lag": data(x=seconds, y=lag)} | _ranges("lag", seconds, lag.max(initial=1))
+
+
+def _ranges(name: str, seconds: Any, top: float) -> Frame:
+    first = float(seconds[0]) if len(seconds) else 0.0
+    return {
+        f"{name}_x": span(first, float(seconds.max(initial=_LEAST_SECONDS))),
+        f"{name}_y": span(-0.03 * float(top), 1.15 * float(top)),
     }

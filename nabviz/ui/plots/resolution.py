@@ -80,7 +80,8 @@ def cell_at(widths: xr.Dataset, x: float, y: float) -> dict[str, int] | None:
     cell = {}
     for name, place in ("rise", x), ("flat_top", y):
         axis = widths[name].to_numpy()
-        if not 0 <= (k := _edges(axis * step).searchsorted(place) - 1) < len(axis):
+        k = _edges(axis * step).searchsorted(place) - 1
+        if not 0 <= k < len(axis):
             return None
         cell[name] = int(axis[k])
     return cell

@@ -35,7 +35,7 @@ def traces_figure(height: int) -> Any:
     for name, colour in _TRACES.items():
         plot = plots[name] = blank_figure(
             name,
-            height + _TIME_AXIS_HEIGHT * (name == "trigger"),
+            height + (_TIME_AXIS_HEIGHT if name == "trigger" else 0),
             ("", f"{name.title()} (ADC)"),
             x_range=time,
             y_range=DataRange1d(range_padding=0.2),

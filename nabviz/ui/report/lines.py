@@ -14,8 +14,7 @@ from nabviz.analysis.inputs import Window
 from nabviz.analysis.peaks.fits import PeakFit, close_up, fit_peak
 from nabviz.analysis.peaks.search import peak_windows, windows_around
 from nabviz.errors import AnalysisError
-from nabviz.ui.plots.calibration import residual_figure, residual_frame
-from nabviz.ui.plots.fit import fit_figure, fit_frame
+from nabviz.ui.plots.spectrum import fit_figure, fit_frame, residual_figure, residual_frame
 from nabviz.ui.report.facts import MOST_ROWS
 from nabviz.ui.report.figures import drawing
 from nabviz.wording import energy_text, with_error

@@ -108,7 +108,7 @@ def _summary(result: xr.Dataset, energy: NDArray[Any], calibrated: bool) -> dict
     share = f" ({flagged / total:.1%})" if flagged else ""
     summary["Removed by flags"] = f"{flagged:,}{share}"
     if rest := total - kept - flagged:
-        summary["No energy" + " or no calibration" * calibrated] = f"{rest:,}"
+        summary["No energy or no calibration" if calibrated else "No energy"] = f"{rest:,}"
     return summary
 
 

@@ -60,8 +60,8 @@ def spectra(
         "figure": drawing(frame, _figure, len(rows)),
         "fine": {"low": low, "width": width, "unit": unit, "counts": counts.tolist()},
         "notes": notes,
-        "heads": ["Channel", *["Pixel"] * ("pixel" in result), "Waveforms", "In the spectrum",
-                  f"Median noise ({unit_of(result)})"],
+        "heads": ["Channel", *(["Pixel"] if "pixel" in result else []), "Waveforms",
+                  "In the spectrum", f"Median noise ({unit_of(result)})"],
         "channels": rows,
     }  # fmt: skip
 
@@ -99,8 +99,11 @@ def _channel_rows(result: xr.Dataset, kept: NDArray[Any]) -> list[list[str]]:
     """`kept` is how many of each of the first channels are in the spectrum."""
     summary = by_channel(result.drop_vars("timestamp", errors="ignore"))
     columns = (summary[name].values for name in ("channel", "pixel", "count", "noise"))
-    return [
-        [str(channel), *[str(pixel) if pixel > 0 else "none"] * ("pixel" in result), f"{count:,}",
-         f"{in_spectrum:,.0f}", energy_text(noise) if np.isfinite(noise) else ""]
-        for channel, pixel, count, noise, in_spectrum in zip(*columns, kept, strict=False)
-    ]  # fmt: skip
+    rows = []
+    for channel, pixel, count, noise, in_spectrum in zip(*columns, kept, strict=False):
+        cells = [str(channel)]
+        if "pixel" in result:
+            cells.append(str(pixel) if pixel > 0 else "none")
+        noise_text = energy_text(noise) if np.isfinite(noise) else ""
+        rows.append([*cells, f"{count:,}", f"{in_spectrum:,.0f}", noise_text])
+    return rows

@@ -72,9 +72,9 @@ class BokehView(anywidget.AnyWidget):
         if message["kind"] == "bokeh":
             # From the installed package, since a DAQ network has no internet.
             self.send({"kind": "bokeh"}, [(static_path() / "js" / "bokeh.min.js").read_bytes()])
-        elif None not in (pair := message["pair"]) and (
-            message["kind"] == "tap" or pair[0] < pair[1]
-        ):
+            return
+        pair = message["pair"]
+        if None not in pair and (message["kind"] == "tap" or pair[0] < pair[1]):
             self._listeners[message["kind"]][message["name"]](*pair)
 
 

@@ -48,7 +48,8 @@ def widgets_of_this_cell() -> list[Any]:
     shell: Any = get_ipython()
     kernel = getattr(shell, "kernel", None)
     request = kernel.get_parent() if kernel else {}
-    if not (cell := request.get("metadata", {}).get("cellId")):
+    cell = request.get("metadata", {}).get("cellId")
+    if not cell:
         return []
     execution, widgets = _BY_CELL.get(cell, ("", []))
     if execution != request["header"]["msg_id"]:

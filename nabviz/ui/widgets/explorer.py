@@ -11,9 +11,9 @@ from bokeh.layouts import column
 
 from nabviz.ui.plots.frames import Frame
 from nabviz.ui.widgets.bokeh_view import BokehView
-from nabviz.ui.widgets.latest import Latest
 from nabviz.ui.widgets.notice import Notice
 from nabviz.ui.widgets.parts import button, label, line, row, styled, toggles, watch
+from nabviz.ui.widgets.worker import Worker
 
 _STYLE = Path(__file__).with_name("explorer.css").read_text(encoding="utf-8")
 #: Each control's position, as an attribute named by its key.
@@ -45,7 +45,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
     ) -> None:
         """`above` and `beside` are widgets to put around the figures."""
         self._notice = Notice()
-        self._tasks = Latest(self._fail)
+        self._worker = Worker(self._fail)
         self.inputs = {each.key: self._input(each) for each in self.controls}
         figures = self.figures()
         self._views = [BokehView(column(figures, sizing_mode="stretch_width"))] if figures else []
@@ -73,7 +73,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         raise NotImplementedError
 
     def wait(self) -> None:
-        self._tasks.wait()
+        self._worker.wait()
 
     def __repr__(self) -> str:
         return f"<The course's {self.name}>"
@@ -97,7 +97,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         return styled(made, f"{self.name}-{key}", f"{self.name}-{key}-slider")
 
     def _refresh(self) -> None:
-        self._tasks.submit(partial(self._show, self._at))
+        self._worker.submit(partial(self._show, self._at))
 
     def _measure_again(self) -> None:
         self._refresh()
@@ -107,7 +107,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
             view.show(frame)
 
     def _rest(self, origin: str) -> None:
-        self._notice.rest_on(origin)
+        self._notice.set_default(origin)
         self._notice.say("")
 
     def _fail(self, error: BaseException) -> None:

@@ -14,7 +14,7 @@ from nabviz.analysis.live import Flow, Moment
 from nabviz.runs import Progress, Run, start
 from nabviz.saving import PathLike
 from nabviz.settings import Settings
-from nabviz.ui.plots import flow as plots
+from nabviz.ui.plots import rate as plots
 from nabviz.ui.widgets.bokeh_view import BokehView
 from nabviz.ui.widgets.cells import Panel, widgets_of_this_cell
 from nabviz.ui.widgets.notice import Notice
@@ -39,19 +39,19 @@ class Monitor(Panel):
             self._notice, "Start", self._follow, self._show, _SECONDS_BETWEEN_UPDATES
         )
         self._recent = RecentPanel(_HEIGHT, calibration)
-        self._rates = BokehView(plots.rates_figure(_HEIGHT))
+        self._rates = BokehView(plots.flow_figure(_HEIGHT))
         self._lag = BokehView(plots.lag_figure(_HEIGHT))
         self._readout = line("readout", "grow")
         self._readout.value = "<b>Not started</b>"
-        self._of_rates = line("key", "flow")
-        self._of_lag = line("key", "lag")
+        self._rates_legend = line("key", "flow")
+        self._lag_legend = line("key", "lag")
         charts = row(
             styled(self._recent.spectrum, "grow", "double"),
-            styled(ipywidgets.VBox([self._of_rates, self._rates]), "grow"),
-            styled(ipywidgets.VBox([self._of_lag, self._lag]), "grow"),
+            styled(ipywidgets.VBox([self._rates_legend, self._rates]), "grow"),
+            styled(ipywidgets.VBox([self._lag_legend, self._lag]), "grow"),
         )
         top = row(*(styled(each, width=70) for each in self._runner.buttons), self._readout)
-        lines = [self._notice.widget, self._runner.troubles]
+        lines = [self._notice.widget, self._runner.problems]
         super().__init__([top, *lines, styled(charts, "charts"), self._recent.rates])
         self._runner.start()
 
@@ -77,7 +77,7 @@ class Monitor(Panel):
 
     def _follow(self) -> Run:
         run, self._flow = self._begin(), Flow()
-        self._notice.rest_on(run.describe())
+        self._notice.set_default(run.describe())
         return run
 
     def _show(self, run: Run, ended: bool) -> None:
@@ -85,22 +85,26 @@ class Monitor(Panel):
         try:
             self._show_flow(flow.add(now), ended)
             if ended or flow.quiet_seconds < _QUIET_SECONDS:
-                self._recent.show(recent := run.recent(), ended)
+                recent = run.recent()
+                self._recent.show(recent, ended)
                 simulated = " (simulated)" if recent.attrs.get("simulated") else ""
-                self._notice.rest_on(_title(run, ended) + simulated)
+                self._notice.set_default(_title(run, ended) + simulated)
         finally:
             has_failed = self._runner.has_failed
             state = "Failed" if has_failed else "Stopped" if ended else _state(now, flow)
-            self._readout.value = f"<b>{state}</b> {marked(_tally(now))}"
+            self._readout.value = f"<b>{state}</b> {marked(_totals(now))}"
 
     def _show_flow(self, now: Moment, ended: bool) -> None:
         """Once the run has ended, nobody watches the folder, so no present value is known."""
         arriving, filtered = ("", "") if ended else (_hertz(now.arriving), _hertz(now.filtered))
         lag = "until the stop" if ended else f"{now.lag:,.1f} s · backlog {now.backlog:,}"
-        keys = _key(plots.ARRIVING, "In", arriving), _key(plots.FILTERED, "Filtered", filtered)
-        self._of_rates.value = "".join(keys)
-        self._of_lag.value = _key(plots.LAG, "Lag", lag)
-        self._rates.show(plots.rates_frame(self._flow.moments))
+        keys = (
+            _legend_entry(plots.ARRIVING, "In", arriving),
+            _legend_entry(plots.FILTERED, "Filtered", filtered),
+        )
+        self._rates_legend.value = "".join(keys)
+        self._lag_legend.value = _legend_entry(plots.LAG, "Lag", lag)
+        self._rates.show(plots.flow_frame(self._flow.moments))
         self._lag.show(plots.lag_frame(self._flow.moments))
 
 
@@ -117,9 +121,9 @@ def _state(now: Progress, flow: Flow) -> str:
     return "Live"
 
 
-def _tally(now: Progress) -> str:
+def _totals(now: Progress) -> str:
     files = counted(now.files_total, "file")
-    reused = f" ({now.files_reused:,} reused)" * bool(now.files_reused)
+    reused = f" ({now.files_reused:,} reused)" if now.files_reused else ""
     return f"· {now.done:,} waveforms of {files}{reused} on {now.device}"
 
 
@@ -127,7 +131,7 @@ def _hertz(rate: float) -> str:
     return f"{rate / 1e3:,.1f} kHz" if rate >= 1000 else f"{rate:.0f} Hz"
 
 
-def _key(colour: str, name: str, value: str) -> str:
+def _legend_entry(colour: str, name: str, value: str) -> str:
     return f'<span style="border-color: {colour}"><b>{name}</b> {value}</span> '
 
 

@@ -1,31 +1,56 @@
 """The one line on which a widget tells of errors and warnings."""
 
+import re
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from nabviz.errors import NabvizError, NabvizWarning, first_line
-from nabviz.ui.widgets.parts import (
-    line,
-    marked,
-)
+from nabviz.ui.widgets.parts import line, marked
+
+#: The library words its advice for Python. These patterns, applied in order, name the tuner's own
+#: controls instead. An option must start a word, so that a path which contains one stays as it is.
+_TUNER_WORDS = {
+    r"\bpass overwrite=True": "tick Overwrite",
+    r"not a waveform file; .*(?=\. If it is bare)": "its format is not one that nabviz knows",
+    r"choose with table= from .*": "choose one from the menu",
+    r'\b(give|pass) table="rows" or .*': "choose rows or columns from the menu",
+    r'\b(give|pass) table="([^"]*)"': r"choose \2 from the menu",
+    r"\b(give|pass) length=( for the samples in a record|(?= )|$)": "give the record length",
+    r"\b(give|pass) dtype=": "choose the sample type ",
+    r'\b(give|pass|open the data with) sample_period=("[^"]*"( or the like)?|\.\.\.)?': (
+        "fill in Sample period"
+    ),
+    r"\b(give|pass) decay=(\.\.\.|(?= )|$)": "fill in Decay",
+    r"(?<!\S)length=": "record length ",
+    r"(?<!\S)dtype=": "sample type ",
+}
+
+
+def in_tuner_words(message: object) -> str:
+    """Reword a message for the tuner, so that "pass overwrite=True" becomes "tick Overwrite"."""
+    text = str(message)
+    for pattern, words in _TUNER_WORDS.items():
+        text = re.sub(pattern, words, text)
+    return text
 
 
 class Notice:
     """With nothing to tell, it says what is open."""
 
-    def __init__(self) -> None:
+    def __init__(self, reword: Callable[[object], str] = str) -> None:
+        self.reword = reword
         self.widget = line("notice")
-        self._said = self._resting = ""
+        self._message = self._default = ""
 
-    def rest_on(self, text: str) -> None:
-        self._resting = marked(text, "quiet")
-        self.widget.value = self._said or self._resting
+    def set_default(self, text: str) -> None:
+        self._default = marked(text, "quiet")
+        self.widget.value = self._message or self._default
 
     def say(self, text: object, kind: str = "warning") -> None:
-        self._said = marked(text, kind) if text else ""
-        self.widget.value = self._said or self._resting
+        self._message = marked(self.reword(text), kind) if text else ""
+        self.widget.value = self._message or self._default
 
     def fail(self, error: BaseException) -> None:
         if isinstance(error, NabvizError):
@@ -45,5 +70,6 @@ class Notice:
         except Exception as error:
             self.fail(error)
         else:
-            if told := [str(w.message) for w in caught if w.category is NabvizWarning]:
-                self.say(". ".join(dict.fromkeys(told)))
+            messages = [self.reword(w.message) for w in caught if w.category is NabvizWarning]
+            if messages:
+                self.say(". ".join(dict.fromkeys(messages)))

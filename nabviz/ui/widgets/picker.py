@@ -22,16 +22,6 @@ from nabviz.ui.widgets.notice import Notice
 from nabviz.ui.widgets.parts import Inputs, entry, on_enter, row, show_only_if, styled
 
 _SAMPLE_TYPES = ("uint16", "int16", "uint8", "int8", "uint32", "int32", "float32", "float64")
-#: What `open` says of its options, as it applies to the fields here.
-_IN_PLACE = {
-    r"not a waveform file; .*(?=\. If it is bare)": "its format is not one that nabviz knows",
-    r"choose with table= from .*": "choose one from the menu",
-    r"give table=\"rows\" or .*": "choose rows or columns from the menu",
-    r"give length=(?= for)( for the samples in a record)?|give length=$": "give the record length",
-    r"give dtype=": "choose the sample type ",
-    r"\blength=": "record length ",
-    r"\bdtype=": "sample type ",
-}
 
 
 class Picker:
@@ -159,10 +149,8 @@ class Picker:
             names = self._list_tables(table, options)
             if table and table not in names:  # Another length or type has made other tables.
                 return self._reopen(None)
-            self._ask(message := str(error))
-            for pattern, words in _IN_PLACE.items():
-                message = re.sub(pattern, words, message)
-            raise InputError(message) from error
+            self._ask(str(error))
+            raise
         return self._show(waves)
 
     def _show(self, waves: Waveforms) -> None:

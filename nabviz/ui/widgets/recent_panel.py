@@ -24,12 +24,12 @@ class RecentPanel:
         self._channel: int | None = None
         self._ended = False
         self._spectrum = SpectrumView("rolling", height)
-        self._of_spectrum = line("rolling")
-        self._of_rates = line("rates")
+        self._spectrum_caption = line("rolling")
+        self._rates_caption = line("rates")
         self._map = ChannelMap(220, self._pick)
-        self._of_spectrum.value = headed("Spectrum", "of the latest waveforms")
-        self.spectrum = ipywidgets.VBox([self._of_spectrum, self._spectrum.widget])
-        self.rates = ipywidgets.VBox([self._of_rates, self._map.widget])
+        self._spectrum_caption.value = headed("Spectrum", "of the latest waveforms")
+        self.spectrum = ipywidgets.VBox([self._spectrum_caption, self._spectrum.widget])
+        self.rates = ipywidgets.VBox([self._rates_caption, self._map.widget])
 
     def show(self, recent: xr.Dataset, ended: bool) -> None:
         """`recent` is from `Run.recent`. If the run has `ended`, the captions say so."""
@@ -44,18 +44,18 @@ class RecentPanel:
         part, scale, channel = of_channel(recent, self._channel), self._calibration, self._channel
         unit, why = unit_of(recent, scale), "flagged or uncalibrated" if scale else "flagged"
         counted = self._spectrum.show(energy_of(part, scale), part["flags"].to_numpy(), unit)
-        whose = in_channel(channel)
+        which = in_channel(channel)
         latest, when = ("last", " before the stop") if self._ended else ("latest", "")
-        text = f"of the {latest} {counted.total:,}{whose}{when}"
+        text = f"of the {latest} {counted.total:,}{which}{when}"
         text += f" · {counted.left_out:,} {why}, left out"
-        self._of_spectrum.value = headed("Spectrum", text)
+        self._spectrum_caption.value = headed("Spectrum", text)
 
         how = "of the DAQ's clock" if rates.attrs["by_clock"] else "of filtering"
         notes = [f"over the {latest} {rates.attrs['seconds']:,.1f} s {how}{when}"]
         notes += [*self._map.show(rates, "rate", channel), self._map.hint]
-        self._of_rates.value = headed("Rates", " · ".join(notes))
+        self._rates_caption.value = headed("Rates", " · ".join(notes))
         if doubt := rates.attrs["caution"]:
-            self._of_rates.value += f"<br>{marked(doubt, 'warning')}"
+            self._rates_caption.value += f"<br>{marked(doubt, 'warning')}"
 
     def _pick(self, channel: int | None) -> None:
         with self._lock:

@@ -10,10 +10,10 @@ from nabviz.runs import Progress, Run
 from nabviz.ui.plots.rate import NAB_RATE, rate_figure, rate_frame
 from nabviz.ui.widgets.bokeh_view import BokehView
 from nabviz.ui.widgets.notice import Notice
-from nabviz.ui.widgets.outcome import Outcome
 from nabviz.ui.widgets.parts import line, marked, row, show_only_if, styled
 from nabviz.ui.widgets.runner import Runner
 from nabviz.ui.widgets.state import TunerState
+from nabviz.ui.widgets.tuner_run import TunerRun
 from nabviz.wording import rounded
 
 _SECONDS_BETWEEN_UPDATES = 0.1
@@ -33,7 +33,7 @@ class RunPanel(Runner):
         self._on_update, self._device = on_update, device
         self._waves: Waveforms | None = None
         #: What the readout says of the run, and of what that run was if not of the state.
-        self._report = self._whose = ""
+        self._report = self._mismatch = ""
         self._writing = threading.Lock()
         #: Seconds into the run, and waveforms a second.
         self._history: list[tuple[float, float]] = []
@@ -45,28 +45,28 @@ class RunPanel(Runner):
         for part in self._bar, self._rates:
             show_only_if(part, False)
 
-    def show(self, state: TunerState, outcome: Outcome | None) -> None:
-        """Say what Run would do, and whose the latest run is if it is not of `state`."""
+    def show(self, state: TunerState, tuner_run: TunerRun | None) -> None:
+        """Say what Run would do, and mismatch the latest run is if it is not of `state`."""
         if state.file is None:
             return
         if state.file.waves is not self._waves and not self.busy:
             text = f"Run filters all {len(state.file.waves):,} on {self._device}"
             self._write(report=marked(text, "quiet"))
-            self.list_troubles(None)
+            self.list_problems(None)
             for part in self._bar, self._rates:
                 show_only_if(part, False)
-        self._waves, whose = state.file.waves, ""
-        if outcome and outcome.identity != state.file.identity:
-            whose = f"The latest run is of {outcome.identity.name}, not of what is open now"
-        elif outcome and not outcome.is_of(state):
-            whose = "The latest run has other settings than these"
-        self._write(whose=marked(whose, "warning") if whose else "")
+        self._waves, mismatch = state.file.waves, ""
+        if tuner_run and tuner_run.identity != state.file.identity:
+            mismatch = f"The latest run is of {tuner_run.identity.name}, not of what is open now"
+        elif tuner_run and not tuner_run.is_of(state):
+            mismatch = "The latest run has other settings than these"
+        self._write(mismatch=marked(mismatch, "warning") if mismatch else "")
 
-    def _write(self, report: str | None = None, whose: str | None = None) -> None:
+    def _write(self, report: str | None = None, mismatch: str | None = None) -> None:
         with self._writing:
             self._report = self._report if report is None else report
-            self._whose = self._whose if whose is None else whose
-            self._readout.value = " <br>".join(filter(None, [self._report, self._whose]))
+            self._mismatch = self._mismatch if mismatch is None else mismatch
+            self._readout.value = " <br>".join(filter(None, [self._report, self._mismatch]))
 
     def _update(self, run: Run, ended: bool) -> None:
         now, history = run.progress, self._history
@@ -109,6 +109,6 @@ def _readout(now: Progress, state: str, failed: int) -> str:
         lines.append(marked("Results that are up to date are not made again", "quiet"))
     if rate and len(now.devices) > 1:
         each = [f"{name}: {own:,.0f}/s" for name, own in now.devices.items()]
-        more = [f"{len(each) - _MOST_DEVICES} more"] * (len(each) > _MOST_DEVICES)
+        more = [f"{len(each) - _MOST_DEVICES} more"] if len(each) > _MOST_DEVICES else []
         lines.append(marked(" · ".join(each[:_MOST_DEVICES] + more), "quiet"))
     return " <br>".join(lines)

@@ -16,7 +16,7 @@ _MOST_SHARE = 0.2
 _MOST_NAMED = 20
 
 
-def rest_after(began: float) -> float:
+def pause_after(began: float) -> float:
     """The seconds to leave to a run, after drawing it since `began`."""
     return (perf_counter() - began) / _MOST_SHARE
 
@@ -40,8 +40,8 @@ class Runner:
         self._stop = styled(button("Stop", self.stop, disabled=True), "stop")
         self.buttons = self._start, self._stop
         #: The run's bad files and cautions, a line for each.
-        self.troubles = line("troubles")
-        self.list_troubles(None)
+        self.problems = line("troubles")
+        self.list_problems(None)
 
     @property
     def busy(self) -> bool:
@@ -73,14 +73,15 @@ class Runner:
             with lending_h5py():
                 self._watcher.join()
 
-    def list_troubles(self, run: Run | None) -> None:
+    def list_problems(self, run: Run | None) -> None:
         failed = list(run.failures.values()) if run else []
-        lines = [marked(f"Failed: {why}", "error") for why in failed[:_MOST_NAMED]]
+        reword = self._notice.reword
+        lines = [marked(f"Failed: {reword(why)}", "error") for why in failed[:_MOST_NAMED]]
         if more := len(failed) - len(lines):
             lines.append(marked(f"{more:,} more files failed; see run.failures", "error"))
-        lines += [marked(text, "warning") for text in (run.cautions() if run else ())]
-        self.troubles.value = "<br>".join(lines)
-        show_only_if(self.troubles, bool(lines))
+        lines += [marked(reword(text), "warning") for text in (run.cautions() if run else ())]
+        self.problems.value = "<br>".join(lines)
+        show_only_if(self.problems, bool(lines))
 
     def _watch(self, run: Run) -> None:
         pause, ended = 0.0, False
@@ -91,12 +92,12 @@ class Runner:
                 ended, began = run.wait(pause), perf_counter()
                 try:
                     self._show(run, ended)
-                    self.list_troubles(run)
+                    self.list_problems(run)
                 except Exception as error:  # A run that cannot be shown is not left to go on.
                     self._could_not_show = True
                     run.stop()
                     self._notice.fail(error)
-                pause = max(self._seconds, rest_after(began))
+                pause = max(self._seconds, pause_after(began))
             if run.error:
                 self._notice.fail(run.error)
         finally:

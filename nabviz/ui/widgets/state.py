@@ -155,7 +155,8 @@ class TunerState:
             if (each.identity.length, each.identity.sample_period)
             == (identity.length, identity.sample_period)
         )
-        if waves.settings or (other := next(alike, None)) is None:
+        other = next(alike, None)
+        if waves.settings or other is None:
             return Tuning(identity, _fitted(waves, start), {})
         chosen = {k: v for k, v in other.chosen.items() if has_channels or k != "channels"}
         settings = _fitted(waves, Settings(**chosen))

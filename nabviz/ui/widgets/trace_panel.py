@@ -60,15 +60,15 @@ class TracePanel:
 
     def _list_channels(self, waves: Waveforms) -> None:
         options: list[tuple[str, int | str]] = [("All", "")]  # A menu set to None would go blank.
-        if "channel" in (headers := waves.headers):
+        headers = waves.headers
+        if "channel" in headers:
             numbers, first, counts = np.unique(
                 headers["channel"], return_index=True, return_counts=True
             )
             pixels = headers["pixel"].values[first] if "pixel" in headers else 0 * first
             for number, pixel, count in zip(numbers[:_MOST_CHANNELS], pixels, counts, strict=False):
-                options.append(
-                    (f"{number}{f', pixel {pixel}' * int(pixel > 0)} ({count:,})", int(number))
-                )
+                name = f"{number}, pixel {pixel}" if pixel > 0 else f"{number}"
+                options.append((f"{name} ({count:,})", int(number)))
         with self._inputs.showing():
             self._channel.options, self._channel.index = options, 0
         show_only_if(self._channel_row, len(options) > 1)

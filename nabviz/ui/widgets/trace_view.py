@@ -73,5 +73,9 @@ def _caption(shaped: xr.Dataset, channel: int | None, overridden: list[str]) -> 
     headline = f"<b>{reading if np.isfinite(energy) else 'No energy'}</b>"
     flags = [marked(words(name), "flag") for name in flag_names(shaped["flags"].item())]
     return " ".join(
-        [headline, marked("· " + " · ".join(facts + ["no flags"] * (not flags)), "quiet"), *flags]
+        [
+            headline,
+            marked("· " + " · ".join(facts + ([] if flags else ["no flags"])), "quiet"),
+            *flags,
+        ]
     )

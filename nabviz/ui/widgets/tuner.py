@@ -17,20 +17,20 @@ from nabviz.runs import Run, start
 from nabviz.runs.output import is_one_file
 from nabviz.settings import MEASURED, Settings, load_kernel, with_own
 from nabviz.simulation import sample
-from nabviz.ui.widgets.board import SnapshotPublisher
 from nabviz.ui.widgets.cells import Panel, widgets_of_this_cell
 from nabviz.ui.widgets.controls import Controls
-from nabviz.ui.widgets.feed import PreviewController
-from nabviz.ui.widgets.keeping import Keeping
-from nabviz.ui.widgets.notice import Notice
-from nabviz.ui.widgets.outcome import Outcome
+from nabviz.ui.widgets.notice import Notice, in_tuner_words
 from nabviz.ui.widgets.parts import button, line, marked, row, show_only_if, styled
 from nabviz.ui.widgets.picker import Picker
+from nabviz.ui.widgets.preview_controller import PreviewController
 from nabviz.ui.widgets.run_panel import RunPanel
+from nabviz.ui.widgets.save_panel import SavePanel
+from nabviz.ui.widgets.snapshot_publisher import SnapshotPublisher
 from nabviz.ui.widgets.state import OpenFile, TunerState
 from nabviz.ui.widgets.tabs import Tabs
 from nabviz.ui.widgets.tabs.base import Actions, Snapshot
 from nabviz.ui.widgets.trace_panel import TracePanel
+from nabviz.ui.widgets.tuner_run import TunerRun
 from nabviz.ui.widgets.unit_switch import UnitSwitch
 from nabviz.wording import some_of
 
@@ -50,15 +50,15 @@ class Tuner(Panel):
     ) -> None:
         devices = choose_devices(device)
         self._runs_on = "the cluster" if client else some_of(labels_of(devices), 4)
-        self._where: dict[str, Any] = {"device": device, "client": client}
+        self._run_options: dict[str, Any] = {"device": device, "client": client}
         # "auto" and "cuda" stay as they are, since they follow an array to its own card.
         previews_on = str(device) if device in ("auto", "cuda") else devices[0].name
         self._state = TunerState(waiting=settings)
         #: Tabs act from their own threads.
-        self._acting = threading.RLock()
+        self._state_lock = threading.RLock()
         #: Every file that was named, if some of them could not be opened.
-        self._with_bad: list[Path] = []
-        self._notice = notice = Notice()
+        self._named_files: list[Path] = []
+        self._notice = notice = Notice(in_tuner_words)
         self._picker = Picker(notice, self._open, lambda: self._act(TunerState.failed))
         self._cautions = line("cautions")
         show_only_if(self._cautions, False)
@@ -68,10 +68,10 @@ class Tuner(Panel):
             lambda in_kev: self._attempt(lambda state: state.with_kev(in_kev)),
             lambda: self._attempt(lambda state: state.with_calibration(None, None)),
         )
-        self._board = SnapshotPublisher(lambda *a, **k: self._tabs.show(*a, **k))
-        self._feed = PreviewController(notice, self._board, previews_on)
+        self._publisher = SnapshotPublisher(lambda *a, **k: self._tabs.show(*a, **k))
+        self._preview_controller = PreviewController(notice, self._publisher, previews_on)
         self._runner = RunPanel(notice, self._begin, self._follow_run, self._runs_on)
-        self._keeping = Keeping(notice, lambda settings: setattr(self, "settings", settings))
+        self._save_panel = SavePanel(notice, lambda settings: setattr(self, "settings", settings))
         super().__init__(self._arrange())
         self._picker.open(waves)
 
@@ -81,27 +81,27 @@ class Tuner(Panel):
         show_only_if(self._forget, False)
         more = ipywidgets.VBox([*self._controls.folded, row(styled(suggest, "grow"))])
         folded = ipywidgets.Accordion(
-            [more, self._keeping.files, self._keeping.code],
+            [more, self._save_panel.files, self._save_panel.code],
             titles=("More settings", "Save and load", "Python for this run"),
         )
-        runner, board, traces = self._runner, self._board, self._traces
+        runner, publisher, traces = self._runner, self._publisher, self._traces
         side = [*traces.controls, *self._controls.main, self._forget, self._units.widget]
         side += [runner.widget, folded]
         actions = Actions(
             lambda: self._state,
-            self._current_bench,
+            self._current_snapshot,
             self._revise,
             self._choose_channel,
             self._calibrate,
             lambda tail: self._act(lambda state: state.with_tail(tail)),
-            board.select_line,
-            board.pick,
+            publisher.select_line,
+            publisher.pick,
         )
-        first = ipywidgets.VBox([traces.widget, board.caption, board.spectrum.widget])
+        first = ipywidgets.VBox([traces.widget, publisher.caption, publisher.spectrum.widget])
         self._tabs = Tabs(first, actions, self._notice)
         middle = row(styled(ipywidgets.VBox(side), "side"), styled(self._tabs.widget, "grow"))
         middle.layout.align_items = "flex-start"
-        return [self._picker.widget, self._notice.widget, self._cautions, runner.troubles, middle]
+        return [self._picker.widget, self._notice.widget, self._cautions, runner.problems, middle]
 
     @property
     def waves(self) -> Waveforms | None:
@@ -138,20 +138,20 @@ class Tuner(Panel):
         A folder of results is refused if it holds more than ten million waveforms. If another
         file has been opened since the run, a warning names the file that the result is of.
         """
-        if (outcome := self._feed.outcome) is None:
+        if (tuner_run := self._preview_controller.latest_run) is None:
             return None
-        if self._state.file and self._state.file.identity != outcome.identity:
+        if self._state.file and self._state.file.identity != tuner_run.identity:
             message = (
-                f"tuner.result is of {outcome.identity.name}, as it was when Run was pressed, and "
+                f"tuner.result is of {tuner_run.identity.name}, as it was when Run was pressed, and "
                 f"not of {self._state.file.identity.name} as it is open now"
             )
             warnings.warn(message, NabvizWarning, stacklevel=2)
-        return outcome.result
+        return tuner_run.result
 
     def _end(self) -> None:
         self._runner.stop()
         self._runner.wait()
-        self._feed.close()
+        self._preview_controller.close()
         self._tabs.close()
 
     def __repr__(self) -> str:
@@ -159,7 +159,7 @@ class Tuner(Panel):
 
     def _act(self, action: Callable[[TunerState], TunerState]) -> None:
         """Replace the state, and draw the new one. Nothing else changes it."""
-        with self._acting:
+        with self._state_lock:
             before, self._state = self._state, action(self._state)
             if not self._closed:
                 self._draw(self._state, before)
@@ -169,15 +169,15 @@ class Tuner(Panel):
             self._act(action)
 
     def _draw(self, state: TunerState, before: TunerState) -> None:
-        self._board.take(state)
+        self._publisher.update(state)
         try:
             self._traces.show(state)
         finally:  # One waveform that cannot be read must not leave the rest out of date.
             self._show_controls(anew=state.file is not before.file)
             self._units.show(state)
-            self._keeping.show(state, self._feed.outcome)
-            self._runner.show(state, self._feed.outcome)
-            self._feed.take(state)
+            self._save_panel.show(state, self._preview_controller.latest_run)
+            self._runner.show(state, self._preview_controller.latest_run)
+            self._preview_controller.update(state)
 
     def _show_controls(self, anew: bool) -> None:
         self._controls.show(self._state, anew=anew)
@@ -189,12 +189,14 @@ class Tuner(Panel):
     def _open(self, waves: Waveforms) -> None:
         def opened(state: TunerState) -> TunerState:
             state, problem = state.opened(waves)
-            self._notice.rest_on(waves.describe())
+            self._notice.set_default(waves.describe())
             self._notice.say(problem, "error")
             bad = self._picker.left_out
-            self._with_bad = self._picker.files if bad else []
+            self._named_files = self._picker.files if bad else []
             cautions = [*(f"Left out: {why}" for why in bad.values()), *waves.cautions]
-            self._cautions.value = "<br>".join(marked(text, "warning") for text in cautions)
+            self._cautions.value = "<br>".join(
+                marked(in_tuner_words(text), "warning") for text in cautions
+            )
             show_only_if(self._cautions, bool(cautions))
             return state
 
@@ -226,8 +228,9 @@ class Tuner(Panel):
         channel = state.file.channel if state.file else None
         if channel is not None and name in typed.channels.get(channel, ()):
             return state.changed(channels=with_own(typed, changes, channel).channels)
-        if channel is None and (deaf := sum(name in own for own in typed.channels.values())):
-            self._notice.say(f"Channels with their own value do not follow this: {deaf}")
+        unaffected = sum(name in own for own in typed.channels.values())
+        if channel is None and unaffected:
+            self._notice.say(f"Channels with their own value do not follow this: {unaffected}")
         return state.changed(**changes)
 
     def _suggest(self) -> None:
@@ -237,8 +240,9 @@ class Tuner(Panel):
         self._attempt(lambda state: state.changed(channels={}))
 
     def _revise(self, waves: Waveforms, change: Callable[[Settings], Settings]) -> bool:
-        with self._acting:
-            if waves is not self.waves or (settings := self.settings) is None:
+        with self._state_lock:
+            settings = self.settings
+            if waves is not self.waves or settings is None:
                 return False
             self._act(lambda state: state.revised(change(settings)))
             return True
@@ -247,37 +251,39 @@ class Tuner(Panel):
         identity = made_on.identity if made_on else None
         self._act(lambda state: state.with_calibration(calibration, identity))
 
-    def _current_bench(self) -> Snapshot:
-        """The bench of the state as it is now, which may take waiting for its preview."""
+    def _current_snapshot(self) -> Snapshot:
+        """The snapshot of the state as it is now, which may update waiting for its preview."""
         while True:
-            with self._acting:
+            with self._state_lock:
                 state = self._state
                 file = state.usable_file()
-            self._feed.wait_for_preview()
-            bench = self._board.bench
-            if bench and bench.file is file and bench.settings == state.settings:
-                return bench
+            self._preview_controller.wait_for_preview()
+            snapshot = self._publisher.snapshot
+            if snapshot and snapshot.file is file and snapshot.settings == state.settings:
+                return snapshot
             if state is self._state:
                 raise NabvizError("There is no spectrum of this file at these settings")
 
     def _begin(self) -> Run:
-        with self._acting:
+        with self._state_lock:
             file, settings = self._state.usable_file(), self.settings
-            output, overwrite = self._keeping.output, self._keeping.overwrite
+            output, overwrite = self._save_panel.output, self._save_panel.overwrite
             source: Source = file.waves
-            options = self._where
-            if self._with_bad and output and not is_one_file(output):  # The folder then lacks them.
-                source, options = self._with_bad, {**file.waves.tables[0].options, **options}
+            options = self._run_options
+            if (
+                self._named_files and output and not is_one_file(output)
+            ):  # The folder then lacks them.
+                source, options = self._named_files, {**file.waves.tables[0].options, **options}
             run = start(source, settings, output=output, overwrite=overwrite, **options)
-            self._feed.outcome = outcome = Outcome(run, file, output)
-            self._runner.show(self._state, outcome)
+            self._preview_controller.latest_run = tuner_run = TunerRun(run, file, output)
+            self._runner.show(self._state, tuner_run)
             return run
 
     def _follow_run(self, has_ended: bool) -> None:
-        self._feed.follow()
+        self._preview_controller.follow()
         if has_ended:  # Its output now exists.
-            with self._acting:
-                self._keeping.show(self._state, self._feed.outcome)
+            with self._state_lock:
+                self._save_panel.show(self._state, self._preview_controller.latest_run)
 
 
 def tune(
@@ -295,7 +301,7 @@ def tune(
     device: as in `process`. Of several, the first previews and all of them run.
     client: a `dask.distributed.Client`, on whose workers Run filters the files.
 
-    Afterwards `tuner.settings` and `tuner.result` hold the outcome. Running the cell again closes
+    Afterwards `tuner.settings` and `tuner.result` hold the tuner_run. Running the cell again closes
     the tuner that it made before, which stops that one's run and frees its memory.
     """
     made = widgets_of_this_cell()

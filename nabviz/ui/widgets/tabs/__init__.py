@@ -17,17 +17,17 @@ class Tabs:
     def __init__(self, first: Any, actions: Actions, notice: Notice) -> None:
         self._actions, self._notice = actions, notice
         self._built: dict[int, Tab] = {}
-        self._bench: Snapshot | None = None
+        self._snapshot: Snapshot | None = None
         pages = [first, *(ipywidgets.VBox() for _ in TITLES)]
         self.widget = styled(ipywidgets.Tab(pages, titles=("Traces", *TITLES)), "tabs")
         self.widget.observe(lambda change: self._visit(change.new), "selected_index")
 
-    def show(self, bench: Snapshot, *, refresh: bool = True) -> None:
-        self._bench = bench
+    def show(self, snapshot: Snapshot, *, refresh: bool = True) -> None:
+        self._snapshot = snapshot
         for index, tab in list(self._built.items()):
-            tab.bench = bench
+            tab.snapshot = snapshot
             if refresh and index == self.widget.selected_index:
-                tab.again()
+                tab.request_refresh()
 
     def wait(self) -> None:
         for tab in list(self._built.values()):
@@ -44,5 +44,5 @@ class Tabs:
                 make = getattr(import_module(f"{__name__}.{title.lower()}"), f"{title}Tab")
                 self._built[index] = tab = make(title.lower(), self._actions, self._notice)
                 self.widget.children[index].children = [tab.widget]
-            if self._bench:
-                self.show(self._bench)
+            if self._snapshot:
+                self.show(self._snapshot)

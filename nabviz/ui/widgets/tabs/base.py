@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -17,10 +17,10 @@ from nabviz.errors import NabvizError
 from nabviz.filters.flags import Flag
 from nabviz.formats import Waveforms
 from nabviz.settings import Settings
-from nabviz.ui.widgets.latest import Latest
 from nabviz.ui.widgets.notice import Notice
 from nabviz.ui.widgets.parts import line, marked
 from nabviz.ui.widgets.state import OpenFile, TunerState
+from nabviz.ui.widgets.worker import Worker
 from nabviz.wording import in_channel, share_of
 
 Cut = Callable[[xr.Dataset], Integers]
@@ -36,7 +36,7 @@ class Snapshot:
     result: xr.Dataset
     settings: Settings
     #: The same for the first of `waves`, in all channels. It may take a second the first time.
-    whole: Callable[[], xr.Dataset]
+    all_channels: Callable[[], xr.Dataset]
     calibration: Calibration | None = None
     in_kev: bool = False
     #: Whether a line is fitted with a low-side tail.
@@ -94,9 +94,9 @@ class Snapshot:
         share = share_of(len(self.flags), len(self.chosen))
         return f"{share} waveforms{in_channel(self.channel)}"
 
-    def scope_of(self, whole: xr.Dataset) -> str:
+    def scope_of(self, all_channels: xr.Dataset) -> str:
         """The same for a result of all channels."""
-        return f"{share_of(whole.sizes['waveform'], len(self.waves))} waveforms"
+        return f"{share_of(all_channels.sizes['waveform'], len(self.waves))} waveforms"
 
 
 def energy_of(result: xr.Dataset, calibration: Calibration | None) -> NDArray[Any]:
@@ -108,8 +108,8 @@ class Actions(NamedTuple):
     """What a tab may ask of the tuner, from any thread."""
 
     state: Callable[[], TunerState]
-    #: Waits for the bench of that state, as a tab's own bench may lag behind the controls.
-    current_bench: Callable[[], Snapshot]
+    #: Waits for the snapshot of that state, as a tab's own snapshot may lag behind the controls.
+    current_snapshot: Callable[[], Snapshot]
     #: Changes the settings, if these waveforms are still the open ones. Returns whether they are.
     revise: Callable[[Waveforms, Callable[[Settings], Settings]], bool]
     choose_channel: Callable[[int | None], None]
@@ -129,9 +129,9 @@ class Tab(ABC):
     def __init__(self, name: str, actions: Actions, notice: Notice) -> None:
         self.actions, self.notice = actions, notice
         #: The newest, which the tuner sets before it shows the tab or asks it to refresh.
-        self.bench: Snapshot | None = None
+        self.snapshot: Snapshot | None = None
         self.caption = line("caption", f"{name}-caption")
-        self._refreshes, self._work = Latest(self._fail), Latest(self._fail)
+        self._refreshes, self._work = Worker(self._fail), Worker(self._fail)
         self.build()
 
     @abstractmethod
@@ -139,13 +139,13 @@ class Tab(ABC):
         """Make the widgets."""
 
     @abstractmethod
-    def refresh(self, bench: Snapshot) -> None:
-        """Show `bench`. Called in the background; a NabvizError goes to the caption."""
+    def refresh(self, snapshot: Snapshot) -> None:
+        """Show `snapshot`. Called in the background; a NabvizError goes to the caption."""
 
-    def again(self) -> None:
+    def request_refresh(self) -> None:
         """Ask for a refresh, as when one of the tab's own controls has changed."""
-        if bench := self.bench:
-            self._refreshes.submit(lambda: self.refresh(bench))
+        if snapshot := self.snapshot:
+            self._refreshes.submit(lambda: self.refresh(snapshot))
 
     def in_background(
         self, task: Callable[[Snapshot], None], then: Callable[[], object] = bool
@@ -157,21 +157,25 @@ class Tab(ABC):
 
         def work() -> None:
             try:
-                task(self.actions.current_bench())
+                task(self.actions.current_snapshot())
             finally:
                 then()
 
         self._work.submit(work)
 
     def say(self, text: object, kind: str = "quiet") -> None:
-        self.caption.value = marked(text, kind)
+        self.caption.value = self.message(text, kind)
+
+    def message(self, text: object, kind: str) -> str:
+        """Return the HTML of a message, with its advice in the words of the tuner."""
+        return marked(self.notice.reword(text), kind)
 
     def wait(self) -> None:
         self._work.wait()
         self._refreshes.wait()
 
     def close(self) -> None:
-        self.bench = None
+        self.snapshot = None
         self.wait()
 
     def _fail(self, error: BaseException) -> None:
@@ -179,3 +183,27 @@ class Tab(ABC):
             self.say(error, "warning")
         else:
             self.notice.fail(error)
+
+
+T = TypeVar("T")
+
+
+class TabCache:
+    def __init__(self) -> None:
+        self._last: dict[str, tuple[object, object, Any]] = {}
+
+    def get(self, name: str, data: object, options: object, make: Callable[[], T]) -> T:
+        """The last thing made under `name`, while `data` is the same and `options` are equal."""
+        last = self._last.get(name)
+        if last is None or last[0] is not data or last[1] != options:
+            last = self._last[name] = data, options, make()
+        return last[2]
+
+    def all_channels(self, snapshot: Snapshot) -> xr.Dataset:
+        """The longest result of all channels yet, which a change of channel does not shorten."""
+        newest = snapshot.all_channels()
+        cached = self.get("all_channels", snapshot.waves, snapshot.settings, lambda: newest)
+        if newest.sizes["waveform"] > cached.sizes["waveform"]:
+            cached = newest
+            self._last["all_channels"] = snapshot.waves, snapshot.settings, cached
+        return cached

@@ -21,7 +21,7 @@ from nabviz.analysis.inputs import energies_of
 from nabviz.analysis.spectra import natural_limits
 from nabviz.errors import NabvizError, SettingsError
 from nabviz.formats import Waveforms
-from nabviz.ui.plots.calibration import line_marks, residual_figure, residual_frame
+from nabviz.ui.plots.spectrum import line_marks, residual_figure, residual_frame
 from nabviz.ui.widgets.bokeh_view import BokehView
 from nabviz.ui.widgets.parts import (
     button,
@@ -47,7 +47,7 @@ class CalibrateTab(Tab):
     def build(self) -> None:
         self._waves: Waveforms | None = None
         #: What came of the last press of Calibrate, and the calibration that was in force after it.
-        self._outcome: tuple[Calibration | None, str] = (None, "")
+        self._last_attempt: tuple[Calibration | None, str] = (None, "")
         hint = "keV or sources, as in 238.6, 2614.5 or Bi-207"
         self._lines = styled(entry(hint), "calibrate-lines", "grow")
         on_enter(self._lines, self._start)
@@ -107,32 +107,40 @@ class CalibrateTab(Tab):
         typed = {name: box.value.strip() or "0" for name, box in self._shifts.items()}
         return parse_shift({d: typed[d] for d in DETECTORS} if self._by_detector else typed["all"])
 
-    def refresh(self, bench: Snapshot) -> None:
-        if bench.waves is not self._waves:
-            self._waves, self._outcome = bench.waves, (None, "")
+    def refresh(self, snapshot: Snapshot) -> None:
+        if snapshot.waves is not self._waves:
+            self._waves, self._last_attempt = snapshot.waves, (None, "")
             self._spectrum.forget_zoom()
-            channel = bench.waves.headers.get("channel")
+            channel = snapshot.waves.headers.get("channel")
             self._each.value = several = channel is not None and bool(channel.min() < channel.max())
             show_only_if(self._each, several)
-            self._show_shift_boxes(bool(detector_rows(bench.waves.headers.get("pixel"))))
-        calibration = bench.calibration
-        marks = line_marks(calibration, bench.channel, bench.in_kev) if calibration else []
-        self._spectrum.show(bench.energy, bench.flags, bench.unit, marks)
+            self._show_shift_boxes(bool(detector_rows(snapshot.waves.headers.get("pixel"))))
+        calibration = snapshot.calibration
+        marks = line_marks(calibration, snapshot.channel, snapshot.in_kev) if calibration else []
+        self._spectrum.show(snapshot.energy, snapshot.flags, snapshot.unit, marks)
         show_only_if(self._residuals, calibration is not None)
         if calibration:
-            limits = natural_limits(bench.energy, bench.flags) if bench.in_kev and marks else None
-            self._residuals.show(residual_frame(calibration, bench.channel, limits))
-        self._summarise(bench)
+            limits = (
+                natural_limits(snapshot.energy, snapshot.flags)
+                if snapshot.in_kev and marks
+                else None
+            )
+            self._residuals.show(residual_frame(calibration, snapshot.channel, limits))
+        self._summarise(snapshot)
 
-    def _summarise(self, bench: Snapshot) -> None:
-        calibration, (made, outcome) = bench.calibration, self._outcome
-        parts = [outcome] if made is calibration else []
+    def _summarise(self, snapshot: Snapshot) -> None:
+        calibration, (made, report) = snapshot.calibration, self._last_attempt
+        parts = [report] if made is calibration else []
         if calibration:
-            if bench.channel not in calibration.failed:
-                which = f"Channel {bench.channel}: " * (bench.channel in calibration.channels)
-                parts.insert(0, f"<b>{marked(which + calibration.describe(bench.channel))}</b>")
-            doubts = doubts_of(calibration, IN_TUNER, bench.channel)
-            parts += [marked(doubt, "warning") for doubt in doubts]
+            if snapshot.channel not in calibration.failed:
+                which = (
+                    f"Channel {snapshot.channel}: "
+                    if snapshot.channel in calibration.channels
+                    else ""
+                )
+                parts.insert(0, f"<b>{marked(which + calibration.describe(snapshot.channel))}</b>")
+            doubts = doubts_of(calibration, IN_TUNER, snapshot.channel)
+            parts += [self.message(doubt, "warning") for doubt in doubts]
         prompt = marked(_PROMPT, "quiet")
         self.caption.value = "<br>".join(filter(None, parts)) or prompt
 
@@ -150,28 +158,33 @@ class CalibrateTab(Tab):
     def _start(self) -> None:
         self.in_background(self._calibrate)
 
-    def _calibrate(self, bench: Snapshot) -> None:
+    def _calibrate(self, snapshot: Snapshot) -> None:
         self._button.disabled = True
         self.say("Finding the peaks …")
         try:
             if not self._lines.value.strip():
                 raise SettingsError("No lines are named")
-            each = self._each.value and "channel" in bench.result
-            result = bench.whole() if each else bench.result
+            each = self._each.value and "channel" in snapshot.result
+            result = snapshot.all_channels() if each else snapshot.result
             lines, degree = self._lines.value, self._degree.value
             made = calibrate_quietly(result, lines, each, degree, self._shift(), IN_TUNER)
-            scope = bench.scope_of(result) if each else bench.scope
-            self._outcome = made, marked(f"From {scope}, without the flagged ones", "quiet")
-            self.actions.calibrate(made, bench.file)
+            scope = snapshot.scope_of(result) if each else snapshot.scope
+            self._last_attempt = made, marked(f"From {scope}, without the flagged ones", "quiet")
+            self.actions.calibrate(made, snapshot.file)
         except NabvizError as error:
-            kept = " The calibration in force is the earlier one." * bool(bench.calibration)
+            earlier = (
+                " The calibration in force is the earlier one." if snapshot.calibration else ""
+            )
             hint = ""
             with suppress(NabvizError):  # The shift itself may be what was wrong.
-                hint = f" {_hint(bench, self._shift())}"
-            self._outcome = bench.calibration, marked(f"{error}.{hint}{kept}", "error")
+                hint = f" {_hint(snapshot, self._shift())}"
+            self._last_attempt = (
+                snapshot.calibration,
+                self.message(f"{error}.{hint}{earlier}", "error"),
+            )
         finally:
             self._button.disabled = False
-            self.again()
+            self.request_refresh()
 
     def _save(self) -> None:
         with self.notice.attempt():
@@ -194,14 +207,14 @@ def _wrapping(*children: ipywidgets.Widget) -> ipywidgets.Widget:
     return controls
 
 
-def _hint(bench: Snapshot, shift: Shift) -> str:
+def _hint(snapshot: Snapshot, shift: Shift) -> str:
     """From the busiest channel alone, since the others may have other gains."""
-    energy, channel = energies_of(bench.result), channels_of(bench.result)
+    energy, channel = energies_of(snapshot.result), channels_of(snapshot.result)
     names, counts = np.unique(channel, return_counts=True)
     likely = []
     if len(names):
         busiest = names[counts.argmax()]
-        kev = shifts_by_channel(shift, channel, bench.result.get("pixel"))[busiest]
+        kev = shifts_by_channel(shift, channel, snapshot.result.get("pixel"))[busiest]
         likely = likely_sources(energy[channel == busiest], kev or 0.0)
     if not likely:
         return "The peaks suggest none of the sources in the menu that have several lines."

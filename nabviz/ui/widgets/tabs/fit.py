@@ -5,7 +5,7 @@ import ipywidgets
 from nabviz.analysis.peaks.fits import close_up, fit_peak
 from nabviz.analysis.spectra import histogram
 from nabviz.errors import AnalysisError
-from nabviz.ui.plots.fit import fit_figure, fit_frame
+from nabviz.ui.plots.spectrum import fit_figure, fit_frame
 from nabviz.ui.widgets.bokeh_view import BokehView
 from nabviz.ui.widgets.parts import checkbox, line, marked, show_only_if, watch
 from nabviz.ui.widgets.tabs.base import Snapshot, Tab
@@ -21,23 +21,23 @@ class FitTab(Tab):
         self._scope = line("caption")
         self.widget = ipywidgets.VBox([self._picker.widget, self.caption, self._scope, self._view])
 
-    def refresh(self, bench: Snapshot) -> None:
-        self._picker.show(bench)
-        about = f"from {bench.scope}"
-        show_only_if(self._view, bench.line is not None)
-        if bench.line is None:
+    def refresh(self, snapshot: Snapshot) -> None:
+        self._picker.show(snapshot)
+        about = f"from {snapshot.scope}"
+        show_only_if(self._view, snapshot.line is not None)
+        if snapshot.line is None:
             self._scope.value = ""
             self.say("Click a line to fit it, or drag across it and its sides. The wheel zooms.")
             return
         try:
-            fit = fit_peak(bench.trusted, bench.line, tail=bench.tail)
-            centre, width, *rest = fit.describe(bench.unit).split(" · ")
+            fit = fit_peak(snapshot.trusted, snapshot.line, tail=snapshot.tail)
+            centre, width, *rest = fit.describe(snapshot.unit).split(" · ")
             self.caption.value = f"<b>{marked(width)}</b> {marked(' · '.join(['', centre]))}"
             about = " · ".join([*rest, about])
-            frame = fit_frame(*close_up(bench.trusted, fit), fit, bench.unit)
+            frame = fit_frame(*close_up(snapshot.trusted, fit), fit, snapshot.unit)
         except AnalysisError as error:
             self.say(error, "warning")
-            edges, counts, *_ = histogram(bench.energy, bench.flags, bench.line, 50)
-            frame = fit_frame(counts, edges, None, bench.unit)
+            edges, counts, *_ = histogram(snapshot.energy, snapshot.flags, snapshot.line, 50)
+            frame = fit_frame(counts, edges, None, snapshot.unit)
         self._scope.value = marked(about, "quiet")
         self._view.show(frame)

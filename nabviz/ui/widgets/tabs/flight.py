@@ -8,19 +8,18 @@ import xarray as xr
 
 from nabviz.analysis.detector.pairs import PROTON, WINDOW, flights_of, pair_quietly
 from nabviz.errors import NabvizError
-from nabviz.ui.plots.flight import flight_figure, flight_frame
+from nabviz.ui.plots.detector import flight_figure, flight_frame
 from nabviz.ui.widgets.bokeh_view import BokehView
-from nabviz.ui.widgets.outcome import MOST_LOADED
 from nabviz.ui.widgets.parts import Inputs, entry, label, line, marked, row, show_only_if, styled
-from nabviz.ui.widgets.tabs.base import Snapshot, Tab
-from nabviz.ui.widgets.tabs.kept import Kept
+from nabviz.ui.widgets.tabs.base import Snapshot, Tab, TabCache
+from nabviz.ui.widgets.tuner_run import MOST_LOADED
 from nabviz.units import split_time
 from nabviz.wording import rounded, with_error
 
 
 class FlightTab(Tab):
     def build(self) -> None:
-        self._kept, self._inputs = Kept(), Inputs()
+        self._cache, self._inputs = TabCache(), Inputs()
         self._times = [self._entry("from"), self._entry("to")]
         self._energies = [self._entry(name) for name in ("proton-low", "proton-high", "electron")]
         #: The unit that the energies are typed in, and what was typed in the others.
@@ -43,18 +42,18 @@ class FlightTab(Tab):
 
     def _entry(self, name: str) -> Any:
         box = styled(entry(), "number", f"flight-{name}", width=40)
-        self._inputs.on_change(box, lambda _: self.again())
+        self._inputs.on_change(box, lambda _: self.request_refresh())
         return box
 
-    def refresh(self, bench: Snapshot) -> None:
-        self._show_unit(bench.unit)
-        result = self._kept.whole(bench)
+    def refresh(self, snapshot: Snapshot) -> None:
+        self._show_unit(snapshot.unit)
+        result = self._cache.all_channels(snapshot)
         try:
             window = [_time(box.value.strip() or box.placeholder) for box in self._times]
             proton = [box.value.strip() or box.placeholder for box in self._energies[:2]]
             least = self._energies[2].value.strip() or None
             pairs = pair_quietly(
-                result, window, proton if any(proton) else None, least, calibration=bench.scale
+                result, window, proton if any(proton) else None, least, calibration=snapshot.scale
             )
         except NabvizError:
             show_only_if(self._plots, False)
@@ -62,14 +61,14 @@ class FlightTab(Tab):
         show_only_if(self._plots, True)
         self._view.show(flight_frame(flights_of(pairs)))
         self.caption.value = f"<b>{pairs.sizes['pair']:,} pairs</b> {marked(_accidentals(pairs))}"
-        scope = f"From {bench.scope_of(result)}, {rounded(float(pairs['live_time']))} s"
-        scope += ", in all channels" * (bench.channel is not None)
-        scope += " · Run adds the rest" * (
-            result.sizes["waveform"] < len(bench.waves) <= MOST_LOADED
-        )
+        scope = f"From {snapshot.scope_of(result)}, {rounded(float(pairs['live_time']))} s"
+        if snapshot.channel is not None:
+            scope += ", in all channels"
+        if result.sizes["waveform"] < len(snapshot.waves) <= MOST_LOADED:
+            scope += " · Run adds the rest"
         self._scope.value = marked(scope, "quiet")
         if doubt := pairs.attrs["caution"]:
-            self._scope.value += f"<br>{marked(doubt, 'warning')}"
+            self._scope.value += f"<br>{self.message(doubt, 'warning')}"
 
     def _show_unit(self, unit: str) -> None:
         """Each unit keeps its own entries, so that 60 ADC is never taken for 60 keV."""

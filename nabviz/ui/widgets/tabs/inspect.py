@@ -11,70 +11,75 @@ from nabviz.ui.widgets.parts import headed, line, marked, row, show_only_if, sty
 from nabviz.ui.widgets.spectrum_view import SpectrumView
 from nabviz.ui.widgets.tabs.base import Snapshot, Tab
 from nabviz.ui.widgets.tabs.inspect_cuts import CutControls, Cuts
-from nabviz.ui.widgets.tabs.inspect_pages import PAGES, Chosen, Page
+from nabviz.ui.widgets.tabs.inspect_pages import PAGES, Page, PageInput
 
 _CUT_BY = {"having": "flags", "without": "flags"}
 
 
 class InspectTab(Tab):
     def build(self) -> None:
-        self._controls = CutControls(self.again)
+        self._controls = CutControls(self.request_refresh)
         self._spectrum = SpectrumView("inspect", 156, self._controls.set_energy)
         self._switch = styled(toggles(list(PAGES)), "inspect-page")
-        watch(self._switch, self.again)
+        watch(self._switch, self.request_refresh)
         #: Each page is made when it is first wanted.
         self._pages: dict[str, Page] = {}
         self._beside, self._below = row(self._switch), ipywidgets.VBox()
         self._note = line("caption", "inspect-note")
-        #: The bench last seen, and its selection with the cuts that made it.
-        self._seen: Snapshot | None = None
+        #: The snapshot last last, and its selection with the cuts that made it.
+        self._last_snapshot: Snapshot | None = None
         self._cutter: Cutter | None = None
-        self._made: tuple[Cuts, Selection] | None = None
+        self._selected: tuple[Cuts, Selection] | None = None
         spectrum = row(styled(self._spectrum.widget, "grow"), self._controls.flags)
         spectrum.layout.align_items = "flex-start"
         self.caption.layout.padding = "0 2px"  # Unindented, it fits one line in a narrow window.
         upper = self._controls.top, spectrum, self.caption
         self.widget = ipywidgets.VBox([*upper, self._beside, self._below, self._note])
 
-    def refresh(self, bench: Snapshot) -> None:
-        before = self._made
-        chosen = self.cut(bench)
+    def refresh(self, snapshot: Snapshot) -> None:
+        before = self._selected
+        chosen = self.cut(snapshot)
         self._show_page(chosen)
         # A pick that has been overtaken would put these cuts on another file.
         if (
-            self._made
-            and self._made is not before
-            and self.bench
-            and self.bench.waves is bench.waves
+            self._selected
+            and self._selected is not before
+            and self.snapshot
+            and self.snapshot.waves is snapshot.waves
         ):
-            cuts, scale = self._made[0], bench.scale
+            cuts, scale = self._selected[0], snapshot.scale
             self.actions.pick(lambda result: Cutter(result, scale).select(*cuts).positions)
 
-    def cut(self, bench: Snapshot) -> Chosen:
+    def cut(self, snapshot: Snapshot) -> PageInput:
         """From the controls to the counts and the spectrum."""
-        cutter = self._cutter_for(bench)
+        cutter = self._cutter_for(snapshot)
         cuts = self._controls.cuts
-        if not self._made or self._made[0] != cuts:
-            self._made = cuts, cutter.select(*cuts)
-            self._show_spectrum(cutter, self._made[1], cuts.energy)
-        counts = self._made[1].counts
+        if not self._selected or self._selected[0] != cuts:
+            self._selected = cuts, cutter.select(*cuts)
+            self._show_spectrum(cutter, self._selected[1], cuts.energy)
+        counts = self._selected[1].counts
         self._controls.show(counts)
         removed = [f"{_CUT_BY.get(cut, cut)} {n:,}" for cut, n in counts.removed.items() if n]
-        rest = f"of {bench.scope.removeprefix('all ')}" + " · cut by " * bool(removed)
-        rest += ", ".join(removed)
+        rest = f"of {snapshot.scope.removeprefix('all ')}"
+        if removed:
+            rest += " · cut by " + ", ".join(removed)
         self.caption.value = headed(f"{counts.selected:,}", rest)
-        return Chosen(bench, cutter, self._made[1], cuts.energy)
+        return PageInput(snapshot, cutter, self._selected[1], cuts.energy)
 
-    def _cutter_for(self, bench: Snapshot) -> Cutter:
-        seen, cutter, self._seen = self._seen, self._cutter, bench
-        if seen is None or seen.waves is not bench.waves:
-            self._controls.open("channel" in bench.result)
-        if seen is None or seen.chosen is not bench.chosen:
+    def _cutter_for(self, snapshot: Snapshot) -> Cutter:
+        last, cutter, self._last_snapshot = self._last_snapshot, self._cutter, snapshot
+        if last is None or last.waves is not snapshot.waves:
+            self._controls.open("channel" in snapshot.result)
+        if last is None or last.chosen is not snapshot.chosen:
             self._spectrum.forget_zoom()
-        self._controls.set_unit(bench.unit)
-        if not cutter or cutter.result is not bench.result or cutter.calibration is not bench.scale:
-            cutter = self._cutter = Cutter(bench.result, bench.scale)
-            self._made = None
+        self._controls.set_unit(snapshot.unit)
+        if (
+            not cutter
+            or cutter.result is not snapshot.result
+            or cutter.calibration is not snapshot.scale
+        ):
+            cutter = self._cutter = Cutter(snapshot.result, snapshot.scale)
+            self._selected = None
         return cutter
 
     def _show_spectrum(self, cutter: Cutter, selection: Selection, window: Window | None) -> None:
@@ -86,17 +91,17 @@ class InspectTab(Tab):
             window = max(window[0], -far), min(window[1], far)
         self._spectrum.shade(window)
 
-    def _show_page(self, chosen: Chosen) -> None:
+    def _show_page(self, chosen: PageInput) -> None:
         title = self._switch.value
         if title not in self._pages:
-            self._pages[title] = PAGES[title](self.again)
+            self._pages[title] = PAGES[title](self.request_refresh)
         shown: Page | None = self._pages[title]
         try:
             if not len(chosen.selection):
                 raise AnalysisError("No waveform passes these cuts")
             self._note.value = marked(self._pages[title].show(chosen), "quiet")
         except NabvizError as error:
-            self._note.value = marked(error, "warning")
+            self._note.value = self.message(error, "warning")
             shown = None
         for page in self._pages.values():
             show_only_if(page.plot, page is shown)

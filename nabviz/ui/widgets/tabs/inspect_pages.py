@@ -34,10 +34,10 @@ _HEIGHT = 330
 _MOST_OVERLAID, _MOST_SAMPLES = 1000, 8_000_000
 
 
-class Chosen(NamedTuple):
-    """A selection of `bench.result`, with what made it."""
+class PageInput(NamedTuple):
+    """A selection of `snapshot.result`, with what made it."""
 
-    bench: Snapshot
+    snapshot: Snapshot
     cutter: Cutter
     selection: Selection
     energy: Window | None
@@ -50,22 +50,22 @@ class Page(ABC):
     plot: Any
 
     @abstractmethod
-    def __init__(self, again: Callable[[], None]) -> None:
-        """`again` asks for another call of `show`."""
+    def __init__(self, request_refresh: Callable[[], None]) -> None:
+        """`request_refresh` asks for another call of `show`."""
 
     @abstractmethod
-    def show(self, chosen: Chosen) -> str:
+    def show(self, chosen: PageInput) -> str:
         """Draw a selection that is not empty, and return a line about it."""
 
 
 class Stepper(Page):
-    def __init__(self, again: Callable[[], None]) -> None:
+    def __init__(self, request_refresh: Callable[[], None]) -> None:
         self._waves: Waveforms | None = None
         self._selection: Selection | None = None
         #: The position in the result of the waveform on show.
         self._position = -1
         self._index = ipywidgets.BoundedIntText(1, min=1, continuous_update=False)
-        watch(self._index, again)
+        watch(self._index, request_refresh)
         self._count = styled(label(""), "unit")
         self.controls = row(
             styled(button("‹", lambda: self._step(-1), tooltip="Previous"), "inspect-previous"),
@@ -77,11 +77,11 @@ class Stepper(Page):
         self._view = TraceView((_HEIGHT - 54) // 3, "inspect-waveform")
         self.plot = self._view.widget
 
-    def show(self, chosen: Chosen) -> str:
-        bench, positions = chosen.bench, chosen.selection.positions
-        if bench.waves is not self._waves:
-            self._waves, self._position = bench.waves, -1
-            self._view.open(bench.waves)
+    def show(self, chosen: PageInput) -> str:
+        snapshot, positions = chosen.snapshot, chosen.selection.positions
+        if snapshot.waves is not self._waves:
+            self._waves, self._position = snapshot.waves, -1
+            self._view.open(snapshot.waves)
         if chosen.selection is not self._selection:
             # The waveform on show stays for as long as it passes, so that a slider can work on it.
             self._selection, place = chosen.selection, int(positions.searchsorted(self._position))
@@ -89,11 +89,11 @@ class Stepper(Page):
             self._index.max, self._count.value = len(positions), f"of {len(positions):,}"
             self._index.value = place + 1 if stays else 1
         self._position = int(positions[self._index.value - 1])
-        record = bench.chosen[self._position]
-        self._view.show(record.in_memory(), bench.settings, bench.scale)
+        record = snapshot.chosen[self._position]
+        self._view.show(record.in_memory(), snapshot.settings, snapshot.scale)
         table, rows, _ = next(record.pieces())
         source = Path(table.source).name if table.file else table.source
-        return f"Row {rows[0]} of {source}" + f", {table.name}" * bool(table.name)
+        return f"Row {rows[0]} of {source}" + (f", {table.name}" if table.name else "")
 
     def _step(self, by: int) -> None:
         self._index.value = (self._index.value - 1 + by) % self._index.max + 1
@@ -102,8 +102,8 @@ class Stepper(Page):
 class Persistence(Page):
     _NAME = "inspect_overlay"
 
-    def __init__(self, again: Callable[[], None]) -> None:
-        self._again = again
+    def __init__(self, request_refresh: Callable[[], None]) -> None:
+        self._request_refresh = request_refresh
         self._waves: Waveforms | None = None
         self._held: tuple[Selection, Waveforms] | None = None
         self._drawn: object = None
@@ -111,46 +111,47 @@ class Persistence(Page):
         self._shaped = styled(checkbox("Shaped"), "inspect-shaped")
         self._normalise = styled(checkbox("Unit height"), "inspect-normalise")
         for box in self._shaped, self._normalise:
-            watch(box, again)
+            watch(box, request_refresh)
         self.controls = row(self._shaped, self._normalise)
         self.plot = BokehView(overlay_figure(self._NAME, _HEIGHT), f"{self._NAME}_x", self._zoom)
 
-    def show(self, chosen: Chosen) -> str:
-        bench, selection = chosen.bench, chosen.selection
-        length, (step, _) = bench.waves.length, time_scale(bench.waves.sample_period)
-        if bench.waves is not self._waves:
-            self._waves, self._window = bench.waves, (0.0, length * step)
+    def show(self, chosen: PageInput) -> str:
+        snapshot, selection = chosen.snapshot, chosen.selection
+        length, (step, _) = snapshot.waves.length, time_scale(snapshot.waves.sample_period)
+        if snapshot.waves is not self._waves:
+            self._waves, self._window = snapshot.waves, (0.0, length * step)
             self.plot.show({f"{self._NAME}_x": span(*self._window)}, again=True)
         if not self._held or self._held[0] is not selection:
             most = max(1, min(_MOST_OVERLAID, _MOST_SAMPLES // length))
-            self._held = selection, bench.chosen[selection.positions[:most]].in_memory()
+            self._held = selection, snapshot.chosen[selection.positions[:most]].in_memory()
         held, trace = self._held[1], "shaped" if self._shaped.value else "raw"
         start = min(max(math.floor(self._window[0] / step), 0), length - 1)
         window = start, min(max(math.ceil(self._window[1] / step), start + 1), length)
         options = {"trace": trace, "normalise": self._normalise.value, "window": window}
         if self._drawn != (selection, options):
-            image = persistence(held, bench.settings, calibration=bench.scale, **options)
+            image = persistence(held, snapshot.settings, calibration=snapshot.scale, **options)
             self.plot.show(overlay_frame(self._NAME, image, trace))
             share = share_of(len(held), len(selection)).capitalize()
             lost = image.attrs["left_out"]
             self._caption = f"{share} selected waveforms"
-            self._caption += f", less {lost:,} damaged, flat or uncalibrated" * bool(lost)
+            if lost:
+                self._caption += f", less {lost:,} damaged, flat or uncalibrated"
             self._drawn = selection, options
         return f"{self._caption}. Zoom in for detail."
 
     def _zoom(self, start: float, end: float) -> None:
         if self._drawn:  # Until then the browser reports the empty figure's range.
             self._window = start, end
-            self._again()
+            self._request_refresh()
 
 
 class EnergyHistory(Page):
     _NAME = "inspect_drift"
 
-    def __init__(self, again: Callable[[], None]) -> None:
+    def __init__(self, request_refresh: Callable[[], None]) -> None:
         self.controls, self.plot = row(), BokehView(density_figure(self._NAME, _HEIGHT))
 
-    def show(self, chosen: Chosen) -> str:
+    def show(self, chosen: PageInput) -> str:
         _, cutter, selection, window = chosen
         try:
             clock = cutter.clock
@@ -162,17 +163,17 @@ class EnergyHistory(Page):
         image = energy_against(clock, cutter, selection, (bins, min(3 * bins, 200)), closed)
         self.plot.show(energy_history_frame(self._NAME, image))
         lost = image.attrs["left_out"]
-        less = f", less {lost:,} off the scale" * bool(lost)
+        less = f", less {lost:,} off the scale" if lost else ""
         return f"Energies of all {len(selection):,} selected waveforms{less}{note}"
 
 
 class RateHistory(Page):
     _NAME = "inspect_rate"
 
-    def __init__(self, again: Callable[[], None]) -> None:
+    def __init__(self, request_refresh: Callable[[], None]) -> None:
         self.controls, self.plot = row(), BokehView(rate_history_figure(self._NAME, _HEIGHT))
 
-    def show(self, chosen: Chosen) -> str:
+    def show(self, chosen: PageInput) -> str:
         bins = min(max(round(len(chosen.selection) ** 0.5), 5), 150)
         history = rate_against(chosen.cutter.clock, chosen.selection, bins)
         self.plot.show(rate_history_frame(self._NAME, history))
@@ -180,7 +181,8 @@ class RateHistory(Page):
         live = history["live_time"].sum().item()
         rate = with_error(mean, error)
         text = f"Mean {rate} Hz over {rounded(live)} s, with no dead-time correction"
-        return f"{text}. {caution}" if (caution := chosen.cutter.clock.caution) else text
+        caution = chosen.cutter.clock.caution
+        return f"{text}. {caution}" if caution else text
 
 
 PAGES: dict[str, type[Page]] = {

@@ -34,24 +34,25 @@ class LinePicker:
         )
         self.widget = ipywidgets.VBox([styled(controls, "controls"), self._view.widget])
 
-    def show(self, bench: Snapshot) -> None:
-        if bench.waves is not self._waves:
-            self._waves = bench.waves
+    def show(self, snapshot: Snapshot) -> None:
+        if snapshot.waves is not self._waves:
+            self._waves = snapshot.waves
             self._view.forget_zoom()
-        self._view.show(bench.energy, bench.flags, bench.unit)
-        self._view.shade(bench.line)
-        self._unit.value = bench.unit
+        self._view.show(snapshot.energy, snapshot.flags, snapshot.unit)
+        self._view.shade(snapshot.line)
+        self._unit.value = snapshot.unit
         with self._inputs.showing():
             for k, box in enumerate(self._ends):
-                box.value = f"{bench.line[k]:.6g}" if bench.line else ""
+                box.value = f"{snapshot.line[k]:.6g}" if snapshot.line else ""
 
     def _clicked(self, energy: float, reach: float) -> None:
-        if bench := self._tab.bench:
+        if snapshot := self._tab.snapshot:
             with self._tab.notice.attempt():
                 near = energy - reach, energy + reach
-                if not (windows := peak_windows(bench.trusted[:_MOST_SEARCHED], near)):
+                windows = peak_windows(snapshot.trusted[:_MOST_SEARCHED], near)
+                if not windows:
                     raise AnalysisError(
-                        f"No line stands out near {energy_text(energy)} {bench.unit}"
+                        f"No line stands out near {energy_text(energy)} {snapshot.unit}"
                     )
                 self._tab.actions.select_line(windows[0])
 

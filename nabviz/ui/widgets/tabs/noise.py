@@ -12,8 +12,7 @@ from nabviz.ui.plots.frames import time_scale
 from nabviz.ui.plots.noise import curve_figure, curve_frame, line_words, power_figure, power_frame
 from nabviz.ui.widgets.bokeh_view import BokehView
 from nabviz.ui.widgets.parts import headed, line, marked, show_only_if
-from nabviz.ui.widgets.tabs.base import Snapshot, Tab
-from nabviz.ui.widgets.tabs.kept import Kept
+from nabviz.ui.widgets.tabs.base import Snapshot, Tab, TabCache
 from nabviz.wording import rounded, some_of
 
 #: Enough for a smooth curve, and few enough for it to follow a slider.
@@ -22,70 +21,70 @@ _RECORDS = 1000
 
 class NoiseTab(Tab):
     def build(self) -> None:
-        self._kept = Kept()
+        self._cache = TabCache()
         self._power, self._curve = BokehView(power_figure()), BokehView(curve_figure())
-        self._verdict = line("caption", "noise-filter")
-        self._plots = ipywidgets.VBox([self._power, self._verdict, self._curve])
+        self._curve_caption = line("caption", "noise-filter")
+        self._plots = ipywidgets.VBox([self._power, self._curve_caption, self._curve])
         self.widget = ipywidgets.VBox([self.caption, self._plots])
         self.say("Measuring the baselines …")
 
-    def refresh(self, bench: Snapshot) -> None:
-        waves, own = bench.chosen, for_channel(bench.settings, bench.channel)
+    def refresh(self, snapshot: Snapshot) -> None:
+        waves, own = snapshot.chosen, for_channel(snapshot.settings, snapshot.channel)
         records = max(1, min(_RECORDS, SAMPLES // waves.length))
         trigger = own.trigger_rise, own.trigger_flat_top, own.baseline_length
         try:
-            baselines = self._kept.get(
+            baselines = self._cache.get(
                 "baselines", waves, trigger, lambda: baselines_of(waves, own, records)
             )
         except NabvizError:
             show_only_if(self._plots, False)
             raise
         show_only_if(self._plots, True)
-        self._show_spectrum(bench, baselines)
+        self._show_spectrum(snapshot, baselines)
         show_only_if(self._curve, own.filter != "fir")
         try:
-            self._show_curve(bench, baselines, own)
+            self._show_curve(snapshot, baselines, own)
         except NabvizError as error:
-            self._verdict.value = marked(error, "warning")
+            self._curve_caption.value = self.message(error, "warning")
 
-    def _show_spectrum(self, bench: Snapshot, baselines: Baselines) -> None:
-        spectrum = self._kept.get("power", baselines, None, lambda: spectrum_of(baselines, False))
+    def _show_spectrum(self, snapshot: Snapshot, baselines: Baselines) -> None:
+        spectrum = self._cache.get("power", baselines, None, lambda: spectrum_of(baselines, False))
         self._power.show(power_frame(spectrum))
         words = line_words(spectrum.sortby("line_amplitude", ascending=False))
         lines = f"Pickup at {some_of(words)}" if words else "No pickup lines"
-        where = f" of channel {bench.channel}" * (bench.channel is not None)
+        where = f" of channel {snapshot.channel}" if snapshot.channel is not None else ""
         if (channels := len(baselines.channels)) > 1:
             where = f", the mean of {channels} channels"
         rms = rounded(float(spectrum["rms"]))
         text = f"of {spectrum.records:,} waveforms{where} · {rms} {baselines.unit} rms"
         self.caption.value = f"<b>Baselines</b> {marked(text, 'quiet')}<br>{marked(lines)}"
 
-    def _show_curve(self, bench: Snapshot, baselines: Baselines, own: Settings) -> None:
-        settings, rise = bench.settings, int(own.rise or 1)
+    def _show_curve(self, snapshot: Snapshot, baselines: Baselines, own: Settings) -> None:
+        settings, rise = snapshot.settings, int(own.rise or 1)
         shape = [
             getattr(settings, n) for n in ("filter", "flat_top", "decay", "pedestal", "channels")
         ]
-        curve = self._kept.get(
+        curve = self._cache.get(
             "curve", baselines, shape, lambda: curve_of(baselines, settings, None, False)
         )
         now = float(curve_of(baselines, settings, [rise], False)["noise"][0])
-        gain, unit = _scale(bench)
+        gain, unit = _scale(snapshot)
         self._curve.show(curve_frame(curve, rise, now, gain, unit))
         text = "this rise is too long to fit before the pulses"
         if np.isfinite(now):
             text = f"σ {rounded(gain * now)} {unit} at this rise"
         if curve["noise"].notnull().any():
             best = curve.sel(rise=curve["noise"].idxmin())
-            step, time = time_scale(bench.waves.sample_period)
+            step, time = time_scale(snapshot.waves.sample_period)
             least = float(f"{step * int(best['rise']):.3g}")
             text += f" · least near {least:g}\N{NO-BREAK SPACE}{time}"
-        self._verdict.value = headed("After the filter", text)
+        self._curve_caption.value = headed("After the filter", text)
 
 
-def _scale(bench: Snapshot) -> tuple[float, str]:
+def _scale(snapshot: Snapshot) -> tuple[float, str]:
     """The chosen channel's gain or the typical one, if keV is on and there is one."""
-    if (scale := bench.scale) is None:
-        return 1.0, bench.waves.unit
-    channels = (scale.channels or None) if bench.channel is None else bench.channel
+    if (scale := snapshot.scale) is None:
+        return 1.0, snapshot.waves.unit
+    channels = (scale.channels or None) if snapshot.channel is None else snapshot.channel
     gain = float(np.median(scale.gain(channels)))
-    return (gain, "keV") if np.isfinite(gain) else (1.0, bench.waves.unit)
+    return (gain, "keV") if np.isfinite(gain) else (1.0, snapshot.waves.unit)

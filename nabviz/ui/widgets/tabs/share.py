@@ -29,9 +29,9 @@ class ShareTab(Tab):
         self._most = ipywidgets.BoundedIntText(
             200, min=1, max=_MOST_WAVEFORMS, continuous_update=False
         )
-        watch(self._most, self.again)
+        watch(self._most, self.request_refresh)
         self._pulses = styled(checkbox("A row for each pulse"), "share-pulses")
-        watch(self._pulses, self.again)
+        watch(self._pulses, self.request_refresh)
         self._buttons: list[Any] = []
         self._about: dict[str, Any] = {}
         most = label("At most"), styled(self._most, "share-most", width=90)
@@ -51,26 +51,26 @@ class ShareTab(Tab):
         self, name: str, file: str, verb: str, write: Callable[[Snapshot, str], str], *more: Any
     ) -> Any:
         box = styled(entry(value=file), f"share-{name}", width=200)
-        go = button(verb, lambda: self._start(box.value.strip(), write))
-        self._buttons.append(go)
+        each_button = button(verb, lambda: self._start(box.value.strip(), write))
+        self._buttons.append(each_button)
         self._about[name] = line(f"share-{name}-about")
-        part = ipywidgets.VBox([row(box, styled(go, width=140), *more), self._about[name]])
+        part = ipywidgets.VBox([row(box, styled(each_button, width=140), *more), self._about[name]])
         part.layout.margin, part.layout.max_width = "0 0 20px", "680px"
         return part
 
-    def refresh(self, bench: Snapshot) -> None:
-        scope = bench.scope
-        if _is_partial(bench):
+    def refresh(self, snapshot: Snapshot) -> None:
+        scope = snapshot.scope
+        if _is_partial(snapshot):
             scope = f"only {scope}; press Run first for all of them"
-        line = "the strongest lines" if bench.scale is None else "the calibration's lines"
-        if bench.line:
+        line = "the strongest lines" if snapshot.scale is None else "the calibration's lines"
+        if snapshot.line:
             line = f"the selected line and {line}"
-        line += ", each with a low-side tail," if bench.tail else ""
-        waves, in_kev = self._chosen(bench), bench.scale is not None
+        line += ", each with a low-side tail," if snapshot.tail else ""
+        waves, in_kev = self._chosen(snapshot), snapshot.scale is not None
         size = filesize.decimal(len(waves) * waves.length * waves.dtype.itemsize)
         texts = {
             "report": f"One page that opens offline, with {line} fitted. Of {scope}.",
-            "waveforms": f"{self._share(bench)}. They go with these settings"
+            "waveforms": f"{self._share(snapshot)}. They each_button with these settings"
             f"{' and the calibration' if in_kev else ''}, and are {size} before compression.",
             "csv": f"A row for each {'pulse' if self._pulses.value else 'waveform'}"
             f"{', with keV' if in_kev else ''}. Of {scope}.",
@@ -78,26 +78,26 @@ class ShareTab(Tab):
         for name, text in texts.items():
             self._about[name].value = marked(text, "quiet")
 
-    def _share(self, bench: Snapshot) -> str:
+    def _share(self, snapshot: Snapshot) -> str:
         """Which waveforms an excerpt gets, and among which they were looked for."""
-        share = f"{share_of(len(self._chosen(bench)), len(_pool(bench))).capitalize()} waveforms"
-        if bench.cut is None:
-            return share + in_channel(bench.channel)
-        if not _is_partial(bench):
-            return f"{share} picked in the Inspect tab{in_channel(bench.channel)}"
+        share = f"{share_of(len(self._chosen(snapshot)), len(_candidates(snapshot))).capitalize()} waveforms"
+        if snapshot.cut is None:
+            return share + in_channel(snapshot.channel)
+        if not _is_partial(snapshot):
+            return f"{share} picked in the Inspect tab{in_channel(snapshot.channel)}"
         return (
-            f"{share} picked in the Inspect tab. Only the preview, {bench.scope}, was searched; "
+            f"{share} picked in the Inspect tab. Only the preview, {snapshot.scope}, was searched; "
             "press Run first to search them all"
         )
 
     def _start(self, file: str, write: Callable[[Snapshot, str], str]) -> None:
         """The buttons rest meanwhile, since a newer task would overtake one that is waiting."""
 
-        def task(bench: Snapshot) -> None:
+        def task(snapshot: Snapshot) -> None:
             try:
                 if not file:
                     raise OutputError("Type a name for the file")
-                what, path = write(bench, file), user_path(file).absolute()
+                what, path = write(snapshot, file), user_path(file).absolute()
                 self.say(f"Wrote {path} ({filesize.decimal(path.stat().st_size)}), of {what}", "")
             except NabvizError as error:
                 self.say(error, "error")
@@ -107,55 +107,60 @@ class ShareTab(Tab):
         self.in_background(task, lambda: self._enable(True))
 
     def _enable(self, enabled: bool) -> None:
-        for go in self._buttons:
-            go.disabled = not enabled
+        for each_button in self._buttons:
+            each_button.disabled = not enabled
 
-    def _chosen(self, bench: Snapshot) -> Waveforms:
-        return _pool(bench)[: self._most.value]
+    def _chosen(self, snapshot: Snapshot) -> Waveforms:
+        return _candidates(snapshot)[: self._most.value]
 
-    def _report(self, bench: Snapshot, file: str) -> str:
-        result = bench.result
-        if _is_partial(bench):
-            result = result.assign_attrs(comment=f"Of only {bench.scope}.", complete=0)
-        elif bench.channel is not None:
-            result = result.assign_attrs(comment=f"Of {bench.scope}.")
+    def _report(self, snapshot: Snapshot, file: str) -> str:
+        result = snapshot.result
+        if _is_partial(snapshot):
+            result = result.assign_attrs(comment=f"Of only {snapshot.scope}.", complete=0)
+        elif snapshot.channel is not None:
+            result = result.assign_attrs(comment=f"Of {snapshot.scope}.")
         report(
-            result, file, waves=bench.chosen[: result.sizes["waveform"]], calibration=bench.scale,
-            peaks=_peaks(bench), tail=bench.tail, overwrite=self._overwrite.value,
+            result, file, waves=snapshot.chosen[: result.sizes["waveform"]], calibration=snapshot.scale,
+            peaks=_peaks(snapshot), tail=snapshot.tail, overwrite=self._overwrite.value,
         )  # fmt: skip
-        return bench.scope
+        return snapshot.scope
 
-    def _excerpt(self, bench: Snapshot, file: str) -> str:
-        waves = self._chosen(bench)
-        options = {"calibration": bench.scale or False, "overwrite": self._overwrite.value}
-        save_waveforms(waves, file, bench.settings, **options)
-        share = self._share(bench)
+    def _excerpt(self, snapshot: Snapshot, file: str) -> str:
+        waves = self._chosen(snapshot)
+        options = {"calibration": snapshot.scale or False, "overwrite": self._overwrite.value}
+        save_waveforms(waves, file, snapshot.settings, **options)
+        share = self._share(snapshot)
         return share[0].lower() + share[1:]
 
-    def _csv(self, bench: Snapshot, file: str) -> str:
+    def _csv(self, snapshot: Snapshot, file: str) -> str:
         # Told here, since a warning from this thread would land in some other cell.
-        stale = staleness(bench.scale, bench.result)
+        stale = staleness(snapshot.scale, snapshot.result)
         if self._pulses.value:
-            stale = stale or describe_mismatch(bench.result, bench.scale)
+            stale = stale or describe_mismatch(snapshot.result, snapshot.scale)
         write_csv(
-            bench.result, file, pulses=self._pulses.value, calibration=bench.scale,
+            snapshot.result, file, pulses=self._pulses.value, calibration=snapshot.scale,
             overwrite=self._overwrite.value,
         )  # fmt: skip
-        return f"{bench.scope}. {stale}"
+        return f"{snapshot.scope}. {stale}"
 
 
-def _peaks(bench: Snapshot) -> list[Window] | None:
+def _peaks(snapshot: Snapshot) -> list[Window] | None:
     """The selected line, and those of the report's own choice that lie clear of it."""
-    if bench.line is None:
+    if snapshot.line is None:
         return None
-    low, high = bench.line
-    usual = windows_of(bench.scale) if bench.scale else peak_windows(bench.trusted)[:MOST_UNASKED]
-    return [bench.line, *(w for w in usual if w[1] < low or w[0] > high)][:MAX_PEAKS]
+    low, high = snapshot.line
+    usual = (
+        windows_of(snapshot.scale)
+        if snapshot.scale
+        else peak_windows(snapshot.trusted)[:MOST_UNASKED]
+    )
+    return [snapshot.line, *(w for w in usual if w[1] < low or w[0] > high)][:MAX_PEAKS]
 
 
-def _is_partial(bench: Snapshot) -> bool:
-    return bench.result.sizes["waveform"] < len(bench.chosen)
+def _is_partial(snapshot: Snapshot) -> bool:
+    return snapshot.result.sizes["waveform"] < len(snapshot.chosen)
 
 
-def _pool(bench: Snapshot) -> Waveforms:
-    return bench.chosen if (picked := bench.picked) is None else picked
+def _candidates(snapshot: Snapshot) -> Waveforms:
+    picked = snapshot.picked
+    return snapshot.chosen if picked is None else picked

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from nabviz.hdf5_lock import lending_h5py
 
 
-class Latest:
+class Worker:
     """Runs tasks one at a time in the background, skipping any that a newer one has overtaken."""
 
     def __init__(self, on_error: Callable[[BaseException], None]) -> None:

@@ -21,7 +21,7 @@ MOST_LOADED = 10_000_000
 _SUMMED_BINS = 1 << 16
 
 
-class Outcome:
+class TunerRun:
     def __init__(self, run: Run, file: OpenFile, output: str | None) -> None:
         self.run, self.waves, self.identity, self.output = run, file.waves, file.identity, output
         self.is_by_file = bool(run.progress.files_total)

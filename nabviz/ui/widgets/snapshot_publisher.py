@@ -37,12 +37,12 @@ _SAMPLES_PER_CORE, _SAMPLES_ON_A_GPU = 100_000_000, 4_000_000_000
 class SnapshotPublisher:
     """Any thread may use it."""
 
-    def __init__(self, on_bench: Callable[..., None]) -> None:
-        self._on_bench, self._lock = on_bench, threading.RLock()
+    def __init__(self, on_snapshot: Callable[..., None]) -> None:
+        self._on_snapshot, self._lock = on_snapshot, threading.RLock()
         self._state, self._title = TunerState(), ""
-        self.bench: Snapshot | None = None
-        #: The bench on which the line was selected, whose events it follows.
-        self._anchor: Snapshot | None = None
+        self.snapshot: Snapshot | None = None
+        #: The snapshot on which the line was selected, whose events it follows.
+        self._selected_on: Snapshot | None = None
         #: While a run grows, or if the tabs cannot have it, the first tab's spectrum is that run's.
         self.is_following = False
         self.spectrum = SpectrumView("spectrum")
@@ -52,16 +52,16 @@ class SnapshotPublisher:
     def scale(self) -> Calibration | None:
         return self._state.scale
 
-    def take(self, state: TunerState) -> None:
+    def update(self, state: TunerState) -> None:
         """Show the newest result as `state` asks, unless that result is of another file."""
         with self._lock:
             before, self._state = self._state, state
-            if self.bench and not (state.file and state.file.waves is self.bench.waves):
-                self.bench, self._anchor, self.is_following = None, None, False
-            if self.bench and _looks_of(state) != _looks_of(before):
-                self._publish(dataclasses.replace(self.bench, **_looks_of(state)))
+            if self.snapshot and not (state.file and state.file.waves is self.snapshot.waves):
+                self.snapshot, self._selected_on, self.is_following = None, None, False
+            if self.snapshot and _display_fields(state) != _display_fields(before):
+                self._publish(dataclasses.replace(self.snapshot, **_display_fields(state)))
 
-    def expect(self) -> None:
+    def show_loading(self) -> None:
         """A result of other waveforms is on its way."""
         self.spectrum.forget_zoom()
         self.announce("Loading waveforms for the spectrum …")
@@ -76,29 +76,29 @@ class SnapshotPublisher:
         with self._lock:
             if file is not self._state.file:
                 return
-            old, settings = self.bench, Settings.from_result(result)
-            whole: Callable[[], xr.Dataset]
+            old, settings = self.snapshot, Settings.from_result(result)
+            all_channels: Callable[[], xr.Dataset]
             if run is not None or file.channel is None:
-                whole = partial(_itself, result if run is None else run)
+                all_channels = partial(_itself, result if run is None else run)
             elif old and old.settings == settings:
-                whole = old.whole
+                all_channels = old.all_channels
             else:
-                whole = cache(partial(_first_of, file.waves, settings, device))
-            bench = Snapshot(
+                all_channels = cache(partial(_process_first, file.waves, settings, device))
+            snapshot = Snapshot(
                 file=file,
                 device=device,
                 result=result,
                 settings=old.settings if old and old.settings == settings else settings,
-                whole=whole,
+                all_channels=all_channels,
                 line=old.line if old else None,
                 selection=old.selection if old else None,
                 cut=old.cut if old else None,
-                **_looks_of(self._state),
+                **_display_fields(self._state),
             )
             if old and old.file is not file:  # Other events, so none can be followed.
-                self._anchor = bench
+                self._selected_on = snapshot
             self._title = title
-            self._publish(bench)
+            self._publish(snapshot)
 
     def show_growing(self, part: xr.Dataset, title: str) -> None:
         """The energies, flags and channels of a run under way, which only the first tab follows."""
@@ -113,31 +113,33 @@ class SnapshotPublisher:
 
     def select_line(self, window: Window | None) -> None:
         with self._lock:
-            if self.bench:
-                self._anchor = self.bench = self._changed(self.bench, line=window, selection=window)
-                self._on_bench(self.bench)
+            if self.snapshot:
+                self._selected_on = self.snapshot = self._copy_with(
+                    self.snapshot, line=window, selection=window
+                )
+                self._on_snapshot(self.snapshot)
 
     def pick(self, cut: Cut) -> None:
         with self._lock:
-            if self.bench:
-                self.bench = self._changed(self.bench, cut=cut)
-                self._on_bench(self.bench, refresh=False)
+            if self.snapshot:
+                self.snapshot = self._copy_with(self.snapshot, cut=cut)
+                self._on_snapshot(self.snapshot, refresh=False)
 
-    def _publish(self, bench: Snapshot) -> None:
+    def _publish(self, snapshot: Snapshot) -> None:
         if not self.is_following:
-            self._draw(bench.energy, bench.flags, self._title)
-        if (anchor := self._anchor) and anchor.line:
-            unmoved = anchor.line if anchor.unit == bench.unit else None
-            line = followed(anchor.line, anchor.trusted, bench.trusted) or unmoved
-            bench = self._changed(bench, line=line)
-        self.bench = bench
-        self._on_bench(bench)
+            self._draw(snapshot.energy, snapshot.flags, self._title)
+        if (selected_on := self._selected_on) and selected_on.line:
+            unmoved = selected_on.line if selected_on.unit == snapshot.unit else None
+            line = followed(selected_on.line, selected_on.trusted, snapshot.trusted) or unmoved
+            snapshot = self._copy_with(snapshot, line=line)
+        self.snapshot = snapshot
+        self._on_snapshot(snapshot)
 
     @staticmethod
-    def _changed(bench: Snapshot, **changes: Any) -> Snapshot:
+    def _copy_with(snapshot: Snapshot, **changes: Any) -> Snapshot:
         """A copy on the same scale, which keeps the energies that have been worked out."""
-        copy = dataclasses.replace(bench, **changes)
-        vars(copy).update(vars(bench) | changes)
+        copy = dataclasses.replace(snapshot, **changes)
+        vars(copy).update(vars(snapshot) | changes)
         return copy
 
     def _draw(self, energy: NDArray[Any], flags: NDArray[np.uint8], title: str) -> None:
@@ -150,8 +152,8 @@ class SnapshotPublisher:
         self.caption.value = headed("Spectrum", text)
 
 
-def _looks_of(state: TunerState) -> dict[str, Any]:
-    """The fields of a bench that say how its result is shown, and need no new result."""
+def _display_fields(state: TunerState) -> dict[str, Any]:
+    """The fields of a snapshot that say how its result is shown, and need no new result."""
     return {"calibration": state.calibration, "in_kev": state.scale is not None, "tail": state.tail}
 
 
@@ -159,7 +161,7 @@ def _itself(result: xr.Dataset) -> xr.Dataset:
     return result
 
 
-def _first_of(waves: Waveforms, settings: Settings, device: str) -> xr.Dataset:
+def _process_first(waves: Waveforms, settings: Settings, device: str) -> xr.Dataset:
     on_gpu = choose_device(device).is_gpu
     samples = _SAMPLES_ON_A_GPU if on_gpu else _SAMPLES_PER_CORE * cpu_cores()
     return process(waves[: max(1, samples // waves.length)], settings, device=device)

@@ -11,16 +11,16 @@ from nabviz.runs.output import is_one_file
 from nabviz.saving import user_path
 from nabviz.settings import Settings, as_python
 from nabviz.ui.widgets.notice import Notice
-from nabviz.ui.widgets.outcome import Outcome
 from nabviz.ui.widgets.parts import button, checkbox, entry, label, row, styled, watch
 from nabviz.ui.widgets.state import TIMES, TunerState
+from nabviz.ui.widgets.tuner_run import TunerRun
 from nabviz.wording import words
 
 
-class Keeping:
+class SavePanel:
     def __init__(self, notice: Notice, on_load: Callable[[Settings], None]) -> None:
         self._notice, self._on_load, self._state = notice, on_load, TunerState()
-        self._outcome: Outcome | None = None
+        self._tuner_run: TunerRun | None = None
         self._file = styled(entry(value="settings.toml"), "settings-file", "grow")
         self._output = styled(entry("run.nc, or a folder"), "output", "grow")
         self._overwrite = checkbox("Overwrite files that exist")
@@ -37,7 +37,7 @@ class Keeping:
         )
         self.code = ipywidgets.HTML()
         for widget in self._output, self._overwrite:
-            watch(widget, lambda: self.show(self._state, self._outcome))
+            watch(widget, lambda: self.show(self._state, self._tuner_run))
 
     @property
     def output(self) -> str | None:
@@ -47,9 +47,9 @@ class Keeping:
     def overwrite(self) -> bool:
         return bool(self._overwrite.value)
 
-    def show(self, state: TunerState, outcome: Outcome | None) -> None:
-        """`outcome` is that of the latest run."""
-        self._state, self._outcome = state, outcome
+    def show(self, state: TunerState, tuner_run: TunerRun | None) -> None:
+        """`tuner_run` is that of the latest run."""
+        self._state, self._tuner_run = state, tuner_run
         if state.file is None or state.settings is None:
             return
         lines = [
@@ -73,9 +73,14 @@ class Keeping:
 
     def _is_taken(self, output: str) -> bool:
         """Whether writing there could be refused. A folder that this very run filled is resumed."""
-        outcome = self._outcome
-        if outcome and outcome.output == output and outcome.is_by_file and not is_one_file(output):
-            return not outcome.is_of(self._state)
+        tuner_run = self._tuner_run
+        if (
+            tuner_run
+            and tuner_run.output == output
+            and tuner_run.is_by_file
+            and not is_one_file(output)
+        ):
+            return not tuner_run.is_of(self._state)
         return os.path.exists(user_path(output))  # noqa: PTH110 - Path's raises for a long name
 
     def _save(self) -> None:
@@ -89,7 +94,8 @@ class Keeping:
 
     def _load(self) -> None:
         with self._notice.attempt():
-            self._on_load(settings := Settings.load(self._file.value.strip()))
+            settings = Settings.load(self._file.value.strip())
+            self._on_load(settings)
             note = self._about_samples(settings)
             self._notice.say(f"Loaded the settings from {self._file.value}{note}", "quiet")
 

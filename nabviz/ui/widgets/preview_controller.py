@@ -1,0 +1,188 @@
+"""Which result the publisher shows: a run's while that is of the tuner's settings, or else a preview.
+
+Both come from the background, so that the traces never wait for them.
+"""
+
+import threading
+import time
+from functools import partial
+
+from nabviz.analysis.detector.channels import of_channel
+from nabviz.pipeline.preview import Preview
+from nabviz.pipeline.results import rows_of
+from nabviz.settings import Settings
+from nabviz.ui.widgets.notice import Notice
+from nabviz.ui.widgets.runner import pause_after
+from nabviz.ui.widgets.snapshot_publisher import SnapshotPublisher
+from nabviz.ui.widgets.state import OpenFile, TunerState
+from nabviz.ui.widgets.tuner_run import TunerRun
+from nabviz.ui.widgets.worker import Worker
+from nabviz.wording import in_channel, share_of
+
+#: A preview on the CPU takes every core, so the browser gets this long to draw the traces first.
+_HEAD_START_SECONDS = 0.06
+
+
+def _counted(file: OpenFile, count: int) -> str:
+    return f"{count:,} waveforms{in_channel(file.channel)}"
+
+
+class PreviewController:
+    def __init__(self, notice: Notice, publisher: SnapshotPublisher, device: str) -> None:
+        self._publisher, self._device = publisher, device
+        self._preview_worker, self._growth_worker, self._sum_worker = (
+            Worker(notice.fail) for _ in range(3)
+        )
+        self._file: OpenFile | None = None
+        self._settings, self._scale = Settings(), publisher.scale
+        #: Held while choosing between a run and a preview, as a run ends in another thread.
+        self._lock = threading.RLock()
+        self._held: tuple[OpenFile, Preview] | None = None
+        #: Counts requests, so that a preview which has been overtaken is not shown.
+        self._generation = 0
+        #: Of the latest run.
+        self.latest_run: TunerRun | None = None
+
+    def update(self, state: TunerState) -> None:
+        """Ask for the result of `state`, unless the publisher has it or will get it."""
+        if state.file is None or state.settings is None:
+            return
+        with self._lock:
+            is_new = state.file is not self._file or state.settings != self._settings
+            # The publisher cannot put a run's spectrum that is not the tabs' on another scale.
+            is_rescaled = self._publisher.is_following and state.scale is not self._scale
+            self._settings, self._scale = state.settings, state.scale
+            if state.file is not self._file:
+                self._switch_to(state.file)
+                self._publisher.show_loading()
+            if is_new or is_rescaled:
+                self._show()
+
+    def _show(self) -> None:
+        """A finished run of these waveforms serves in place of a preview, at its own settings."""
+        tuner_run = self._run_of(self._file)
+        is_running = tuner_run is not None and not tuner_run.run.wait(0)
+        is_final = tuner_run and not is_running and self._is_current(tuner_run)
+        if tuner_run and is_final and (tuner_run.is_by_file or tuner_run.result.complete):
+            self._follow()
+            return
+        self._publisher.is_following &= is_running
+        self._preview()
+
+    def follow(self) -> None:
+        """Show the latest run's spectrum, if it is of the waveforms that are open."""
+        with self._lock:
+            self._follow()
+
+    def _follow(self) -> None:
+        file, publisher = self._file, self._publisher
+        tuner_run = self._run_of(file)
+        if file is None or tuner_run is None:
+            return
+        run = tuner_run.run
+        publisher.is_following = is_running = not run.wait(0)
+        if is_running:  # A long run's spectrum can update seconds, and its rate must not wait.
+            self._growth_worker.submit(partial(self._show_growing, tuner_run, file))
+            return
+        self._growth_worker.wait()
+        if (
+            not self._is_current(tuner_run)
+            or run.error
+            or run.kept_earlier
+            or not run.progress.done
+        ):
+            self._preview()
+        elif tuner_run.is_row_for_row:
+            result = whole = tuner_run.result
+            if file.mask is not None:
+                result = rows_of(whole, file.mask[: whole.sizes["waveform"]])
+            self._generation += 1
+            title = f"of the run, {_counted(file, result.sizes['waveform'])}"
+            publisher.show(file, result, whole, self._device, title)
+        else:  # Other rows give a spectrum, but are no use to the tabs.
+            publisher.is_following = True
+            self._preview()
+            self._sum_worker.submit(partial(self._show_finished, tuner_run, file))
+
+    def wait_for_preview(self) -> None:
+        self._preview_worker.wait()
+
+    def wait(self) -> None:
+        self._growth_worker.wait()
+        self._sum_worker.wait()
+        self._preview_worker.wait()
+
+    def close(self) -> None:
+        self._switch_to(None)
+        self.wait()
+        self._release()
+
+    def _run_of(self, file: OpenFile | None) -> TunerRun | None:
+        """The latest run's, if that was of these waveforms."""
+        tuner_run = self.latest_run
+        return tuner_run if tuner_run and file and tuner_run.waves is file.waves else None
+
+    def _is_current(self, tuner_run: TunerRun) -> bool:
+        is_latest = tuner_run is self._run_of(self._file)
+        return is_latest and tuner_run.run.settings == self._settings
+
+    def _switch_to(self, file: OpenFile | None) -> None:
+        self._file = file
+        self._generation += 1
+        if held := self._held:
+            held[1].interrupt()
+
+    def _release(self) -> None:
+        if self._held:
+            self._held[1].close()
+            self._held = None
+
+    def _preview(self) -> None:
+        if file := self._file:
+            self._preview_worker.submit(
+                partial(self._make_preview, file, self._settings, self._generation)
+            )
+
+    def _make_preview(self, file: OpenFile, settings: Settings, generation: int) -> None:
+        if not self._held or self._held[0] is not file:
+            self._release()
+            self._held = file, Preview(file.chosen, self._device)
+        preview = self._held[1]
+        if not preview.device.is_gpu:
+            time.sleep(_HEAD_START_SECONDS)
+        result = preview.result(settings)
+        if generation == self._generation:
+            where = "on the CPU"
+            if preview.device.is_gpu:
+                where = f"{preview.bytes / 1e9:,.2f} GB held on {preview.device}"
+            title = f"of {share_of(preview.count, preview.total)}, {where}"
+            self._publisher.show(file, result, None, self._device, title)
+
+    def _show_growing(self, tuner_run: TunerRun, file: OpenFile) -> None:
+        if tuner_run.run.wait(0):
+            return
+        began = time.perf_counter()
+        part = of_channel(tuner_run.latest(), file.channel)
+        whose = "the files just finished" if tuner_run.is_by_file else "the run"
+        count = part.sizes["waveform"]
+        if count and file is self._file:
+            self._publisher.show_growing(part, f"of {whose}, {_counted(file, count)}")
+        tuner_run.run.wait(pause_after(began))
+
+    def _show_finished(self, tuner_run: TunerRun, file: OpenFile) -> None:
+        def is_wanted() -> bool:
+            return file is self._file and self._is_current(tuner_run)
+
+        publisher = self._publisher
+        if not is_wanted():
+            return
+        if not tuner_run.is_too_large:
+            part = of_channel(tuner_run.result, file.channel)
+            count = _counted(file, part.sizes["waveform"])
+            publisher.show_growing(part, f"of the {count} that the run finished")
+            return
+        publisher.announce("Summing the spectra of the results …")
+        spectrum = tuner_run.summed(file.channel, publisher.scale, is_wanted)
+        if is_wanted():
+            title = f"summed over {spectrum.files:,} results, {_counted(file, spectrum.total)}"
+            publisher.show_summed(spectrum, f"{title}; too many to load, so tabs show the preview")

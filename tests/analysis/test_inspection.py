@@ -307,7 +307,7 @@ def test_the_tab_cuts_steps_and_hands_on_its_selection(tune, waves, result):
     ui.gesture("selectiongeometry", "inspect_plot", 1000, 1300)
     passing = (flags & 27 == 0) & (channel == busiest)
     rows = np.flatnonzero(passing & (energy >= 1000) & (energy < 1300))
-    assert ui.tuner._tabs._bench.picked.headers.row.values.tolist() == rows.tolist()
+    assert ui.tuner._tabs._snapshot.picked.headers.row.values.tolist() == rows.tolist()
     left, right, counts = (ui.plotted("inspect", name) for name in ("left", "right", "counts"))
     assert counts.sum() == (passing & (energy >= left[0]) & (energy < right[-1])).sum()
 

@@ -1,4 +1,4 @@
-"""From a changed cut to the new spectrum, in the Inspect tab, with ten million waveforms."""
+"""Times the Inspect tab from a changed cut to the new spectrum, with ten million waveforms."""
 
 import itertools
 import time
@@ -24,7 +24,7 @@ CUTS = ((range(20, 200), (300, 1100), True), (range(5, 130), (350, 3100), False)
 
 
 def made_up_result() -> tuple[xr.Dataset, Calibration]:
-    """Two lines on a continuum, with channels and flags in random order, the slowest there is."""
+    """Make two lines on a continuum. Channels and flags are in random order, which is slowest."""
     rng = np.random.default_rng(0)
     channel = rng.integers(CHANNELS, size=COUNT, dtype=np.int32)
     kev = rng.normal(rng.choice(LINES, COUNT), 3)
@@ -40,7 +40,7 @@ def made_up_result() -> tuple[xr.Dataset, Calibration]:
 
 
 def check(ui: Driver, snapshot: Snapshot, cut: tuple) -> None:
-    """What is on show must be what plain NumPy counts."""
+    """Check that the tab shows the same counts as plain NumPy finds."""
     channels, (low, high), no_pile_up = cut
     energy, flags, channel = (
         snapshot.result[name].values for name in ("energy", "flags", "channel")
@@ -73,7 +73,7 @@ def run() -> None:
 
 
 def _time(snapshot: Snapshot) -> None:
-    # With no snapshot of its own the tab starts no thread, so only the call below does the work.
+    # The tab has no snapshot, so it starts no thread, and only `tab.cut` below does the work.
     tab = InspectTab("inspect", Actions(*[print] * len(Actions._fields)), Notice())
     ui, turns, done, busy = Driver(tab.widget), itertools.cycle(CUTS), [], []
     tab.cut(snapshot)
@@ -90,7 +90,8 @@ def _time(snapshot: Snapshot) -> None:
     seconds = median_seconds(work, 9)
     check(ui, snapshot, done[-1])
     report(
-        f"Flag, channel and energy cuts to counts and spectrum, {COUNT:,} waveforms, {snapshot.unit}",
+        f"Flag, channel and energy cuts to counts and spectrum, {COUNT:,} waveforms, "
+        f"{snapshot.unit}",
         f"{seconds * 1e3:.0f} ms",
         f"300 ms wanted; {np.median(busy[1:]) * 1e3:.0f} ms of CPU time",
     )

@@ -1,4 +1,4 @@
-"""A long day in one tuner, with no browser: whether anything that it holds grows."""
+"""Uses one tuner as in a long day, without a browser, and measures whether its resources grow."""
 
 import ctypes
 import gc
@@ -18,7 +18,7 @@ _FILES, _MOVES, _RUNS, _SAMPLES = 20, 1000, 50, 4
 
 
 class _Mallinfo(ctypes.Structure):
-    """glibc's `mallinfo2`, in bytes. `mapped` and `used` are what has not been freed."""
+    """glibc's `mallinfo2`. `mapped` and `used` count the bytes that have not been freed."""
 
     _fields_ = [
         ("_before", ctypes.c_size_t * 4),

@@ -1,4 +1,4 @@
-"""From a slider's move to repainted traces, in JupyterLab and Chromium, on the CPU."""
+"""Times a slider's move until the traces are repainted, in JupyterLab and Chromium, on the CPU."""
 
 import statistics
 from pathlib import Path

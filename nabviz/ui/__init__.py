@@ -1,1 +1,1 @@
-"""What a notebook or a browser shows: plots, the report and the widgets. They compute nothing."""
+"""The plots, the HTML report and the widgets. They show results, and compute nothing."""

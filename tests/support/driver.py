@@ -37,12 +37,12 @@ class Driver:
         self.settle()
 
     def view(self, model):
-        """The plot that has a Bokeh model of this name."""
+        """Return the plot that has a Bokeh model with this name."""
         views = (w for w in everything(self.tuner) if hasattr(w, "document"))
         return next(w for w in views if f"'name': {model!r}" in str(w.document))
 
     def gesture(self, kind, model, *pair):
-        """What the browser sends for a "zoom", a "tap" or a "selectiongeometry"."""
+        """Send what the browser sends for a "zoom", a "tap" or a "selectiongeometry"."""
         self.settle()
         self.view(model)._receive(None, {"kind": kind, "name": model, "pair": pair}, [])
         self.settle()
@@ -60,7 +60,7 @@ class Driver:
         return np.frombuffer(values) if isinstance(values, bytes) else values
 
     def work_on(self, path, moves, runs, tabs):
-        """What a user does with a simulated source: open it, tune, run, and visit some tabs."""
+        """Do what a user does with a simulated source: open it, tune, run, and visit some tabs."""
         self["path"].value = str(path)
         assert path.name in self.text("notice"), self.text("notice")
         sliders = [self[f"{name}-slider"] for name in ("rise", "flat_top", "decay", "threshold")]

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "01_tune.ipynb"
-#: JavaScript for the newest Bokeh model of a name.
+#: A JavaScript function that returns the newest Bokeh model with a given name.
 MODEL = (
     "(name => window.Bokeh?.documents.map(d => d.get_model_by_name(name)).filter(Boolean).at(-1))"
 )
@@ -69,7 +69,7 @@ def jupyter_lab(folder):
 
 @contextmanager
 def browser_page(width=1440, height=900):
-    """A page that can reach nothing but this machine."""
+    """Yield a browser page that can reach only this machine."""
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
@@ -104,7 +104,7 @@ def reload(page):
 
 
 def scroll_to_cell(page, index):
-    """Gives the cell, as a locator."""
+    """Scroll to a cell, and return its Playwright locator."""
     page.evaluate(
         """async k => {
             const notebook = jupyterapp.shell.currentWidget.content;
@@ -135,13 +135,13 @@ def run_cell(page, index):
 
 
 def column(page, source, name="y"):
-    """A column of a plot's data, once it has some."""
+    """Wait until a column of a plot's data is not empty, and return it."""
     page.wait_for_function(f"{MODEL}({source!r})?.data[{name!r}].length > 0")
     return page.evaluate(f"Array.from({MODEL}({source!r}).data[{name!r}])")
 
 
 def drag(page, field, share):
-    """Drag a slider's handle to a share of its length."""
+    """Drag a slider's handle to the fraction `share` of the slider's length."""
     slider = page.locator(f".nabviz-{field}-slider").last
     slider.locator(".noUi-handle").hover()
     track = slider.locator(".noUi-base").bounding_box()
@@ -161,7 +161,7 @@ def tab(page, title):
 
 
 def on_screen(page, plot, x, y):
-    """Where a point of a plot's data is on the page, once the plot has been laid out."""
+    """Wait until a plot is laid out, and return where a point of its data is on the page."""
     place = """([name, x, y]) => {
         const view = [...Bokeh.index.all_views()].findLast(v => v.model.name === name);
         const box = view?.canvas_view.el.getBoundingClientRect();
@@ -176,7 +176,7 @@ def tap(page, plot, x, y, hold=0):
 
 
 def select(page, spectrum, low, high, hold=0):
-    """Drag across a spectrum from one energy to another, after holding for some milliseconds."""
+    """Hold the button for `hold` ms, then drag across a spectrum from `low` to `high`."""
     page.mouse.move(*on_screen(page, f"{spectrum}_plot", low, 2))
     page.mouse.down()
     page.wait_for_timeout(hold)
@@ -185,7 +185,7 @@ def select(page, spectrum, low, high, hold=0):
 
 
 def labels(page, plot):
-    """The labels that a plot paints on its canvas, and those of them that cannot be read whole."""
+    """Return the labels that a plot paints, and those of them that are cut off or covered."""
     on_screen(page, plot, 1, 1)
     script = Path(__file__).with_name("painted_labels.js").read_text()
     frame, painted = page.evaluate(script, plot)

@@ -1,4 +1,6 @@
-"""Bokeh figures, built once with named models, and frames: the data to put in those models.
+"""Bokeh figures, and the data that fills them.
 
-`style` has what all figures are made of, and `frames` what all frames are.
+A `*_figure` function builds an empty figure once, with named models. A `*_frame` function returns a
+frame, which is the data to put into those models. The helpers for figures are in `style`, and the
+helpers for frames are in `frames`.
 """

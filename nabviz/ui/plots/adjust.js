@@ -1,10 +1,10 @@
-// What nabviz changes in Bokeh's behaviour, in a widget and in a report alike. Other plots on the
-// page are left as they are.
+// Changes to Bokeh's behaviour, for both the widgets and the report. They do not affect other plots
+// on the page.
 
 /** `views` are those of a document that has just been embedded. */
 function adjustPlots(views) {
   for (const view of views.all_views()) {
-    // After a short hold Bokeh takes the button for "pressed", and then ignores a click or a drag.
+    // After a short hold, Bokeh would report a "press" and then ignore the click or drag.
     if (view.ui_event_bus) view.ui_event_bus.ui_gestures._start_timeout = () => {};
     if (view.glyph?.model.tags.includes("label")) {
       keepLegible(view.glyph, view.plot_view);
@@ -14,9 +14,9 @@ function adjustPlots(views) {
 }
 
 /**
- * Keeps a text glyph's labels whole and apart, which only the browser can: it knows their sizes.
+ * Keeps a glyph's labels inside the plot and apart. Only the browser knows the labels' sizes.
  * A label with no room goes to the other side of its point, or else is left out until a zoom makes
- * room. The first rows of the data choose first.
+ * room. Earlier rows of the data are placed first.
  */
 function keepLegible(glyph, plot) {
   const paint = glyph._paint.bind(glyph);

@@ -1,4 +1,4 @@
-"""Named curves on a pair of axes, which is most of the course's figures."""
+"""Named curves on a pair of axes. Most figures of the course are of this kind."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -28,7 +28,7 @@ _MARKERS = ("circle", "square", "triangle", "diamond", "inverted_triangle")
 
 
 def ring(plot: Any, name: str) -> None:
-    """Round the point in the source `<name>_chosen`."""
+    """Draw a ring around the point in the data source `<name>_chosen`."""
     look = {"size": 20, "fill_color": None, "line_color": GREY, "line_width": 2}
     plot.scatter("x", "y", source=source(f"{name}_chosen", "x", "y"), **look)
 
@@ -43,8 +43,10 @@ def curves_figure(
     log: str = "xy",
     height: int = 340,
 ) -> Any:
-    """A curve for each label, with a legend that hides them. `log` names the logarithmic axes, and
-    `ticks` the counts to mark along x."""
+    """Make a figure with one curve for each label. A click in the legend hides a curve.
+
+    `log` names the logarithmic axes, and `ticks` are the values to mark on the x axis.
+    """
     plot = blank_figure(name, height, axes, log=log)
     plot.axis.formatter = NumeralTickFormatter(format="0,0.[000]")
     if "y" in log:
@@ -68,7 +70,7 @@ def curves_figure(
 def curves_frame(
     name: str, curves: Mapping[str, tuple[ArrayLike, ArrayLike]], log: str = "xy"
 ) -> Frame:
-    """`curves` has x and y by label. NaN leaves a gap, and a single y is drawn level."""
+    """`curves` maps each label to x and y. NaN leaves a gap, and a single y gives a level line."""
     columns = {
         f"{name}_{text}": {"x": np.asarray(x, float), "y": np.full(np.shape(x), y, float)}
         for text, (x, y) in curves.items()

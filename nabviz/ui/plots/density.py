@@ -13,7 +13,7 @@ from nabviz.ui.plots.style import blank_figure, colour_bar, source
 
 def density_figure(name: str, height: int) -> Any:
     plot = blank_figure(name, height, (" ", " "))
-    # Without its darkest part, which would vanish on a dark theme.
+    # The darkest colours are left out, because they would be invisible on a dark theme.
     colours = LogColorMapper(
         palette=Viridis256[40:], low=1, high=10, nan_color="#00000000", name=f"{name}_colours"
     )
@@ -30,7 +30,7 @@ def density_frame(
     y: tuple[float, float],
     axes: tuple[str, str],
 ) -> Frame:
-    """`counts` is (y, x), between the outer edges `x` and `y`. `axes` are their labels."""
+    """`counts` has the shape (y, x). `x` and `y` are the outer edges, and `axes` the labels."""
     image = np.where(counts > 0, counts, np.nan).astype(np.float32)
     place = {"x": [x[0]], "y": [y[0]], "dw": [x[1] - x[0]], "dh": [y[1] - y[0]]}
     return {

@@ -1,4 +1,7 @@
-"""A quantity of each channel: on Nab's two detectors, or as bars where there is no pixel map."""
+"""Plots of Nab's two detectors: a quantity for each pixel, and the protons' time of flight.
+
+If there is no pixel map, the quantity is drawn as a bar for each channel.
+"""
 
 import math
 from functools import cache
@@ -34,7 +37,7 @@ from nabviz.ui.plots.style import (
     source,
 )
 
-#: From the middle of the figure to that of a detector, in sides of a hexagon.
+#: The distance from the figure's centre to a detector's centre, in side lengths of a hexagon.
 _APART = 10.8
 
 
@@ -51,7 +54,10 @@ def pixel_at(x: float, y: float) -> int | None:
 
 
 def placed(summary: xr.Dataset) -> xr.Dataset:
-    """The channels that the map shows, over `pixel`. Of those that share one, the busiest."""
+    """Return the mapped channels, indexed by `pixel`.
+
+    If several share a pixel, keep the busiest.
+    """
     busiest = summary.sortby("count", ascending=False).swap_dims(channel="pixel")
     known = busiest.isel(pixel=np.isin(busiest["pixel"], _places()["pixel"]))
     return known.drop_duplicates("pixel")
@@ -60,7 +66,8 @@ def placed(summary: xr.Dataset) -> xr.Dataset:
 def map_figure() -> Any:
     ranges: Any = {f"{axis}_range": DataRange1d(range_padding=0.06) for axis in "xy"}
     plot = diagram("detector", 380, match_aspect=True, min_border_left=0, **ranges)
-    plot.min_border_right = 84  # The bar is not laid out again when its labels grow.
+    # Leave room, as Bokeh does not move the colour bar when its labels grow.
+    plot.min_border_right = 84
     colours = LinearColorMapper(
         palette=Viridis256, low=0, high=1, nan_color="#88888828", name="detector_colours"
     )
@@ -166,6 +173,7 @@ _TIME = "Time of flight (µs)"
 
 
 def flight_figure() -> Any:
+    """Make the time-of-flight spectrum, above an image of that time against electron energy."""
     plot = blank_figure("flight", 230, (_TIME, "Pairs"))
     bins = source("flight_spectrum", "left", "right", "counts")
     plot.quad("left", "right", "counts", 0, source=bins, color=BLUE, line_width=0.5)

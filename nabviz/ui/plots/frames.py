@@ -1,4 +1,4 @@
-"""A frame: new property values for a figure's models, by their names."""
+"""Helpers that make frames. A frame maps the names of a figure's models to new property values."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ Frame = dict[str, dict[str, Any]]
 
 
 def data(**columns: Any) -> dict[str, Any]:
-    """A source's entry."""
+    """Return a frame's entry for a data source."""
     return {"data": columns}
 
 
@@ -16,16 +16,16 @@ def data_by_row(rows: Sequence[Sequence[Any]], *columns: str) -> dict[str, Any]:
 
 
 def span(low: float, high: float) -> dict[str, float]:
-    """A range's entry, such that Reset returns to it."""
+    """Return a frame's entry for an axis range. The Reset tool returns to this range."""
     low, high = float(low), float(high)
     return {"start": low, "end": high, "reset_start": low, "reset_end": high}
 
 
 def labels(name: str, **axes: str) -> Frame:
-    """For the axes `x` and `y` of the figure `name`."""
+    """Return a frame that sets the labels of the axes `x` and `y` of the figure `name`."""
     return {f"{name}_{axis}_axis": {"axis_label": text} for axis, text in axes.items()}
 
 
 def time_scale(sample_period: float | None) -> tuple[float, str]:
-    """What one sample is on a time axis, and the axis's unit."""
+    """Return the length of one sample on a time axis, and the unit of that axis."""
     return (sample_period / 1e3, "µs") if sample_period else (1.0, "samples")

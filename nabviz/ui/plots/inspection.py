@@ -17,7 +17,7 @@ def overlay_figure(name: str, height: int) -> Any:
 
 
 def overlay_frame(name: str, image: xr.DataArray, trace: str) -> Frame:
-    """`image` is from `persistence`. The time range is left to whoever follows the zoom."""
+    """`image` is from `persistence`. The caller sets the time range, since it follows the zoom."""
     time, amplitude = image["time"].attrs, image["amplitude"].attrs
     unit = "unit height" if amplitude["units"] == "1" else amplitude["units"]
     what = "Shaped" if trace == "shaped" else "Raw − baseline"
@@ -40,7 +40,7 @@ def rate_history_frame(name: str, history: xr.Dataset) -> Frame:
     """`history` is from `rate_history`."""
     live = history.dropna("time")
     time, rate, error = (live[column].values for column in ("time", "rate", "rate_error"))
-    # A sliver of live time at a file's edge has a huge error, which must not set the scale.
+    # A bin at a file's edge can have little live time and a huge error. It must not set the scale.
     fuller = live["live_time"].values >= live["live_time"].values.max() / 4
     return {
         name: data(x=time, y=rate, low=rate - error, high=rate + error),
@@ -51,7 +51,7 @@ def rate_history_frame(name: str, history: xr.Dataset) -> Frame:
 
 
 def energy_history_frame(name: str, image: xr.DataArray) -> Frame:
-    """For a `density_figure`. `image` is from `energy_history`."""
+    """Return the frame of a `density_figure`. `image` is from `energy_history`."""
     energy, along = (image[dimension].attrs for dimension in image.dims)
     across = _time_label(image) if "time" in image.dims else "Waveform number"
     axes = across, f"Energy ({energy['units']})"

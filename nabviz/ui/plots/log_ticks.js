@@ -1,5 +1,5 @@
-// Round numbers for a log axis, at any zoom. Under two decades Bokeh's own are evenly spaced, so
-// they crowd at the top and leave the foot bare. This is the body of a CustomJSTicker.
+// Chooses round numbers for a log axis at any zoom. Over less than two decades, Bokeh spaces its
+// ticks linearly, so they crowd at the top. This file is the body of a CustomJSTicker.
 const { start, end } = cb_data;
 if (!(start > 0 && end > start && end < Infinity)) return [];
 const ticks = [];

@@ -26,7 +26,7 @@ def _log_frame(name: str, x: NDArray[Any], y: NDArray[Any], axes: tuple[str, str
 
 
 def _around(values: NDArray[Any], below: float, above: float) -> dict[str, float]:
-    """A log range with these factors to spare."""
+    """Return a log range that extends beyond `values` by the factors `below` and `above`."""
     shown = values[values > 0] if (values > 0).any() else np.ones(1)
     top = float(shown.max())
     return span(max(float(shown.min()), top / 10**_MOST_DECADES) / below, top * above)
@@ -44,7 +44,7 @@ def power_figure() -> Any:
 
 
 def power_frame(spectrum: xr.Dataset) -> Frame:
-    """Of one spectrum, with no `channel`."""
+    """`spectrum` is a single power spectrum, with no `channel` dimension."""
     x, y = spectrum["frequency"].values[1:], spectrum["power"].values[1:]
     in_mhz = spectrum["frequency"].units == "MHz"
     squared = f"{spectrum['rms'].units}²"
@@ -67,7 +67,7 @@ def power_frame(spectrum: xr.Dataset) -> Frame:
 
 
 def line_words(spectrum: xr.Dataset) -> list[str]:
-    """As in "6.1 MHz (26 ADC)"."""
+    """Describe each pickup line in words, such as "6.1 MHz (26 ADC)"."""
     unit = " MHz" if spectrum["frequency"].units == "MHz" else "/sample"
     height = spectrum["line_amplitude"].units
     lines = zip(spectrum["line_frequency"].values, spectrum["line_amplitude"].values, strict=True)
@@ -86,7 +86,7 @@ def curve_figure() -> Any:
 
 
 def curve_frame(curve: xr.Dataset, rise: int, now: float, gain: float, unit: str) -> Frame:
-    """`now` is the noise at the sliders' `rise`, and `gain` takes ADC to `unit`."""
+    """`now` is the noise at the slider's `rise` in samples. `gain` converts ADC to `unit`."""
     step, time = time_scale(curve.attrs.get("sample_period"))
     x, y = step * curve["rise"].values, gain * curve["noise"].values
     return _log_frame("noise_curve", x, y, (f"Rise ({time})", f"Noise σ ({unit})")) | {

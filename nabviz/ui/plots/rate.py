@@ -1,4 +1,4 @@
-"""A run's rate over time, beside the rate at which Nab takes data."""
+"""Plots against time: a run's rate in the tuner, and the rates and the lag in the monitor."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,11 +10,12 @@ from nabviz.analysis.live import Moment
 from nabviz.ui.plots.frames import Frame, data, span
 from nabviz.ui.plots.style import GREEN, GREY, PURPLE, TEXT, blank_figure, source
 
-#: Waveforms a second.
+#: The rate at which Nab takes data, in waveforms per second.
 NAB_RATE = 150_000
 
 
 def rate_figure() -> Any:
+    """Make the tuner's plot of a run's rate, with a dashed line at Nab's rate."""
     axes, heights = (
         ("Time in run (s)", "kHz"),
         DataRange1d(start=0, range_padding=1, default_span=300),
@@ -24,7 +25,7 @@ def rate_figure() -> Any:
     plot.line("x", "y", source=rate, color=GREEN, line_width=2)
     plot.scatter("x", "y", source=source("latest", "x", "y"), color=GREEN, size=7)
     plot.hspan([NAB_RATE / 1e3], color=GREY, line_dash="dashed")
-    # At the right, since a GPU's rate climbs through the left corner.
+    # The label is at the right, because a GPU's rate rises through the left corner.
     place = {"text_align": "right", "x_offset": -5, "y_offset": -2, **TEXT}
     plot.text("x", NAB_RATE / 1e3, "text", source=source("nab", "x", "text"), color=GREY, **place)
     plot.yaxis.formatter = NumeralTickFormatter(format="0,0")
@@ -34,7 +35,7 @@ def rate_figure() -> Any:
 
 
 def rate_frame(history: Sequence[tuple[float, float]]) -> Frame:
-    """`history` holds (seconds into the run, waveforms a second)."""
+    """`history` holds pairs of the time since the start (s) and the rate (waveforms/s)."""
     seconds, rates = np.reshape(history, (-1, 2)).T
     end = 1.05 * float(seconds.max(initial=0)) or 1
     return {
@@ -45,12 +46,13 @@ def rate_frame(history: Sequence[tuple[float, float]]) -> Frame:
     }
 
 
-#: The colours of the lines, which the readout repeats in place of a legend.
+#: The colours of the monitor's lines. Its captions use them too, and so serve as a legend.
 ARRIVING, FILTERED, LAG = GREY, GREEN, PURPLE
 _LEAST_SECONDS = 10.0
 
 
 def flow_figure(height: int) -> Any:
+    """Make the monitor's plot of the rates at which waveforms arrive and are filtered."""
     plot = _over_time("flow", height, "Rate (kHz)")
     rates = source("flow", "x", "arriving", "filtered")
     plot.line("x", "arriving", source=rates, color=ARRIVING, line_width=6, line_alpha=0.55)

@@ -1,4 +1,4 @@
-"""A resolution map as a heat map, with its best cell and the sliders' place marked."""
+"""A resolution map as a heat map, with marks at its best cell and at the present settings."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -38,7 +38,7 @@ def map_figure(height: int) -> Any:
 
 
 def map_frame(widths: xr.Dataset, best: Mapping[str, int]) -> Frame:
-    """Widths are shown at one gain, that of the typical cell, so that they can be compared."""
+    """Scale all widths to the gain of the median cell, so that they can be compared."""
     step, time = time_scale(widths.attrs.get("sample_period"))
     unit = widths["fwhm"].attrs["units"]
     fwhm = (widths["resolution"] * widths["centre"].median()).to_numpy().ravel()
@@ -68,14 +68,14 @@ def map_frame(widths: xr.Dataset, best: Mapping[str, int]) -> Frame:
 
 
 def place_frame(name: str, cell: Mapping[str, Any], widths: xr.Dataset) -> Frame:
-    """Moves the marker `name` to a rise and a flat top in samples."""
+    """Move the marker `name` to the rise and flat top of `cell`, which are in samples."""
     step, _ = time_scale(widths.attrs.get("sample_period"))
     x, y = (np.array([cell[key] * step]) for key in ("rise", "flat_top"))
     return {name: data(x=x, y=y)}
 
 
 def cell_at(widths: xr.Dataset, x: float, y: float) -> dict[str, int] | None:
-    """The rise and flat top of the cell under a point of the plot."""
+    """Return the rise and flat top, in samples, of the cell at a point of the plot."""
     step, _ = time_scale(widths.attrs.get("sample_period"))
     cell = {}
     for name, place in ("rise", x), ("flat_top", y):
@@ -88,7 +88,7 @@ def cell_at(widths: xr.Dataset, x: float, y: float) -> dict[str, int] | None:
 
 
 def _edges(centres: NDArray[Any]) -> Floats:
-    """Half-way between neighbours on a log axis."""
+    """Return the edges of the cells, which are halfway between the centres on a log axis."""
     if len(centres) == 1:
         return np.asarray(centres * (0.8, 1.25))
     logs = np.pad(np.log(centres), 1, "reflect", reflect_type="odd")

@@ -1,6 +1,6 @@
-"""Counts against energy on a log axis, with a selected band and labelled lines.
+"""Plots against energy: a spectrum, one fitted line, and the residuals of a calibration.
 
-`name` starts the names of a figure's models, and its frames must be given the same.
+`name` is the prefix of the names of a spectrum's models. Give its frames the same name.
 """
 
 import math
@@ -30,7 +30,10 @@ _FLOOR = 0.6
 
 
 def spectrum_figure(name: str = "spectrum", height: int = 196, selecting: bool = False) -> Any:
-    """With `selecting`, a drag selects a band of energy where otherwise it zooms."""
+    """Make a spectrum with a log axis.
+
+    If `selecting` is True, a drag selects instead of zooming.
+    """
     plot = blank_figure(name, height, ("Energy (ADC)", "Counts"), log="y")
     band = source(f"{name}_band", "low", "high")
     plot.vstrip("low", "high", source=band, color=VERMILION, fill_alpha=0.15, line_alpha=0.6)
@@ -57,10 +60,10 @@ def spectrum_frame(
     unit: str = "ADC",
     marks: Sequence[tuple[float, str]] = (),
 ) -> Frame:
-    """`marks` are energies with their labels, the most important first."""
+    """`marks` are pairs of an energy and a label, with the most important first."""
     edges, filled = histogram.edges, histogram.counts > 0
     bins = {"left": edges[:-1], "right": edges[1:], "counts": histogram.counts}
-    # The axis moves in half decades, so that it mostly stands still under a slider.
+    # The top of the axis moves in half decades, so it seldom changes while a slider moves.
     top = 10 ** (math.ceil(2 * math.log10(1.2 * histogram.counts.max(initial=5))) / 2)
     places, texts = np.array([x for x, _ in marks], float), [text for _, text in marks]
     return {
@@ -77,6 +80,7 @@ def band_frame(window: tuple[float, float] | None, name: str = "spectrum") -> Fr
 
 
 def fit_figure(height: int) -> Any:
+    """Make a close-up of one line: counts with error bars on a linear axis, and the fit."""
     plot = blank_figure("line", height, ("Energy (ADC)", "Counts"))
     bins = source("line", "left", "right", "middle", "counts", "low", "high")
     plot.quad("left", "right", "counts", 0, source=bins, color=BLUE, alpha=0.3, line_color=None)
@@ -102,6 +106,7 @@ _COLUMNS = ("energy", "residual", "low", "high", "fwhm", "counts")
 
 
 def residual_figure(height: int) -> Any:
+    """Make a plot of how far a calibration puts each line from its true energy."""
     plot = blank_figure("residual", height, ("True energy (keV)", "Residual (keV)"))
     plot.hspan(y=0, line_color=GREY)
     others = source("calibrate_others", "energy", "residual")
@@ -123,7 +128,10 @@ def residual_figure(height: int) -> Any:
 def residual_frame(
     calibration: Calibration, channel: int | None = None, limits: tuple[float, float] | None = None
 ) -> Frame:
-    """With a `channel`, the others' lines are grey. `limits` are those of the energy axis."""
+    """If `channel` is given, other channels are grey.
+
+    `limits` is the energy axis's range in keV.
+    """
     lines = {column: calibration.lines[column].to_numpy() for column in calibration.lines}
     slope = np.hstack([curve.slope for curve in calibration.curves.values()])
     energy, residual, error = lines["energy"], lines["residual"], slope * lines["centre_error"]
@@ -143,15 +151,16 @@ def residual_frame(
 def line_marks(
     calibration: Calibration, channel: int | None, in_kev: bool
 ) -> list[tuple[float, str]]:
-    """Where the matched lines lie in a spectrum of `channel`, or of all, and their labels.
+    """Return the position and label of each calibration line in the spectrum of `channel`.
 
-    The strongest line comes first, so that its label is the one shown where two would overlap.
+    If `channel` is None, the spectrum is of all channels. The strongest line comes first, so that
+    its label is the one shown where two would overlap.
     """
     lines = calibration.lines
     if channel is not None and calibration.channels:
         lines = lines.isel(line=lines["channel"] == channel)
     elif len(calibration.channels) > 1 and not in_kev:
-        return []  # Each channel has the line somewhere else.
+        return []  # Without keV, each channel has the line at another position.
     energy, counts = lines["energy"].to_numpy(), lines["counts"].to_numpy()
     places = energy if in_kev else lines["centre"].to_numpy()
     marks: list[tuple[float, str]] = []

@@ -18,14 +18,15 @@ from bokeh.plotting import figure
 # Okabe and Ito's colour-blind-safe set, with a blue that also shows on a dark theme.
 BLUE, VERMILION, GREEN, PURPLE, GREY = "#2B8CCE", "#D55E00", "#009E73", "#CC79A7", "#888888"
 FONT = "system-ui, sans-serif"
-#: For text glyphs, which would take a bare font name for a column's.
+#: The style of text glyphs. Bokeh would read a bare font name as the name of a column.
 TEXT: dict[str, Any] = {"text_font": {"value": FONT}, "text_font_size": "12px"}
-#: JavaScript that defines `adjustPlots`, for whatever page shows the figures.
+#: The JavaScript that defines `adjustPlots`. Every page that shows the figures includes it.
 ADJUSTMENTS = Path(__file__).with_name("adjust.js").read_text("utf-8")
 
-#: The characters of a legend's row that fit over a plot beside its source; a key counts as six.
+#: How many characters fit in one row of a legend, when the plot is beside its source code. The
+#: symbol of each entry counts as six characters.
 _LEGEND_WIDTH = 60
-#: The share of a timeline's lane that its bars fill.
+#: The fraction of a lane's height that the bars of a timeline fill.
 LANE_FILL = 0.84
 
 
@@ -38,10 +39,11 @@ def blank_figure(
     zooms: bool = True,
     **options: Any,
 ) -> Any:
-    """`<name>_plot`, with the ranges `<name>_x` and `_y`, and the axes `_x_axis` and `_y_axis`.
+    """Make an empty figure that is named `<name>_plot`.
 
-    `axes` are the labels, and `log` names the logarithmic ones. The view recolours the background
-    and the axes' text to match the page.
+    Its ranges are named `<name>_x` and `<name>_y`, and its axes `<name>_x_axis` and
+    `<name>_y_axis`. `axes` are the labels, and `log` names the logarithmic axes. The view changes
+    the colours of the background and of the axes' text to match the page.
     """
     for axis, text in zip("xy", axes, strict=True):
         low, high = (1, 10) if axis in log else (0, 1)
@@ -63,7 +65,7 @@ def blank_figure(
     )
     plot.xaxis.name, plot.yaxis.name = f"{name}_x_axis", f"{name}_y_axis"
     for formatter in plot.select(BasicTickFormatter):
-        formatter.power_limit_high = 10  # Or 100,000 counts would read 1.000e+5.
+        formatter.power_limit_high = 10  # Otherwise 100,000 counts would be written as 1.000e+5.
     plot.toolbar.logo = None
     plot.grid.grid_line_color, plot.grid.grid_line_alpha = GREY, 0.15
     plot.axis.axis_line_color = plot.axis.minor_tick_line_color = None
@@ -75,7 +77,7 @@ def blank_figure(
 
 
 def diagram(name: str, height: int, **options: Any) -> Any:
-    """A figure with no axes and no zoom."""
+    """Make a figure with no axes and no zoom."""
     options.setdefault("min_border_left", 2)
     plot = blank_figure(name, height, zooms=False, **options)
     plot.outline_line_color, plot.axis.visible, plot.grid.visible = None, False, False
@@ -85,7 +87,7 @@ def diagram(name: str, height: int, **options: Any) -> Any:
 def lanes_figure(
     name: str, height: int, axes: tuple[str, str], lanes: Sequence[str], **options: Any
 ) -> Any:
-    """A timeline, in which lane k lies around y = k, from the top down."""
+    """Make a timeline. Lane k is centred on y = k, and lane 0 is at the top."""
     plot = blank_figure(name, height, axes, y_range=(len(lanes) - 0.5, -0.5), **options)
     plot.yaxis.ticker = list(range(len(lanes)))
     plot.yaxis.major_label_overrides = dict(enumerate(lanes))
@@ -96,7 +98,7 @@ def lanes_figure(
 
 
 def log_ticker() -> CustomJSTicker:
-    """Not for a report, whose page forbids making a function from text."""
+    """Make ticks for a log axis. A report cannot use them, as its page forbids code from text."""
     return CustomJSTicker(major_code=Path(__file__).with_name("log_ticks.js").read_text("utf-8"))
 
 
@@ -107,15 +109,15 @@ def hover(plot: Any, tips: Any, *drawn: Any) -> None:
 
 
 def write(plot: Any, data: Any, align: str, **options: Any) -> None:
-    """The column "text" of `data` at its "x" and "y", in the page's own ink."""
+    """Write the column "text" of `data` at its "x" and "y", in the text colour of the page."""
     look = TEXT | {"text_align": align, "text_baseline": "middle"} | options
     plot.text("x", "y", "text", source=data, **look).glyph.tags = ["ink"]
 
 
 def annotate(plot: Any, data: Any, colour: str, text: Any = "text", **options: Any) -> None:
-    """Labels beside the points "x" and "y" of `data`, the most important first.
+    """Put labels beside the points "x" and "y" of `data`. List the most important first.
 
-    The browser keeps each inside the plot, and leaves out one that would cover an earlier one.
+    The browser keeps each label inside the plot, and hides one that would cover an earlier one.
     """
     plot.text("x", "y", text, source=data, color=colour, **TEXT | options).glyph.tags = ["label"]
 
@@ -127,7 +129,7 @@ def legend_above(plot: Any, legend: Any) -> None:
     legend.update(ncols=columns, location="left", border_line_color=None, click_policy="hide")
     legend.update(label_text_font=FONT, label_text_font_size="11px")
     legend.update(padding=0, margin=2, label_standoff=4, glyph_height=16, label_height=16)
-    legend.spacing = 10 if fits_a_row else 4  # It parts the rows as well.
+    legend.spacing = 10 if fits_a_row else 4  # This is also the space between rows.
     plot.min_border_top = 6 + 20 * -(-len(sizes) // columns)
     plot.add_layout(legend, "above")
 

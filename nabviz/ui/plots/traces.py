@@ -29,7 +29,7 @@ _MOST_LABELS = 8
 
 
 def traces_figure(height: int) -> Any:
-    """`height` is that of each of the three plots."""
+    """Make the three plots. `height` is the height of each, in pixels."""
     time, pulses = Range1d(start=0, end=1, name="time"), source("pulses", "x")
     plots = {}
     for name, colour in _TRACES.items():
@@ -40,7 +40,7 @@ def traces_figure(height: int) -> Any:
             x_range=time,
             y_range=DataRange1d(range_padding=0.2),
         )
-        # One pixel wide: a browser draws wider lines many times more slowly.
+        # The line is one pixel wide, because a browser draws wider lines many times more slowly.
         plot.line("x", "y", source=source(name, "x", "y"), color=colour)
         plot.vspan("x", source=pulses, color=PURPLE, line_dash="dotted")
         plot.xaxis.visible = name == "trigger"
@@ -48,7 +48,8 @@ def traces_figure(height: int) -> Any:
     pickoff = source("pickoff", "x", "y")
     plots["shaped"].scatter("x", "y", source=pickoff, size=8, color=VERMILION, fill_color="white")
     energies = source("pulse_labels", "x", "y", "text")
-    # On the shaped trace, so that the rise and flat-top sliders leave the other two unpainted.
+    # The labels are on the shaped trace, so that the rise and flat-top sliders do not make the
+    # browser repaint the other two plots.
     bold = {"text_align": "right", "text_baseline": "middle", "text_font_style": "bold"}
     annotate(plots["shaped"], energies, PURPLE, x_offset=-5, **bold)
     threshold = source("threshold", "x", "y", "text")
@@ -67,7 +68,7 @@ def time_frame(length: int, sample_period: float | None) -> Frame:
 
 
 def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float]) -> Frame:
-    """`shaped` is `nabviz.shape` of one waveform, `settings` its channel's in samples."""
+    """`shaped` is `nabviz.shape` of one waveform. `settings` are for its channel, in samples."""
     step, _ = time_scale(shaped.attrs.get("sample_period"))
     unit = shaped["energy"].attrs["units"]
     frame: Frame = {}
@@ -78,7 +79,8 @@ def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float])
         frame[name] = data(x=kept * step, y=trace[kept])
     times, energies = shaped["pulse_time"].values * step, shaped["pulse_energy"].values
     frame["pulses"] = data(x=times)
-    if len(times) == 1:  # Its own estimate differs in the last digit from the pick-off's.
+    # Label a single pulse with `energy`, as its `pulse_energy` differs in the last digit.
+    if len(times) == 1:
         times, energies = shaped["t0"].values * step, shaped["energy"].values
 
     top, bottom = shaped["shaped"].values.max(), shaped["shaped"].values.min()
@@ -101,7 +103,7 @@ def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float])
 
 
 def _label_rows(times: NDArray[Any], energies: NDArray[Any], room: float) -> dict[int, int]:
-    """By pulse, its label's row of three. The tallest choose first, and some may find no room."""
+    """Give each pulse's label one of three rows, tallest pulse first. Some may get no row."""
     rows: dict[int, int] = {}
     for k in np.argsort(-energies)[:_MOST_LABELS].tolist():
         taken = {row for other, row in rows.items() if abs(times[other] - times[k]) < room}

@@ -1,6 +1,6 @@
-"""One HTML file that shows a result to someone who has no Python.
+"""A report: one HTML file that shows a result to someone who has no Python.
 
-`page` fills the template with what the other modules make: a part of the page each.
+Each of the other modules makes one part of the page, and `page` puts the parts into the template.
 """
 
 from nabviz.errors import require_lab

@@ -1,4 +1,4 @@
-"""A few waveforms behind the result: typical ones, and one for each of the commonest flags."""
+"""The report's example waveforms: typical ones, and one for each of the commonest flags."""
 
 import warnings
 from collections.abc import Iterator
@@ -25,14 +25,18 @@ from nabviz.wording import energy_text, words
 
 _TYPICAL = {"Typical, low energy": 0.25, "Typical, high energy": 0.9}
 _MOST_FLAGS = 4
-#: Records of up to twice as many samples are drawn whole, since no kernel will answer a zoom.
+#: Records of up to twice this many samples are drawn in full, because a report has no kernel that
+#: could send more detail after a zoom.
 _COLUMNS = 4096
 
 
 def examples(
     result: xr.Dataset, waves: Waveforms | None, calibration: Calibration | None
 ) -> dict[str, Any]:
-    """From `waves`, which must be the result's own, or else from its inputs if they are there."""
+    """Make the examples from `waves`, or from the result's input files if `waves` is None.
+
+    `waves` must be the waveforms that the result was made from.
+    """
     if not {"file", "row"} <= set(result.variables):
         return {"cards": [], "why_none": "the result does not say where its waveforms lie"}
     cards, why_none = [], "the result has no waveform that can be drawn"
@@ -55,7 +59,10 @@ def examples(
 
 
 def _places(result: xr.Dataset, waves: Waveforms) -> tuple[Integers, Integers]:
-    """A number for each (file, row) of both. A file that was moved is known by its bare name."""
+    """Give each (file, row) a number, in the result and in `waves`.
+
+    A moved file is matched by its name without the folder.
+    """
     known = {Path(name).name: k for k, name in enumerate(waves.inputs)}
     known |= {name: k for k, name in enumerate(waves.inputs)}
     names = [name for name, _ in inputs_of(result)]
@@ -92,7 +99,7 @@ def _chosen(result: xr.Dataset, at_hand: Mask) -> Iterator[tuple[str, int]]:
 
 
 def _from_input(row: xr.Dataset) -> Waveforms:
-    """The waveforms at this row of its file: several, if the file has a table for each channel."""
+    """Read the waveforms at this row of its file. A file with a table per channel has several."""
     name, size = inputs_of(row)[int(row["file"])]
     path, period = Path(name), row.attrs.get("sample_period")
     if not path.is_absolute():
@@ -108,7 +115,7 @@ def _from_input(row: xr.Dataset) -> Waveforms:
 
 
 def _shaped(found: Waveforms, row: xr.Dataset) -> xr.Dataset:
-    """The traces of the one of `found` that gives this row's numbers again."""
+    """Return the traces of the waveform in `found` that reproduces the numbers of `row`."""
     if len(found) > 1 and "channel" in row and "channel" in found.headers:
         found = found[found.headers["channel"].to_numpy() == int(row["channel"])]
     with warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""The report's tables: how the result was made, from what, and what the flags say of it."""
+"""The report's tables of settings, inputs and flags."""
 
 from datetime import datetime
 from pathlib import PurePath
@@ -13,14 +13,14 @@ from nabviz.settings import LENGTHS, Settings, as_attributes
 from nabviz.version import __version__
 from nabviz.wording import some_of, words
 
-#: The most rows of a table that would otherwise grow with the run.
+#: The limit on the rows of a table that would otherwise grow with the run.
 MOST_ROWS = 300
 _MOST_INPUTS = 12
 _ADC = ("threshold", "pedestal", "saturation")
 
 
 def inputs_of(result: xr.Dataset) -> list[tuple[str, int]]:
-    """Names and sizes in bytes. NetCDF gives back a list of one as a bare value."""
+    """Return each input's name and size in bytes. NetCDF loads a one-item list as a scalar."""
     names, sizes = (np.atleast_1d(result.attrs.get(key, [])) for key in ("inputs", "input_sizes"))
     return list(zip(names.tolist(), sizes.tolist(), strict=False))
 
@@ -56,7 +56,7 @@ def provenance(result: xr.Dataset) -> dict[str, Any]:
 
 
 def cautions(result: xr.Dataset) -> list[str]:
-    """What a reader must know before believing the counts."""
+    """Return the warnings that a reader needs before trusting the counts."""
     numbers, said = result["waveform"].to_numpy(), []
     if result.attrs.get("simulated"):
         said.append("Simulated data, not a measurement.")

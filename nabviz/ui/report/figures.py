@@ -1,4 +1,4 @@
-"""The tuner's figures, made to stand without a kernel."""
+"""Stores the tuner's figures as JSON, so that a page can draw them without a kernel."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -11,9 +11,9 @@ from nabviz.ui.plots.frames import Frame
 
 
 def drawing(frame: Frame, figure: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
-    """JSON from which page.js draws `figure(*arguments)` and puts the frame's values in its models.
+    """Return the JSON from which page.js draws `figure(*arguments)`, filled with `frame`.
 
-    No text from a file may go into a frame, since Bokeh would read `$$...$$` in it as maths.
+    No text from a file may go into a frame, because Bokeh would read `$$...$$` in it as maths.
     """
     encode = Serializer(deferred=False).encode
     changes = [
@@ -26,5 +26,8 @@ def drawing(frame: Frame, figure: Callable[..., Any], *arguments: Any) -> dict[s
 
 @lru_cache(maxsize=16)
 def _empty(figure: Callable[..., Any], *arguments: Any) -> Any:
-    """Bokeh takes a few tenths of a second to build one, and a page has a dozen of four kinds."""
+    """Build a figure once. That takes a few tenths of a second, and a page has a dozen figures.
+
+    They are of only four kinds, so the cache saves most of the time.
+    """
     return json_item(figure(*arguments))

@@ -1,4 +1,4 @@
-"""The fitted lines, and the calibration with its residuals."""
+"""The report's fitted lines, and its calibration with the residuals."""
 
 import math
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ _METHOD = (
 def fits(
     energy: NDArray[Any], unit: str, windows: Sequence[Window] | None, tail: bool
 ) -> dict[str, Any]:
-    """Of the `windows`, or with None of the strongest peaks. `energy` is NaN where left out."""
+    """Fit each of `windows`, or the strongest peaks if it is None. NaN energies are ignored."""
     energy, asked = energy[np.isfinite(energy)], windows is not None
     found, failures = [], []
     for window in peak_windows(energy) if windows is None else windows:
@@ -55,7 +55,10 @@ def fits(
 
 
 def windows_of(calibration: Calibration) -> list[Window]:
-    """Around its lines in keV. Each channel's may differ a little, where two lines merge."""
+    """Return a window in keV around each line of a calibration.
+
+    Where two lines merge, their energy may differ a little between channels.
+    """
     curves = calibration.curves.values()
     energy = np.concatenate([curve.energy for curve in curves])
     fwhm = np.concatenate([curve.fwhm * curve.slope for curve in curves])

@@ -16,7 +16,7 @@ function rebinOnZoom(doc, fine) {
   const rebin = () => {
     const first = Math.floor((range.start - fine.low) / fine.width);
     const last = Math.ceil((range.end - fine.low) / fine.width);
-    // Few events get few bins, or a line would be mere grass.
+    // Use fewer bins when there are few events. Otherwise a line would be lost in the noise.
     const wanted = Math.min(Math.max(15 * Math.sqrt(between(first, last)), 60), 900);
     const step = 2 ** Math.max(0, Math.ceil(Math.log2((last - first) / wanted)));
     const data = { left: [], right: [], counts: [] };

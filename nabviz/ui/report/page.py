@@ -1,4 +1,4 @@
-"""`report`: gathers the parts, and fills the template."""
+"""The function `report`, which collects the parts of the page and fills the template."""
 
 from collections.abc import Iterable
 from importlib.resources import files
@@ -50,13 +50,36 @@ def report(
     title: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write one HTML file that shows `result` offline, with figures that still zoom.
+    """Write one HTML file that shows a result. It opens offline, and its figures can be zoomed.
 
-    waves: what the result was made from, for the example traces. If None, its input files are used.
-    calibration: puts energies in keV, and adds the residuals.
-    peaks: windows to fit, as in [(235, 242)], in keV if calibrated and otherwise in ADC. If None,
-        the calibration's lines or the strongest peaks.
-    tail: if True, each peak is fitted with a low-side tail, as by `fit_peak`.
+    Parameters
+    ----------
+    result : xarray.Dataset
+        A result from `nabviz.process` or `nabviz.load`.
+    output : path
+        The file to write. Its name must end in ".html" or ".htm".
+    waves : Waveforms, path or array, optional
+        The waveforms that the result was made from, for the example traces. By default they are
+        read from the result's input files.
+    calibration : Calibration, optional
+        If given, energies are in keV, and the report also shows the calibration's residuals.
+    peaks : list of (low, high), optional
+        Up to 30 energy windows to fit, such as `[(235, 242)]`. They are in keV if there is a
+        calibration, and otherwise in ADC counts. By default the calibration's lines are fitted, or
+        the strongest peaks if there is no calibration.
+    tail : bool, default False
+        If True, fit each peak with a low-side tail, as `fit_peak` does.
+    title : str, optional
+        The title of the page. The default is made from the names of the inputs.
+    overwrite : bool, default False
+        If True, replace `output` if it already exists.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> waves = nabviz.simulate("source", 20, length=2500)
+    >>> result = nabviz.process(waves, device="cpu")
+    >>> nabviz.report(result, "report.html", waves=waves, title="Simulated source")
     """
     target, windows = check_output(output, overwrite, *SUFFIXES), check_peaks(peaks)
     check_result(result, "waveform", "energy", "flags", "noise", "baseline", "pulse_count")
@@ -117,7 +140,7 @@ def _text_of(name: str) -> str:
 
 
 def _template() -> jinja2.Template:
-    """Whatever it is given is escaped: as HTML, or by `tojson` so that no script ends early."""
+    """Load the template. It escapes every value, as HTML or with `tojson` inside a script."""
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )

@@ -1,4 +1,4 @@
-"""The spectrum of all channels in bins fine enough to zoom into, and each channel's as an image."""
+"""The report's spectra: one of all channels that can be zoomed, and an image of each channel."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,8 @@ from nabviz.ui.report.facts import MOST_ROWS
 from nabviz.ui.report.figures import drawing
 from nabviz.wording import counted, energy_text
 
-#: There are at least half as many: 15 or more across a germanium line of a Th-228 spectrum.
+#: The spectrum has between half this many bins and this many. That puts 15 or more bins across a
+#: line of Th-228 in a germanium detector.
 _FINE_BINS = 1 << 16
 
 
@@ -31,7 +32,7 @@ def spectra(
     """`energy` is in `unit`, and NaN where it is left out. The axis takes in the `windows`."""
     limits = natural_limits(energy, np.zeros(len(energy), np.uint8))
     low, high = min(limits + sum(windows, ())), max(limits + sum(windows, ()))
-    # A power of two, so that whole ADC counts fall evenly into bins of every size.
+    # The width is a power of two, so that whole ADC counts fall evenly into bins of every size.
     width = 2.0 ** math.ceil(math.log2((high - low) / _FINE_BINS))
     low = math.floor(low / width) * width
     bins = math.ceil((high - low) / width)
@@ -67,7 +68,10 @@ def spectra(
 
 
 def _figure(channels: int) -> Any:
-    """Any channels get a row each, under the spectrum and zooming with it."""
+    """Make the spectrum.
+
+    Below it, and zooming with it, goes an image with a row for each channel.
+    """
     above = spectrum_figure("spectrum", 340)
     above.yaxis.ticker = FixedTicker(ticks=[10**k for k in range(10)])
     above.select_one(BoxZoomTool).dimensions = "width"
@@ -96,7 +100,7 @@ def _channel_frame(
 
 
 def _channel_rows(result: xr.Dataset, kept: NDArray[Any]) -> list[list[str]]:
-    """`kept` is how many of each of the first channels are in the spectrum."""
+    """Make the table of channels. `kept` counts each channel's waveforms in the spectrum."""
     summary = by_channel(result.drop_vars("timestamp", errors="ignore"))
     columns = (summary[name].values for name in ("channel", "pixel", "count", "noise"))
     rows = []

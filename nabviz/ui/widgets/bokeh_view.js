@@ -1,7 +1,7 @@
 // The browser's half of BokehView: embeds the layout once, then applies each frame to it.
 // plots/adjust.js is put before this file.
 
-/** BokehJS of the kernel's version. The page fetches it from the kernel once. */
+/** Returns BokehJS in the kernel's version. The page fetches it from the kernel only once. */
 function bokehFor(model) {
   const version = model.get("version");
   const loaded = () => [window.Bokeh, window.Bokeh?.[version]].find((b) => b?.version === version);
@@ -61,7 +61,7 @@ function decoded(value, Bokeh) {
   return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, decoded(item, Bokeh)]));
 }
 
-/** Gives the plots the page's own paper and ink. A model tagged "ink" is drawn in that ink. */
+/** Gives the plots the page's colours. A model tagged "ink" gets the page's text colour. */
 function matchTheme(doc, views) {
   const style = getComputedStyle(document.body);
   const ink = style.getPropertyValue("--jp-ui-font-color1").trim() || "#444";
@@ -75,7 +75,7 @@ function matchTheme(doc, views) {
       paint(paper, "border_fill_color", "background_fill_color");
     }
   }
-  // Bokeh paints over the old picture, which would leave a hairline of the old paper.
+  // Bokeh paints over the old picture, which would leave a thin line of the old background.
   for (const view of views.all_views()) {
     view.canvas_view?.primary.clear();
     if (view.canvas_view) view.request_repaint();
@@ -96,17 +96,17 @@ function inPage(el, removal) {
   });
 }
 
-/** Gives the function that disposes of the plots, unless the view was removed before any. */
+/** Embeds the plots and returns their clean-up function, unless the view is removed first. */
 async function embed(model, el, removal) {
   const Bokeh = await bokehFor(model);
   await inPage(el, removal);
   if (removal.aborted) return;
-  // Not `embed_item`, which fails if the cell leaves the page again while it works.
+  // `embed_item` is not used, because it fails if the cell leaves the page while it is working.
   const doc = Bokeh.require("document").Document.from_json(model.get("document").doc);
   const views = await Bokeh.embed.add_document_standalone(doc, el);
   adjustPlots(views);
 
-  // Only the newest frame is drawn, and of that only what has changed.
+  // Only the newest frame is drawn, and only its models that have changed.
   const stamps = new Map();
   let drawing = null;
   const draw = () => {
@@ -159,7 +159,7 @@ async function embed(model, el, removal) {
 
 export default {
   render({ model, el }) {
-    // Not awaited: the rest of the tuner can show while BokehJS is on its way.
+    // This is not awaited, so the rest of the tuner can appear while BokehJS loads.
     const host = el.appendChild(document.createElement("div"));
     host.className = "nabviz-plot";
     const removal = new AbortController();

@@ -1,4 +1,7 @@
-"""Any Bokeh layout as a widget. Its data is widget state, so a reload or a second view is right."""
+"""Shows any Bokeh layout as a widget.
+
+The plotted data is part of the widget's state, so a reloaded page or a second view shows it too.
+"""
 
 import threading
 from collections import Counter
@@ -20,8 +23,8 @@ Listener = Callable[[float, float], None]
 
 
 class BokehView(anywidget.AnyWidget):
-    # As text: given a path, anywidget would start a thread to watch the file.
-    # Every panel has a plot, so the script and the styles of the plain widgets travel here too.
+    # The script is given as text, because anywidget would start a thread to watch a path. Every
+    # panel has a plot, so this widget also carries the script and styles of the basic widgets.
     _esm = ADJUSTMENTS + "".join(
         Path(__file__).with_name(name).read_text(encoding="utf-8")
         for name in ("parts.js", "bokeh_view.js")
@@ -29,12 +32,12 @@ class BokehView(anywidget.AnyWidget):
     _css = Path(__file__).with_name("tuner.css").read_text(encoding="utf-8")
 
     document = traitlets.Dict().tag(sync=True)
-    #: By model name: a stamp that changes with the entry, and the properties to set.
+    #: For each model's name: the properties to set, and a stamp that changes when they change.
     frame = traitlets.Dict().tag(sync=True)
     version = traitlets.Unicode(bokeh.__version__).tag(sync=True)
-    #: The name of a range whose zooming is reported.
+    #: The name of the range whose zooming is reported to `on_zoom`.
     watched = traitlets.Unicode().tag(sync=True)
-    #: By Bokeh's name for an event, the names of the plots on which it is reported.
+    #: For each of Bokeh's event names: the names of the plots that report that event.
     events = traitlets.Dict().tag(sync=True)
 
     def __init__(
@@ -46,8 +49,11 @@ class BokehView(anywidget.AnyWidget):
         on_tap: Mapping[str, Listener] | None = None,
         on_select: Mapping[str, Listener] | None = None,
     ) -> None:
-        """`on_zoom` gets the ends of the range `watched`. The others are by plot name: `on_tap`
-        gets x and y, and `on_select` the ends of a drag with the plot's box select tool."""
+        """`on_zoom` gets the two ends of the range that is named `watched`.
+
+        `on_tap` and `on_select` map a plot's name to a listener. A tap gives x and y. A drag with
+        the box select tool gives its two ends.
+        """
         kinds = {"tap": on_tap or {}, "selectiongeometry": on_select or {}}
         self._listeners = {"zoom": {watched: on_zoom} if on_zoom else {}} | kinds
         events = {kind: list(plots) for kind, plots in kinds.items()}
@@ -57,12 +63,16 @@ class BokehView(anywidget.AnyWidget):
         self.on_msg(self._receive)
 
     def show(self, frame: Frame, *, again: bool = False) -> None:
-        """Only models whose values differ are redrawn, unless `again`. Any thread may call this."""
+        """Send a frame to the browser. This may be called from any thread.
+
+        Only the models whose values have changed are redrawn, unless `again` is True.
+        """
         with self._showing:
             self._stamp += 1
             entries = dict(self.frame)
             for name, properties in frame.items():
-                assert self._models[name] == 1, name  # Or only the browser would complain.
+                # Without this check, only the browser would report a wrong name.
+                assert self._models[name] == 1, name
                 values = _encoded(properties)
                 if again or entries.get(name, {}).get("values") != values:
                     entries[name] = {"stamp": self._stamp, "values": values}
@@ -70,7 +80,7 @@ class BokehView(anywidget.AnyWidget):
 
     def _receive(self, _: Any, message: dict[str, Any], buffers: Any) -> None:
         if message["kind"] == "bokeh":
-            # From the installed package, since a DAQ network has no internet.
+            # BokehJS comes from the installed package, because a DAQ network has no internet.
             self.send({"kind": "bokeh"}, [(static_path() / "js" / "bokeh.min.js").read_bytes()])
             return
         pair = message["pair"]

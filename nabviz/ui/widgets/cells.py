@@ -1,4 +1,4 @@
-"""A widget that owns a run, and closes when the cell that made it is run again."""
+"""The base of widgets that own a run. Such a widget closes when its notebook cell is run again."""
 
 import gc
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 import ipywidgets
 from IPython.core.getipython import get_ipython
 
-#: By notebook cell: the execution that made its widgets, and those widgets.
+#: For each notebook cell: the ID of its latest execution, and the widgets that this made.
 _BY_CELL: dict[str, tuple[str, list[Any]]] = {}
 
 
 class Panel(ipywidgets.VBox):  # type: ignore[misc]
-    """A subclass ends its work in `_end`."""
+    """The outer box of the tuner or the monitor. A subclass stops its work in `_end`."""
 
     _closed = True
 
@@ -21,21 +21,28 @@ class Panel(ipywidgets.VBox):  # type: ignore[misc]
         self._closed = False
 
     def close(self) -> None:
-        """Stop any run, and give back the memory that is held."""
+        """Stop any run, and free the widget's memory. Closing it a second time does nothing.
+
+        Examples
+        --------
+        >>> import nabviz
+        >>> tuner = nabviz.tune(nabviz.simulate("source", 20, length=2500), device="cpu")
+        >>> tuner.close()
+        """
         if not self._closed:
             self._closed = True
             self._end()
             _close_all(self)
 
     def __del__(self) -> None:
-        """ipywidgets would close it here, which at exit may wait for threads that no longer run."""
+        """Do nothing. ipywidgets would call `close`, which can hang when Python exits."""
 
     def _end(self) -> None:
         raise NotImplementedError
 
 
 def _close_all(widget: Any) -> None:
-    """ipywidgets closes only the outermost."""
+    """Close a widget and all widgets inside it. ipywidgets closes only the outermost one."""
     own = getattr(widget, "layout", None), getattr(widget, "style", None)
     for part in (*getattr(widget, "children", ()), *own):
         if isinstance(part, ipywidgets.Widget):
@@ -44,7 +51,7 @@ def _close_all(widget: Any) -> None:
 
 
 def widgets_of_this_cell() -> list[Any]:
-    """Add a new widget to this list. Those of the cell's earlier executions are now closed."""
+    """Close the widgets from earlier executions of this cell, and return the list for new ones."""
     shell: Any = get_ipython()
     kernel = getattr(shell, "kernel", None)
     request = kernel.get_parent() if kernel else {}
@@ -56,13 +63,14 @@ def widgets_of_this_cell() -> list[Any]:
         if widgets:
             while widgets:
                 _discard(widgets.pop(), shell)
-            gc.collect()  # Widgets refer to each other, and hold waveforms.
+            # The widgets hold waveforms and refer to each other, so only this frees them.
+            gc.collect()
         _BY_CELL[cell] = request["header"]["msg_id"], widgets
     return widgets
 
 
 def _discard(widget: Any, shell: Any) -> None:
-    """IPython keeps a cell's last value for ever, as `Out[n]` and `_n`."""
+    """Close a widget, and remove it from `Out[n]` and `_n`, where IPython would keep it."""
     widget.close()
     outputs = shell.history_manager.output_hist
     for number in [number for number, value in outputs.items() if value is widget]:

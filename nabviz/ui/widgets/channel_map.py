@@ -1,4 +1,4 @@
-"""A quantity of every channel: on the detectors' pixels, or as bars if there is no pixel map."""
+"""Shows one quantity for every channel: on the detectors' pixels, or as bars with no pixel map."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from nabviz.ui.widgets.parts import show_only_if
 
 class ChannelMap:
     def __init__(self, bars_height: int, on_pick: Callable[[int | None], None]) -> None:
-        """`on_pick` gets the channel that is clicked, or None if that is the chosen one again."""
+        """`on_pick` gets the clicked channel, or None if that channel was already chosen."""
         self._on_pick = on_pick
         self._summary: xr.Dataset | None = None
         self._channel: int | None = None
@@ -27,13 +27,16 @@ class ChannelMap:
 
     @property
     def hint(self) -> str:
-        """What a click will do."""
+        """A sentence that tells the user what a click will do."""
         if self._channel is None:
             return f"Click a {self._target} to pick its channel"
         return f"Channel {self._channel} is picked; click its {self._target} again for all channels"
 
     def show(self, summary: xr.Dataset, quantity: str, channel: int | None) -> list[str]:
-        """`summary` is over `channel`, as from `by_channel`. Gives notes on what is not shown."""
+        """Draw a quantity of `summary`, which is from `by_channel`.
+
+        Return notes for the caption.
+        """
         self._summary, on_map = summary, detector.placed(summary).sizes["pixel"]
         self._target = "pixel" if on_map else "bar"
         show_only_if(self._map, bool(on_map))

@@ -1,4 +1,4 @@
-"""The sliders and entries for the settings. They show the state, and report what is changed."""
+"""The sliders and text boxes for the settings. They show the state, and report each change."""
 
 import math
 from collections.abc import Callable
@@ -29,7 +29,7 @@ _NAMES = {"double_trapezoid": "Double trapezoid", "fir": "FIR kernel from a file
 
 class Controls:
     def __init__(self, on_change: Callable[[str, Any], None]) -> None:
-        """`on_change` gets a field and its new value, which may be any text."""
+        """`on_change` gets the name of a setting and its new value, which may be any text."""
         self._on_change, self._inputs = on_change, Inputs()
         self._entries: dict[str, Any] = {}
         self._microseconds: dict[str, tuple[Any, Any]] = {}
@@ -72,8 +72,11 @@ class Controls:
         return row(*parts)
 
     def _slider(self, name: str) -> Any:
-        """Lengths slide in samples. The others slide in steps along a logarithmic scale, since
-        ipywidgets' log slider reports its own rounding as if the user had moved it."""
+        """Make a slider. Lengths move in samples, and other settings on a logarithmic scale.
+
+        The log slider of ipywidgets is not used, because it reports its own rounding as if the user
+        had moved it.
+        """
         slider = self._sliders[name] = ipywidgets.IntSlider(max=_LOG_STEPS, readout=False)
 
         def dragged(position: int) -> None:
@@ -94,7 +97,7 @@ class Controls:
         show_only_if(self._kernel, True)
 
     def show(self, state: TunerState, *, anew: bool) -> None:
-        """With `anew`, the sliders' ranges are chosen around the settings."""
+        """Show the settings. If `anew` is True, choose new slider ranges around them."""
         if state.file is None or state.tuning is None:
             return
         settings = for_channel(state.tuning.settings, state.file.channel)
@@ -146,12 +149,13 @@ class Controls:
                 low, high = value / reach, value * reach
             self._scales[name], least, most = (low, high), 0, _LOG_STEPS
             value = round(_LOG_STEPS * math.log(value / low, high / low))
-        # In one message, or the browser would clamp the old value and report that.
+        # Send all three in one message. Otherwise the browser would clamp the old value to the new
+        # range, and report that as a change.
         with slider.hold_sync(), slider.hold_trait_notifications():
             slider.min, slider.max, slider.value = least, most, value
 
 
 def _in_us(text: str) -> str | None:
-    """A bare number in the µs box is µs. One typed with a unit keeps it."""
+    """Add "us" to a bare number from the µs box. A number that has a unit keeps it."""
     text = text.strip()
     return (f"{text} us" if text[-1] in "0123456789." else text) if text else None

@@ -1,4 +1,4 @@
-"""What every teaching widget has: knobs, a picture, its finding in words, and its origin."""
+"""The base of every teaching widget: controls, figures, a conclusion and the data's origin."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -16,24 +16,28 @@ from nabviz.ui.widgets.parts import button, label, line, row, styled, toggles, w
 from nabviz.ui.widgets.worker import Worker
 
 _STYLE = Path(__file__).with_name("explorer.css").read_text(encoding="utf-8")
-#: Each control's position, as an attribute named by its key.
+#: The current value of each control, as an attribute that is named by the control's key.
 At = SimpleNamespace
 
 
 class Control(NamedTuple):
-    """Buttons if its first position is text, or if it has a label for each. Else a slider."""
+    """One control of an `Explorer`, with `first` as its initial value.
+
+    It is a row of buttons if `first` is text, or if `positions` maps labels to values. Otherwise it
+    is a slider.
+    """
 
     key: str
     title: str
     first: Any
-    #: A `Demo` leaves these out for a knob of its experiment.
+    #: The values to choose from. Omit them in a `Demo` if its experiment defines them.
     positions: Sequence[Any] | Mapping[str, Any] = ()
-    #: What a slider shows for a position.
+    #: Makes the text that a slider shows for a value.
     text: Callable[[Any], str] = "{:,}".format
 
 
 class Explorer(ipywidgets.VBox):  # type: ignore[misc]
-    """A subclass has a name and controls, and overrides `figures` and `_show`."""
+    """A teaching widget. A subclass sets `name` and `controls`, and has `figures` and `_show`."""
 
     name: str
     controls: Sequence[Control] = ()
@@ -43,7 +47,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
     def __init__(
         self, measures: bool, above: Sequence[Any] = (), beside: Sequence[Any] = ()
     ) -> None:
-        """`above` and `beside` are widgets to put around the figures."""
+        """`measures` adds a Measure again button. `above` and `beside` go around the figures."""
         self._notice = Notice()
         self._worker = Worker(self._fail)
         self.inputs = {each.key: self._input(each) for each in self.controls}
@@ -65,11 +69,11 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         self._refresh()
 
     def figures(self) -> list[Any]:
-        """Bokeh figures, from the top down."""
+        """Return the Bokeh figures, from top to bottom."""
         return []
 
     def _show(self, at: At) -> None:
-        """It is called in the background."""
+        """Draw the figures for these values of the controls. This runs in a background thread."""
         raise NotImplementedError
 
     def wait(self) -> None:
@@ -107,6 +111,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
             view.show(frame)
 
     def _rest(self, origin: str) -> None:
+        """Clear any message, and show `origin`, which says where the data is from."""
         self._notice.set_default(origin)
         self._notice.say("")
 

@@ -9,7 +9,7 @@ export default {
     model.on("change:labels", fill);
     fill();
 
-    // Some browsers do not redraw a menu that is open, so the pointer's arrival asks already.
+    // Some browsers do not redraw an open menu, so ask for the list when the pointer arrives.
     for (const type of ["pointerenter", "pointerdown", "focus"]) {
       menu.addEventListener(type, () => model.send({ kind: "look" }));
     }

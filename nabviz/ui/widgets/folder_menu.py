@@ -1,4 +1,4 @@
-"""A menu that walks through the folders of the kernel's machine."""
+"""A menu for browsing the folders of the machine on which the kernel runs."""
 
 import os
 from collections.abc import Callable
@@ -21,10 +21,10 @@ _MOST_ENTRIES = 2000
 
 
 class FolderMenu(anywidget.AnyWidget):
-    """It lists its folder again whenever the user reaches for it.
+    """A menu of files that reads its folder again whenever the pointer or the focus enters it.
 
-    A `Dropdown` cannot tell when that is. It also reports a choice by its position, which would be
-    another file's if the list had changed meanwhile.
+    A `Dropdown` cannot detect that moment. It also reports a choice by its position, which would
+    mean another file if the list had changed in the meantime.
     """
 
     _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
@@ -35,7 +35,7 @@ class FolderMenu(anywidget.AnyWidget):
         super().__init__()
         self._notice, self._on_pick = notice, on_pick
         self._folder = Path.cwd()
-        #: By label. A file that has gone stays here, so that picking it gives an error.
+        #: The action for each label. A deleted file stays here, so picking it gives an error.
         self._actions: dict[str, Callable[[], None]] = {}
         styled(self, "browse")
         self.on_msg(self._receive)
@@ -43,7 +43,7 @@ class FolderMenu(anywidget.AnyWidget):
 
     @property
     def label(self) -> str:
-        """The entry on show, which names the folder. Assigning to it picks an entry."""
+        """The visible entry, which names the folder. Assigning a label picks that entry."""
         return self.labels[0]
 
     @label.setter
@@ -52,7 +52,7 @@ class FolderMenu(anywidget.AnyWidget):
 
     def show(self, folder: Path) -> None:
         files = files_in(folder, ALL_SUFFIXES)
-        # Path.is_dir would raise where permission is lacking.
+        # Path.is_dir would raise an error for a folder that the user may not read.
         inner = sorted(filter(os.path.isdir, folder.glob("[!.]*")), key=natural_order)
         actions: dict[str, Callable[[], None]] = {}
         if (count := len(files_in(folder))) > 1:
@@ -68,7 +68,8 @@ class FolderMenu(anywidget.AnyWidget):
 
     def _receive(self, _: Any, message: dict[str, str], buffers: Any) -> None:
         if message["kind"] == "look":
-            with suppress(InputError):  # The user has not asked for anything yet.
+            # The user has not picked anything yet, so no error is shown.
+            with suppress(InputError):
                 self.show(self._folder)
         elif message["label"] in self._actions:
             self.label = message["label"]

@@ -1,4 +1,4 @@
-"""The monitor: a run that follows a folder, and whether it keeps up."""
+"""The monitor: a widget that follows a folder, and shows whether filtering keeps up with it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -24,13 +24,22 @@ from nabviz.ui.widgets.runner import Runner
 from nabviz.wording import counted
 
 _SECONDS_BETWEEN_UPDATES = 0.3
-#: After this long with nothing new, the readout says so.
+#: After this time with no new waveforms, the readout says that nothing is arriving.
 _QUIET_SECONDS = 10
 _HEIGHT = 190
 
 
 class Monitor(Panel):
-    """See `nabviz.monitor`."""
+    """The widget that `nabviz.monitor` returns. See that function for the parameters.
+
+    Examples
+    --------
+    >>> import os
+    >>> import nabviz
+    >>> os.makedirs("daq", exist_ok=True)
+    >>> monitor = nabviz.monitor("daq", device="cpu")
+    >>> monitor.close()
+    """
 
     def __init__(self, begin: Callable[[], Run], calibration: Calibration | None) -> None:
         self._begin, self._flow = begin, Flow()
@@ -57,15 +66,52 @@ class Monitor(Panel):
 
     @property
     def run(self) -> Run | None:
-        """The latest run, or None if the first was refused."""
+        """The run that follows the folder.
+
+        Returns
+        -------
+        Run or None
+            The latest run, or None if no run could be started.
+
+        Examples
+        --------
+        >>> import os
+        >>> import nabviz
+        >>> os.makedirs("daq", exist_ok=True)
+        >>> monitor = nabviz.monitor("daq", device="cpu")
+        >>> monitor.run.progress.done
+        0
+        >>> monitor.close()
+        """
         return self._runner.run
 
     def stop(self) -> None:
-        """End the run, which first writes what it has finished."""
+        """Stop the run. The run first writes the results that it has finished.
+
+        Examples
+        --------
+        >>> import os
+        >>> import nabviz
+        >>> os.makedirs("daq", exist_ok=True)
+        >>> monitor = nabviz.monitor("daq", device="cpu")
+        >>> monitor.stop()
+        >>> monitor.close()
+        """
         self._runner.stop()
 
     def wait(self) -> None:
-        """Until the run has ended, and that is shown."""
+        """Wait until the run has ended and its final state is shown.
+
+        Examples
+        --------
+        >>> import os
+        >>> import nabviz
+        >>> os.makedirs("daq", exist_ok=True)
+        >>> monitor = nabviz.monitor("daq", device="cpu")
+        >>> monitor.stop()
+        >>> monitor.wait()
+        >>> monitor.close()
+        """
         self._runner.wait()
 
     def _end(self) -> None:
@@ -95,7 +141,7 @@ class Monitor(Panel):
             self._readout.value = f"<b>{state}</b> {marked(_totals(now))}"
 
     def _show_flow(self, now: Moment, ended: bool) -> None:
-        """Once the run has ended, nobody watches the folder, so no present value is known."""
+        """Draw the rates and the lag. After the run has ended, their present values are unknown."""
         arriving, filtered = ("", "") if ended else (_hertz(now.arriving), _hertz(now.filtered))
         lag = "until the stop" if ended else f"{now.lag:,.1f} s · backlog {now.backlog:,}"
         keys = (
@@ -143,20 +189,44 @@ def monitor(
     calibration: Calibration | None = None,
     **options: Any,
 ) -> Monitor:
-    """The widget that follows a folder while a DAQ fills it.
+    """Make the monitor: a widget that filters the files of a folder while a DAQ writes them.
 
-    It shows the latest waveforms' spectrum and pixel rates, and whether filtering keeps up.
+    The monitor shows the spectrum and the pixel rates of the latest waveforms, and whether
+    filtering keeps up with the DAQ. Closing the monitor stops its run, and so does running its
+    notebook cell again.
 
-    settings: fields left unset are measured from the first records to arrive.
-    output: a folder that gets a result for each file. Without one, nothing is kept.
-    calibration: puts the spectrum in keV.
-    options: those of `start`, such as `device`, `overwrite`, `until_quiet` and `table`.
+    Parameters
+    ----------
+    folder : path
+        The folder that the DAQ writes to.
+    settings : Settings, optional
+        Fields that are not set are measured from the first records that arrive.
+    output : path, optional
+        A folder that gets one result for each file. Without it, no results are kept.
+    calibration : Calibration, optional
+        If given, the spectrum is in keV.
+    **options
+        Other arguments of `nabviz.start`, such as `device`, `overwrite`, `until_quiet` and `table`.
 
-    `monitor.run` is the `Run`. Closing the monitor stops it, and so does running its cell again.
+    Returns
+    -------
+    Monitor
+        The widget, which has already started. `monitor.run` is its `Run`.
+
+    Examples
+    --------
+    >>> import os
+    >>> import nabviz
+    >>> os.makedirs("daq", exist_ok=True)
+    >>> monitor = nabviz.monitor("daq", device="cpu")
+    >>> monitor.run.progress.done  # No file has arrived yet.
+    0
+    >>> monitor.close()
     """
     check_calibration(calibration, xr.Dataset({"channel": 0}))
     begin = partial(start, folder, settings, output=output, follow=True, **options)
-    signature(start).bind(*begin.args, **begin.keywords)  # A mistyped option is a TypeError here.
+    # Raise a TypeError now if an option is mistyped.
+    signature(start).bind(*begin.args, **begin.keywords)
     made = widgets_of_this_cell()
     made.append(widget := Monitor(begin, calibration))
     return widget

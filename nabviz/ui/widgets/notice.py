@@ -1,4 +1,4 @@
-"""The one line on which a widget tells of errors and warnings."""
+"""The line on which a widget shows errors and warnings, and the tuner's wording of them."""
 
 import re
 import traceback
@@ -37,7 +37,11 @@ def in_tuner_words(message: object) -> str:
 
 
 class Notice:
-    """With nothing to tell, it says what is open."""
+    """A line that shows the latest message, or a default text if there is no message.
+
+    Every message passes through `reword`. Only the tuner gives one, because the other widgets have
+    none of the controls that `in_tuner_words` names.
+    """
 
     def __init__(self, reword: Callable[[object], str] = str) -> None:
         self.reword = reword
@@ -45,23 +49,25 @@ class Notice:
         self._message = self._default = ""
 
     def set_default(self, text: str) -> None:
+        """Set the text to show when there is no message, such as the name of the open file."""
         self._default = marked(text, "quiet")
         self.widget.value = self._message or self._default
 
     def say(self, text: object, kind: str = "warning") -> None:
+        """Show a message, or clear it if `text` is empty. `kind` is a style from tuner.css."""
         self._message = marked(self.reword(text), kind) if text else ""
         self.widget.value = self._message or self._default
 
     def fail(self, error: BaseException) -> None:
         if isinstance(error, NabvizError):
             self.say(error, "error")
-        else:  # A fault in nabviz. The whole story goes to the log.
+        else:  # This is a bug in nabviz, so the traceback goes to the log.
             traceback.print_exception(error)
             self.say(f"{type(error).__name__}: {first_line(error)}", "error")
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """Around what the user asked for: clears the line, then shows whatever goes wrong."""
+        """Clear the line, run the block, and show any error or warnings that the block raises."""
         self.say("")
         try:
             with warnings.catch_warnings(record=True) as caught:

@@ -1,5 +1,5 @@
-// The browser's half of `on_enter` in parts.py. ipywidgets tells the kernel of Enter before it
-// sends the text, so the text is sent first here.
+// The browser's half of `on_enter` in parts.py. ipywidgets would report Enter to the kernel before
+// it sends the text, so this script sends the text first.
 
 function sendTextBeforeEnter() {
   const textBefore = new WeakMap(); // Of each box whose typing has not been sent yet.

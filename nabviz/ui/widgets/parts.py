@@ -1,4 +1,4 @@
-"""The plain widgets that every panel is made of."""
+"""The basic widgets from which every panel is made."""
 
 import html
 from collections.abc import Callable, Iterator
@@ -26,7 +26,7 @@ def label(text: str, width: int | None = None) -> Any:
 
 
 def line(*classes: str) -> Any:
-    """For a line of `marked` text."""
+    """Make a line of text. Its value is HTML, such as `marked` returns."""
     return styled(ipywidgets.HTML(), "line", *classes)
 
 
@@ -37,7 +37,7 @@ def button(text: str, action: Callable[[], None], **options: Any) -> Any:
 
 
 def toggles(options: Any, **more: Any) -> Any:
-    """Buttons side by side, of which one is down."""
+    """Make a row of buttons, of which one is selected."""
     return styled(ipywidgets.ToggleButtons(options=options, **more), "toggles")
 
 
@@ -46,18 +46,19 @@ def checkbox(text: str, value: bool = False) -> Any:
 
 
 def entry(placeholder: str = "", value: str = "") -> Any:
-    """A text box that reports when the user presses Enter or leaves it.
+    """Make a text box that reports its value when the user presses Enter or leaves it.
 
-    Use it for every text box. One that reports each key holds the last keys back while the kernel
-    is busy, and a click on a button then overtakes them.
+    Use this for every text box. A box that reports each key delays the last keys while the kernel
+    is busy, and a click on a button can then reach the kernel before them.
     """
     return ipywidgets.Text(value, placeholder=placeholder, continuous_update=False)
 
 
 def on_enter(box: Any, action: Callable[[], None], *, only_unchanged: bool = False) -> None:
-    """Call `action` when the user presses Enter in an `entry`, whose value is then up to date.
+    """Call `action` when the user presses Enter in an `entry`, after its value is updated.
 
-    `only_unchanged` is for a box whose value is watched too, so that one Enter does not act twice.
+    Pass `only_unchanged=True` if changes of the value are also watched, so that one Enter does not
+    act twice.
     """
     styled(box, "enters")
     if only_unchanged:
@@ -66,16 +67,17 @@ def on_enter(box: Any, action: Callable[[], None], *, only_unchanged: bool = Fal
 
 
 def marked(text: object, kind: str = "") -> str:
-    """HTML for `text`, which stays text whatever it holds."""
+    """Return `text` as escaped HTML, with the class `nabviz-<kind>`."""
     return f'<span class="nabviz-{kind}">{html.escape(str(text))}</span>'
 
 
 def headed(title: str, text: object) -> str:
+    """Return the HTML of a bold title followed by quiet text."""
     return f"<b>{html.escape(title)}</b> {marked(text, 'quiet')}"
 
 
 def watch(widget: Any, action: Callable[[], None]) -> None:
-    """Call `action` whenever the value changes, by the user's hand or not."""
+    """Call `action` whenever the value changes, whether the user or the code changed it."""
     widget.observe(lambda _: action(), "value")
 
 
@@ -84,7 +86,7 @@ def show_only_if(widget: Any, condition: bool) -> None:
 
 
 class Inputs:
-    """Tells the user's changes from those that the code makes to show a new state."""
+    """Reports the user's changes to widgets, and ignores changes made inside `showing()`."""
 
     def __init__(self) -> None:
         self._showing = 0

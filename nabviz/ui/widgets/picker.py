@@ -1,4 +1,4 @@
-"""Choosing a file and a table in it, and asking for what the file does not say."""
+"""The tuner's top row. It chooses a file and a table, and asks for facts that the file lacks."""
 
 import os
 import re
@@ -31,17 +31,17 @@ class Picker:
         on_open: Callable[[Waveforms], None],
         on_fail: Callable[[], None] = lambda: None,
     ) -> None:
-        """`on_fail` is called whenever an attempt to open fails, also if `on_open` raises."""
+        """`on_fail` is called whenever opening fails, which includes an error in `on_open`."""
         self._notice, self._on_open, self._on_fail = notice, on_open, on_fail
         self._inputs = Inputs()
-        #: The files to open again when an option changes, and the format they were said to have.
+        #: The files to open again when an option changes, and the format that was given for them.
         self._source: Source = None
         self._format: str | None = None
-        #: What is open, before the period that the user gives.
+        #: The open waveforms, without the sample period that the user typed.
         self._waves: Waveforms | None = None
-        #: What the fields held for the files that were open before.
+        #: The values of the fields for each set of files that was open earlier.
         self._answers: dict[tuple[Path, ...], dict[str, Any]] = {}
-        #: Of several files, those that could not be opened, and why.
+        #: The files that could not be opened when several were named, each with the reason.
         self.left_out: dict[Path, str] = {}
         self._menu = FolderMenu(notice, self.open)
         self._path = styled(entry("or type a file, folder or glob, then Enter"), "path", "grow")
@@ -62,11 +62,11 @@ class Picker:
 
     @property
     def files(self) -> list[Path]:
-        """All that were named, with those that were left out."""
+        """All the files that were named, including those that were left out."""
         return [] if self._source is None else paths_of(self._source)
 
     def open(self, source: Source) -> None:
-        """Open whatever `nabviz.open` takes."""
+        """Open any source that `nabviz.open` accepts."""
         with self._attempt():
             self._forget(source)
             if isinstance(source, str | os.PathLike | list | tuple):
@@ -81,7 +81,7 @@ class Picker:
 
     @contextmanager
     def _attempt(self) -> Iterator[None]:
-        """The plots are of other waveforms until an attempt to open succeeds, so they are faded."""
+        """Try to open files. The plots stay faded until that succeeds, as they show older data."""
         with self._notice.attempt():
             self.widget.add_class("nabviz-pending")
             try:
@@ -106,7 +106,7 @@ class Picker:
             return self._finish(self._waves)
 
     def _forget(self, wanted: Source) -> None:
-        """Leave no field that would open the earlier files again, should `wanted` not be found."""
+        """Hide the fields of the earlier files, so that they are gone even if `wanted` fails."""
         self._source, self._waves, self.left_out = None, None, {}
         with self._inputs.showing():
             self._path.value = str(wanted) if isinstance(wanted, str | os.PathLike) else ""
@@ -114,7 +114,7 @@ class Picker:
         show_only_if(self._questions, False)
 
     def _start(self, source: Source, options: Mapping[str, Any]) -> None:
-        """Turn to other files, or to none, with these of `open`'s options."""
+        """Switch to other files, or to none. `options` are arguments of `nabviz.open`."""
         self._source, self._format = source, options.get("format")
         paths = self.files
         dtype = str(options.get("dtype") or "")
@@ -129,11 +129,11 @@ class Picker:
             self._period.value = options.get("sample_period") or ""
         self._ask()
         if paths:
-            with suppress(InputError):  # A file can be readable in a folder that is not.
+            with suppress(InputError):  # A file can be readable although its folder is not.
                 self._menu.show(paths[0].absolute().parent)
 
     def _options(self) -> dict[str, Any]:
-        """Those that decide which tables there are."""
+        """Return the arguments of `nabviz.open` that decide which tables a file has."""
         text = self._length.value.strip()
         if text and not (re.fullmatch("[0-9]{1,18}", text) and int(text)):
             raise SettingsError(f"The record length must be a number of samples, not {text!r}")
@@ -147,7 +147,7 @@ class Picker:
             waves, self.left_out = open_sifted(self._source, table=table or None, **options)
         except InputError as error:
             names = self._list_tables(table, options)
-            if table and table not in names:  # Another length or type has made other tables.
+            if table and table not in names:  # The new length or sample type gives other tables.
                 return self._reopen(None)
             self._ask(str(error))
             raise
@@ -183,10 +183,11 @@ class Picker:
         return list(labels)
 
     def _ask(self, error: str = "") -> None:
-        """Show the fields that are of use, and mark those that `error` asks for."""
+        """Show the fields that apply to this file, and outline those that `error` asks for."""
         waves, length, dtype, period = self._waves, self._length, self._dtype, self._period
         lacks_length, lacks_type = "length=" in error and "table=" not in error, "dtype=" in error
-        # WaveDump's binaries never give their type, and bare samples are read as those.
+        # WaveDump's binary files never state their sample type. Files of bare samples are read in
+        # the same format.
         untyped = waves is not None and any(
             (table.format, table.reader.storage) == ("wavedump", "records")
             for table in waves.tables
@@ -213,7 +214,11 @@ def _mark(widget: Any, is_wanted: bool) -> None:
 
 
 def _table_labels(paths: list[Path], **options: Any) -> dict[str, str]:
-    """By what `table=` takes. Files of records pool their tables; of others, the first speaks."""
+    """Return the menu's label for each value of `table=`.
+
+    For files of records, the tables of all files are pooled. For other formats, only the first file
+    is read.
+    """
     tables, is_counted = [], True
     for path in paths:
         with suppress(InputError):

@@ -1,6 +1,7 @@
-"""Which result the publisher shows: a run's while that is of the tuner's settings, or else a preview.
+"""Decides which result the tuner shows, and has it made.
 
-Both come from the background, so that the traces never wait for them.
+The tuner shows the latest run's result while that run has the tuner's file and settings. Otherwise
+it shows a preview. Both are prepared in background threads, so the traces never wait for them.
 """
 
 import threading
@@ -19,7 +20,7 @@ from nabviz.ui.widgets.tuner_run import TunerRun
 from nabviz.ui.widgets.worker import Worker
 from nabviz.wording import in_channel, share_of
 
-#: A preview on the CPU takes every core, so the browser gets this long to draw the traces first.
+#: A preview on the CPU uses every core, so it waits this long while the browser draws the traces.
 _HEAD_START_SECONDS = 0.06
 
 
@@ -28,6 +29,8 @@ def _counted(file: OpenFile, count: int) -> str:
 
 
 class PreviewController:
+    """Makes previews and follows runs, and gives their results to the `SnapshotPublisher`."""
+
     def __init__(self, notice: Notice, publisher: SnapshotPublisher, device: str) -> None:
         self._publisher, self._device = publisher, device
         self._preview_worker, self._growth_worker, self._sum_worker = (
@@ -35,21 +38,21 @@ class PreviewController:
         )
         self._file: OpenFile | None = None
         self._settings, self._scale = Settings(), publisher.scale
-        #: Held while choosing between a run and a preview, as a run ends in another thread.
+        #: Held while choosing between a run and a preview, because a run ends in another thread.
         self._lock = threading.RLock()
         self._held: tuple[OpenFile, Preview] | None = None
-        #: Counts requests, so that a preview which has been overtaken is not shown.
+        #: It increases when earlier previews become outdated, so that they are not shown.
         self._generation = 0
-        #: Of the latest run.
+        #: The latest run that the tuner started.
         self.latest_run: TunerRun | None = None
 
     def update(self, state: TunerState) -> None:
-        """Ask for the result of `state`, unless the publisher has it or will get it."""
+        """Request the result for `state`, unless it is already shown or already requested."""
         if state.file is None or state.settings is None:
             return
         with self._lock:
             is_new = state.file is not self._file or state.settings != self._settings
-            # The publisher cannot put a run's spectrum that is not the tabs' on another scale.
+            # If the first tab shows a run's spectrum, the publisher cannot rescale it alone.
             is_rescaled = self._publisher.is_following and state.scale is not self._scale
             self._settings, self._scale = state.settings, state.scale
             if state.file is not self._file:
@@ -59,7 +62,7 @@ class PreviewController:
                 self._show()
 
     def _show(self) -> None:
-        """A finished run of these waveforms serves in place of a preview, at its own settings."""
+        """Show a finished run if it has the current waveforms and settings, or else a preview."""
         tuner_run = self._run_of(self._file)
         is_running = tuner_run is not None and not tuner_run.run.wait(0)
         is_final = tuner_run and not is_running and self._is_current(tuner_run)
@@ -81,7 +84,8 @@ class PreviewController:
             return
         run = tuner_run.run
         publisher.is_following = is_running = not run.wait(0)
-        if is_running:  # A long run's spectrum can update seconds, and its rate must not wait.
+        # A long run's spectrum can take seconds to make, and the rate readout must not wait.
+        if is_running:
             self._growth_worker.submit(partial(self._show_growing, tuner_run, file))
             return
         self._growth_worker.wait()
@@ -99,7 +103,7 @@ class PreviewController:
             self._generation += 1
             title = f"of the run, {_counted(file, result.sizes['waveform'])}"
             publisher.show(file, result, whole, self._device, title)
-        else:  # Other rows give a spectrum, but are no use to the tabs.
+        else:  # The result's rows differ from the open waveforms, so only its spectrum is of use.
             publisher.is_following = True
             self._preview()
             self._sum_worker.submit(partial(self._show_finished, tuner_run, file))
@@ -118,7 +122,7 @@ class PreviewController:
         self._release()
 
     def _run_of(self, file: OpenFile | None) -> TunerRun | None:
-        """The latest run's, if that was of these waveforms."""
+        """Return the latest run if it was made from the waveforms of `file`, or else None."""
         tuner_run = self.latest_run
         return tuner_run if tuner_run and file and tuner_run.waves is file.waves else None
 

@@ -16,7 +16,7 @@ from nabviz.wording import in_channel
 
 
 class RecentPanel:
-    """Any thread may use it."""
+    """Part of the monitor. Its methods may be called from any thread."""
 
     def __init__(self, height: int, calibration: Calibration | None) -> None:
         self._calibration, self._lock = calibration, threading.RLock()
@@ -32,7 +32,7 @@ class RecentPanel:
         self.rates = ipywidgets.VBox([self._rates_caption, self._map.widget])
 
     def show(self, recent: xr.Dataset, ended: bool) -> None:
-        """`recent` is from `Run.recent`. If the run has `ended`, the captions say so."""
+        """Draw `recent`, which is from `Run.recent`. If `ended` is True, the captions say so."""
         if recent.sizes["waveform"]:
             check_calibration(self._calibration, recent)
             shown = recent, channel_rates(recent)

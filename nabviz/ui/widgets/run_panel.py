@@ -1,4 +1,4 @@
-"""The tuner's Run and Stop, over the live readout of a run."""
+"""The tuner's Run and Stop buttons, with the progress and the rate of the run below them."""
 
 import threading
 from collections.abc import Callable
@@ -28,14 +28,15 @@ class RunPanel(Runner):
         on_update: Callable[[bool], None],
         device: str,
     ) -> None:
-        """`on_update` is called in the background during a run, with whether it has ended."""
+        """During a run, `on_update` is called in the background, with True once it has ended."""
         super().__init__(notice, "Run", begin, self._update, _SECONDS_BETWEEN_UPDATES)
         self._on_update, self._device = on_update, device
         self._waves: Waveforms | None = None
-        #: What the readout says of the run, and of what that run was if not of the state.
+        #: The two parts of the readout: the run's progress, and a warning if the run has another
+        #: file or other settings than the tuner has now.
         self._report = self._mismatch = ""
         self._writing = threading.Lock()
-        #: Seconds into the run, and waveforms a second.
+        #: Pairs of the time since the start (s) and the rate (waveforms/s).
         self._history: list[tuple[float, float]] = []
         self._bar = styled(ipywidgets.FloatProgress(max=1), "progress")
         self._readout = line("readout")
@@ -46,7 +47,7 @@ class RunPanel(Runner):
             show_only_if(part, False)
 
     def show(self, state: TunerState, tuner_run: TunerRun | None) -> None:
-        """Say what Run would do, and mismatch the latest run is if it is not of `state`."""
+        """Say what Run would do, and warn if the latest run does not match `state`."""
         if state.file is None:
             return
         if state.file.waves is not self._waves and not self.busy:
@@ -70,7 +71,7 @@ class RunPanel(Runner):
 
     def _update(self, run: Run, ended: bool) -> None:
         now, history = run.progress, self._history
-        # At the end, the rate is that of the whole run.
+        # The final rate is the mean of the whole run, so it is plotted only if it is alone.
         if now.waveforms_per_second and not (ended and history):
             history.append((now.seconds, now.waveforms_per_second))
         if ended:

@@ -1,4 +1,7 @@
-"""The buttons that start and stop a run, and the thread that keeps it on show."""
+"""The buttons that start and stop a run, and the thread that shows its progress.
+
+The tuner and the monitor both use them.
+"""
 
 import ctypes
 import sys
@@ -11,13 +14,13 @@ from nabviz.runs import Run
 from nabviz.ui.widgets.notice import Notice
 from nabviz.ui.widgets.parts import button, line, marked, show_only_if, styled
 
-#: Drawing takes at most about this share of a core from the run.
+#: Drawing takes at most about this fraction of one core's time away from the run.
 _MOST_SHARE = 0.2
 _MOST_NAMED = 20
 
 
 def pause_after(began: float) -> float:
-    """The seconds to leave to a run, after drawing it since `began`."""
+    """Return how many seconds to pause after drawing that started at the time `began`."""
     return (perf_counter() - began) / _MOST_SHARE
 
 
@@ -30,8 +33,11 @@ class Runner:
         show: Callable[[Run, bool], None],
         seconds: float,
     ) -> None:
-        """The button `verb` calls `begin`. In the background, `show` then gets the run and whether
-        it has ended, at least `seconds` apart: the kernel has no other brake on what it sends."""
+        """Make a start button, which is labelled `verb` and calls `begin`, and a Stop button.
+
+        A background thread then calls `show` with the run and whether it has ended. The calls are
+        at least `seconds` apart, because nothing else limits how much the kernel sends.
+        """
         self._notice, self._begin, self._show, self._seconds = notice, begin, show, seconds
         self.run: Run | None = None
         self._watcher: threading.Thread | None = None
@@ -39,7 +45,7 @@ class Runner:
         self._start = styled(button(verb, self.start, button_style="primary"), verb.lower())
         self._stop = styled(button("Stop", self.stop, disabled=True), "stop")
         self.buttons = self._start, self._stop
-        #: The run's bad files and cautions, a line for each.
+        #: The run's failed files and its warnings, with one line for each.
         self.problems = line("troubles")
         self.list_problems(None)
 
@@ -49,7 +55,7 @@ class Runner:
 
     @property
     def has_failed(self) -> bool:
-        """Whether an error ended the latest run: its own, or one in showing it."""
+        """Whether the latest run ended with an error, in the run itself or in drawing it."""
         return self._could_not_show or bool(self.run and self.run.error)
 
     def start(self) -> None:
@@ -68,7 +74,7 @@ class Runner:
             self.run.stop()
 
     def wait(self) -> None:
-        """Until the run has ended, and that is shown."""
+        """Wait until the run has ended and its final state is shown."""
         if self._watcher:
             with lending_h5py():
                 self._watcher.join()
@@ -87,13 +93,14 @@ class Runner:
         pause, ended = 0.0, False
         try:
             while not ended:
-                if not threading.main_thread().is_alive():  # Or Python would wait for the run.
+                # Python is exiting, and would otherwise wait for the run to finish.
+                if not threading.main_thread().is_alive():
                     run.stop()
                 ended, began = run.wait(pause), perf_counter()
                 try:
                     self._show(run, ended)
                     self.list_problems(run)
-                except Exception as error:  # A run that cannot be shown is not left to go on.
+                except Exception as error:  # Stop a run whose progress cannot be shown.
                     self._could_not_show = True
                     run.stop()
                     self._notice.fail(error)
@@ -106,6 +113,6 @@ class Runner:
 
 
 def _trim_heaps() -> None:
-    """glibc keeps what each thread has freed, so a kernel would swell with every run's threads."""
+    """Return freed memory to the system. glibc would keep it for each thread of every run."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)

@@ -1,4 +1,4 @@
-"""Taking the work out of the tuner: a settings file, a result file, and Python."""
+"""The tuner's panels "Save and load" and "Python for this run"."""
 
 import html
 import os
@@ -18,6 +18,8 @@ from nabviz.wording import words
 
 
 class SavePanel:
+    """Saves and loads settings, holds the name of Run's output, and shows the run as Python."""
+
     def __init__(self, notice: Notice, on_load: Callable[[Settings], None]) -> None:
         self._notice, self._on_load, self._state = notice, on_load, TunerState()
         self._tuner_run: TunerRun | None = None
@@ -48,7 +50,7 @@ class SavePanel:
         return bool(self._overwrite.value)
 
     def show(self, state: TunerState, tuner_run: TunerRun | None) -> None:
-        """`tuner_run` is that of the latest run."""
+        """Write the Python lines that repeat a run of `state`. `tuner_run` is the latest run."""
         self._state, self._tuner_run = state, tuner_run
         if state.file is None or state.settings is None:
             return
@@ -72,7 +74,10 @@ class SavePanel:
         self.code.value = f'<pre class="nabviz-code">{text}</pre>'
 
     def _is_taken(self, output: str) -> bool:
-        """Whether writing there could be refused. A folder that this very run filled is resumed."""
+        """Return whether writing to `output` might be refused because it exists.
+
+        A folder that the latest run filled, with the same file and settings, would be resumed.
+        """
         tuner_run = self._tuner_run
         if (
             tuner_run
@@ -100,7 +105,7 @@ class SavePanel:
             self._notice.say(f"Loaded the settings from {self._file.value}{note}", "quiet")
 
     def _about_samples(self, settings: Settings) -> str:
-        """A time with no unit is another time on another digitizer, so say what it is here."""
+        """Return a note if times are in samples, as their duration depends on the digitizer."""
         period = self._state.file.waves.sample_period if self._state.file else None
         bare = [name for name in TIMES if isinstance(getattr(settings, name), int)]
         if not (period and bare):

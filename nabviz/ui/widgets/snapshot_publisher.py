@@ -1,6 +1,6 @@
-"""What the tabs share: the newest result of the tuner's state, the selected line and the cuts.
+"""Makes the `Snapshot` that the tabs share, and draws the spectrum of the first tab.
 
-It also holds the first tab's spectrum.
+A snapshot holds the newest result for the tuner's state, the selected line and the cuts.
 """
 
 import dataclasses
@@ -30,20 +30,21 @@ from nabviz.ui.widgets.spectrum_view import SpectrumView
 from nabviz.ui.widgets.state import OpenFile, TunerState
 from nabviz.ui.widgets.tabs.base import Cut, Snapshot, energy_of
 
-#: What a core, or a GPU, reads and filters in about half a second.
+#: The number of samples that one CPU core, or a GPU, reads and filters in about 0.5 s.
 _SAMPLES_PER_CORE, _SAMPLES_ON_A_GPU = 100_000_000, 4_000_000_000
 
 
 class SnapshotPublisher:
-    """Any thread may use it."""
+    """Calls `on_snapshot` with each new snapshot. Its methods may be called from any thread."""
 
     def __init__(self, on_snapshot: Callable[..., None]) -> None:
         self._on_snapshot, self._lock = on_snapshot, threading.RLock()
         self._state, self._title = TunerState(), ""
         self.snapshot: Snapshot | None = None
-        #: The snapshot on which the line was selected, whose events it follows.
+        #: The snapshot in which the line was selected. The line follows the events it had there.
         self._selected_on: Snapshot | None = None
-        #: While a run grows, or if the tabs cannot have it, the first tab's spectrum is that run's.
+        #: True if the first tab shows a run's spectrum instead of the snapshot's. That is so while
+        #: the run is going, and afterwards if the other tabs cannot use its result.
         self.is_following = False
         self.spectrum = SpectrumView("spectrum")
         self.caption = line("caption", "spectrum")
@@ -53,7 +54,7 @@ class SnapshotPublisher:
         return self._state.scale
 
     def update(self, state: TunerState) -> None:
-        """Show the newest result as `state` asks, unless that result is of another file."""
+        """Apply the calibration and tail of `state`. Drop the snapshot if it is of another file."""
         with self._lock:
             before, self._state = self._state, state
             if self.snapshot and not (state.file and state.file.waves is self.snapshot.waves):
@@ -62,7 +63,7 @@ class SnapshotPublisher:
                 self._publish(dataclasses.replace(self.snapshot, **_display_fields(state)))
 
     def show_loading(self) -> None:
-        """A result of other waveforms is on its way."""
+        """Tell the user that the spectrum of other waveforms is being made."""
         self.spectrum.forget_zoom()
         self.announce("Loading waveforms for the spectrum …")
 
@@ -72,7 +73,10 @@ class SnapshotPublisher:
     def show(
         self, file: OpenFile, result: xr.Dataset, run: xr.Dataset | None, device: str, title: str
     ) -> None:
-        """A new result of the file's chosen channel. `run` is of all channels, if Run made it."""
+        """Publish a new result for the chosen channel of `file`.
+
+        `run` is the result for all channels if the Run button made it, and None for a preview.
+        """
         with self._lock:
             if file is not self._state.file:
                 return
@@ -95,18 +99,19 @@ class SnapshotPublisher:
                 cut=old.cut if old else None,
                 **_display_fields(self._state),
             )
-            if old and old.file is not file:  # Other events, so none can be followed.
+            # These are other events, so the line cannot follow the old ones.
+            if old and old.file is not file:
                 self._selected_on = snapshot
             self._title = title
             self._publish(snapshot)
 
     def show_growing(self, part: xr.Dataset, title: str) -> None:
-        """The energies, flags and channels of a run under way, which only the first tab follows."""
+        """Draw a run's spectrum in the first tab only. `part` has energies, flags and channels."""
         with self._lock:
             self._draw(energy_of(part, self.scale), part["flags"].to_numpy(), title)
 
     def show_summed(self, spectrum: xr.DataArray, title: str) -> None:
-        """A `summed_spectrum`, for the first tab."""
+        """Draw the result of `summed_spectrum` in the first tab."""
         axis, count = spectrum["energy"].attrs, partial(rebinned, spectrum)
         with self._lock:
             self._describe(self.spectrum.show_counted(count, axis["limits"], axis["units"]), title)
@@ -120,6 +125,7 @@ class SnapshotPublisher:
                 self._on_snapshot(self.snapshot)
 
     def pick(self, cut: Cut) -> None:
+        """Put the Inspect tab's cuts into the snapshot, without refreshing any tab."""
         with self._lock:
             if self.snapshot:
                 self.snapshot = self._copy_with(self.snapshot, cut=cut)
@@ -137,7 +143,7 @@ class SnapshotPublisher:
 
     @staticmethod
     def _copy_with(snapshot: Snapshot, **changes: Any) -> Snapshot:
-        """A copy on the same scale, which keeps the energies that have been worked out."""
+        """Copy a snapshot with its cached energies. `changes` must not change the energy scale."""
         copy = dataclasses.replace(snapshot, **changes)
         vars(copy).update(vars(snapshot) | changes)
         return copy
@@ -153,7 +159,7 @@ class SnapshotPublisher:
 
 
 def _display_fields(state: TunerState) -> dict[str, Any]:
-    """The fields of a snapshot that say how its result is shown, and need no new result."""
+    """Return the fields of a snapshot that can change without a new result."""
     return {"calibration": state.calibration, "in_kev": state.scale is not None, "tail": state.tail}
 
 
@@ -162,6 +168,7 @@ def _itself(result: xr.Dataset) -> xr.Dataset:
 
 
 def _process_first(waves: Waveforms, settings: Settings, device: str) -> xr.Dataset:
+    """Filter as many of the first waveforms as the device can do in about 0.5 s."""
     on_gpu = choose_device(device).is_gpu
     samples = _SAMPLES_ON_A_GPU if on_gpu else _SAMPLES_PER_CORE * cpu_cores()
     return process(waves[: max(1, samples // waves.length)], settings, device=device)

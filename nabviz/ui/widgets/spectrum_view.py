@@ -1,4 +1,4 @@
-"""A spectrum that is binned anew when it is zoomed."""
+"""A spectrum that is binned again whenever the user zooms."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -20,7 +20,10 @@ Marks = Sequence[tuple[float, str]]
 
 
 class SpectrumView:
-    """Any thread may use it. `name` starts the names of its Bokeh models, as in plots.spectrum."""
+    """A spectrum widget, whose methods may be called from any thread.
+
+    `name` is the prefix of the names of its Bokeh models, as in `plots.spectrum`.
+    """
 
     def __init__(
         self,
@@ -29,8 +32,10 @@ class SpectrumView:
         on_select: Listener | None = None,
         on_click: Listener | None = None,
     ) -> None:
-        """`on_select` gets the two ends of a drag, which then selects and does not zoom.
-        `on_click` gets an energy, and how far to either side of it the click may have meant."""
+        """If `on_select` is given, a drag selects instead of zooming, and it gets the two ends.
+
+        `on_click` gets the clicked energy, and the tolerance of the click to either side.
+        """
         self._name, self._drawing = name, threading.Lock()
         self._count: Callable[[Window, int], Histogram] | None = None
         self._window, self._limits, self._unit = (0.0, 1.0), (0.0, 0.0), ""
@@ -47,7 +52,7 @@ class SpectrumView:
     def show(
         self, energy: NDArray[Any], flags: NDArray[np.uint8], unit: str, marks: Marks = ()
     ) -> Histogram:
-        """The energies that their flags trust. `marks` are energies with labels."""
+        """Draw the energies that no flag rejects. `marks` are pairs of an energy and a label."""
         limits = natural_limits(energy, flags) if len(energy) else None
         return self.show_counted(partial(histogram, energy, flags), limits, unit, marks)
 
@@ -58,12 +63,15 @@ class SpectrumView:
         unit: str,
         marks: Marks = (),
     ) -> Histogram:
-        """`count` bins a window, now and at each zoom. `limits` is what the axis should span."""
+        """Draw the histogram that `count` makes, now and after each zoom.
+
+        `limits` is the range that the energy axis should span.
+        """
         with self._drawing:
             if unit != self._unit:
                 self.forget_zoom()
             self._count, self._unit, self._marks = count, unit, marks
-            # The axis stays still under a slider, unless the spectrum has moved well off it.
+            # The axis stays fixed while a slider moves, unless the spectrum's range changes a lot.
             width = self._limits[1] - self._limits[0]
             zoomed = width and not np.allclose(self._window, self._limits)
             if limits and not zoomed and not 0.5 * width < limits[1] - limits[0] < 1.5 * width:
@@ -79,7 +87,8 @@ class SpectrumView:
 
     def _zoom(self, start: float, end: float) -> None:
         with self._drawing:
-            if self._count:  # Until then the browser reports the empty figure's range.
+            # Before the first spectrum, the browser reports the range of the empty figure.
+            if self._count:
                 self._window = start, end
                 self._draw(self._count)
 

@@ -1,7 +1,7 @@
-"""The tuner's one state: the open file, its settings and where they came from, and the calibration.
+"""The state of the tuner: the open file, its settings and their origin, and the calibration.
 
-An action is a method that returns a new state, or raises and leaves the old one in force. The
-panels only draw the state. Nothing here knows of widgets.
+Each action is a method that returns a new state. If it raises an error, the old state stays in use.
+The panels only draw the state, and this module uses no widgets.
 """
 
 from collections.abc import Mapping
@@ -26,15 +26,15 @@ TIMES = (*LENGTHS, "decay")
 
 
 class Identity(NamedTuple):
-    """What says whether two `Waveforms` are the same data."""
+    """The facts that decide whether two `Waveforms` are the same data."""
 
-    #: For a reader, as in "Run1_0.h5, singles".
+    #: The name to show to the user, such as "Run1_0.h5, singles".
     name: str
     inputs: tuple[str, ...]
     table: str
     length: int
     sample_period: float | None
-    #: These change if a file is written again, or is read as another type.
+    #: Values that change if a file is written again, or is read with another sample type.
     version: tuple[Any, ...]
 
     @classmethod
@@ -59,18 +59,18 @@ class Tuning(NamedTuple):
     """The settings of one file."""
 
     identity: Identity
-    #: Complete, and in samples.
+    #: Every field has a value, and times are in samples.
     settings: Settings
     #: The fields that the user chose, with their units. The rest were measured on the file.
     chosen: Mapping[str, Any]
-    #: Those of them that were chosen for another file, and that file's name.
+    #: The chosen fields that were carried over from another file, and the name of that file.
     carried: frozenset[str] = frozenset()
     carried_from: str = ""
 
 
 class Calibrated(NamedTuple):
     calibration: Calibration
-    #: The file that was open when it was made or loaded.
+    #: The file that was open when the calibration was made or loaded.
     made_on: Identity | None
     in_kev: bool = True
 
@@ -79,13 +79,14 @@ class Calibrated(NamedTuple):
 class TunerState:
     file: OpenFile | None = None
     tuning: Tuning | None = None
-    #: The latest file that the user named did not open, so `file` is an earlier one.
+    #: True if the file that the user named last did not open, so that `file` is an earlier one.
     has_failed: bool = False
-    #: Settings from Python that no file has taken yet.
+    #: Settings that were given in Python, and have not been applied to a file yet.
     waiting: Settings | None = None
-    #: Each file on which the user has changed a setting, the latest one last.
+    #: The settings of each file on which the user has changed one, with the latest file last.
     tuned: Mapping[tuple[tuple[str, ...], str], Tuning] = field(default_factory=dict)
-    #: The calibration in force, which may be an excerpt's; and the user's, which carries over.
+    #: `calibrated` is the calibration in use, which may come from an excerpt. `own_calibration` is
+    #: the one that the user made or loaded, which carries over to other files.
     calibrated: Calibrated | None = None
     own_calibration: Calibrated | None = None
     #: Whether a line is fitted with a low-side tail.
@@ -97,7 +98,7 @@ class TunerState:
 
     @property
     def as_typed(self) -> Settings:
-        """`settings`, with the times that the user gave in µs still in µs."""
+        """The same as `settings`, except that times keep the unit in which they were typed."""
         if self.tuning is None:
             return self.waiting or _DEFAULTS
         return self.tuning.settings.replace(**self.tuning.chosen)
@@ -108,7 +109,7 @@ class TunerState:
 
     @property
     def scale(self) -> Calibration | None:
-        """The calibration, while keV is on."""
+        """The calibration if the switch is on keV, or else None."""
         return self.calibration if self.calibrated and self.calibrated.in_kev else None
 
     @property
@@ -116,7 +117,7 @@ class TunerState:
         return self.file.waves.unit if self.file else ADC
 
     def usable_file(self) -> OpenFile:
-        """The open file, for work that is run or written under the name in the file box."""
+        """Return the open file. Raise an error if the file that was named last did not open."""
         if self.file is None:
             raise InputError("Open a file first")
         if self.has_failed:
@@ -127,7 +128,7 @@ class TunerState:
         return self.file
 
     def opened(self, waves: Waveforms) -> tuple[Self, str]:
-        """Turn to other waveforms. Also returns why the settings meant for them were not taken."""
+        """Open other waveforms. Return the new state, and a message if the settings did not fit."""
         if not len(waves):
             raise InputError(f"There are no waveforms in this table: {waves.describe()}")
         identity, has_channels = Identity.of(waves), "channel" in waves.headers
@@ -142,7 +143,11 @@ class TunerState:
             return replace(state, tuning=measured), f"{error}. Using suggested settings for now"
 
     def _tuning_for(self, waves: Waveforms, identity: Identity, has_channels: bool) -> Tuning:
-        """The file's earlier settings, or an excerpt's own, or what was chosen for a like file."""
+        """Choose the settings for a file that is being opened.
+
+        The first choice is the file's earlier settings, and the second is an excerpt's own.
+        Otherwise the user's choices for a file with the same length and sample period carry over.
+        """
         start = waves.settings or _DEFAULTS
         if earlier := self.tuned.get((identity.inputs, identity.table)):
             if earlier.identity == identity:
@@ -172,7 +177,7 @@ class TunerState:
             return None
         periods = {identity.sample_period, own.made_on and own.made_on.sample_period} - {None}
         is_other_unit = own.calibration.unit not in (ADC, waves.unit)
-        # Another sample period or unit is another digitizer, so keV waits until it is asked for.
+        # Another sample period or unit means another digitizer, so keV is switched off.
         return own._replace(in_kev=False) if len(periods) > 1 or is_other_unit else own
 
     def failed(self) -> Self:
@@ -187,7 +192,7 @@ class TunerState:
         return replace(self, file=replace(self.file, channel=channel, mask=mask, chosen=chosen))
 
     def changed(self, **changes: Any) -> Self:
-        """The user chose these fields. One that is None is measured again."""
+        """Apply the fields that the user chose. A field that is None is measured again."""
         typed = self.as_typed.replace(**changes)
         if self.file is None:
             return replace(self, waiting=typed)
@@ -206,23 +211,24 @@ class TunerState:
         return replace(self, tuning=tuning, waiting=None, tuned=tuned)
 
     def adopted(self, settings: Settings) -> Self:
-        """The user chose all of `settings`, from Python or from a file."""
+        """Take all of `settings` as the user's choice. They come from Python or from a file."""
         if not isinstance(settings, Settings):
             kind = type(settings).__name__
             raise SettingsError(f"settings must be a nabviz.Settings, not a {kind}")
         changes = {name: getattr(settings, name) for name in _NAMES}
         for name in self.tuning.chosen if self.tuning else ():
-            if changes[name] == getattr(self.settings, name):  # It keeps the unit that it had.
+            # An unchanged value keeps the unit in which it was typed.
+            if changes[name] == getattr(self.settings, name):
                 changes[name] = getattr(self.as_typed, name)
         return self.changed(**changes)
 
     def revised(self, settings: Settings) -> Self:
-        """The user chose those fields in which `settings` differ from the ones in force."""
+        """Take as the user's choice only the fields of `settings` that differ from the present."""
         values = {name: getattr(settings, name) for name in _NAMES}
         return self.changed(**{k: v for k, v in values.items() if v != getattr(self.settings, k)})
 
     def with_calibration(self, calibration: Calibration | None, made_on: Identity | None) -> Self:
-        """Turns keV on, or with None forgets the calibration."""
+        """Use a calibration and switch to keV. None removes the calibration."""
         headers = self.file.waves.headers if self.file else xr.Dataset({"channel": 0})
         check_calibration(calibration, headers)
         calibrated = Calibrated(calibration, made_on) if calibration else None
@@ -239,9 +245,9 @@ class TunerState:
         return replace(self, tail=tail)
 
     def to_save(self) -> Settings:
-        """The settings for a file. Once one time has a unit, so do all the others.
+        """Return the settings to save. If one time has a unit, all times are given a unit.
 
-        On another digitizer, times in µs and times in samples would no longer belong together.
+        A mixture of µs and samples would be inconsistent on a digitizer with another period.
         """
         typed, period = self.as_typed, self.file.waves.sample_period if self.file else None
         rows = [vars(typed), *typed.channels.values()]

@@ -1,4 +1,4 @@
-"""Choosing a channel, and stepping through its waveforms."""
+"""The controls that choose a channel and step through its waveforms, and the traces they show."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ from nabviz.ui.widgets.trace_view import TraceView
 
 _MOST_CHANNELS = 5000
 _FLAGGED_HELP = "The next waveform that a flag leaves out of the spectrum"
-#: One press looks through so many samples for a flagged waveform, which takes about a second.
+#: One press of "Next flagged" searches at most this many samples, which takes about 1 s.
 _MOST_SEARCHED = 1 << 28
 
 
@@ -59,7 +59,8 @@ class TracePanel:
             self._draw()
 
     def _list_channels(self, waves: Waveforms) -> None:
-        options: list[tuple[str, int | str]] = [("All", "")]  # A menu set to None would go blank.
+        # "All" has the value "", because a menu whose value is None is shown blank.
+        options: list[tuple[str, int | str]] = [("All", "")]
         headers = waves.headers
         if "channel" in headers:
             numbers, first, counts = np.unique(
@@ -89,7 +90,7 @@ class TracePanel:
         waves, here = file.chosen, self._index.value
         most, done = min(len(waves), max(1, _MOST_SEARCHED // waves.length)), 0
         with self._notice.attempt():
-            while done < most:  # In growing steps, and round to the start after the last one.
+            while done < most:  # Search in growing steps, and wrap round after the last waveform.
                 first = (here + 1 + done) % len(waves)
                 some = waves[first : first + min(max(64, 2 * done), most - done)]
                 if (rows := _flagged(some, self._state.settings)).size:
@@ -115,7 +116,10 @@ class TracePanel:
 
 
 def _flagged(waves: Waveforms, settings: Settings | None) -> Integers:
-    """On the CPU, like the traces, and without the warnings of `process`."""
+    """Return the rows that a flag rejects. Like the traces, they are filtered on the CPU.
+
+    This uses `start`, because `process` would also give warnings.
+    """
     run = start(waves, settings, device="cpu")
     run.wait()
     if run.error:

@@ -1,4 +1,4 @@
-"""One waveform's traces, under a line with its energy and flags."""
+"""The traces of one waveform, below a caption with its energy and flags."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -24,7 +24,10 @@ class TraceView:
     def __init__(
         self, height: int = 106, name: str = "waveform", beside: Sequence[Any] = ()
     ) -> None:
-        """`height` is each plot's. `name` is the caption's class, and `beside` go next to it."""
+        """`height` is in pixels for each plot. `name` is the caption's CSS class.
+
+        The widgets in `beside` are put next to the caption.
+        """
         self._drawn: tuple[xr.Dataset, Settings] | None = None
         self._window = (0.0, 1.0)
         self._caption = line("caption", name)
@@ -32,7 +35,7 @@ class TraceView:
         self.widget = ipywidgets.VBox([row(styled(self._caption, "grow"), *beside), self._view])
 
     def open(self, waves: Waveforms) -> None:
-        """Set the time axis to the whole of such a record."""
+        """Set the time axis to the full length of a record of `waves`."""
         frame = traces.time_frame(waves.length, waves.sample_period)
         self._window = frame["time"]["start"], frame["time"]["end"]
         self._view.show(frame, again=True)
@@ -40,12 +43,12 @@ class TraceView:
     def show(
         self, record: Waveforms | None, settings: Settings | None, calibration: Calibration | None
     ) -> None:
-        """`record` is one waveform, best `in_memory`. With a calibration, energies are in keV."""
+        """Draw one waveform, which should be `in_memory`. A calibration puts energies in keV."""
         if record is None or settings is None:
             self._drawn, self._caption.value = None, marked("No waveform to show", "quiet")
             self._view.show(traces.blank_traces_frame())
             return
-        # One waveform is done on the CPU sooner than it gets to a GPU and back.
+        # The CPU filters one waveform in less time than a copy to a GPU and back would take.
         shaped = in_kev(shape(record, settings, device="cpu"), calibration)
         channel = shaped["channel"].item() if "channel" in shaped else None
         overrides = settings.channels.get(channel, {}) if channel is not None else {}

@@ -1,4 +1,4 @@
-"""The tuner: it turns what the user does into a new state, and has its panels draw that."""
+"""The tuner. It turns each action of the user into a new state, which its panels then draw."""
 
 import threading
 import warnings
@@ -39,7 +39,19 @@ if TYPE_CHECKING:
 
 
 class Tuner(Panel):
-    """See `nabviz.tune`."""
+    """The widget that `nabviz.tune` returns. See that function for the parameters.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> tuner = nabviz.tune(nabviz.simulate("source", 20, length=2500), device="cpu")
+    >>> len(tuner.waves)
+    20
+    >>> tuner.settings = tuner.settings.replace(rise=80)  # The slider moves.
+    >>> tuner.calibration, tuner.run, tuner.result  # Calibrate and Run have not been pressed.
+    (None, None, None)
+    >>> tuner.close()
+    """
 
     def __init__(
         self,
@@ -51,12 +63,12 @@ class Tuner(Panel):
         devices = choose_devices(device)
         self._runs_on = "the cluster" if client else some_of(labels_of(devices), 4)
         self._run_options: dict[str, Any] = {"device": device, "client": client}
-        # "auto" and "cuda" stay as they are, since they follow an array to its own card.
+        # "auto" and "cuda" are passed on unchanged, so that an array on a GPU is previewed there.
         previews_on = str(device) if device in ("auto", "cuda") else devices[0].name
         self._state = TunerState(waiting=settings)
-        #: Tabs act from their own threads.
+        #: The state needs a lock, because tabs change it from their own threads.
         self._state_lock = threading.RLock()
-        #: Every file that was named, if some of them could not be opened.
+        #: All the files that were named if some could not be opened, and otherwise empty.
         self._named_files: list[Path] = []
         self._notice = notice = Notice(in_tuner_words)
         self._picker = Picker(notice, self._open, lambda: self._act(TunerState.failed))
@@ -105,12 +117,41 @@ class Tuner(Panel):
 
     @property
     def waves(self) -> Waveforms | None:
-        """The waveforms that are open."""
+        """The waveforms that are open, in all channels.
+
+        Returns
+        -------
+        Waveforms or None
+            None if no file has been opened.
+
+        Examples
+        --------
+        >>> import nabviz
+        >>> tuner = nabviz.tune(nabviz.simulate("source", 20, length=2500), device="cpu")
+        >>> len(tuner.waves)
+        20
+        >>> tuner.close()
+        """
         return self._state.file.waves if self._state.file else None
 
     @property
     def settings(self) -> Settings | None:
-        """What the controls show, in samples. Assigning to it moves them."""
+        """The settings that the controls show. Assign new settings to move the controls.
+
+        Returns
+        -------
+        Settings or None
+            Once a file is open, the settings are complete, and their times are in samples.
+
+        Examples
+        --------
+        >>> import nabviz
+        >>> tuner = nabviz.tune(nabviz.simulate("source", 20, length=2500), device="cpu")
+        >>> tuner.settings = tuner.settings.replace(rise=80)
+        >>> tuner.settings.rise
+        80
+        >>> tuner.close()
+        """
         return self._state.settings
 
     @settings.setter
@@ -119,7 +160,21 @@ class Tuner(Panel):
 
     @property
     def calibration(self) -> Calibration | None:
-        """The calibration in force. Assigning one turns keV on, and None forgets it."""
+        """The calibration in use. Assign one to switch to keV, or assign None to remove it.
+
+        Returns
+        -------
+        Calibration or None
+            None if no calibration has been made, loaded or assigned.
+
+        Examples
+        --------
+        >>> import nabviz
+        >>> tuner = nabviz.tune(nabviz.simulate("source", 20, length=2500), device="cpu")
+        >>> tuner.calibration is None
+        True
+        >>> tuner.close()
+        """
         return self._state.calibration
 
     @calibration.setter
@@ -128,22 +183,50 @@ class Tuner(Panel):
 
     @property
     def run(self) -> Run | None:
-        """The latest run, which a cell can await."""
+        """The latest run. In a notebook, `await tuner.run` waits for it to end.
+
+        Returns
+        -------
+        Run or None
+            None until Run has been pressed.
+
+        Examples
+        --------
+        >>> import nabviz
+        >>> tuner = nabviz.tune(nabviz.simulate("source", 20, length=2500), device="cpu")
+        >>> tuner.run is None
+        True
+        >>> tuner.close()
+        """
         return self._runner.run
 
     @property
     def result(self) -> xr.Dataset | None:
-        """What the latest run has finished, or None before the first.
+        """The result for the waveforms that the latest run has finished.
 
-        A folder of results is refused if it holds more than ten million waveforms. If another
-        file has been opened since the run, a warning names the file that the result is of.
+        A folder of results with more than ten million waveforms is not loaded, and raises an
+        `OutputError`. If another file has been opened since the run, a warning names the file that
+        the result belongs to.
+
+        Returns
+        -------
+        xarray.Dataset or None
+            A result like that of `nabviz.process`, or None until Run has been pressed.
+
+        Examples
+        --------
+        >>> import nabviz
+        >>> tuner = nabviz.tune(nabviz.simulate("source", 20, length=2500), device="cpu")
+        >>> tuner.result is None
+        True
+        >>> tuner.close()
         """
         if (tuner_run := self._preview_controller.latest_run) is None:
             return None
         if self._state.file and self._state.file.identity != tuner_run.identity:
             message = (
-                f"tuner.result is of {tuner_run.identity.name}, as it was when Run was pressed, and "
-                f"not of {self._state.file.identity.name} as it is open now"
+                f"tuner.result is of {tuner_run.identity.name}, as it was when Run was pressed, "
+                f"and not of {self._state.file.identity.name} as it is open now"
             )
             warnings.warn(message, NabvizWarning, stacklevel=2)
         return tuner_run.result
@@ -158,7 +241,7 @@ class Tuner(Panel):
         return f"<Tuner on {self.waves.describe() if self.waves is not None else 'nothing'}>"
 
     def _act(self, action: Callable[[TunerState], TunerState]) -> None:
-        """Replace the state, and draw the new one. Nothing else changes it."""
+        """Replace the state and draw the new one. No other method changes the state."""
         with self._state_lock:
             before, self._state = self._state, action(self._state)
             if not self._closed:
@@ -172,7 +255,7 @@ class Tuner(Panel):
         self._publisher.update(state)
         try:
             self._traces.show(state)
-        finally:  # One waveform that cannot be read must not leave the rest out of date.
+        finally:  # Update the other panels even if the waveform cannot be read.
             self._show_controls(anew=state.file is not before.file)
             self._units.show(state)
             self._save_panel.show(state, self._preview_controller.latest_run)
@@ -206,7 +289,7 @@ class Tuner(Panel):
         self._attempt(lambda state: state.in_channel(channel))
 
     def _change(self, name: str, value: Any) -> None:
-        """A control has been set to `value`, which may be any text."""
+        """Apply the new `value` of a control, which may be any text."""
         if (name, value) == ("filter", "fir") and self._state.as_typed.kernel is None:
             self._controls.ask_for_kernel()
             self._notice.say("Type the name of the file that holds the FIR kernel")
@@ -216,7 +299,7 @@ class Tuner(Panel):
                 self._act(lambda state: self._with_control(state, name, value))
             except SettingsError:
                 if name != "kernel":
-                    self._show_controls(anew=False)  # Back to what is still in force.
+                    self._show_controls(anew=False)  # Show the settings that are still in use.
                 raise
 
     def _with_control(self, state: TunerState, name: str, value: Any) -> TunerState:
@@ -252,7 +335,7 @@ class Tuner(Panel):
         self._act(lambda state: state.with_calibration(calibration, identity))
 
     def _current_snapshot(self) -> Snapshot:
-        """The snapshot of the state as it is now, which may update waiting for its preview."""
+        """Return the snapshot of the present state, after waiting for its preview if necessary."""
         while True:
             with self._state_lock:
                 state = self._state
@@ -270,9 +353,8 @@ class Tuner(Panel):
             output, overwrite = self._save_panel.output, self._save_panel.overwrite
             source: Source = file.waves
             options = self._run_options
-            if (
-                self._named_files and output and not is_one_file(output)
-            ):  # The folder then lacks them.
+            # Give the run the unreadable files too, so that it knows that the folder lacks them.
+            if self._named_files and output and not is_one_file(output):
                 source, options = self._named_files, {**file.waves.tables[0].options, **options}
             run = start(source, settings, output=output, overwrite=overwrite, **options)
             self._preview_controller.latest_run = tuner_run = TunerRun(run, file, output)
@@ -281,7 +363,7 @@ class Tuner(Panel):
 
     def _follow_run(self, has_ended: bool) -> None:
         self._preview_controller.follow()
-        if has_ended:  # Its output now exists.
+        if has_ended:  # The output exists now, which changes the Python lines.
             with self._state_lock:
                 self._save_panel.show(self._state, self._preview_controller.latest_run)
 
@@ -293,16 +375,38 @@ def tune(
     device: str | Sequence[str] = "auto",
     client: "Client | None" = None,
 ) -> Tuner:
-    """The widget in which to tune settings on some waveforms, then run them all.
+    """Make the tuner: a widget in which you tune the settings and then filter all the waveforms.
 
-    waves: whatever `open` takes; a simulated source if None. Another file can be picked in it.
-        Of several files, those that cannot be opened are named and left out.
-    settings: where to start. Fields left unset are measured, as by `suggest`.
-    device: as in `process`. Of several, the first previews and all of them run.
-    client: a `dask.distributed.Client`, on whose workers Run filters the files.
+    Running the notebook cell again closes the tuner that it made before. That stops the old
+    tuner's run and frees its memory.
 
-    Afterwards `tuner.settings` and `tuner.result` hold the tuner_run. Running the cell again closes
-    the tuner that it made before, which stops that one's run and frees its memory.
+    Parameters
+    ----------
+    waves : Waveforms, path or array, optional
+        Anything that `nabviz.open` accepts. The default is a simulated source. You can pick another
+        file in the tuner. If some of several files cannot be opened, they are named and left out.
+    settings : Settings, optional
+        The settings to start from. Fields that are not set are measured, as `suggest` does.
+    device : str or sequence of str, default "auto"
+        Where to filter, as in `process`. If there are several devices, the first makes the
+        previews, and Run uses all of them.
+    client : dask.distributed.Client, optional
+        If given, Run filters the files on the workers of this cluster.
+
+    Returns
+    -------
+    Tuner
+        The widget. Make it the last line of a cell to show it. Afterwards, `tuner.settings` holds
+        the settings that you chose, and `tuner.result` holds the result of Run.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> waves = nabviz.simulate("source", 20, length=2500)
+    >>> tuner = nabviz.tune(waves, nabviz.Settings(rise=100, flat_top=20), device="cpu")
+    >>> tuner.settings.rise
+    100
+    >>> tuner.close()
     """
     made = widgets_of_this_cell()
     tuner = Tuner(sample("source") if waves is None else waves, settings, device, client)

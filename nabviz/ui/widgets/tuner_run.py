@@ -1,4 +1,4 @@
-"""What a run that the tuner started has made. A folder of results may not fit in memory."""
+"""A run that the tuner started, and its result, which may be too large to load."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -17,11 +17,13 @@ from nabviz.ui.widgets.state import OpenFile, TunerState
 
 #: A folder's results are loaded only up to this many waveforms, which take about 1 GB.
 MOST_LOADED = 10_000_000
-#: Fine enough to zoom into a line without reading the files again.
+#: The summed spectrum has enough bins to zoom into a line without reading the files again.
 _SUMMED_BINS = 1 << 16
 
 
 class TunerRun:
+    """A `Run` with the waveforms and the output that it was started with."""
+
     def __init__(self, run: Run, file: OpenFile, output: str | None) -> None:
         self.run, self.waves, self.identity, self.output = run, file.waves, file.identity, output
         self.is_by_file = bool(run.progress.files_total)
@@ -30,7 +32,7 @@ class TunerRun:
             self._folder = user_path(output).absolute()
 
     def is_of(self, state: TunerState) -> bool:
-        """Whether the run was of the file and the settings that the tuner has now."""
+        """Return whether the run has the same file and settings as `state`."""
         is_same_file = state.file is not None and state.file.identity == self.identity
         return is_same_file and state.settings == self.run.settings
 
@@ -40,11 +42,11 @@ class TunerRun:
 
     @property
     def result(self) -> xr.Dataset:
-        """What is finished so far."""
+        """The result for the waveforms that are finished so far."""
         if self.is_too_large:
             raise OutputError(
                 f"{self.run.progress.done:,} waveforms are too many to load unasked; "
-                f"give {self._folder} to nabviz.analysis.summed_spectrum, or to nabviz.load"
+                f"pass {self._folder} to nabviz.analysis.summed_spectrum, or to nabviz.load"
             )
         return self._final if self.run.wait(0) else self.run.partial()
 
@@ -54,7 +56,7 @@ class TunerRun:
 
     @property
     def is_row_for_row(self) -> bool:
-        """Once the run has ended: whether the result's rows are the first of `waves`."""
+        """Whether row k of the result belongs to `waves[k]`. Ask only after the run has ended."""
         if not self.is_by_file:
             return True
         if self.is_too_large or self.result.sizes["waveform"] != len(self.waves):
@@ -62,7 +64,7 @@ class TunerRun:
         return list(map(Path, self.waves.inputs)) == list(map(Path, self.result.inputs))
 
     def latest(self) -> xr.Dataset:
-        """While the run goes on: enough for a spectrum, with nothing copied or read."""
+        """Return the columns for a spectrum while the run is going. Nothing is copied or read."""
         recent = self.run.recent()
         if not self.is_by_file and "channel" in self.waves.headers:
             recent["channel"] = self.waves.headers["channel"][: recent.sizes["waveform"]]
@@ -71,7 +73,7 @@ class TunerRun:
     def summed(
         self, channel: int | None, scale: Calibration | None, is_wanted: Callable[[], bool]
     ) -> xr.DataArray:
-        """The spectrum of a folder's results, which gives up once it is not wanted."""
+        """Sum the spectra of the output folder. Stop early if `is_wanted` returns False."""
         assert self._folder is not None
         paths = [self._folder / result_name(name) for name in self.waves.inputs]
         results = Results([path for path in paths if path.exists()], NAMES)

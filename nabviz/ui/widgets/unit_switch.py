@@ -1,4 +1,4 @@
-"""The switch between the samples' own unit and keV, with what is doubtful about the calibration."""
+"""The switch between the samples' unit and keV, with any warnings about the calibration."""
 
 from collections.abc import Callable
 

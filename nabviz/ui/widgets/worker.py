@@ -1,4 +1,4 @@
-"""Work in the background, of which only the newest matters."""
+"""A background thread for tasks of which only the newest matters."""
 
 import threading
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from nabviz.hdf5_lock import lending_h5py
 
 
 class Worker:
-    """Runs tasks one at a time in the background, skipping any that a newer one has overtaken."""
+    """Runs one task at a time in the background. A new task replaces any that is still waiting."""
 
     def __init__(self, on_error: Callable[[BaseException], None]) -> None:
         self._on_error, self._lock = on_error, threading.Lock()

@@ -1,4 +1,4 @@
-"""The tuner's tabs. One is imported and built on its first visit, and works only while in view."""
+"""The tuner's tabs. Each is imported and built on its first visit, and works only while visible."""
 
 from importlib import import_module
 from typing import Any
@@ -9,7 +9,7 @@ from nabviz.ui.widgets.notice import Notice
 from nabviz.ui.widgets.parts import styled
 from nabviz.ui.widgets.tabs.base import Actions, Snapshot, Tab
 
-#: Each is the class `<Title>Tab` of the module `<title>`.
+#: The tab "Fit" is the class `FitTab` in the module `fit`, and so on.
 TITLES = ("Fit", "Optimise", "Calibrate", "Inspect", "Noise", "Detector", "Flight", "Share")
 
 

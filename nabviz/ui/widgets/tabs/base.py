@@ -1,4 +1,4 @@
-"""What a tab is given, what it may ask for, and what it must do."""
+"""What every tab uses: the `Snapshot` that it shows, its `Actions`, its base class and a cache."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -28,14 +28,15 @@ Cut = Callable[[xr.Dataset], Integers]
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Snapshot:
-    """The tuner at one moment. What has not changed is the same object in the next one."""
+    """The tuner's data at one moment. An unchanged field is the same object in the next one."""
 
     file: OpenFile
     device: str
-    #: Of the first of `chosen`, row for row: a preview, or what a run made. And its settings.
+    #: A preview or a run's result, and its settings. Row k of the result belongs to `chosen[k]`,
+    #: but the result may be shorter than `chosen`.
     result: xr.Dataset
     settings: Settings
-    #: The same for the first of `waves`, in all channels. It may take a second the first time.
+    #: Returns such a result for `waves`, with all channels. The first call may take about 1 s.
     all_channels: Callable[[], xr.Dataset]
     calibration: Calibration | None = None
     in_kev: bool = False
@@ -43,9 +44,10 @@ class Snapshot:
     tail: bool = False
     #: The selected line, in `unit`.
     line: Window | None = None
-    #: `line` follows its events as the settings change. This stays as it was selected.
+    #: The window as the user selected it. Unlike `line`, it stays fixed when the settings change.
     selection: Window | None = None
-    #: The Inspect tab's cuts, once it has been used: from a result to the rows that pass.
+    #: The Inspect tab's cuts, as a function from a result to the rows that pass. It is None until
+    #: that tab has been used.
     cut: Cut | None = None
 
     @property
@@ -63,6 +65,7 @@ class Snapshot:
 
     @property
     def picked(self) -> Waveforms | None:
+        """The waveforms that pass the Inspect tab's cuts, or None if there are no cuts yet."""
         return self.chosen[self.cut(self.result)] if self.cut else None
 
     @property
@@ -76,7 +79,7 @@ class Snapshot:
 
     @cached_property
     def energy(self) -> NDArray[Any]:
-        """The result's, in `unit`, flagged or not."""
+        """The energy of every row of the result in `unit`, including flagged rows."""
         return energy_of(self.result, self.scale)
 
     @property
@@ -85,17 +88,17 @@ class Snapshot:
 
     @cached_property
     def trusted(self) -> NDArray[Any]:
-        """`energy`, with NaN for the flagged."""
+        """The same as `energy`, with NaN where a flag rejects the waveform."""
         return np.where(self.flags & np.uint8(Flag.UNTRUSTED), np.nan, self.energy)
 
     @property
     def scope(self) -> str:
-        """As in "the first 3,428 of 5,000 waveforms"."""
+        """Words for what the result covers, such as "the first 3,428 of 5,000 waveforms"."""
         share = share_of(len(self.flags), len(self.chosen))
         return f"{share} waveforms{in_channel(self.channel)}"
 
     def scope_of(self, all_channels: xr.Dataset) -> str:
-        """The same for a result of all channels."""
+        """Return words like `scope` for a result of all channels."""
         return f"{share_of(all_channels.sizes['waveform'], len(self.waves))} waveforms"
 
 
@@ -105,30 +108,31 @@ def energy_of(result: xr.Dataset, calibration: Calibration | None) -> NDArray[An
 
 
 class Actions(NamedTuple):
-    """What a tab may ask of the tuner, from any thread."""
+    """The functions through which a tab uses the tuner. They may be called from any thread."""
 
     state: Callable[[], TunerState]
-    #: Waits for the snapshot of that state, as a tab's own snapshot may lag behind the controls.
+    #: Waits for the snapshot of the present state. A tab's own snapshot may lag behind the
+    #: controls.
     current_snapshot: Callable[[], Snapshot]
-    #: Changes the settings, if these waveforms are still the open ones. Returns whether they are.
+    #: Changes the settings only if these waveforms are still open, and returns whether they are.
     revise: Callable[[Waveforms, Callable[[Settings], Settings]], bool]
     choose_channel: Callable[[int | None], None]
     #: Takes a calibration and the file that it belongs to, and turns keV on.
     calibrate: Callable[[Calibration, OpenFile | None], None]
     set_tail: Callable[[bool], None]
     select_line: Callable[[Window | None], None]
-    #: The one that does not refresh the tab which calls it.
+    #: Stores the Inspect tab's cuts. Unlike the other actions, it does not refresh the calling tab.
     pick: Callable[[Cut], None]
 
 
 class Tab(ABC):
-    """Made on its first visit. A subclass sets `widget`, with `caption` somewhere in it."""
+    """The base class of a tab. `build` must set `widget`, and put `caption` somewhere in it."""
 
     widget: Any
 
     def __init__(self, name: str, actions: Actions, notice: Notice) -> None:
         self.actions, self.notice = actions, notice
-        #: The newest, which the tuner sets before it shows the tab or asks it to refresh.
+        #: The newest snapshot. The tuner sets it before it shows or refreshes the tab.
         self.snapshot: Snapshot | None = None
         self.caption = line("caption", f"{name}-caption")
         self._refreshes, self._work = Worker(self._fail), Worker(self._fail)
@@ -140,19 +144,19 @@ class Tab(ABC):
 
     @abstractmethod
     def refresh(self, snapshot: Snapshot) -> None:
-        """Show `snapshot`. Called in the background; a NabvizError goes to the caption."""
+        """Show `snapshot`. This runs in the background, and a NabvizError goes to the caption."""
 
     def request_refresh(self) -> None:
-        """Ask for a refresh, as when one of the tab's own controls has changed."""
+        """Refresh the tab in the background, for example after one of its controls has changed."""
         if snapshot := self.snapshot:
             self._refreshes.submit(lambda: self.refresh(snapshot))
 
     def in_background(
         self, task: Callable[[Snapshot], None], then: Callable[[], object] = bool
     ) -> None:
-        """For what a button starts. A NabvizError goes to the caption; warnings are not caught.
+        """Run a button's task in the background, and call `then` even if the task fails.
 
-        `then` is called however the task ends.
+        A NabvizError is shown in the caption. Warnings are not caught.
         """
 
         def work() -> None:
@@ -189,18 +193,26 @@ T = TypeVar("T")
 
 
 class TabCache:
+    """Keeps what a tab has computed, so that a refresh repeats only the parts that changed."""
+
     def __init__(self) -> None:
         self._last: dict[str, tuple[object, object, Any]] = {}
 
     def get(self, name: str, data: object, options: object, make: Callable[[], T]) -> T:
-        """The last thing made under `name`, while `data` is the same and `options` are equal."""
+        """Return the value cached as `name`. Call `make` first if `data` or `options` changed.
+
+        `data` is compared by identity, and `options` by equality.
+        """
         last = self._last.get(name)
         if last is None or last[0] is not data or last[1] != options:
             last = self._last[name] = data, options, make()
         return last[2]
 
     def all_channels(self, snapshot: Snapshot) -> xr.Dataset:
-        """The longest result of all channels yet, which a change of channel does not shorten."""
+        """Return the longest result of all channels so far, for these waveforms and settings.
+
+        Choosing another channel therefore does not shorten it.
+        """
         newest = snapshot.all_channels()
         cached = self.get("all_channels", snapshot.waves, snapshot.settings, lambda: newest)
         if newest.sizes["waveform"] > cached.sizes["waveform"]:

@@ -1,4 +1,4 @@
-"""The Calibrate tab: name the source, and every energy axis turns to keV."""
+"""The Calibrate tab. The user names the source, and every energy axis changes to keV."""
 
 from contextlib import suppress
 
@@ -46,7 +46,7 @@ _SHIFT_HELP = "keV that electrons gain on their way, as in -31.6 under Nab's bia
 class CalibrateTab(Tab):
     def build(self) -> None:
         self._waves: Waveforms | None = None
-        #: What came of the last press of Calibrate, and the calibration that was in force after it.
+        #: The calibration in use after the last press of Calibrate, and the message about it.
         self._last_attempt: tuple[Calibration | None, str] = (None, "")
         hint = "keV or sources, as in 238.6, 2614.5 or Bi-207"
         self._lines = styled(entry(hint), "calibrate-lines", "grow")
@@ -87,7 +87,7 @@ class CalibrateTab(Tab):
         )
 
     def _build_shift(self) -> None:
-        """A box for each of Nab's detectors, and one for a file that has no pixel map."""
+        """Make a Shift box for each of Nab's detectors, and one for a file with no pixel map."""
         self._shifts, self._shift_rows = {}, {}
         for name in ("all", *DETECTORS):
             box = entry("0")
@@ -103,7 +103,7 @@ class CalibrateTab(Tab):
             show_only_if(boxes, by_detector == (name in DETECTORS))
 
     def _shift(self) -> Shift:
-        """What the boxes in view hold. An empty box is 0 keV."""
+        """Return the shift from the visible boxes. An empty box means 0 keV."""
         typed = {name: box.value.strip() or "0" for name, box in self._shifts.items()}
         return parse_shift({d: typed[d] for d in DETECTORS} if self._by_detector else typed["all"])
 
@@ -176,7 +176,7 @@ class CalibrateTab(Tab):
                 " The calibration in force is the earlier one." if snapshot.calibration else ""
             )
             hint = ""
-            with suppress(NabvizError):  # The shift itself may be what was wrong.
+            with suppress(NabvizError):  # The error may have been in the shift itself.
                 hint = f" {_hint(snapshot, self._shift())}"
             self._last_attempt = (
                 snapshot.calibration,
@@ -201,14 +201,14 @@ class CalibrateTab(Tab):
 
 
 def _wrapping(*children: ipywidgets.Widget) -> ipywidgets.Widget:
-    """A row of controls that goes on in a second line where the tab is narrow."""
+    """Make a row of controls that continues on a second line if the tab is narrow."""
     controls = styled(row(*children), "controls")
     controls.layout.flex_flow = "row wrap"
     return controls
 
 
 def _hint(snapshot: Snapshot, shift: Shift) -> str:
-    """From the busiest channel alone, since the others may have other gains."""
+    """Suggest sources from the busiest channel alone, as other channels may have other gains."""
     energy, channel = energies_of(snapshot.result), channels_of(snapshot.result)
     names, counts = np.unique(channel, return_counts=True)
     likely = []

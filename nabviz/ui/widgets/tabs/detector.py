@@ -1,4 +1,4 @@
-"""The Detector tab: a quantity of every channel at once, where a click picks one."""
+"""The Detector tab. It shows one quantity for every channel, and a click picks a channel."""
 
 import ipywidgets
 import xarray as xr
@@ -21,7 +21,8 @@ class DetectorTab(Tab):
         self.widget = ipywidgets.VBox([controls, self.caption, self._map.widget, self._scope])
 
     def refresh(self, snapshot: Snapshot) -> None:
-        self._map.outline(snapshot.channel)  # It need not wait for the other channels.
+        # Outline the channel now, since the result of all channels may be slow.
+        self._map.outline(snapshot.channel)
         result, quantity = self._cache.all_channels(snapshot), self._quantity.value.lower()
         peak = snapshot.line if quantity == "resolution" else None
         scale = snapshot.calibration if quantity == "gain" else snapshot.scale

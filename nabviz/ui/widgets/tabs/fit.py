@@ -1,4 +1,4 @@
-"""The Fit tab: drag over a line, and its fit follows the sliders."""
+"""The Fit tab. The user selects a line, which is fitted again whenever a slider moves."""
 
 import ipywidgets
 

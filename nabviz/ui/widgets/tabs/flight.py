@@ -1,4 +1,4 @@
-"""The Flight tab: electrons paired with their protons, and the time between them."""
+"""The Flight tab. It pairs electrons with protons, and shows the time between them."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ class FlightTab(Tab):
         self._cache, self._inputs = TabCache(), Inputs()
         self._times = [self._entry("from"), self._entry("to")]
         self._energies = [self._entry(name) for name in ("proton-low", "proton-high", "electron")]
-        #: The unit that the energies are typed in, and what was typed in the others.
+        #: The present unit of the energy boxes, and the text that was typed for each other unit.
         self._unit, self._typed = "", dict[str, list[str]]()
         self._units = [styled(label(""), "unit") for _ in range(2)]
         for box, time in zip(self._times, WINDOW, strict=True):
@@ -71,7 +71,10 @@ class FlightTab(Tab):
             self._scope.value += f"<br>{self.message(doubt, 'warning')}"
 
     def _show_unit(self, unit: str) -> None:
-        """Each unit keeps its own entries, so that 60 ADC is never taken for 60 keV."""
+        """Switch the energy boxes to `unit`.
+
+        Each unit keeps its own values, so 60 ADC is never read as 60 keV.
+        """
         if self._unit not in ("", unit):
             self._typed[self._unit] = [box.value for box in self._energies]
             typed = self._typed.get(unit, ["", "", ""])
@@ -84,7 +87,7 @@ class FlightTab(Tab):
 
 
 def _time(text: str) -> str:
-    """A bare number is in the unit beside its box."""
+    """Add "us" to a bare number, since the box is labelled µs."""
     try:
         return text if split_time("", text)[1] else f"{text} us"
     except NabvizError:

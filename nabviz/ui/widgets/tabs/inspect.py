@@ -1,4 +1,4 @@
-"""The Inspect tab: cuts, the spectrum that they leave, and the waveforms behind it."""
+"""The Inspect tab. It applies cuts, and shows the spectrum and the waveforms that pass them."""
 
 import ipywidgets
 import numpy as np
@@ -22,17 +22,18 @@ class InspectTab(Tab):
         self._spectrum = SpectrumView("inspect", 156, self._controls.set_energy)
         self._switch = styled(toggles(list(PAGES)), "inspect-page")
         watch(self._switch, self.request_refresh)
-        #: Each page is made when it is first wanted.
+        #: Each page is made when it is first shown.
         self._pages: dict[str, Page] = {}
         self._beside, self._below = row(self._switch), ipywidgets.VBox()
         self._note = line("caption", "inspect-note")
-        #: The snapshot last last, and its selection with the cuts that made it.
+        #: The latest snapshot that was cut. `_selected` holds the cuts and their selection.
         self._last_snapshot: Snapshot | None = None
         self._cutter: Cutter | None = None
         self._selected: tuple[Cuts, Selection] | None = None
         spectrum = row(styled(self._spectrum.widget, "grow"), self._controls.flags)
         spectrum.layout.align_items = "flex-start"
-        self.caption.layout.padding = "0 2px"  # Unindented, it fits one line in a narrow window.
+        # Without an indent, the caption fits on one line in a narrow window.
+        self.caption.layout.padding = "0 2px"
         upper = self._controls.top, spectrum, self.caption
         self.widget = ipywidgets.VBox([*upper, self._beside, self._below, self._note])
 
@@ -40,7 +41,7 @@ class InspectTab(Tab):
         before = self._selected
         chosen = self.cut(snapshot)
         self._show_page(chosen)
-        # A pick that has been overtaken would put these cuts on another file.
+        # If another file was opened in the meantime, these cuts must not be applied to it.
         if (
             self._selected
             and self._selected is not before
@@ -51,7 +52,7 @@ class InspectTab(Tab):
             self.actions.pick(lambda result: Cutter(result, scale).select(*cuts).positions)
 
     def cut(self, snapshot: Snapshot) -> PageInput:
-        """From the controls to the counts and the spectrum."""
+        """Apply the cuts in the controls, and show the counts and the spectrum."""
         cutter = self._cutter_for(snapshot)
         cuts = self._controls.cuts
         if not self._selected or self._selected[0] != cuts:
@@ -105,7 +106,7 @@ class InspectTab(Tab):
             shown = None
         for page in self._pages.values():
             show_only_if(page.plot, page is shown)
-            # They stay after an error, to step past a waveform that cannot be read.
+            # The controls stay after an error, so the user can step past an unreadable waveform.
             show_only_if(page.controls, page is self._pages[title] and len(chosen.selection) > 0)
         self._beside.children = [self._switch, *(page.controls for page in self._pages.values())]
         self._below.children = [page.plot for page in self._pages.values()]

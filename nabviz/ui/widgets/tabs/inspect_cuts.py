@@ -24,7 +24,7 @@ class Cuts(NamedTuple):
 
 class CutControls:
     def __init__(self, on_change: Callable[[], None]) -> None:
-        #: Held while both ends are set, so that no cut is made of an old end and a new one.
+        #: Held while both energy limits are set, so that no cut mixes an old limit and a new one.
         self._setting = threading.Lock()
         self._channels = styled(entry("3, 7-12"), "inspect-channels", "grow")
         self._ends = [
@@ -44,7 +44,7 @@ class CutControls:
             watch(widget, on_change)
         energy = label("Energy"), self._ends[0], label("to"), self._ends[1], self._unit
         self.top = row(label("Channels", 62), self._channels, *energy, self._only)
-        #: It goes under the menu, and grows with the counts.
+        #: The tick boxes. They go below the menu, and get wider as the counts grow.
         self.flags = ipywidgets.VBox(list(self._ticks.values()), layout={"min_width": "172px"})
 
     @property
@@ -60,7 +60,7 @@ class CutControls:
         )
 
     def open(self, has_channels: bool) -> None:
-        """For other waveforms, whose channels and energies are not those that were typed."""
+        """Clear the channels and energies, because they were typed for other waveforms."""
         self._channels.value, self._channels.disabled = "", not has_channels
         self._channels.placeholder = "3, 7-12" if has_channels else "none"
         self.set_energy()

@@ -1,4 +1,4 @@
-"""The four ways in which the Inspect tab shows what its cuts have selected."""
+"""The four pages on which the Inspect tab shows the waveforms that pass its cuts."""
 
 import math
 from abc import ABC, abstractmethod
@@ -30,12 +30,12 @@ from nabviz.ui.widgets.trace_view import TraceView
 from nabviz.wording import rounded, share_of, with_error
 
 _HEIGHT = 330
-#: What a core overlays in about half a second.
+#: One CPU core overlays this many waveforms, or this many samples, in about 0.5 s.
 _MOST_OVERLAID, _MOST_SAMPLES = 1000, 8_000_000
 
 
 class PageInput(NamedTuple):
-    """A selection of `snapshot.result`, with what made it."""
+    """The selected rows of `snapshot.result`, with the cutter and energy window that chose them."""
 
     snapshot: Snapshot
     cutter: Cutter
@@ -44,25 +44,25 @@ class PageInput(NamedTuple):
 
 
 class Page(ABC):
-    """`controls` go beside the switch between the pages, and `plot` below it."""
+    """One page. Its `controls` go beside the buttons that switch pages, and its `plot` below."""
 
     controls: Any
     plot: Any
 
     @abstractmethod
     def __init__(self, request_refresh: Callable[[], None]) -> None:
-        """`request_refresh` asks for another call of `show`."""
+        """The page calls `request_refresh` when it needs another call of `show`."""
 
     @abstractmethod
     def show(self, chosen: PageInput) -> str:
-        """Draw a selection that is not empty, and return a line about it."""
+        """Draw a selection that is not empty, and return its caption."""
 
 
 class Stepper(Page):
     def __init__(self, request_refresh: Callable[[], None]) -> None:
         self._waves: Waveforms | None = None
         self._selection: Selection | None = None
-        #: The position in the result of the waveform on show.
+        #: The row of the result whose waveform is shown.
         self._position = -1
         self._index = ipywidgets.BoundedIntText(1, min=1, continuous_update=False)
         watch(self._index, request_refresh)
@@ -83,7 +83,8 @@ class Stepper(Page):
             self._waves, self._position = snapshot.waves, -1
             self._view.open(snapshot.waves)
         if chosen.selection is not self._selection:
-            # The waveform on show stays for as long as it passes, so that a slider can work on it.
+            # Keep showing the same waveform while it passes the cuts, so that the user can watch it
+            # change as a slider moves.
             self._selection, place = chosen.selection, int(positions.searchsorted(self._position))
             stays = place < len(positions) and positions[place] == self._position
             self._index.max, self._count.value = len(positions), f"of {len(positions):,}"
@@ -140,7 +141,8 @@ class Persistence(Page):
         return f"{self._caption}. Zoom in for detail."
 
     def _zoom(self, start: float, end: float) -> None:
-        if self._drawn:  # Until then the browser reports the empty figure's range.
+        # Before the first image, the browser reports the range of the empty figure.
+        if self._drawn:
             self._window = start, end
             self._request_refresh()
 

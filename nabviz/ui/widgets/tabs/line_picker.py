@@ -12,7 +12,7 @@ from nabviz.ui.widgets.tabs.base import Snapshot, Tab
 from nabviz.units import parse_number
 from nabviz.wording import energy_text
 
-#: A click is answered at once, from no more energies than these.
+#: A click searches at most this many energies for a peak, so that it is answered quickly.
 _MOST_SEARCHED = 2_000_000
 
 
@@ -63,7 +63,7 @@ class LinePicker:
                 self._tab.actions.select_line(None)
             elif all(ends):
                 window = window_of("The line", ends)
-                # Swapping them would lose what was typed when the other end follows.
+                # Do not swap the ends. The user may be about to type the other end.
                 if window[0] != parse_number("The line", ends[0]):
                     raise SettingsError("The line's ends are out of order; now type the other")
                 self._tab.actions.select_line(window)

@@ -1,4 +1,4 @@
-"""The Noise tab: the baselines' spectrum, and how much of it the filter lets through."""
+"""The Noise tab. It shows the baselines' power spectrum, and the noise after the filter."""
 
 import ipywidgets
 import numpy as np
@@ -15,7 +15,7 @@ from nabviz.ui.widgets.parts import headed, line, marked, show_only_if
 from nabviz.ui.widgets.tabs.base import Snapshot, Tab, TabCache
 from nabviz.wording import rounded, some_of
 
-#: Enough for a smooth curve, and few enough for it to follow a slider.
+#: This many records give a smooth curve, and are fast enough to follow a slider.
 _RECORDS = 1000
 
 
@@ -82,7 +82,10 @@ class NoiseTab(Tab):
 
 
 def _scale(snapshot: Snapshot) -> tuple[float, str]:
-    """The chosen channel's gain or the typical one, if keV is on and there is one."""
+    """Return the gain and unit for the noise. In keV, use the chosen channel's or the median gain.
+
+    If keV is off or the gain is unknown, return 1 and the unit of the samples.
+    """
     if (scale := snapshot.scale) is None:
         return 1.0, snapshot.waves.unit
     channels = (scale.channels or None) if snapshot.channel is None else snapshot.channel

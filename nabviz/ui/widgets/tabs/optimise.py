@@ -1,4 +1,4 @@
-"""The Optimise tab: the selected line's resolution map, and a button for its best settings."""
+"""The Optimise tab. It maps the selected line's resolution, and finds the best settings."""
 
 import math
 from typing import Any
@@ -33,12 +33,12 @@ class OptimiseTab(Tab):
         self.widget = ipywidgets.VBox(
             [self._picker.widget, self.caption, self._view, self._optimum_line]
         )
-        #: The map on show, after everything that it depends on.
+        #: The values that the visible map depends on, and the map itself.
         self._map: tuple[tuple[Any, ...], xr.Dataset] | None = None
         self._stopping = stop_event()
-        #: Why the latest search on some waveforms gave no optimum.
+        #: The waveforms of the latest search, and the message if it found no optimum.
         self._failure: tuple[Waveforms | None, str] = None, ""
-        #: The latest optimum, with all that it was made for and the settings that it led to.
+        #: The latest optimum, the snapshot that it was found for, and the resulting settings.
         self._found: tuple[Optimum, Snapshot, Settings] | None = None
 
     def refresh(self, snapshot: Snapshot) -> None:
@@ -50,7 +50,7 @@ class OptimiseTab(Tab):
         if self._button.description != "Stop":
             self._show_optimum(snapshot)
         now = for_channel(snapshot.settings, snapshot.channel)
-        # The map is of every rise and flat top, so moving those only moves the ring.
+        # The map covers every rise and flat top, so changing those two only moves the ring.
         others = with_shared(
             snapshot.settings, {"rise": 1, "flat_top": 0}, snapshot.settings.channels
         )
@@ -137,8 +137,8 @@ class OptimiseTab(Tab):
             on_progress(0, 1)
             per_channel = self._per_channel.value and self._per_channel.layout.display != "none"
             best = search(
-                _in_line(snapshot), snapshot.settings, snapshot.line, None, None, per_channel, snapshot.scale,
-                snapshot.device, on_progress,
+                _in_line(snapshot), snapshot.settings, snapshot.line, None, None, per_channel,
+                snapshot.scale, snapshot.device, on_progress,
             )  # fmt: skip
             on_progress(0, 1)
             tuned = {name: getattr(best.settings, name) for name in _TUNED}

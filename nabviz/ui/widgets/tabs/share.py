@@ -1,4 +1,4 @@
-"""The Share tab: a report, an excerpt of the waveforms, and a table."""
+"""The Share tab. It writes a report, an excerpt of the waveforms, or a CSV table."""
 
 from collections.abc import Callable
 from typing import Any
@@ -70,7 +70,7 @@ class ShareTab(Tab):
         size = filesize.decimal(len(waves) * waves.length * waves.dtype.itemsize)
         texts = {
             "report": f"One page that opens offline, with {line} fitted. Of {scope}.",
-            "waveforms": f"{self._share(snapshot)}. They each_button with these settings"
+            "waveforms": f"{self._share(snapshot)}. They go with these settings"
             f"{' and the calibration' if in_kev else ''}, and are {size} before compression.",
             "csv": f"A row for each {'pulse' if self._pulses.value else 'waveform'}"
             f"{', with keV' if in_kev else ''}. Of {scope}.",
@@ -79,8 +79,9 @@ class ShareTab(Tab):
             self._about[name].value = marked(text, "quiet")
 
     def _share(self, snapshot: Snapshot) -> str:
-        """Which waveforms an excerpt gets, and among which they were looked for."""
-        share = f"{share_of(len(self._chosen(snapshot)), len(_candidates(snapshot))).capitalize()} waveforms"
+        """Describe which waveforms go into an excerpt, and which waveforms were searched."""
+        count, total = len(self._chosen(snapshot)), len(_candidates(snapshot))
+        share = f"{share_of(count, total).capitalize()} waveforms"
         if snapshot.cut is None:
             return share + in_channel(snapshot.channel)
         if not _is_partial(snapshot):
@@ -91,7 +92,11 @@ class ShareTab(Tab):
         )
 
     def _start(self, file: str, write: Callable[[Snapshot, str], str]) -> None:
-        """The buttons rest meanwhile, since a newer task would overtake one that is waiting."""
+        """Write a file in the background.
+
+        The buttons are disabled until that is done, because a new task would replace one that is
+        waiting.
+        """
 
         def task(snapshot: Snapshot) -> None:
             try:
@@ -120,8 +125,9 @@ class ShareTab(Tab):
         elif snapshot.channel is not None:
             result = result.assign_attrs(comment=f"Of {snapshot.scope}.")
         report(
-            result, file, waves=snapshot.chosen[: result.sizes["waveform"]], calibration=snapshot.scale,
-            peaks=_peaks(snapshot), tail=snapshot.tail, overwrite=self._overwrite.value,
+            result, file, waves=snapshot.chosen[: result.sizes["waveform"]],
+            calibration=snapshot.scale, peaks=_peaks(snapshot), tail=snapshot.tail,
+            overwrite=self._overwrite.value,
         )  # fmt: skip
         return snapshot.scope
 
@@ -133,7 +139,7 @@ class ShareTab(Tab):
         return share[0].lower() + share[1:]
 
     def _csv(self, snapshot: Snapshot, file: str) -> str:
-        # Told here, since a warning from this thread would land in some other cell.
+        # This goes in the caption, because a warning from this thread would appear in another cell.
         stale = staleness(snapshot.scale, snapshot.result)
         if self._pulses.value:
             stale = stale or describe_mismatch(snapshot.result, snapshot.scale)
@@ -145,7 +151,7 @@ class ShareTab(Tab):
 
 
 def _peaks(snapshot: Snapshot) -> list[Window] | None:
-    """The selected line, and those of the report's own choice that lie clear of it."""
+    """Return the selected line, and the report's usual lines that do not overlap it."""
     if snapshot.line is None:
         return None
     low, high = snapshot.line

@@ -75,7 +75,8 @@ def assert_every_tab_fits_a_narrow_window(page):
         if title in plots:
             texts, spoilt = lab.labels(page, f"{plots[title]}_plot")
             assert len(texts) > 1
-            assert [text for text in spoilt if not text.isdigit()] == []  # Not pixels' numbers.
+            # The pixels' numbers are exempt.
+            assert [text for text in spoilt if not text.isdigit()] == []
     page.set_viewport_size({"width": 1440, "height": 900})
 
 

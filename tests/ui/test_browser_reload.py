@@ -21,7 +21,7 @@ for name in "daq", "monitor":
         globals().pop(name).stop()
 ipywidgets.Widget.close_all()
 """
-#: For each plot on show in a cell: its error, or else whether it has been drawn.
+#: For each visible plot in a cell: its error, or else whether it has been drawn.
 PLOTS = """(cell => [...cell.querySelectorAll(".nabviz-plot")].filter(host => host.offsetWidth)
     .map(host => host.textContent || host.offsetHeight > 50))"""
 

@@ -1,5 +1,7 @@
-"""Nothing that can be counted grows with use, or outlives its tuner. benchmarks/long_day.py
-measures memory, and test_browser.py interrupts and restarts a kernel."""
+"""Nothing that can be counted grows while a tuner is used, or is left after it is closed.
+
+benchmarks/long_day.py measures memory, and test_browser.py interrupts and restarts a kernel.
+"""
 
 import gc
 import os

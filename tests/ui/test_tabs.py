@@ -37,7 +37,7 @@ def test_a_fit_follows_the_sliders_and_the_unit(tune, waves, device):
     assert number(ui.text("fit-caption"), "FWHM") == pytest.approx(expected.fwhm, abs=0.01)
     assert ui.plotted("line", "counts").sum() >= expected.counts - 1
 
-    ui["decay"].value = "900"  # The line leaves its window, which goes after it.
+    ui["decay"].value = "900"  # This moves the line out of its window, and the window must follow.
     text = ui.text("fit-caption")
     expected = fit_peak(nabviz.process(waves, ui.tuner.settings), (3050, 3400))
     assert number(text, "centre") == pytest.approx(expected.centre, abs=0.1)

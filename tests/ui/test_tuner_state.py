@@ -1,4 +1,4 @@
-"""What the tuner shows, saves and exports is of the file and the settings that it states."""
+"""Whatever the tuner shows, saves or exports belongs to the file and settings that it names."""
 
 import html
 import re
@@ -166,7 +166,7 @@ def test_kev_is_exported_only_while_it_is_shown(start):
         share(ui, "Export CSV")
         assert ("energy_kev" in pd.read_csv("result.csv")) == (unit == "keV")
     ui["energy-unit"].value = "keV"
-    ui["path"].value = "at_16ns.lh5"  # Surely another digitizer.
+    ui["path"].value = "at_16ns.lh5"  # Another sample period means another digitizer.
     assert ui["energy-unit"].value == "ADC"
     ui["forget-calibration"].click()
     ui["path"].value = "source.h5"
@@ -330,7 +330,7 @@ class User:
         self.ui, self.rng, self.device = ui, np.random.default_rng(seed), device
         self.path, self.is_open, self.channel = "beta.h5", True, None
         self.gain, self.in_kev = None, False
-        #: The settings that it left each file with, and the values that it chose there.
+        #: The last settings of each file, and the values that were chosen for that file.
         self.left, self.chosen = {}, {}
         self.ran = None
 

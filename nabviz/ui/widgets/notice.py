@@ -19,8 +19,8 @@ _TUNER_WORDS = {
     r'\b(give|pass) table="([^"]*)"': r"choose \2 from the menu",
     r"\b(give|pass) length=( for the samples in a record|(?= )|$)": "give the record length",
     r"\b(give|pass) dtype=": "choose the sample type ",
-    r'\b(give|pass|open the data with) sample_period=("[^"]*"|\.\.\.)?'
-    r"( or the like| when you open the data)*": "fill in Sample period",
+    r"\b(give|pass|open the data with( its period, such as)?) sample_period="
+    r'("[^"]*"|\.\.\.)?( or the like| when you open the data)*': "fill in Sample period",
     r"\b(give|pass) decay=(\.\.\.|(?= )|$)": "fill in Decay",
     r"(?<!\S)length=": "record length ",
     r"(?<!\S)dtype=": "sample type ",

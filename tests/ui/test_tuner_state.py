@@ -1,4 +1,4 @@
-"""What the tuner shows, saves and exports is of the file and the settings that it states."""
+"""Whatever the tuner shows, saves or exports belongs to the file and settings that it names."""
 
 import html
 import re
@@ -18,7 +18,8 @@ from nabviz.pipeline import preview
 from nabviz.pipeline.job import Job
 from nabviz.runs.one_job import OneJob
 from nabviz.runs.progress import Meter
-from nabviz.ui.widgets import feed, trace_panel
+from nabviz.ui.widgets import preview_controller as preview_controller
+from nabviz.ui.widgets import trace_panel
 from tests.support.driver import everything
 from tests.support.makers import (
     SETTINGS,
@@ -59,7 +60,7 @@ def suggested(path, settings=None):
 
 def code_of(ui):
     ui.settle()
-    return html.unescape(re.sub("<[^>]*>", "", ui.tuner._keeping.code.value))
+    return html.unescape(re.sub("<[^>]*>", "", ui.tuner._save_panel.code.value))
 
 
 def share(ui, verb):
@@ -165,7 +166,7 @@ def test_kev_is_exported_only_while_it_is_shown(start):
         share(ui, "Export CSV")
         assert ("energy_kev" in pd.read_csv("result.csv")) == (unit == "keV")
     ui["energy-unit"].value = "keV"
-    ui["path"].value = "at_16ns.lh5"  # Surely another digitizer.
+    ui["path"].value = "at_16ns.lh5"  # Another sample period means another digitizer.
     assert ui["energy-unit"].value == "ADC"
     ui["forget-calibration"].click()
     ui["path"].value = "source.h5"
@@ -329,7 +330,7 @@ class User:
         self.ui, self.rng, self.device = ui, np.random.default_rng(seed), device
         self.path, self.is_open, self.channel = "beta.h5", True, None
         self.gain, self.in_kev = None, False
-        #: The settings that it left each file with, and the values that it chose there.
+        #: The last settings of each file, and the values that were chosen for that file.
         self.left, self.chosen = {}, {}
         self.ran = None
 
@@ -447,7 +448,7 @@ class User:
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_actions_never_part_the_screen_from_the_files(start, monkeypatch, device, seed):
-    monkeypatch.setattr(feed, "_HEAD_START_SECONDS", 0.005)
+    monkeypatch.setattr(preview_controller, "_HEAD_START_SECONDS", 0.005)
     user = User(start("beta.h5", device=device), seed, device)
     user.ui.tab("Share")
     actions = [user.open, user.tune, user.export, user.look] * 2 + [user.choose_channel]

@@ -1,4 +1,7 @@
-"""A quantity of each channel: on Nab's two detectors, or as bars where there is no pixel map."""
+"""Plots of Nab's two detectors: a quantity for each pixel, and the protons' time of flight.
+
+If there is no pixel map, the quantity is drawn as a bar for each channel.
+"""
 
 import math
 from functools import cache
@@ -6,22 +9,27 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from bokeh.layouts import column
 from bokeh.models import (
     BasicTickFormatter,
     DataRange1d,
     FactorRange,
     LinearColorMapper,
     NoOverlap,
+    NumeralTickFormatter,
 )
 from bokeh.palettes import Viridis256
 
+from nabviz.analysis.detector.pairs import FlightHistograms
 from nabviz.analysis.detector.pixels import LOWER, pixel_layout
+from nabviz.ui.plots.density import density_figure, density_frame
 from nabviz.ui.plots.frames import Frame, data, labels, span
 from nabviz.ui.plots.style import (
     BLUE,
     GREY,
     TEXT,
     VERMILION,
+    annotate,
     blank_figure,
     colour_bar,
     diagram,
@@ -29,7 +37,7 @@ from nabviz.ui.plots.style import (
     source,
 )
 
-#: From the middle of the figure to that of a detector, in sides of a hexagon.
+#: The distance from the figure's centre to a detector's centre, in side lengths of a hexagon.
 _APART = 10.8
 
 
@@ -46,7 +54,10 @@ def pixel_at(x: float, y: float) -> int | None:
 
 
 def placed(summary: xr.Dataset) -> xr.Dataset:
-    """The channels that the map shows, over `pixel`. Of those that share one, the busiest."""
+    """Return the mapped channels, indexed by `pixel`.
+
+    If several share a pixel, keep the busiest.
+    """
     busiest = summary.sortby("count", ascending=False).swap_dims(channel="pixel")
     known = busiest.isel(pixel=np.isin(busiest["pixel"], _places()["pixel"]))
     return known.drop_duplicates("pixel")
@@ -55,7 +66,8 @@ def placed(summary: xr.Dataset) -> xr.Dataset:
 def map_figure() -> Any:
     ranges: Any = {f"{axis}_range": DataRange1d(range_padding=0.06) for axis in "xy"}
     plot = diagram("detector", 380, match_aspect=True, min_border_left=0, **ranges)
-    plot.min_border_right = 84  # The bar is not laid out again when its labels grow.
+    # Leave room, as Bokeh does not move the colour bar when its labels grow.
+    plot.min_border_right = 84
     colours = LinearColorMapper(
         palette=Viridis256, low=0, high=1, nan_color="#88888828", name="detector_colours"
     )
@@ -145,7 +157,7 @@ def bars_frame(summary: xr.Dataset, quantity: str, channel: int | None) -> Frame
 def _title(summary: xr.Dataset, quantity: str) -> str:
     names = {"count": "Waveforms", "noise": "Raw baseline noise", "resolution": "FWHM"}
     unit = str(summary[quantity].units)
-    return names.get(quantity, quantity.capitalize()) + f" ({unit})" * (unit != "1")
+    return names.get(quantity, quantity.capitalize()) + (f" ({unit})" if unit != "1" else "")
 
 
 def _words(summary: xr.Dataset, quantity: str) -> list[str]:
@@ -155,3 +167,32 @@ def _words(summary: xr.Dataset, quantity: str) -> list[str]:
         reading = f"{value:,.0f} {unit}" if value >= 1000 else f"{value:.4g} {unit}"
         words.append(f"channel {channel}: {reading if np.isfinite(value) else f'no {quantity}'}")
     return words
+
+
+_TIME = "Time of flight (µs)"
+
+
+def flight_figure() -> Any:
+    """Make the time-of-flight spectrum, above an image of that time against electron energy."""
+    plot = blank_figure("flight", 230, (_TIME, "Pairs"))
+    bins = source("flight_spectrum", "left", "right", "counts")
+    plot.quad("left", "right", "counts", 0, source=bins, color=BLUE, line_width=0.5)
+    level = source("flight_level", "x", "y")
+    plot.hspan("y", source=level, color=VERMILION, line_width=2, line_dash="dashed")
+    words = {"text": {"value": "accidentals"}, "text_align": "right"}
+    annotate(plot, level, VERMILION, x_offset=-6, y_offset=-8, **words)
+    plot.yaxis.formatter = NumeralTickFormatter(format="0,0.[0]")
+    return column(plot, density_figure("flight_density", 250), sizing_mode="stretch_width")
+
+
+def flight_frame(flights: FlightHistograms) -> Frame:
+    edges, counts = flights.edges, flights.counts
+    times, known = (float(edges[0]), float(edges[-1])), int(np.isfinite(flights.level))
+    axes = f"Electron energy ({flights.unit})", _TIME
+    frame: Frame = {
+        "flight_spectrum": data(left=edges[:-1], right=edges[1:], counts=counts),
+        "flight_level": data(x=np.full(known, times[1]), y=np.full(known, flights.level)),
+        "flight_x": span(*times),
+        "flight_y": span(0, 1.1 * float(np.fmax(counts.max(initial=1), flights.level))),
+    }
+    return frame | density_frame("flight_density", flights.density, flights.energies, times, axes)

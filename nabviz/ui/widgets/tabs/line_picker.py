@@ -12,7 +12,7 @@ from nabviz.ui.widgets.tabs.base import Snapshot, Tab
 from nabviz.units import parse_number
 from nabviz.wording import energy_text
 
-#: A click is answered at once, from no more energies than these.
+#: A click searches at most this many energies for a peak, so that it is answered quickly.
 _MOST_SEARCHED = 2_000_000
 
 
@@ -34,24 +34,25 @@ class LinePicker:
         )
         self.widget = ipywidgets.VBox([styled(controls, "controls"), self._view.widget])
 
-    def show(self, bench: Snapshot) -> None:
-        if bench.waves is not self._waves:
-            self._waves = bench.waves
+    def show(self, snapshot: Snapshot) -> None:
+        if snapshot.waves is not self._waves:
+            self._waves = snapshot.waves
             self._view.forget_zoom()
-        self._view.show(bench.energy, bench.flags, bench.unit)
-        self._view.shade(bench.line)
-        self._unit.value = bench.unit
+        self._view.show(snapshot.energy, snapshot.flags, snapshot.unit)
+        self._view.shade(snapshot.line)
+        self._unit.value = snapshot.unit
         with self._inputs.showing():
             for k, box in enumerate(self._ends):
-                box.value = f"{bench.line[k]:.6g}" if bench.line else ""
+                box.value = f"{snapshot.line[k]:.6g}" if snapshot.line else ""
 
     def _clicked(self, energy: float, reach: float) -> None:
-        if bench := self._tab.bench:
+        if snapshot := self._tab.snapshot:
             with self._tab.notice.attempt():
                 near = energy - reach, energy + reach
-                if not (windows := peak_windows(bench.trusted[:_MOST_SEARCHED], near)):
+                windows = peak_windows(snapshot.trusted[:_MOST_SEARCHED], near)
+                if not windows:
                     raise AnalysisError(
-                        f"No line stands out near {energy_text(energy)} {bench.unit}"
+                        f"No line stands out near {energy_text(energy)} {snapshot.unit}"
                     )
                 self._tab.actions.select_line(windows[0])
 
@@ -62,7 +63,7 @@ class LinePicker:
                 self._tab.actions.select_line(None)
             elif all(ends):
                 window = window_of("The line", ends)
-                # Swapping them would lose what was typed when the other end follows.
+                # Do not swap the ends. The user may be about to type the other end.
                 if window[0] != parse_number("The line", ends[0]):
                     raise SettingsError("The line's ends are out of order; now type the other")
                 self._tab.actions.select_line(window)

@@ -1,0 +1,174 @@
+"""Makes the `Snapshot` that the tabs share, and draws the spectrum of the first tab.
+
+A snapshot holds the newest result for the tuner's state, the selected line and the cuts.
+"""
+
+import dataclasses
+import threading
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from nabviz.analysis.calibration.calibration import Calibration
+from nabviz.analysis.inputs import Window
+from nabviz.analysis.spectra import Histogram, followed
+from nabviz.analysis.summed_spectra import rebinned
+from nabviz.formats import Waveforms
+from nabviz.gpu import choose_device, cpu_cores
+from nabviz.runs import process
+from nabviz.settings import Settings
+from nabviz.ui.widgets.parts import (
+    headed,
+    line,
+    marked,
+)
+from nabviz.ui.widgets.spectrum_view import SpectrumView
+from nabviz.ui.widgets.state import OpenFile, TunerState
+from nabviz.ui.widgets.tabs.base import Cut, Snapshot, energy_of
+
+#: The number of samples that one CPU core, or a GPU, reads and filters in about 0.5 s.
+_SAMPLES_PER_CORE, _SAMPLES_ON_A_GPU = 100_000_000, 4_000_000_000
+
+
+class SnapshotPublisher:
+    """Calls `on_snapshot` with each new snapshot. Its methods may be called from any thread."""
+
+    def __init__(self, on_snapshot: Callable[..., None]) -> None:
+        self._on_snapshot, self._lock = on_snapshot, threading.RLock()
+        self._state, self._title = TunerState(), ""
+        self.snapshot: Snapshot | None = None
+        #: The snapshot in which the line was selected. The line follows the events it had there.
+        self._selected_on: Snapshot | None = None
+        #: True if the first tab shows a run's spectrum instead of the snapshot's. That is so while
+        #: the run is going, and afterwards if the other tabs cannot use its result.
+        self.is_following = False
+        self.spectrum = SpectrumView("spectrum")
+        self.caption = line("caption", "spectrum")
+
+    @property
+    def scale(self) -> Calibration | None:
+        return self._state.scale
+
+    def update(self, state: TunerState) -> None:
+        """Apply the calibration and tail of `state`. Drop the snapshot if it is of another file."""
+        with self._lock:
+            before, self._state = self._state, state
+            if self.snapshot and not (state.file and state.file.waves is self.snapshot.waves):
+                self.snapshot, self._selected_on, self.is_following = None, None, False
+            if self.snapshot and _display_fields(state) != _display_fields(before):
+                self._publish(dataclasses.replace(self.snapshot, **_display_fields(state)))
+
+    def show_loading(self) -> None:
+        """Tell the user that the spectrum of other waveforms is being made."""
+        self.spectrum.forget_zoom()
+        self.announce("Loading waveforms for the spectrum …")
+
+    def announce(self, text: str) -> None:
+        self.caption.value = marked(text, "quiet")
+
+    def show(
+        self, file: OpenFile, result: xr.Dataset, run: xr.Dataset | None, device: str, title: str
+    ) -> None:
+        """Publish a new result for the chosen channel of `file`.
+
+        `run` is the result for all channels if the Run button made it, and None for a preview.
+        """
+        with self._lock:
+            if file is not self._state.file:
+                return
+            old, settings = self.snapshot, Settings.from_result(result)
+            all_channels: Callable[[], xr.Dataset]
+            if run is not None or file.channel is None:
+                all_channels = partial(_itself, result if run is None else run)
+            elif old and old.settings == settings:
+                all_channels = old.all_channels
+            else:
+                all_channels = cache(partial(_process_first, file.waves, settings, device))
+            snapshot = Snapshot(
+                file=file,
+                device=device,
+                result=result,
+                settings=old.settings if old and old.settings == settings else settings,
+                all_channels=all_channels,
+                line=old.line if old else None,
+                selection=old.selection if old else None,
+                cut=old.cut if old else None,
+                **_display_fields(self._state),
+            )
+            # These are other events, so the line cannot follow the old ones.
+            if old and old.file is not file:
+                self._selected_on = snapshot
+            self._title = title
+            self._publish(snapshot)
+
+    def show_growing(self, part: xr.Dataset, title: str) -> None:
+        """Draw a run's spectrum in the first tab only. `part` has energies, flags and channels."""
+        with self._lock:
+            self._draw(energy_of(part, self.scale), part["flags"].to_numpy(), title)
+
+    def show_summed(self, spectrum: xr.DataArray, title: str) -> None:
+        """Draw the result of `summed_spectrum` in the first tab."""
+        axis, count = spectrum["energy"].attrs, partial(rebinned, spectrum)
+        with self._lock:
+            self._describe(self.spectrum.show_counted(count, axis["limits"], axis["units"]), title)
+
+    def select_line(self, window: Window | None) -> None:
+        with self._lock:
+            if self.snapshot:
+                self._selected_on = self.snapshot = self._copy_with(
+                    self.snapshot, line=window, selection=window
+                )
+                self._on_snapshot(self.snapshot)
+
+    def pick(self, cut: Cut) -> None:
+        """Put the Inspect tab's cuts into the snapshot, without refreshing any tab."""
+        with self._lock:
+            if self.snapshot:
+                self.snapshot = self._copy_with(self.snapshot, cut=cut)
+                self._on_snapshot(self.snapshot, refresh=False)
+
+    def _publish(self, snapshot: Snapshot) -> None:
+        if not self.is_following:
+            self._draw(snapshot.energy, snapshot.flags, self._title)
+        if (selected_on := self._selected_on) and selected_on.line:
+            unmoved = selected_on.line if selected_on.unit == snapshot.unit else None
+            line = followed(selected_on.line, selected_on.trusted, snapshot.trusted) or unmoved
+            snapshot = self._copy_with(snapshot, line=line)
+        self.snapshot = snapshot
+        self._on_snapshot(snapshot)
+
+    @staticmethod
+    def _copy_with(snapshot: Snapshot, **changes: Any) -> Snapshot:
+        """Copy a snapshot with its cached energies. `changes` must not change the energy scale."""
+        copy = dataclasses.replace(snapshot, **changes)
+        vars(copy).update(vars(snapshot) | changes)
+        return copy
+
+    def _draw(self, energy: NDArray[Any], flags: NDArray[np.uint8], title: str) -> None:
+        unit = "keV" if self.scale else self._state.sample_unit
+        self._describe(self.spectrum.show(energy, flags, unit), title)
+
+    def _describe(self, counted: Histogram, title: str) -> None:
+        why = "flagged or uncalibrated" if self.scale and self.scale.channels else "flagged"
+        text = f"{title} · {counted.left_out:,} {why}, left out"
+        self.caption.value = headed("Spectrum", text)
+
+
+def _display_fields(state: TunerState) -> dict[str, Any]:
+    """Return the fields of a snapshot that can change without a new result."""
+    return {"calibration": state.calibration, "in_kev": state.scale is not None, "tail": state.tail}
+
+
+def _itself(result: xr.Dataset) -> xr.Dataset:
+    return result
+
+
+def _process_first(waves: Waveforms, settings: Settings, device: str) -> xr.Dataset:
+    """Filter as many of the first waveforms as the device can do in about 0.5 s."""
+    on_gpu = choose_device(device).is_gpu
+    samples = _SAMPLES_ON_A_GPU if on_gpu else _SAMPLES_PER_CORE * cpu_cores()
+    return process(waves[: max(1, samples // waves.length)], settings, device=device)

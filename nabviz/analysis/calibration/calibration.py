@@ -23,8 +23,7 @@ from nabviz.analysis.calibration.curves import Curve, fit_curve
 from nabviz.analysis.calibration.lines import Line, lines_of
 from nabviz.analysis.calibration.shifts import (
     ANYWHERE,
-    IN_PYTHON,
-    Advice,
+    PASS_SHIFT,
     Shift,
     parse_shift,
     shifted,
@@ -561,14 +560,14 @@ def calibrate(
     >>> round(float(calibration(60)))
     20
     """
-    calibration = calibrate_quietly(energies, lines, channel, degree, shift, IN_PYTHON)
-    if messages := " ".join(calibration_warnings(calibration, IN_PYTHON)):
+    calibration = calibrate_quietly(energies, lines, channel, degree, shift)
+    if messages := " ".join(calibration_warnings(calibration)):
         warnings.warn(messages, NabvizWarning, stacklevel=2)
     return calibration
 
 
 def calibrate_quietly(
-    energies: Energies, lines: Any, channel: Any, degree: int, shift: Any, advice: Advice
+    energies: Energies, lines: Any, channel: Any, degree: int, shift: Any
 ) -> Calibration:
     """Do the work of `calibrate`, for a caller that shows `calibration_warnings` itself."""
     known, values = lines_of(lines), energies_of(energies).astype(float)
@@ -584,11 +583,11 @@ def calibrate_quietly(
     settings = Settings.from_result(headers) if "rise" in headers.attrs else None
     unit = unit_of(headers)
     if channel is None or channel is False:
-        kev = _common_shift(shift, headers, advice)
+        kev = _common_shift(shift, headers)
         try:
             curve = fit_curve(values, shifted(known, kev), degree)
         except AnalysisError as error:
-            hint = _bias_hint(values, known, kev, advice)
+            hint = _bias_hint(values, known, kev)
             raise AnalysisError(f"{error}{hint}".replace(ADC, unit)) from None
         return Calibration({None: curve}, {}, settings, unit)
     if channel is True:
@@ -619,14 +618,14 @@ def calibrate_quietly(
             failed[name] = str(error).replace(ADC, unit)
     if not curves:
         name = max(parts, key=lambda name: len(parts[name]))
-        hint = _bias_hint(parts[name], known, shifts[name], advice)
+        hint = _bias_hint(parts[name], known, shifts[name])
         raise AnalysisError(
             f"No channel can be calibrated. In channel {name}: {failed[name]}{hint}"
         )
     return Calibration(curves, failed, settings, unit)
 
 
-def _common_shift(shift: Shift, headers: xr.Dataset, advice: Advice) -> float:
+def _common_shift(shift: Shift, headers: xr.Dataset) -> float:
     """Return the shift in keV for a curve that serves all channels. Their shifts must agree."""
     if not isinstance(shift, Mapping):
         return shift
@@ -639,29 +638,29 @@ def _common_shift(shift: Shift, headers: xr.Dataset, advice: Advice) -> float:
     if unknown := [name for name, kev in shifts.items() if kev is None]:
         raise SettingsError(
             f"The pixel map does not tell the detector of {named_channels(unknown)}; "
-            f"give one shift for all, or {advice.each_channel}"
+            f"give one shift for all, or pass channel=True"
         )
     if len(set(shifts.values())) > 1:
         raise SettingsError(
             "These channels have different shifts, so their lines lie apart and one curve cannot "
-            f"be fitted to them all; {advice.each_channel}"
+            "be fitted to them all; pass channel=True"
         )
     return next(iter(shifts.values()), None) or 0.0
 
 
-def _bias_hint(values: Floats, lines: list[Line], kev: float | None, advice: Advice) -> str:
+def _bias_hint(values: Floats, lines: list[Line], kev: float | None) -> str:
     """Return a sentence to add to an error, if a missing shift could have caused the error."""
     has_electrons = any(line.source and line.takes_shift for line in lines)
     if kev != 0 or not has_electrons or len(find_peaks(values).centre) < 2:
         return ""
-    return f". Electrons that crossed a bias voltage need their shift in keV; {advice.shift}"
+    return f". Electrons that crossed a bias voltage need their shift in keV; {PASS_SHIFT}"
 
 
 # Warnings and descriptions.
 
 
 def calibration_warnings(
-    calibration: Calibration, advice: Advice, channel: int | None = None
+    calibration: Calibration, advice: str = PASS_SHIFT, channel: int | None = None
 ) -> list[str]:
     """List the warnings about failed channels and poor curves.
 
@@ -698,7 +697,7 @@ def _describe_misfit(calibration: Calibration) -> str:
     return f"The curve misses a line by {worst:.3g} keV{where}; {advice}."
 
 
-def large_offsets(calibration: Calibration, advice: Advice) -> str:
+def large_offsets(calibration: Calibration, advice: str) -> str:
     """Return a warning if zero ADC is far from zero keV, with the shift that would explain it."""
     bad = {name: curve for name, curve in calibration.curves.items() if curve.has_large_offset}
     if not bad:
@@ -709,7 +708,7 @@ def large_offsets(calibration: Calibration, advice: Advice) -> str:
     return (
         f"Zero {calibration.unit} reads {_kev_range(offsets)} keV{where}, so small energies such "
         "as a proton's will be wrong. If the lines are electrons that crossed a bias voltage, "
-        f"their shift is about {_kev_range(needed)} keV; {advice.shift}."
+        f"their shift is about {_kev_range(needed)} keV; {advice}."
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,20 +17,11 @@ DETECTORS = ("upper", "lower")
 #: A shift in keV: one number for all channels, or a dict by channel or by detector name.
 Shift = float | Mapping[Any, float]
 
-
-class Advice(NamedTuple):
-    """What a message tells the user to do, which differs between Python, a shell and the tuner."""
-
-    shift: str
-    each_channel: str
-
-
-IN_PYTHON = Advice("pass shift= with that value", "pass channel=True")
-IN_TUNER = Advice("enter that value in the Shift box", "tick Each channel")
-#: The advice for a saved calibration, which may have been made in any of those three places.
-ANYWHERE = IN_PYTHON._replace(
-    shift="calibrate again with that value "
-    "(shift= in Python, --shift in a shell, Shift in the tuner)"
+#: What a message says to do about a missing shift. The command and the tuner reword it.
+PASS_SHIFT = "pass shift= with that value"
+#: The same for a saved calibration, which may have been made in any of those three places.
+ANYWHERE = (
+    "calibrate again with that value (shift= in Python, --shift in a shell, Shift in the tuner)"
 )
 
 

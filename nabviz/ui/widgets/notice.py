@@ -13,6 +13,8 @@ from nabviz.ui.widgets.parts import line, marked
 #: controls instead. An option must start a word, so that a path which contains one stays as it is.
 _TUNER_WORDS = {
     r"\bpass overwrite=True": "tick Overwrite",
+    r"\bpass shift= with that value": "enter that value in the Shift box",
+    r"\bpass channel=True": "tick Each channel",
     r"not a waveform file; .*(?=\. If it is bare)": "its format is not one that nabviz knows",
     r"choose with table= from .*": "choose one from the menu",
     r'\b(give|pass) table="rows" or .*': "choose rows or columns from the menu",

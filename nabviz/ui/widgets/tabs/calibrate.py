@@ -14,7 +14,6 @@ from nabviz.analysis.calibration.curves import likely_sources
 from nabviz.analysis.calibration.lines import SOURCES
 from nabviz.analysis.calibration.shifts import (
     DETECTORS,
-    IN_TUNER,
     Shift,
     detector_rows,
     parse_shift,
@@ -143,7 +142,7 @@ class CalibrateTab(Tab):
                     else ""
                 )
                 parts.insert(0, f"<b>{marked(which + calibration.describe(snapshot.channel))}</b>")
-            doubts = calibration_warnings(calibration, IN_TUNER, snapshot.channel)
+            doubts = calibration_warnings(calibration, channel=snapshot.channel)
             parts += [self.message(doubt, "warning") for doubt in doubts]
         prompt = marked(_PROMPT, "quiet")
         self.caption.value = "<br>".join(filter(None, parts)) or prompt
@@ -171,7 +170,7 @@ class CalibrateTab(Tab):
             each = self._each.value and "channel" in snapshot.result
             result = snapshot.all_channels() if each else snapshot.result
             lines, degree = self._lines.value, self._degree.value
-            made = calibrate_quietly(result, lines, each, degree, self._shift(), IN_TUNER)
+            made = calibrate_quietly(result, lines, each, degree, self._shift())
             scope = snapshot.scope_of(result) if each else snapshot.scope
             self._last_attempt = made, marked(f"From {scope}, without the flagged ones", "quiet")
             self.actions.calibrate(made, snapshot.file)

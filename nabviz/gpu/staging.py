@@ -5,6 +5,8 @@ Python would then spend longer between the pieces than on them, under a lock tha
 share. So the loop is compiled, and calls the C library and the CUDA driver itself.
 """
 
+# A lesson of the course quotes the marked regions of this file. Keep the markers.
+
 import os
 from typing import Any
 
@@ -82,17 +84,21 @@ def _send(
         filled = 0
         while filled < buffers.shape[1] and k < len(sizes) and not status and unread < 0:
             size, source = min(sizes[k] - done, buffers.shape[1] - filled), offsets[k] + done
+            # region fill
             if file < 0:
                 memmove(address + filled, source, size)
+            # endregion
             elif size:
                 got = pread(np.int32(file), address + filled, size, source)
                 size, unread = max(got, 0), -1 if got > 0 else source
             filled, done = filled + size, done + size
             if done == sizes[k]:
                 k, done = k + 1, 0
+        # region send
         if filled:
             status = _record(began, stream) or _copy(target, address, filled, stream)
             status = status or _record(sent, stream)
             target, in_flight[turn] = target + filled, True
         turn = 1 - turn
+        # endregion
     return status, unread, total / 1e3

@@ -6,6 +6,8 @@ its turn at that stream's lane, which holds the filter, and waits for the featur
 Work on different streams overlaps, so one batch's upload runs beside another's kernels.
 """
 
+# A lesson of the course quotes the marked regions of this file. Keep the markers.
+
 import threading
 from collections.abc import Callable
 from itertools import cycle, islice
@@ -75,6 +77,7 @@ class Slot:
         job.write_choices(self._choices[:count], start, damaged)
         upload(self._device_choices, self._choices[:count])
         read = perf_counter() - began
+        # region stages
         with lane.turn:
             launched, computed, downloaded = lane.marks
             launched.record()
@@ -86,6 +89,7 @@ class Slot:
             downloaded.record()
             downloaded.synchronize()
             features = lane.analyser.collect(count)
+            # endregion
             compute = cupy.cuda.get_elapsed_time(launched, computed) / 1e3
             download = cupy.cuda.get_elapsed_time(computed, downloaded) / 1e3
             cells = job.sweep and swept(

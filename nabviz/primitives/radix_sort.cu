@@ -1,3 +1,5 @@
+// A lesson of the course quotes the marked regions of this file. Keep the markers.
+// region sort
 // One pass of a stable radix sort, on the 8-bit digit at `shift`. Passes go from the lowest digit up.
 //
 // A block owns a tile of the keys, a warp ROWS rows of that tile, and a thread one key of each row.
@@ -135,3 +137,4 @@ move_keys(const Key* __restrict__ keys, const Value* __restrict__ values, int co
   for (int k = 0; k < ROWS; ++k)
     if (threadIdx.x + k * THREADS < size) values_out[target[k]] = sorted.values[threadIdx.x + k * THREADS];
 }
+// endregion

@@ -1,3 +1,5 @@
+// A lesson of the course quotes the marked regions of this file. Keep the markers.
+// region scan
 // Running sums in one pass, by decoupled look-back (Merrill and Garland, 2016).
 //
 // A block owns a tile of the array, a warp ROWS rows of that tile, and a thread 16 bytes of each of
@@ -111,3 +113,4 @@ scan(const T* in, T* out, int count, int inclusive, unsigned long long* board) {
     else for (int k = 0; k < WIDE; ++k) if (at + k < count) out[at + k] = own[row].item[k];
   }
 }
+// endregion

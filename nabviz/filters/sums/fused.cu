@@ -1,3 +1,5 @@
+// A lesson of the course quotes the marked regions of this file. Keep the markers.
+// region overview
 // Samples to energy, t0, pulses and flags in one kernel.
 //
 // A block owns one waveform. It reads each sample from device memory once, turns the record into
@@ -8,6 +10,7 @@
 // Macros: SAMPLE is the samples' type, SUM the type of Y (sums.cuh), THREADS the block size, and
 // STRETCH the pairs of samples that a thread owns. IN_SHARED is 0 for a record too long for shared
 // memory, which works in `scratch` instead.
+// endregion
 
 #include "../../gpu/warp.cuh"
 #include "../plan.cuh"
@@ -43,6 +46,7 @@ __device__ inline double power_of_two(int exponent) {
   return __hiloint2double((1023 + exponent) << 20, 0);
 }
 
+// region signature
 // `choices` is null where every waveform uses the first filter; `levels` and `traces` are null
 // where they are not wanted. Each waveform has `max_pulses` slots in `pulses`.
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -62,12 +66,16 @@ analyse(const Sample* __restrict__ samples, int length, int padded,
   char* memory = IN_SHARED ? (char*)block_memory : scratch + row * scratch_bytes;
   Sum* y = (Sum*)memory;
   Sample* raw = (Sample*)(memory + (padded * int(sizeof(Sum)) + 15 & ~15));
+// endregion
 
+  // region load
   // 1. Bring the record in.
   stage(raw, samples + row * length, length, padded);
   if (threadIdx.x == 0) armed = clipped = Span::none(), peak_held = 0;
   __syncthreads();
+  // endregion
 
+  // region scan
   // 2. Each thread sums its stretch. Two scans then tell it Σ w[k] and Σ k w[k] over all earlier
   //    samples, from which Y at the start of the stretch follows.
   const int first = threadIdx.x * STRETCH;
@@ -112,7 +120,9 @@ analyse(const Sample* __restrict__ samples, int length, int padded,
   double zero = mean, offset = 0;  // b, and the mean of y over the window that a pedestal leaves
   if (has_pedestal) zero = f.pedestal, offset = sign * (mean - zero + c * all.window_area / window);
   const double range = fmax(double(all.high), zero) - fmin(double(all.low), zero);
+  // endregion
 
+  // region sum
   // 3. Write Y[n + 1] = Y[n] + x[n] + lift, where lift = c Σ x[:n] - offset.
   const int exponent = FIXED_POINT ? finest_unit(f, range, offset) : 0;
   const double scale = power_of_two(-exponent);
@@ -162,7 +172,9 @@ analyse(const Sample* __restrict__ samples, int length, int padded,
     }
     return;
   }
+  // endregion
 
+  // region trigger
   // 4. Search every sample for where the trigger is over threshold.
   const Level level = as_level(TIE * f.threshold * trigger_rise * scale);
   const Span over = sums.reaching(trigger_rise, trigger_gap, level);
@@ -172,7 +184,9 @@ analyse(const Sample* __restrict__ samples, int length, int padded,
     if (lane() == 0) scatter = measured;
   }
   __syncthreads();
+  // endregion
 
+  // region read
   // 5. Read the energy, and follow up the pulses.
   if (warp() == 1 && f.pickoff != FIXED) {
     const double slope = ((2 + c * rise) * range + fabs(offset)) * scale;
@@ -191,3 +205,4 @@ analyse(const Sample* __restrict__ samples, int length, int padded,
     if (levels) levels[row] = {zero, offset, found.tallest};
   }
 }
+  // endregion

@@ -1,3 +1,5 @@
+// A lesson of the course quotes the marked regions of this file. Keep the markers.
+
 // Y, the running sum of the pole-zero corrected samples, and the filters as look-ups in it.
 //
 // `Sum` is double, or unsigned for fixed point, which halves the traffic to shared memory. A
@@ -24,6 +26,7 @@ struct Sums {
   int length;
   double unit;   // ADC per count of y
 
+  // region look-ups
   // The sum of the `size` samples that end at n. Samples before the record are zero, and a caller
   // that never reaches back so far says so with INSIDE.
   template <bool INSIDE = false>
@@ -40,6 +43,7 @@ struct Sums {
     const Sum outer = box<INSIDE>(n, rise) + box<INSIDE>(n - 2 * gap, rise);
     return unwrapped(outer - 2 * box<INSIDE>(n - gap, rise));
   }
+  // endregion
 
   // The mean over [begin, end) less the mean over [from, to), in ADC. Both are taken about the
   // sample at `begin`, which keeps the differences small.

@@ -5,18 +5,10 @@ struct Filter {
   int rise, flat_top, trigger_rise, trigger_flat_top, baseline_length, pickoff, doubled;
 };
 
-struct Waveform {
-  double t0;
-  float energy, baseline, noise;
-  int pulse_count;
-  unsigned char flags;
-};
-
-struct Pulse {
-  double time;
-  float energy;
-  unsigned char flags;
-};
+// columns.py declares the fields of these two records. A Waveform has t0, energy, flags and others,
+// and a Pulse has time, energy and flags.
+struct Waveform { WAVEFORM_MEMBERS };
+struct Pulse { PULSE_MEMBERS };
 
 struct Levels {
   double zero, offset, tallest;

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.columns import record_type
 from nabviz.errors import SettingsError, one_of
+from nabviz.filters.columns import PULSE_COLUMNS, WAVEFORM_COLUMNS
 from nabviz.settings import CHOICES, LENGTHS, Settings
 
 MAX, FIXED = map(CHOICES["pickoff"].index, ("max", "fixed"))
@@ -41,18 +43,7 @@ FILTER = np.dtype(
     ],
     align=True,
 )
-WAVEFORM = np.dtype(
-    [
-        ("t0", "f8"),
-        ("energy", "f4"),
-        ("baseline", "f4"),
-        ("noise", "f4"),
-        ("pulse_count", "i4"),
-        ("flags", "u1"),
-    ],
-    align=True,
-)
-PULSE = np.dtype([("time", "f8"), ("energy", "f4"), ("flags", "u1")], align=True)
+WAVEFORM, PULSE = record_type(WAVEFORM_COLUMNS), record_type(PULSE_COLUMNS)
 #: What the sums engine tells the FFT engine: the level b, the mean of y that a pedestal leaves in
 #: the baseline window, and the time of the tallest pulse.
 LEVELS = np.dtype([("zero", "f8"), ("offset", "f8"), ("tallest", "f8")])
@@ -82,7 +73,7 @@ class Plan:
         """The most that a record keeps. It depends on nothing but the record's length."""
         return max(64, self.length // 64)
 
-    def choices(self, channels: NDArray[np.integer]) -> NDArray[np.int32]:
+    def settings_index(self, channels: NDArray[np.integer]) -> NDArray[np.int32]:
         """For each waveform's channel, its row of `filters`."""
         known = np.array(list(self.settings.channels))
         row = np.searchsorted(known, channels).clip(max=len(known) - 1)

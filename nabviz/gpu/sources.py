@@ -19,6 +19,11 @@ def c_type(dtype: DTypeLike) -> str:
     return _C_TYPES[np.dtype(dtype).str[1:]]
 
 
+def c_members(record: np.dtype[Any]) -> str:
+    """Return the members of a C struct that is laid out like an aligned NumPy record."""
+    return " ".join(f"{c_type(record[name])} {name};" for name in record.names or ())
+
+
 def bits_type(dtype: np.dtype[Any]) -> str:
     """The unsigned type of that size, which moves any value unchanged and wraps when added."""
     return c_type(f"u{dtype.itemsize}")

@@ -32,15 +32,15 @@ class CpuWorkers:
         # Load the compiled loops now, so that the time this takes is not counted in the rate.
         self._analyse(np.zeros((1, job.plan.length), job.waves.dtype), np.zeros(1, np.int32))
 
-    def _analyse(self, samples: NDArray[Any], choices: NDArray[np.int32]) -> Features:
+    def _analyse(self, samples: NDArray[Any], settings_index: NDArray[np.int32]) -> Features:
         if self._convolver:
-            return self._convolver.analyse(samples, choices, self._job.with_traces)
-        return analyse(self._job.plan, samples, choices, self._job.with_traces)[0]
+            return self._convolver.analyse(samples, settings_index, self._job.with_traces)
+        return analyse(self._job.plan, samples, settings_index, self._job.with_traces)[0]
 
     def worker(self, index: int) -> Callable[[int, int], Batch]:
         job = self._job
         samples = np.empty((self._rows, job.plan.length), job.waves.dtype)
-        choices = np.empty(self._rows, np.int32)
+        settings_index = np.empty(self._rows, np.int32)
 
         def work(start: int, stop: int) -> Batch:
             count, began = stop - start, perf_counter()
@@ -48,10 +48,10 @@ class CpuWorkers:
             if batch is None or not batch.flags.carray:  # Read-only ones would compile anew.
                 batch = samples[:count]
                 damaged = job.waves.read_into(batch, start)
-            job.write_choices(choices[:count], start, damaged)
+            job.write_settings_index(settings_index[:count], start, damaged)
             read = perf_counter()
-            features = self._analyse(batch, choices[:count])
-            cells = job.sweep and swept(job.sweep, job.plan, start, features, batch, choices)
+            features = self._analyse(batch, settings_index[:count])
+            cells = job.sweep and swept(job.sweep, job.plan, start, features, batch, settings_index)
             stages = Stages(read=read - began, compute=perf_counter() - read)
             return Batch(start, features, stages, cells)
 

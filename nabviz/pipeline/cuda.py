@@ -56,7 +56,10 @@ class Slot:
         self._job, self._lane, self._staging, self._uploader = job, lane, staging, uploader
         needs_samples = staging is not None and job.keep is None
         self._samples = device_bytes(rows * job.row_bytes) if needs_samples else None
-        self._choices, self._device_choices = pinned(rows, np.int32), device_bytes(rows, np.int32)
+        self._settings_index, self._device_settings_index = (
+            pinned(rows, np.int32),
+            device_bytes(rows, np.int32),
+        )
 
     def __call__(self, start: int, stop: int) -> Batch:
         with on_device(self._job.device), self._lane.stream:
@@ -74,16 +77,16 @@ class Slot:
             uploading, damaged = self._uploader.send(start, stop, self._staging, samples)
         else:
             samples = _device_rows(job, start, stop)
-        job.write_choices(self._choices[:count], start, damaged)
-        upload(self._device_choices, self._choices[:count])
+        job.write_settings_index(self._settings_index[:count], start, damaged)
+        upload(self._device_settings_index, self._settings_index[:count])
         read = perf_counter() - began
         # region stages
         with lane.turn:
             launched, computed, downloaded = lane.marks
             launched.record()
             if self._uploader:
-                self._uploader.launch(samples, self._device_choices, DAMAGED)
-            lane.analyser.launch(samples, count, self._device_choices)
+                self._uploader.launch(samples, self._device_settings_index, DAMAGED)
+            lane.analyser.launch(samples, count, self._device_settings_index)
             computed.record()
             lane.analyser.download(count)
             downloaded.record()
@@ -93,7 +96,13 @@ class Slot:
             compute = cupy.cuda.get_elapsed_time(launched, computed) / 1e3
             download = cupy.cuda.get_elapsed_time(computed, downloaded) / 1e3
             cells = job.sweep and swept(
-                job.sweep, job.plan, start, features, samples, self._device_choices, job.waves.dtype
+                job.sweep,
+                job.plan,
+                start,
+                features,
+                samples,
+                self._device_settings_index,
+                job.waves.dtype,
             )
         return Batch(start, features, Stages(read, uploading, compute, download), cells)
 

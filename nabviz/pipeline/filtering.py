@@ -9,7 +9,6 @@ import xarray as xr
 
 from nabviz.filters.flags import Flag
 from nabviz.formats.headers import Columns
-from nabviz.formats.records import RecordReader
 from nabviz.hdf5_lock import Hdf5Thread
 from nabviz.pipeline.batches import run_batches, workers_for
 from nabviz.pipeline.job import Job
@@ -47,7 +46,7 @@ class Filtering:
 
     def _read_headers(self) -> None:
         """Beside the samples, unless they lie between them and so are read with them."""
-        if not any(isinstance(table.reader, RecordReader) for table in self.job.waves.tables):
+        if not any(table.reader.headers_with_samples for table in self.job.waves.tables):
             self._headers = self.job.waves.columns(give_up=self._is_over)
 
     def _filter(self, report: Callable[[int, int], None], ready: Callable[[], object]) -> None:
@@ -80,7 +79,7 @@ class Filtering:
         if seen & Flag.BAD_SAMPLES:
             rows = self.job.waves.name_rows(np.flatnonzero(flags & Flag.BAD_SAMPLES))
             messages.append(f"{rows} are damaged or not finite, and are flagged bad_samples")
-        wrong = np.count_nonzero(flags & np.uint8(Flag.WRONG_POLARITY))
+        wrong = np.count_nonzero(flags & int(Flag.WRONG_POLARITY))
         if wrong > len(flags) / 2:
             other = "negative" if self.job.plan.settings.polarity == "positive" else "positive"
             messages.append(

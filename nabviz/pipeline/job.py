@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz import formats
-from nabviz.arrays import Mask, is_device_array
+from nabviz.arrays import Mask
 from nabviz.errors import SettingsError
 from nabviz.filters.plan import DAMAGED, Features, Plan, make_plan
 from nabviz.filters.sweep import Sweep, Swept
@@ -35,7 +35,7 @@ class Job:
     streams: int | None = None
     batch_size: int | None = None
     #: Each waveform's row of `plan.filters`, or None if all use the first.
-    choices: NDArray[np.int32] | None = None
+    settings_index: NDArray[np.int32] | None = None
     with_traces: bool = False
     #: A device array in which a GPU job leaves the samples.
     keep: Any = None
@@ -65,8 +65,10 @@ class Job:
         chunks = max(1, round(min(target_bytes // self.row_bytes, 1 << 16) / chunk))
         return min(self.batch_size or chunks * chunk, self.most_rows, self.waves.stored_rows)
 
-    def write_choices(self, out: NDArray[np.int32], start: int, damaged: Mask | None) -> None:
-        out[:] = 0 if self.choices is None else self.choices[start : start + len(out)]
+    def write_settings_index(
+        self, out: NDArray[np.int32], start: int, damaged: Mask | None
+    ) -> None:
+        out[:] = 0 if self.settings_index is None else self.settings_index[start : start + len(out)]
         if damaged is not None and damaged.any():
             out[damaged] = DAMAGED
 
@@ -90,9 +92,8 @@ class Batch(NamedTuple):
 
 
 def device_array_of(waves: Waveforms) -> Any:
-    """The CuPy array behind `waves`, or None."""
-    array = getattr(waves.tables[0].reader, "array", None)
-    return array if is_device_array(array) else None
+    """Return the CuPy array that holds the samples of `waves`, or None if there is none."""
+    return waves.tables[0].reader.device_array()
 
 
 def plan_for(waves: Waveforms, settings: Settings | None, engine: str) -> Plan:
@@ -131,9 +132,9 @@ def make_job(
     for each in chosen:
         if array is not None and each.index not in (None, array.device.id):
             raise SettingsError(f"The array is on cuda:{array.device.id}, not {each.name}")
-    choices = None
+    settings_index = None
     if plan.settings.channels and len(waves):
-        choices = plan.choices(waves.headers["channel"].to_numpy())
+        settings_index = plan.settings_index(waves.headers["channel"].to_numpy())
     return Job(
         waves=waves,
         plan=plan,
@@ -142,6 +143,6 @@ def make_job(
         share=share,
         streams=streams,
         batch_size=batch_size,
-        choices=choices,
+        settings_index=settings_index,
         with_traces=with_traces,
     )

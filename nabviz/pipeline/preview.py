@@ -84,10 +84,14 @@ class Preview:
                 samples = np.empty((self.count, job.plan.length), job.waves.dtype)
                 self._hold(samples, self._waves.read_into(samples))
             assert self._held is not None
-            choices = job.choices
+            settings_index = job.settings_index
             if self._damaged is not None:
-                choices = np.where(self._damaged, DAMAGED, 0 if choices is None else choices)
-            self._filter(dataclasses.replace(job, waves=self._held, choices=choices), collector)
+                settings_index = np.where(
+                    self._damaged, DAMAGED, 0 if settings_index is None else settings_index
+                )
+            self._filter(
+                dataclasses.replace(job, waves=self._held, settings_index=settings_index), collector
+            )
         return collector.dataset(lambda _: self._headers)
 
     def _hold(self, samples: object, damaged: Mask) -> None:

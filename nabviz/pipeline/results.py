@@ -1,7 +1,7 @@
-"""Batches gathered into columns, and columns labelled as a Dataset."""
+"""Collecting batches into columns, and labelling the columns as a Dataset."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from nabviz.arrays import Mask
+from nabviz.arrays import Integers, Mask
+from nabviz.columns import Column, header_column
 from nabviz.compiled import compiled
-from nabviz.filters.flags import PULSE_FLAGS, Flag, flag_names
+from nabviz.filters.columns import COLUMNS, PULSE_COLUMNS, PULSE_OWNER, WAVEFORM_COLUMNS
+from nabviz.filters.flags import Flag, FlagBits
 from nabviz.filters.plan import PULSE, WAVEFORM
 from nabviz.formats.headers import Columns
 from nabviz.pipeline.job import Batch, Job
@@ -20,61 +22,90 @@ from nabviz.version import __version__
 
 FORMAT_VERSION = 2
 
+_BAD_SAMPLES = int(Flag.BAD_SAMPLES)
+#: Where the fields of a record go: the offset and size of each in bytes, and its column as bytes.
+_Targets = tuple[Integers, tuple[NDArray[np.uint8], ...]]
 
-def _flag_attributes(flags: Flag) -> dict[str, Any]:
-    masks = np.array([int(flag) for flag in flags], np.uint8)
-    return {"flag_masks": masks, "flag_meanings": " ".join(flag_names(flags))}
+
+@compiled
+def _copy_field(records: NDArray[Any], offset: int, column: NDArray[Any], start: int) -> None:
+    """Copy the field at byte `offset` of each record into `column`, from row `start` on."""
+    words, rows = records.view(column.dtype), column[start:]
+    step, first = records.itemsize // column.itemsize, offset // column.itemsize
+    for k in range(len(records)):
+        rows[k] = words[np.uint64(first + k * step)]
 
 
-_ATTRIBUTES: dict[str, dict[str, Any]] = {
-    "energy": {"long_name": "energy read by the pick-off"},
-    "t0": {"units": "samples", "long_name": "time from the record's start"},
-    "baseline": {"long_name": "mean of the baseline window"},
-    "noise": {"long_name": "standard deviation of the baseline window"},
-    "pulse_count": {"units": "1"},
-    "flags": _flag_attributes(Flag(255)),
-    "pulse_waveform": {"long_name": "the waveform that holds the pulse"},
-    "pulse_time": {"units": "samples", "long_name": "time from the record's start"},
-    "pulse_flags": _flag_attributes(PULSE_FLAGS),
-    "timestamp": {"units": "ns"},
-    "wall_time": {"long_name": "UTC"},
-    "true_energy": {"units": "keV"},
-    "true_gain": {"units": "keV/ADC"},
-    **{f"true_{name}": {"units": "ADC"} for name in ("height", "second_height")},
-    **{f"true_{name}": {"units": "samples"} for name in ("time", "second_time", "rise", "decay")},
-}
-#: These are in the unit of the samples.
-_AMPLITUDES = ("energy", "baseline", "noise", "pulse_energy")
-_PER_WAVEFORM = ("energy", "t0", "baseline", "noise", "pulse_count", "flags")
+@compiled
+def _copy_fields(records: NDArray[Any], targets: _Targets, start: int) -> None:
+    """Copy every field into its column. The bits are unchanged, so only a field's size matters."""
+    places, columns = targets
+    for k in range(len(columns)):
+        offset, size = places[k]
+        if size == 8:
+            _copy_field(records, offset, columns[k].view(np.uint64), start)
+        elif size == 4:
+            _copy_field(records, offset, columns[k].view(np.uint32), start)
+        elif size == 2:
+            _copy_field(records, offset, columns[k].view(np.uint16), start)
+        else:
+            _copy_field(records, offset, columns[k], start)
 
 
 @compiled
 def _append(
-    waveforms: NDArray[Any], pulses: NDArray[Any], start: int, first: int, columns: tuple[Any, ...]
-) -> None:
-    """Records into columns. One call, since every NumPy call has to win back the interpreter."""
-    energy, t0, baseline, noise, count, flags, owner, time, pulse_energy, pulse_flags = columns
-    at = first
+    waveforms: NDArray[Any],
+    waveform_targets: _Targets,
+    first_waveform: int,
+    pulses: NDArray[Any],
+    pulse_targets: _Targets,
+    first_pulse: int,
+    owners: Integers,
+) -> int:
+    """Copy a batch's records into the columns, and return the union of its waveforms' flags.
+
+    This is one compiled call, because each NumPy call would have to wait for the interpreter lock.
+    """
+    _copy_fields(waveforms, waveform_targets, first_waveform)
+    _copy_fields(pulses, pulse_targets, first_pulse)
+    at, flags = first_pulse, 0
     for k in range(len(waveforms)):
-        w, row = waveforms[k], start + k
-        energy[row], t0[row], baseline[row], noise[row] = w.energy, w.t0, w.baseline, w.noise
-        count[row], flags[row] = w.pulse_count, w.flags
-        for _ in range(w.pulse_count):
-            p = pulses[at - first]
-            owner[at], time[at], pulse_energy[at], pulse_flags[at] = row, p.time, p.energy, p.flags
+        flags |= waveforms[k].flags
+        for _ in range(waveforms[k].pulse_count):
+            owners[at] = first_waveform + k
             at += 1
+    return flags
+
+
+class _Arrays:
+    """The arrays of the columns of one dimension, with room for `size` rows."""
+
+    def __init__(self, columns: Sequence[Column], record: np.dtype[Any], size: int) -> None:
+        self._columns, self._record, self.size = columns, record, size
+        self.values = {column.name: np.empty(size, column.dtype) for column in columns}
+        fields: Any = record.fields
+        filled = [column for column in columns if column.source]
+        places = [(fields[each.source][1], record[each.source].itemsize) for each in filled]
+        as_bytes = tuple(self.values[column.name].view(np.uint8) for column in filled)
+        self.targets: _Targets = np.array(places, np.int64), as_bytes
+
+    def enlarged(self, size: int, used: int) -> "_Arrays":
+        """Return larger arrays, which start with the first `used` rows of these."""
+        larger = _Arrays(self._columns, self._record, size)
+        for name, values in self.values.items():
+            larger.values[name][:used] = values[:used]
+        return larger
 
 
 class Collector:
-    """A result that grows. One thread adds batches in order, and any may look at what is there."""
+    """A result that grows. One thread adds batches in order, and any thread may read it."""
 
     def __init__(self, job: Job) -> None:
         self._job, total = job, len(job.waves)
-        self._columns = {name: np.empty(total, WAVEFORM[name]) for name in _PER_WAVEFORM}
+        self._waveforms = _Arrays(WAVEFORM_COLUMNS, WAVEFORM, total)
         # Memory that is never written costs nothing, so start with room to spare.
-        self._pulses: Columns = {"pulse_waveform": np.empty(2 * total, np.int64)}
-        for name in PULSE.names or ():
-            self._pulses[f"pulse_{name}"] = np.empty(2 * total, PULSE[name])
+        self._pulses = _Arrays(PULSE_COLUMNS, PULSE, 2 * total)
+        #: The numbers of waveforms and of pulses so far. Other threads must see both change at once.
         self._filled = (0, 0)
 
     @property
@@ -85,28 +116,41 @@ class Collector:
         waveforms, pulses, _ = batch.features
         start, first = self._filled
         stop, last = start + len(waveforms), first + len(pulses)
-        if last > len(self._pulses["pulse_time"]):
-            self._pulses = {name: np.resize(v, 2 * last) for name, v in self._pulses.items()}
-        _append(waveforms, pulses, start, first, (*self._columns.values(), *self._pulses.values()))
+        if last > self._pulses.size:
+            self._pulses = self._pulses.enlarged(2 * last, first)
+        flags = _append(
+            waveforms, self._waveforms.targets, start,
+            pulses, self._pulses.targets, first, self._pulses.values[PULSE_OWNER.name],
+        )  # fmt: skip
+        if flags & _BAD_SAMPLES:
+            self._blank(start + np.flatnonzero(waveforms["flags"] & _BAD_SAMPLES))
         self._filled = (stop, last)
 
-    def energies(self) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
-        """The energies and flags so far, not copied."""
-        done = self.done
-        return self._columns["energy"][:done], self._columns["flags"][:done]
+    def _blank(self, damaged: Integers) -> None:
+        """Make every measured float NaN in these rows. The kernels only flag a damaged row."""
+        for column in WAVEFORM_COLUMNS:
+            if column.is_measured_float:
+                self._waveforms.values[column.name][damaged] = np.nan
+
+    def energies(self) -> tuple[NDArray[np.float32], NDArray[FlagBits]]:
+        """Return the energies and the flags so far, without copying them."""
+        done, values = self.done, self._waveforms.values
+        return values["energy"][:done], values["flags"][:done]
 
     def dataset(self, headers: Callable[[int], Columns]) -> xr.Dataset:
-        """What is finished. `headers` gives those of at least so many waveforms."""
+        """Return the finished rows. `headers(n)` gives the headers of at least n waveforms."""
         job, (done, found) = self._job, self._filled
-        units = {name: {"units": job.waves.unit} for name in _AMPLITUDES}
+        sizes = {"waveform": done, "pulse": found}
+        measured = self._waveforms.values | self._pulses.values
+        columns = [(COLUMNS[name], values) for name, values in measured.items()]
+        columns += [(header_column(name), values) for name, values in headers(done).items()]
         variables = {
-            name: (dimension, values[:count], _ATTRIBUTES.get(name, {}) | units.get(name, {}))
-            for dimension, count, columns in (
-                ("waveform", done, self._columns),
-                ("pulse", found, self._pulses),
-                ("waveform", done, headers(done)),
+            each.name: (
+                each.dimension,
+                values[: sizes[each.dimension]],
+                each.attributes(job.waves.unit),
             )
-            for name, values in columns.items()
+            for each, values in columns
         }
         attributes = as_attributes(job.plan.settings) | {
             "inputs": [os.fsencode(name).decode(errors="replace") for name in job.waves.inputs],
@@ -125,11 +169,36 @@ class Collector:
 
 
 def header(name: str, values: NDArray[Any]) -> xr.Variable:
-    return xr.Variable("waveform", values, _ATTRIBUTES.get(name, {}))
+    """Return a header as a variable of a result."""
+    column = header_column(name)
+    return xr.Variable(column.dimension, values, column.attributes())
+
+
+def with_same_measurements(parts: Sequence[xr.Dataset]) -> list[xr.Dataset]:
+    """Give each part the measured float columns that only other parts have, filled with NaN.
+
+    This lets results of an earlier release join results that have a newer column.
+    """
+    models = {
+        name: part.variables[name]
+        for name, column in COLUMNS.items()
+        for part in parts
+        if column.is_measured_float and name in part.variables
+    }
+
+    def filled(part: xr.Dataset) -> xr.Dataset:
+        absent = {
+            name: (model.dims, np.full(part.sizes[model.dims[0]], np.nan, model.dtype), model.attrs)
+            for name, model in models.items()
+            if name not in part.variables and model.dims[0] in part.sizes
+        }
+        return part.assign(absent) if absent else part
+
+    return [filled(part) for part in parts]
 
 
 def rows_of(result: xr.Dataset, mask: Mask) -> xr.Dataset:
-    """The waveforms that `mask` picks, with only their pulses."""
+    """Return the waveforms that `mask` selects, with only their own pulses."""
     kept = result.isel(waveform=np.flatnonzero(mask))
     if "pulse_waveform" not in result:
         return kept

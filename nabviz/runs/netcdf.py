@@ -1,6 +1,9 @@
-"""A result as NetCDF-4, written and read through h5py.
+"""Writing and reading a result as NetCDF-4, through h5py.
 
-xarray's way takes a third of a second a file, which is longer than a GPU takes to filter it.
+xarray needs a third of a second to write a file, which is longer than a GPU needs to filter the
+input. The libraries are slower at reading too: a result of 50,000 waveforms and 26 variables takes
+15 ms with this module, 34 ms with h5netcdf and 63 ms with xarray. A folder can hold thousands of
+results, so xarray reads only the files that another program wrote.
 """
 
 from collections.abc import Collection, Mapping
@@ -12,6 +15,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from nabviz.columns import DIMENSIONS
+from nabviz.filters.columns import FLAG_COLUMNS
 from nabviz.hdf5_files import new_hdf5, open_hdf5
 
 #: Any library that writes the file anew puts its own name here.
@@ -19,7 +24,6 @@ _WRITER = "_NCProperties", b"version=2,nabviz=1"
 _BARE = "This is a netCDF dimension but not a netCDF variable."
 #: How NetCDF's readers know a time. It is in UTC.
 _TIME = {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
-_DIMENSIONS = ("waveform", "pulse")
 #: What h5py raises for a file that is damaged, or is not a result.
 UNREADABLE = (OSError, KeyError, ValueError, TypeError, RuntimeError)
 _PRIVATE = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Dimid"}
@@ -29,7 +33,7 @@ def write(result: xr.Dataset, path: Path) -> None:
     with new_hdf5(path, track_order=True) as root:
         _label(root.id, {_WRITER[0]: np.bytes_(_WRITER[1]), **result.attrs})
         scales = {}
-        for number, name in enumerate(_DIMENSIONS):
+        for number, name in enumerate(DIMENSIONS):
             size, labelled = result.sizes[name], name in result.coords
             values = result.variables[name].values if labelled else None
             scales[name] = _column(root.id, name, size, values)
@@ -73,28 +77,67 @@ def _label(owner: Any, attributes: Mapping[Any, Any]) -> None:
 
 
 def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
-    """Those variables of `names` that the file has, or all. Attributes are as NumPy has them."""
+    """Read those variables of `names` that the file has, or all. Attributes keep NumPy's types."""
     with open_hdf5(path) as root:
         if root.attrs.get(_WRITER[0]) == _WRITER[1]:
-            variables = {}
-            for name in root:
-                if name != "pulse" and (names is None or name in names or name == "waveform"):
-                    stored = root[name]
-                    on_pulse = name.startswith("pulse_") and name != "pulse_count"
-                    about = {key: stored.attrs[key] for key in stored.attrs if key not in _PRIVATE}
-                    values = (stored.asstr() if stored.dtype.kind == "O" else stored)[()]
-                    if about.get("units") == _TIME["units"]:
-                        values = values.view("M8[ns]")
-                        about = {key: about[key] for key in about if key not in _TIME}
-                    variables[name] = (_DIMENSIONS[on_pulse], values, about)
-            attributes = {key: value for key, value in root.attrs.items() if key != _WRITER[0]}
-            return xr.Dataset(variables, attrs=attributes)
-        # Given the path, xarray would have HDF5 lock the file, which not every file system can.
+            return _read_own(root, names)
+        # If xarray were given the path, HDF5 would lock the file, and not every file system can.
         with (
             path.open("rb") as stream,
             xr.open_dataset(stream, engine="h5netcdf", phony_dims="access") as opened,
         ):
-            return (opened if names is None else opened[[n for n in names if n in opened]]).load()
+            result = opened if names is None else opened[[n for n in names if n in opened]]
+            result = result.load()
+    widened = {
+        name: (variable.dims, *_widened(name, variable.values, variable.attrs))
+        for name, variable in result.variables.items()
+        if name in FLAG_COLUMNS
+    }
+    return result.assign(widened)
+
+
+def _read_own(root: Any, names: Collection[str] | None) -> xr.Dataset:
+    """Read a file that `write` made, in which each variable has one dimension."""
+    scales = {name: h5py.h5d.open(root.id, name.encode()) for name in DIMENSIONS}
+    variables = {}
+    for name in root:
+        if name in scales or names is None or name in names:
+            stored = root[name]
+            attributes = stored.attrs
+            if name in scales:
+                if attributes["NAME"].startswith(_BARE.encode()):
+                    continue
+                dimension = name
+            else:
+                dimension = _dimension_of(stored.id, scales)
+            about = {key: attributes[key] for key in attributes if key not in _PRIVATE}
+            values = (stored.asstr() if stored.dtype.kind == "O" else stored)[()]
+            if about.get("units") == _TIME["units"]:
+                values = values.view("M8[ns]")
+                about = {key: about[key] for key in about if key not in _TIME}
+            variables[name] = (dimension, *_widened(name, values, about))
+    attributes = {key: value for key, value in root.attrs.items() if key != _WRITER[0]}
+    return xr.Dataset(variables, attrs=attributes)
+
+
+def _dimension_of(stored: Any, scales: Mapping[Any, Any]) -> Any:
+    """Return the name of the dimension to which the file attaches a variable."""
+    for name, scale in scales.items():
+        if h5py.h5ds.is_attached(stored, scale, 0):
+            return name
+    raise ValueError("one of its variables has no dimension")
+
+
+def _widened(
+    name: Any, values: NDArray[Any], about: dict[Any, Any]
+) -> tuple[NDArray[Any], dict[Any, Any]]:
+    """Convert flags of a narrower type, as format version 1 has, to their declared type."""
+    column = FLAG_COLUMNS.get(name)
+    if column is None or not np.can_cast(values.dtype, np.dtype(column.dtype)):
+        return values, about
+    if "flag_masks" in about:
+        about = about | {"flag_masks": np.asarray(about["flag_masks"], column.dtype)}
+    return values.astype(column.dtype, copy=False), about
 
 
 def is_complete(path: Path) -> bool:

@@ -26,18 +26,18 @@ class Convolver:
         self._spectra = spectra(plan, self._size)
 
     def analyse(
-        self, samples: NDArray[Any], choices: NDArray[np.int32], with_traces: bool
+        self, samples: NDArray[Any], settings_index: NDArray[np.int32], with_traces: bool
     ) -> Features:
         """As the sums engine, with the energy, t0 and shaped trace from the convolution."""
         plan = self._plan
-        features, levels = sums.analyse(plan, samples, choices, with_traces)
+        features, levels = sums.analyse(plan, samples, settings_index, with_traces)
         traces = features.traces[0] if features.traces is not None else np.empty((0, 0), "f4")
         step = max(4, _CACHED_SAMPLES // self._size)
         padded = np.zeros((step, self._size), np.float32)
         corrected = plan.settings.kernel is None
         for start in range(0, len(samples), step):
             rows = slice(start, start + step)
-            chosen, waveforms = choices[rows].clip(min=0), features.waveforms[rows]
+            chosen, waveforms = settings_index[rows].clip(min=0), features.waveforms[rows]
             _prepare(
                 samples[rows], plan.filters, chosen, waveforms, levels[rows], corrected, padded
             )
@@ -53,7 +53,7 @@ class Convolver:
 def _prepare(
     samples: NDArray[Any],
     filters: NDArray[Any],
-    choices: NDArray[np.int32],
+    settings_index: NDArray[np.int32],
     waveforms: NDArray[Any],
     levels: NDArray[Any],
     corrected: bool,
@@ -61,7 +61,7 @@ def _prepare(
 ) -> None:
     """x, less the exponential that pole-zero correction turns into a pedestal's offset."""
     for i in range(len(samples)):
-        f, raw, x = filters[choices[i]], samples[i], out[i]
+        f, raw, x = filters[settings_index[i]], samples[i], out[i]
         if waveforms[i].flags & _BAD_SAMPLES:
             x[:] = 0
             continue
@@ -79,13 +79,13 @@ def _read(
     shaped: NDArray[np.float32],
     length: int,
     filters: NDArray[Any],
-    choices: NDArray[np.int32],
+    settings_index: NDArray[np.int32],
     levels: NDArray[Any],
     waveforms: NDArray[Any],
     traces: NDArray[np.float32],
 ) -> None:
     for i in range(len(waveforms)):
-        f, out, trace = filters[choices[i]], waveforms[i], shaped[i, :length]
+        f, out, trace = filters[settings_index[i]], waveforms[i], shaped[i, :length]
         if out.flags & _BAD_SAMPLES:
             continue
         out.energy, out.t0 = read_energy(trace, f, levels[i].tallest)

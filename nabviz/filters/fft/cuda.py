@@ -39,20 +39,20 @@ class Convolver(Analyser):
         self._forward = cufft.Plan1d(size, cufft.CUFFT_R2C, group)
         self._inverse = cufft.Plan1d(size, cufft.CUFFT_C2R, group)
 
-    def launch(self, samples: Any, count: int, choices: Any) -> None:
-        super().launch(samples, count, choices)
+    def launch(self, samples: Any, count: int, settings_index: Any) -> None:
+        super().launch(samples, count, settings_index)
         group, size = self._padded.shape
         corrected = int(self._plan.settings.kernel is None)
         for first in range(0, count, group):
             rows = min(group, count - first)
             batch = (
-                first, self._plan.length, size, self._filters, choices, self._waveforms,
+                first, self._plan.length, size, self._filters, settings_index, self._waveforms,
                 self._levels,
             )  # fmt: skip
             self._prepare(rows, _THREADS, *batch, samples, corrected, self._padded)
             self._forward.fft(self._padded, self._spectra, cufft.CUFFT_FORWARD)
             self._multiply(
-                rows, _THREADS, first, size // 2 + 1, choices, self._kernels, self._spectra
+                rows, _THREADS, first, size // 2 + 1, settings_index, self._kernels, self._spectra
             )
             self._inverse.fft(self._spectra, self._convolved, cufft.CUFFT_INVERSE)
             self._read(rows, _THREADS, *batch, self._convolved, self._traces)

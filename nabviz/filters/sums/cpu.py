@@ -19,15 +19,15 @@ _TILTED_BASELINE = int(Flag.TILTED_BASELINE)
 
 
 def analyse(
-    plan: Plan, samples: NDArray[Any], choices: NDArray[np.int32], with_traces: bool
+    plan: Plan, samples: NDArray[Any], settings_index: NDArray[np.int32], with_traces: bool
 ) -> tuple[Features, NDArray[Any]]:
-    """Features and LEVELS of C-ordered `samples`. Row i uses `plan.filters[choices[i]]`."""
+    """Features and LEVELS of C-ordered `samples`. Row i uses `plan.filters[settings_index[i]]`."""
     count = len(samples)
-    waveforms, levels = np.empty(count, WAVEFORM), np.empty(count, LEVELS)
+    waveforms, levels = np.zeros(count, WAVEFORM), np.empty(count, LEVELS)
     pulses = np.empty(count * plan.max_pulses, PULSE)
     traces = np.empty((2, count * with_traces, plan.length), np.float32)
     found = _analyse(
-        samples, plan.filters, choices, plan.max_pulses, waveforms, pulses, levels, traces
+        samples, plan.filters, settings_index, plan.max_pulses, waveforms, pulses, levels, traces
     )
     return Features(waveforms, pulses[:found].copy(), traces if with_traces else None), levels
 
@@ -36,7 +36,7 @@ def analyse(
 def _analyse(
     samples: NDArray[Any],
     filters: NDArray[Any],
-    choices: NDArray[np.int32],
+    settings_index: NDArray[np.int32],
     max_pulses: int,
     waveforms: NDArray[Any],
     pulses: NDArray[Any],
@@ -49,13 +49,12 @@ def _analyse(
     shaped = np.empty(length)
     found = 0
     for i in range(count):
-        out, raw, f = waveforms[i], samples[i], filters[max(choices[i], 0)]
+        out, raw, f = waveforms[i], samples[i], filters[max(settings_index[i], 0)]
         mean, noise, tilt, offset = baseline(raw, f)
         zero = mean if math.isnan(f.pedestal) else f.pedestal
         running_sums(raw, f, zero, offset, sums)
-        if choices[i] == DAMAGED or not math.isfinite(sums[length]):
-            out.t0 = out.energy = out.baseline = out.noise = math.nan
-            out.pulse_count, out.flags = 0, _BAD_SAMPLES
+        if settings_index[i] == DAMAGED or not math.isfinite(sums[length]):
+            out.flags = _BAD_SAMPLES  # The Collector makes every measured float NaN.
             if traces.shape[1]:
                 traces[:, i] = math.nan
             continue

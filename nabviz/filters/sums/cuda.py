@@ -46,12 +46,12 @@ class Analyser:
         self._host_waveforms = pinned(capacity, WAVEFORM)
         self._host_pulses = pinned(capacity * _EXPECTED_PULSES, PULSE)
 
-    def launch(self, samples: Any, count: int, choices: Any) -> None:
-        """Queue the filter on `count` device rows. `choices` may be None if all are zero."""
+    def launch(self, samples: Any, count: int, settings_index: Any) -> None:
+        """Queue the filter on `count` device rows. `settings_index` may be None if all are zero."""
         plan, layout = self._plan, self._layout
         self._analyse(
             count, layout.threads,
-            samples, plan.length, layout.padded, self._filters, choices, plan.max_pulses,
+            samples, plan.length, layout.padded, self._filters, settings_index, plan.max_pulses,
             self._waveforms, self._slots, self._counts, self._levels, self._traces,
             self._scratch, layout.block_bytes,
             shared=layout.block_bytes * layout.in_shared,

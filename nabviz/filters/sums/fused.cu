@@ -47,11 +47,11 @@ __device__ inline double power_of_two(int exponent) {
 }
 
 // region signature
-// `choices` is null where every waveform uses the first filter; `levels` and `traces` are null
+// `settings_index` is null where every waveform uses the first filter; `levels` and `traces` are null
 // where they are not wanted. Each waveform has `max_pulses` slots in `pulses`.
 extern "C" __global__ void __launch_bounds__(THREADS)
 analyse(const Sample* __restrict__ samples, int length, int padded,
-        const Filter* __restrict__ filters, const int* __restrict__ choices, int max_pulses,
+        const Filter* __restrict__ filters, const int* __restrict__ settings_index, int max_pulses,
         Waveform* waveforms, Pulse* pulses, int* pulse_counts, Levels* levels, float* traces,
         char* scratch, int scratch_bytes) {
   extern __shared__ int4 block_memory[];
@@ -61,8 +61,8 @@ analyse(const Sample* __restrict__ samples, int length, int padded,
   __shared__ int peak_held;
 
   const long long row = blockIdx.x;
-  const int choice = choices ? choices[row] : 0;
-  const Filter& f = filters[max(choice, 0)];
+  const int index = settings_index ? settings_index[row] : 0;
+  const Filter& f = filters[max(index, 0)];
   char* memory = IN_SHARED ? (char*)block_memory : scratch + row * scratch_bytes;
   Sum* y = (Sum*)memory;
   Sample* raw = (Sample*)(memory + (padded * int(sizeof(Sum)) + 15 & ~15));
@@ -155,7 +155,7 @@ analyse(const Sample* __restrict__ samples, int length, int padded,
   const int rise = f.rise, gap = rise + f.flat_top;
   const int trigger_rise = f.trigger_rise, trigger_gap = trigger_rise + f.trigger_flat_top;
   const auto shaped = [&](int n) { return sums.trapezoid(n, rise, gap); };
-  const bool bad = choice == DAMAGED || (!FIXED_POINT && !isfinite(double(y[length])));
+  const bool bad = index == DAMAGED || (!FIXED_POINT && !isfinite(double(y[length])));
   if (traces) {
     const double unit = bad ? NOT_A_NUMBER : sums.unit;
     float* both = traces + 2 * row * length;
@@ -167,7 +167,8 @@ analyse(const Sample* __restrict__ samples, int length, int padded,
   Waveform* out = waveforms + row;
   if (bad) {
     if (threadIdx.x == 0) {
-      *out = {NOT_A_NUMBER, NOT_A_NUMBER, NOT_A_NUMBER, NOT_A_NUMBER, 0, BAD_SAMPLES};
+      *out = Waveform{};  // The Collector on the host makes every measured float NaN.
+      out->flags = BAD_SAMPLES;
       pulse_counts[row] = 0;
     }
     return;

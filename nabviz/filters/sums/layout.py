@@ -7,7 +7,7 @@ import numpy as np
 from nabviz.filters import plan as records
 from nabviz.filters.flags import Flag
 from nabviz.filters.plan import Plan
-from nabviz.gpu.sources import c_type
+from nabviz.gpu.sources import c_members, c_type
 
 #: The constants that `plan.cuh` and the kernels share with the CPU code.
 MACROS: dict[str, object] = {
@@ -23,6 +23,8 @@ MACROS: dict[str, object] = {
         f"{name}_BYTES": getattr(records, name).itemsize
         for name in ("FILTER", "WAVEFORM", "PULSE", "LEVELS")
     },
+    "WAVEFORM_MEMBERS": c_members(records.WAVEFORM),
+    "PULSE_MEMBERS": c_members(records.PULSE),
 }  # fmt: skip
 
 _STATIC_SHARED = 1024

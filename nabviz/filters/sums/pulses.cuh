@@ -56,8 +56,10 @@ __device__ Pulse measure(const Sums& sums, const Filter& f, int previous, int se
   if (clipped.first < max(end, settled + 1) && clipped.last >= max(min(begin, onset), 0))
     flags |= SATURATED;
   const bool unknown = flags & SATURATED || begin >= onset || end <= settled;
-  const float energy = unknown ? NOT_A_NUMBER : sums.step(begin, onset, settled, end);
-  return {0, energy, (unsigned char)flags};
+  Pulse pulse{};
+  pulse.energy = unknown ? NOT_A_NUMBER : sums.step(begin, onset, settled, end);
+  pulse.flags = flags;
+  return pulse;
 }
 
 // Fills `pulses`. The trigger reaches `level` only within `armed`.

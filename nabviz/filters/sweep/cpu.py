@@ -14,12 +14,12 @@ from nabviz.filters.sweep import Sweep, Swept
 
 
 def swept(
-    sweep: Sweep, plan: Plan, start: int, features: Features, samples: Any, choices: Any
+    sweep: Sweep, plan: Plan, start: int, features: Features, samples: Any, settings_index: Any
 ) -> Swept:
     rows, times = sweep.targets(start, features)
     energies = np.empty((len(rows), len(sweep.cells)), np.float32)
     is_cusp = plan.settings.filter == "cusp"
-    _sweep(samples, plan.filters, choices, rows, times, sweep.cells, is_cusp, energies)
+    _sweep(samples, plan.filters, settings_index, rows, times, sweep.cells, is_cusp, energies)
     return Swept(rows, energies)
 
 
@@ -27,7 +27,7 @@ def swept(
 def _sweep(
     samples: NDArray[Any],
     filters: NDArray[Any],
-    choices: NDArray[np.int32],
+    settings_index: NDArray[np.int32],
     rows: NDArray[np.int32],
     times: Floats,
     cells: NDArray[np.int32],
@@ -37,7 +37,7 @@ def _sweep(
     length = samples.shape[1]
     y, w = np.zeros(length + 1), np.zeros(length + 1)
     for i in range(len(rows)):
-        raw, f = samples[rows[i]], filters[choices[rows[i]]]
+        raw, f = samples[rows[i]], filters[settings_index[rows[i]]]
         mean, _, _, offset = baseline(raw, f)
         running_sums(raw, f, mean if math.isnan(f.pedestal) else f.pedestal, offset, y)
         for n in range(length if is_cusp else 0):

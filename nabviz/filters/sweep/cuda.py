@@ -23,10 +23,10 @@ def swept(
     start: int,
     features: Features,
     samples: Any,
-    choices: Any,
+    settings_index: Any,
     dtype: np.dtype[Any],
 ) -> Swept:
-    """Of a batch whose `samples` and `choices` are still on the device. Uses the current stream."""
+    """Of a batch whose `samples` and `settings_index` are still on the device. Uses the current stream."""
     rows, times = sweep.targets(start, features)
     if not len(rows):
         return Swept(rows, np.empty((0, len(sweep.cells)), np.float32))
@@ -40,7 +40,7 @@ def swept(
     energies = cupy.empty((len(rows), len(sweep.cells)), np.float32)
     _kernel(dtype, cusp)(
         blocks, 32 * _WARPS,
-        samples, plan.length, filters, choices, *inputs, len(rows), cells, len(sweep.cells),
+        samples, plan.length, filters, settings_index, *inputs, len(rows), cells, len(sweep.cells),
         scratch, energies,
     )  # fmt: skip
     return Swept(rows, energies.get())

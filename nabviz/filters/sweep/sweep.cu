@@ -17,7 +17,7 @@ __device__ double carry_on(double value, double& total) {
 
 extern "C" __global__ void
 sweep(const SAMPLE* __restrict__ samples, int length, const Filter* __restrict__ filters,
-      const int* __restrict__ choices, const int* __restrict__ rows,
+      const int* __restrict__ settings_index, const int* __restrict__ rows,
       const double* __restrict__ times, int count, const int* __restrict__ cells, int cell_count,
       double* scratch, float* energies) {
   const int warps = gridDim.x * (blockDim.x / 32), own = blockIdx.x * (blockDim.x / 32) + warp();
@@ -26,7 +26,7 @@ sweep(const SAMPLE* __restrict__ samples, int length, const Filter* __restrict__
 
   for (int event = own; event < count; event += warps) {
     const SAMPLE* raw = samples + (long long)rows[event] * length;
-    const Filter f = filters[choices[rows[event]]];
+    const Filter f = filters[settings_index[rows[event]]];
 
     // The level b, and the mean of y that a pedestal leaves in the baseline window.
     const int window = f.baseline_length;

@@ -1,0 +1,82 @@
+"""What a column of a result is, and the header columns that have a unit or a description.
+
+`filters/columns.py` declares the columns that the filters measure. Code that collects, stores,
+joins or exports results takes a column's dimension, type and unit from its declaration, or from
+the Dataset's variable that was made from the declaration.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+Dimension = Literal["waveform", "pulse"]
+DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
+#: Stands for the unit of the samples, which is ADC unless the input file names another unit.
+SAMPLE_UNIT = "<the unit of the samples>"
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """The declaration of one variable of a result."""
+
+    name: str
+    dimension: Dimension
+    #: None for a header whose type the input file decides.
+    dtype: DTypeLike | None = None
+    unit: str = ""
+    description: str = ""
+    #: The field of the kernels' record that the values come from, or "" if they come from none.
+    source: str = ""
+    #: For a column of flags, the value of each bit by its name.
+    flags: Mapping[str, int] = field(default_factory=dict)
+    #: For a header that only some of the inputs have, the value that the other inputs get.
+    missing: Any = None
+
+    @property
+    def is_measured_float(self) -> bool:
+        """Whether this is a measured number, which is NaN wherever it could not be measured."""
+        return bool(self.source) and np.dtype(self.dtype).kind == "f"
+
+    def attributes(self, sample_unit: str = "") -> dict[str, Any]:
+        """Return the attributes of the column's variable, named as the CF conventions name them."""
+        unit = sample_unit if self.unit == SAMPLE_UNIT else self.unit
+        texts = {"units": unit, "long_name": self.description}
+        attributes: dict[str, Any] = {key: text for key, text in texts.items() if text}
+        if self.flags:
+            attributes["flag_masks"] = np.array(list(self.flags.values()), self.dtype)
+            attributes["flag_meanings"] = " ".join(self.flags)
+        return attributes
+
+
+def record_type(columns: Sequence[Column]) -> np.dtype[Any]:
+    """Return the type of the record in which a kernel writes one row of these columns.
+
+    The widest fields come first, so that the record needs the least padding.
+    """
+    fields = [(column.source, np.dtype(column.dtype)) for column in columns if column.source]
+    return np.dtype(sorted(fields, key=lambda each: -each[1].itemsize), align=True)
+
+
+_HEADERS = (
+    Column("timestamp", "waveform", unit="ns"),
+    Column("wall_time", "waveform", description="UTC", missing=np.datetime64("NaT", "ns")),
+    Column("pixel", "waveform", missing=np.int32(-1)),
+    # The simulator's truth.
+    Column("true_energy", "waveform", unit="keV"),
+    Column("true_gain", "waveform", unit="keV/ADC"),
+    Column("true_height", "waveform", unit="ADC"),
+    Column("true_second_height", "waveform", unit="ADC"),
+    Column("true_time", "waveform", unit="samples"),
+    Column("true_second_time", "waveform", unit="samples"),
+    Column("true_rise", "waveform", unit="samples"),
+    Column("true_decay", "waveform", unit="samples"),
+)
+HEADERS = {column.name: column for column in _HEADERS}
+
+
+def header_column(name: str) -> Column:
+    """Return a header's declaration. A header that is not declared has no unit."""
+    return HEADERS.get(name) or Column(name, "waveform")

@@ -46,6 +46,8 @@ class Reader(ABC):
 
     #: How the samples are stored, in a few words.
     storage = "plain"
+    #: True if the headers lie between the samples, so that reading the samples also reads them.
+    headers_with_samples = False
 
     def __init__(self, count: int, length: int, dtype: np.dtype[Any], block_rows: int = 1) -> None:
         self.count, self.length = count, length
@@ -78,6 +80,10 @@ class Reader(ABC):
         """What sends the stored bytes to a GPU and makes samples of them there, if anything can."""
         return None
 
+    def device_array(self) -> Any:
+        """Return the CuPy array that holds the samples, or None if they are not on a GPU."""
+        return None
+
 
 class ArrayReader(Reader):
     """A NumPy or CuPy array, in any memory order."""
@@ -97,6 +103,9 @@ class ArrayReader(Reader):
                 out[:] = self.array[wanted].get()
         else:
             out[:] = self.array[wanted]
+
+    def device_array(self) -> Any:
+        return self.array if is_device_array(self.array) else None
 
     def view(self, rows: range) -> NDArray[Any] | None:
         """The rows themselves, if they are on the host and laid out as the filters need."""

@@ -25,6 +25,7 @@ class RecordReader(Reader):
     """Headers are kept as their records are read, so that a run passes over the file once."""
 
     storage = "records"
+    headers_with_samples = True
 
     def __init__(
         self, file: StoredFile, layout: Layout, records: Records, chosen: Rows | None = None

@@ -107,13 +107,22 @@ def analyse(w, s):
 
 
 def check(result, samples, settings, rows, tolerance=0.02):
-    """Assert that these rows of a result are the reference's. `samples[k]` is row `rows[k]`."""
+    """Assert that these rows of a result are the reference's. `samples[k]` is row `rows[k]`.
+
+    The result must have every column that the reference computes. Only `shape` keeps traces, so
+    the traces are demanded if the result has a `sample` dimension.
+    """
     owners = result["pulse_waveform"].values
     for w, row in zip(samples, rows, strict=True):
         want, got = analyse(w, settings), result.isel(waveform=row, pulse=owners == row)
         assert got["pulse_count"] == len(want["pulse_time"]), row
-        names = set(want) & set(result) - ({"pulse_energy"} if got.flags & 2 else set())
-        for name in names:
+        if "sample" not in result.sizes:
+            del want["shaped"], want["trigger"]
+        missing = set(want) - set(result)
+        assert not missing, f"the result lacks {sorted(missing)}"
+        if got.flags & 2:  # The reference does not know which pulses of a clipped record are lost.
+            del want["pulse_energy"]
+        for name in want:
             np.testing.assert_allclose(
                 got[name], want[name], atol=tolerance, rtol=1e-6, err_msg=f"{name}, row {row}"
             )

@@ -10,6 +10,7 @@ import xarray as xr
 import nabviz
 from benchmarks.common import median_seconds, report
 from nabviz.analysis import Calibration
+from nabviz.filters.flags import FlagBits
 from nabviz.ui.widgets.notice import Notice
 from nabviz.ui.widgets.state import Identity, OpenFile
 from nabviz.ui.widgets.tabs.base import Actions, Snapshot
@@ -31,7 +32,7 @@ def made_up_result() -> tuple[xr.Dataset, Calibration]:
     kev *= np.where(rng.random(COUNT) < 0.3, rng.random(COUNT), 1)
     columns = {
         "energy": (kev / GAINS[channel]).astype(np.float32),
-        "flags": ((rng.random(COUNT) < 0.2) << rng.integers(8, size=COUNT)).astype(np.uint8),
+        "flags": ((rng.random(COUNT) < 0.2) << rng.integers(8, size=COUNT)).astype(FlagBits),
         "channel": channel,
     }
     variables = {name: ("waveform", values) for name, values in columns.items()}

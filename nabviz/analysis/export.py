@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from nabviz.analysis.calibration.calibration import Calibration, check_fresh
 from nabviz.analysis.calibration.pulse_scale import describe_mismatch, scaled_pulses
 from nabviz.analysis.inputs import check_output, check_result, warn_of
+from nabviz.filters.columns import FLAG_COLUMNS
 from nabviz.filters.flags import flag_names
 from nabviz.saving import PathLike, whole_file
 
 SUFFIXES = ".csv", ".txt"
 _CHUNK_ROWS = 20_000
-_FLAG_WORDS = np.array([" ".join(flag_names(flags)) for flags in range(256)], object)
 
 
 def export_csv(
@@ -89,13 +89,18 @@ def _columns(part: xr.Dataset, calibration: Calibration | None) -> dict[str, Any
             columns["energy_kev"] = calibration(values, channel)
         elif name == "pulse_energy" and calibration is not None:
             columns["pulse_energy_kev"] = scaled_pulses(values, calibration, channel, part)
-        elif name in ("flags", "pulse_flags"):
-            columns[name.replace("flags", "flag_names")] = _FLAG_WORDS[values.astype(np.uint8)]
+        elif name in FLAG_COLUMNS:
+            columns[name.replace("flags", "flag_names")] = _flag_words(values)
         elif name == "file" and "inputs" in part.attrs:
             columns["input"] = _texts(np.atleast_1d(part.attrs["inputs"]))[values]
     if part.attrs.get("simulated"):
         columns["simulated"] = np.ones(part.sizes["waveform"], np.uint8)
     return columns
+
+
+def _flag_words(flags: NDArray[Any]) -> NDArray[Any]:
+    places, patterns = pd.factorize(flags)
+    return np.array([" ".join(flag_names(each)) for each in patterns], object).take(places)
 
 
 def _texts(values: NDArray[Any]) -> NDArray[Any]:

@@ -26,7 +26,7 @@ def energies_of(energies: Energies) -> NDArray[np.floating]:
     """As a flat array of floats. Of a result, the energies that its flags distrust are NaN."""
     if isinstance(energies, xr.Dataset):
         check_result(energies, "energy", "flags")
-        untrusted = energies["flags"].to_numpy() & np.uint8(Flag.UNTRUSTED)
+        untrusted = energies["flags"].to_numpy() & int(Flag.UNTRUSTED)
         return np.where(untrusted, np.nan, energies["energy"].to_numpy())
     try:
         values = np.asanyarray(energies.get() if is_device_array(energies) else energies)

@@ -11,7 +11,7 @@ from nabviz.analysis.inputs import Window
 from nabviz.arrays import Floats, Integers
 from nabviz.compiled import compiled
 from nabviz.errors import SettingsError
-from nabviz.filters.flags import Flag
+from nabviz.filters.flags import Flag, FlagBits
 from nabviz.units import whole
 
 MAX_CELLS = 1 << 24
@@ -27,7 +27,7 @@ class Histogram(NamedTuple):
 
 
 def histogram(
-    energy: NDArray[np.float32], flags: NDArray[np.uint8], limits: Window, bins: int
+    energy: NDArray[np.float32], flags: NDArray[FlagBits], limits: Window, bins: int
 ) -> Histogram:
     counts = np.zeros(bins, np.int64)
     left_out = _count(energy, flags, float(limits[0]), bins / (limits[1] - limits[0]), counts)
@@ -37,7 +37,7 @@ def histogram(
 @compiled
 def _count(
     energy: NDArray[np.float32],
-    flags: NDArray[np.uint8],
+    flags: NDArray[FlagBits],
     low: float,
     scale: float,
     counts: Integers,
@@ -52,7 +52,7 @@ def _count(
     return left_out
 
 
-def natural_limits(energy: NDArray[np.float32], flags: NDArray[np.uint8]) -> Window:
+def natural_limits(energy: NDArray[np.float32], flags: NDArray[FlagBits]) -> Window:
     """From zero to a little past all but the rarest energies."""
     step = len(energy) // 100_000 + 1
     kept = energy[::step][(flags[::step] & _UNTRUSTED == 0) & np.isfinite(energy[::step])]

@@ -12,6 +12,7 @@ from nabviz.analysis.inputs import Window, check_result, window_of
 from nabviz.analysis.selection.cuts import Channels, Cutter, channel_ranges
 from nabviz.analysis.spectra import Histogram, bin_counts, centres, histogram, natural_limits
 from nabviz.errors import InputError
+from nabviz.filters.flags import FlagBits
 from nabviz.formats import Source
 from nabviz.runs.loading import Results
 from nabviz.units import ADC
@@ -60,7 +61,7 @@ def sum_over(
     (bins,), wanted = bin_counts(bins, 1), channel_ranges(channels)
     unit = ADC
 
-    def parts(of: Results) -> Iterator[tuple[NDArray[Any], NDArray[np.uint8], int]]:
+    def parts(of: Results) -> Iterator[tuple[NDArray[Any], NDArray[FlagBits], int]]:
         nonlocal unit
         for part in of:
             unit = unit_of(part, calibration)
@@ -89,10 +90,10 @@ def sum_over(
 
 def _columns(
     part: xr.Dataset, wanted: list[tuple[int, int]] | None, calibration: Calibration | None
-) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+) -> tuple[NDArray[Any], NDArray[FlagBits]]:
     check_result(part, "energy", "flags")
     if not part.sizes["waveform"]:  # An empty table has no headers.
-        return np.empty(0, np.float32), np.empty(0, np.uint8)
+        return np.empty(0, np.float32), np.empty(0, FlagBits)
     cutter = Cutter(part, calibration)
     ours = slice(None) if wanted is None else cutter.on_channels(wanted)
     return cutter.energies[ours], part["flags"].to_numpy()[ours]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Integers
+from nabviz.columns import HEADERS
 from nabviz.errors import NabvizWarning
 from nabviz.formats.readers import holds_samples
 from nabviz.hdf5_lock import lending_h5py, must_work_alone
@@ -17,9 +18,9 @@ from nabviz.hdf5_lock import lending_h5py, must_work_alone
 Columns = dict[str, NDArray[Any]]
 #: One thread joins headers at less than half the rate at which a GPU filters their waveforms.
 _JOINERS = 4
-UNKNOWN_PIXEL = -1
+UNKNOWN_PIXEL = int(HEADERS["pixel"].missing)
 #: Where only some inputs have one of these columns, the others get this value in it.
-_UNKNOWN = {"pixel": np.int32(UNKNOWN_PIXEL), "wall_time": np.datetime64("NaT", "ns")}
+_UNKNOWN = {name: column.missing for name, column in HEADERS.items() if column.missing is not None}
 
 
 def rows_of(columns: Columns, rows: slice | Integers) -> Columns:

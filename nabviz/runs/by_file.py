@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from nabviz.errors import OutputError
+from nabviz.filters.flags import FlagBits
 from nabviz.formats.headers import Columns
 from nabviz.runs.executors import Step
 from nabviz.runs.handle import Background
@@ -54,7 +55,7 @@ class Recent:
     def dataset(self) -> xr.Dataset:
         with self._lock:
             since, held = self._since, list(self._parts)
-        empty: Columns = {"energy": np.empty(0, np.float32), "flags": np.empty(0, np.uint8)}
+        empty: Columns = {"energy": np.empty(0, np.float32), "flags": np.empty(0, FlagBits)}
         parts = [part for _, part in held] or [empty]
         names = [name for name in _RECENT_NAMES if all(name in part for part in parts)]
         columns = {name: ("waveform", np.concatenate([p[name] for p in parts])) for name in names}

@@ -13,7 +13,7 @@ from nabviz.errors import InputError, NabvizWarning, first_line
 from nabviz.formats import Source
 from nabviz.formats.headers import joined_names, unknown
 from nabviz.formats.paths import paths_of
-from nabviz.pipeline.results import FORMAT_VERSION
+from nabviz.pipeline.results import FORMAT_VERSION, with_same_measurements
 from nabviz.runs import netcdf
 from nabviz.runs.manifest import Manifest
 from nabviz.saving import user_path
@@ -130,7 +130,7 @@ def join(parts: Sequence[xr.Dataset], names: Iterable[object]) -> xr.Dataset:
     if len(parts) == 1:
         return parts[0]
     moved, waveforms, files = [], 0, 0
-    for name, part in zip(names, parts, strict=True):
+    for name, part in zip(names, with_same_measurements(parts), strict=True):
         for absent in {"waveform", "pulse_waveform", "file"} - set(part.variables):
             raise InputError(f"Cannot join {name} to the other results: it has no {absent}")
         columns = {key: variable.to_numpy() for key, variable in part.variables.items()}

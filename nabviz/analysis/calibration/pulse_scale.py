@@ -70,7 +70,7 @@ def _gain(calibration: Calibration, channel: Any, result: xr.Dataset) -> Floats 
     gains = np.array([_kernel_gain(np.array(settings.kernel), f) for f in plan.filters])
     if channel is None or not settings.channels:
         return float(gains[0])
-    return np.asarray(gains[plan.choices(np.asarray(channel))])
+    return np.asarray(gains[plan.settings_index(np.asarray(channel))])
 
 
 def _kernel_gain(kernel: Floats, f: Any) -> float:

@@ -85,7 +85,7 @@ def map_of(
 
     def pick(start: int, records: NDArray[Any]) -> Mask:
         energy = in_unit(records["energy"], slice(start, start + len(records)))
-        trusted = records["flags"] & np.uint8(Flag.UNTRUSTED) == 0
+        trusted = records["flags"] & int(Flag.UNTRUSTED) == 0
         return np.asarray(trusted & (energy >= peak[0]) & (energy <= peak[1]))
 
     rows = _BATCH_BYTES // (4 * len(cells))

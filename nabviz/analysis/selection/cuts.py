@@ -17,7 +17,7 @@ from nabviz.analysis.clocks import Clock, clock_of
 from nabviz.analysis.inputs import check_calibration, check_result
 from nabviz.arrays import Integers, Mask
 from nabviz.errors import InputError, SettingsError, one_of
-from nabviz.filters.flags import Flag, flag_names
+from nabviz.filters.flags import ALL_FLAGS, Flag, flags_by_name
 from nabviz.pipeline.results import rows_of
 from nabviz.units import parse_number
 
@@ -25,7 +25,7 @@ Flags = int | str | Iterable[int | str] | None
 Channels = int | str | Iterable[int] | None
 Limits = tuple[float | str | None, float | str | None]
 
-FLAGS = dict(zip(flag_names(255), Flag, strict=True))
+FLAGS = flags_by_name(ALL_FLAGS)
 _NAMES = FLAGS | {"untrusted": Flag.UNTRUSTED, "pileup": Flag.PILE_UP, "cutoff": Flag.CUT_OFF}
 _CHANNEL_RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?")
 
@@ -96,6 +96,11 @@ class Cutter:
         return clock_of(self.result)
 
     @cached_property
+    def _flags(self) -> NDArray[Any]:
+        """The flags in the narrowest type that holds them all, which is the fastest to cut on."""
+        return self.result["flags"].values.astype(np.min_scalar_type(int(ALL_FLAGS)))
+
+    @cached_property
     def _channels(self) -> tuple[Integers, NDArray[Any]]:
         """Each waveform's place in a list of the channels, and that list."""
         if "channel" not in self.result:
@@ -113,7 +118,7 @@ class Cutter:
         """See `select`."""
         wanted, ranges = flag_bits(having), channel_ranges(channels)
         unwanted = flag_bits(without) & ~wanted
-        flags = self.result["flags"].values
+        flags = self._flags
         total = len(flags)
         mask, in_spectrum = np.ones(total, bool), np.ones(total, bool)
         removed: dict[str, int] = {}
@@ -177,7 +182,7 @@ def flag_bits(flags: Flags) -> int:
         names = [name for name in re.split(r"[,;|+]", flags) if name.strip()]
         names = [re.sub(r"(?i)^\s*(nabviz\.)?flag\.", "", name) for name in names]
         return flag_bits([_NAMES[one_of("flag", name, _NAMES)] for name in names])
-    if isinstance(flags, int | np.integer) and not isinstance(flags, bool) and 0 <= flags <= 255:
+    if isinstance(flags, int | np.integer) and type(flags) is not bool and 0 <= flags <= ALL_FLAGS:
         return int(flags)
     if isinstance(flags, list | tuple | set | frozenset):
         return int(np.bitwise_or.reduce([0, *map(flag_bits, flags)]))

@@ -69,8 +69,8 @@ def _places(result: xr.Dataset, waves: Waveforms) -> tuple[Integers, Integers]:
 
 
 def _chosen(result: xr.Dataset, at_hand: Mask) -> Iterator[tuple[str, int]]:
-    flags, energy = result["flags"].to_numpy().astype(np.uint8), result["energy"].to_numpy()
-    usable = at_hand & (flags & np.uint8(Flag.BAD_SAMPLES) == 0)
+    flags, energy = result["flags"].to_numpy(), result["energy"].to_numpy()
+    usable = at_hand & (flags & int(Flag.BAD_SAMPLES) == 0)
 
     def at_quantile(mask: Mask, share: float) -> int:
         rows = np.flatnonzero(mask)
@@ -80,7 +80,7 @@ def _chosen(result: xr.Dataset, at_hand: Mask) -> Iterator[tuple[str, int]]:
     if (clean := usable & (flags == 0)).any():
         typical = {at_quantile(clean, share): title for title, share in _TYPICAL.items()}
         yield from ((title if len(typical) > 1 else "Typical", k) for k, title in typical.items())
-    raised = {flag: usable & (flags & np.uint8(flag) != 0) for flag in Flag}
+    raised = {flag: usable & (flags & int(flag) != 0) for flag in Flag}
     shown = set()
     for flag in sorted(raised, key=lambda flag: -np.count_nonzero(raised[flag]))[:_MOST_FLAGS]:
         if raised[flag].any():

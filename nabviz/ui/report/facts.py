@@ -71,7 +71,7 @@ def cautions(result: xr.Dataset) -> list[str]:
 
 def flag_table(result: xr.Dataset) -> list[tuple[str, ...]]:
     """Each flag that was raised: its name, count, share and effect. A waveform can have several."""
-    patterns = np.bincount(result["flags"].to_numpy().astype(np.uint8), minlength=256)
+    patterns = np.bincount(result["flags"].to_numpy().astype(np.intp))
     return [
         (
             words(flag_names(flag)[0]).capitalize(),
@@ -80,7 +80,7 @@ def flag_table(result: xr.Dataset) -> list[tuple[str, ...]]:
             "removed" if flag & Flag.UNTRUSTED else "kept",
         )
         for flag in Flag
-        if (count := patterns[np.arange(256) & flag != 0].sum())
+        if (count := patterns[np.arange(len(patterns)) & flag != 0].sum())
     ]
 
 

@@ -103,7 +103,7 @@ def check_peaks(peaks: Any) -> list[Window] | None:
 def _summary(result: xr.Dataset, energy: NDArray[Any], calibrated: bool) -> dict[str, str]:
     """Where every waveform went: the last three numbers add up to the first."""
     total, kept = len(energy), np.count_nonzero(np.isfinite(energy))
-    flagged = np.count_nonzero(result["flags"].to_numpy().astype(np.uint8) & Flag.UNTRUSTED)
+    flagged = np.count_nonzero(result["flags"].to_numpy() & int(Flag.UNTRUSTED))
     summary = {"Waveforms": f"{total:,}", "In the spectrum": f"{kept:,}"}
     share = f" ({flagged / total:.1%})" if flagged else ""
     summary["Removed by flags"] = f"{flagged:,}{share}"

@@ -14,6 +14,7 @@ from nabviz.analysis.calibration.calibration import unit_of
 from nabviz.analysis.detector.channels import by_channel
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.spectra import natural_limits
+from nabviz.filters.flags import FlagBits
 from nabviz.ui.plots.density import density_figure, density_frame
 from nabviz.ui.plots.frames import Frame, data, labels, span
 from nabviz.ui.plots.spectrum import spectrum_figure
@@ -29,7 +30,7 @@ def spectra(
     result: xr.Dataset, energy: NDArray[Any], unit: str, windows: Sequence[Window]
 ) -> dict[str, Any]:
     """`energy` is in `unit`, and NaN where it is left out. The axis takes in the `windows`."""
-    limits = natural_limits(energy, np.zeros(len(energy), np.uint8))
+    limits = natural_limits(energy, np.zeros(len(energy), FlagBits))
     low, high = min(limits + sum(windows, ())), max(limits + sum(windows, ()))
     # A power of two, so that whole ADC counts fall evenly into bins of every size.
     width = 2.0 ** math.ceil(math.log2((high - low) / _FINE_BINS))

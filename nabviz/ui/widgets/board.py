@@ -9,7 +9,6 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -17,6 +16,7 @@ from nabviz.analysis.calibration.calibration import Calibration
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.spectra import Histogram, followed
 from nabviz.analysis.summed_spectra import rebinned
+from nabviz.filters.flags import FlagBits
 from nabviz.formats import Waveforms
 from nabviz.gpu import choose_device, cpu_cores
 from nabviz.runs import process
@@ -140,7 +140,7 @@ class SnapshotPublisher:
         vars(copy).update(vars(bench) | changes)
         return copy
 
-    def _draw(self, energy: NDArray[Any], flags: NDArray[np.uint8], title: str) -> None:
+    def _draw(self, energy: NDArray[Any], flags: NDArray[FlagBits], title: str) -> None:
         unit = "keV" if self.scale else self._state.sample_unit
         self._describe(self.spectrum.show(energy, flags, unit), title)
 

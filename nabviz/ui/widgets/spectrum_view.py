@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.spectra import Histogram, histogram, natural_limits
+from nabviz.filters.flags import FlagBits
 from nabviz.ui.plots.frames import span
 from nabviz.ui.plots.spectrum import band_frame, spectrum_figure, spectrum_frame
 from nabviz.ui.widgets.bokeh_view import BokehView, Listener
@@ -45,7 +46,7 @@ class SpectrumView:
         self._limits = (0.0, 0.0)
 
     def show(
-        self, energy: NDArray[Any], flags: NDArray[np.uint8], unit: str, marks: Marks = ()
+        self, energy: NDArray[Any], flags: NDArray[FlagBits], unit: str, marks: Marks = ()
     ) -> Histogram:
         """The energies that their flags trust. `marks` are energies with labels."""
         limits = natural_limits(energy, flags) if len(energy) else None

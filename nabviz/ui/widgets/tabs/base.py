@@ -14,7 +14,7 @@ from nabviz.analysis.calibration.calibration import Calibration, scaled
 from nabviz.analysis.inputs import Window
 from nabviz.arrays import Integers
 from nabviz.errors import NabvizError
-from nabviz.filters.flags import Flag
+from nabviz.filters.flags import Flag, FlagBits
 from nabviz.formats import Waveforms
 from nabviz.settings import Settings
 from nabviz.ui.widgets.latest import Latest
@@ -80,13 +80,13 @@ class Snapshot:
         return energy_of(self.result, self.scale)
 
     @property
-    def flags(self) -> NDArray[np.uint8]:
+    def flags(self) -> NDArray[FlagBits]:
         return self.result["flags"].to_numpy()
 
     @cached_property
     def trusted(self) -> NDArray[Any]:
         """`energy`, with NaN for the flagged."""
-        return np.where(self.flags & np.uint8(Flag.UNTRUSTED), np.nan, self.energy)
+        return np.where(self.flags & int(Flag.UNTRUSTED), np.nan, self.energy)
 
     @property
     def scope(self) -> str:

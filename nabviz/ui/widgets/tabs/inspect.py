@@ -1,5 +1,7 @@
 """The Inspect tab: cuts, the spectrum that they leave, and the waveforms behind it."""
 
+from typing import Any
+
 import ipywidgets
 import numpy as np
 
@@ -79,7 +81,7 @@ class InspectTab(Tab):
 
     def _show_spectrum(self, cutter: Cutter, selection: Selection, window: Window | None) -> None:
         # To a spectrum, 1 is a flag that leaves a waveform out.
-        hidden = (~selection.in_spectrum).view(np.uint8)
+        hidden: Any = ~selection.in_spectrum
         self._spectrum.show(cutter.energies, hidden, cutter.unit)
         if window and np.isinf(window).any():  # An open end is shaded to far off the plot.
             far = 100 * np.abs(natural_limits(cutter.energies, hidden)).max()

@@ -8,7 +8,7 @@ import ipywidgets
 
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.selection.cuts import FLAGS, Counts, energy_limits
-from nabviz.filters.flags import Flag
+from nabviz.filters.flags import ALL_FLAGS, Flag
 from nabviz.ui.widgets.parts import checkbox, entry, label, row, styled, watch
 from nabviz.wording import words
 
@@ -32,7 +32,7 @@ class CutControls:
         ]
         self._unit = styled(label("ADC", 34), "unit")
         only = [(f"Only {words(name)}", int(flag)) for name, flag in FLAGS.items()]
-        options = [("Leave out the ticked:", 0), ("Only flagged, any flag", 255), *only]
+        options = [("Leave out the ticked:", 0), ("Only flagged, any flag", int(ALL_FLAGS)), *only]
         self._only = styled(ipywidgets.Dropdown(options=options), "inspect-only", width=170)
         self._ticks = {
             name: styled(checkbox(words(name), flag in Flag.UNTRUSTED), f"inspect-{name}")

@@ -1,8 +1,8 @@
 // Reading an energy and a time from a shaped trace. A warp owns the trace, and its lanes look at
-// 32 samples at once. `shaped(n)` times `to_adc` is the trace, and is never the double trapezoid.
-// See pickoff.py for the CPU.
+// 32 samples at once. `shaped(n)` times `to_adc` is the trace. It is the single trapezoid even if
+// the user chose the double one. See pickoff.py for the CPU.
 
-// The trace that the user chose: the double trapezoid is the trapezoid less its own past.
+// The trace that the user chose: the double trapezoid is the trapezoid minus a delayed copy.
 template <class Trace>
 __device__ double chosen_trace(Trace shaped, double to_adc, const Filter& f, int n) {
   const int earlier = n - f.rise - f.flat_top;

@@ -14,8 +14,9 @@ _BLOCK = 128
 
 @compiled
 def _highest(trace: NDArray[Any]) -> int:
-    """The first index of the maximum."""
-    # A coarse look gives a level that most blocks stay under, and counting is vector code.
+    """Return the first index at which the trace has its maximum."""
+    # A coarse search finds a level that most blocks of samples stay under. Counting a block's
+    # samples above that level compiles to fast vector code, so only a few blocks are searched.
     best, top = 0, trace[0]
     for n in range(0, len(trace), _BLOCK // 4):
         if trace[np.uint64(n)] > top:
@@ -32,7 +33,11 @@ def _highest(trace: NDArray[Any]) -> int:
 
 @compiled
 def read_energy(shaped: NDArray[Any], f: Any, tallest: float) -> tuple[float, float]:
-    """Energy and t0. `shaped` is never the double trapezoid; `tallest` is NaN with no pulse."""
+    """Return the energy and t0.
+
+    `shaped` is the single trapezoid even if the user chose the double one. `tallest` is the time of
+    the tallest pulse in samples, or NaN if there is no pulse.
+    """
     if f.pickoff == FIXED:
         if not 0 <= tallest + f.delay + TIME_TIE < len(shaped):
             return math.nan, tallest

@@ -1,4 +1,4 @@
-"""What goes into the kernels and what comes out, as records. `plan.cuh` mirrors them."""
+"""The records that go into the kernels and come out of them. `plan.cuh` has them for CUDA."""
 
 import math
 from dataclasses import dataclass
@@ -13,18 +13,19 @@ from nabviz.filters.columns import PULSE_COLUMNS, WAVEFORM_COLUMNS
 from nabviz.settings import CHOICES, LENGTHS, Settings
 
 MAX, FIXED = map(CHOICES["pickoff"].index, ("max", "fixed"))
-#: In place of a row of `Plan.filters`, marks a waveform that could not be read.
+#: In a settings index, this value marks a waveform that could not be read.
 DAMAGED = -1
 
-#: The pick-off walks out from the maximum to this share of it.
+#: The pick-off walks both ways from the maximum until the trace falls below this share of it.
 PICKOFF_LEVEL = 0.8
 #: A level is lowered by this factor, so that rounding cannot decide an exact tie.
 TIE = 1 - 1e-7
-#: The same for a time that is about to be rounded down, in samples.
+#: For the same reason, this many samples are added to a time before it is rounded down.
 TIME_TIE = 1e-3
-#: A trigger under this share of the pulse just before it is that pulse's overshoot.
+#: A trigger lower than this share of the pulse just before it is taken for that pulse's overshoot.
 GHOST_SHARE = 0.01
-#: A step the wrong way must beat the tallest pulse by this factor; a square pulse has both.
+#: To be flagged, a step the wrong way must be this many times taller than the tallest pulse. The
+#: margin is needed because a square pulse has a step each way.
 WRONG_WAY_MARGIN = 1.1
 #: A noisy record that holds its peak for this many samples is clipped.
 CLIP_RUN = 8
@@ -44,13 +45,14 @@ FILTER = np.dtype(
     align=True,
 )
 WAVEFORM, PULSE = record_type(WAVEFORM_COLUMNS), record_type(PULSE_COLUMNS)
-#: What the sums engine tells the FFT engine: the level b, the mean of y that a pedestal leaves in
-#: the baseline window, and the time of the tallest pulse.
+#: What the sums engine passes to the FFT engine for each waveform: the level that is subtracted
+#: from the samples (b in docs/filters.md), the mean of the corrected samples y that a pedestal
+#: leaves in the baseline window, and the time of the tallest pulse.
 LEVELS = np.dtype([("zero", "f8"), ("offset", "f8"), ("tallest", "f8")])
 
 
 class Features(NamedTuple):
-    """One batch's outcome. Pulses are in order of waveform, then time."""
+    """What the filters measured in one batch. The pulses are ordered by waveform, then by time."""
 
     waveforms: NDArray[Any]
     pulses: NDArray[Any]
@@ -60,7 +62,7 @@ class Features(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """Complete settings in samples, laid out for records of one length."""
+    """The complete settings, in samples, in the form that the kernels read."""
 
     settings: Settings
     length: int
@@ -70,11 +72,11 @@ class Plan:
 
     @property
     def max_pulses(self) -> int:
-        """The most that a record keeps. It depends on nothing but the record's length."""
+        """The most pulses that are kept for one waveform. It depends only on the length."""
         return max(64, self.length // 64)
 
     def settings_index(self, channels: NDArray[np.integer]) -> NDArray[np.int32]:
-        """For each waveform's channel, its row of `filters`."""
+        """Return the row of `filters` that each waveform uses, given the waveforms' channels."""
         known = np.array(list(self.settings.channels))
         row = np.searchsorted(known, channels).clip(max=len(known) - 1)
         return np.where(known[row] == channels, row + 1, 0).astype(np.int32)

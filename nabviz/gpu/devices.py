@@ -1,4 +1,4 @@
-"""Which device does the work, and why a GPU cannot."""
+"""Choosing the device that does the work, and explaining why a GPU cannot be used."""
 
 import os
 import re
@@ -30,7 +30,7 @@ class Device:
 
     @property
     def name(self) -> str:
-        """What `device=` takes."""
+        """The name to pass as `device=`."""
         return f"cuda:{self.index}" if self.is_gpu else "cpu"
 
     def __str__(self) -> str:
@@ -38,7 +38,7 @@ class Device:
 
 
 def cpu_cores() -> int:
-    """The cores that this process may use, which under a batch system is fewer than all."""
+    """Return how many cores this process may use. A batch system may allow only some of them."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
@@ -48,7 +48,7 @@ _STARTING = threading.Lock()
 
 
 def choose_device(device: str, near: int = 0) -> Device:
-    """The device for "auto", "cpu", "cuda" or "cuda:N". `near` is the default GPU."""
+    """Return the device for "auto", "cpu", "cuda" or "cuda:N". `near` is the default GPU's N."""
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d{1,4}))?", str(device).strip().lower())
     if match is None:
         raise SettingsError(f'Unknown device {device!r}; choose "auto", "cpu", "cuda" or "cuda:N"')
@@ -64,7 +64,7 @@ def choose_device(device: str, near: int = 0) -> Device:
 
 
 def choose_devices(device: str | Sequence[str], near: int = 0) -> tuple[Device, ...]:
-    """As `choose_device`, for a list too, for names with commas between, and for "cuda:all"."""
+    """Return the devices for one name, a list of names, names joined by commas, or "cuda:all"."""
     names = list(device) if isinstance(device, list | tuple) else str(device).split(",")
     if not 0 < len(names) <= MAX_DEVICES:
         raise SettingsError(f"Name from 1 to {MAX_DEVICES} devices, not {len(names)}")
@@ -79,7 +79,7 @@ def choose_devices(device: str | Sequence[str], near: int = 0) -> tuple[Device, 
 
 
 def labels_of(devices: Sequence[Device]) -> list[str]:
-    """A name for each, which tells apart two workers on one device."""
+    """Return a label for each device. A device that is listed twice gets a number in each."""
     return [
         f"{each} #{devices[: k + 1].count(each)}" if devices.count(each) > 1 else str(each)
         for k, each in enumerate(devices)
@@ -87,7 +87,7 @@ def labels_of(devices: Sequence[Device]) -> list[str]:
 
 
 def start_up(device: str | Sequence[str]) -> None:
-    """Begin the half second that CUDA takes to start, while the caller does something else."""
+    """Start CUDA in the background. This takes half a second, which the caller can use."""
     if device != "cpu" and "cupy" not in sys.modules and find_spec("cupy"):
 
         def attempt() -> None:
@@ -98,7 +98,7 @@ def start_up(device: str | Sequence[str]) -> None:
 
 
 def gpu_count() -> int:
-    """How many GPUs CuPy sees. Raises DeviceError, with the remedy, if it sees none."""
+    """Return how many GPUs CuPy sees. If it sees none, raise a DeviceError with the remedy."""
     _place_kernel_cache()
     try:
         import cupy
@@ -118,7 +118,7 @@ def gpu_count() -> int:
 
 @cache
 def _place_kernel_cache() -> None:
-    """CuPy neither loads nor compiles if it cannot write its cache, so give it another place."""
+    """Give CuPy another cache folder if it cannot write to its own, as it would then fail."""
     usual = os.environ.get("CUPY_CACHE_DIR", "~/.cupy/kernel_cache")
     is_loaded = "cupy" in sys.modules  # CuPy chooses its folder when it is imported.
     if not (is_loaded or find_spec("cupy")) or can_write_in(user_path(usual)):
@@ -131,9 +131,12 @@ def _place_kernel_cache() -> None:
 
 @cache
 def _gpu(index: int) -> Device:
-    """GPU `index`, once it has compiled and run a kernel."""
-    if index >= (count := gpu_count()):
-        raise DeviceError(f"There is no cuda:{index}; this machine has {count} GPU(s), from 0")
+    """Return GPU `index`, after checking that it can compile and run a kernel."""
+    count = gpu_count()
+    if index >= count:
+        raise DeviceError(
+            f"There is no cuda:{index}; this machine has {count} GPU(s), numbered from 0"
+        )
     import cupy
 
     from nabviz.gpu.kernels import kernel

@@ -1,4 +1,4 @@
-"""Pinned host memory, device memory, and copies between them that do not wait."""
+"""Pinned host memory, device memory, and asynchronous copies between them."""
 
 import math
 from collections.abc import Iterator
@@ -18,11 +18,11 @@ _runtime = cupy.cuda.runtime
 
 @contextmanager
 def on_device(device: Device) -> Iterator[None]:
-    """Makes a card the current one, and names it in whatever fails there."""
+    """Make a GPU the current one, and turn CUDA's errors into a DeviceError that names it."""
     try:
         with cupy.cuda.Device(device.index):
             yield
-    except (RuntimeError, MemoryError) as error:  # What CUDA's errors derive from.
+    except (RuntimeError, MemoryError) as error:  # CUDA's errors derive from these.
         if is_out_of_memory(error):
             cause = f'is out of memory ({first_line(error)}); free some, or use device="cpu"'
             raise DeviceError(f"{device} {cause}") from error
@@ -30,18 +30,18 @@ def on_device(device: Device) -> Iterator[None]:
 
 
 def pinned(count: int, dtype: DTypeLike) -> NDArray[Any]:
-    """A flat host array that the GPU can copy to and from on its own, at the bus's full speed."""
+    """Return a flat array of pinned memory, which a GPU copies by itself and at full speed."""
     memory = cupy.cuda.alloc_pinned_memory(max(1, count) * np.dtype(dtype).itemsize)
     return np.frombuffer(memory, dtype, count)
 
 
 def device_bytes(count: int, dtype: DTypeLike = np.uint8) -> Any:
-    """Device memory for `count` items of any NumPy type, records included."""
+    """Return device memory for `count` items of any NumPy type, including records."""
     return cupy.empty(max(1, count) * np.dtype(dtype).itemsize, np.uint8)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """CuPy's pool, the runtime and cuFFT each say it in their own way."""
+    """Whether `error` means a lack of memory. CuPy, the runtime and cuFFT word it differently."""
     signs = ("cudaErrorMemoryAllocation", "CUDA_ERROR_OUT_OF_MEMORY", "CUFFT_ALLOC_FAILED")
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
 
@@ -54,7 +54,10 @@ def upload(target: Any, source: NDArray[Any]) -> None:
 
 
 def to_device(array: Array) -> Array:
-    """Unless it is there. `cupy.asarray` would first pin a copy of it all, and keep that."""
+    """Return the array on the device, copying it if it is on the host.
+
+    `cupy.asarray` is avoided, because it makes a pinned copy of the whole array and keeps it.
+    """
     if not isinstance(array, np.ndarray):
         return array
     copy = cupy.empty(array.shape, array.dtype)
@@ -75,13 +78,13 @@ def _copy(target: int, source: int, size: int, kind: int) -> None:
 
 
 def free_bytes(device: int | None) -> int:
-    """What the card has free, and what CuPy holds for reuse."""
+    """Return the bytes that the GPU has free, plus those that CuPy keeps for reuse."""
     with cupy.cuda.Device(device):
         return int(_runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
 
 
 def unpooled(size: int) -> Any:
-    """Bytes on the current card that go back to it, and not to CuPy's pool, when dropped."""
+    """Allocate `size` bytes that return to the GPU when they are freed, not to CuPy's pool."""
     with suppress(_runtime.CUDARuntimeError):
         return cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
     cupy.get_default_memory_pool().free_all_blocks()
@@ -94,7 +97,7 @@ def unpooled_array(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any])
 
 
 def release_cached(device: int | None) -> None:
-    """Hand back the buffers that CuPy keeps for the next run."""
+    """Free the buffers that CuPy keeps for the next run."""
     with cupy.cuda.Device(device):
         cupy.get_default_memory_pool().free_all_blocks()
     cupy.get_default_pinned_memory_pool().free_all_blocks()

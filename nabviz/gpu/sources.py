@@ -1,4 +1,4 @@
-"""The text that the CUDA compiler is given. Needs no GPU, so that CI can compile every kernel."""
+"""The text that the CUDA compiler is given. This needs no GPU, so CI can compile every kernel."""
 
 import re
 from collections.abc import Mapping
@@ -25,12 +25,12 @@ def c_members(record: np.dtype[Any]) -> str:
 
 
 def bits_type(dtype: np.dtype[Any]) -> str:
-    """The unsigned type of that size, which moves any value unchanged and wraps when added."""
+    """Return the unsigned C type of the same size. It copies any value unchanged, and sums wrap."""
     return c_type(f"u{dtype.itemsize}")
 
 
 def source_of(file: Path, macros: Mapping[str, object]) -> str:
-    """`file` with its own includes pasted in, so that the compile cache sees edits to them."""
+    """Return `file` with its includes pasted in, so that the compile cache sees edits to them."""
     defines = "".join(f"#define {name} {value}\n" for name, value in macros.items())
     return defines + re.sub(
         r'^#include "(.+)"$',

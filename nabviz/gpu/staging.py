@@ -1,8 +1,9 @@
-"""Sending stretches of a file, or of memory, to the device through two small pinned buffers.
+"""Sending byte ranges of a file, or of memory, to the device through two small pinned buffers.
 
-Pinning takes about a millisecond a megabyte, so little memory is pinned and it is used many times.
-Python would then spend longer between the pieces than on them, under a lock that all threads
-share. So the loop is compiled, and calls the C library and the CUDA driver itself.
+Pinning memory takes about 1 ms for each MB, so only a little is pinned, and it is used many times.
+With such small pieces, a Python loop would take longer than the copies, and would hold the
+interpreter lock that all threads share. The loop is therefore compiled, and calls the C library and
+the CUDA driver directly.
 """
 
 # A lesson of the course quotes the marked regions of this file. Keep the markers.
@@ -30,7 +31,7 @@ _elapsed = ExternalFunction("cuEventElapsedTime", int32(int64, int64, int64))
 
 
 class Staging:
-    """Belongs to one thread, which fills one buffer while the other is on its way."""
+    """Two pinned buffers. One thread owns them, and fills one while the other is uploaded."""
 
     def __init__(self) -> None:
         self._buffers = pinned(2 * PIECE_BYTES, np.uint8).reshape(2, -1)
@@ -40,9 +41,10 @@ class Staging:
         self.log, self.origin = np.empty((0, 2), np.float32), 0
 
     def send(self, file: int | None, offsets: Integers, sizes: Integers, target: Any) -> float:
-        """Copy stretches end to end into a device array, on the current stream, and wait for them.
+        """Copy byte ranges, end to end, into a device array on the current stream, and wait.
 
-        `file` is a descriptor; with None the offsets are addresses. Returns the seconds on the bus.
+        `file` is a file descriptor. If it is None, the offsets are addresses in memory. The return
+        value is the time that the uploads took, in seconds.
         """
         assert sum(sizes.tolist()) <= target.nbytes
         status, unread, seconds = _send(
@@ -69,7 +71,7 @@ def _send(
     log: NDArray[np.float32],
     origin: int,
 ) -> tuple[int, int, float]:
-    """Returns the driver's first error or 0, an offset that cannot be read or −1, and seconds."""
+    """Return the driver's first error or 0, the offset of a failed read or −1, and the seconds."""
     milliseconds, in_flight = np.zeros(1, np.float32), np.zeros(2, np.bool_)
     total, status, unread, turn, k, done, logged = 0.0, 0, -1, 0, 0, 0, 0
     while in_flight.any() or (k < len(sizes) and not status and unread < 0):

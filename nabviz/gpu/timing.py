@@ -7,10 +7,11 @@ import cupy
 
 
 def device_seconds(work: Callable[[], object], repeats: int = 5) -> float:
-    """The median time between CUDA events around `work`, after a call that compiles and warms up.
+    """Return the median time of `work` in seconds, measured between CUDA events.
 
-    A launch returns before its kernel ends, so the host's clock would not do. Where the kernels are
-    shorter than the gaps between their launches, this times the gaps.
+    A first call, which compiles and warms up, is not counted. The host's clock cannot be used,
+    because a launch returns before its kernel ends. If the kernels are shorter than the gaps
+    between their launches, the measured time is mostly the gaps.
     """
     began, ended, seconds = cupy.cuda.Event(), cupy.cuda.Event(), []
     for _ in range(repeats + 1):

@@ -68,7 +68,7 @@ struct Span {
   __device__ void add(int n) { first = min(first, n), last = max(last, n); }
   __device__ Span of_warp() const { return {warp_min(first), warp_max(last)}; }
 
-  // For a span in shared memory.
+  // Adds `other` to a span that lies in shared memory, where other threads may add to it too.
   __device__ void merge(Span other) { atomicMin(&first, other.first), atomicMax(&last, other.last); }
 };
 
@@ -88,7 +88,7 @@ struct Peak {
     if (value > height) height = value, at = n;
   }
 
-  // The highest of the warp, and the earliest of equals.
+  // The highest peak in the warp. Of equally high peaks, the earliest wins.
   __device__ Peak of_warp() const {
     const T top = warp_max(height);
     return {top, warp_min(height == top ? at : 0x7fffffff)};

@@ -1,4 +1,4 @@
-"""Threads that share out a job's batches, and hand them back in order."""
+"""The threads that share a job's batches, and return the finished batches in order."""
 
 import dataclasses
 import threading
@@ -11,17 +11,18 @@ from nabviz.pipeline.job import Batch, Job
 
 
 class Workers(Protocol):
-    """All that a job needs on its device, ready to run."""
+    """Everything that a job needs on its device, compiled, allocated and ready to run."""
 
+    #: The first row of each batch, and the row after its last.
     spans: list[tuple[int, int]]
     threads: int
 
     def worker(self, index: int) -> Callable[[int, int], Batch]:
-        """What thread `index` calls with each span that it takes."""
+        """Return the function that thread `index` calls with the start and stop of each batch."""
 
 
 class _SeveralDevices:
-    """Each device's own workers, all taking from one list of spans."""
+    """The workers of several devices, which all take their batches from one list."""
 
     def __init__(self, job: Job) -> None:
         part = dataclasses.replace(job, peers=(), share=job.share * len(job.devices))
@@ -30,21 +31,25 @@ class _SeveralDevices:
             self.spans = max((workers.spans for workers in self._each), key=len)
             if all(workers.spans == self.spans for workers in self._each):
                 break
-            # A card with less free memory took smaller batches, so all must.
+            # A GPU with less free memory chose smaller batches, so all devices must use that size.
             rows = min(max(b - a for a, b in workers.spans) for workers in self._each)
             part, self._each = dataclasses.replace(part, batch_size=rows), []
-        # In turn, so that a job of few batches still reaches every device.
-        self._seats = sorted((k, d) for d, w in enumerate(self._each) for k in range(w.threads))
-        self.threads = min(len(self._seats), len(self.spans))
+        # Threads go to the devices in turn, so that a job of few batches still uses every device.
+        self._assignments = sorted(
+            (thread, device)
+            for device, workers in enumerate(self._each)
+            for thread in range(workers.threads)
+        )
+        self.threads = min(len(self._assignments), len(self.spans))
 
     def worker(self, index: int) -> Callable[[int, int], Batch]:
-        seat, device = self._seats[index]
-        work = self._each[device].worker(seat)
+        thread, device = self._assignments[index]
+        work = self._each[device].worker(thread)
         return lambda start, stop: work(start, stop)._replace(device=device)
 
 
 def workers_for(job: Job) -> Workers:
-    """Compile and allocate for a job that is not empty."""
+    """Compile the code and allocate the memory for a job. The job must not be empty."""
     if job.peers:
         return _SeveralDevices(job)
     if job.device.is_gpu:
@@ -57,7 +62,11 @@ def workers_for(job: Job) -> Workers:
 
 
 def run_batches(workers: Workers, stop: Callable[[], bool] = bool) -> Generator[Batch, None, None]:
-    """Every batch in order. Once `stop` says so, or after an error, those before the first gap."""
+    """Yield every finished batch, in order.
+
+    If `stop()` becomes true, or a worker fails, only the batches before the first unfinished one
+    are yielded.
+    """
     if not must_work_alone():
         yield from _in_threads(workers, stop)
         return
@@ -71,7 +80,7 @@ def run_batches(workers: Workers, stop: Callable[[], bool] = bool) -> Generator[
 def _in_threads(workers: Workers, stop: Callable[[], bool]) -> Generator[Batch, None, None]:
     spans = enumerate(workers.spans)
     taking, over = threading.Lock(), threading.Event()
-    # Batches may get only so far ahead of their reader, or they would pile up in memory.
+    # The workers may be only a few batches ahead of the caller, or batches would fill the memory.
     room = threading.Semaphore(4 * workers.threads)
     outcomes: SimpleQueue[tuple[int, Batch | BaseException] | None] = SimpleQueue()
 
@@ -89,13 +98,14 @@ def _in_threads(workers: Workers, stop: Callable[[], bool]) -> Generator[Batch, 
             over.set()
             outcomes.put((number, error))
         finally:
-            room.release()  # Wakes the next thread, which has the same reason to end.
+            room.release()  # This wakes the next thread, which must end for the same reason.
             outcomes.put(None)
 
     threads = [
         Hdf5Thread(target=serve, args=(k,), name=f"nabviz-worker-{k}")
         for k in range(workers.threads)
     ]
+    # Batches that finished before an earlier one wait here. `due` is the next number to yield.
     early: dict[int, Batch | BaseException] = {}
     running = due = 0
     try:
@@ -110,7 +120,8 @@ def _in_threads(workers: Workers, stop: Callable[[], bool]) -> Generator[Batch, 
                 continue
             early[outcome[0]] = outcome[1]
             while due in early:
-                if isinstance(batch := early.pop(due), BaseException):
+                batch = early.pop(due)
+                if isinstance(batch, BaseException):
                     raise batch
                 yield batch
                 due += 1

@@ -29,7 +29,7 @@ class CpuWorkers:
             from nabviz.filters.fft.cpu import Convolver
 
             self._convolver = Convolver(job.plan)
-        # Load the compiled loops now, so that the time this takes is not counted in the rate.
+        # Load the compiled loops now, so that the loading time does not lower the measured rate.
         self._analyse(np.zeros((1, job.plan.length), job.waves.dtype), np.zeros(1, np.int32))
 
     def _analyse(self, samples: NDArray[Any], settings_index: NDArray[np.int32]) -> Features:
@@ -45,7 +45,7 @@ class CpuWorkers:
         def work(start: int, stop: int) -> Batch:
             count, began = stop - start, perf_counter()
             batch, damaged = job.waves.view(start, stop), None
-            if batch is None or not batch.flags.carray:  # Read-only ones would compile anew.
+            if batch is None or not batch.flags.carray:  # numba would recompile for read-only.
                 batch = samples[:count]
                 damaged = job.waves.read_into(batch, start)
             job.write_settings_index(settings_index[:count], start, damaged)

@@ -1,9 +1,10 @@
-"""Workers for a GPU: reader threads that share a few streams.
+"""Workers for a GPU: reader threads that share a few CUDA streams.
 
-A thread owns a slot: pinned buffers, and room for one batch on the device. It reads the batch a
-piece at a time, and each piece goes up on the slot's stream while the next is read. Then it takes
-its turn at that stream's lane, which holds the filter, and waits for the features to come down.
-Work on different streams overlaps, so one batch's upload runs beside another's kernels.
+Each thread owns a `Slot`, which has pinned buffers and room for one batch on the device. The thread
+reads its batch piece by piece, and each piece is uploaded while the next is read. Several slots
+share a `Lane`, which is one stream with the filter's buffers. The thread waits for its turn at the
+lane, launches the filter, and waits for the results to be downloaded. Work on different streams
+overlaps, so one batch is uploaded while the kernels of another batch run.
 """
 
 # A lesson of the course quotes the marked regions of this file. Keep the markers.
@@ -26,14 +27,14 @@ from nabviz.gpu.memory import device_bytes, free_bytes, is_out_of_memory, on_dev
 from nabviz.gpu.staging import Staging
 from nabviz.pipeline.job import Batch, Job, Stages, device_array_of
 
-#: For samples that are on the device already: the bytes in a batch, and the streams.
+#: The bytes in a batch and the number of streams, for samples that are already on the device.
 _ON_DEVICE = 1 << 30, 2
 _MOST_READERS = 16
 _LEAST_BATCH_BYTES = 2 << 20
 
 
 class Lane:
-    """A stream, and the filter's buffers for the one batch whose turn it is."""
+    """A CUDA stream, and the filter's buffers for one batch at a time."""
 
     def __init__(self, job: Job, rows: int) -> None:
         self.stream, self.turn = cupy.cuda.Stream(non_blocking=True), threading.Lock()
@@ -47,7 +48,7 @@ class Lane:
 
 
 class Slot:
-    """What one thread needs to take batches of up to `rows` through a lane."""
+    """The buffers that one thread needs to send batches of up to `rows` rows through a lane."""
 
     def __init__(
         self, job: Job, lane: Lane, rows: int, staging: Staging | None, uploader: Uploader | None
@@ -56,7 +57,8 @@ class Slot:
         self._job, self._lane, self._staging, self._uploader = job, lane, staging, uploader
         needs_samples = staging is not None and job.keep is None
         self._samples = device_bytes(rows * job.row_bytes) if needs_samples else None
-        self._settings_index, self._device_settings_index = (
+        # Each waveform's row of `Plan.filters`, or DAMAGED.
+        self._host_index, self._device_index = (
             pinned(rows, np.int32),
             device_bytes(rows, np.int32),
         )
@@ -66,7 +68,7 @@ class Slot:
             try:
                 return self._run(start, stop)
             except BaseException:
-                self._lane.stream.synchronize()  # Nothing may be in flight when buffers are freed.
+                self._lane.stream.synchronize()  # No copy may be running when buffers are freed.
                 raise
 
     def _run(self, start: int, stop: int) -> Batch:
@@ -77,16 +79,16 @@ class Slot:
             uploading, damaged = self._uploader.send(start, stop, self._staging, samples)
         else:
             samples = _device_rows(job, start, stop)
-        job.write_settings_index(self._settings_index[:count], start, damaged)
-        upload(self._device_settings_index, self._settings_index[:count])
+        job.write_settings_index(self._host_index[:count], start, damaged)
+        upload(self._device_index, self._host_index[:count])
         read = perf_counter() - began
         # region stages
         with lane.turn:
             launched, computed, downloaded = lane.marks
             launched.record()
             if self._uploader:
-                self._uploader.launch(samples, self._device_settings_index, DAMAGED)
-            lane.analyser.launch(samples, count, self._device_settings_index)
+                self._uploader.launch(samples, self._device_index, DAMAGED)
+            lane.analyser.launch(samples, count, self._device_index)
             computed.record()
             lane.analyser.download(count)
             downloaded.record()
@@ -101,7 +103,7 @@ class Slot:
                 start,
                 features,
                 samples,
-                self._device_settings_index,
+                self._device_index,
                 job.waves.dtype,
             )
         return Batch(start, features, Stages(read, uploading, compute, download), cells)
@@ -118,9 +120,9 @@ class CudaWorkers:
         streams = job.streams or streams
         threads = max(readers, job.streams or (1 if readers else streams))
         with on_device(job.device):
-            if readers:  # Two batches or more for each thread, in a fraction of the free memory.
+            if readers:  # Give each thread at least two batches, within a part of the free memory.
                 room = min(job.waves.stored_rows * job.row_bytes, free_bytes(job.device.index) // 2)
-                # Jobs that share the machine keep it busy between them, with fewer, larger batches.
+                # Jobs that share the machine keep it busy together, so each can use larger batches.
                 least = _LEAST_BATCH_BYTES if job.share == 1 else min(room // 2, target // 2)
                 target = min(target, max(room // (2 * threads), least, _LEAST_BATCH_BYTES))
             elif not _in_place(job) or job.plan.length > 1 << 14:
@@ -130,15 +132,15 @@ class CudaWorkers:
                 cupy.get_default_memory_pool().free_all_blocks()
                 if rows == threads == 1:
                     raise MemoryError("there is no free memory for even one waveform")
-                # Fewer threads cost less speed than very small batches do.
+                # Using fewer threads loses less speed than using very small batches.
                 if threads > 1 and (rows == 1 or rows * job.row_bytes <= _LEAST_BATCH_BYTES):
                     threads = (threads + 1) // 2
                 else:
                     rows = (rows + 1) // 2
-            cupy.cuda.get_current_stream().synchronize()  # The lanes' set-up ran on this one.
+            cupy.cuda.get_current_stream().synchronize()  # The lanes were set up on this stream.
 
     def _allocate(self, size: int, streams: int, threads: int) -> bool:
-        """Take all the memory that the run will use. False if there is not enough."""
+        """Allocate all the memory that the run will use. Return False if there is not enough."""
         job, uploader = self._job, self._uploader
         self.spans = job.waves.spans(size)
         self.threads = min(threads, len(self.spans))
@@ -163,7 +165,7 @@ class CudaWorkers:
 
 
 def _in_place(job: Job) -> bool:
-    """Whether the kernel can read a CuPy array where it lies."""
+    """Whether the kernel can read the job's CuPy array directly, without a copy."""
     array = device_array_of(job.waves)
     laid_out = array.flags.c_contiguous and array.dtype == job.waves.dtype
     return bool(laid_out and isinstance(job.waves.index, range))

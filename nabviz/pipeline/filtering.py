@@ -1,4 +1,4 @@
-"""One job from its first batch to its Dataset."""
+"""Running one job, from its first batch to its Dataset."""
 
 import threading
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from nabviz.pipeline.results import Collector
 
 
 class Filtering:
-    """One thread calls `run`, and any may look at what is finished."""
+    """A job in progress. One thread calls `run`, and any thread may read the finished part."""
 
     def __init__(self, job: Job, stopping: threading.Event) -> None:
         self.job, self.collector = job, Collector(job)
@@ -25,9 +25,11 @@ class Filtering:
         self._headers: Columns = {}
 
     def run(self, report: Callable[[int, int], None], ready: Callable[[], object] = bool) -> None:
-        """`report` gets each batch's size, and which of the job's devices did it.
+        """Filter the job's waveforms. This method never raises an error.
 
-        It raises nothing: an error ends the work and joins `errors`, and what was finished is kept.
+        An error ends the work and is added to `errors`, and the finished part is kept. `ready` is
+        called once the workers are set up. `report` is called after each batch, with the batch's
+        size and the index of the device that filtered it.
         """
         reader = Hdf5Thread(target=self._attempt, args=(self._read_headers,))
         self._attempt(reader.start)
@@ -45,7 +47,7 @@ class Filtering:
         return self._stopping.is_set() or self._failed.is_set()
 
     def _read_headers(self) -> None:
-        """Beside the samples, unless they lie between them and so are read with them."""
+        """Read the headers in parallel with the samples, unless the samples bring them along."""
         if not any(table.reader.headers_with_samples for table in self.job.waves.tables):
             self._headers = self.job.waves.columns(give_up=self._is_over)
 
@@ -59,7 +61,11 @@ class Filtering:
                     report(len(batch.features.waveforms), batch.device)
 
     def dataset(self) -> xr.Dataset:
-        """A stopped run has not read all the headers, and a failed one may not be able to."""
+        """Return the finished part.
+
+        A stopped run has not read all the headers, so they are read now. After a failure the files
+        may be unreadable, and the result then has only the headers that need no reading.
+        """
 
         def headers(done: int) -> Columns:
             try:
@@ -73,7 +79,7 @@ class Filtering:
         return result.assign_attrs(complete=0) if self.errors else result
 
     def cautions(self) -> list[str]:
-        """What the user should be told about the waveforms finished so far."""
+        """Return the warnings for the user about the waveforms that are finished so far."""
         _, flags = self.collector.energies()
         seen, messages = Flag(int(np.bitwise_or.reduce(flags))), []
         if seen & Flag.BAD_SAMPLES:

@@ -1,4 +1,4 @@
-"""Everything about a run that is decided, and can be refused, before it starts."""
+"""A job: everything about a run that is decided and checked before the run starts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,23 +24,27 @@ MAX_BATCH = 1 << 20
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Job:
+    """The waveforms to filter, the plan to filter them with, and the devices that do it."""
+
     waves: Waveforms
     plan: Plan
     device: Device
     #: Further devices that take some of the batches.
     peers: tuple[Device, ...] = ()
-    #: How many jobs, this one among them, share the machine's cores.
+    #: How many jobs, including this one, share the machine's cores.
     share: int = 1
-    #: CUDA streams, or on the CPU threads. None leaves it, like the batch size, to the workers.
+    #: The number of CUDA streams, or of threads on the CPU. With None the workers choose it, and
+    #: the same holds for `batch_size`.
     streams: int | None = None
     batch_size: int | None = None
-    #: Each waveform's row of `plan.filters`, or None if all use the first.
+    #: Each waveform's row of `plan.filters`, or None if all waveforms use the first row.
     settings_index: NDArray[np.int32] | None = None
     with_traces: bool = False
     #: A device array in which a GPU job leaves the samples.
     keep: Any = None
-    #: Further filters to read some waveforms with, and the most rows that a batch may then have.
+    #: Further filter lengths at which the energies of some waveforms are also read.
     sweep: Sweep | None = None
+    #: The largest batch allowed. A sweep lowers it, because a sweep needs memory for each row.
     most_rows: int = MAX_BATCH
 
     @property
@@ -56,11 +60,15 @@ class Job:
         return labels_of(self.devices)
 
     def threads_from(self, cores: int) -> int:
-        """Jobs that share take a few more than their part, to fill each other's pauses."""
+        """Return how many threads the job should use on a machine with so many cores.
+
+        Jobs that share the machine take a third more than their share, so that one job can use a
+        core while another waits.
+        """
         return min(cores, -(-4 * cores // (3 * self.share)))
 
     def rows_for(self, target_bytes: int) -> int:
-        """The batch size: the user's, or whole chunks of about `target_bytes`."""
+        """Return the batch size: the user's choice, or whole chunks of about `target_bytes`."""
         chunk = max(table.reader.block_rows for table in self.waves.tables)
         chunks = max(1, round(min(target_bytes // self.row_bytes, 1 << 16) / chunk))
         return min(self.batch_size or chunks * chunk, self.most_rows, self.waves.stored_rows)
@@ -68,7 +76,9 @@ class Job:
     def write_settings_index(
         self, out: NDArray[np.int32], start: int, damaged: Mask | None
     ) -> None:
-        out[:] = 0 if self.settings_index is None else self.settings_index[start : start + len(out)]
+        """Fill `out` for the batch that begins at row `start`, and mark its damaged rows."""
+        index = self.settings_index
+        out[:] = 0 if index is None else index[start : start + len(out)]
         if damaged is not None and damaged.any():
             out[damaged] = DAMAGED
 
@@ -83,11 +93,13 @@ class Stages(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """One finished batch. `start` is the number of its first waveform in the job."""
+
     start: int
     features: Features
     stages: Stages
     swept: Swept | None = None
-    #: Which of the job's devices did it.
+    #: The index in `Job.devices` of the device that filtered the batch.
     device: int = 0
 
 
@@ -97,9 +109,13 @@ def device_array_of(waves: Waveforms) -> Any:
 
 
 def plan_for(waves: Waveforms, settings: Settings | None, engine: str) -> Plan:
+    """Complete the settings from the data, and lay them out for these waveforms."""
     plan = make_plan(complete(waves, settings), waves.length, waves.full_scale, engine)
     if plan.settings.channels and len(waves) and "channel" not in waves.headers:
-        raise SettingsError("The settings differ by channel, but these waveforms have none")
+        raise SettingsError(
+            "The settings differ by channel, but these waveforms have none; "
+            "remove `channels` from the settings"
+        )
     return plan
 
 
@@ -121,17 +137,21 @@ def make_job(
     with_traces: bool = False,
     share: int = 1,
 ) -> Job:
+    """Open the source, check every argument and choose the devices."""
     streams, batch_size = check_counts(streams, batch_size)
     waves = formats.open(source)
     array = device_array_of(waves)
     if array is not None:
-        array.device.synchronize()  # Whatever stream is filling it must finish first.
+        array.device.synchronize()  # A stream that is still filling the array must finish first.
     start_up(device)
     plan = plan_for(waves, settings, engine)
     chosen = choose_devices(device, near=0 if array is None else array.device.id)
     for each in chosen:
         if array is not None and each.index not in (None, array.device.id):
-            raise SettingsError(f"The array is on cuda:{array.device.id}, not {each.name}")
+            raise SettingsError(
+                f"The array is on cuda:{array.device.id}, not {each.name}; "
+                f'pass device="cuda:{array.device.id}"'
+            )
     settings_index = None
     if plan.settings.channels and len(waves):
         settings_index = plan.settings_index(waves.headers["channel"].to_numpy())

@@ -1,4 +1,4 @@
-"""Waveforms held where the filter runs, so that a spectrum can follow a slider."""
+"""Waveforms kept in the device's memory, so that a spectrum can follow a slider."""
 
 import dataclasses
 import threading
@@ -21,17 +21,18 @@ from nabviz.pipeline.job import Job, device_array_of, make_job
 from nabviz.pipeline.results import Collector
 from nabviz.settings import Settings
 
-#: What a core filters in about 25 ms.
+#: The number of samples that one core filters in about 25 ms.
 _CPU_SAMPLES_PER_CORE = 12_000_000
 _MOST_CPU_SAMPLES = 128_000_000
-#: The rest is left for a run, and for the user's own arrays.
+#: The rest of the GPU's memory is left for a run and for the user's own arrays.
 _SHARE_OF_FREE_MEMORY = 0.7
 
 
 class Preview:
-    """The first `count` of `waves`: all that fit on a GPU, or all that a CPU filters in a blink.
+    """The first `count` waveforms of `waves`, kept ready to be filtered again and again.
 
-    They are loaded by the first call of `result`. One thread at a time may use a preview.
+    A GPU keeps as many as fit in its memory, and a CPU as many as it filters in about 25 ms. The
+    first call of `result` loads them. Only one thread at a time may use a preview.
     """
 
     def __init__(self, waves: Waveforms, device: str) -> None:
@@ -66,7 +67,7 @@ class Preview:
         return self._waves.columns()
 
     def result(self, settings: Settings) -> xr.Dataset:
-        """What `process` would give for the held waveforms."""
+        """Return what `process` would return for the waveforms that are kept."""
         job = make_job(self._waves, settings, device=self.device.name, engine="auto")
         collector = Collector(job)
         if self._in_place or not self.count:
@@ -74,7 +75,8 @@ class Preview:
         elif self._held is None and self.device.is_gpu:
             from nabviz.gpu.memory import unpooled_array
 
-            # An ordinary run that leaves its samples behind, so compressed files go up compressed.
+            # This is an ordinary run that leaves its samples on the GPU. In this way a compressed
+            # file is still uploaded compressed.
             samples = unpooled_array(self.device, (self.count, job.plan.length), job.waves.dtype)
             self._filter(dataclasses.replace(job, keep=samples), collector)
             if collector.done == self.count:
@@ -84,14 +86,11 @@ class Preview:
                 samples = np.empty((self.count, job.plan.length), job.waves.dtype)
                 self._hold(samples, self._waves.read_into(samples))
             assert self._held is not None
-            settings_index = job.settings_index
+            index = job.settings_index
             if self._damaged is not None:
-                settings_index = np.where(
-                    self._damaged, DAMAGED, 0 if settings_index is None else settings_index
-                )
-            self._filter(
-                dataclasses.replace(job, waves=self._held, settings_index=settings_index), collector
-            )
+                index = np.where(self._damaged, DAMAGED, 0 if index is None else index)
+            job = dataclasses.replace(job, waves=self._held, settings_index=index)
+            self._filter(job, collector)
         return collector.dataset(lambda _: self._headers)
 
     def _hold(self, samples: object, damaged: Mask) -> None:
@@ -105,11 +104,11 @@ class Preview:
                     collector.add(batch)
 
     def interrupt(self) -> None:
-        """Cut `result` short for good. Any thread may call this."""
+        """End this and all later calls of `result` early. Any thread may call this."""
         self._closing.set()
 
     def close(self) -> None:
-        """Give the memory back."""
+        """Free the memory."""
         self._held = None
         if self.device.index is not None:
             from nabviz.gpu.memory import release_cached

@@ -105,7 +105,7 @@ class Collector:
         self._waveforms = _Arrays(WAVEFORM_COLUMNS, WAVEFORM, total)
         # Memory that is never written costs nothing, so start with room to spare.
         self._pulses = _Arrays(PULSE_COLUMNS, PULSE, 2 * total)
-        #: The numbers of waveforms and of pulses so far. Other threads must see both change at once.
+        #: The counts of waveforms and of pulses so far. They are one tuple, to change together.
         self._filled = (0, 0)
 
     @property

@@ -1,4 +1,4 @@
-"""`shape`: the traces behind a result, for a few waveforms."""
+"""`shape`, which gives the traces behind a result for a few waveforms."""
 
 import numpy as np
 import xarray as xr
@@ -17,7 +17,38 @@ MAX_SAMPLES = 1 << 28
 def shape(
     waves: Source, settings: Settings | None = None, *, device: str = "auto", engine: str = "auto"
 ) -> xr.Dataset:
-    """What `process` gives, with `raw`, `shaped` and `trigger` traces over (waveform, sample)."""
+    """Filter a few waveforms, and return their traces together with their result.
+
+    Use it to see what the filters do. Every trace is kept in memory, so use `process` for many
+    waveforms.
+
+    Parameters
+    ----------
+    waves : Waveforms, path or array
+        The waveforms, or anything else that `nabviz.open` takes. They may hold at most 2**28
+        samples in all.
+    settings : Settings, optional
+        The filter settings. Those that are not set are suggested from the data.
+    device : str, default "auto"
+        "cpu", "cuda" or "cuda:N". "auto" uses a GPU if there is one that works.
+    engine : str, default "auto"
+        "sums" or "fft". "auto" uses "sums" unless the filter needs "fft".
+
+    Returns
+    -------
+    xarray.Dataset
+        What `process` returns, with the traces `raw`, `shaped` and `trigger` over the dimensions
+        (waveform, sample). The traces are in the unit of the samples, usually ADC. If the sample
+        period is known, the coordinate `time` gives each sample's time in µs.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> waves = nabviz.simulate("beta", 20, length=2500)
+    >>> traces = nabviz.shape(waves[:3], nabviz.suggest(waves), device="cpu")
+    >>> traces.shaped.shape
+    (3, 2500)
+    """
     waves = formats.open(waves)
     if len(waves) * waves.length > MAX_SAMPLES:
         raise SettingsError(

@@ -1,7 +1,7 @@
 """Scan, compaction and radix sort of flat arrays of 32- and 64-bit integers and floats.
 
-A NumPy array is done by NumPy. A CuPy array is done by the kernels here, on its own device and the
-current stream, and gives a CuPy array. Inputs are never changed.
+NumPy does the work for a NumPy array. For a CuPy array, the kernels in this package do the work, on
+the array's device and the current stream, and the result is a CuPy array. Inputs are never changed.
 """
 
 from importlib import import_module
@@ -16,24 +16,84 @@ MAX_LENGTH = 1 << 30
 
 
 def scan(a: Array, inclusive: bool = True) -> Array:
-    """Running sums: of a[: i + 1] at i, or if not `inclusive` of a[:i].
+    """Return the running sums of an array.
 
-    The dtype is kept. Integers wrap, and floats are within rounding of a float64 sum.
+    Parameters
+    ----------
+    a : numpy.ndarray or cupy.ndarray
+        A flat array of 32- or 64-bit integers or floats, with at most 2**30 elements.
+    inclusive : bool, default True
+        If True, element i is the sum of a[: i + 1]. If False, it is the sum of a[:i].
+
+    Returns
+    -------
+    numpy.ndarray or cupy.ndarray
+        The sums, with the dtype of `a` and on its device. Integers wrap around when they overflow.
+        Floats equal a float64 sum to within rounding.
+
+    Examples
+    --------
+    >>> from nabviz.primitives import scan
+    >>> scan([3, 1, 4]).tolist()
+    [3, 4, 8]
+    >>> scan([3, 1, 4], inclusive=False).tolist()
+    [0, 3, 4]
     """
     return _on_its_device("scan", _checked("a", a), inclusive=bool(inclusive))
 
 
 def compact(a: Array, keep: Array) -> Array:
-    """The elements of `a` where `keep`, of the same length, is true or not zero. In order."""
+    """Return the chosen elements of an array, in their original order.
+
+    Parameters
+    ----------
+    a : numpy.ndarray or cupy.ndarray
+        A flat array of 32- or 64-bit integers or floats, with at most 2**30 elements.
+    keep : numpy.ndarray or cupy.ndarray
+        Booleans or integers, as many as `a` has and on the same device. An element of `a` is kept
+        where `keep` is True or not zero.
+
+    Returns
+    -------
+    numpy.ndarray or cupy.ndarray
+        The kept elements, with the dtype of `a` and on its device.
+
+    Examples
+    --------
+    >>> from nabviz.primitives import compact
+    >>> compact([3, -1, 4], [True, False, True]).tolist()
+    [3, 4]
+    """
     a, keep = _checked("a", a), _checked("keep", keep, is_mask=True)
     _check_alike("a", a, "keep", keep)
     return _on_its_device("compact", a, keep)
 
 
 def radix_sort(keys: Array, values: Array | None = None) -> Any:
-    """`keys` in rising order; with `values`, the pair of both in that order.
+    """Sort keys in rising order, and optionally reorder values with them.
 
-    Equal keys keep their order. As in NumPy, −0.0 equals 0.0 and NaN comes last.
+    The sort is stable: equal keys keep their order. As in NumPy, −0.0 equals 0.0 and NaN comes
+    last.
+
+    Parameters
+    ----------
+    keys : numpy.ndarray or cupy.ndarray
+        A flat array of 32- or 64-bit integers or floats, with at most 2**30 elements.
+    values : numpy.ndarray or cupy.ndarray, optional
+        An array of the same kind, with the same length and on the same device. Its dtype may
+        differ from that of the keys.
+
+    Returns
+    -------
+    array or tuple of two arrays
+        The sorted keys. If `values` is given, the sorted keys and the values in the same order.
+
+    Examples
+    --------
+    >>> from nabviz.primitives import radix_sort
+    >>> keys, order = radix_sort([30, 10, 20], [0, 1, 2])
+    >>> keys.tolist(), order.tolist()
+    ([10, 20, 30], [1, 2, 0])
     """
     arrays = [_checked("keys", keys)]
     if values is not None:

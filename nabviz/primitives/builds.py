@@ -1,4 +1,4 @@
-"""The macros that each kernel file is compiled with. Needs no GPU, so that CI can compile them."""
+"""The macros that each kernel file is compiled with. This needs no GPU, so CI can use it."""
 
 from typing import Any
 

@@ -1,9 +1,10 @@
 // Keeping some elements, in order: count them, scan the counts, then move them.
 //
-// A warp owns ROWS rows of 32 elements, and a thread one element of each row. Counting first costs
-// a second look at the mask, a byte an element, and lets the output be exactly as long as it must.
+// A warp owns ROWS rows of 32 elements, and a thread one element of each row. Counting first means
+// that the mask, of one byte for each element, is read twice. In return, the output can be
+// allocated with its exact length.
 //
-// Macros: ELEMENT is an unsigned type of the elements' size. ROWS.
+// Macros: ELEMENT is an unsigned type of the elements' size, and ROWS the rows that a warp owns.
 
 #include "../gpu/warp.cuh"
 
@@ -24,7 +25,7 @@ extern "C" __global__ void count_kept(const unsigned char* __restrict__ keep, in
 extern "C" __global__ void move_kept(const T* __restrict__ in, const unsigned char* __restrict__ keep,
                                      int count, const int* __restrict__ ends, T* __restrict__ out) {
   const int stretch = own_stretch(), first = stretch * ROWS * 32 + lane();
-  // Everything is asked for before anything is used, so that the trips to memory overlap.
+  // Everything is loaded before anything is used, so that the waits for memory overlap.
   T value[ROWS];
   unsigned char wanted[ROWS];
 #pragma unroll

@@ -1,4 +1,4 @@
-"""The primitives on the host, where NumPy has them."""
+"""The primitives on the CPU, where NumPy provides them."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 def scan(a: NDArray[Any], inclusive: bool) -> NDArray[Any]:
     wide = np.float64 if a.dtype.kind == "f" else a.dtype.type
-    with np.errstate(over="ignore", invalid="ignore"):  # Infinities pass on, as on a GPU.
+    with np.errstate(over="ignore", invalid="ignore"):  # A GPU does not warn either.
         sums = np.cumsum(a, dtype=wide).astype(a.dtype, copy=False)
     if not inclusive:
         sums[1:], sums[:1] = sums[:-1], 0

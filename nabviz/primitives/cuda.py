@@ -17,19 +17,19 @@ _COMPACT_WARPS, _DIGITS = 8, 256
 
 
 class Scanner:
-    """Scans of up to `capacity` elements, one at a time, that neither allocate nor wait."""
+    """Scans up to `capacity` elements at a time. A launch neither allocates memory nor waits."""
 
     def __init__(self, dtype: DTypeLike, capacity: int) -> None:
         macros = scan_macros(np.dtype(dtype))
         self._kernel, self._threads = kernel(_SCAN, "scan", **macros), macros["THREADS"]
         self._tile = self._threads * macros["ROWS"] * 16 // np.dtype(dtype).itemsize
-        self._board = cupy.empty(2 * (capacity // self._tile + 2), np.uint64)
+        self._tile_status = cupy.empty(2 * (capacity // self._tile + 2), np.uint64)
 
     def launch(self, source: Any, target: Any, count: int, inclusive: bool) -> None:
-        """The arrays start on 16-byte boundaries, and may be the same."""
-        self._board.data.memset_async(0, self._board.nbytes)
+        """Queue a scan. Both arrays must start on 16-byte boundaries, and they may be the same."""
+        self._tile_status.data.memset_async(0, self._tile_status.nbytes)
         tiles = -(-count // self._tile)
-        self._kernel(tiles, self._threads, source, target, count, int(inclusive), self._board)
+        self._kernel(tiles, self._threads, source, target, count, int(inclusive), self._tile_status)
 
 
 def scan(a: Any, inclusive: bool) -> Any:
@@ -60,7 +60,7 @@ def radix_sort(keys: Any, values: Any = None) -> Any:
     count, macros = keys.size, sort_macros(keys.dtype, None if values is None else values.dtype)
     threads, tiles = macros["THREADS"], -(-count // (macros["THREADS"] * macros["ROWS"]))
     now = [None if each is None else cupy.ascontiguousarray(each) for each in (keys, values)]
-    # Passes go to and fro between two pairs of arrays, and leave the input alone.
+    # The passes alternate between two pairs of arrays, so the input is never written.
     pairs = [[None if each is None else cupy.empty_like(each) for each in now] for _ in range(2)]
     starts, scanner = cupy.empty(_DIGITS * tiles, np.int32), Scanner(np.int32, _DIGITS * tiles)
     for digit in range(keys.dtype.itemsize if count else 0):

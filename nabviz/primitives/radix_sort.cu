@@ -8,7 +8,7 @@
 // neighbouring threads write neighbouring places of a run.
 //
 // Macros: KEY and VALUE are unsigned types of their sizes, and KIND is the keys' NumPy kind.
-// WITH_VALUES is 0 or 1. THREADS, at least 256, and ROWS.
+// WITH_VALUES is 0 or 1. THREADS is the block size, and must be at least 256.
 
 #include "../gpu/warp.cuh"
 
@@ -126,7 +126,7 @@ move_keys(const Key* __restrict__ keys, const Value* __restrict__ values, int co
   }
   if (!WITH_VALUES) return;
 
-  // 4. The values take the same way.
+  // 4. Move the values in the same way as their keys.
   __syncthreads();
   values += blockIdx.x * TILE;
 #pragma unroll

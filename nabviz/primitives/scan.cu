@@ -21,7 +21,8 @@ struct alignas(16) Vector {
   T item[WIDE];
 };
 
-// Each 64-bit word of a post has 32 bits of the sum beside its kind, so it needs no fence.
+// A post is a sum that a tile publishes for later tiles. Each 64-bit word of it holds the post's
+// kind together with 32 bits of the sum, so no memory fence is needed.
 using Word = volatile unsigned long long;
 union Parts {
   Carry sum;
@@ -33,7 +34,7 @@ __device__ void post(Word* words, unsigned long long kind, Carry sum) {
   for (int k = 0; k < WORDS; ++k) words[k] = kind << 32 | parts.part[k];
 }
 
-// The post's kind. One that is half rewritten counts as NOTHING.
+// Reads a post into `sum`, and returns its kind. A post that is half rewritten counts as NOTHING.
 __device__ unsigned read(Word* words, Carry& sum) {
   const unsigned long long first = words[0], last = WORDS > 1 ? words[1] : first;
   Parts parts;
@@ -42,7 +43,7 @@ __device__ unsigned read(Word* words, Carry& sum) {
   return first >> 32 == last >> 32 ? first >> 32 : NOTHING;
 }
 
-// By one warp, 32 posts at a time: the sum of all tiles before `tile`.
+// One warp calls this. It returns the sum of all tiles before `tile`, and reads 32 posts at a time.
 __device__ Carry look_back(Word* posts, int tile) {
   Carry before = 0;
   for (int other = tile - 1 - lane();; other -= 32) {
@@ -58,15 +59,16 @@ __device__ Carry look_back(Word* posts, int tile) {
   }
 }
 
-// `board` starts as zeros: a counter of tiles, then their posts. `out` may be `in`.
+// `tile_status` holds a counter of tiles, followed by the tiles' posts, and must start as zeros.
+// `out` may be the same array as `in`.
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
-scan(const T* in, T* out, int count, int inclusive, unsigned long long* board) {
+scan(const T* in, T* out, int count, int inclusive, unsigned long long* tile_status) {
   __shared__ int ticket;
   __shared__ T totals[WARPS];
   __shared__ Carry carried;
 
   // Tiles go to blocks as they start, so a block only ever waits for blocks that are running.
-  if (threadIdx.x == 0) ticket = atomicAdd(board, 1ull);
+  if (threadIdx.x == 0) ticket = atomicAdd(tile_status, 1ull);
   __syncthreads();
   const int tile = ticket, first = tile * TILE + (warp() * ROWS * 32 + lane()) * WIDE;
   const bool is_full = count - tile * TILE >= TILE;
@@ -96,7 +98,7 @@ scan(const T* in, T* out, int count, int inclusive, unsigned long long* board) {
   const T other = lane() < WARPS ? totals[lane()] : 0;
   const T earlier_warps = warp_sum(lane() < warp() ? other : T(0));
   if (warp() == 0) {
-    Word* posts = board + WORDS;
+    Word* posts = tile_status + WORDS;
     const Carry whole = warp_sum(Carry(other));
     if (lane() == 0) post(posts + tile * WORDS, OWN_TOTAL, whole);
     const Carry before = look_back(posts, tile);

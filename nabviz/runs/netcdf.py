@@ -19,19 +19,22 @@ from nabviz.columns import DIMENSIONS
 from nabviz.filters.columns import FLAG_COLUMNS
 from nabviz.hdf5_files import new_hdf5, open_hdf5
 
-#: Any library that writes the file anew puts its own name here.
+#: This attribute marks our own files. A library that rewrites a file puts its own name in it.
 _WRITER = "_NCProperties", b"version=2,nabviz=1"
+#: NetCDF's mark for a dimension that has no coordinate.
 _BARE = "This is a netCDF dimension but not a netCDF variable."
-#: How NetCDF's readers know a time. It is in UTC.
+#: The attributes by which NetCDF readers recognise a time. The time is in UTC.
 _TIME = {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
 #: What h5py raises for a file that is damaged, or is not a result.
 UNREADABLE = (OSError, KeyError, ValueError, TypeError, RuntimeError)
+#: The attributes in which HDF5 and NetCDF record the dimensions.
 _PRIVATE = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Dimid"}
 
 
 def write(result: xr.Dataset, path: Path) -> None:
+    """Write a result, in which each variable has one dimension, to a new file."""
     with new_hdf5(path, track_order=True) as root:
-        _label(root.id, {_WRITER[0]: np.bytes_(_WRITER[1]), **result.attrs})
+        _write_attributes(root.id, {_WRITER[0]: np.bytes_(_WRITER[1]), **result.attrs})
         scales = {}
         for number, name in enumerate(DIMENSIONS):
             size, labelled = result.sizes[name], name in result.coords
@@ -39,7 +42,7 @@ def write(result: xr.Dataset, path: Path) -> None:
             scales[name] = _column(root.id, name, size, values)
             title = name if labelled else f"{_BARE}{size:10}"
             h5py.h5ds.set_scale(scales[name], title.encode())
-            _label(scales[name], {"_Netcdf4Dimid": np.int32(number)})
+            _write_attributes(scales[name], {"_Netcdf4Dimid": np.int32(number)})
         for key, variable in result.variables.items():
             if key not in scales:
                 values, about = variable.values, variable.attrs
@@ -47,11 +50,14 @@ def write(result: xr.Dataset, path: Path) -> None:
                     values, about = values.astype("M8[ns]").view(np.int64), about | _TIME
                 stored = _column(root.id, str(key), variable.size, values)
                 h5py.h5ds.attach_scale(stored, scales[str(variable.dims[0])], 0)
-                _label(stored, about)
+                _write_attributes(stored, about)
 
 
 def _storable(values: Any) -> tuple[NDArray[Any], Any, Any]:
-    """The array, with its HDF5 type and shape. h5py's high-level calls take twice as long."""
+    """Return the values as an array, with its HDF5 type and shape.
+
+    This module uses h5py's low-level calls, because the high-level calls take twice as long.
+    """
     array = np.asarray(values, order="C")
     if array.dtype.kind in "OU":
         array = array.astype(h5py.string_dtype())
@@ -59,6 +65,7 @@ def _storable(values: Any) -> tuple[NDArray[Any], Any, Any]:
 
 
 def _column(root: Any, name: str, size: int, values: NDArray[Any] | None) -> Any:
+    """Create a variable. With no `values` it is a dimension that has no coordinate."""
     array, kind, space = _storable(np.empty(size, ">f4") if values is None else values)
     layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     if not size:  # In NetCDF only an unlimited dimension can be empty.
@@ -70,7 +77,7 @@ def _column(root: Any, name: str, size: int, values: NDArray[Any] | None) -> Any
     return stored
 
 
-def _label(owner: Any, attributes: Mapping[Any, Any]) -> None:
+def _write_attributes(owner: Any, attributes: Mapping[Any, Any]) -> None:
     for name, value in attributes.items():
         array, kind, space = _storable(value)
         h5py.h5a.create(owner, name.encode(), kind, space).write(array)
@@ -149,6 +156,6 @@ def is_complete(path: Path) -> bool:
 
 
 def glance(path: Path, names: Collection[str]) -> tuple[int, list[Any]]:
-    """How many waveforms a result has, and some of its attributes."""
+    """Return how many waveforms a result has, and its attributes of these `names`."""
     with open_hdf5(path) as root:
         return len(root["waveform"]), [root.attrs.get(name) for name in names]

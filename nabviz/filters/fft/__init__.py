@@ -1,1 +1,1 @@
-"""The FFT engine: the energy from a float32 convolution with any kernel."""
+"""The FFT engine, which reads the energy from a float32 convolution with any kernel."""

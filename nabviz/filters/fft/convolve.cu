@@ -7,12 +7,13 @@
 #include "../plan.cuh"
 #include "../pickoff.cuh"
 
-__device__ inline int settings_index_of(const int* settings_index, int row) {
+__device__ inline int choice_of(const int* settings_index, int row) {
   return settings_index ? max(settings_index[row], 0) : 0;
 }
 
 // Writes x for the waveforms from `first` on. The zeros after each record are never touched.
-// With `corrected`, takes off the exponential that pole-zero turns into a pedestal's offset.
+// If `corrected`, it also subtracts the exponential that pole-zero correction would turn into the
+// offset that a pedestal leaves.
 extern "C" __global__ void __launch_bounds__(THREADS)
 prepare(int first, int length, int size, const Filter* filters, const int* settings_index,
         const Waveform* waveforms, const Levels* levels, const SAMPLE* samples, int corrected,
@@ -20,8 +21,8 @@ prepare(int first, int length, int size, const Filter* filters, const int* setti
   const int row = first + blockIdx.x;
   const SAMPLE* __restrict__ raw = samples + (long long)row * length;
   float* __restrict__ x = padded + (long long)blockIdx.x * size;
-  if (waveforms[row].flags & BAD_SAMPLES) return;  // Its row keeps an earlier waveform, unread.
-  const Filter& f = filters[settings_index_of(settings_index, row)];
+  if (waveforms[row].flags & BAD_SAMPLES) return;  // Its row keeps old values, which nothing reads.
+  const Filter& f = filters[choice_of(settings_index, row)];
   const double sign = f.sign, zero = levels[row].zero, keep = 1 - f.pole_zero;
   const bool lifted = corrected && levels[row].offset != 0;
   double tail = lifted ? levels[row].offset * pow(keep, double(threadIdx.x)) : 0;
@@ -36,7 +37,7 @@ prepare(int first, int length, int size, const Filter* filters, const int* setti
 extern "C" __global__ void __launch_bounds__(THREADS)
 multiply(int first, int bins, const int* settings_index, const float2* __restrict__ kernels,
          float2* __restrict__ spectra) {
-  kernels += (long long)settings_index_of(settings_index, first + blockIdx.x) * bins;
+  kernels += (long long)choice_of(settings_index, first + blockIdx.x) * bins;
   spectra += (long long)blockIdx.x * bins;
 #pragma unroll 4
   for (int k = threadIdx.x; k < bins; k += THREADS) {
@@ -52,7 +53,7 @@ read_energy(int first, int length, int size, const Filter* filters, const int* s
   __shared__ Peak<float> warp_peaks[THREADS / 32];
   const long long row = first + blockIdx.x;
   if (waveforms[row].flags & BAD_SAMPLES) return;
-  const Filter& f = filters[settings_index_of(settings_index, row)];
+  const Filter& f = filters[choice_of(settings_index, row)];
   const float* trace = convolved + (long long)blockIdx.x * size;
   const auto shaped = [&](int n) { return double(trace[n]); };
 

@@ -18,7 +18,7 @@ _CACHED_SAMPLES = 1 << 16
 
 
 class Convolver:
-    """Holds the kernels' spectra. Any number of threads may share one."""
+    """The FFT engine for one plan. Any number of threads may share one."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -28,7 +28,7 @@ class Convolver:
     def analyse(
         self, samples: NDArray[Any], settings_index: NDArray[np.int32], with_traces: bool
     ) -> Features:
-        """As the sums engine, with the energy, t0 and shaped trace from the convolution."""
+        """Run the sums engine, then take the energy, t0 and shaped trace from the convolution."""
         plan = self._plan
         features, levels = sums.analyse(plan, samples, settings_index, with_traces)
         traces = features.traces[0] if features.traces is not None else np.empty((0, 0), "f4")
@@ -41,7 +41,7 @@ class Convolver:
             _prepare(
                 samples[rows], plan.filters, chosen, waveforms, levels[rows], corrected, padded
             )
-            # Always the whole block, so that a row's rounding does not depend on the batch.
+            # Always transform the whole block, so that rounding does not depend on the batch size.
             spectrum = fft.rfft(padded)
             spectrum[: len(chosen)] *= self._spectra[chosen if len(self._spectra) > 1 else 0]
             shaped = fft.irfft(spectrum, self._size, overwrite_x=True)
@@ -59,7 +59,11 @@ def _prepare(
     corrected: bool,
     out: NDArray[np.float32],
 ) -> None:
-    """x, less the exponential that pole-zero correction turns into a pedestal's offset."""
+    """Write x, the samples minus their zero level, into `out`.
+
+    If `corrected`, also subtract the exponential that pole-zero correction would turn into the
+    offset that a pedestal leaves.
+    """
     for i in range(len(samples)):
         f, raw, x = filters[settings_index[i]], samples[i], out[i]
         if waveforms[i].flags & _BAD_SAMPLES:
@@ -84,6 +88,7 @@ def _read(
     waveforms: NDArray[Any],
     traces: NDArray[np.float32],
 ) -> None:
+    """Replace the energy, t0 and shaped trace that the sums engine wrote."""
     for i in range(len(waveforms)):
         f, out, trace = filters[settings_index[i]], waveforms[i], shaped[i, :length]
         if out.flags & _BAD_SAMPLES:

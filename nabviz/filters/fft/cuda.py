@@ -16,12 +16,12 @@ from nabviz.gpu.sources import c_type
 
 _CONVOLVE = Path(__file__).with_name("convolve.cu")
 _THREADS = 256
-#: Values in one cuFFT call. Being fixed, it keeps a row's rounding the same in any batch.
+#: The values in one cuFFT call. It is fixed, so that rounding does not depend on the batch size.
 _GROUP_VALUES = 1 << 23
 
 
 class Convolver(Analyser):
-    """As the sums engine, with the energy, t0 and shaped trace from the convolution."""
+    """The sums engine, with the energy, t0 and shaped trace replaced by the convolution's."""
 
     def __init__(self, plan: Plan, dtype: np.dtype[Any], capacity: int, with_traces: bool) -> None:
         super().__init__(plan, dtype, capacity, with_traces)
@@ -31,7 +31,7 @@ class Convolver(Analyser):
         )
         size = transform_size(plan)
         group = max(1, _GROUP_VALUES // size)
-        # cuFFT's inverse is not normalised, so the kernels carry the 1 / size.
+        # cuFFT's inverse is not normalised, so the kernels' spectra are divided by the size.
         self._kernels = cupy.asarray(spectra(plan, size) / np.float32(size))
         self._padded = cupy.zeros((group, size), np.float32)
         self._spectra = cupy.empty((group, size // 2 + 1), np.complex64)

@@ -1,1 +1,1 @@
-"""The running-sum engine: the trapezoids, the pulses and the flags."""
+"""The running-sum engine, which computes the trapezoids, the pulses and the flags."""

@@ -21,11 +21,14 @@ _TILTED_BASELINE = int(Flag.TILTED_BASELINE)
 def analyse(
     plan: Plan, samples: NDArray[Any], settings_index: NDArray[np.int32], with_traces: bool
 ) -> tuple[Features, NDArray[Any]]:
-    """Features and LEVELS of C-ordered `samples`. Row i uses `plan.filters[settings_index[i]]`."""
+    """Filter C-ordered `samples`, and return their features and their LEVELS records.
+
+    Row i uses the settings in `plan.filters[settings_index[i]]`.
+    """
     count = len(samples)
     waveforms, levels = np.zeros(count, WAVEFORM), np.empty(count, LEVELS)
     pulses = np.empty(count * plan.max_pulses, PULSE)
-    traces = np.empty((2, count * with_traces, plan.length), np.float32)
+    traces = np.empty((2, count if with_traces else 0, plan.length), np.float32)
     found = _analyse(
         samples, plan.filters, settings_index, plan.max_pulses, waveforms, pulses, levels, traces
     )
@@ -74,7 +77,8 @@ def _analyse(
         out.energy, t0 = read_energy(shaped[begin:end], f, tallest)
         out.t0 = begin + t0
         out.baseline, out.noise, out.pulse_count = mean, noise, kept
-        flags |= _SATURATED * (clip_last >= 0) | _TILTED_BASELINE * (abs(tilt) > f.threshold)
+        flags |= _SATURATED if clip_last >= 0 else 0
+        flags |= _TILTED_BASELINE if abs(tilt) > f.threshold else 0
         out.flags = flags
         levels[i].zero, levels[i].offset, levels[i].tallest = zero, offset, tallest
         if traces.shape[1]:
@@ -97,7 +101,10 @@ def _moments(window: NDArray[Any], pivot: float) -> tuple[float, float]:
 
 @compiled
 def baseline(raw: NDArray[Any], f: Any) -> tuple[float, float, float, float]:
-    """The window's mean, standard deviation and tilt, and the mean of y there under a pedestal."""
+    """Return the baseline window's mean, standard deviation, tilt and offset.
+
+    The offset is the mean of the corrected samples y in the window. It is 0 without a pedestal.
+    """
     size, half = f.baseline_length, f.baseline_length // 2
     pivot = np.float64(raw[0])  # Sums about a nearby level keep their precision.
     early, early_squares = _moments(raw[:half], pivot)
@@ -115,12 +122,16 @@ def baseline(raw: NDArray[Any], f: Any) -> tuple[float, float, float, float]:
 
 @compiled
 def running_sums(raw: NDArray[Any], f: Any, zero: float, offset: float, sums: Floats) -> None:
-    """Y[n + 1] = Y[n] + x[n] + lift, where lift = c Σ x[:n] − offset. Y overwrites x as it goes."""
+    """Fill `sums` with Y, the running sum of the pole-zero corrected samples.
+
+    Y[n + 1] = Y[n] + x[n] + lift, where lift = c Σ x[:n] − offset. The array first holds x, which Y
+    then overwrites.
+    """
     c, sign, out = f.pole_zero, f.sign, sums[1:]
     for n in range(len(raw)):
         out[n] = sign * (raw[n] - zero)
     total, lift = 0.0, -offset
-    # Two samples a turn halve the chain of additions that each must wait for.
+    # Taking two samples in each turn halves the chain of additions that wait for each other.
     for pair in range(len(raw) // 2):
         first, both = out[2 * pair], out[2 * pair] + out[2 * pair + 1]
         out[2 * pair] = total + (first + lift)
@@ -141,10 +152,10 @@ def _extremes(raw: NDArray[Any]) -> tuple[Any, Any]:
 
 @compiled
 def _clipped_span(raw: NDArray[Any], f: Any, extreme: Any, noise: float) -> tuple[int, int]:
-    """The first and last clipped samples. With none, the last is −1."""
+    """Return the first and last clipped samples. If none is clipped, the last is −1."""
     at_limit = f.sign * extreme >= f.saturation
     if not at_limit:
-        # Most records hold their peak once or twice, and counting is vector code.
+        # Most records reach their peak only once or twice. Counting is fast, and rules those out.
         at_peak = np.int32(0)
         for n in range(len(raw)):
             at_peak = np.int32(at_peak + (raw[n] == extreme))

@@ -14,7 +14,7 @@ from nabviz.primitives.cuda import Scanner
 
 _FUSED, _PACK = Path(__file__).with_name("fused.cu"), Path(__file__).with_name("pack.cu")
 _PACK_THREADS = 128
-#: Pulses a waveform that are downloaded before their number is known.
+#: This many pulses for each waveform are downloaded before the true number is known.
 _EXPECTED_PULSES = 2
 
 
@@ -24,7 +24,7 @@ class Analyser:
     def __init__(self, plan: Plan, dtype: np.dtype[Any], capacity: int, with_traces: bool) -> None:
         self._plan = plan
         limit = cupy.cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"]
-        # Compiling them all now means that no later change of settings has to.
+        # Compile every build now, so that a later change of settings never waits for the compiler.
         builds = [
             (layout, kernel(_FUSED, "analyse", **layout.macros))
             for layout in layouts(plan.length, dtype, limit)
@@ -47,14 +47,17 @@ class Analyser:
         self._host_pulses = pinned(capacity * _EXPECTED_PULSES, PULSE)
 
     def launch(self, samples: Any, count: int, settings_index: Any) -> None:
-        """Queue the filter on `count` device rows. `settings_index` may be None if all are zero."""
+        """Queue the filter for `count` rows that are on the device.
+
+        `settings_index` may be None if every row uses the first settings.
+        """
         plan, layout = self._plan, self._layout
         self._analyse(
             count, layout.threads,
             samples, plan.length, layout.padded, self._filters, settings_index, plan.max_pulses,
             self._waveforms, self._slots, self._counts, self._levels, self._traces,
             self._scratch, layout.block_bytes,
-            shared=layout.block_bytes * layout.in_shared,
+            shared=layout.block_bytes if layout.in_shared else 0,
         )  # fmt: skip
         self._scanner.launch(self._counts, self._counts, count, inclusive=True)
         self._pack(
@@ -68,7 +71,7 @@ class Analyser:
         download(self._host_pulses[: count * _EXPECTED_PULSES], self._pulses)
 
     def collect(self, count: int) -> Features:
-        """The features, once the stream has finished `download`."""
+        """Return the features. The stream must have finished `download`."""
         waveforms = _copy(self._host_waveforms[:count])
         found = int(waveforms["pulse_count"].sum())
         if found <= count * _EXPECTED_PULSES:
@@ -80,5 +83,5 @@ class Analyser:
 
 
 def _copy(records: Any) -> Any:
-    """As plain bytes, which is quicker than NumPy's way and keeps hold of the interpreter lock."""
+    """Copy records as plain bytes, which is faster than NumPy and keeps the interpreter lock."""
     return np.frombuffer(bytearray(records.view(np.uint8).data), records.dtype)

@@ -19,7 +19,7 @@
 #include "sums.cuh"
 #include "pulses.cuh"
 
-constexpr int WARPS = THREADS / 32, UNROLL = 7;  // Any more overflows the instruction cache.
+constexpr int WARPS = THREADS / 32, UNROLL = 7;  // More would overflow the instruction cache.
 
 // Moving two values at a time, with an odd STRETCH, avoids bank conflicts.
 template <class T>
@@ -27,7 +27,7 @@ struct alignas(2 * sizeof(T)) Pair {
   T first, second;
 };
 
-// What a warp has learnt of its samples w[k].
+// A warp's sums and extremes of its samples w[k].
 struct Totals {
   double sum, moment;  // Σ w[k] and Σ k w[k], both about the record's first sample
   double window_area;  // over the baseline window: the sum of the running sum about the pedestal
@@ -47,8 +47,9 @@ __device__ inline double power_of_two(int exponent) {
 }
 
 // region signature
-// `settings_index` is null where every waveform uses the first filter; `levels` and `traces` are null
-// where they are not wanted. Each waveform has `max_pulses` slots in `pulses`.
+// `settings_index` gives each waveform's row of `filters`, and is null if all use the first row.
+// `levels` and `traces` are null if they are not wanted. Each waveform has `max_pulses` slots in
+// `pulses`.
 extern "C" __global__ void __launch_bounds__(THREADS)
 analyse(const Sample* __restrict__ samples, int length, int padded,
         const Filter* __restrict__ filters, const int* __restrict__ settings_index, int max_pulses,

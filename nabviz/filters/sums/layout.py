@@ -32,10 +32,13 @@ _LONGEST_FIXED_POINT = 1 << 15
 
 
 class Layout(NamedTuple):
+    """One build of the fused kernel, and the memory that each of its blocks needs."""
+
     dtype: np.dtype[Any]
     threads: int
-    #: Pairs of samples that a thread owns, and the length that the record is padded to.
+    #: The number of neighbouring pairs of samples that one thread owns.
     stretch: int
+    #: The length, in samples, to which the record is padded.
     padded: int
     fixed_point: bool
     in_shared: bool
@@ -53,7 +56,7 @@ class Layout(NamedTuple):
 
 
 def layouts(length: int, dtype: np.dtype[Any], shared_limit: int) -> list[Layout]:
-    """Every build that settings can call for on such records, fastest first."""
+    """Return every build that any settings may need for such records, the fastest first."""
     threads = threads_for(length)
     pairs = length // 2 + 1  # Y has one value more than the record.
     stretch = -(-pairs // threads) | 1
@@ -66,11 +69,15 @@ def layouts(length: int, dtype: np.dtype[Any], shared_limit: int) -> list[Layout
         return Layout(dtype, threads, stretch, padded, fixed_point, in_shared, size)
 
     small = dtype.kind in "iu" and dtype.itemsize <= 2 and length <= _LONGEST_FIXED_POINT
-    return [layout(True)] * (small and layout(True).in_shared) + [layout(False)]
+    fixed, double = layout(fixed_point=True), layout(fixed_point=False)
+    return [fixed, double] if small and fixed.in_shared else [double]
 
 
 def threads_for(length: int) -> int:
-    """Every warp repeats some set-up, so a block has only as many as keep the card busy."""
+    """Return the block size, which is just large enough to keep the GPU busy.
+
+    More threads would be slower, because every warp repeats some set-up.
+    """
     return 64 if length <= 4096 else 128 if length <= 8192 else 256
 
 

@@ -1,8 +1,9 @@
 """The filters as look-ups in Y, the running sum of the pole-zero corrected samples.
 
-A mean over any window is two look-ups, so a trapezoid is four and the trigger's double trapezoid
-six. `padded` is Y after as many zeros as the record has samples. They stand for the time before
-it, so that no look-up needs a bounds check. See `sums.cuh` for the GPU.
+The mean over any window takes two look-ups, so a trapezoid takes four and the trigger's double
+trapezoid takes six. `padded` is Y with as many zeros in front as the record has samples. The zeros
+stand for the time before the record, so that no look-up needs a bounds check. See `sums.cuh` for
+the GPU.
 """
 
 from typing import Any
@@ -37,9 +38,10 @@ def fill_trapezoid(padded: Floats, f: Any, begin: int, end: int, out: Floats) ->
 
 @compiled
 def around_peak(padded: Floats, f: Any, slope: float, scratch: Floats) -> tuple[int, int]:
-    """A span outside which the trapezoid is under the pick-off's level.
+    """Return a range of samples outside which the trapezoid is below the pick-off's level.
 
-    It changes by at most `slope` a sample, so a coarse grid rules most of the record out.
+    The trapezoid changes by at most `slope` from one sample to the next, so its values on a coarse
+    grid rule out most of the record.
     """
     length, spacing = len(padded) // 2, max(f.rise // 12, 8)
     count, best = min((length - 2) // spacing + 2, length), -np.inf
@@ -64,7 +66,10 @@ def trigger_at(padded: Floats, f: Any, n: int) -> Any:
 
 @compiled
 def next_arming(padded: Floats, f: Any, start: int, level: float) -> int:
-    """The first sample from `start` on where the trigger reaches `level`, or the length."""
+    """Return the first sample from `start` on at which the trigger reaches `level`.
+
+    If there is no such sample, return the record's length.
+    """
     length = len(padded) // 2
     for begin in range(start, length, _BLOCK):
         hits, end = 0, min(begin + _BLOCK, length)

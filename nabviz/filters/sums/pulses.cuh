@@ -13,7 +13,7 @@ struct Found {
   double tallest;  // the tallest pulse's time
 };
 
-// The trigger's positive lobe that armed at `arm`.
+// Follows the trigger's positive lobe that reached the threshold at sample `arm`.
 __device__ Lobe follow_lobe(const Sums& sums, const Filter& f, int arm) {
   const int length = sums.length, rise = f.trigger_rise, gap = rise + f.trigger_flat_top;
   const auto trigger = [&](int n) { return sums.double_trapezoid<true>(n, rise, gap); };
@@ -40,12 +40,13 @@ __device__ Lobe follow_lobe(const Sums& sums, const Filter& f, int arm) {
   return {half - back, height, peak.at, cross};
 }
 
-// The first sample that is clear of a pulse at `time`.
+// The first sample at which a pulse at `time` has finished rising.
 __device__ inline int settled_at(double time, const Filter& f) {
   return int(floor(time + f.flat_top / 2.0 + TIME_TIE)) + 1;
 }
 
-// The energy and flags of the pulse that has settled at `settled`, between its neighbours.
+// The energy and flags of the pulse that has finished rising at sample `settled`. `previous` and
+// `following` are the same sample of the neighbouring pulses.
 __device__ Pulse measure(const Sums& sums, const Filter& f, int previous, int settled,
                          int following, Span clipped) {
   const int onset = settled - f.flat_top;

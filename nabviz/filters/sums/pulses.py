@@ -21,7 +21,7 @@ _FAR = 1 << 29
 def find_pulses(
     padded: Floats, f: Any, clip_first: int, clip_last: int, pulses: NDArray[Any]
 ) -> tuple[int, float, int]:
-    """Fill `pulses`. Returns how many it kept, the tallest one's time, and the record's flags."""
+    """Fill `pulses`. Return how many were kept, the tallest one's time, and the record's flags."""
     length, gap = len(padded) // 2, f.trigger_rise + f.trigger_flat_top
     sums = padded[length:]
     span = 2 * gap + f.trigger_rise
@@ -60,15 +60,19 @@ def find_pulses(
         time, height, ended = new_time, new_height, cross < length
         if height > tallest:
             tallest_time, tallest = time, height
-    flags |= _NO_PULSE * (count == 0) | _PILE_UP * (count > 1)
-    flags |= _PULSES_DROPPED * (count > len(pulses))
-    flags |= _WRONG_POLARITY * (wrong_way > WRONG_WAY_MARGIN * tallest)
+    flags |= _NO_PULSE if count == 0 else 0
+    flags |= _PILE_UP if count > 1 else 0
+    flags |= _PULSES_DROPPED if count > len(pulses) else 0
+    flags |= _WRONG_POLARITY if wrong_way > WRONG_WAY_MARGIN * tallest else 0
     return min(count, len(pulses)), tallest_time, flags
 
 
 @compiled
 def _lobe(padded: Floats, f: Any, arm: int) -> tuple[float, float, int, int]:
-    """For the positive lobe armed at `arm`: its pulse's time, its height, top and zero crossing."""
+    """Follow the trigger's positive lobe that reached the threshold at sample `arm`.
+
+    Return the pulse's time, the lobe's height, its highest sample, and its zero crossing.
+    """
     length, top, height, above = len(padded) // 2, arm, 0.0, 0.0
     for n in range(arm, length):
         value = trigger_at(padded, f, n)
@@ -87,7 +91,7 @@ def _lobe(padded: Floats, f: Any, arm: int) -> tuple[float, float, int, int]:
 
 @compiled
 def _settled(time: float, f: Any) -> int:
-    """The first sample that is clear of a pulse at `time`."""
+    """Return the first sample at which a pulse at `time` has finished rising."""
     return math.floor(time + f.flat_top / 2 + TIME_TIE) + 1  # type: ignore[no-any-return]
 
 
@@ -95,13 +99,18 @@ def _settled(time: float, f: Any) -> int:
 def _measure(
     sums: Floats, f: Any, previous: int, settled: int, following: int, first: int, last: int
 ) -> tuple[float, int]:
-    """The energy and flags of the pulse that has settled at `settled`, between its neighbours."""
+    """Return the energy and flags of the pulse that has finished rising at sample `settled`.
+
+    `previous` and `following` are the same sample of the neighbouring pulses. `first` and `last`
+    are the record's first and last clipped samples.
+    """
     length, onset = len(sums) - 1, settled - f.flat_top
     begin, end = max(onset - f.rise, 0), min(settled + f.rise, length)
-    flags = _PILE_UP * (previous > begin or following - f.flat_top < end)
+    flags = _PILE_UP if previous > begin or following - f.flat_top < end else 0
     begin, end = max(begin, previous), min(end, following - f.flat_top)
-    flags |= _CUT_OFF * (onset <= 0 or end == length < settled + f.rise)
-    flags |= _SATURATED * (first < max(end, settled + 1) and last >= max(min(begin, onset), 0))
+    flags |= _CUT_OFF if onset <= 0 or end == length < settled + f.rise else 0
+    if first < max(end, settled + 1) and last >= max(min(begin, onset), 0):
+        flags |= _SATURATED
     if flags & _SATURATED or begin >= onset or end <= settled:
         return math.nan, flags
     after = (sums[end] - sums[settled]) / (end - settled)

@@ -1,8 +1,8 @@
-// The raw samples of one record: bringing them in, and what is read from them and not from Y.
+// The raw samples of one record: loading them, and the measurements that use them and not Y.
 
 using Sample = SAMPLE;
 
-// Asks for DEPTH words before storing any, so that their trips to device memory overlap.
+// Loads DEPTH words before it stores any, so that the waits for device memory overlap.
 template <class Word, int DEPTH>
 __device__ void copy_words(void* to, const void* from, int bytes) {
   const int count = bytes / sizeof(Word);
@@ -17,8 +17,8 @@ __device__ void copy_words(void* to, const void* from, int bytes) {
   }
 }
 
-// By the block. Copies the record in the widest words that it is aligned to, and repeats its last
-// sample up to `padded`.
+// The whole block calls this. It copies the record in the widest words that its alignment allows,
+// and repeats the last sample up to the length `padded`.
 __device__ void stage(Sample* raw, const Sample* record, int length, int padded) {
   const int bytes = length * sizeof(Sample), alignment = (unsigned long long)record | bytes;
   const Sample last = record[length - 1];
@@ -33,7 +33,8 @@ struct Scatter {
   float noise, tilt;
 };
 
-// By one warp: the baseline window's standard deviation, and how far its halves' means differ.
+// One warp calls this. It returns the baseline window's standard deviation, and the difference
+// between the means of the window's two halves.
 __device__ Scatter baseline_scatter(const Sample* raw, int size, double mean) {
   const int half = size / 2;
   double early = 0, squares = 0;
@@ -48,8 +49,8 @@ __device__ Scatter baseline_scatter(const Sample* raw, int size, double mean) {
   return {sqrtf(warp_sum(float(squares)) / size), fabsf(tilt)};
 }
 
-// By one warp. Adds the samples of [begin, end) that reach `level` to `span`, and sets `held` if
-// one of them starts a long run.
+// One warp calls this. It adds the samples of [begin, end) that reach `level` to `span`, and sets
+// `held` if CLIP_RUN such samples follow each other.
 __device__ void mark_clipped(const Sample* raw, int length, double sign, double level, int begin,
                              int end, Span* span, int* held) {
 #pragma unroll 1

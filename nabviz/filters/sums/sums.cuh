@@ -45,7 +45,7 @@ struct Sums {
   }
   // endregion
 
-  // The mean over [begin, end) less the mean over [from, to), in ADC. Both are taken about the
+  // The mean over [begin, end) minus the mean over [from, to), in ADC. Both are taken about the
   // sample at `begin`, which keeps the differences small.
   __device__ float step(int from, int to, int begin, int end) const {
     const Sum level = y[begin + 1] - y[begin];
@@ -55,8 +55,9 @@ struct Sums {
     return float((after * early - before * late) * unit) / float(late * early);
   }
 
-  // Where the trapezoid peaks, by one warp. It changes by at most `slope` a sample, so only the
-  // samples near those of a coarse grid that come close to the grid's best need a look.
+  // One warp finds where the trapezoid peaks. The trapezoid changes by at most `slope` from one
+  // sample to the next. The warp therefore searches a coarse grid first, and then only the samples
+  // near the grid points that come close to the best one.
   __device__ int trapezoid_peak(int rise, int gap, double slope) const {
     const int spacing = max(gap / 24, 4), reach = spacing / 2;
     auto best = Peak<Level>::none();
@@ -70,7 +71,7 @@ struct Sums {
     const Level close = as_level(warp_max(best.height) - 1.001 * slope * reach - 4 * FIXED_POINT);
     Span near = Span::none();
     if (best.height >= close) near.add(best.at);
-    if (second >= close) near = {0, length};  // This lane has forgotten where that one was.
+    if (second >= close) near = {0, length};  // The lane did not keep its second best's place.
     near = near.of_warp();
     auto peak = Peak<Level>::none();
     const int end = min(near.last + reach + 1, length);
@@ -80,8 +81,9 @@ struct Sums {
     return peak.of_warp().at;
   }
 
-  // This warp's share of the samples at which a filled double trapezoid reaches `level`. A warp
-  // takes ROWS rows of 32 at a time, whose addresses differ only by constants.
+  // The span of this warp's samples at which the double trapezoid reaches `level`, once it lies
+  // wholly inside the record. A warp takes ROWS rows of 32 samples at a time, because their
+  // addresses differ only by constants.
   __device__ Span reaching(int rise, int gap, Level level) const {
     constexpr int ROWS = 8, GROUP = 32 * ROWS;
     const int filled = 2 * gap + rise - 1;

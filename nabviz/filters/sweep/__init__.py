@@ -1,8 +1,9 @@
-"""One pulse's energy under many filters at once, from a single running sum of its record.
+"""The sweep: one pulse's energy for many filter lengths, from one running sum of its record.
 
-With Y the running sum of the pole-zero corrected samples, the trapezoid at any rise and flat top is
-four look-ups. The cusp's weights grow along each flank, which takes W, the running integral of Y.
-Each cell is read as the "fixed" pick-off would.
+A cell is one pair of rise and flat top. Let Y be the running sum of the pole-zero corrected
+samples. The trapezoid of any cell then takes four look-ups in Y. The cusp's weights grow along each
+flank, so the cusp also needs W, the running integral of Y. The energy of each cell is read in the
+same way as by the "fixed" pick-off.
 """
 
 from collections.abc import Callable
@@ -18,11 +19,12 @@ from nabviz.filters.plan import Features
 class Sweep(NamedTuple):
     #: int32 (cell, 2): rise and flat top.
     cells: NDArray[np.int32]
-    #: From a batch's first waveform number and its WAVEFORM records, a mask of those to sweep.
+    #: Takes the number of a batch's first waveform and the batch's WAVEFORM records, and returns a
+    #: mask of the waveforms to sweep.
     pick: Callable[[int, NDArray[Any]], Mask]
 
     def targets(self, start: int, features: Features) -> tuple[NDArray[np.int32], NDArray[Any]]:
-        """The batch's picked rows that hold exactly one pulse, and the times of those pulses."""
+        """Return the batch's picked rows that hold exactly one pulse, and those pulses' times."""
         counts = features.waveforms["pulse_count"]
         rows = np.flatnonzero(self.pick(start, features.waveforms) & (counts == 1))
         return rows.astype(np.int32), features.pulses["time"][np.cumsum(counts)[rows] - 1]

@@ -13,7 +13,7 @@ from nabviz.gpu.kernels import Kernel, kernel
 from nabviz.gpu.sources import c_type
 
 _WARPS = 4
-#: Sets how many events are under way at once.
+#: This memory limits how many waveforms are swept at the same time.
 _SCRATCH_BYTES = 96 << 20
 
 
@@ -26,7 +26,10 @@ def swept(
     settings_index: Any,
     dtype: np.dtype[Any],
 ) -> Swept:
-    """Of a batch whose `samples` and `settings_index` are still on the device. Uses the current stream."""
+    """Sweep a batch whose `samples` and `settings_index` are still on the device.
+
+    The work runs on the current stream.
+    """
     rows, times = sweep.targets(start, features)
     if not len(rows):
         return Swept(rows, np.empty((0, len(sweep.cells)), np.float32))

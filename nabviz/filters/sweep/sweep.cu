@@ -8,7 +8,7 @@
 #include "../../gpu/warp.cuh"
 #include "../plan.cuh"
 
-// Adds this step's 32 values to `total`, and gives each lane the sum up to and with its own.
+// Adds this step's 32 values to `total`, and gives each lane the sum up to and including its own.
 __device__ double carry_on(double value, double& total) {
   const double through = total + warp_scan(value);
   total = __shfl_sync(ALL_LANES, through, 31);

@@ -105,18 +105,18 @@ def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
 
 def _read_own(root: Any, names: Collection[str] | None) -> xr.Dataset:
     """Read a file that `write` made, in which each variable has one dimension."""
-    scales = {name: h5py.h5d.open(root.id, name.encode()) for name in DIMENSIONS}
+    scales = {h5py.h5d.open(root.id, name.encode()): name for name in DIMENSIONS}
     variables = {}
     for name in root:
-        if name in scales or names is None or name in names:
-            stored = root[name]
+        if names is None or name in names or name == "waveform":
+            stored = h5py.Dataset(h5py.h5d.open(root.id, name.encode()), readonly=True)
             attributes = stored.attrs
-            if name in scales:
-                if attributes["NAME"].startswith(_BARE.encode()):
-                    continue
-                dimension = name
+            if name not in DIMENSIONS:  # The file says which dimension the variable has.
+                dimension = scales[h5py.h5ds.iterate(stored.id, 0, lambda scale: scale)]
+            elif attributes["NAME"].startswith(_BARE.encode()):
+                continue
             else:
-                dimension = _dimension_of(stored.id, scales)
+                dimension = name
             about = {key: attributes[key] for key in attributes if key not in _PRIVATE}
             values = (stored.asstr() if stored.dtype.kind == "O" else stored)[()]
             if about.get("units") == _TIME["units"]:
@@ -125,14 +125,6 @@ def _read_own(root: Any, names: Collection[str] | None) -> xr.Dataset:
             variables[name] = (dimension, *_widened(name, values, about))
     attributes = {key: value for key, value in root.attrs.items() if key != _WRITER[0]}
     return xr.Dataset(variables, attrs=attributes)
-
-
-def _dimension_of(stored: Any, scales: Mapping[Any, Any]) -> Any:
-    """Return the name of the dimension to which the file attaches a variable."""
-    for name, scale in scales.items():
-        if h5py.h5ds.is_attached(stored, scale, 0):
-            return name
-    raise ValueError("one of its variables has no dimension")
 
 
 def _widened(

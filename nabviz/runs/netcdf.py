@@ -35,7 +35,7 @@ def write(result: xr.Dataset, path: Path) -> None:
     """Write a result, in which each variable has one dimension, to a new file."""
     with new_hdf5(path, track_order=True) as root:
         _write_attributes(root.id, {_WRITER[0]: np.bytes_(_WRITER[1]), **result.attrs})
-        scales = {}
+        scales: dict[str, Any] = {}
         for number, name in enumerate(DIMENSIONS):
             size, labelled = result.sizes[name], name in result.coords
             values = result.variables[name].values if labelled else None

@@ -100,7 +100,8 @@ def _columns(part: xr.Dataset, calibration: Calibration | None) -> dict[str, Any
 
 def _flag_words(flags: NDArray[Any]) -> NDArray[Any]:
     places, patterns = pd.factorize(flags)
-    return np.array([" ".join(flag_names(each)) for each in patterns], object).take(places)
+    words = np.array([" ".join(flag_names(each)) for each in patterns], object)
+    return np.asarray(words[places])
 
 
 def _texts(values: NDArray[Any]) -> NDArray[Any]:

@@ -4,18 +4,10 @@ struct Filter {
   FILTER_MEMBERS  // Generated from the FILTER record of plan.py.
 };
 
-struct Waveform {
-  double t0;
-  float energy, baseline, noise;
-  int pulse_count;
-  unsigned char flags;
-};
-
-struct Pulse {
-  double time;
-  float energy;
-  unsigned char flags;
-};
+// columns.py declares the fields of these two records. A Waveform has t0, energy, flags and others,
+// and a Pulse has time, energy and flags.
+struct Waveform { WAVEFORM_MEMBERS };
+struct Pulse { PULSE_MEMBERS };
 
 struct Levels {
   double zero, offset, tallest;

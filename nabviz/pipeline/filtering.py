@@ -1,4 +1,4 @@
-"""One job from its first batch to its Dataset."""
+"""Running one job, from its first batch to its Dataset."""
 
 import threading
 from collections.abc import Callable
@@ -9,7 +9,6 @@ import xarray as xr
 
 from nabviz.filters.flags import Flag
 from nabviz.formats.headers import Columns
-from nabviz.formats.records import RecordReader
 from nabviz.hdf5_lock import Hdf5Thread
 from nabviz.pipeline.batches import run_batches, workers_for
 from nabviz.pipeline.job import Job
@@ -17,7 +16,7 @@ from nabviz.pipeline.results import Collector
 
 
 class Filtering:
-    """One thread calls `run`, and any may look at what is finished."""
+    """A job in progress. One thread calls `run`, and any thread may read the finished part."""
 
     def __init__(self, job: Job, stopping: threading.Event) -> None:
         self.job, self.collector = job, Collector(job)
@@ -26,9 +25,11 @@ class Filtering:
         self._headers: Columns = {}
 
     def run(self, report: Callable[[int, int], None], ready: Callable[[], object] = bool) -> None:
-        """`report` gets each batch's size, and which of the job's devices did it.
+        """Filter the job's waveforms. This method never raises an error.
 
-        It raises nothing: an error ends the work and joins `errors`, and what was finished is kept.
+        An error ends the work and is added to `errors`, and the finished part is kept. `ready` is
+        called once the workers are set up. `report` is called after each batch, with the batch's
+        size and the index of the device that filtered it.
         """
         reader = Hdf5Thread(target=self._attempt, args=(self._read_headers,))
         self._attempt(reader.start)
@@ -46,8 +47,8 @@ class Filtering:
         return self._stopping.is_set() or self._failed.is_set()
 
     def _read_headers(self) -> None:
-        """Beside the samples, unless they lie between them and so are read with them."""
-        if not any(isinstance(table.reader, RecordReader) for table in self.job.waves.tables):
+        """Read the headers in parallel with the samples, unless the samples bring them along."""
+        if not any(table.reader.headers_with_samples for table in self.job.waves.tables):
             self._headers = self.job.waves.columns(give_up=self._is_over)
 
     def _filter(self, report: Callable[[int, int], None], ready: Callable[[], object]) -> None:
@@ -60,7 +61,11 @@ class Filtering:
                     report(len(batch.features.waveforms), batch.device)
 
     def dataset(self) -> xr.Dataset:
-        """A stopped run has not read all the headers, and a failed one may not be able to."""
+        """Return the finished part.
+
+        A stopped run has not read all the headers, so they are read now. After a failure the files
+        may be unreadable, and the result then has only the headers that need no reading.
+        """
 
         def headers(done: int) -> Columns:
             try:
@@ -74,13 +79,13 @@ class Filtering:
         return result.assign_attrs(complete=0) if self.errors else result
 
     def cautions(self) -> list[str]:
-        """What the user should be told about the waveforms finished so far."""
+        """Return the warnings for the user about the waveforms that are finished so far."""
         _, flags = self.collector.energies()
         seen, messages = Flag(int(np.bitwise_or.reduce(flags))), []
         if seen & Flag.BAD_SAMPLES:
             rows = self.job.waves.name_rows(np.flatnonzero(flags & Flag.BAD_SAMPLES))
             messages.append(f"{rows} are damaged or not finite, and are flagged bad_samples")
-        wrong = np.count_nonzero(flags & np.uint8(Flag.WRONG_POLARITY))
+        wrong = np.count_nonzero(flags & int(Flag.WRONG_POLARITY))
         if wrong > len(flags) / 2:
             other = "negative" if self.job.plan.settings.polarity == "positive" else "positive"
             messages.append(

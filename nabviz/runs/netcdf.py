@@ -1,6 +1,9 @@
-"""A result as NetCDF-4, written and read through h5py.
+"""Writing and reading a result as NetCDF-4, through h5py.
 
-xarray's way takes a third of a second a file, which is longer than a GPU takes to filter it.
+xarray needs a third of a second to write a file, which is longer than a GPU needs to filter the
+input. The libraries are slower at reading too: a result of 50,000 waveforms and 26 variables takes
+15 ms with this module, 34 ms with h5netcdf and 63 ms with xarray. A folder can hold thousands of
+results, so xarray reads only the files that another program wrote.
 """
 
 from collections.abc import Collection, Mapping
@@ -12,30 +15,34 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from nabviz.columns import DIMENSIONS
+from nabviz.filters.columns import FLAG_COLUMNS
 from nabviz.hdf5_files import new_hdf5, open_hdf5
 
-#: Any library that writes the file anew puts its own name here.
+#: This attribute marks our own files. A library that rewrites a file puts its own name in it.
 _WRITER = "_NCProperties", b"version=2,nabviz=1"
+#: NetCDF's mark for a dimension that has no coordinate.
 _BARE = "This is a netCDF dimension but not a netCDF variable."
-#: How NetCDF's readers know a time. It is in UTC.
+#: The attributes by which NetCDF readers recognise a time. The time is in UTC.
 _TIME = {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
-_DIMENSIONS = ("waveform", "pulse")
 #: What h5py raises for a file that is damaged, or is not a result.
 UNREADABLE = (OSError, KeyError, ValueError, TypeError, RuntimeError)
+#: The attributes in which HDF5 and NetCDF record the dimensions.
 _PRIVATE = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Dimid"}
 
 
 def write(result: xr.Dataset, path: Path) -> None:
+    """Write a result, in which each variable has one dimension, to a new file."""
     with new_hdf5(path, track_order=True) as root:
-        _label(root.id, {_WRITER[0]: np.bytes_(_WRITER[1]), **result.attrs})
-        scales = {}
-        for number, name in enumerate(_DIMENSIONS):
+        _write_attributes(root.id, {_WRITER[0]: np.bytes_(_WRITER[1]), **result.attrs})
+        scales: dict[str, Any] = {}
+        for number, name in enumerate(DIMENSIONS):
             size, labelled = result.sizes[name], name in result.coords
             values = result.variables[name].values if labelled else None
             scales[name] = _column(root.id, name, size, values)
             title = name if labelled else f"{_BARE}{size:10}"
             h5py.h5ds.set_scale(scales[name], title.encode())
-            _label(scales[name], {"_Netcdf4Dimid": np.int32(number)})
+            _write_attributes(scales[name], {"_Netcdf4Dimid": np.int32(number)})
         for key, variable in result.variables.items():
             if key not in scales:
                 values, about = variable.values, variable.attrs
@@ -43,11 +50,14 @@ def write(result: xr.Dataset, path: Path) -> None:
                     values, about = values.astype("M8[ns]").view(np.int64), about | _TIME
                 stored = _column(root.id, str(key), variable.size, values)
                 h5py.h5ds.attach_scale(stored, scales[str(variable.dims[0])], 0)
-                _label(stored, about)
+                _write_attributes(stored, about)
 
 
 def _storable(values: Any) -> tuple[NDArray[Any], Any, Any]:
-    """The array, with its HDF5 type and shape. h5py's high-level calls take twice as long."""
+    """Return the values as an array, with its HDF5 type and shape.
+
+    This module uses h5py's low-level calls, because the high-level calls take twice as long.
+    """
     array = np.asarray(values, order="C")
     if array.dtype.kind in "OU":
         array = array.astype(h5py.string_dtype())
@@ -55,6 +65,7 @@ def _storable(values: Any) -> tuple[NDArray[Any], Any, Any]:
 
 
 def _column(root: Any, name: str, size: int, values: NDArray[Any] | None) -> Any:
+    """Create a variable. With no `values` it is a dimension that has no coordinate."""
     array, kind, space = _storable(np.empty(size, ">f4") if values is None else values)
     layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     if not size:  # In NetCDF only an unlimited dimension can be empty.
@@ -66,35 +77,66 @@ def _column(root: Any, name: str, size: int, values: NDArray[Any] | None) -> Any
     return stored
 
 
-def _label(owner: Any, attributes: Mapping[Any, Any]) -> None:
+def _write_attributes(owner: Any, attributes: Mapping[Any, Any]) -> None:
     for name, value in attributes.items():
         array, kind, space = _storable(value)
         h5py.h5a.create(owner, name.encode(), kind, space).write(array)
 
 
 def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
-    """Those variables of `names` that the file has, or all. Attributes are as NumPy has them."""
+    """Read those variables of `names` that the file has, or all. Attributes keep NumPy's types."""
     with open_hdf5(path) as root:
         if root.attrs.get(_WRITER[0]) == _WRITER[1]:
-            variables = {}
-            for name in root:
-                if name != "pulse" and (names is None or name in names or name == "waveform"):
-                    stored = root[name]
-                    on_pulse = name.startswith("pulse_") and name != "pulse_count"
-                    about = {key: stored.attrs[key] for key in stored.attrs if key not in _PRIVATE}
-                    values = (stored.asstr() if stored.dtype.kind == "O" else stored)[()]
-                    if about.get("units") == _TIME["units"]:
-                        values = values.view("M8[ns]")
-                        about = {key: about[key] for key in about if key not in _TIME}
-                    variables[name] = (_DIMENSIONS[on_pulse], values, about)
-            attributes = {key: value for key, value in root.attrs.items() if key != _WRITER[0]}
-            return xr.Dataset(variables, attrs=attributes)
-        # Given the path, xarray would have HDF5 lock the file, which not every file system can.
+            return _read_own(root, names)
+        # If xarray were given the path, HDF5 would lock the file, and not every file system can.
         with (
             path.open("rb") as stream,
             xr.open_dataset(stream, engine="h5netcdf", phony_dims="access") as opened,
         ):
-            return (opened if names is None else opened[[n for n in names if n in opened]]).load()
+            result = opened if names is None else opened[[n for n in names if n in opened]]
+            result = result.load()
+    widened = {
+        name: (variable.dims, *_widened(name, variable.values, variable.attrs))
+        for name, variable in result.variables.items()
+        if name in FLAG_COLUMNS
+    }
+    return result.assign(widened)
+
+
+def _read_own(root: Any, names: Collection[str] | None) -> xr.Dataset:
+    """Read a file that `write` made, in which each variable has one dimension."""
+    scales = {h5py.h5d.open(root.id, name.encode()): name for name in DIMENSIONS}
+    variables = {}
+    for name in root:
+        if names is None or name in names or name == "waveform":
+            stored = h5py.Dataset(h5py.h5d.open(root.id, name.encode()), readonly=True)
+            attributes = stored.attrs
+            if name not in DIMENSIONS:  # The file says which dimension the variable has.
+                dimension = scales[h5py.h5ds.iterate(stored.id, 0, lambda scale: scale)]
+            elif attributes["NAME"].startswith(_BARE.encode()):
+                continue
+            else:
+                dimension = name
+            about = {key: attributes[key] for key in attributes if key not in _PRIVATE}
+            values = (stored.asstr() if stored.dtype.kind == "O" else stored)[()]
+            if about.get("units") == _TIME["units"]:
+                values = values.view("M8[ns]")
+                about = {key: about[key] for key in about if key not in _TIME}
+            variables[name] = (dimension, *_widened(name, values, about))
+    attributes = {key: value for key, value in root.attrs.items() if key != _WRITER[0]}
+    return xr.Dataset(variables, attrs=attributes)
+
+
+def _widened(
+    name: Any, values: NDArray[Any], about: dict[Any, Any]
+) -> tuple[NDArray[Any], dict[Any, Any]]:
+    """Convert flags of a narrower type, as format version 1 has, to their declared type."""
+    column = FLAG_COLUMNS.get(name)
+    if column is None or not np.can_cast(values.dtype, np.dtype(column.dtype)):
+        return values, about
+    if "flag_masks" in about:
+        about = about | {"flag_masks": np.asarray(about["flag_masks"], column.dtype)}
+    return values.astype(column.dtype, copy=False), about
 
 
 def is_complete(path: Path) -> bool:
@@ -106,6 +148,6 @@ def is_complete(path: Path) -> bool:
 
 
 def glance(path: Path, names: Collection[str]) -> tuple[int, list[Any]]:
-    """How many waveforms a result has, and some of its attributes."""
+    """Return how many waveforms a result has, and its attributes of these `names`."""
     with open_hdf5(path) as root:
         return len(root["waveform"]), [root.attrs.get(name) for name in names]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.spectra import Histogram, histogram, natural_limits
+from nabviz.filters.flags import FlagBits
 from nabviz.ui.plots.frames import span
 from nabviz.ui.plots.spectrum import band_frame, spectrum_figure, spectrum_frame
 from nabviz.ui.widgets.bokeh_view import BokehView, Listener
@@ -50,7 +51,7 @@ class SpectrumView:
         self._limits = (0.0, 0.0)
 
     def show(
-        self, energy: NDArray[Any], flags: NDArray[np.uint8], unit: str, marks: Marks = ()
+        self, energy: NDArray[Any], flags: NDArray[FlagBits], unit: str, marks: Marks = ()
     ) -> Histogram:
         """Draw the energies that no flag rejects. `marks` are pairs of an energy and a label."""
         limits = natural_limits(energy, flags) if len(energy) else None

@@ -12,13 +12,13 @@ import xarray as xr
 
 from nabviz.errors import OutputError
 from nabviz.formats.headers import Columns
-from nabviz.runs.executors import Step
-from nabviz.runs.handle import Background
+from nabviz.runs.executors import FileProgress
+from nabviz.runs.handle import RunThread
 from nabviz.runs.loading import join
 from nabviz.runs.options import RunConfig, RunOptions
 from nabviz.runs.output import is_one_file, kept_caution
 from nabviz.runs.progress import Meter, Progress
-from nabviz.runs.store import Folder, ResultStore
+from nabviz.runs.store import FolderStore, ResultStore
 from nabviz.saving import user_path
 from nabviz.settings import Settings
 from nabviz.units import ADC
@@ -26,10 +26,10 @@ from nabviz.wording import naming, some_of
 
 _RECENT_NAMES = ("energy", "flags", "channel", "pixel", "timestamp")
 RECENT_SECONDS, RECENT_WAVEFORMS = 10.0, 2_000_000
-_MOST_CAUTIONS = 5
+_MAX_CAUTIONS = 5
 
 
-class Recent:
+class RecentWaveforms:
     """The last few seconds' worth of waveforms. They stay until newer ones come."""
 
     def __init__(self) -> None:
@@ -65,7 +65,7 @@ class Recent:
 
 
 @dataclasses.dataclass
-class Entry:
+class InputState:
     """One input."""
 
     size: int = 0
@@ -76,43 +76,48 @@ class Entry:
     is_over: bool = False
     is_reused: bool = False
     #: It has a result from this run, or one that is as good.
-    is_shelved: bool = False
+    is_stored: bool = False
     is_complete: bool = False
     cautions: Sequence[str] = ()
 
+    def reuse(self, count: int) -> None:
+        self.done = self.total = count
+        self.is_over = self.is_reused = self.is_stored = self.is_complete = True
 
-class ByFile(Background):
-    def __init__(self, order: RunOptions, devices: Sequence[str]) -> None:
+
+class ByFile(RunThread):
+    def __init__(self, options: RunOptions, devices: Sequence[str]) -> None:
         super().__init__()
-        self.order, self.settings = order, order.settings or Settings()
-        self.entries: dict[Path, Entry] = {}
-        self.shelf: ResultStore | None = None
-        self.meter, self.latest = Meter(devices), Recent()
+        self.options, self.settings = options, options.settings or Settings()
+        self.entries: dict[Path, InputState] = {}
+        self.store: ResultStore | None = None
+        self.meter, self.latest = Meter(devices), RecentWaveforms()
 
-    def open_shelf(self, recipe: RunConfig, paths: Sequence[Path]) -> ResultStore:
-        output = self.order.output
+    def open_store(self, config: RunConfig, paths: Sequence[Path]) -> ResultStore:
+        output = self.options.output
         in_memory = output is None or is_one_file(output)
-        shelf = ResultStore(recipe) if in_memory else Folder(user_path(output or ""), recipe, paths)
-        self.shelf, self.settings = shelf, shelf.recipe.settings
-        return shelf
+        store = (
+            ResultStore(config)
+            if in_memory
+            else FolderStore(user_path(output or ""), config, paths)
+        )
+        self.store, self.settings = store, store.config.settings
+        return store
 
-    def reporter(self, entry: Entry, first: int = 0) -> Callable[[Step], None]:
+    def reporter(self, entry: InputState, first: int = 0) -> Callable[[FileProgress], None]:
         """For the rows of an input from `first` on. Rows that are done twice count once."""
         lock = threading.Lock()
 
-        def report(step: Step) -> None:
+        def report(step: FileProgress) -> None:
             with lock:
-                if (new := first + step.done - entry.done) > 0:
+                new = first + step.done - entry.done
+                if new > 0:
                     entry.total, entry.done = first + step.total, first + step.done
                     self.meter.add(step.device, new, step.row_bytes)
 
         return report
 
-    def reuse(self, entry: Entry, count: int) -> None:
-        entry.done = entry.total = count
-        entry.is_over = entry.is_reused = entry.is_shelved = entry.is_complete = True
-
-    def counted(self, total: int) -> Progress:
+    def progress_towards(self, total: int) -> Progress:
         entries = list(self.entries.values())
         done = sum(entry.done for entry in entries)
         now = self.meter.read(done, max(done, total))
@@ -127,11 +132,11 @@ class ByFile(Background):
     def in_order(self) -> list[Path]:
         return list(self.entries)
 
-    def so_far(self) -> xr.Dataset:
-        paths = [path for path in self.in_order() if self.entries[path].is_shelved]
-        if not paths or not self.shelf:
+    def partial_result(self) -> xr.Dataset:
+        paths = [path for path in self.in_order() if self.entries[path].is_stored]
+        if not paths or not self.store:
             raise OutputError(next(iter(self.failures.values()), "No file has a result yet"))
-        parts = self.shelf.all_of(paths)
+        parts = self.store.all_of(paths)
         whole = join(parts, [part.attrs["inputs"][0] for part in parts])
         complete = all(entry.is_complete for entry in list(self.entries.values()))
         return whole.assign_attrs(complete=int(complete and whole.attrs["complete"]))
@@ -144,18 +149,21 @@ class ByFile(Background):
         for path, entry in list(self.entries.items()):
             for text in dict.fromkeys(entry.cautions):
                 files.setdefault(text, []).append(path)
-        said = [
+        messages = [
             naming(first, text) + (". The same holds for other files" if more else "")
             for text, (first, *more) in files.items()
         ]
-        if len(said) > _MOST_CAUTIONS + 1:
-            said[_MOST_CAUTIONS:] = [f"There are {len(said) - _MOST_CAUTIONS:,} more such warnings"]
-        if self.shelf and (names := list(self.shelf.set_aside)):
-            said.insert(
+        if len(messages) > _MAX_CAUTIONS + 1:
+            messages[_MAX_CAUTIONS:] = [
+                f"There are {len(messages) - _MAX_CAUTIONS:,} more such warnings"
+            ]
+        names = list(self.store.set_aside) if self.store else []
+        if names:
+            messages.insert(
                 0,
                 "An input's name now belongs to a file with other waveforms, so the result of the "
                 f"earlier file is kept too, and load will join it: {some_of(names)}",
             )
-        if self.kept_earlier and self.order.output is not None:
-            said.insert(0, kept_caution(self.order.output))
-        return said
+        if self.kept_earlier and self.options.output is not None:
+            messages.insert(0, kept_caution(self.options.output))
+        return messages

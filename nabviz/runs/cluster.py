@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from nabviz.errors import (
     install_hint,
 )
 from nabviz.gpu import gpu_count
-from nabviz.runs.executors import LocalExecutor, Outcome, Step
+from nabviz.runs.executors import FileOutcome, FileProgress, LocalExecutor
 from nabviz.runs.options import RunConfig
 from nabviz.version import __version__
 
@@ -40,7 +41,8 @@ _CONNECT_SECONDS = 10
 def connect(scheduler: str) -> Any:
     """A client of the scheduler with this address or `.json` file."""
     try:
-        if is_file := scheduler.lower().endswith(".json"):
+        is_file = scheduler.lower().endswith(".json")
+        if is_file:
             Path(scheduler).stat()  # Dask would wait for it for ever.
         where = {"scheduler_file" if is_file else "address": scheduler}
         return distributed.Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -55,109 +57,114 @@ class Cluster:
             raise SettingsError(f"client must be a blocking dask.distributed.Client, not a {kind}")
         self._client: Any = client
         self._topic = f"nabviz-{uuid.uuid4().hex}"
-        self._listeners: dict[str, Callable[[Step], None]] = {}
+        self._listeners: dict[str, Callable[[FileProgress], None]] = {}
         self._threads: dict[str, int] = {}
-        self._counted = -_SECONDS_BETWEEN_COUNTS
+        self._counted_at = -_SECONDS_BETWEEN_COUNTS
         self.labels: list[str] = []
         self.capacity()
-        client.subscribe_topic(self._topic, self._hear)
+        client.subscribe_topic(self._topic, self._on_progress)
 
     def capacity(self) -> int:
         """Workers come and go. With none, a task that waits makes an adaptive cluster grow."""
-        if time.monotonic() > self._counted + _SECONDS_BETWEEN_COUNTS:
+        if time.monotonic() > self._counted_at + _SECONDS_BETWEEN_COUNTS:
             try:
-                self._threads, self._counted = self._client.nthreads(), time.monotonic()
+                self._threads, self._counted_at = self._client.nthreads(), time.monotonic()
             except (OSError, RuntimeError, AttributeError, CancelledError) as error:
                 raise self._failure(error) from error
         return 2 + sum(min(threads, 2) + 1 for threads in self._threads.values())
 
     def filter(
-        self, path: Path, recipe: RunConfig, report: Callable[[Step], None], stop: threading.Event
-    ) -> Outcome:
+        self,
+        path: Path,
+        config: RunConfig,
+        report: Callable[[FileProgress], None],
+        stop: threading.Event,
+    ) -> FileOutcome:
         key = f"nabviz-{uuid.uuid4().hex}"
         self._listeners[key] = report
         try:
-            task = _Task(path.absolute(), recipe, self._topic, key, self._threads, __version__)
+            peers = list(self._threads)
+            task = _Task(path.absolute(), config, self._topic, key, peers, __version__)
             future, ended = self._client.submit(task.run, key=key), threading.Event()
             future.add_done_callback(lambda _: ended.set())
             while not ended.wait(0.1):
                 if stop.is_set():
                     future.cancel()
-                    return Outcome(None, [], None)
-            answer: tuple[Outcome, Step | None] = future.result()
+                    return FileOutcome(None, [], None)
+            outcome: FileOutcome
+            outcome, last_report = future.result()
         except distributed.KilledWorker:
-            return Outcome(None, [], InputError(f"Each worker that took {path} was lost"))
+            return FileOutcome(None, [], InputError(f"Each worker that took {path} was lost"))
         except (OSError, RuntimeError, ImportError, CancelledError) as error:
-            return Outcome(None, [], self._failure(error))
+            return FileOutcome(None, [], self._failure(error))
         finally:
             del self._listeners[key]
-        if answer[1]:
-            report(answer[1])
-        return answer[0]
+        if last_report:
+            report(last_report)
+        return outcome
 
     def _failure(self, error: BaseException) -> DeviceError:
         if isinstance(error, CancelledError) or self._client.status != "running":
             return DeviceError("The cluster was closed, or cancelled the run")
         return DeviceError(f"The cluster failed: {first_line(error)}")
 
-    def _hear(self, event: tuple[float, Any]) -> None:
+    def _on_progress(self, event: tuple[float, Any]) -> None:
         key, *step = event[1]
         if listener := self._listeners.get(key):
-            listener(Step(*step))
+            listener(FileProgress(*step))
 
     def close(self) -> None:
         with suppress(Exception):  # The client may be closed already.
             self._client.unsubscribe_topic(self._topic)
 
 
+@dataclass(eq=False)
 class _Task:
     """One file, on whichever worker takes it."""
 
-    def __init__(
-        self,
-        path: Path,
-        recipe: RunConfig,
-        topic: str,
-        key: str,
-        peers: dict[str, int],
-        version: str,
-    ) -> None:
-        self._path, self._recipe, self._topic, self._key = path, recipe, topic, key
-        self._peers, self._version = list(peers), version
+    path: Path
+    config: RunConfig
+    #: The task reports its progress under this topic, and names itself by this key.
+    topic: str
+    key: str
+    #: The addresses of all workers.
+    peers: list[str]
+    #: The client's version of nabviz.
+    version: str
 
-    def run(self) -> tuple[Outcome, Step | None]:
+    def run(self) -> tuple[FileOutcome, FileProgress | None]:
         worker, stop = distributed.get_worker(), threading.Event()
-        last: Step | None = None
-        told = time.monotonic()
+        last: FileProgress | None = None
+        last_sent = time.monotonic()
 
-        def report(step: Step) -> None:
-            nonlocal last, told
+        def report(step: FileProgress) -> None:
+            nonlocal last, last_sent
             last = step._replace(device=f"worker {worker.name}: {step.device}")
-            if time.monotonic() > told + _SECONDS_BETWEEN_REPORTS:
-                told = time.monotonic()
-                worker.log_event(self._topic, (self._key, *last))
-                if getattr(worker.state.tasks.get(self._key), "state", "") == "cancelled":
+            if time.monotonic() > last_sent + _SECONDS_BETWEEN_REPORTS:
+                last_sent = time.monotonic()
+                worker.log_event(self.topic, (self.key, *last))
+                if getattr(worker.state.tasks.get(self.key), "state", "") == "cancelled":
                     stop.set()
 
         try:
-            if self._version != __version__:
-                versions = f"nabviz {__version__}, and this machine has {self._version}"
+            if self.version != __version__:
+                versions = f"nabviz {__version__}, and this machine has {self.version}"
                 raise DeviceError(f"it has {versions}")
             host = get_address_host(worker.address)
-            beside = sorted(
-                a for a in {worker.address, *self._peers} if get_address_host(a) == host
+            on_this_host = sorted(
+                a for a in {worker.address, *self.peers} if get_address_host(a) == host
             )
-            cards = LocalExecutor(
-                self._device(beside.index(worker.address)), 1, min(worker.state.nthreads, 2)
+            executor = LocalExecutor(
+                self._device(on_this_host.index(worker.address)), 1, min(worker.state.nthreads, 2)
             )
         except NabvizError as error:
-            return Outcome(None, [], DeviceError(f"Worker {worker.name}: {error}")), None
-        outcome = cards.filter(self._path, self._recipe, report, stop)
+            return FileOutcome(None, [], DeviceError(f"Worker {worker.name}: {error}")), None
+        outcome = executor.filter(self.path, self.config, report, stop)
         return outcome, last
 
     def _device(self, rank: int) -> Any:
         """Workers on one machine take the cards that they see in turn."""
-        device = self._recipe.order.device
+        device = self.config.options.device
         if device in ("auto", "cuda"):
             with suppress(DeviceError):
                 return f"cuda:{rank % max(gpu_count(), 1)}"

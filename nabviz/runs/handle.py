@@ -18,64 +18,13 @@ from nabviz.settings import Settings
 from nabviz.wording import some_of
 
 
-class Background(Hdf5Thread, ABC):
-    """It holds no reference to its `Run`, so that one that is dropped can stop it."""
-
-    settings: Settings
-    #: What is being read, in one line.
-    title: str
-
-    def __init__(self) -> None:
-        super().__init__(name="nabviz-run")
-        self.stopping = stop_event()
-        self.errors: list[BaseException] = []
-        #: By input, why it has no complete result.
-        self.failures: dict[str, str] = {}
-        #: The run did not finish, so it has left a complete result in its output as it was.
-        self.kept_earlier = False
-        self.ended: Future[None] = Future()
-        self.ended.set_running_or_notify_cancel()  # So that a cancelled `await` cannot cancel it.
-
-    def run(self) -> None:
-        self.attempt(self.work)
-        self.attempt(self.finish)
-        self.ended.set_result(None)
-
-    def attempt(self, step: Callable[[], object]) -> None:
-        """An error stops the run and waits for the caller. What was finished is still kept."""
-        try:
-            step()
-        except BaseException as error:
-            self.errors.append(error)
-            self.stopping.set()
-
-    @abstractmethod
-    def work(self) -> None: ...
-
-    @abstractmethod
-    def finish(self) -> None:
-        """Called however `work` ended."""
-
-    @abstractmethod
-    def progress(self) -> Progress: ...
-
-    @abstractmethod
-    def so_far(self) -> xr.Dataset: ...
-
-    @abstractmethod
-    def recent(self) -> xr.Dataset: ...
-
-    @abstractmethod
-    def cautions(self) -> list[str]: ...
-
-
 class Run:
     """A job running in the background. `nabviz.start` makes one.
 
     A run with no `output` stops when its handle is dropped, as when its cell is run again.
     """
 
-    def __init__(self, work: Background, has_output: bool) -> None:
+    def __init__(self, work: "RunThread", has_output: bool) -> None:
         self._work = work
         self._warned = self._was_stopped = False
 
@@ -127,7 +76,7 @@ class Run:
         self.wait()
         if not self._warned:
             self._warned = True
-            for message in self.cautions() + self._failed():
+            for message in self.cautions() + self._failure_summary():
                 warnings.warn(message, NabvizWarning, stacklevel=3)
         if self.error:
             raise self.error
@@ -139,15 +88,16 @@ class Run:
             warnings.warn(message, NabvizWarning, stacklevel=3)
         return result
 
-    def _failed(self) -> list[str]:
-        if not (reasons := list(self.failures.values())):
+    def _failure_summary(self) -> list[str]:
+        reasons = list(self.failures.values())
+        if not reasons:
             return []
         count = f"{len(reasons):,} of {self.progress.files_total:,} files"
         return [f"{count} failed, and the rest went on: {some_of(reasons)}"]
 
     def partial(self) -> xr.Dataset:
         """What is finished so far, even after an error."""
-        return self._work.so_far()
+        return self._work.partial_result()
 
     @property
     def error(self) -> BaseException | None:
@@ -188,3 +138,54 @@ class Run:
     def __repr__(self) -> str:
         state = "failed" if self.error else "ended" if self.wait(0) else "running"
         return f"<Run, {state}: {self.progress}>"
+
+
+class RunThread(Hdf5Thread, ABC):
+    """It holds no reference to its `Run`, so that one that is dropped can stop it."""
+
+    settings: Settings
+    #: What is being read, in one line.
+    title: str
+
+    def __init__(self) -> None:
+        super().__init__(name="nabviz-run")
+        self.stopping = stop_event()
+        self.errors: list[BaseException] = []
+        #: By input, why it has no complete result.
+        self.failures: dict[str, str] = {}
+        #: The run did not finish, so it has left a complete result in its output as it was.
+        self.kept_earlier = False
+        self.ended: Future[None] = Future()
+        self.ended.set_running_or_notify_cancel()  # So that a cancelled `await` cannot cancel it.
+
+    def run(self) -> None:
+        self.attempt(self.work)
+        self.attempt(self.finish)
+        self.ended.set_result(None)
+
+    def attempt(self, step: Callable[[], object]) -> None:
+        """An error stops the run and waits for the caller. What was finished is still kept."""
+        try:
+            step()
+        except BaseException as error:
+            self.errors.append(error)
+            self.stopping.set()
+
+    @abstractmethod
+    def work(self) -> None: ...
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Called however `work` ended."""
+
+    @abstractmethod
+    def progress(self) -> Progress: ...
+
+    @abstractmethod
+    def partial_result(self) -> xr.Dataset: ...
+
+    @abstractmethod
+    def recent(self) -> xr.Dataset: ...
+
+    @abstractmethod
+    def cautions(self) -> list[str]: ...

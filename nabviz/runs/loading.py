@@ -34,7 +34,8 @@ class Results:
     def __init__(self, source: Source, names: Collection[str] | None = None) -> None:
         self.paths, self._names = paths_of(source, (".nc",)), names
         items = [source] if isinstance(source, str | os.PathLike) else source
-        self._manifests = {f: m for f in map(user_path, items) if (m := _manifest_of(f))}
+        manifests = {folder: _manifest_of(folder) for folder in map(user_path, items)}
+        self._manifests = {folder: each for folder, each in manifests.items() if each}
         self._faults: dict[str, list[str]] = {"cut short": [], "out of date": []}
         #: By what they were made from, the first of the results; and those that repeat one.
         self._origins: dict[tuple[object, ...], Path] = {}
@@ -71,7 +72,8 @@ class Results:
 
         It also warns of results that hold the same waveforms.
         """
-        if pairs := [f"{copy.name} repeats {first.name}" for copy, first in self._copies.items()]:
+        pairs = [f"{copy.name} repeats {first.name}" for copy, first in self._copies.items()]
+        if pairs:
             message = (
                 f"Some results were made from copies of one input, so their waveforms count twice: "
                 f"{some_of(pairs)}. If that is not meant, delete the repeats"
@@ -89,7 +91,8 @@ class Results:
 
 def _origin_of(part: xr.Dataset) -> tuple[object, ...]:
     """What the results of an input and of its copy have in common. It is empty if unknown."""
-    if not part.sizes.get("waveform") or not (stamp := part.attrs.get("input_stamp")):
+    stamp = part.attrs.get("input_stamp")
+    if not part.sizes.get("waveform") or not stamp:
         return ()
     size, *_, checksum = stamp.partition(" ")[0].split("-")  # A copy has another time.
     columns = (part[name].to_numpy() for name in ("flags", "channel") if name in part)

@@ -51,7 +51,10 @@ class Locks:
     def held(self, name: str, wait: bool = True) -> Iterator[bool]:
         """Hold the lock `name`. Without `wait`, yield False at once if it is taken."""
         lock, pause = self._folder / f"{name}.lock", 0.005
-        while not (is_ours := self._is_free(lock) and self._take(lock)) and wait:
+        while True:
+            is_ours = self._is_free(lock) and self._take(lock)
+            if is_ours or not wait:
+                break
             time.sleep(random.uniform(0, pause))
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
         try:
@@ -123,7 +126,8 @@ class Locks:
         else:
             # Our own last renewal stands for the present: it is by the file system's clock too,
             # and it is equally late if the file system has stalled.
-            if (now := _renewed(self.drafts)) is None:
+            now = _renewed(self.drafts)
+            if now is None:
                 raise FileNotFoundError(f"{self.drafts} is gone")
             is_alive = now - renewed < SECONDS_UNTIL_DEAD
         if not is_alive:

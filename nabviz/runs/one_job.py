@@ -1,27 +1,38 @@
 """The simplest run: one job, with its result in memory."""
 
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
 import xarray as xr
 
+from nabviz.formats import Waveforms
 from nabviz.pipeline.filtering import Filtering
 from nabviz.pipeline.job import Job
-from nabviz.runs.handle import Background
-from nabviz.runs.netcdf import is_complete
-from nabviz.runs.output import Output, kept_caution
+from nabviz.runs import netcdf
+from nabviz.runs.handle import RunThread
+from nabviz.runs.output import check_targets, is_one_file, kept_caution, result_name
 from nabviz.runs.progress import Meter, Progress
+from nabviz.saving import PathLike, check_writable, user_path, whole_file
 
 
-class OneJob(Background):
-    def __init__(self, job: Job, output: Output | None) -> None:
+class OneJob(RunThread):
+    def __init__(self, job: Job, output: PathLike | None, overwrite: bool) -> None:
+        self._output = None if output is None else _Output(output, job.waves, overwrite)
         super().__init__()
-        self.settings, self._job, self._output = job.plan.settings, job, output
+        self.settings, self._job = job.plan.settings, job
         self.title = job.waves.describe()
         self._filtering, self._meter = Filtering(job, self.stopping), Meter(job.labels)
         self._dataset: xr.Dataset | None = None
-        self._known_at_opening = job.waves.cautions
+        self._cautions_at_opening = job.waves.cautions
 
     def work(self) -> None:
-        labels, size = self._job.labels, self._job.row_bytes
-        self._filtering.run(lambda n, k: self._meter.add(labels[k], n, size), self._meter.begin)
+        labels, row_bytes = self._job.labels, self._job.row_bytes
+
+        def count_batch(waveforms: int, device: int) -> None:
+            self._meter.add(labels[device], waveforms, row_bytes)
+
+        self._filtering.run(count_batch, self._meter.begin)
         self.errors += self._filtering.errors
 
     def finish(self) -> None:
@@ -31,12 +42,12 @@ class OneJob(Background):
         if self._output and (self._filtering.collector.done or self._dataset.attrs["complete"]):
             self.kept_earlier = not self._output.write(self._dataset)
         elif self._output:
-            self.kept_earlier = any(map(is_complete, self._output.paths))
+            self.kept_earlier = any(map(netcdf.is_complete, self._output.paths))
 
     def progress(self) -> Progress:
         return self._meter.read(self._filtering.collector.done, len(self._job.waves))
 
-    def so_far(self) -> xr.Dataset:
+    def partial_result(self) -> xr.Dataset:
         return self._filtering.dataset() if self._dataset is None else self._dataset
 
     def recent(self) -> xr.Dataset:
@@ -44,7 +55,67 @@ class OneJob(Background):
         return xr.Dataset({"energy": ("waveform", energy), "flags": ("waveform", flags)})
 
     def cautions(self) -> list[str]:
-        found = [text for text in self._job.waves.cautions if text not in self._known_at_opening]
+        found = [text for text in self._job.waves.cautions if text not in self._cautions_at_opening]
         if self._output and self.kept_earlier:
             found.insert(0, kept_caution(self._output.path))
         return found + self._filtering.cautions()
+
+
+class _Output:
+    """Where a run's result will go. Making one refuses what could not be written."""
+
+    def __init__(self, target: PathLike, waves: Waveforms, overwrite: bool) -> None:
+        path = user_path(target).absolute()
+        self._overwrite, self._is_one_file = overwrite, is_one_file(path)
+        self.path, self.paths = path, [path]
+        if not self._is_one_file:
+            self.paths = [path / result_name(name) for name in waves.inputs]
+        check_targets(self.paths, (table.file.path for table in waves.tables if table.file))
+        for file in self.paths:
+            check_writable(file, overwrite)
+        self._waves = waves
+
+    def write(self, result: xr.Dataset) -> bool:
+        """Returns False, and writes nothing, if a part would replace a complete result."""
+        if not result.attrs["complete"] and any(map(netcdf.is_complete, self.paths)):
+            return False
+        for path, part in [(self.paths[0], result)] if self._is_one_file else self._split(result):
+            with whole_file(path, self._overwrite) as draft:
+                netcdf.write(part, draft)
+        return True
+
+    def _split(self, result: xr.Dataset) -> Iterator[tuple[Path, xr.Dataset]]:
+        """A result for each input that was reached.
+
+        Older results of the others stay. If the run stopped between two inputs, one empty and
+        incomplete file keeps the folder from passing for complete.
+        """
+        left = {table.source for table, _, _ in self._waves.pieces(result.sizes["waveform"])}
+        has_rows = {table.source for table in self._waves.tables if len(table)}
+        marked = False
+        files = result["file"].to_numpy()
+        owners = result["pulse_waveform"].to_numpy()
+
+        def by_file(numbers: np.ndarray) -> list[np.ndarray]:
+            order = np.argsort(numbers, kind="stable")
+            return np.split(order, numbers[order].searchsorted(np.arange(1, len(self.paths))))
+
+        for k, (name, rows, pulses) in enumerate(
+            zip(self._waves.inputs, by_file(files), by_file(files[owners]), strict=True)
+        ):
+            is_mark = name in left and not marked and not self.paths[k].exists()
+            if not len(rows) and name in has_rows and not is_mark:
+                continue
+            marked |= name in left
+            part = result.isel(waveform=rows, pulse=pulses)
+            part["pulse_waveform"].values = rows.searchsorted(owners[pulses])
+            part["file"].values = np.zeros(len(rows), files.dtype)
+            part = part.assign_coords(waveform=np.arange(len(rows)))
+            yield (
+                self.paths[k],
+                part.assign_attrs(
+                    inputs=result.attrs["inputs"][k : k + 1],
+                    input_sizes=result.attrs["input_sizes"][k : k + 1],
+                    complete=int(name not in left),
+                ),
+            )

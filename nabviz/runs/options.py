@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nabviz.errors import InputError
 from nabviz.formats import Waveforms
 from nabviz.formats.opening import open_quietly
 from nabviz.formats.stored import HeldFile, StoredFile
-from nabviz.pipeline.job import Job, make_job, plan_for
+from nabviz.pipeline.job import plan_for
 from nabviz.saving import PathLike
 from nabviz.settings import MEASURED, Settings
 
@@ -19,7 +18,7 @@ from nabviz.settings import MEASURED, Settings
 class RunOptions:
     settings: Settings | None
     #: Those of `open`.
-    options: dict[str, Any]
+    open_options: dict[str, Any]
     device: str | Sequence[str]
     engine: str
     streams: int | None
@@ -30,14 +29,14 @@ class RunOptions:
 
     def open(self, file: Path | HeldFile, earlier: StoredFile | None = None) -> Waveforms:
         source = file if isinstance(file, HeldFile) else [file]
-        return open_quietly(source, earlier, **self.options)
+        return open_quietly(source, earlier, **self.open_options)
 
 
 @dataclass(frozen=True)
 class RunConfig:
     """All that any file's job needs. It travels to a cluster's workers."""
 
-    order: RunOptions
+    options: RunOptions
     #: Complete, and in samples.
     settings: Settings
     sample_period: float | None
@@ -45,29 +44,19 @@ class RunConfig:
     is_provisional: bool = False
 
     @classmethod
-    def from_first(cls, order: RunOptions, waves: Waveforms) -> "RunConfig":
-        settings = plan_for(waves, order.settings, order.engine).settings
-        if waves.tables[0].is_default and "table" not in order.options:
+    def from_first(cls, options: RunOptions, waves: Waveforms) -> "RunConfig":
+        settings = plan_for(waves, options.settings, options.engine).settings
+        if waves.tables[0].is_default and "table" not in options.open_options:
             # So that a file whose default table is empty gives an empty result.
-            order = dataclasses.replace(order, options={**order.options, "table": waves.table})
-        unset = any(getattr(order.settings, name, None) is None for name in MEASURED)
-        return cls(order, settings, waves.sample_period, unset and not len(waves))
+            options = dataclasses.replace(
+                options, open_options={**options.open_options, "table": waves.table}
+            )
+        unset = any(getattr(options.settings, name, None) is None for name in MEASURED)
+        return cls(options, settings, waves.sample_period, unset and not len(waves))
 
     @property
     def reading(self) -> dict[str, Any]:
         """What besides the settings decides a result, each in one spelling."""
-        given = self.order.options
-        spelt = {name: str(given[name]).strip().casefold() for name in given}
-        return spelt | {"sample_period": self.sample_period}
-
-    def job(self, waves: Waveforms, device: str | Sequence[str], share: int = 1) -> Job:
-        if len(waves) and waves.sample_period != self.sample_period:
-            raise InputError(
-                f"The sample period (ns) is {waves.sample_period} in {waves.tables[0].source}, "
-                f"but {self.sample_period} in the run's first file"
-            )
-        order = self.order
-        return make_job(
-            waves, self.settings, device=device, engine=order.engine, streams=order.streams,
-            batch_size=order.batch_size, share=share,
-        )  # fmt: skip
+        given = self.options.open_options
+        normalised = {name: str(given[name]).strip().casefold() for name in given}
+        return normalised | {"sample_period": self.sample_period}

@@ -48,7 +48,9 @@ class Progress:
     inflow: Inflow | None = None
 
     def __str__(self) -> str:
-        files = f" in {self.files_done:,} of {self.files_total:,} files," * (self.files_total > 1)
+        files = ""
+        if self.files_total > 1:
+            files = f" in {self.files_done:,} of {self.files_total:,} files,"
         return (
             f"{self.done:,} of {self.total:,} waveforms{files} in {rounded(self.seconds)} s on "
             f"{self.device}: {self.waveforms_per_second:,.0f} waveforms/s, "

@@ -41,14 +41,14 @@ from nabviz.version import __version__
 #: The result of a file that had an input's name before the present file did.
 _EARLIER = re.compile(r"(.*)-earlier-([0-9]+)\.nc")
 #: Two results are of the same waveforms if they agree in these columns, in so many first rows.
-_TELLING_COLUMNS, _TELLING_ROWS = ("timestamp", "baseline", "noise", "energy"), 100
+_COMPARED_COLUMNS, _COMPARED_ROWS = ("timestamp", "baseline", "noise", "energy"), 100
 
 
 class ResultStore:
     """In memory."""
 
-    def __init__(self, recipe: RunConfig) -> None:
-        self.recipe = recipe
+    def __init__(self, config: RunConfig) -> None:
+        self.config = config
         #: Results of other inputs that may no longer be wanted, but that `load` would join.
         self.leftovers: list[str] = []
         #: The new names of results whose inputs' names went to other files.
@@ -83,21 +83,21 @@ class ResultStore:
         pass
 
 
-class Folder(ResultStore):
+class FolderStore(ResultStore):
     """A run that overwrites complete results with other settings writes to `.nabviz/new`.
 
     Its results are moved from there only when each of the old ones has a complete successor.
     """
 
-    def __init__(self, folder: Path, recipe: RunConfig, paths: Sequence[Path]) -> None:
+    def __init__(self, folder: Path, config: RunConfig, paths: Sequence[Path]) -> None:
         """Refuses other settings than the folder's. Its own become `recipe` if they are to hold."""
-        super().__init__(recipe)
+        super().__init__(config)
         self._output, self._waiting = folder, folder / FOLDER / "new"
         #: Where results are written: one of those two.
-        self._folder, self._overwrite = folder, recipe.order.overwrite
+        self._folder, self._overwrite = folder, config.options.overwrite
         followed = folder / FOLDER / "followed"
         #: Whether a new file under an old name adds to the results, as a DAQ's next subrun does.
-        self._keeps_all = recipe.order.follow or (not self._overwrite and followed.exists())
+        self._keeps_all = config.options.follow or (not self._overwrite and followed.exists())
         check_targets([folder / result_name(path) for path in paths], paths)
         check_writable(folder / FOLDER / "run.json", overwrite=True)
         try:
@@ -105,16 +105,16 @@ class Folder(ResultStore):
         except OSError as error:
             raise OutputError(f"Cannot write to {folder}: {first_line(error)}") from error
         try:
-            with self._writing(), self._locks.held("manifest"):
+            with self._explaining_errors(), self._locks.held("manifest"):
                 alone = self._locks.is_alone()
-                self._manifest = self._agreed(alone, paths)
-                self._mark = self._manifest.recipe
+                self._manifest = self._choose_manifest(alone, paths)
+                self._recipe = self._manifest.recipe
                 for refusal in self._admit(self._manifest, paths).values():
                     raise OutputError(refusal)
                 if alone:  # Another run's inputs may be on a disk that this machine cannot see.
-                    self._review_others(paths)
+                    self._review_other_inputs(paths)
                 self._manifest.save(self._folder, self._locks.drafts)
-                if recipe.order.follow:
+                if config.options.follow:
                     followed.touch()
                 self._locks.announce()
         except BaseException:
@@ -122,7 +122,7 @@ class Folder(ResultStore):
             raise
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         """Turns a failure to lock or to write into an error that names its cause."""
         try:
             yield
@@ -137,7 +137,7 @@ class Folder(ResultStore):
                 raise
             raise OutputError(f"Cannot write to {self._output}: {first_line(error)}") from error
 
-    def _review_others(self, paths: Sequence[Path]) -> None:
+    def _review_other_inputs(self, paths: Sequence[Path]) -> None:
         """Of the inputs besides `paths`, forget those that are gone and have no result."""
         known = self._manifest.inputs
         for name in known.keys() - set(map(result_name, paths)):
@@ -148,18 +148,20 @@ class Folder(ResultStore):
             elif is_gone or self._overwrite:
                 self.leftovers.append(name)
 
-    def _agreed(self, alone: bool, paths: Sequence[Path]) -> Manifest:
+    def _choose_manifest(self, alone: bool, paths: Sequence[Path]) -> Manifest:
         """The manifest that this run works under. This also chooses where it writes."""
-        asked = _plain(self.recipe.order.settings or Settings())
+        asked = _plain(self.config.options.settings or Settings())
         # Settings that were made up for empty inputs must not bind the other tasks of a job array.
-        settings = {} if self.recipe.is_provisional else _plain(self.recipe.settings)
-        ours = Manifest(settings, asked, self.recipe.reading, {})
+        settings = {} if self.config.is_provisional else _plain(self.config.settings)
+        ours = Manifest(settings, asked, self.config.reading, {})
         theirs, waiting = self._manifest_in(self._output), self._manifest_in(self._waiting)
-        can_wait = self._overwrite and not self.recipe.order.follow
-        agreed = self._shared(ours, theirs)
-        if not agreed and can_wait and (resumed := self._shared(ours, waiting)):
-            self._folder = self._waiting
-            return resumed
+        can_wait = self._overwrite and not self.config.options.follow
+        agreed = self._common_manifest(ours, theirs)
+        if not agreed and can_wait:
+            resumed = self._common_manifest(ours, waiting)
+            if resumed:
+                self._folder = self._waiting
+                return resumed
         if agreed and (alone or not waiting or waiting.recipe == agreed.recipe):
             if alone:
                 shutil.rmtree(self._waiting, ignore_errors=True)
@@ -191,7 +193,7 @@ class Folder(ResultStore):
                 raise
             return None
 
-    def _shared(self, ours: Manifest, theirs: Manifest | None) -> Manifest | None:
+    def _common_manifest(self, ours: Manifest, theirs: Manifest | None) -> Manifest | None:
         """The manifest that serves both runs, or None if their settings differ."""
         if theirs is None or (ours.recipe and theirs.recipe == ours.recipe):
             return theirs
@@ -201,22 +203,22 @@ class Folder(ResultStore):
             return dataclasses.replace(ours, inputs=theirs.inputs)
         # What was left unset was measured on another first file. A run keeps its values.
         kept = Settings.from_result(xr.Dataset(attrs=theirs.settings))
-        self.recipe = dataclasses.replace(self.recipe, settings=kept)
+        self.config = dataclasses.replace(self.config, settings=kept)
         return theirs
 
     @contextmanager
-    def _changing(self) -> Iterator[Manifest]:
-        with self._writing(), self._locks.held("manifest"):
+    def _editing_manifest(self) -> Iterator[Manifest]:
+        with self._explaining_errors(), self._locks.held("manifest"):
             self._manifest = Manifest.of(self._folder) or self._manifest
             yield self._manifest
             self._manifest.save(self._folder, self._locks.drafts)
 
     def admit(self, paths: Sequence[Path]) -> dict[Path, str]:
-        with self._changing() as manifest:
+        with self._editing_manifest() as manifest:
             return self._admit(manifest, paths)
 
     def rename(self, old: Path, new: Path) -> None:
-        with self._changing() as manifest:
+        with self._editing_manifest() as manifest:
             name = result_name(new)
             if name != result_name(old) and name in manifest.inputs:  # It took another's place.
                 self._put_aside(manifest, name)
@@ -225,7 +227,8 @@ class Folder(ResultStore):
     def _put_aside(self, manifest: Manifest, name: str) -> None:
         """Give a result a name of its own, as its input's name now belongs to another file."""
         target = self._folder / name
-        if (stamp := self._stamp_in(name)) is None:
+        stamp = self._stamp_in(name)
+        if stamp is None:
             return
         matches = (_EARLIER.fullmatch(each.name) for each in self._folder.iterdir())
         last = max((int(m[2]) for m in matches if m and m[1] == target.stem), default=0)
@@ -242,7 +245,7 @@ class Folder(ResultStore):
     def _rename(self, manifest: Manifest, name: str, new: Path) -> None:
         target = self._folder / result_name(new)
         if name in manifest.inputs and (name == target.name or not target.exists()):
-            manifest.inputs[target.name] = manifest.inputs.pop(name) | {"path": _spelt(new)}
+            manifest.inputs[target.name] = manifest.inputs.pop(name) | {"path": _resolved(new)}
             with suppress(FileNotFoundError):
                 (self._folder / name).rename(target)
 
@@ -250,7 +253,7 @@ class Folder(ResultStore):
         """From here on the run may replace these inputs' results, so none may be a stranger's."""
         refusals, known = {}, manifest.inputs
         by_state = {each["state"]: name for name, each in known.items()}
-        subruns = {_form(Path(each["path"])): name for name, each in known.items()}
+        subruns = {_subrun_key(Path(each["path"])): name for name, each in known.items()}
         if self._keeps_all:
             self._find_rotated(manifest, paths)
         for path in paths:
@@ -260,16 +263,17 @@ class Folder(ResultStore):
             has_left = is_new and state_of(Path(known[old]["path"])) != state
             if has_left and self._may_be_result_of(path, old):
                 self._rename(manifest, old, path)  # The same file, under another name.
-            if (twin := subruns.get(_other_form(path))) and (self._folder / twin).exists():
+            twin = subruns.get(_twin_key(path))
+            if twin and (self._folder / twin).exists():
                 refusals[path] = (
                     f"{self._folder / twin} is of the same subrun as {path}, so its waveforms "
                     "would count twice; choose another folder, or delete the subrun's results"
                 )
                 continue
             before = known.get(target.name, {"path": "", "state": "unseen"})
-            is_ours = before["path"] == _spelt(path) or self._overwrite or not target.exists()
+            is_ours = before["path"] == _resolved(path) or self._overwrite or not target.exists()
             if is_ours or self._is_moved(path):
-                known[target.name] = {"path": _spelt(path), "state": state or before["state"]}
+                known[target.name] = {"path": _resolved(path), "state": state or before["state"]}
             else:
                 refusals[path] = (
                     f"{target} exists, and is not this run's result for {path}; choose another "
@@ -307,11 +311,11 @@ class Folder(ResultStore):
     @contextmanager
     def claimed(self, path: Path) -> Iterator[bool]:
         name = hashlib.sha256(os.fsencode(result_name(path))).hexdigest()[:32]
-        with self._writing(), self._locks.held(name, wait=False) as is_ours:
+        with self._explaining_errors(), self._locks.held(name, wait=False) as is_ours:
             yield is_ours
 
     def finished(self, path: Path, stamp: str) -> int | None:
-        wanted = {"complete": 1, "recipe": self._mark}
+        wanted = {"complete": 1, "recipe": self._recipe}
         if self._overwrite:  # Lets a later release's corrections in.
             wanted |= {"nabviz_version": __version__, "format_version": FORMAT_VERSION}
         names = ["input_stamp", "format_version", "inputs", *wanted]
@@ -334,14 +338,14 @@ class Folder(ResultStore):
         if (is_complete and not self._keeps_all) or not target.exists():
             return True
         try:
-            old = read(target, _TELLING_COLUMNS)
+            old = read(target, _COMPARED_COLUMNS)
         except InputError:
             return True
-        is_ours, count = old.attrs.get("recipe") == self._mark, old.sizes["waveform"]
+        is_ours, count = old.attrs.get("recipe") == self._recipe, old.sizes["waveform"]
         is_same = is_same_file(old.attrs.get("input_stamp", ""), stamp)
         is_continued = is_ours and (is_same or _begins_alike(old, result))
         if self._keeps_all and is_ours and not is_continued:
-            with self._changing() as manifest:
+            with self._editing_manifest() as manifest:
                 self._put_aside(manifest, target.name)
             return True
         has_more = is_continued and result.sizes["waveform"] >= count
@@ -355,23 +359,25 @@ class Folder(ResultStore):
         if not self._make_room(target, stamp, result):
             return super().put(path, stamp, result)
         self._results.pop(path, None)
-        with self._writing(), whole_file(target, True, self._locks.drafts) as draft:
-            netcdf.write(result.assign_attrs(input_stamp=stamp, recipe=self._mark), draft)
+        with self._explaining_errors(), whole_file(target, True, self._locks.drafts) as draft:
+            netcdf.write(result.assign_attrs(input_stamp=stamp, recipe=self._recipe), draft)
         noted = self._manifest.inputs.get(target.name)
         if not (noted and stamp.startswith(noted["state"])):
-            with self._changing() as manifest:
-                manifest.inputs[target.name] = {"path": _spelt(path), "state": state_in(stamp)}
+            with self._editing_manifest() as manifest:
+                manifest.inputs[target.name] = {"path": _resolved(path), "state": state_in(stamp)}
         return None
 
     def all_of(self, paths: Sequence[Path]) -> list[xr.Dataset]:
         """A follower also gets the results of the earlier files that had these names."""
         earlier = defaultdict(list)
-        for name, noted in list(self._manifest.inputs.items()) if self.recipe.order.follow else ():
+        for name, noted in (
+            list(self._manifest.inputs.items()) if self.config.options.follow else ()
+        ):
             if name != result_name(noted["path"]) and (self._folder / name).exists():
                 earlier[noted["path"]].append(self._folder / name)
         parts: list[xr.Dataset] = []
         for path in paths:
-            parts += map(read, sorted(earlier[_spelt(path)], key=natural_order))
+            parts += map(read, sorted(earlier[_resolved(path)], key=natural_order))
             parts.append(self._get(path))
         return parts
 
@@ -388,7 +394,7 @@ class Folder(ResultStore):
         self.kept_earlier = bool(self._results)
         try:
             if self._folder == self._waiting:
-                with self._writing(), self._locks.held("manifest"):
+                with self._explaining_errors(), self._locks.held("manifest"):
                     self._replace_old_results()
         finally:
             self._locks.close()
@@ -398,14 +404,17 @@ class Folder(ResultStore):
         manifest = Manifest.of(self._waiting) or self._manifest
         for name in manifest.inputs:
             with suppress(*netcdf.UNREADABLE):
-                _, (is_complete, mark) = netcdf.glance(self._output / name, ["complete", "recipe"])
-                is_old = is_complete and mark != manifest.recipe
+                _, (is_complete, recipe) = netcdf.glance(
+                    self._output / name, ["complete", "recipe"]
+                )
+                is_old = is_complete and recipe != manifest.recipe
                 if is_old and not netcdf.is_complete(self._waiting / name):
                     self.kept_earlier = True
                     return
         for result in sorted(self._waiting.glob("*.nc")):
             result.replace(self._output / result.name)
-        if (theirs := self._manifest_in(self._output)) and theirs.recipe == manifest.recipe:
+        theirs = self._manifest_in(self._output)
+        if theirs and theirs.recipe == manifest.recipe:
             manifest.inputs = theirs.inputs | manifest.inputs
         manifest.save(self._output, self._locks.drafts)
         if self._locks.is_alone():
@@ -430,11 +439,11 @@ def _with_parameters_of(old: xr.Dataset, new: xr.Dataset) -> xr.Dataset:
 
 def _begins_alike(old: xr.Dataset, new: xr.Dataset) -> bool:
     """Whether two results made with the same settings begin with the same waveforms."""
-    count = min(old.sizes["waveform"], new.sizes["waveform"], _TELLING_ROWS)
+    count = min(old.sizes["waveform"], new.sizes["waveform"], _COMPARED_ROWS)
     if not count:
         return not old.sizes["waveform"]
     rows = slice(max(1, count - 1))  # The last record may have been only partly written.
-    for name in (name for name in _TELLING_COLUMNS if name in old and name in new):
+    for name in (name for name in _COMPARED_COLUMNS if name in old and name in new):
         first, second = old[name].to_numpy()[rows], new[name].to_numpy()[rows]
         if first.dtype.kind != "f":
             is_alike = np.array_equal(first, second)
@@ -446,18 +455,18 @@ def _begins_alike(old: xr.Dataset, new: xr.Dataset) -> bool:
     return True
 
 
-def _form(path: Path) -> tuple[str, bool]:
+def _subrun_key(path: Path) -> tuple[str, bool]:
     """The `.h5` name of an input's subrun, and whether the input is one of its `.wave` files."""
     beside = parameter_file_of(path)
     return (beside or path).name, beside is not None
 
 
-def _other_form(path: Path) -> tuple[str, bool]:
-    name, is_raw = _form(path)
+def _twin_key(path: Path) -> tuple[str, bool]:
+    name, is_raw = _subrun_key(path)
     return name, not is_raw
 
 
-def _spelt(path: Path) -> str:
+def _resolved(path: Path) -> str:
     return str(path.parent.resolve() / path.name)
 
 

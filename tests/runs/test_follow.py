@@ -148,12 +148,12 @@ def test_subruns_that_come_and_go_while_the_follower_is_busy(folder, follow, tmp
         LocalExecutor, "filter_rows", lambda *given: go_on.wait(60) and filter_rows(*given)
     )
     run, path = follow(), folder / "cur.wave"
-    arrivals = run._work._arrivals
+    watcher = run._work._watcher
     for k in range(3):
         path.write_bytes(records(20 * k, 20))
-        until(lambda: path in arrivals.files)
+        until(lambda: path in watcher.files)
         path.unlink()
-        until(lambda: path not in arrivals.files)
+        until(lambda: path not in watcher.files)
     go_on.set()
     reach(run, 60)
     assert_keeps_all(run, tmp_path / "out", [20] * 3)

@@ -25,7 +25,7 @@ from nabviz.runs import locks
 from nabviz.runs.locks import Locks
 from nabviz.runs.options import RunConfig, RunOptions
 from nabviz.runs.stamps import stamp_of
-from nabviz.runs.store import Folder
+from nabviz.runs.store import FolderStore
 from tests.conftest import need
 from tests.support.makers import DATA, SETTINGS, assert_same
 from tests.support.runs import SAMPLES, assert_is_the_run, identities, make_run, until
@@ -211,8 +211,8 @@ def fall_silent(folder, seconds=locks.SECONDS_UNTIL_DEAD + 1):
 
 def task(paths, out, settings=SETTINGS, overwrite=False):
     """A task that has reached the folder, and does nothing further by itself."""
-    order = RunOptions(settings, {}, "cpu", "auto", None, None, out, overwrite)
-    return Folder(out, RunConfig.from_first(order, order.open(paths[0])), paths)
+    options = RunOptions(settings, {}, "cpu", "auto", None, None, out, overwrite)
+    return FolderStore(out, RunConfig.from_first(options, options.open(paths[0])), paths)
 
 
 def run(paths, out, settings=SETTINGS, **options):

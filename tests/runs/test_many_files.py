@@ -15,7 +15,7 @@ import xarray as xr
 import nabviz
 from nabviz import InputError, NabvizWarning, OutputError, Settings, SettingsError
 from nabviz.runs.executors import LocalExecutor
-from nabviz.runs.store import Folder
+from nabviz.runs.store import FolderStore
 from tests.support.makers import DATA, SETTINGS, assert_same
 from tests.support.runs import (
     SAMPLES,
@@ -260,7 +260,7 @@ def test_open_files_and_their_options_carry_over(tmp_path, out):
 
 
 def test_a_run_with_other_settings_cannot_take_a_folder_in_use(paths, out, monkeypatch):
-    put, refusals = Folder.put, []
+    put, refusals = FolderStore.put, []
 
     def interfering(*arguments):
         with pytest.raises(OutputError, match="Another run") as refusal:
@@ -268,7 +268,7 @@ def test_a_run_with_other_settings_cannot_take_a_folder_in_use(paths, out, monke
         refusals.append(refusal)
         put(*arguments)
 
-    monkeypatch.setattr(Folder, "put", interfering)
+    monkeypatch.setattr(FolderStore, "put", interfering)
     assert_is_the_run(run(paths, out).result(), COUNTS)
     assert len(refusals) == 5
 

@@ -14,13 +14,13 @@ from nabviz.formats.paths import SUFFIXES, files_in, kind_of, of_table
 from nabviz.formats.stored import HeldFile
 from nabviz.runs.stamps import state_of
 
-SECONDS_BETWEEN_LOOKS = 0.1
+POLL_SECONDS = 0.1
 _RATE_SECONDS = 3.0
 #: So many of the newest files are kept open, of the 1024 that a process may usually have.
-_MOST_HELD = 64
+_MAX_OPEN_FILES = 64
 
 
-class Sighting(NamedTuple):
+class Observation(NamedTuple):
     #: Size, time and inode.
     state: tuple[int, int, int]
     #: When it was first seen in this state.
@@ -30,7 +30,7 @@ class Sighting(NamedTuple):
 class Listing(NamedTuple):
     """The folder at one moment."""
 
-    files: dict[Path, Sighting]
+    files: dict[Path, Observation]
     held: dict[Path, HeldFile]
     #: The held files that have left the folder since the last listing, each with when it left.
     departed: list[tuple[HeldFile, float]]
@@ -41,7 +41,7 @@ def state_at(path: Path) -> tuple[int, int, int]:
     return status.st_size, status.st_mtime_ns, status.st_ino
 
 
-class Arrivals:
+class FolderWatcher:
     """Polls, since a network file system tells nobody of another machine's writes.
 
     It keeps the newest files open, so that their last records can be read after a DAQ moves them.
@@ -50,7 +50,7 @@ class Arrivals:
     def __init__(self, folder: Path, table: str | None) -> None:
         self._folder, self._table = folder, table
         #: In natural order. It is replaced whole, so any thread may read it.
-        self.files: dict[Path, Sighting] = {}
+        self.files: dict[Path, Observation] = {}
         #: For each of Nab's `.wave` files among them, the state of its parameter file.
         self.parameter_files: dict[Path, str | None] = {}
         self.last_change = monotonic()
@@ -62,7 +62,7 @@ class Arrivals:
         self._held: dict[Path, HeldFile] = {}
         self._departed: list[tuple[HeldFile, float]] = []
         self._lock = threading.Lock()
-        self._look()
+        self._poll()
 
     def take_listing(self) -> Listing:
         with self._lock:
@@ -73,30 +73,30 @@ class Arrivals:
         for file in [*self._held.values(), *(file for file, _ in self._departed)]:
             file.close()
 
-    def keep_to(self, path: Path) -> None:
+    def restrict_to(self, path: Path) -> None:
         """From now on only files of this one's kind count, whatever else is put beside them."""
         self._folder, self.suffixes = path.parent, kind_of(path)
 
     def watch(self, stop: threading.Event) -> None:
-        pause = SECONDS_BETWEEN_LOOKS
+        pause = POLL_SECONDS
         while not stop.wait(pause):
             began = monotonic()
-            self._try_to_look()
-            pause = max(SECONDS_BETWEEN_LOOKS, 5 * (monotonic() - began))
-        self._try_to_look()  # For the files that have only just left.
+            self._try_to_poll()
+            pause = max(POLL_SECONDS, 5 * (monotonic() - began))
+        self._try_to_poll()  # For the files that have only just left.
 
-    def _try_to_look(self) -> None:
+    def _try_to_poll(self) -> None:
         try:
-            self._look()
+            self._poll()
             self.problem = ""
         except InputError as error:  # A mount may be away for only a moment.
             self.problem = str(error)
 
-    def _hold(self, files: dict[Path, Sighting]) -> tuple[dict[Path, HeldFile], list[HeldFile]]:
+    def _hold(self, files: dict[Path, Observation]) -> tuple[dict[Path, HeldFile], list[HeldFile]]:
         """The files to keep open from now on, and those that were kept open and have left."""
         growing = (path for path in files if path.suffix.lower() not in SUFFIXES)
         held, departed = {}, []
-        for path in heapq.nlargest(_MOST_HELD, growing, key=lambda path: files[path].state[1]):
+        for path in heapq.nlargest(_MAX_OPEN_FILES, growing, key=lambda path: files[path].state[1]):
             with suppress(OSError):  # It has left already, or this system has no /proc.
                 file, inode = self._held.get(path), files[path].state[2]
                 file = file if file and file.inode == inode else HeldFile(path)
@@ -112,12 +112,14 @@ class Arrivals:
                 file.close()  # It is no longer among the newest.
         return held, departed
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         now, files, grown = monotonic(), {}, 0
         for path in of_table(files_in(self._folder, self.suffixes or None), self._table):
             with suppress(OSError):  # It was renamed meanwhile.
                 state, before = state_at(path), self.files.get(path)
-                files[path] = before if before and before.state == state else Sighting(state, now)
+                files[path] = (
+                    before if before and before.state == state else Observation(state, now)
+                )
                 if files[path] is not before:
                     self.last_change = now
                     grown += max(0, state[0] - (before.state[0] if before else 0))

@@ -1,4 +1,4 @@
-"""What runs that go file by file share: the count, the latest waveforms, and the shelf."""
+"""The base of the runs that go file by file: `ManyFiles` and `Follower`."""
 
 import dataclasses
 import threading
@@ -30,7 +30,7 @@ _MAX_CAUTIONS = 5
 
 
 class RecentWaveforms:
-    """The last few seconds' worth of waveforms. They stay until newer ones come."""
+    """The results of the last few seconds, for `Run.recent`. They stay until newer results come."""
 
     def __init__(self) -> None:
         self._parts: deque[tuple[float, Columns]] = deque()
@@ -38,6 +38,7 @@ class RecentWaveforms:
         self._simulated, self._unit = 0, ADC
 
     def add(self, result: xr.Dataset, first: int = 0) -> None:
+        """Add the rows of `result` from row `first` on, and drop the rows that are too old."""
         names, now = [name for name in _RECENT_NAMES if name in result], monotonic()
         part = {n: result.variables[n].to_numpy()[first:][-RECENT_WAVEFORMS:].copy() for n in names}
         if not len(part["flags"]):
@@ -66,26 +67,31 @@ class RecentWaveforms:
 
 @dataclasses.dataclass
 class InputState:
-    """One input."""
+    """How far the run has come with one input file."""
 
+    #: The size of the file, in bytes.
     size: int = 0
+    #: The number of waveforms that are filtered.
     done: int = 0
-    #: None until it has been opened.
+    #: The number of waveforms in the file, or None until the file has been opened.
     total: int | None = None
-    #: Nothing more is to be done about it.
+    #: True if the run has nothing more to do for this file.
     is_over: bool = False
     is_reused: bool = False
-    #: It has a result from this run, or one that is as good.
+    #: True if the store has a result for this file, which is new or reused.
     is_stored: bool = False
     is_complete: bool = False
     cautions: Sequence[str] = ()
 
     def reuse(self, count: int) -> None:
+        """Note that an earlier result, with `count` waveforms, is still valid."""
         self.done = self.total = count
         self.is_over = self.is_reused = self.is_stored = self.is_complete = True
 
 
 class ByFile(RunThread):
+    """A run that keeps a state for each input, and puts each input's result in a store."""
+
     def __init__(self, options: RunOptions, devices: Sequence[str]) -> None:
         super().__init__()
         self.options, self.settings = options, options.settings or Settings()
@@ -94,6 +100,7 @@ class ByFile(RunThread):
         self.meter, self.latest = Meter(devices), RecentWaveforms()
 
     def open_store(self, config: RunConfig, paths: Sequence[Path]) -> ResultStore:
+        """Open the store. A folder's settings may replace those that this run measured."""
         output = self.options.output
         in_memory = output is None or is_one_file(output)
         store = (
@@ -105,7 +112,10 @@ class ByFile(RunThread):
         return store
 
     def reporter(self, entry: InputState, first: int = 0) -> Callable[[FileProgress], None]:
-        """For the rows of an input from `first` on. Rows that are done twice count once."""
+        """Return a callback that counts an input's progress, for a job that begins at row `first`.
+
+        Rows that are filtered twice count once.
+        """
         lock = threading.Lock()
 
         def report(step: FileProgress) -> None:
@@ -118,6 +128,7 @@ class ByFile(RunThread):
         return report
 
     def progress_towards(self, total: int) -> Progress:
+        """Return the progress, given an estimate of the total number of waveforms."""
         entries = list(self.entries.values())
         done = sum(entry.done for entry in entries)
         now = self.meter.read(done, max(done, total))
@@ -130,6 +141,7 @@ class ByFile(RunThread):
         )
 
     def in_order(self) -> list[Path]:
+        """Return the inputs in the order in which their results are joined."""
         return list(self.entries)
 
     def partial_result(self) -> xr.Dataset:

@@ -1,7 +1,7 @@
-"""Filtering files on a dask.distributed cluster, with a task for each.
+"""The executor for a dask.distributed cluster, which makes a task of each file.
 
 Workers read the inputs and send back results, and only the client writes. So a worker that is lost
-leaves nothing behind, and the scheduler gives its files to another.
+leaves nothing half-written, and the scheduler gives its files to another worker.
 """
 
 import threading
@@ -39,11 +39,11 @@ _CONNECT_SECONDS = 10
 
 
 def connect(scheduler: str) -> Any:
-    """A client of the scheduler with this address or `.json` file."""
+    """Return a client of the scheduler that has this address or this `.json` file."""
     try:
         is_file = scheduler.lower().endswith(".json")
         if is_file:
-            Path(scheduler).stat()  # Dask would wait for it for ever.
+            Path(scheduler).stat()  # Dask would wait for ever for a missing file.
         where = {"scheduler_file" if is_file else "address": scheduler}
         return distributed.Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, KeyError) as error:
@@ -51,6 +51,8 @@ def connect(scheduler: str) -> Any:
 
 
 class Cluster:
+    """An `Executor` that submits each file to the scheduler, and waits for the outcome."""
+
     def __init__(self, client: Any) -> None:
         if not isinstance(client, distributed.Client) or client.asynchronous:
             kind = type(client).__name__
@@ -65,7 +67,10 @@ class Cluster:
         client.subscribe_topic(self._topic, self._on_progress)
 
     def capacity(self) -> int:
-        """Workers come and go. With none, a task that waits makes an adaptive cluster grow."""
+        """Count the workers' threads again, as workers may join or leave.
+
+        The capacity is never zero, because a waiting task makes an adaptive cluster grow.
+        """
         if time.monotonic() > self._counted_at + _SECONDS_BETWEEN_COUNTS:
             try:
                 self._threads, self._counted_at = self._client.nthreads(), time.monotonic()
@@ -120,7 +125,7 @@ class Cluster:
 
 @dataclass(eq=False)
 class _Task:
-    """One file, on whichever worker takes it."""
+    """The task that filters one file on a worker."""
 
     path: Path
     config: RunConfig
@@ -133,6 +138,7 @@ class _Task:
     version: str
 
     def run(self) -> tuple[FileOutcome, FileProgress | None]:
+        """Return the outcome, and the last progress report, which may not have been sent."""
         worker, stop = distributed.get_worker(), threading.Event()
         last: FileProgress | None = None
         last_sent = time.monotonic()
@@ -163,7 +169,7 @@ class _Task:
         return outcome, last
 
     def _device(self, rank: int) -> Any:
-        """Workers on one machine take the cards that they see in turn."""
+        """Choose this worker's device. The workers of one machine take its GPUs in turn."""
         device = self.config.options.device
         if device in ("auto", "cuda"):
             with suppress(DeviceError):

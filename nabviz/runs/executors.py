@@ -1,4 +1,4 @@
-"""Filtering a file on this machine's devices."""
+"""What an executor does with one file, and the executor for this machine's devices."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -16,14 +16,15 @@ from nabviz.pipeline.filtering import Filtering
 from nabviz.pipeline.job import make_job
 from nabviz.runs.options import RunConfig
 
-#: Files that one device filters at once, so that each fills the others' beginning and end.
+#: The number of files that one device filters at once. While one file is beginning or ending, the
+#: others keep the device busy.
 _FILES_PER_DEVICE = {"cuda": 3, "cpu": 2}
-#: Further files that are being opened or written meanwhile.
+#: The number of further files that are being opened or written meanwhile.
 _FILES_WAITING = 3
 
 
 class FileProgress(NamedTuple):
-    """How far a file has come."""
+    """How many of a file's waveforms are done, which device did the latest, and their size."""
 
     device: str
     done: int
@@ -32,22 +33,29 @@ class FileProgress(NamedTuple):
 
 
 class FileOutcome(NamedTuple):
-    #: What was finished, if the file could be opened.
+    """What came of filtering one file."""
+
+    #: The rows that were finished, or None if the filtering could not begin.
     result: xr.Dataset | None
     cautions: list[str]
     error: BaseException | None
 
     @property
     def is_bad_file(self) -> bool:
-        """Any other error would strike the next file too."""
+        """Whether the error is this file's own.
+
+        Any other error would happen for the next file too.
+        """
         return isinstance(self.error, InputError | SettingsError)
 
 
 class Executor(Protocol):
+    """Filters whole files, on this machine or on a cluster."""
+
     labels: list[str]
 
     def capacity(self) -> int:
-        """How many files should be under way."""
+        """Return how many files should be in progress at once."""
 
     def filter(
         self,
@@ -56,18 +64,25 @@ class Executor(Protocol):
         report: Callable[[FileProgress], None],
         stop: threading.Event,
     ) -> FileOutcome:
-        """Called from a thread for each file."""
+        """Open and filter one file. Each file has its own thread, which calls this method."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release what the executor holds."""
 
 
 class LocalExecutor:
+    """Filters files on this machine's GPUs or on its CPU."""
+
     def __init__(self, device: str | Sequence[str], files: int, tasks_on_machine: int = 1) -> None:
-        """`beside` counts the users of this machine's cores, with this one."""
+        """Divide the devices among a run that has `files` files.
+
+        `tasks_on_machine` is the number of executors that share the cores, including this one.
+        """
         devices = choose_devices(device)
         self.labels, self._names = labels_of(devices), [each.name for each in devices]
         per_device = min(_FILES_PER_DEVICE[self._names[0].partition(":")[0]], files // len(devices))
-        # A seat is the devices that work on one file. With few files, all of them share each.
+        # A slot is a list of the devices that work on one file. If there are fewer files than
+        # devices, there is one slot with all devices.
         slots = [[k] for k in range(len(devices))] * per_device or [list(range(len(devices)))]
         self._count, self._slots = len(slots), SimpleQueue[list[int]]()
         self._share = len(slots) * tasks_on_machine
@@ -98,6 +113,7 @@ class LocalExecutor:
         report: Callable[[FileProgress], None],
         stop: threading.Event,
     ) -> FileOutcome:
+        """Filter waveforms that are already open, as one job."""
         options = config.options
         if len(waves) and waves.sample_period != config.sample_period:
             message = (
@@ -130,6 +146,7 @@ class LocalExecutor:
 
     @contextmanager
     def _free_slot(self) -> Iterator[list[int]]:
+        """Wait for a slot, and hold it until the block ends."""
         slot = self._slots.get()
         try:
             yield slot

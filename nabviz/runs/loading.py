@@ -22,14 +22,40 @@ from nabviz.wording import some_of
 
 
 def load(source: Source) -> xr.Dataset:
-    """Read a result: a file, or a folder, glob or list of them joined in order."""
+    """Read a stored result, or join several results into one.
+
+    It warns if a result is missing, cut short or out of date, and then sets the attribute
+    `complete` to 0. Results that were made with different settings are refused.
+
+    Parameters
+    ----------
+    source : str, path or list of them
+        A `.nc` file, or a folder, glob or list of such files, which are joined in order. Name an
+        output folder itself, and not a glob of its files, so that missing results are noticed.
+
+    Returns
+    -------
+    xarray.Dataset
+        The result, as `nabviz.process` returns it.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> waves = nabviz.simulate("beta", 50, length=2500)
+    >>> result = nabviz.process(waves, output="beta.nc")
+    >>> nabviz.load("beta.nc").energy.equals(result.energy)
+    True
+    """
     results = Results(source)
     whole = join(list(results), results.paths)
     return whole if results.check_complete() else whole.assign_attrs(complete=0)
 
 
 class Results:
-    """Files that must be of one run, read one at a time, with only the variables in `names`."""
+    """Reads the result files of one run, one at a time, and checks that they belong together.
+
+    If `names` is given, only those variables are read.
+    """
 
     def __init__(self, source: Source, names: Collection[str] | None = None) -> None:
         self.paths, self._names = paths_of(source, (".nc",)), names
@@ -37,7 +63,8 @@ class Results:
         manifests = {folder: _manifest_of(folder) for folder in map(user_path, items)}
         self._manifests = {folder: each for folder, each in manifests.items() if each}
         self._faults: dict[str, list[str]] = {"cut short": [], "out of date": []}
-        #: By what they were made from, the first of the results; and those that repeat one.
+        #: `_origins` has the first result of each origin (see `_origin_of`). `_copies` maps each
+        #: later result of the same origin to that first result.
         self._origins: dict[tuple[object, ...], Path] = {}
         self._copies: dict[Path, Path] = {}
 
@@ -68,9 +95,9 @@ class Results:
             yield part
 
     def check_complete(self) -> bool:
-        """Once they are read: whether the run is all there, with a warning if it is not.
+        """Return whether the run is complete, and warn if it is not. Call this after iterating.
 
-        It also warns of results that hold the same waveforms.
+        This also warns of results that hold the same waveforms.
         """
         pairs = [f"{copy.name} repeats {first.name}" for copy, first in self._copies.items()]
         if pairs:
@@ -90,11 +117,11 @@ class Results:
 
 
 def _origin_of(part: xr.Dataset) -> tuple[object, ...]:
-    """What the results of an input and of its copy have in common. It is empty if unknown."""
+    """Return what the results of an input and of its copy have in common, or () if unknown."""
     stamp = part.attrs.get("input_stamp")
     if not part.sizes.get("waveform") or not stamp:
         return ()
-    size, *_, checksum = stamp.partition(" ")[0].split("-")  # A copy has another time.
+    size, *_, checksum = stamp.partition(" ")[0].split("-")  # A copy has another modification time.
     columns = (part[name].to_numpy() for name in ("flags", "channel") if name in part)
     sources = [word for word in stamp.split() if word.startswith("sources=")]
     return size, checksum, *sources, *(zlib.crc32(values.tobytes()) for values in columns)
@@ -112,6 +139,7 @@ def _check_alike(part: xr.Dataset, path: Path, settings: Settings, period: float
 
 
 def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
+    """Read one result file, or only its variables in `names`."""
     try:
         result = netcdf.read(path, names)
         version = result.attrs.get("format_version")
@@ -119,7 +147,7 @@ def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
             raise ValueError("it is not a nabviz result")
         if version not in range(1, FORMAT_VERSION + 1):
             raise ValueError(f"its format_version {version} needs a newer nabviz")
-        # NetCDF gives back a list of one as a bare value, and numbers as NumPy's.
+        # NetCDF returns a list of one item as a bare value, and numbers as NumPy scalars.
         for name, value in result.attrs.items():
             is_list = name in ("inputs", "input_sizes")
             result.attrs[name] = (np.atleast_1d if is_list else np.asarray)(value).tolist()
@@ -129,7 +157,10 @@ def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
 
 
 def join(parts: Sequence[xr.Dataset], names: Iterable[object]) -> xr.Dataset:
-    """End to end, with waveforms and files numbered straight through."""
+    """Join results end to end, and renumber their waveforms and files.
+
+    `names` says what to call each part in an error message.
+    """
     if len(parts) == 1:
         return parts[0]
     moved, waveforms, files = [], 0, 0

@@ -7,8 +7,9 @@ Each run has a folder `OWNER.run`, and renews that folder's modification time wh
 lock is a folder `NAME.lock` with one file in it, named for its owner. The lock is taken by
 renaming such a folder into place, which fails while another owner's file is there.
 
-A run that seems dead loses its folder first, and then its locks. Every file that a run writes
-begins as a draft in that folder. So a run that was only paused can write nothing when it wakes.
+If a run seems dead, another run removes first its folder and then its locks. Every file that a run
+writes begins as a draft in the run's folder. So a run that was only paused cannot write anything
+when it continues.
 """
 
 import hashlib
@@ -32,7 +33,7 @@ _LONGEST_PAUSE_SECONDS = 0.5
 
 
 class Locks:
-    """One run's locks in `folder`. They keep out the run's own threads too."""
+    """The locks of one run in `folder`. A lock also excludes the other threads of the same run."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._machine = folder, _machine()
@@ -42,7 +43,8 @@ class Locks:
         self.drafts.mkdir(parents=True)
         closed = threading.Event()
         self._leave = weakref.finalize(self, _leave, self.drafts, closed)
-        self._leave.atexit = False  # Or the exit of a forked child would end its parent's run.
+        # Otherwise the exit of a forked child process would end its parent's run.
+        self._leave.atexit = False
         threading.Thread(
             target=_renew, args=(self.drafts, closed), name="nabviz-locks", daemon=True
         ).start()
@@ -64,7 +66,7 @@ class Locks:
                 _release(lock, self._owner)
 
     def announce(self) -> None:
-        """From now until `close`, `is_alone` is False for the other runs."""
+        """Make `is_alone` return False for the other runs, from now until `close`."""
         (self.drafts / "announced").touch()
 
     def is_alone(self) -> bool:
@@ -72,7 +74,7 @@ class Locks:
         return not any((other / "announced").exists() for other in self._living_others())
 
     def was_given_up(self) -> bool:
-        """Whether another run has taken this one for dead."""
+        """Whether another run has decided that this run is dead, and has removed its folder."""
         return not os.path.exists(self.drafts)  # noqa: PTH110 - Path's raises for a stale handle
 
     def close(self) -> None:
@@ -100,7 +102,7 @@ class Locks:
         return True
 
     def _is_free(self, lock: Path) -> bool:
-        """Whether nobody holds the lock, after taking it away from an owner that is dead."""
+        """Whether nobody holds the lock. If its owner is dead, the lock is released first."""
         owners = []
         with _unless_gone():
             owners = [each.name for each in lock.iterdir()]
@@ -115,7 +117,7 @@ class Locks:
         return [run for run in others if self._survives(run.stem)]
 
     def _survives(self, owner: str) -> bool:
-        """Whether a run is alive. If it is not, its folder is taken away."""
+        """Whether the run `owner` is alive. If that run is dead, its folder is removed."""
         run = self._folder / f"{owner}.run"
         renewed = _renewed(run)
         if renewed is None:
@@ -124,8 +126,8 @@ class Locks:
             _, process, start, _ = owner.split("-")
             is_alive = _start_of(int(process)) == start
         else:
-            # Our own last renewal stands for the present: it is by the file system's clock too,
-            # and it is equally late if the file system has stalled.
+            # This run's last renewal is used as the present time. It comes from the file system's
+            # clock too, and it is equally late if the file system has stalled.
             now = _renewed(self.drafts)
             if now is None:
                 raise FileNotFoundError(f"{self.drafts} is gone")
@@ -137,7 +139,7 @@ class Locks:
 
 
 def _release(lock: Path, owner: str) -> None:
-    """Neither step can harm a new owner, since its file has another name."""
+    """Release `owner`'s lock. This cannot harm a new owner, whose file has another name."""
     with _unless_gone():
         (lock / owner).unlink()
     with suppress(OSError):
@@ -187,7 +189,10 @@ def _machine() -> str:
 
 
 def _start_of(process: int) -> str | None:
-    """When a process began, which tells it from a later one with its number. None if it ended."""
+    """Return when a process began, or None if it has ended.
+
+    The start time distinguishes a process from a later process with the same number.
+    """
     try:
         state, *fields = Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):

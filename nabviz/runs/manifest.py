@@ -1,4 +1,4 @@
-"""What a folder of results is meant to hold: `.nabviz/run.json` inside it."""
+"""The manifest, `.nabviz/run.json`, which says what a folder of results is meant to hold."""
 
 import hashlib
 import json
@@ -16,19 +16,20 @@ FOLDER = RESULTS_MARK
 
 @dataclass
 class Manifest:
-    #: As a result's attributes hold them: complete, and as the user gave them. The complete ones
-    #: are empty until some input has had waveforms to measure them on.
+    #: The complete settings, and the settings as the user gave them, both in the form of a result's
+    #: attributes. The complete settings are empty until an input has had waveforms to measure them
+    #: on.
     settings: dict[str, Any]
     asked: dict[str, Any]
     #: How the inputs are opened.
     reading: dict[str, Any]
-    #: By the name of each result, its input's `path`, and its `state` as last seen by a run. A
-    #: result is up to date if its `input_stamp` begins with that.
+    #: For the name of each result: its input's `path`, and the input's `state` when a run last saw
+    #: it. A result is up to date if its `input_stamp` begins with that state.
     inputs: dict[str, dict[str, str]]
 
     @property
     def recipe(self) -> str:
-        """Stands for `settings` and `reading`, and each result made with them carries it."""
+        """A hash of `settings` and `reading`. Each result stores it as its attribute `recipe`."""
         if not self.settings:
             return ""
         text = json.dumps([self.settings, self.reading], sort_keys=True)
@@ -36,6 +37,7 @@ class Manifest:
 
     @classmethod
     def of(cls, results: Path) -> Self | None:
+        """Read the manifest of the folder `results`. Return None if the folder has none."""
         path = results / FOLDER / "run.json"
         try:
             fields = json.loads(path.read_bytes())

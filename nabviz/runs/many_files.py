@@ -25,6 +25,8 @@ _SECONDS_BETWEEN_TRIES = 0.2
 
 
 class ManyFiles(ByFile):
+    """Gives each file to the executor, and its result to the store."""
+
     def __init__(self, paths: list[Path], options: RunOptions, client: Any) -> None:
         self._one_file = None
         if options.output is not None and is_one_file(options.output):
@@ -46,7 +48,8 @@ class ManyFiles(ByFile):
         self.title = first.describe()
         if len(paths) > 1:
             self.title += f", among {len(paths):,} files"
-        self._waveforms_per_byte = len(first) / sum(first.inputs.values())  # Waveforms in a byte.
+        # This estimates the total until a file is complete.
+        self._waveforms_per_byte = len(first) / sum(first.inputs.values())
         self.entries = {path: InputState(_size_of(path)) for path in paths}
         try:
             self._store = self.open_store(config, paths)
@@ -55,7 +58,7 @@ class ManyFiles(ByFile):
             raise
 
     def work(self) -> None:
-        """Starts a thread for each file. One that another run has comes round again."""
+        """Start a thread for each file. A file that another run has locked is tried again later."""
         waiting = deque((0.0, path) for path in self.entries)
         ended: SimpleQueue[Path] = SimpleQueue()
         threads: dict[Path, Hdf5Thread] = {}
@@ -86,12 +89,14 @@ class ManyFiles(ByFile):
                 thread.join()
 
     def _process_file(self, path: Path) -> None:
+        """Reuse a file's result, or filter the file. Do nothing if another run has locked it."""
         entry, store = self.entries[path], self._store
         try:
-            stamp = stamp_of(path)  # Before it is read, so that any later change shows.
+            # The stamp is made before the file is read, so that any later change is noticed.
+            stamp = stamp_of(path)
         except InputError as error:
             return self._fail(path, error)
-        # In a job array most files are finished by other tasks, and looking needs no lock.
+        # In a job array, other tasks finish most files. This first check needs no lock.
         count = store.finished(path, stamp)
         if count is not None:
             return entry.reuse(count)
@@ -140,6 +145,7 @@ class ManyFiles(ByFile):
         return [f"{also}: {some_of(others)}", *super().cautions()]
 
     def progress(self) -> Progress:
+        """The waveforms in files that are not yet open are estimated from the files' sizes."""
         known = unread = rows = size = 0
         for entry in self.entries.values():
             total = entry.total
@@ -155,7 +161,7 @@ class ManyFiles(ByFile):
 
 
 def _config_from_first_file(paths: list[Path], options: RunOptions) -> tuple[RunConfig, Waveforms]:
-    """From the first file that opens and has waveforms."""
+    """Return the config made from the first file that opens and has waveforms, and that file."""
     empty: Waveforms | None = None
     first_error = None
     for path in paths:

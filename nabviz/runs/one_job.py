@@ -1,4 +1,4 @@
-"""The simplest run: one job, with its result in memory."""
+"""The simplest run: all waveforms are one job, and the result is built in memory."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +17,8 @@ from nabviz.saving import PathLike, check_writable, user_path, whole_file
 
 
 class OneJob(RunThread):
+    """Runs one job, and at the end writes its result to `output`, if that is given."""
+
     def __init__(self, job: Job, output: PathLike | None, overwrite: bool) -> None:
         self._output = None if output is None else _Output(output, job.waves, overwrite)
         super().__init__()
@@ -38,7 +40,7 @@ class OneJob(RunThread):
     def finish(self) -> None:
         self._meter.end()
         self._dataset = self._filtering.dataset()
-        # With nothing finished there is nothing to keep, and an older result is worth more.
+        # If no waveform was finished, an older result is worth more than an empty one.
         if self._output and (self._filtering.collector.done or self._dataset.attrs["complete"]):
             self.kept_earlier = not self._output.write(self._dataset)
         elif self._output:
@@ -62,7 +64,10 @@ class OneJob(RunThread):
 
 
 class _Output:
-    """Where a run's result will go. Making one refuses what could not be written."""
+    """Writes a result that is in memory: as one file, or as a folder with a file for each input.
+
+    The constructor refuses a target that cannot be written, so the user hears of it before the run.
+    """
 
     def __init__(self, target: PathLike, waves: Waveforms, overwrite: bool) -> None:
         path = user_path(target).absolute()
@@ -76,7 +81,10 @@ class _Output:
         self._waves = waves
 
     def write(self, result: xr.Dataset) -> bool:
-        """Returns False, and writes nothing, if a part would replace a complete result."""
+        """Write the result, unless it is incomplete and would replace a complete result.
+
+        Returns whether the result was written.
+        """
         if not result.attrs["complete"] and any(map(netcdf.is_complete, self.paths)):
             return False
         for path, part in [(self.paths[0], result)] if self._is_one_file else self._split(result):
@@ -85,10 +93,10 @@ class _Output:
         return True
 
     def _split(self, result: xr.Dataset) -> Iterator[tuple[Path, xr.Dataset]]:
-        """A result for each input that was reached.
+        """Yield the path and the result of each input that the run reached.
 
-        Older results of the others stay. If the run stopped between two inputs, one empty and
-        incomplete file keeps the folder from passing for complete.
+        Older results of the other inputs stay. If the run stopped between two inputs, one empty and
+        incomplete result is added, so that `load` does not take the folder for complete.
         """
         left = {table.source for table, _, _ in self._waves.pieces(result.sizes["waveform"])}
         has_rows = {table.source for table in self._waves.tables if len(table)}

@@ -1,4 +1,4 @@
-"""What the user asked for, and the recipe that the first file makes of it."""
+"""The options of a run that goes file by file, before and after its first file is opened."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -16,8 +16,10 @@ from nabviz.settings import MEASURED, Settings
 
 @dataclass(frozen=True)
 class RunOptions:
+    """The arguments of `start`, as the user gave them."""
+
     settings: Settings | None
-    #: Those of `open`.
+    #: The keyword arguments for `nabviz.open`.
     open_options: dict[str, Any]
     device: str | Sequence[str]
     engine: str
@@ -28,26 +30,32 @@ class RunOptions:
     follow: bool = False
 
     def open(self, file: Path | HeldFile, earlier: StoredFile | None = None) -> Waveforms:
+        """Open one input. `earlier` is a followed file as it was when it was last opened."""
         source = file if isinstance(file, HeldFile) else [file]
         return open_quietly(source, earlier, **self.open_options)
 
 
 @dataclass(frozen=True)
 class RunConfig:
-    """All that any file's job needs. It travels to a cluster's workers."""
+    """The options, with what the first file decides for all files.
+
+    This is all that is needed to filter any of the run's files, and a cluster's workers get a copy.
+    """
 
     options: RunOptions
-    #: Complete, and in samples.
+    #: The settings with every field set, and with times in samples.
     settings: Settings
+    #: In ns, or None if the files do not state it.
     sample_period: float | None
-    #: Some of the settings were to be measured, and there were no waveforms to measure them on.
+    #: True if some settings were left unset, and the file had no waveforms to measure them on.
     is_provisional: bool = False
 
     @classmethod
     def from_first(cls, options: RunOptions, waves: Waveforms) -> "RunConfig":
+        """Measure the unset settings on `waves`, which is the run's first file."""
         settings = plan_for(waves, options.settings, options.engine).settings
         if waves.tables[0].is_default and "table" not in options.open_options:
-            # So that a file whose default table is empty gives an empty result.
+            # All files use this table. So a file in which it is empty gives an empty result.
             options = dataclasses.replace(
                 options, open_options={**options.open_options, "table": waves.table}
             )
@@ -56,7 +64,7 @@ class RunConfig:
 
     @property
     def reading(self) -> dict[str, Any]:
-        """What besides the settings decides a result, each in one spelling."""
+        """How the inputs are opened, in a normal form that two runs can compare."""
         given = self.options.open_options
         normalised = {name: str(given[name]).strip().casefold() for name in given}
         return normalised | {"sample_period": self.sample_period}

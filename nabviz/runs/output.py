@@ -1,4 +1,4 @@
-"""Writing a result that is in memory: as one file, or as a folder with one for each input."""
+"""The names of a run's output files, and the checks and warnings about those names."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -14,11 +14,12 @@ _OTHER_FORMATS = (
 
 
 def is_one_file(target: PathLike) -> bool:
+    """Whether an output is one `.nc` file. Any other output is a folder."""
     return user_path(target).suffix.lower() == ".nc"
 
 
 def misleading_name(target: PathLike) -> str:
-    """A caution if `target` will be a folder, but is named like a file of another format."""
+    """Return a warning if `target` will be a folder but is named like a file, and else ""."""
     path = user_path(target)
     if path.suffix.lower() not in _OTHER_FORMATS:
         return ""
@@ -29,6 +30,7 @@ def misleading_name(target: PathLike) -> str:
 
 
 def kept_caution(output: PathLike) -> str:
+    """Return the warning that an unfinished run did not overwrite `output`."""
     return (
         f"This run did not finish, so the complete result that was already in {output} is kept, "
         "and is not overwritten"
@@ -36,10 +38,12 @@ def kept_caution(output: PathLike) -> str:
 
 
 def result_name(input: PathLike) -> str:
+    """Return the name of an input's result in an output folder."""
     return f"{Path(input).stem}.nc"
 
 
 def check_targets(targets: Sequence[Path], inputs: Iterable[Path]) -> None:
+    """Refuse to write two results to one path, or to write a result over an input."""
     for target, count in Counter(targets).items():
         if count > 1:
             raise OutputError(f"Several inputs would be written to {target}; use one .nc file")

@@ -11,37 +11,44 @@ from typing import NamedTuple
 from nabviz.wording import rounded
 
 _WINDOW_SECONDS = 1.0
-#: With nothing finished for so long, the rate is zero.
+#: If no waveform has been finished for this long, the rate is zero.
 _IDLE_SECONDS = 5.0
 
 
 class Inflow(NamedTuple):
-    """Of a folder that is followed. Waveforms not yet read are reckoned from their bytes."""
+    """How fast a followed folder fills. Unread waveforms are estimated from the files' sizes."""
 
     waveforms_per_second: float
-    #: Waveforms that are in the folder, and not yet filtered.
+    #: The number of waveforms that are in the folder, and are not yet filtered.
     backlog: int
-    #: Seconds for which the oldest of them has been known.
+    #: The time since the oldest of those waveforms was first seen, in seconds.
     lag: float
 
 
 @dataclass(frozen=True)
 class Progress:
-    """Rates are over the last second while a run goes on, and over all of it once it has ended."""
+    """How far a run has come, and how fast it is going. `Run.progress` returns one.
 
+    While the run goes on, the rates are averages over the last second. Once it has ended, they are
+    averages over the whole run.
+    """
+
+    #: The number of waveforms that are filtered.
     done: int
-    #: While some of a run's files are not yet open, this is reckoned from their sizes.
+    #: The number of waveforms in the run. For files that are not yet open, it is estimated from
+    #: their sizes.
     total: int
     seconds: float
     waveforms_per_second: float
-    #: Of samples after decoding.
+    #: The rate of samples, in bytes after decoding.
     bytes_per_second: float
-    #: inf until there is a rate.
+    #: The estimated time until the end. It is inf until there is a rate.
     seconds_left: float
     device: str
-    #: The waveforms a second of each device, or of each worker of a cluster.
+    #: The waveforms per second of each device, or of each worker of a cluster.
     devices: Mapping[str, float] = field(default_factory=dict)
-    #: Of a run that goes file by file. Those done include the reused and the failed.
+    #: These count files, in a run that goes file by file. `files_done` includes the files that were
+    #: reused and those that failed.
     files_done: int = 0
     files_total: int = 0
     files_reused: int = 0
@@ -65,7 +72,7 @@ class _Tally(NamedTuple):
 
 
 class Meter:
-    """Any thread may report to it, and any may read it."""
+    """Counts finished waveforms, and computes the rates. Any thread may use it."""
 
     def __init__(self, devices: Sequence[str]) -> None:
         self._devices, self._lock = devices, threading.Lock()
@@ -74,7 +81,7 @@ class Meter:
         self._recent: deque[_Tally] = deque()
 
     def begin(self) -> None:
-        """Start the clock, unless it is going."""
+        """Start the clock, unless it has been started already."""
         with self._lock:
             if self._began is None:
                 self._began = perf_counter()

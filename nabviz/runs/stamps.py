@@ -1,7 +1,8 @@
-"""An input's stamp, which is kept with its result and says whether that result is up to date.
+"""Stamps of inputs. A result stores its input's stamp, which shows whether it is up to date.
 
-A stamp begins `SIZE-TIME-CHECKSUM`, which changes when the file does, but not when it is moved.
-Then comes a word `NAME=VALUE` for each thing outside the file that its waveforms depend on.
+A stamp begins with `SIZE-TIME-CHECKSUM`, which changes when the file changes, but not when the file
+is moved. Then comes a word `NAME=VALUE` for each thing outside the file that the waveforms depend
+on. The beginning `SIZE-TIME-` is called the file's state.
 """
 
 import os
@@ -21,6 +22,7 @@ _CHANNEL, _PARAMETERS, _SOURCES = "channel=", "parameters=", "sources="
 
 
 def stamp_of(file: Path | HeldFile) -> str:
+    """Return the whole stamp of an input."""
     path = Path(file)
     words = [own_stamp(file), *channel_words(path)]
     if sources := source_files(path):
@@ -31,7 +33,7 @@ def stamp_of(file: Path | HeldFile) -> str:
 
 
 def parameter_words(path: Path) -> list[str]:
-    """The word for the pixel map and the start time beside a `.wave` file, if it has them."""
+    """Return the word for a `.wave` file's pixel map and start time, or [] if it has neither."""
     pixel_map, start, *_ = parameters_beside(path)
     if pixel_map is None and start is None:
         return []
@@ -39,7 +41,7 @@ def parameter_words(path: Path) -> list[str]:
 
 
 def channel_words(path: Path) -> list[str]:
-    """The word for the channel that WaveDump puts in a file's name, if this name has one."""
+    """Return the word for the channel in a WaveDump file's name, or [] for any other name."""
     name = FILE_NAME.match(path.name)
     return [f"{_CHANNEL}{int(name[1])}"] if name else []
 
@@ -55,7 +57,7 @@ def _stamp_or_none(path: Path) -> str | None:
 
 
 def own_stamp(source: Path | HeldFile) -> str:
-    """The first word of its stamp: the file's size, its time, and a checksum of its two ends."""
+    """Return a stamp's first word: the file's size, its time, and a checksum of its two ends."""
     path = location_of(source)
     try:
         if not path.is_file():
@@ -76,7 +78,7 @@ def _checksum(descriptor: int, size: int) -> str:
 
 
 def has_grown_from(path: Path, stamp: str) -> bool:
-    """Whether a file begins with all that the file of `stamp` held."""
+    """Whether a file begins with the bytes of the file that had `stamp`, by their checksum."""
     with suppress(OSError, ValueError), path.open("rb", buffering=0) as file:
         size, *_, checksum = stamp.partition(" ")[0].split("-")
         return _checksum(file.fileno(), int(size)) == checksum
@@ -84,31 +86,35 @@ def has_grown_from(path: Path, stamp: str) -> bool:
 
 
 def is_same_file(stamp: str, other: str) -> bool:
+    """Whether two stamps are of the same file, whatever has changed outside that file."""
     return stamp.partition(" ")[0] == other.partition(" ")[0]
 
 
 def is_up_to_date(stored: str, stamp: str, format_version: int, made_from: Path) -> bool:
-    """Whether a result with the stamp `stored` serves for an input that now has `stamp`.
+    """Whether a result with the stamp `stored` is valid for an input that now has `stamp`.
 
     `made_from` is the name that the input had when the result was made.
     """
-    if format_version == 1:  # Its stamps had only the first word, and say nothing of any sources.
+    # A stamp of version 1 has only the first word, and says nothing about source files.
+    if format_version == 1:
         words = [word for word in stamp.split() if word.startswith((_CHANNEL, _SOURCES))]
         return is_same_file(stored, stamp) and words == channel_words(made_from)
     words = stored.split()
-    if _PARAMETERS not in stamp:  # The converter has moved them away, and the result has them.
+    # Nab's converter has moved the parameter file away, but the result has its values.
+    if _PARAMETERS not in stamp:
         words = [word for word in words if not word.startswith(_PARAMETERS)]
     return words == stamp.split()
 
 
 def state_of(path: Path) -> str | None:
-    """How its stamp begins, which takes no reading. None if it is gone."""
+    """Return a file's state, without reading the file. Return None if the file is gone."""
     with suppress(OSError):
         return _state(path.stat())
     return None
 
 
 def state_in(stamp: str) -> str:
+    """Return the state with which a stamp begins."""
     return stamp[: stamp.rfind("-") + 1]
 
 

@@ -1,4 +1,4 @@
-"""`start` and `process`: which kind of run the arguments ask for."""
+"""`process` and `start`, which check their arguments and choose the kind of run."""
 
 import warnings
 from collections.abc import Sequence
@@ -51,29 +51,74 @@ def process(
     dtype: DTypeLike | None = None,
     sample_period: str | None = None,
 ) -> xr.Dataset:
-    """Energies, times, pulses and flags for every waveform.
+    """Filter every waveform, and return its energy, time, pulses and flags.
 
-    waves: `Waveforms`, or whatever `open` takes, with `open`'s options.
-    settings: fields left unset are measured from the first records, as by `suggest`.
-    device: "auto", "cpu", "cuda", "cuda:N", a list of them, or "cuda:all". Only "auto" falls back
-        to the CPU.
-    engine: "sums" for the trapezoids, "fft" for any filter, "auto" for the fastest that applies.
-    streams: CUDA streams, or threads on the CPU. Like `batch_size`, it changes only the speed.
-    output: a `.nc` file, or a folder that gets one for each input. Results in a folder that are
-        up to date are reused, and a bad file gives a warning while the rest go on.
-    overwrite: if True, replace results that already exist in `output`. A complete result is
-        replaced only once this run has finished.
-    client: a `dask.distributed.Client`, whose workers take a file at a time.
-    follow: go on taking what arrives in the folder, until stopped or quiet for `until_quiet` s.
+    If the run fails or is interrupted, the exception's attribute `partial` holds what was finished.
+    If the result is too large for memory, use `nabviz.start` with a folder as `output`.
 
-    If the run fails or is interrupted, the exception's `partial` holds what was finished. For a
-    run whose result is too large for memory, use `start` with an `output` folder.
+    Parameters
+    ----------
+    waves : Waveforms, path, list of paths or 2-D array
+        The waveforms, or anything that `nabviz.open` takes, such as a file, a folder or a glob.
+    settings : Settings, optional
+        The filter settings. Fields that are left unset are measured on the first records, as by
+        `nabviz.suggest`.
+    device : str or list of str, default "auto"
+        "auto", "cpu", "cuda", "cuda:N", a list of GPUs, or "cuda:all". Only "auto" falls back to
+        the CPU if no GPU works.
+    engine : str, default "auto"
+        "sums" computes the trapezoids, and "fft" computes any filter. "auto" chooses the fastest
+        engine that can compute the filter.
+    streams : int, optional
+        The number of CUDA streams, or of threads on the CPU; at most 256. It changes only the
+        speed.
+    batch_size : int, optional
+        The number of waveforms in a batch. It changes only the speed.
+    output : str or path, optional
+        Where to save the result: a `.nc` file, or a folder that gets a `.nc` file for each input.
+        With a folder, results that are up to date are reused, and a bad input gives a warning
+        while the run goes on with the other inputs.
+    overwrite : bool, default False
+        If True, replace results that already exist in `output`. A complete result is replaced
+        only once this run has finished.
+    client : dask.distributed.Client, optional
+        A cluster, whose workers each take whole files.
+    follow : bool, default False
+        If True, `waves` is a folder, and the run goes on filtering what arrives there until it is
+        stopped. The results are kept only if `output` is given, and it must be another folder.
+    until_quiet : float, optional
+        With `follow`, end the run once nothing has arrived for this many seconds.
+    table : str, optional
+        The table to read from each file: its name, part of its path, or its record length.
+    format : str, optional
+        The files' format, such as "nab", "compass" or "wavedump". By default it is recognised from
+        their content.
+    length : int, optional
+        The number of samples in a record, for files that do not state it.
+    dtype : data type, optional
+        The type of a sample, such as "int16", for files that do not state it.
+    sample_period : str, optional
+        The time between two samples, with a unit, as in "4 ns". It overrules the files.
+
+    Returns
+    -------
+    xarray.Dataset
+        Columns such as `energy`, `t0` and `flags` have a row for each waveform. Columns such as
+        `pulse_energy` and `pulse_time` have a row for each pulse. The attributes hold the settings.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> waves = nabviz.simulate("beta", 50, length=2500)
+    >>> result = nabviz.process(waves, nabviz.Settings(rise="1 us"))
+    >>> result.energy.shape
+    (50,)
     """
     run = start(**locals())
     try:
         return run._result(must_finish=True)
     except BaseException as error:
-        with suppress(NabvizError):  # There may be nothing.
+        with suppress(NabvizError):  # There may be no result yet.
             vars(error)["partial"] = run.partial()
         raise
 
@@ -97,13 +142,75 @@ def start(
     dtype: DTypeLike | None = None,
     sample_period: str | None = None,
 ) -> Run:
-    """Begin `process` in the background. Bad arguments are refused here, at once."""
+    """Start filtering every waveform in the background, and return at once.
+
+    This does the same work as `nabviz.process`. Wrong arguments raise an error here, before the run
+    begins.
+
+    Parameters
+    ----------
+    waves : Waveforms, path, list of paths or 2-D array
+        The waveforms, or anything that `nabviz.open` takes, such as a file, a folder or a glob.
+    settings : Settings, optional
+        The filter settings. Fields that are left unset are measured on the first records, as by
+        `nabviz.suggest`.
+    device : str or list of str, default "auto"
+        "auto", "cpu", "cuda", "cuda:N", a list of GPUs, or "cuda:all". Only "auto" falls back to
+        the CPU if no GPU works.
+    engine : str, default "auto"
+        "sums" computes the trapezoids, and "fft" computes any filter. "auto" chooses the fastest
+        engine that can compute the filter.
+    streams : int, optional
+        The number of CUDA streams, or of threads on the CPU; at most 256. It changes only the
+        speed.
+    batch_size : int, optional
+        The number of waveforms in a batch. It changes only the speed.
+    output : str or path, optional
+        Where to save the result: a `.nc` file, or a folder that gets a `.nc` file for each input.
+        With a folder, results that are up to date are reused, and a bad input gives a warning
+        while the run goes on with the other inputs.
+    overwrite : bool, default False
+        If True, replace results that already exist in `output`. A complete result is replaced
+        only once this run has finished.
+    client : dask.distributed.Client, optional
+        A cluster, whose workers each take whole files.
+    follow : bool, default False
+        If True, `waves` is a folder, and the run goes on filtering what arrives there until it is
+        stopped. The results are kept only if `output` is given, and it must be another folder.
+    until_quiet : float, optional
+        With `follow`, end the run once nothing has arrived for this many seconds.
+    table : str, optional
+        The table to read from each file: its name, part of its path, or its record length.
+    format : str, optional
+        The files' format, such as "nab", "compass" or "wavedump". By default it is recognised from
+        their content.
+    length : int, optional
+        The number of samples in a record, for files that do not state it.
+    dtype : data type, optional
+        The type of a sample, such as "int16", for files that do not state it.
+    sample_period : str, optional
+        The time between two samples, with a unit, as in "4 ns". It overrules the files.
+
+    Returns
+    -------
+    Run
+        Use it to see the progress, to stop the run and to get the result. A run with no `output`
+        stops when the last reference to it is dropped, so keep it in a variable.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> waves = nabviz.simulate("beta", 50, length=2500)
+    >>> run = nabviz.start(waves, nabviz.Settings(rise="1 us"))
+    >>> run.result().energy.shape
+    (50,)
+    """
     check_counts(streams, batch_size)
     open_options = checked(
         table=table, format=format, length=length, dtype=dtype, sample_period=sample_period
     )
     if until_quiet is not None and not follow:
-        raise SettingsError("until_quiet ends a run that follows a folder; give follow too")
+        raise SettingsError("until_quiet needs a run that follows a folder; pass follow=True")
     if follow and client:
         raise SettingsError("A folder is followed on one machine; leave out the cluster")
     if follow or client:
@@ -114,7 +221,7 @@ def start(
         open_options = {**waves.tables[0].options, **open_options}
         waves, is_open = list(waves.inputs), False
     if is_open and (follow or client):
-        needs = "Following takes a folder" if follow else "A cluster takes whole files"
+        needs = "Following needs a folder" if follow else "A cluster needs whole files"
         raise SettingsError(f"{needs}, and not an array or a selection of waveforms")
 
     caution = "" if output is None else misleading_name(output)
@@ -131,11 +238,12 @@ def start(
     else:
         refuse_windows()
         start_up("cpu" if client else device)
-        output = None if output is None else user_path(output).absolute()  # Whatever `%cd` does.
+        # The path is made absolute, so that a later `%cd` does not move the output.
+        output = None if output is None else user_path(output).absolute()
         options = RunOptions(
             settings, open_options, device, engine, streams, batch_size, output, overwrite, follow
         )
-        with lending_h5py():  # Another run may need h5py before it lets go of the output folder.
+        with lending_h5py():  # Another run may need h5py before it can release the output folder.
             if follow:
                 work = Follower(waves, options, until_quiet)
             else:
@@ -150,6 +258,7 @@ def start(
 
 
 def _is_whole_files(waves: Source) -> bool:
+    """Whether `waves` is an open `Waveforms` that has every row of its files, in order."""
     if not isinstance(waves, Waveforms) or not all(table.file for table in waves.tables):
         return False
     index, whole = waves.index, Waveforms(waves.tables).index

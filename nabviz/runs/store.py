@@ -1,4 +1,4 @@
-"""Where the results of a run's files are kept: in memory, or in a folder that others share."""
+"""Where a run keeps each file's result: in memory, or in a folder that other runs may share."""
 
 import dataclasses
 import hashlib
@@ -38,45 +38,48 @@ from nabviz.saving import check_writable, whole_file
 from nabviz.settings import Settings, as_attributes
 from nabviz.version import __version__
 
-#: The result of a file that had an input's name before the present file did.
+#: The name that a result gets when another file takes over the name of its input.
 _EARLIER = re.compile(r"(.*)-earlier-([0-9]+)\.nc")
-#: Two results are of the same waveforms if they agree in these columns, in so many first rows.
+#: Two results are of the same waveforms if these columns agree in this many first rows.
 _COMPARED_COLUMNS, _COMPARED_ROWS = ("timestamp", "baseline", "noise", "energy"), 100
 
 
 class ResultStore:
-    """In memory."""
+    """Keeps the results in memory. `FolderStore` extends it to keep them on disk."""
 
     def __init__(self, config: RunConfig) -> None:
         self.config = config
-        #: Results of other inputs that may no longer be wanted, but that `load` would join.
+        #: The names of results that are not of this run's inputs. They may no longer be wanted, but
+        #: `load` would join them.
         self.leftovers: list[str] = []
-        #: The new names of results whose inputs' names went to other files.
+        #: The new names of results that were renamed, because another file took their input's name.
         self.set_aside: list[str] = []
-        #: A complete result was left as it was, as this run had only a part to put in its place.
+        #: True if a complete result was not replaced, because this run's result was incomplete.
         self.kept_earlier = False
         self._results: dict[Path, xr.Dataset] = {}
 
     def admit(self, paths: Sequence[Path]) -> dict[Path, str]:
-        """Note these inputs, as they are now, as part of the run. Returns why any cannot be."""
+        """Record these inputs as part of the run. Return the reason for each that is refused."""
         return {}
 
     def rename(self, old: Path, new: Path) -> None:
-        """An input has a new name, and so must its result."""
+        """Rename the result of an input that was renamed from `old` to `new`."""
 
     @contextmanager
     def claimed(self, path: Path) -> Iterator[bool]:
-        """Keeps other runs from an input. False if one has it already."""
+        """Lock an input against other runs. Yield False if another run has locked it already."""
         yield True
 
     def finished(self, path: Path, stamp: str) -> int | None:
-        """The waveforms in an input's result, if that can be reused."""
+        """Return the number of waveforms in an input's result, or None if it cannot be reused."""
         return None
 
     def put(self, path: Path, stamp: str, result: xr.Dataset) -> None:
+        """Store the result of an input, which had the stamp `stamp` when it was read."""
         self._results[path] = result
 
     def all_of(self, paths: Sequence[Path]) -> list[xr.Dataset]:
+        """Return the results of these inputs, in order."""
         return [self._results[path] for path in paths]
 
     def close(self) -> None:
@@ -84,19 +87,24 @@ class ResultStore:
 
 
 class FolderStore(ResultStore):
-    """A run that overwrites complete results with other settings writes to `.nabviz/new`.
+    """Keeps the results in a folder, with a `.nc` file for each input.
 
-    Its results are moved from there only when each of the old ones has a complete successor.
+    A run that overwrites complete results with other settings writes to `.nabviz/new` first. The
+    new results are moved from there only when every old result has a complete replacement.
     """
 
     def __init__(self, folder: Path, config: RunConfig, paths: Sequence[Path]) -> None:
-        """Refuses other settings than the folder's. Its own become `recipe` if they are to hold."""
+        """Join the folder, or refuse if it holds results with other settings.
+
+        If an earlier run has measured the unset settings, `self.config` gets that run's values.
+        """
         super().__init__(config)
         self._output, self._waiting = folder, folder / FOLDER / "new"
-        #: Where results are written: one of those two.
+        #: The folder that this run writes to: `_output` or `_waiting`.
         self._folder, self._overwrite = folder, config.options.overwrite
         followed = folder / FOLDER / "followed"
-        #: Whether a new file under an old name adds to the results, as a DAQ's next subrun does.
+        #: If True, a new file under an old name adds a result, and does not replace the old result.
+        #: A DAQ may write every subrun under the same name.
         self._keeps_all = config.options.follow or (not self._overwrite and followed.exists())
         check_targets([folder / result_name(path) for path in paths], paths)
         check_writable(folder / FOLDER / "run.json", overwrite=True)
@@ -123,7 +131,7 @@ class FolderStore(ResultStore):
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
-        """Turns a failure to lock or to write into an error that names its cause."""
+        """Turn a failure to lock or to write into an error that names the cause."""
         try:
             yield
         except (OSError, OutputError) as error:
@@ -138,7 +146,11 @@ class FolderStore(ResultStore):
             raise OutputError(f"Cannot write to {self._output}: {first_line(error)}") from error
 
     def _review_other_inputs(self, paths: Sequence[Path]) -> None:
-        """Of the inputs besides `paths`, forget those that are gone and have no result."""
+        """Check the manifest's inputs that are not among `paths`.
+
+        An input that is gone and has no result is forgotten. A result that the user may no longer
+        want is added to `leftovers`.
+        """
         known = self._manifest.inputs
         for name in known.keys() - set(map(result_name, paths)):
             is_gone = state_of(Path(known[name]["path"])) is None
@@ -149,9 +161,13 @@ class FolderStore(ResultStore):
                 self.leftovers.append(name)
 
     def _choose_manifest(self, alone: bool, paths: Sequence[Path]) -> Manifest:
-        """The manifest that this run works under. This also chooses where it writes."""
+        """Return the manifest for this run, and choose the folder that the run writes to.
+
+        `alone` says that no other run is using the output.
+        """
         asked = _plain(self.config.options.settings or Settings())
-        # Settings that were made up for empty inputs must not bind the other tasks of a job array.
+        # Settings that were not measured, because the inputs are empty, must not be forced on the
+        # other tasks of a job array.
         settings = {} if self.config.is_provisional else _plain(self.config.settings)
         ours = Manifest(settings, asked, self.config.reading, {})
         theirs, waiting = self._manifest_in(self._output), self._manifest_in(self._waiting)
@@ -182,10 +198,14 @@ class FolderStore(ResultStore):
         before, now = (str(each.get(name, "unset"))[:40] for each in (old, new))
         raise OutputError(
             f"{self._folder} holds results with other settings ({name} is {before} there, and "
-            f"{now} here); choose another folder, or ask to overwrite it"
+            f"{now} here); choose another folder, or pass overwrite=True"
         )
 
     def _manifest_in(self, folder: Path) -> Manifest | None:
+        """Read a folder's manifest.
+
+        A damaged manifest counts as missing if the run may overwrite.
+        """
         try:
             return Manifest.of(folder)
         except InputError:
@@ -194,20 +214,22 @@ class FolderStore(ResultStore):
             return None
 
     def _common_manifest(self, ours: Manifest, theirs: Manifest | None) -> Manifest | None:
-        """The manifest that serves both runs, or None if their settings differ."""
+        """Return a manifest that suits both runs, or None if their settings differ."""
         if theirs is None or (ours.recipe and theirs.recipe == ours.recipe):
             return theirs
         if (theirs.asked, theirs.reading) != (ours.asked, ours.reading):
             return None
         if not theirs.settings:
             return dataclasses.replace(ours, inputs=theirs.inputs)
-        # What was left unset was measured on another first file. A run keeps its values.
+        # The user gave the same settings, but the unset fields were measured on another first file.
+        # The values that were measured first are kept.
         kept = Settings.from_result(xr.Dataset(attrs=theirs.settings))
         self.config = dataclasses.replace(self.config, settings=kept)
         return theirs
 
     @contextmanager
     def _editing_manifest(self) -> Iterator[Manifest]:
+        """Lock the manifest and read it again, let the block change it, and save it."""
         with self._explaining_errors(), self._locks.held("manifest"):
             self._manifest = Manifest.of(self._folder) or self._manifest
             yield self._manifest
@@ -220,12 +242,13 @@ class FolderStore(ResultStore):
     def rename(self, old: Path, new: Path) -> None:
         with self._editing_manifest() as manifest:
             name = result_name(new)
-            if name != result_name(old) and name in manifest.inputs:  # It took another's place.
+            # The input replaced another input that had this name.
+            if name != result_name(old) and name in manifest.inputs:
                 self._put_aside(manifest, name)
             self._rename(manifest, result_name(old), new)
 
     def _put_aside(self, manifest: Manifest, name: str) -> None:
-        """Give a result a name of its own, as its input's name now belongs to another file."""
+        """Rename a result to `NAME-earlier-N.nc`, as another file now has its input's name."""
         target = self._folder / name
         stamp = self._stamp_in(name)
         if stamp is None:
@@ -250,7 +273,11 @@ class FolderStore(ResultStore):
                 (self._folder / name).rename(target)
 
     def _admit(self, manifest: Manifest, paths: Sequence[Path]) -> dict[Path, str]:
-        """From here on the run may replace these inputs' results, so none may be a stranger's."""
+        """Add inputs to the manifest, and return the reason for each that is refused.
+
+        The run may replace the result of any input that is admitted. So an input is refused if a
+        file that is not its result already has the result's name.
+        """
         refusals, known = {}, manifest.inputs
         by_state = {each["state"]: name for name, each in known.items()}
         subruns = {_subrun_key(Path(each["path"])): name for name, each in known.items()}
@@ -262,7 +289,7 @@ class FolderStore(ResultStore):
             is_new = target.name not in known and old in known
             has_left = is_new and state_of(Path(known[old]["path"])) != state
             if has_left and self._may_be_result_of(path, old):
-                self._rename(manifest, old, path)  # The same file, under another name.
+                self._rename(manifest, old, path)  # It is the same file under another name.
             twin = subruns.get(_twin_key(path))
             if twin and (self._folder / twin).exists():
                 refusals[path] = (
@@ -277,12 +304,15 @@ class FolderStore(ResultStore):
             else:
                 refusals[path] = (
                     f"{target} exists, and is not this run's result for {path}; choose another "
-                    "folder, or ask to overwrite it"
+                    "folder, or pass overwrite=True"
                 )
         return refusals
 
     def _find_rotated(self, manifest: Manifest, paths: Sequence[Path]) -> None:
-        """Between two runs, a file may have grown, been renamed, and left its name to another."""
+        """Rename the results of inputs that were rotated, as log files are.
+
+        Between two runs such a file has grown and been renamed, and a new file has its old name.
+        """
         new = [path for path in paths if result_name(path) not in manifest.inputs]
         for name, noted in list(manifest.inputs.items()) if new else ():
             old = Path(noted["path"])
@@ -294,7 +324,10 @@ class FolderStore(ResultStore):
                     self._rename(manifest, name, path)
 
     def _may_be_result_of(self, path: Path, name: str) -> bool:
-        """Two subruns can have the same size and time, so their stamps must be compared too."""
+        """Whether the result `name` may have been made from `path`.
+
+        Two subruns can have the same size and modification time, so their stamps are compared too.
+        """
         try:
             stamp = stamp_of(path)
             _, [stored] = netcdf.glance(self._folder / name, ["input_stamp"])
@@ -304,6 +337,7 @@ class FolderStore(ResultStore):
         return is_older or is_same_file(str(stored), stamp)
 
     def _is_moved(self, path: Path) -> bool:
+        """Whether the folder has a valid result of this input, made when it had another path."""
         with suppress(InputError):
             return self.finished(path, stamp_of(path)) is not None
         return False
@@ -316,7 +350,8 @@ class FolderStore(ResultStore):
 
     def finished(self, path: Path, stamp: str) -> int | None:
         wanted = {"complete": 1, "recipe": self._recipe}
-        if self._overwrite:  # Lets a later release's corrections in.
+        # A result of another release is made again, so that it gets any corrections.
+        if self._overwrite:
             wanted |= {"nabviz_version": __version__, "format_version": FORMAT_VERSION}
         names = ["input_stamp", "format_version", "inputs", *wanted]
         for target in filter(Path.exists, self._places_of(path)):
@@ -329,11 +364,17 @@ class FolderStore(ResultStore):
         return None
 
     def _places_of(self, path: Path) -> list[Path]:
-        """Another run may move a result from the first place to the second at any time."""
+        """Return where an input's result may be: in the waiting folder, and then in the output.
+
+        Another run may move a result from the first place to the second at any time.
+        """
         return [each / result_name(path) for each in dict.fromkeys([self._folder, self._output])]
 
     def _make_room(self, target: Path, stamp: str, result: xr.Dataset) -> bool:
-        """Whether `result` may be written to `target`. What must not be lost is put aside."""
+        """Return whether `result` may be written to `target`.
+
+        An old result that must not be lost is renamed first.
+        """
         is_complete = result.attrs["complete"]
         if (is_complete and not self._keeps_all) or not target.exists():
             return True
@@ -368,7 +409,10 @@ class FolderStore(ResultStore):
         return None
 
     def all_of(self, paths: Sequence[Path]) -> list[xr.Dataset]:
-        """A follower also gets the results of the earlier files that had these names."""
+        """Return the results of these inputs, in order.
+
+        A follower also gets those of earlier files with the same names.
+        """
         earlier = defaultdict(list)
         for name, noted in (
             list(self._manifest.inputs.items()) if self.config.options.follow else ()
@@ -400,7 +444,7 @@ class FolderStore(ResultStore):
             self._locks.close()
 
     def _replace_old_results(self) -> None:
-        """Move the waiting results into the output, unless a complete one has no successor yet."""
+        """Move the waiting results into the output, if every complete old result has a replacement."""
         manifest = Manifest.of(self._waiting) or self._manifest
         for name in manifest.inputs:
             with suppress(*netcdf.UNREADABLE):
@@ -422,7 +466,10 @@ class FolderStore(ResultStore):
 
 
 def _with_parameters_of(old: xr.Dataset, new: xr.Dataset) -> xr.Dataset:
-    """Once the converter has moved a parameter file away, only the old result has its values."""
+    """Return `new` with the pixels and wall times that `old` gives for the same subrun.
+
+    Once Nab's converter has moved a parameter file away, only the old result has those values.
+    """
     is_alike = all(each.sizes["waveform"] and "timestamp" in each for each in (old, new))
     if not (is_alike and old["timestamp"][0] == new["timestamp"][0]):
         return new
@@ -447,7 +494,7 @@ def _begins_alike(old: xr.Dataset, new: xr.Dataset) -> bool:
         first, second = old[name].to_numpy()[rows], new[name].to_numpy()[rows]
         if first.dtype.kind != "f":
             is_alike = np.array_equal(first, second)
-        else:  # The two devices round differently.
+        else:  # The CPU and the GPU round differently.
             scale = np.abs(first[np.isfinite(first)]).max(initial=0)
             is_alike = np.allclose(first, second, rtol=0, atol=1e-4 * scale, equal_nan=True)
         if not is_alike:
@@ -456,17 +503,19 @@ def _begins_alike(old: xr.Dataset, new: xr.Dataset) -> bool:
 
 
 def _subrun_key(path: Path) -> tuple[str, bool]:
-    """The `.h5` name of an input's subrun, and whether the input is one of its `.wave` files."""
+    """Return the `.h5` name of an input's subrun, and whether the input is a `.wave` file."""
     beside = parameter_file_of(path)
     return (beside or path).name, beside is not None
 
 
 def _twin_key(path: Path) -> tuple[str, bool]:
+    """Return the `_subrun_key` of the same subrun in its other format."""
     name, is_raw = _subrun_key(path)
     return name, not is_raw
 
 
 def _resolved(path: Path) -> str:
+    """Return the path as the manifest stores it, with the links in its folder resolved."""
     return str(path.parent.resolve() / path.name)
 
 

@@ -1,4 +1,8 @@
-"""One file of a folder that is followed: how much of it has been read, and the results so far."""
+"""The run that follows a folder, and its state for each file.
+
+Read `Follower.work` first. It takes listings from the watcher, filters the new rows of each file,
+and has a file's result written once that file has stopped growing.
+"""
 
 import dataclasses
 import math
@@ -44,21 +48,25 @@ from nabviz.saving import check_writable, user_path
 from nabviz.settings import MEASURED
 from nabviz.wording import naming
 
-#: How long a file must be unchanged before its result is written. It doubles with each write.
+#: A file's result is written once the file has been unchanged for this long. The time doubles with
+#: each write, up to the maximum.
 QUIET_SECONDS, _MAX_QUIET_SECONDS = 2.0, 64.0
-#: How long before it is opened, unless it is of records. This doubles each time that it is read.
+#: A file that is not made of records is opened once it has been unchanged for this long. The time
+#: doubles whenever the file is read.
 _OPEN_AFTER_SECONDS = 0.5
-#: Headers that can change for a row once more of its subrun is known.
+#: A row's values of these headers can change when more of its subrun is known.
 _CHANGEABLE_HEADERS = ("pixel", "wall_time")
+#: A file that could not be read is tried again after this long.
 _RETRY_SECONDS = 1.0
-#: A file that has left is read until it has been unchanged for so long. Its writer may lag.
+#: A file that has left the folder is read until it has been unchanged for this long, because the
+#: DAQ may still be writing to it.
 _LINGER_SECONDS = 0.25
-#: No setting is measured on more.
+#: The unset settings are measured on at most this many records.
 _ENOUGH_RECORDS = 1000
 
 
 class FirstWaveform(NamedTuple):
-    """What tells a file that has grown from another file under the same name."""
+    """Identifies a file's first waveform, to tell a grown file from a new one of the same name."""
 
     checksum: int
     timestamps: list[int]
@@ -73,56 +81,63 @@ class FirstWaveform(NamedTuple):
 
 @dataclass
 class FollowedFile(InputState):
+    """The state of one followed file: how much of it has been read, and the results so far."""
+
     seen: Observation | None = None
-    #: What keeps the file open, if anything does.
+    #: The watcher's open handle on the file, if it has one.
     held: HeldFile | None = None
-    #: The waveforms in each of the files that had this name before.
+    #: The number of waveforms in each earlier file that had this name.
     earlier: list[int] = field(default_factory=list)
     first: FirstWaveform | None = None
-    #: The state in which it was last taken or tried, and when that was.
+    #: The file's state at the last attempt to process it, and the time of that attempt.
     taken: Observation | None = None
     tried: float = 0.0
-    #: Since when it has held something that is not yet taken.
+    #: Since when the file has had data that is not yet processed.
     waiting: float | None = None
-    #: Why it could not be taken. It may only be unfinished.
+    #: Why the file could not be processed. The reason may only be that it is unfinished.
     problem: str = ""
     problem_since: float = 0.0
-    #: It cannot be read until its writer is done with it.
+    #: True if the file cannot be read until the DAQ has finished writing it, as with HDF5.
     is_whole_only: bool = False
-    #: The results of its rows from the first on, which are dropped once they are long written.
+    #: The results of the file's rows, from the first row on. They are dropped when they have been
+    #: written and the DAQ has moved on.
     parts: list[xr.Dataset] = field(default_factory=list)
     stamp: str = ""
     is_unwritten: bool = False
     seconds_before_write: float = QUIET_SECONDS
     seconds_before_open: float = _OPEN_AFTER_SECONDS
-    #: As it was when last opened, if it is a file of records.
+    #: For a file of records, the file as it was when it was last opened.
     records: StoredFile | None = None
-    #: What `parts` are the results of.
+    #: The waveforms from which `parts` were made.
     waves: Waveforms | None = None
-    #: The stamp that it had when it was last taken, and its parameter file's state when last seen.
+    #: The file's stamp when it was last processed, and the last known state of its parameter file.
     taken_stamp: str = ""
     parameter_file: str | None = None
     _kind: object = None
-    #: The byte at which the last of its records so far begins.
+    #: The byte offset of the last record that has been found.
     _last_start: int | None = None
 
     def check_parameter_file(self, path: Path, state: str | None) -> None:
-        """If its parameter file now has another pixel map or start time, it must be taken again."""
+        """Have the file processed again if its parameter file has a new pixel map or start time."""
         if state not in (None, self.parameter_file):
             self.parameter_file = state
             if any(word not in self.taken_stamp for word in parameter_words(path)):
                 self.taken = None
 
     def begin_another_file(self) -> None:
+        """Start again from row 0, because a new file has taken this name."""
         self.earlier, self.done, self.parts = [*self.earlier, self.done], 0, []
         self.seconds_before_write, self.seconds_before_open = QUIET_SECONDS, _OPEN_AFTER_SECONDS
 
     def first_new_row(self, waves: Waveforms) -> int:
-        """The first row of `waves` that must be filtered. `done` says which were counted."""
+        """Note the file's present waveforms, and return the first row that must be filtered.
+
+        That row may be below `done`, which is the number of rows that the progress has counted.
+        """
         kind = waves.table, waves.dtype
         is_same = kind == self._kind and (not self.records or _is_still_there(self.records))
         if len(waves) < self.done or not is_same or self._has_moved(waves):
-            self.done, self.parts = 0, []  # It was written anew.
+            self.done, self.parts = 0, []  # The file was rewritten from its start.
         self.records, self._kind = _records_of(waves), kind
         self.size, self.total = sum(waves.inputs.values()), len(waves)
         self.is_whole_only, self.waves = self.records is None, waves
@@ -137,7 +152,10 @@ class FollowedFile(InputState):
         return sum(part.sizes["waveform"] for part in self.parts)
 
     def _has_moved(self, waves: Waveforms) -> bool:
-        """A record that was only partly written may have passed for a shorter, damaged one."""
+        """Whether the last known record now begins at another byte.
+
+        A record that was only partly written may have been mistaken for a shorter, damaged record.
+        """
         return self._last_start not in (None, _start_of(waves, (self.total or 0) - 1))
 
     def add(self, outcome: FileOutcome, stamp: str) -> None:
@@ -148,7 +166,11 @@ class FollowedFile(InputState):
             self.cautions = [*damage[:3], *outcome.cautions]
 
     def parts_to_write(self) -> list[xr.Dataset]:
-        """What is left out at the file's end is news only now that it has stopped growing."""
+        """Return the results so far, and mark them as written.
+
+        The reader's warnings are added only now, because an unfinished record at the end is normal
+        while a file is growing.
+        """
         self.is_unwritten, self.seconds_before_write = (
             False,
             min(2 * self.seconds_before_write, _MAX_QUIET_SECONDS),
@@ -157,37 +179,43 @@ class FollowedFile(InputState):
         return self.parts
 
     def drop_results(self) -> None:
-        """Free the memory of all that can be read again."""
+        """Free the memory of everything that can be read again."""
         self.parts, self.waves = [], None
         if self.records:
             forget_frames(self.records)
 
     def moves_to(self, old: Path, path: Path, seen: Observation) -> bool:
-        """Whether a new name is only this file's. An inode alone may have been given out again."""
+        """Return whether `path` is this file under a new name, and if so, adopt that name.
+
+        The same inode is not proof, because a new file may get the inode of a deleted file.
+        """
         records = self.records and self.records.moved_to(path)
         is_same = self.seen is not None and self.seen.state == seen.state
         is_same = is_same or bool(records and _is_still_there(records))
         if is_same:
             self.records, self.taken = records, None
-            if channel_words(old) != channel_words(path):  # Its name gives its channel.
+            if channel_words(old) != channel_words(path):  # The channel comes from the name.
                 self.parts, self.is_unwritten = [], False
         return is_same
 
 
 class Follower(ByFile):
+    """Filters the files of a folder as they appear and grow."""
+
     entries: dict[Path, FollowedFile]  # type: ignore[assignment]
 
     def __init__(self, source: Any, options: RunOptions, until_quiet: float | None) -> None:
         folder = _checked_folder(source, options)
         if until_quiet is not None and not (isinstance(until_quiet, Real) and until_quiet > 0):
-            raise SettingsError(f"until_quiet must be seconds above zero, not {until_quiet!r}")
+            raise SettingsError(f"until_quiet must be more than 0 seconds, not {until_quiet!r}")
         self._executor = LocalExecutor(options.device, 0)
         self._watcher = FolderWatcher(folder, options.open_options.get("table"))
         super().__init__(options, self._executor.labels)
         self.title = f"Following {folder}"
         self._until_quiet, self._rows_per_byte = until_quiet, 0.0
         self._writer: ResultWriter | None = None
-        for path, seen in self._watcher.files.items():  # So that wrong settings are refused now.
+        # A file that is already there is opened now, so that `start` can refuse wrong settings.
+        for path, seen in self._watcher.files.items():
             with suppress(InputError):
                 waves = options.open(path)
                 if len(waves):
@@ -195,7 +223,10 @@ class Follower(ByFile):
                     break
 
     def _fix_settings(self, waves: Waveforms, seen: Observation) -> ResultStore | None:
-        """Fix the settings, once the first file has all the records that they are measured on."""
+        """Measure the unset settings and open the store, once the first file has enough records.
+
+        Returns the store, or None until then.
+        """
         if self.store is None and len(waves):
             is_given = all(getattr(self.settings, name, None) is not None for name in MEASURED)
             is_over = monotonic() > seen.since + QUIET_SECONDS or not _records_of(waves)
@@ -225,7 +256,7 @@ class Follower(ByFile):
             self._read_to_end(file, left)
 
     def _process_listing(self, listing: Listing) -> bool:
-        """Take and write what is due. Returns whether all that can be taken has been."""
+        """Filter and write whatever is due. Return True if no file is left waiting to be read."""
         files, held, departed = listing
         for file, left in departed:
             self._read_to_end(file, left)
@@ -255,24 +286,29 @@ class Follower(ByFile):
                 elif not self._process_file(path, entry, self._latest(path, seen), self.stopping):
                     return False
             if entry.taken is not self._watcher.files.get(path):
-                continue  # It has grown again.
+                continue  # The file has grown again.
             quiet = (entry.taken or seen).since + entry.seconds_before_write
             if entry.is_unwritten and monotonic() > quiet:
                 self._write(path, entry)
             if not entry.is_unwritten and self._watcher.last_change > quiet:
-                entry.drop_results()  # The DAQ has moved on. If it comes back, it is read anew.
+                # The DAQ has moved on. If this file grows later, it is read again from its start.
+                entry.drop_results()
         return is_idle
 
     def _latest(self, path: Path, seen: Observation) -> Observation:
-        """The newest sighting of the same file."""
+        """Return the newest observation of the same file."""
         newer = self._watcher.files.get(path, seen)
         return newer if newer.state[2] == seen.state[2] else seen
 
     def _read_to_end(self, file: HeldFile, left: float) -> None:
-        """Finish a file that was moved away or deleted. No later run can, so Stop waits for it."""
+        """Finish a file that was moved away or deleted.
+
+        No later run can read this file, so the reading goes on even if the run is asked to stop.
+        """
         for name, other in self.entries.items():
             if other.held and other.held.close.alive and other.held.inode == file.inode:
-                file.path = name  # It was renamed too, and that was not noticed in time.
+                # The file was also renamed, and the watcher did not see the new name in time.
+                file.path = name
         path, never = file.path, threading.Event()
         entry = self.entries.setdefault(path, FollowedFile())
         entry.held, size, state = file, 0, None
@@ -289,7 +325,7 @@ class Follower(ByFile):
                 if self.stopping.wait(POLL_SECONDS / 4):
                     break
             is_unread = bool(entry.problem and size)
-        except OSError:  # Another machine has deleted it.
+        except OSError:  # Another machine has deleted the file.
             is_unread = bool(entry.seen and entry.seen.state[0] > entry.size)
         self._finish_removed(path, entry, is_unread)
         entry.problem = ""
@@ -299,7 +335,7 @@ class Follower(ByFile):
             file.close()
 
     def _follow_renaming(self, path: Path, files: dict[Path, Observation]) -> None:
-        """A file that was only renamed keeps its count, and its result takes the new name."""
+        """If `path` is a known file under a new name, move that file's state and result to it."""
         inode = files[path].state[2]
         for old, entry in self.entries.items():
             has_left = old not in files or files[old].state[2] != inode
@@ -315,7 +351,7 @@ class Follower(ByFile):
                 return
 
     def _forget(self, path: Path) -> None:
-        """No file has this name now."""
+        """Handle a name that is no longer in the folder."""
         entry = self.entries[path]
         is_unread = bool(entry.waiting and entry.seen and entry.seen.state[0] > entry.size)
         self._finish_removed(path, entry, is_unread)
@@ -324,11 +360,14 @@ class Follower(ByFile):
             del self.entries[path]
 
     def _is_of_the_run(self, path: Path) -> bool:
-        """Whether a file is of the kind that the run turned out to be."""
+        """Whether a file is of the same kind as the run's first file."""
         return self.store is not None and path.suffix.lower() in self._watcher.suffixes
 
     def _finish_removed(self, path: Path, entry: FollowedFile, is_unread: bool) -> None:
-        """What was read of a file that is gone is kept."""
+        """Write the result of a file that is gone.
+
+        `is_unread` says that some of it was not read.
+        """
         if entry.is_unwritten:
             self._write(path, entry, is_cut_short=is_unread, is_gone=True)
         if is_unread and self._is_of_the_run(path):
@@ -340,10 +379,13 @@ class Follower(ByFile):
     def _process_file(
         self, path: Path, entry: FollowedFile, seen: Observation, stop: threading.Event
     ) -> bool:
-        """False if the settings must wait for more of this file."""
+        """Open a file and filter its new rows.
+
+        Returns False if the file needs more records before the settings can be measured.
+        """
         began, file = monotonic(), entry.held or path
         try:
-            # Before it is read, so that any later change shows.
+            # The stamp is made before the file is read, so that any later change is noticed.
             stamp = entry.taken_stamp = stamp_of(file)
             options = self.store.config.options if self.store else self.options
             waves = options.open(file, entry.records)
@@ -363,7 +405,7 @@ class Follower(ByFile):
         return True
 
     def _admit(self, store: ResultStore, path: Path) -> str | None:
-        """Returns why it cannot have a result, if that is known yet."""
+        """Add an input to the store. Return the reason if it is already known to be refused."""
         writer = self._writer = self._writer or ResultWriter(store, self.attempt)
         if path not in writer.known:
             writer.admit([each for each in self.entries if each not in writer.known])
@@ -378,6 +420,7 @@ class Follower(ByFile):
         stamp: str,
         stop: threading.Event,
     ) -> None:
+        """Reuse the file's stored result, or filter the rows that have no result yet."""
         first_waveform = FirstWaveform.of(waves)
         if entry.done and first_waveform != entry.first:
             if entry.is_unwritten:  # Records that were written over may not all have been read.
@@ -401,6 +444,7 @@ class Follower(ByFile):
     def _write(
         self, path: Path, entry: FollowedFile, is_cut_short: bool = False, is_gone: bool = False
     ) -> None:
+        """Have the writer join the file's results and store them."""
         file = None if is_gone else entry.held or path
         store, parts, waves, stamp = self.store, entry.parts_to_write(), entry.waves, entry.stamp
 
@@ -427,7 +471,8 @@ class Follower(ByFile):
                 self.failures[str(path)] = entry.problem
         if self.store:
             writer = self._writer or ResultWriter(self.store, self.attempt)
-            # So that `load` knows of those that have no result, or have changed since.
+            # The manifest must list all inputs, so that `load` can warn of those that have no
+            # result or have changed.
             writer.admit(list(self.entries))
             writer.close()
             self.kept_earlier = self.store.kept_earlier
@@ -443,7 +488,7 @@ class Follower(ByFile):
         return super().partial_result()
 
     def cautions(self) -> list[str]:
-        """While it goes on, also the files that have long been unreadable."""
+        """Add a folder that cannot be listed and, during the run, files that stay unreadable."""
         late, entries = monotonic() - 5 * QUIET_SECONDS, list(self.entries.values())
         stuck = [e.problem for e in entries if e.problem and e.problem_since < late]
         problem = self._watcher.problem
@@ -473,15 +518,16 @@ class Follower(ByFile):
 
 
 def _checked_folder(source: Any, options: RunOptions) -> Path:
+    """Return the folder to follow, or refuse a source or an output that does not suit following."""
     names = source if isinstance(source, list | tuple) else [source]
     if len(names) != 1 or not isinstance(names[0], str | os.PathLike):
-        raise SettingsError("Following takes one folder")
+        raise SettingsError("Only one folder can be followed; give the path of that folder")
     folder = user_path(names[0]).absolute()
     if not os.path.isdir(folder):  # noqa: PTH112 - as in `paths_of`
         raise InputError(f"There is no folder {folder} to follow")
     if options.output is not None:
         if is_one_file(options.output) or user_path(options.output).resolve() == folder.resolve():
-            raise OutputError("The results of a followed folder go to another folder")
+            raise OutputError("A followed folder's results need another folder as the output")
         check_writable(user_path(options.output) / ".any", overwrite=True)
     return folder
 
@@ -489,10 +535,14 @@ def _checked_folder(source: Any, options: RunOptions) -> Path:
 def _whole_result(
     file: Path | HeldFile | None, parts: Sequence[xr.Dataset], waves: Waveforms | None, stamp: str
 ) -> xr.Dataset:
-    """Incomplete if the file has changed since. One that is gone has nothing more to give."""
+    """Join the results of one file's rows.
+
+    The result is incomplete if the file has changed since it was read. `file` is None for a file
+    that is gone, which cannot change any more.
+    """
     headers = {}
     if len(parts) > 1 and waves is not None:
-        with suppress(InputError):  # It was written over, and the parts keep their own headers.
+        with suppress(InputError):  # If the file was overwritten, the parts keep their own headers.
             columns = waves[: sum(part.sizes["waveform"] for part in parts)].columns()
             headers = {
                 name: header(name, columns[name]) for name in _CHANGEABLE_HEADERS if name in columns
@@ -513,6 +563,7 @@ def _records_of(waves: Waveforms) -> StoredFile | None:
 
 
 def _start_of(waves: Waveforms, row: int) -> int | None:
+    """Return the byte offset of a row, or None if the row is not in a file of records."""
     for table, rows, _ in waves.pieces(row, row + 1) if row >= 0 else ():
         if isinstance(table.reader, RecordReader):
             return int(table.reader.starts(rows)[0])

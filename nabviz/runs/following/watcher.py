@@ -1,4 +1,4 @@
-"""What is in a folder that is being filled, and how fast it grows."""
+"""Watching a folder that is being filled: which files it has, and how fast they grow."""
 
 import heapq
 import threading
@@ -16,14 +16,16 @@ from nabviz.runs.stamps import state_of
 
 POLL_SECONDS = 0.1
 _RATE_SECONDS = 3.0
-#: So many of the newest files are kept open, of the 1024 that a process may usually have.
+#: This many of the newest files are kept open. A process can usually have 1024 open files.
 _MAX_OPEN_FILES = 64
 
 
 class Observation(NamedTuple):
-    #: Size, time and inode.
+    """The state in which a file was seen."""
+
+    #: The file's size in bytes, its modification time in ns, and its inode.
     state: tuple[int, int, int]
-    #: When it was first seen in this state.
+    #: When the file was first seen in this state, by `time.monotonic`.
     since: float
 
 
@@ -32,7 +34,7 @@ class Listing(NamedTuple):
 
     files: dict[Path, Observation]
     held: dict[Path, HeldFile]
-    #: The held files that have left the folder since the last listing, each with when it left.
+    #: The open files that have left the folder since the last listing, each with when it left.
     departed: list[tuple[HeldFile, float]]
 
 
@@ -42,21 +44,22 @@ def state_at(path: Path) -> tuple[int, int, int]:
 
 
 class FolderWatcher:
-    """Polls, since a network file system tells nobody of another machine's writes.
+    """Polls a folder, because a network file system gives no notice of another machine's writes.
 
-    It keeps the newest files open, so that their last records can be read after a DAQ moves them.
+    The newest files are kept open, so that their last records can be read after a DAQ moves them.
     """
 
     def __init__(self, folder: Path, table: str | None) -> None:
         self._folder, self._table = folder, table
-        #: In natural order. It is replaced whole, so any thread may read it.
+        #: The files, in natural order. The dict is replaced and never changed, so any thread may
+        #: read it.
         self.files: dict[Path, Observation] = {}
-        #: For each of Nab's `.wave` files among them, the state of its parameter file.
+        #: For each of Nab's `.wave` files, the state of its parameter file.
         self.parameter_files: dict[Path, str | None] = {}
         self.last_change = monotonic()
         self.bytes_per_second = 0.0
         self._growth: deque[tuple[float, int]] = deque()
-        #: Why the folder cannot be listed just now.
+        #: Why the folder cannot be listed at present, or "" if it can.
         self.problem = ""
         self.suffixes: tuple[str, ...] = ()
         self._held: dict[Path, HeldFile] = {}
@@ -65,6 +68,7 @@ class FolderWatcher:
         self._poll()
 
     def take_listing(self) -> Listing:
+        """Return the latest listing. A file that has left is reported only once."""
         with self._lock:
             departed, self._departed = self._departed, []
             return Listing(self.files, self._held, departed)
@@ -74,7 +78,7 @@ class FolderWatcher:
             file.close()
 
     def restrict_to(self, path: Path) -> None:
-        """From now on only files of this one's kind count, whatever else is put beside them."""
+        """From now on, list only the files of the same kind as `path`, in the same folder."""
         self._folder, self.suffixes = path.parent, kind_of(path)
 
     def watch(self, stop: threading.Event) -> None:
@@ -83,21 +87,21 @@ class FolderWatcher:
             began = monotonic()
             self._try_to_poll()
             pause = max(POLL_SECONDS, 5 * (monotonic() - began))
-        self._try_to_poll()  # For the files that have only just left.
+        self._try_to_poll()  # A last poll finds the files that have only just left.
 
     def _try_to_poll(self) -> None:
         try:
             self._poll()
             self.problem = ""
-        except InputError as error:  # A mount may be away for only a moment.
+        except InputError as error:  # A mounted disk may be missing for only a moment.
             self.problem = str(error)
 
     def _hold(self, files: dict[Path, Observation]) -> tuple[dict[Path, HeldFile], list[HeldFile]]:
-        """The files to keep open from now on, and those that were kept open and have left."""
+        """Return the files to keep open from now on, and the open files that have left the folder."""
         growing = (path for path in files if path.suffix.lower() not in SUFFIXES)
         held, departed = {}, []
         for path in heapq.nlargest(_MAX_OPEN_FILES, growing, key=lambda path: files[path].state[1]):
-            with suppress(OSError):  # It has left already, or this system has no /proc.
+            with suppress(OSError):  # The file has left already, or this system has no /proc.
                 file, inode = self._held.get(path), files[path].state[2]
                 file = file if file and file.inode == inode else HeldFile(path)
                 if file.inode == inode:
@@ -109,13 +113,13 @@ class FolderWatcher:
             elif file.inode not in inodes:
                 departed.append(file)
             elif path not in held and path in files and files[path].state[2] == file.inode:
-                file.close()  # It is no longer among the newest.
+                file.close()  # The file is no longer among the newest.
         return held, departed
 
     def _poll(self) -> None:
         now, files, grown = monotonic(), {}, 0
         for path in of_table(files_in(self._folder, self.suffixes or None), self._table):
-            with suppress(OSError):  # It was renamed meanwhile.
+            with suppress(OSError):  # The file was renamed since the folder was listed.
                 state, before = state_at(path), self.files.get(path)
                 files[path] = (
                     before if before and before.state == state else Observation(state, now)

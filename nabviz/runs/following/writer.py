@@ -1,4 +1,4 @@
-"""A follower's writing, done in order by one thread, so that a busy disk does not hold it up."""
+"""The thread that writes a follower's results, so that a slow disk does not delay the filtering."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -11,17 +11,19 @@ from nabviz.runs.store import ResultStore
 
 Task = Callable[[], object]
 
-#: Past this the follower waits, since each may hold a result.
+#: If this many tasks are queued, the follower waits, because each task may hold a result in memory.
 _MAX_QUEUED_TASKS = 32
 
 
 class ResultWriter:
+    """Makes all of a follower's changes to the store, in the order in which they were requested."""
+
     def __init__(self, store: ResultStore, attempt: Callable[[Task], None]) -> None:
-        """`attempt` does a chore, and deals with its error."""
+        """Start the thread. `attempt` calls a task, and handles any error from it."""
         self._store = store
-        #: By input, why it cannot have a result.
+        #: For each input that cannot have a result, the reason.
         self.refusals: dict[Path, str] = {}
-        #: The inputs that the shelf has been, or will be, told of.
+        #: The inputs that have been passed to `admit`.
         self.known: set[Path] = set()
         self._names: dict[str, Path] = {}
         self._tasks: Queue[Task | None] = Queue(_MAX_QUEUED_TASKS)
@@ -31,14 +33,16 @@ class ResultWriter:
     def _serve(self, attempt: Callable[[Task], None]) -> None:
         while task := self._tasks.get():
             attempt(task)
-            del task  # With its result.
+            del task  # This frees the task's result before the next task comes.
             self._tasks.task_done()
 
     def admit(self, paths: Sequence[Path]) -> None:
         is_first = not self.known
         self.known.update(paths)
         self._tasks.put(partial(self._admit, paths))
-        if is_first:  # Files that are there already may have results to reuse, under other names.
+        # The first files may have results under other names. Wait until those are renamed, so that
+        # they can be reused.
+        if is_first:
             self._tasks.join()
 
     def _admit(self, paths: Sequence[Path]) -> None:
@@ -62,9 +66,11 @@ class ResultWriter:
         self._tasks.join()
 
     def write(self, path: Path, task: Task) -> None:
+        """Queue a task that writes the result of `path`. It is skipped if `path` was refused."""
         self._tasks.put(lambda: path in self.refusals or task())
 
     def after_writing(self, task: Task) -> None:
+        """Queue a task that must wait for all earlier writes."""
         self._tasks.put(task)
 
     def close(self) -> None:

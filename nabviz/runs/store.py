@@ -444,7 +444,7 @@ class FolderStore(ResultStore):
             self._locks.close()
 
     def _replace_old_results(self) -> None:
-        """Move the waiting results into the output, if every complete old result has a replacement."""
+        """Move the waiting results into the output, if they replace every complete old result."""
         manifest = Manifest.of(self._waiting) or self._manifest
         for name in manifest.inputs:
             with suppress(*netcdf.UNREADABLE):

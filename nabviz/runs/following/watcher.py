@@ -97,7 +97,7 @@ class FolderWatcher:
             self.problem = str(error)
 
     def _hold(self, files: dict[Path, Observation]) -> tuple[dict[Path, HeldFile], list[HeldFile]]:
-        """Return the files to keep open from now on, and the open files that have left the folder."""
+        """Return the files to keep open, and the open files that have left the folder."""
         growing = (path for path in files if path.suffix.lower() not in SUFFIXES)
         held, departed = {}, []
         for path in heapq.nlargest(_MAX_OPEN_FILES, growing, key=lambda path: files[path].state[1]):

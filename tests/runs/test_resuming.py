@@ -1,4 +1,4 @@
-"""What is reused, what counts once, and what an unfinished run may replace."""
+"""Which results are reused, which inputs count once, and what an unfinished run may replace."""
 
 import os
 import shutil
@@ -122,6 +122,35 @@ def test_a_released_folder_resumes_joins_and_is_redone(released):
     assert np.isnat(joined.wall_time.values).tolist() == [True] * 7 + [False] * 7
     assert run(paths, out, asked, overwrite=True).progress.files_reused == 1
     assert (old.format_version, nabviz.load(out / "Run1_0.nc").format_version) == (1, 2)
+
+
+@pytest.mark.parametrize("name", ["nab", "every_setting"])
+def test_a_released_folder_resumes_with_the_settings_of_its_result(released, name):
+    """These differ from what the first run was given, so only the stored `recipe` can match."""
+    out, path = released / name, released / "Run1_0.h5"
+    old, before = nabviz.load(out), identities(out)
+    settings = nabviz.Settings.from_result(old)
+    resumed = run(path, out, settings)
+    assert resumed.progress.files_reused == 1
+    assert identities(out) == before
+    assert resumed.result().identical(old)
+    with pytest.raises(OutputError, match="other settings .flat_top is.*pass overwrite=True"):
+        run(path, out, settings.replace(flat_top=51))
+
+
+def test_the_command_resumes_a_released_folder_with_a_released_settings_file(released):
+    out, paths = released / "every_setting", [released / "Run1_0.h5", released / "Run1_1.h5"]
+    with h5py.File(shutil.copy(paths[0], paths[1]), "r+") as root:
+        root["Parameters/StartTime"] = 1.75e9
+    old, before = nabviz.load(out), identities(out)
+    flags = "--settings", DATA / "settings_v1.toml", "--device", "cpu", "-o", out
+    with pytest.raises(SystemExit, match="0"):
+        main(["run", *map(str, [*paths, *flags])])
+    assert before.items() < identities(out).items()
+    new = nabviz.load(out / "Run1_1.nc")
+    assert (old.format_version, new.format_version, new.recipe) == (1, 2, old.recipe)
+    assert nabviz.load(out).sizes["waveform"] == 14
+    np.testing.assert_allclose(new.energy, old.energy, atol=1e-3)  # The samples are the same.
 
 
 def test_a_released_result_is_not_reused_for_another_channel(released):

@@ -1,4 +1,4 @@
-"""Folders of files for runs that go file by file, and `nabviz run` in a process of its own."""
+"""Helpers for tests of runs: folders of input files, and `nabviz run` in its own process."""
 
 import signal
 import struct
@@ -16,7 +16,7 @@ SAMPLES = mixed(120, LENGTH).clip(-8000, 8000)
 
 
 def records(first, count):
-    """Rows of SAMPLES, round and round, as Nab's raw records. Each has its number as event id."""
+    """Return rows of SAMPLES, repeated as needed, as Nab's records with event ids from `first`."""
     return b"".join(
         struct.pack("<HBBQQBBHI", LENGTH + 13, 1, k % 5, 1000 * k, 1000 * k + 9, 0, 0, 0, k)
         + (SAMPLES[k % len(SAMPLES)] & 0x3FFF).astype("<u2").tobytes()
@@ -25,7 +25,7 @@ def records(first, count):
 
 
 def make_run(folder, counts):
-    """Named so that their order as text is not their order by number."""
+    """Write a file for each count. The names sort differently as text and by number."""
     folder.mkdir(exist_ok=True)
     paths = [folder / f"Run7_{8 + k}RIO0.wave" for k in range(len(counts))]
     for path, first, count in zip(paths, np.cumsum([0, *counts]), counts, strict=False):
@@ -34,7 +34,7 @@ def make_run(folder, counts):
 
 
 def assert_is_the_run(result, counts, device="cpu"):
-    """Every waveform once and in order, with what the same samples give as one array."""
+    """Check that every waveform is there once and in order, with the values that an array gives."""
     total = sum(counts)
     expected = nabviz.process(SAMPLES[np.arange(total) % len(SAMPLES)], SETTINGS, device=device)
     assert result.attrs["complete"] == 1
@@ -53,7 +53,7 @@ def until(condition, seconds=120):
 
 
 def command(*arguments, first=""):
-    """`nabviz run`, after the Python in `first`."""
+    """Start `nabviz run` in a new process, which first runs the Python code in `first`."""
     return subprocess.Popen(
         [sys.executable, "-c", f"{first}\nfrom nabviz.cli import main; main()", "run"]
         + [str(each) for each in arguments],
@@ -65,7 +65,7 @@ def command(*arguments, first=""):
 
 
 def identities(folder):
-    """Changes for any result that is written again."""
+    """Return each result's inode and time, which change if the result is written again."""
     return {p.name: (p.stat().st_ino, p.stat().st_mtime_ns) for p in folder.glob("*.nc")}
 
 

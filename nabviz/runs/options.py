@@ -1,4 +1,4 @@
-"""What the user asked for, and the recipe that the first file makes of it."""
+"""The options of a run that goes file by file, before and after its first file is opened."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,20 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nabviz.errors import InputError
 from nabviz.formats import Waveforms
 from nabviz.formats.opening import open_quietly
 from nabviz.formats.stored import HeldFile, StoredFile
-from nabviz.pipeline.job import Job, make_job, plan_for
+from nabviz.pipeline.job import plan_for
 from nabviz.saving import PathLike
 from nabviz.settings import MEASURED, Settings
 
 
 @dataclass(frozen=True)
 class RunOptions:
+    """The arguments of `start`, as the user gave them."""
+
     settings: Settings | None
-    #: Those of `open`.
-    options: dict[str, Any]
+    #: The keyword arguments for `nabviz.open`.
+    open_options: dict[str, Any]
     device: str | Sequence[str]
     engine: str
     streams: int | None
@@ -29,45 +30,41 @@ class RunOptions:
     follow: bool = False
 
     def open(self, file: Path | HeldFile, earlier: StoredFile | None = None) -> Waveforms:
+        """Open one input. `earlier` is a followed file as it was when it was last opened."""
         source = file if isinstance(file, HeldFile) else [file]
-        return open_quietly(source, earlier, **self.options)
+        return open_quietly(source, earlier, **self.open_options)
 
 
 @dataclass(frozen=True)
 class RunConfig:
-    """All that any file's job needs. It travels to a cluster's workers."""
+    """The options, with what the first file decides for all files.
 
-    order: RunOptions
-    #: Complete, and in samples.
+    This is all that is needed to filter any of the run's files, and a cluster's workers get a copy.
+    """
+
+    options: RunOptions
+    #: The settings with every field set, and with times in samples.
     settings: Settings
+    #: In ns, or None if the files do not state it.
     sample_period: float | None
-    #: Some of the settings were to be measured, and there were no waveforms to measure them on.
+    #: True if some settings were left unset, and the file had no waveforms to measure them on.
     is_provisional: bool = False
 
     @classmethod
-    def from_first(cls, order: RunOptions, waves: Waveforms) -> "RunConfig":
-        settings = plan_for(waves, order.settings, order.engine).settings
-        if waves.tables[0].is_default and "table" not in order.options:
-            # So that a file whose default table is empty gives an empty result.
-            order = dataclasses.replace(order, options={**order.options, "table": waves.table})
-        unset = any(getattr(order.settings, name, None) is None for name in MEASURED)
-        return cls(order, settings, waves.sample_period, unset and not len(waves))
+    def from_first(cls, options: RunOptions, waves: Waveforms) -> "RunConfig":
+        """Measure the unset settings on `waves`, which is the run's first file."""
+        settings = plan_for(waves, options.settings, options.engine).settings
+        if waves.tables[0].is_default and "table" not in options.open_options:
+            # All files use this table. So a file in which it is empty gives an empty result.
+            options = dataclasses.replace(
+                options, open_options={**options.open_options, "table": waves.table}
+            )
+        unset = any(getattr(options.settings, name, None) is None for name in MEASURED)
+        return cls(options, settings, waves.sample_period, unset and not len(waves))
 
     @property
     def reading(self) -> dict[str, Any]:
-        """What besides the settings decides a result, each in one spelling."""
-        given = self.order.options
-        spelt = {name: str(given[name]).strip().casefold() for name in given}
-        return spelt | {"sample_period": self.sample_period}
-
-    def job(self, waves: Waveforms, device: str | Sequence[str], share: int = 1) -> Job:
-        if len(waves) and waves.sample_period != self.sample_period:
-            raise InputError(
-                f"The sample period (ns) is {waves.sample_period} in {waves.tables[0].source}, "
-                f"but {self.sample_period} in the run's first file"
-            )
-        order = self.order
-        return make_job(
-            waves, self.settings, device=device, engine=order.engine, streams=order.streams,
-            batch_size=order.batch_size, share=share,
-        )  # fmt: skip
+        """How the inputs are opened, in a normal form that two runs can compare."""
+        given = self.options.open_options
+        normalised = {name: str(given[name]).strip().casefold() for name in given}
+        return normalised | {"sample_period": self.sample_period}

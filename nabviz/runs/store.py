@@ -1,4 +1,4 @@
-"""Where the results of a run's files are kept: in memory, or in a folder that others share."""
+"""Where a run keeps each file's result: in memory, or in a folder that other runs may share."""
 
 import dataclasses
 import hashlib
@@ -38,66 +38,74 @@ from nabviz.saving import check_writable, whole_file
 from nabviz.settings import Settings, as_attributes
 from nabviz.version import __version__
 
-#: The result of a file that had an input's name before the present file did.
+#: The name that a result gets when another file takes over the name of its input.
 _EARLIER = re.compile(r"(.*)-earlier-([0-9]+)\.nc")
-#: Two results are of the same waveforms if they agree in these columns, in so many first rows.
-_TELLING_COLUMNS, _TELLING_ROWS = ("timestamp", "baseline", "noise", "energy"), 100
+#: Two results are of the same waveforms if these columns agree in this many first rows.
+_COMPARED_COLUMNS, _COMPARED_ROWS = ("timestamp", "baseline", "noise", "energy"), 100
 
 
 class ResultStore:
-    """In memory."""
+    """Keeps the results in memory. `FolderStore` extends it to keep them on disk."""
 
-    def __init__(self, recipe: RunConfig) -> None:
-        self.recipe = recipe
-        #: Results of other inputs that may no longer be wanted, but that `load` would join.
+    def __init__(self, config: RunConfig) -> None:
+        self.config = config
+        #: The names of results that are not of this run's inputs. They may no longer be wanted, but
+        #: `load` would join them.
         self.leftovers: list[str] = []
-        #: The new names of results whose inputs' names went to other files.
+        #: The new names of results that were renamed, because another file took their input's name.
         self.set_aside: list[str] = []
-        #: A complete result was left as it was, as this run had only a part to put in its place.
+        #: True if a complete result was not replaced, because this run's result was incomplete.
         self.kept_earlier = False
         self._results: dict[Path, xr.Dataset] = {}
 
     def admit(self, paths: Sequence[Path]) -> dict[Path, str]:
-        """Note these inputs, as they are now, as part of the run. Returns why any cannot be."""
+        """Record these inputs as part of the run. Return the reason for each that is refused."""
         return {}
 
     def rename(self, old: Path, new: Path) -> None:
-        """An input has a new name, and so must its result."""
+        """Rename the result of an input that was renamed from `old` to `new`."""
 
     @contextmanager
     def claimed(self, path: Path) -> Iterator[bool]:
-        """Keeps other runs from an input. False if one has it already."""
+        """Lock an input against other runs. Yield False if another run has locked it already."""
         yield True
 
     def finished(self, path: Path, stamp: str) -> int | None:
-        """The waveforms in an input's result, if that can be reused."""
+        """Return the number of waveforms in an input's result, or None if it cannot be reused."""
         return None
 
     def put(self, path: Path, stamp: str, result: xr.Dataset) -> None:
+        """Store the result of an input, which had the stamp `stamp` when it was read."""
         self._results[path] = result
 
     def all_of(self, paths: Sequence[Path]) -> list[xr.Dataset]:
+        """Return the results of these inputs, in order."""
         return [self._results[path] for path in paths]
 
     def close(self) -> None:
         pass
 
 
-class Folder(ResultStore):
-    """A run that overwrites complete results with other settings writes to `.nabviz/new`.
+class FolderStore(ResultStore):
+    """Keeps the results in a folder, with a `.nc` file for each input.
 
-    Its results are moved from there only when each of the old ones has a complete successor.
+    A run that overwrites complete results with other settings writes to `.nabviz/new` first. The
+    new results are moved from there only when every old result has a complete replacement.
     """
 
-    def __init__(self, folder: Path, recipe: RunConfig, paths: Sequence[Path]) -> None:
-        """Refuses other settings than the folder's. Its own become `recipe` if they are to hold."""
-        super().__init__(recipe)
+    def __init__(self, folder: Path, config: RunConfig, paths: Sequence[Path]) -> None:
+        """Join the folder, or refuse if it holds results with other settings.
+
+        If an earlier run has measured the unset settings, `self.config` gets that run's values.
+        """
+        super().__init__(config)
         self._output, self._waiting = folder, folder / FOLDER / "new"
-        #: Where results are written: one of those two.
-        self._folder, self._overwrite = folder, recipe.order.overwrite
+        #: The folder that this run writes to: `_output` or `_waiting`.
+        self._folder, self._overwrite = folder, config.options.overwrite
         followed = folder / FOLDER / "followed"
-        #: Whether a new file under an old name adds to the results, as a DAQ's next subrun does.
-        self._keeps_all = recipe.order.follow or (not self._overwrite and followed.exists())
+        #: If True, a new file under an old name adds a result, and does not replace the old result.
+        #: A DAQ may write every subrun under the same name.
+        self._keeps_all = config.options.follow or (not self._overwrite and followed.exists())
         check_targets([folder / result_name(path) for path in paths], paths)
         check_writable(folder / FOLDER / "run.json", overwrite=True)
         try:
@@ -105,16 +113,16 @@ class Folder(ResultStore):
         except OSError as error:
             raise OutputError(f"Cannot write to {folder}: {first_line(error)}") from error
         try:
-            with self._writing(), self._locks.held("manifest"):
+            with self._explaining_errors(), self._locks.held("manifest"):
                 alone = self._locks.is_alone()
-                self._manifest = self._agreed(alone, paths)
-                self._mark = self._manifest.recipe
+                self._manifest = self._choose_manifest(alone, paths)
+                self._recipe = self._manifest.recipe
                 for refusal in self._admit(self._manifest, paths).values():
                     raise OutputError(refusal)
                 if alone:  # Another run's inputs may be on a disk that this machine cannot see.
-                    self._review_others(paths)
+                    self._review_other_inputs(paths)
                 self._manifest.save(self._folder, self._locks.drafts)
-                if recipe.order.follow:
+                if config.options.follow:
                     followed.touch()
                 self._locks.announce()
         except BaseException:
@@ -122,8 +130,8 @@ class Folder(ResultStore):
             raise
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
-        """Turns a failure to lock or to write into an error that names its cause."""
+    def _explaining_errors(self) -> Iterator[None]:
+        """Turn a failure to lock or to write into an error that names the cause."""
         try:
             yield
         except (OSError, OutputError) as error:
@@ -137,8 +145,12 @@ class Folder(ResultStore):
                 raise
             raise OutputError(f"Cannot write to {self._output}: {first_line(error)}") from error
 
-    def _review_others(self, paths: Sequence[Path]) -> None:
-        """Of the inputs besides `paths`, forget those that are gone and have no result."""
+    def _review_other_inputs(self, paths: Sequence[Path]) -> None:
+        """Check the manifest's inputs that are not among `paths`.
+
+        An input that is gone and has no result is forgotten. A result that the user may no longer
+        want is added to `leftovers`.
+        """
         known = self._manifest.inputs
         for name in known.keys() - set(map(result_name, paths)):
             is_gone = state_of(Path(known[name]["path"])) is None
@@ -148,18 +160,24 @@ class Folder(ResultStore):
             elif is_gone or self._overwrite:
                 self.leftovers.append(name)
 
-    def _agreed(self, alone: bool, paths: Sequence[Path]) -> Manifest:
-        """The manifest that this run works under. This also chooses where it writes."""
-        asked = _plain(self.recipe.order.settings or Settings())
-        # Settings that were made up for empty inputs must not bind the other tasks of a job array.
-        settings = {} if self.recipe.is_provisional else _plain(self.recipe.settings)
-        ours = Manifest(settings, asked, self.recipe.reading, {})
+    def _choose_manifest(self, alone: bool, paths: Sequence[Path]) -> Manifest:
+        """Return the manifest for this run, and choose the folder that the run writes to.
+
+        `alone` says that no other run is using the output.
+        """
+        asked = _plain(self.config.options.settings or Settings())
+        # Settings that were not measured, because the inputs are empty, must not be forced on the
+        # other tasks of a job array.
+        settings = {} if self.config.is_provisional else _plain(self.config.settings)
+        ours = Manifest(settings, asked, self.config.reading, {})
         theirs, waiting = self._manifest_in(self._output), self._manifest_in(self._waiting)
-        can_wait = self._overwrite and not self.recipe.order.follow
-        agreed = self._shared(ours, theirs)
-        if not agreed and can_wait and (resumed := self._shared(ours, waiting)):
-            self._folder = self._waiting
-            return resumed
+        can_wait = self._overwrite and not self.config.options.follow
+        agreed = self._common_manifest(ours, theirs)
+        if not agreed and can_wait:
+            resumed = self._common_manifest(ours, waiting)
+            if resumed:
+                self._folder = self._waiting
+                return resumed
         if agreed and (alone or not waiting or waiting.recipe == agreed.recipe):
             if alone:
                 shutil.rmtree(self._waiting, ignore_errors=True)
@@ -180,10 +198,14 @@ class Folder(ResultStore):
         before, now = (str(each.get(name, "unset"))[:40] for each in (old, new))
         raise OutputError(
             f"{self._folder} holds results with other settings ({name} is {before} there, and "
-            f"{now} here); choose another folder, or ask to overwrite it"
+            f"{now} here); choose another folder, or pass overwrite=True"
         )
 
     def _manifest_in(self, folder: Path) -> Manifest | None:
+        """Read a folder's manifest.
+
+        A damaged manifest counts as missing if the run may overwrite.
+        """
         try:
             return Manifest.of(folder)
         except InputError:
@@ -191,41 +213,45 @@ class Folder(ResultStore):
                 raise
             return None
 
-    def _shared(self, ours: Manifest, theirs: Manifest | None) -> Manifest | None:
-        """The manifest that serves both runs, or None if their settings differ."""
+    def _common_manifest(self, ours: Manifest, theirs: Manifest | None) -> Manifest | None:
+        """Return a manifest that suits both runs, or None if their settings differ."""
         if theirs is None or (ours.recipe and theirs.recipe == ours.recipe):
             return theirs
         if (theirs.asked, theirs.reading) != (ours.asked, ours.reading):
             return None
         if not theirs.settings:
             return dataclasses.replace(ours, inputs=theirs.inputs)
-        # What was left unset was measured on another first file. A run keeps its values.
+        # The user gave the same settings, but the unset fields were measured on another first file.
+        # The values that were measured first are kept.
         kept = Settings.from_result(xr.Dataset(attrs=theirs.settings))
-        self.recipe = dataclasses.replace(self.recipe, settings=kept)
+        self.config = dataclasses.replace(self.config, settings=kept)
         return theirs
 
     @contextmanager
-    def _changing(self) -> Iterator[Manifest]:
-        with self._writing(), self._locks.held("manifest"):
+    def _editing_manifest(self) -> Iterator[Manifest]:
+        """Lock the manifest and read it again, let the block change it, and save it."""
+        with self._explaining_errors(), self._locks.held("manifest"):
             self._manifest = Manifest.of(self._folder) or self._manifest
             yield self._manifest
             self._manifest.save(self._folder, self._locks.drafts)
 
     def admit(self, paths: Sequence[Path]) -> dict[Path, str]:
-        with self._changing() as manifest:
+        with self._editing_manifest() as manifest:
             return self._admit(manifest, paths)
 
     def rename(self, old: Path, new: Path) -> None:
-        with self._changing() as manifest:
+        with self._editing_manifest() as manifest:
             name = result_name(new)
-            if name != result_name(old) and name in manifest.inputs:  # It took another's place.
+            # The input replaced another input that had this name.
+            if name != result_name(old) and name in manifest.inputs:
                 self._put_aside(manifest, name)
             self._rename(manifest, result_name(old), new)
 
     def _put_aside(self, manifest: Manifest, name: str) -> None:
-        """Give a result a name of its own, as its input's name now belongs to another file."""
+        """Rename a result to `NAME-earlier-N.nc`, as another file now has its input's name."""
         target = self._folder / name
-        if (stamp := self._stamp_in(name)) is None:
+        stamp = self._stamp_in(name)
+        if stamp is None:
             return
         matches = (_EARLIER.fullmatch(each.name) for each in self._folder.iterdir())
         last = max((int(m[2]) for m in matches if m and m[1] == target.stem), default=0)
@@ -242,15 +268,19 @@ class Folder(ResultStore):
     def _rename(self, manifest: Manifest, name: str, new: Path) -> None:
         target = self._folder / result_name(new)
         if name in manifest.inputs and (name == target.name or not target.exists()):
-            manifest.inputs[target.name] = manifest.inputs.pop(name) | {"path": _spelt(new)}
+            manifest.inputs[target.name] = manifest.inputs.pop(name) | {"path": _resolved(new)}
             with suppress(FileNotFoundError):
                 (self._folder / name).rename(target)
 
     def _admit(self, manifest: Manifest, paths: Sequence[Path]) -> dict[Path, str]:
-        """From here on the run may replace these inputs' results, so none may be a stranger's."""
+        """Add inputs to the manifest, and return the reason for each that is refused.
+
+        The run may replace the result of any input that is admitted. So an input is refused if a
+        file that is not its result already has the result's name.
+        """
         refusals, known = {}, manifest.inputs
         by_state = {each["state"]: name for name, each in known.items()}
-        subruns = {_form(Path(each["path"])): name for name, each in known.items()}
+        subruns = {_subrun_key(Path(each["path"])): name for name, each in known.items()}
         if self._keeps_all:
             self._find_rotated(manifest, paths)
         for path in paths:
@@ -259,26 +289,30 @@ class Folder(ResultStore):
             is_new = target.name not in known and old in known
             has_left = is_new and state_of(Path(known[old]["path"])) != state
             if has_left and self._may_be_result_of(path, old):
-                self._rename(manifest, old, path)  # The same file, under another name.
-            if (twin := subruns.get(_other_form(path))) and (self._folder / twin).exists():
+                self._rename(manifest, old, path)  # It is the same file under another name.
+            twin = subruns.get(_twin_key(path))
+            if twin and (self._folder / twin).exists():
                 refusals[path] = (
                     f"{self._folder / twin} is of the same subrun as {path}, so its waveforms "
                     "would count twice; choose another folder, or delete the subrun's results"
                 )
                 continue
             before = known.get(target.name, {"path": "", "state": "unseen"})
-            is_ours = before["path"] == _spelt(path) or self._overwrite or not target.exists()
+            is_ours = before["path"] == _resolved(path) or self._overwrite or not target.exists()
             if is_ours or self._is_moved(path):
-                known[target.name] = {"path": _spelt(path), "state": state or before["state"]}
+                known[target.name] = {"path": _resolved(path), "state": state or before["state"]}
             else:
                 refusals[path] = (
                     f"{target} exists, and is not this run's result for {path}; choose another "
-                    "folder, or ask to overwrite it"
+                    "folder, or pass overwrite=True"
                 )
         return refusals
 
     def _find_rotated(self, manifest: Manifest, paths: Sequence[Path]) -> None:
-        """Between two runs, a file may have grown, been renamed, and left its name to another."""
+        """Rename the results of inputs that were rotated, as log files are.
+
+        Between two runs such a file has grown and been renamed, and a new file has its old name.
+        """
         new = [path for path in paths if result_name(path) not in manifest.inputs]
         for name, noted in list(manifest.inputs.items()) if new else ():
             old = Path(noted["path"])
@@ -290,7 +324,10 @@ class Folder(ResultStore):
                     self._rename(manifest, name, path)
 
     def _may_be_result_of(self, path: Path, name: str) -> bool:
-        """Two subruns can have the same size and time, so their stamps must be compared too."""
+        """Whether the result `name` may have been made from `path`.
+
+        Two subruns can have the same size and modification time, so their stamps are compared too.
+        """
         try:
             stamp = stamp_of(path)
             _, [stored] = netcdf.glance(self._folder / name, ["input_stamp"])
@@ -300,6 +337,7 @@ class Folder(ResultStore):
         return is_older or is_same_file(str(stored), stamp)
 
     def _is_moved(self, path: Path) -> bool:
+        """Whether the folder has a valid result of this input, made when it had another path."""
         with suppress(InputError):
             return self.finished(path, stamp_of(path)) is not None
         return False
@@ -307,12 +345,13 @@ class Folder(ResultStore):
     @contextmanager
     def claimed(self, path: Path) -> Iterator[bool]:
         name = hashlib.sha256(os.fsencode(result_name(path))).hexdigest()[:32]
-        with self._writing(), self._locks.held(name, wait=False) as is_ours:
+        with self._explaining_errors(), self._locks.held(name, wait=False) as is_ours:
             yield is_ours
 
     def finished(self, path: Path, stamp: str) -> int | None:
-        wanted = {"complete": 1, "recipe": self._mark}
-        if self._overwrite:  # Lets a later release's corrections in.
+        wanted = {"complete": 1, "recipe": self._recipe}
+        # A result of another release is made again, so that it gets any corrections.
+        if self._overwrite:
             wanted |= {"nabviz_version": __version__, "format_version": FORMAT_VERSION}
         names = ["input_stamp", "format_version", "inputs", *wanted]
         for target in filter(Path.exists, self._places_of(path)):
@@ -325,23 +364,29 @@ class Folder(ResultStore):
         return None
 
     def _places_of(self, path: Path) -> list[Path]:
-        """Another run may move a result from the first place to the second at any time."""
+        """Return where an input's result may be: in the waiting folder, and then in the output.
+
+        Another run may move a result from the first place to the second at any time.
+        """
         return [each / result_name(path) for each in dict.fromkeys([self._folder, self._output])]
 
     def _make_room(self, target: Path, stamp: str, result: xr.Dataset) -> bool:
-        """Whether `result` may be written to `target`. What must not be lost is put aside."""
+        """Return whether `result` may be written to `target`.
+
+        An old result that must not be lost is renamed first.
+        """
         is_complete = result.attrs["complete"]
         if (is_complete and not self._keeps_all) or not target.exists():
             return True
         try:
-            old = read(target, _TELLING_COLUMNS)
+            old = read(target, _COMPARED_COLUMNS)
         except InputError:
             return True
-        is_ours, count = old.attrs.get("recipe") == self._mark, old.sizes["waveform"]
+        is_ours, count = old.attrs.get("recipe") == self._recipe, old.sizes["waveform"]
         is_same = is_same_file(old.attrs.get("input_stamp", ""), stamp)
         is_continued = is_ours and (is_same or _begins_alike(old, result))
         if self._keeps_all and is_ours and not is_continued:
-            with self._changing() as manifest:
+            with self._editing_manifest() as manifest:
                 self._put_aside(manifest, target.name)
             return True
         has_more = is_continued and result.sizes["waveform"] >= count
@@ -355,23 +400,28 @@ class Folder(ResultStore):
         if not self._make_room(target, stamp, result):
             return super().put(path, stamp, result)
         self._results.pop(path, None)
-        with self._writing(), whole_file(target, True, self._locks.drafts) as draft:
-            netcdf.write(result.assign_attrs(input_stamp=stamp, recipe=self._mark), draft)
+        with self._explaining_errors(), whole_file(target, True, self._locks.drafts) as draft:
+            netcdf.write(result.assign_attrs(input_stamp=stamp, recipe=self._recipe), draft)
         noted = self._manifest.inputs.get(target.name)
         if not (noted and stamp.startswith(noted["state"])):
-            with self._changing() as manifest:
-                manifest.inputs[target.name] = {"path": _spelt(path), "state": state_in(stamp)}
+            with self._editing_manifest() as manifest:
+                manifest.inputs[target.name] = {"path": _resolved(path), "state": state_in(stamp)}
         return None
 
     def all_of(self, paths: Sequence[Path]) -> list[xr.Dataset]:
-        """A follower also gets the results of the earlier files that had these names."""
+        """Return the results of these inputs, in order.
+
+        A follower also gets those of earlier files with the same names.
+        """
         earlier = defaultdict(list)
-        for name, noted in list(self._manifest.inputs.items()) if self.recipe.order.follow else ():
+        for name, noted in (
+            list(self._manifest.inputs.items()) if self.config.options.follow else ()
+        ):
             if name != result_name(noted["path"]) and (self._folder / name).exists():
                 earlier[noted["path"]].append(self._folder / name)
         parts: list[xr.Dataset] = []
         for path in paths:
-            parts += map(read, sorted(earlier[_spelt(path)], key=natural_order))
+            parts += map(read, sorted(earlier[_resolved(path)], key=natural_order))
             parts.append(self._get(path))
         return parts
 
@@ -388,24 +438,27 @@ class Folder(ResultStore):
         self.kept_earlier = bool(self._results)
         try:
             if self._folder == self._waiting:
-                with self._writing(), self._locks.held("manifest"):
+                with self._explaining_errors(), self._locks.held("manifest"):
                     self._replace_old_results()
         finally:
             self._locks.close()
 
     def _replace_old_results(self) -> None:
-        """Move the waiting results into the output, unless a complete one has no successor yet."""
+        """Move the waiting results into the output, if they replace every complete old result."""
         manifest = Manifest.of(self._waiting) or self._manifest
         for name in manifest.inputs:
             with suppress(*netcdf.UNREADABLE):
-                _, (is_complete, mark) = netcdf.glance(self._output / name, ["complete", "recipe"])
-                is_old = is_complete and mark != manifest.recipe
+                _, (is_complete, recipe) = netcdf.glance(
+                    self._output / name, ["complete", "recipe"]
+                )
+                is_old = is_complete and recipe != manifest.recipe
                 if is_old and not netcdf.is_complete(self._waiting / name):
                     self.kept_earlier = True
                     return
         for result in sorted(self._waiting.glob("*.nc")):
             result.replace(self._output / result.name)
-        if (theirs := self._manifest_in(self._output)) and theirs.recipe == manifest.recipe:
+        theirs = self._manifest_in(self._output)
+        if theirs and theirs.recipe == manifest.recipe:
             manifest.inputs = theirs.inputs | manifest.inputs
         manifest.save(self._output, self._locks.drafts)
         if self._locks.is_alone():
@@ -413,7 +466,10 @@ class Folder(ResultStore):
 
 
 def _with_parameters_of(old: xr.Dataset, new: xr.Dataset) -> xr.Dataset:
-    """Once the converter has moved a parameter file away, only the old result has its values."""
+    """Return `new` with the pixels and wall times that `old` gives for the same subrun.
+
+    Once Nab's converter has moved a parameter file away, only the old result has those values.
+    """
     is_alike = all(each.sizes["waveform"] and "timestamp" in each for each in (old, new))
     if not (is_alike and old["timestamp"][0] == new["timestamp"][0]):
         return new
@@ -430,15 +486,15 @@ def _with_parameters_of(old: xr.Dataset, new: xr.Dataset) -> xr.Dataset:
 
 def _begins_alike(old: xr.Dataset, new: xr.Dataset) -> bool:
     """Whether two results made with the same settings begin with the same waveforms."""
-    count = min(old.sizes["waveform"], new.sizes["waveform"], _TELLING_ROWS)
+    count = min(old.sizes["waveform"], new.sizes["waveform"], _COMPARED_ROWS)
     if not count:
         return not old.sizes["waveform"]
     rows = slice(max(1, count - 1))  # The last record may have been only partly written.
-    for name in (name for name in _TELLING_COLUMNS if name in old and name in new):
+    for name in (name for name in _COMPARED_COLUMNS if name in old and name in new):
         first, second = old[name].to_numpy()[rows], new[name].to_numpy()[rows]
         if first.dtype.kind != "f":
             is_alike = np.array_equal(first, second)
-        else:  # The two devices round differently.
+        else:  # The CPU and the GPU round differently.
             scale = np.abs(first[np.isfinite(first)]).max(initial=0)
             is_alike = np.allclose(first, second, rtol=0, atol=1e-4 * scale, equal_nan=True)
         if not is_alike:
@@ -446,18 +502,20 @@ def _begins_alike(old: xr.Dataset, new: xr.Dataset) -> bool:
     return True
 
 
-def _form(path: Path) -> tuple[str, bool]:
-    """The `.h5` name of an input's subrun, and whether the input is one of its `.wave` files."""
+def _subrun_key(path: Path) -> tuple[str, bool]:
+    """Return the `.h5` name of an input's subrun, and whether the input is a `.wave` file."""
     beside = parameter_file_of(path)
     return (beside or path).name, beside is not None
 
 
-def _other_form(path: Path) -> tuple[str, bool]:
-    name, is_raw = _form(path)
+def _twin_key(path: Path) -> tuple[str, bool]:
+    """Return the `_subrun_key` of the same subrun in its other format."""
+    name, is_raw = _subrun_key(path)
     return name, not is_raw
 
 
-def _spelt(path: Path) -> str:
+def _resolved(path: Path) -> str:
+    """Return the path as the manifest stores it, with the links in its folder resolved."""
     return str(path.parent.resolve() / path.name)
 
 

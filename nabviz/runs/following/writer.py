@@ -1,4 +1,4 @@
-"""A follower's writing, done in order by one thread, so that a busy disk does not hold it up."""
+"""The thread that writes a follower's results, so that a slow disk does not delay the filtering."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -9,63 +9,71 @@ from queue import Queue
 from nabviz.runs.output import result_name
 from nabviz.runs.store import ResultStore
 
-Chore = Callable[[], object]
+Task = Callable[[], object]
 
-#: Past this the follower waits, since each may hold a result.
-_MOST_CHORES = 32
+#: If this many tasks are queued, the follower waits, because each task may hold a result in memory.
+_MAX_QUEUED_TASKS = 32
 
 
 class ResultWriter:
-    def __init__(self, shelf: ResultStore, attempt: Callable[[Chore], None]) -> None:
-        """`attempt` does a chore, and deals with its error."""
-        self._shelf = shelf
-        #: By input, why it cannot have a result.
+    """Makes all of a follower's changes to the store, in the order in which they were requested."""
+
+    def __init__(self, store: ResultStore, attempt: Callable[[Task], None]) -> None:
+        """Start the thread. `attempt` calls a task, and handles any error from it."""
+        self._store = store
+        #: For each input that cannot have a result, the reason.
         self.refusals: dict[Path, str] = {}
-        #: The inputs that the shelf has been, or will be, told of.
+        #: The inputs that have been passed to `admit`.
         self.known: set[Path] = set()
         self._names: dict[str, Path] = {}
-        self._chores: Queue[Chore | None] = Queue(_MOST_CHORES)
-        self._thread = threading.Thread(target=self._serve, args=(attempt,), name="nabviz-scribe")
+        self._tasks: Queue[Task | None] = Queue(_MAX_QUEUED_TASKS)
+        self._thread = threading.Thread(target=self._serve, args=(attempt,), name="nabviz-writer")
         self._thread.start()
 
-    def _serve(self, attempt: Callable[[Chore], None]) -> None:
-        while chore := self._chores.get():
-            attempt(chore)
-            del chore  # With its result.
-            self._chores.task_done()
+    def _serve(self, attempt: Callable[[Task], None]) -> None:
+        while task := self._tasks.get():
+            attempt(task)
+            del task  # This frees the task's result before the next task comes.
+            self._tasks.task_done()
 
     def admit(self, paths: Sequence[Path]) -> None:
         is_first = not self.known
         self.known.update(paths)
-        self._chores.put(partial(self._admit, paths))
-        if is_first:  # Files that are there already may have results to reuse, under other names.
-            self._chores.join()
+        self._tasks.put(partial(self._admit, paths))
+        # The first files may have results under other names. Wait until those are renamed, so that
+        # they can be reused.
+        if is_first:
+            self._tasks.join()
 
     def _admit(self, paths: Sequence[Path]) -> None:
         for path in paths:
-            if (first := self._names.setdefault(name := result_name(path), path)) != path:
+            name = result_name(path)
+            first = self._names.setdefault(name, path)
+            if first != path:
                 self.refusals[path] = f"{path} and {first.name} would both be written to {name}"
-        self.refusals.update(self._shelf.admit([p for p in paths if p not in self.refusals]))
+        self.refusals.update(self._store.admit([p for p in paths if p not in self.refusals]))
 
     def rename(self, old: Path, new: Path) -> None:
-        def chore() -> None:
+        def task() -> None:
             was_refused = self.refusals.pop(old, "")
             if self._names.get(result_name(old)) == old:
                 del self._names[result_name(old)]
             if not was_refused:
-                self._shelf.rename(old, new)
+                self._store.rename(old, new)
 
         self.known.discard(old)
-        self._chores.put(chore)
-        self._chores.join()
+        self._tasks.put(task)
+        self._tasks.join()
 
-    def write(self, path: Path, chore: Chore) -> None:
-        self._chores.put(lambda: path in self.refusals or chore())
+    def write(self, path: Path, task: Task) -> None:
+        """Queue a task that writes the result of `path`. It is skipped if `path` was refused."""
+        self._tasks.put(lambda: path in self.refusals or task())
 
-    def after_writing(self, chore: Chore) -> None:
-        self._chores.put(chore)
+    def after_writing(self, task: Task) -> None:
+        """Queue a task that must wait for all earlier writes."""
+        self._tasks.put(task)
 
     def close(self) -> None:
-        self._chores.put(None)
+        self._tasks.put(None)
         self._thread.join()
-        self._shelf.close()
+        self._store.close()

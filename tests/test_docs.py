@@ -73,3 +73,15 @@ def test_the_links(page):
 
 def test_the_readme_leads_to_every_page():
     assert [page.name for page in PAGES[1:] if f"{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_engine_is_about_as_large_as_the_architecture_says():
+    page = (ROOT / "docs/architecture.md").read_text()
+    folders, stated = re.search(r"\*\*engine\*\* is (.*?)\. It has ([\d,]+) lines", page).groups()
+    lines = sum(
+        len(path.read_text().splitlines())
+        for folder in re.findall(r"`(\w+)`", folders)
+        for path in (ROOT / "nabviz" / folder).rglob("*")
+        if path.suffix in (".py", ".cu", ".cuh")
+    )
+    assert int(stated.replace(",", "")) == pytest.approx(lines, rel=0.1)

@@ -14,7 +14,7 @@ from nabviz.errors import NabvizError, NabvizWarning, SettingsError, refuse_wind
 from nabviz.formats import Source, Waveforms
 from nabviz.formats.arrays import is_array
 from nabviz.formats.opening import checked
-from nabviz.formats.paths import of_table, paths_of
+from nabviz.formats.paths import of_table, paths_of, skipped_files_caution
 from nabviz.formats.readers import as_array
 from nabviz.gpu import start_up
 from nabviz.hdf5_lock import lending_h5py, refuse_if_alone

@@ -200,7 +200,9 @@ def test_a_followed_file_that_is_renamed_to_another_channel(folder, follow, tmp_
     SAMPLES[:5].clip(0).astype("<u2").tofile(folder / "wave0.dat")
     reach(run := follow(length=1000), 5)
     (folder / "wave0.dat").rename(folder / "wave3.dat")
-    until(lambda: (tmp_path / "out/wave3.nc").exists())
+    # If the old result was written already, it takes the new name before it is made again.
+    renamed = tmp_path / "out/wave3.nc"
+    until(lambda: renamed.exists() and "channel=3" in nabviz.load(renamed).input_stamp)
     run.stop()
     assert run.result().channel.values.tolist() == [3] * 5
 

@@ -96,14 +96,14 @@ class Cluster:
                 if stop.is_set():
                     future.cancel()
                     return FileOutcome(None, [], None)
-            outcome: FileOutcome
-            outcome, last_report = future.result()
+            answer: tuple[FileOutcome, FileProgress | None] = future.result()
         except distributed.KilledWorker:
             return FileOutcome(None, [], InputError(f"Each worker that took {path} was lost"))
         except (OSError, RuntimeError, ImportError, CancelledError) as error:
             return FileOutcome(None, [], self._failure(error))
         finally:
             del self._listeners[key]
+        outcome, last_report = answer
         if last_report:
             report(last_report)
         return outcome

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Integers, Mask
+from nabviz.columns import header_column
 from nabviz.errors import InputError, NabvizWarning
 from nabviz.formats.headers import Columns, joined, rows_of
 from nabviz.formats.readers import ArrayReader, Rows, as_array, groups, pick
@@ -225,14 +226,12 @@ class Waveforms:
         import xarray as xr
 
         self._read_columns = columns = self.columns()
-        headers = xr.Dataset(
-            {name: ("waveform", values.copy()) for name, values in columns.items()}
+        return xr.Dataset(
+            {
+                name: ("waveform", values.copy(), header_column(name).attributes())
+                for name, values in columns.items()
+            }
         )
-        if "timestamp" in headers:
-            headers["timestamp"].attrs["units"] = "ns"
-        if "wall_time" in headers:
-            headers["wall_time"].attrs["long_name"] = "UTC"
-        return headers
 
     def __len__(self) -> int:
         return len(self.index)

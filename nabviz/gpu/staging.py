@@ -89,7 +89,6 @@ def _send(
             # region fill
             if file < 0:
                 memmove(address + filled, source, size)
-            # endregion
             elif size:
                 got = pread(np.int32(file), address + filled, size, source)
                 size, unread = max(got, 0), -1 if got > 0 else source

@@ -27,6 +27,7 @@ from nabviz.runs.manifest import FOLDER, Manifest
 from nabviz.runs.options import RunConfig
 from nabviz.runs.output import check_targets, result_name
 from nabviz.runs.stamps import (
+    channel_words,
     has_grown_from,
     is_same_file,
     is_up_to_date,
@@ -245,6 +246,9 @@ class FolderStore(ResultStore):
             # The input replaced another input that had this name.
             if name != result_name(old) and name in manifest.inputs:
                 self._put_aside(manifest, name)
+            # The result's channel came from the old name, so the result must be made again.
+            if channel_words(old) != channel_words(new) and result_name(old) in manifest.inputs:
+                (self._folder / result_name(old)).unlink(missing_ok=True)
             self._rename(manifest, result_name(old), new)
 
     def _put_aside(self, manifest: Manifest, name: str) -> None:

@@ -196,13 +196,16 @@ def test_a_file_that_grew_and_was_rotated_between_two_followers(folder, follow, 
     assert_is_the_run(nabviz.load(tmp_path / "out"), [25, 9])
 
 
-def test_a_followed_file_that_is_renamed_to_another_channel(folder, follow, tmp_path):
+@pytest.mark.parametrize("was_written", [False, True])
+def test_a_followed_file_that_is_renamed_to_another_channel(folder, follow, tmp_path, was_written):
     SAMPLES[:5].clip(0).astype("<u2").tofile(folder / "wave0.dat")
     reach(run := follow(length=1000), 5)
+    if was_written:
+        until((tmp_path / "out/wave0.nc").exists)
     (folder / "wave0.dat").rename(folder / "wave3.dat")
-    # If the old result was written already, it takes the new name before it is made again.
-    renamed = tmp_path / "out/wave3.nc"
-    until(lambda: renamed.exists() and "channel=3" in nabviz.load(renamed).input_stamp)
+    until((tmp_path / "out/wave3.nc").exists)
+    assert nabviz.load(tmp_path / "out/wave3.nc").channel.values.tolist() == [3] * 5
+    assert not (tmp_path / "out/wave0.nc").exists()
     run.stop()
     assert run.result().channel.values.tolist() == [3] * 5
 

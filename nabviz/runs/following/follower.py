@@ -195,7 +195,8 @@ class FollowedFile(InputState):
         if is_same:
             self.records, self.taken = records, None
             if channel_words(old) != channel_words(path):  # The channel comes from the name.
-                self.parts, self.is_unwritten = [], False
+                self.parts = []
+                self.is_unwritten = self.is_stored = self.is_complete = False
         return is_same
 
 

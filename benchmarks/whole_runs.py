@@ -103,7 +103,8 @@ def memory(folder: Path) -> None:
         f"Memory after {', '.join(f'{n:.0f}' for n in files)} files of 100 MB",
         f"peak on the host {', '.join(f'{size / 1e6:,.0f}' for size in host)} MB",
         f"on the device {', '.join(f'{size / 1e6:,.0f}' for size in device)} MB"
-        * bool(device.any()),
+        if device.any()
+        else "",
     )
     shutil.rmtree(folder / "flat")
 

@@ -105,9 +105,8 @@ def section(docstring, title):
 def parameters_of(name, value):
     if value is nabviz.Settings:
         return [field.name for field in dataclasses.fields(value)]
-    if (
-        inspect.isfunction(value) or inspect.ismethod(value) or name.endswith("Plan")
-    ):  # Users make no other object.
+    is_function = inspect.isfunction(value) or inspect.ismethod(value)
+    if is_function or name.endswith("Plan"):  # Users make no other object.
         return [each for each in inspect.signature(value).parameters if each != "self"]
     return []
 

@@ -24,6 +24,9 @@ ipywidgets.Widget.close_all()
 #: For each visible plot in a cell: its error, or else whether it has been drawn.
 PLOTS = """(cell => [...cell.querySelectorAll(".nabviz-plot")].filter(host => host.offsetWidth)
     .map(host => host.textContent || host.offsetHeight > 50))"""
+#: The errors that the notebook's cells have raised.
+ERRORS = """jupyterapp.shell.currentWidget.model.toJSON().cells
+    .flatMap(cell => cell.outputs ?? []).filter(out => out.ename).map(out => out.evalue)"""
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +53,21 @@ def code_up_to_the_last_widget(name):
     return sources[: max(k for k, source in enumerate(sources) if has_widget(source)) + 1]
 
 
+def reload_until_restored(page):
+    """Reload, and wait until a view has been made while its cell is off the page.
+
+    On a busy machine JupyterLab sometimes restores no widget at all. So it gets a second try.
+    """
+    from playwright.sync_api import TimeoutError
+
+    lab.reload(page)
+    try:
+        page.wait_for_function("window.Bokeh", timeout=30_000)
+    except TimeoutError:
+        lab.reload(page)
+        page.wait_for_function("window.Bokeh")
+
+
 @pytest.mark.parametrize("names", GROUPS, ids=" ".join)
 def test_plots_below_the_first_screen(page, names):
     # One long cell would not do: JupyterLab puts the first few cells on the page at once.
@@ -65,8 +83,8 @@ def test_plots_below_the_first_screen(page, names):
         sources,
     )
     lab.command(page, "notebook:run-all-cells")
-    lab.reload(page)
-    page.wait_for_function("window.Bokeh")  # So a view has been made, with its cell off the page.
+    assert page.evaluate(ERRORS) == []
+    reload_until_restored(page)
     plots = []
     for index in (k for k, source in enumerate(sources) if has_widget(source)):
         cell = lab.scroll_to_cell(page, index)

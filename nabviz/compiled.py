@@ -26,6 +26,11 @@ def reduction(loop: Loop) -> Loop:
     return _compile(loop, {"contract", "reassoc", "nsz"})
 
 
+def inlined(step: Loop) -> Loop:
+    """Compile `step` as a part of each compiled loop that calls it. It may be a closure."""
+    return cast(Loop, numba.njit(inline="always")(step))
+
+
 def _compile(loop: Loop, fastmath: set[str]) -> Loop:
     """Cache in numba's usual places, or else among the temporary files, or else not at all."""
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from nabviz.arrays import Integers, Mask
 from nabviz.columns import Column, header_column
-from nabviz.compiled import compiled
+from nabviz.compiled import compiled, inlined
 from nabviz.filters.columns import COLUMNS, PULSE_COLUMNS, PULSE_OWNER, WAVEFORM_COLUMNS
 from nabviz.filters.flags import Flag, FlagBits
 from nabviz.filters.plan import PULSE, WAVEFORM
@@ -23,33 +23,33 @@ from nabviz.version import __version__
 FORMAT_VERSION = 2
 
 _BAD_SAMPLES = int(Flag.BAD_SAMPLES)
-#: Where the fields of a record go: the offset and size of each in bytes, and its column as bytes.
-_Targets = tuple[Integers, tuple[NDArray[np.uint8], ...]]
+#: For each field of a record, in the record's order, the array of its column.
+_Targets = tuple[NDArray[Any], ...]
 
 
-@compiled
-def _copy_field(records: NDArray[Any], offset: int, column: NDArray[Any], start: int) -> None:
-    """Copy the field at byte `offset` of each record into `column`, from row `start` on."""
-    words, rows = records.view(column.dtype), column[start:]
-    step, first = records.itemsize // column.itemsize, offset // column.itemsize
-    for k in range(len(records)):
-        rows[k] = words[np.uint64(first + k * step)]
+def _record_copier(fields: Sequence[str]) -> Callable[[Any, _Targets, int], None]:
+    """Return a function for compiled loops that copies a record's fields to one row of columns.
+
+    numba must know a field's name when it compiles, so a loop over the names is not possible.
+    Instead each function copies one field, and calls the function for the fields before it.
+    """
+
+    def copy_nothing(record: Any, targets: _Targets, row: int) -> None:
+        pass
+
+    if not fields:
+        return inlined(copy_nothing)
+    copy_earlier, index, name = _record_copier(fields[:-1]), len(fields) - 1, fields[-1]
+
+    def copy(record: Any, targets: _Targets, row: int) -> None:
+        copy_earlier(record, targets, row)
+        targets[index][row] = record[name]
+
+    return inlined(copy)
 
 
-@compiled
-def _copy_fields(records: NDArray[Any], targets: _Targets, start: int) -> None:
-    """Copy every field into its column. The bits are unchanged, so only a field's size matters."""
-    places, columns = targets
-    for k in range(len(columns)):
-        offset, size = places[k]
-        if size == 8:
-            _copy_field(records, offset, columns[k].view(np.uint64), start)
-        elif size == 4:
-            _copy_field(records, offset, columns[k].view(np.uint32), start)
-        elif size == 2:
-            _copy_field(records, offset, columns[k].view(np.uint16), start)
-        else:
-            _copy_field(records, offset, columns[k], start)
+_copy_waveform = _record_copier(WAVEFORM.names or ())
+_copy_pulse = _record_copier(PULSE.names or ())
 
 
 @compiled
@@ -65,14 +65,16 @@ def _append(
     """Copy a batch's records into the columns, and return the union of its waveforms' flags.
 
     This is one compiled call, because each NumPy call would have to wait for the interpreter lock.
+    It reads the records only once, because it limits the rate when the samples are on the GPU.
     """
-    _copy_fields(waveforms, waveform_targets, first_waveform)
-    _copy_fields(pulses, pulse_targets, first_pulse)
     at, flags = first_pulse, 0
     for k in range(len(waveforms)):
-        flags |= waveforms[k].flags
-        for _ in range(waveforms[k].pulse_count):
-            owners[at] = first_waveform + k
+        waveform, row = waveforms[k], first_waveform + k
+        _copy_waveform(waveform, waveform_targets, row)
+        flags |= waveform.flags
+        for _ in range(waveform.pulse_count):
+            _copy_pulse(pulses[at - first_pulse], pulse_targets, at)
+            owners[at] = row
             at += 1
     return flags
 
@@ -83,11 +85,8 @@ class _Arrays:
     def __init__(self, columns: Sequence[Column], record: np.dtype[Any], size: int) -> None:
         self._columns, self._record, self.size = columns, record, size
         self.values = {column.name: np.empty(size, column.dtype) for column in columns}
-        fields: Any = record.fields
-        filled = [column for column in columns if column.source]
-        places = [(fields[each.source][1], record[each.source].itemsize) for each in filled]
-        as_bytes = tuple(self.values[column.name].view(np.uint8) for column in filled)
-        self.targets: _Targets = np.array(places, np.int64), as_bytes
+        by_field = {column.source: self.values[column.name] for column in columns}
+        self.targets: _Targets = tuple(by_field[field] for field in record.names or ())
 
     def enlarged(self, size: int, used: int) -> "_Arrays":
         """Return larger arrays, which start with the first `used` rows of these."""

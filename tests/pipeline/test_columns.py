@@ -1,5 +1,6 @@
 """A result's columns follow from their declarations, and nothing depends on their names."""
 
+import numba
 import numpy as np
 import pytest
 import xarray as xr
@@ -41,6 +42,9 @@ def test_a_new_column_needs_only_its_declaration(monkeypatch):
     monkeypatch.setattr(results, "WAVEFORM_COLUMNS", columns)
     monkeypatch.setattr(results, "WAVEFORM", record_type(columns))
     monkeypatch.setattr(results, "COLUMNS", results.COLUMNS | {each.name: each for each in new})
+    # The module derives its loop from the record when it is imported, so do that again.
+    monkeypatch.setattr(results, "_copy_waveform", results._record_copier(results.WAVEFORM.names))
+    monkeypatch.setattr(results, "_append", numba.njit(results._append.py_func))
     records = np.zeros(3, results.WAVEFORM)
     records["area"], records["quality"] = [1.5, 2.5, 3.5], [-1, 2, 3]
     records["flags"] = [1 << 15, Flag.BAD_SAMPLES, 0]

@@ -65,6 +65,8 @@ def _show_file(path: Path, tables: list["Table"]) -> None:
         except InputError as error:
             _say(f"  {name}: {in_shell_words(table.problem or error)}")
             errors.append(error)
+    for note in dict.fromkeys(table.note for table in tables if table.note):
+        _say(f"  note: {in_shell_words(note)}")
     cautions = (text for table in tables for text in (table.caution, *table.header_cautions()))
     for caution in dict.fromkeys(filter(None, cautions)):
         _say(f"  caution: {in_shell_words(caution)}")
@@ -77,14 +79,13 @@ def _show_table(name: str, table: "Table", most_bytes: int) -> None:
 
     from nabviz.analysis.clocks import time_covered
     from nabviz.formats import Waveforms
-    from nabviz.formats.records import RecordReader
 
     if not len(table):
         return _say(f"  {name}: empty")
     waves = Waveforms([table])
     parts, scope = [waves], ""
-    if isinstance(table.reader, RecordReader):
-        count = max(1, most_bytes // table.reader.stride // 2)
+    if table.reader.headers_with_samples:
+        count = max(1, most_bytes // (waves.length * waves.dtype.itemsize) // 2)
         if len(waves) > 2 * count:
             parts = [waves[:count], waves[-count:]]
             scope = f" (from the first and last {count:,} records)"

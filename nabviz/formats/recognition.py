@@ -12,6 +12,7 @@ import numpy as np
 from nabviz.errors import InputError, first_line, one_of
 from nabviz.formats import (
     compass,
+    drs4,
     excerpt,
     hdf5,
     lh5,
@@ -43,6 +44,7 @@ _OTHERS: dict[str, Callable[[Candidate], list[Table]]] = {
     "npy": npy.npy_tables,
     "npz": npy.npz_tables,
     "netcdf": netcdf.classic_tables,
+    "drs4": drs4.tables,
     "lanl": nab_binary.lanl_tables,
     "ca45": nab_binary.ca45_tables,
     "nab_binary": nab_binary.versioned_tables,

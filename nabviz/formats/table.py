@@ -85,6 +85,8 @@ class Table:
     problem: str = ""
     #: What `open` warns of, such as a last record that is cut short.
     caution: str = ""
+    #: A fact about the format that `nabviz info` prints, and that needs no warning.
+    note: str = ""
     #: Further cautions, which can be found only by reading headers.
     header_cautions: Callable[[], list[str]] = list
     event_types: EventTypes | None = None

@@ -206,14 +206,18 @@ def no_records(layout: Layout) -> Records:
     return _records(0, range(0), layout, None)
 
 
+def unread_records(length: int, starts: Rows, header_bytes: int) -> Records:
+    headers = np.zeros((len(starts), header_bytes), np.uint8)
+    return Records(length, starts, headers, np.zeros(len(starts), bool))
+
+
 def _records(length: int, starts: Rows, layout: Layout, earlier: Records | None) -> Records:
-    headers = np.zeros((len(starts), layout.header.itemsize), np.uint8)
-    is_read = np.zeros(len(starts), bool)
+    records = unread_records(length, starts, layout.header.itemsize)
     count = min(len(starts), len(earlier.starts) - _REDONE) if earlier else 0
     if earlier and count > 0 and starts[count - 1] == earlier.starts[count - 1]:
-        is_read[:count] = earlier.is_read[:count]
-        headers[:count] = earlier.headers[:count]
-    return Records(length, starts, headers, is_read)
+        records.is_read[:count] = earlier.is_read[:count]
+        records.headers[:count] = earlier.headers[:count]
+    return records
 
 
 def peek(file: StoredFile, layout: Layout, most: int = 8) -> tuple[NDArray[Any], Integers]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from nabviz.analysis.calibration.calibration import Calibration, scaled
 from nabviz.analysis.calibration.pulse_scale import scaled_pulses
-from nabviz.arrays import Integers
+from nabviz.arrays import Floats, Integers
 
 
 def in_kev(shaped: xr.Dataset, calibration: Calibration | None) -> xr.Dataset:
@@ -45,3 +45,21 @@ def _extremes(trace: NDArray[Any], columns: int) -> Integers:
     return np.concatenate(
         [starts + blocks.argmin(1), starts + blocks.argmax(1), [0, len(trace) - 1]]
     )
+
+
+def raised_threshold(shaped: xr.Dataset, settings: Any) -> Floats:
+    """Return the threshold at each sample of one waveform, as its pulses' wakes raise it."""
+    trigger = shaped["trigger"].to_numpy()[0]
+    raised = np.zeros(len(trigger))
+    if settings.wake:
+        part = -(-(settings.wake_length or len(trigger)) // len(settings.wake))
+        wake = np.repeat(settings.wake, min(part, len(trigger)))
+        lobe = settings.trigger_rise * 3 // 2 + settings.trigger_flat_top + 1
+        tallest = np.zeros(len(trigger)), 0.0
+        for start in shaped["pulse_time"].to_numpy().clip(0, len(trigger) - 1).astype(int):
+            top = start + int(trigger[start : start + lobe].argmax())
+            own = np.zeros(len(trigger))
+            own[top : top + len(wake)] = trigger[top] * wake[: len(trigger) - top]
+            tallest = max(tallest, (own, trigger[top]), key=lambda each: each[1])
+            raised[top:] = np.maximum(own, tallest[0])[top:]
+    return np.asarray(raised + settings.threshold)

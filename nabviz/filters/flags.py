@@ -21,7 +21,7 @@ class Flag(IntFlag):
     SATURATED
         The waveform is clipped.
     PILE_UP
-        The waveform has more than one pulse.
+        The waveform has more than one pulse, or lies on the tail of a pulse before the record.
     CUT_OFF
         A pulse is too close to an end of the waveform to be measured in full.
     WRONG_POLARITY

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from nabviz.columns import record_type
 from nabviz.errors import SettingsError, one_of
 from nabviz.filters.columns import PULSE_COLUMNS, WAVEFORM_COLUMNS
-from nabviz.settings import CHOICES, DECLARED, Settings
+from nabviz.settings import CHOICES, DECLARED, OFF, Settings
 
 MAX, FIXED = map(CHOICES["pickoff"].index, ("max", "fixed"))
 #: In a settings index, this value marks a waveform that could not be read.
@@ -27,8 +27,16 @@ GHOST_SHARE = 0.01
 #: To be flagged, a step the wrong way must be this many times taller than the tallest pulse. The
 #: margin is needed because a square pulse has a step each way.
 WRONG_WAY_MARGIN = 1.1
+#: A trigger just before a taller pulse is held to the wake's first share, but to no more than this.
+MOST_PRECURSOR = 0.25
+#: The step that a trigger leaves is measured in windows this many times the trigger's rise.
+STEP_RISES = 3
+#: A glitch is over this many samples after it has armed the trigger.
+GLITCH = 3
 #: A noisy record that holds its peak for this many samples is clipped.
 CLIP_RUN = 8
+#: So is one that jumps by this many σ to the last code of an ADC, and holds it for two samples.
+CLIP_JUMP = 6
 
 _IN_RECORD = [setting for setting in DECLARED.values() if setting.in_record]
 #: One channel's settings, in samples. Each declared setting is a member with the same name, and
@@ -40,7 +48,8 @@ FILTER = np.dtype(
         ("pole_zero", "f8"),  # c = 1 − exp(−1/τ)
         *((setting.name, "f8") for setting in _IN_RECORD if setting.record_type == "f8"),
         ("delay", "f8"),  # from a step to the middle of its shaped pulse
-        *((setting.name, "i4") for setting in _IN_RECORD if setting.record_type == "i4"),
+        *((each.name, each.record_type) for each in _IN_RECORD if each.record_type != "f8"),
+        ("wake_step", "i4"),  # the samples for which each share of `wake` applies
         ("doubled", "i4"),
     ],
     align=True,
@@ -101,8 +110,9 @@ def make_plan(
             row[setting.name] = setting.record_value(fields[setting.name])
         row["sign"] = sign
         row["pole_zero"] = -math.expm1(-1 / fields["decay"])
-        level = math.inf if fields["saturation"] is None else sign * fields["saturation"]
-        row["saturation"] = min(level, sign * full_scale[sign > 0])
+        row["saturation"] = np.fmin(sign * row["saturation"], sign * full_scale[sign > 0])
+        shares = 1 if fields["wake"] in (None, OFF) else len(fields["wake"])
+        row["wake_step"] = -(-min(fields["wake_length"] or length, 1 << 28) // shares)
         span = len(settings.kernel) if settings.kernel else 2 * row["rise"] + row["flat_top"]
         row["delay"] = span / 2
         row["doubled"] = settings.filter == "double_trapezoid"

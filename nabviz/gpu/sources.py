@@ -21,7 +21,11 @@ def c_type(dtype: DTypeLike) -> str:
 
 def c_members(record: np.dtype[Any]) -> str:
     """Return the members of a C struct that is laid out like an aligned NumPy record."""
-    return " ".join(f"{c_type(record[name])} {name};" for name in record.names or ())
+    fields = [(name, record[name]) for name in record.names or ()]
+    return " ".join(
+        f"{c_type(kind.base)} {name}{''.join(f'[{size}]' for size in kind.shape)};"
+        for name, kind in fields
+    )
 
 
 def bits_type(dtype: np.dtype[Any]) -> str:

@@ -7,12 +7,16 @@ from contextlib import closing
 import numpy as np
 import xarray as xr
 
-from nabviz.filters.flags import Flag
+from nabviz.filters.flags import ALL_FLAGS, Flag
 from nabviz.formats.headers import Columns
 from nabviz.hdf5_lock import Hdf5Thread
+from nabviz.pipeline.advice import why_flagged
 from nabviz.pipeline.batches import run_batches, workers_for
 from nabviz.pipeline.job import Job
 from nabviz.pipeline.results import Collector
+
+#: A user who filters fewer waveforms than this is looking at their flags, and needs no warning.
+_LEAST_JUDGED = 10
 
 
 class Filtering:
@@ -85,10 +89,7 @@ class Filtering:
         if seen & Flag.BAD_SAMPLES:
             rows = self.job.waves.name_rows(np.flatnonzero(flags & Flag.BAD_SAMPLES))
             messages.append(f"{rows} are damaged or not finite, and are flagged bad_samples")
-        wrong = np.count_nonzero(flags & int(Flag.WRONG_POLARITY))
-        if wrong > len(flags) / 2:
-            other = "negative" if self.job.plan.settings.polarity == "positive" else "positive"
-            messages.append(
-                f'{wrong:,} of {len(flags):,} waveforms step the wrong way; try polarity="{other}"'
-            )
-        return messages
+        ignored = Flag.NO_PULSE if self.job.has_no_pulses else 0
+        if len(flags) < _LEAST_JUDGED:
+            ignored = ALL_FLAGS
+        return [*messages, *filter(None, [why_flagged(flags, self.job.plan.settings, ignored)])]

@@ -15,7 +15,7 @@ from nabviz.filters.sweep import Sweep, Swept
 from nabviz.formats import Source, Waveforms
 from nabviz.gpu import Device, choose_devices, labels_of, start_up
 from nabviz.settings import Settings
-from nabviz.suggestions import complete
+from nabviz.suggestions import completed
 from nabviz.units import whole
 
 MAX_STREAMS = 256
@@ -46,6 +46,8 @@ class Job:
     sweep: Sweep | None = None
     #: The largest batch allowed. A sweep lowers it, because a sweep needs memory for each row.
     most_rows: int = MAX_BATCH
+    #: Whether the user has been warned that the first waveforms have no pulses.
+    has_no_pulses: bool = False
 
     @property
     def row_bytes(self) -> int:
@@ -110,7 +112,7 @@ def device_array_of(waves: Waveforms) -> Any:
 
 def plan_for(waves: Waveforms, settings: Settings | None, engine: str) -> Plan:
     """Complete the settings from the data, and lay them out for these waveforms."""
-    plan = make_plan(complete(waves, settings), waves.length, waves.full_scale, engine)
+    plan = make_plan(completed(waves, settings).settings, waves.length, waves.full_scale, engine)
     if plan.settings.channels and len(waves) and "channel" not in waves.headers:
         raise SettingsError(
             "The settings differ by channel, but these waveforms have none; "
@@ -144,6 +146,7 @@ def make_job(
     if array is not None:
         array.device.synchronize()  # A stream that is still filling the array must finish first.
     start_up(device)
+    settings, has_no_pulses = completed(waves, settings)
     plan = plan_for(waves, settings, engine)
     chosen = choose_devices(device, near=0 if array is None else array.device.id)
     for each in chosen:
@@ -165,4 +168,5 @@ def make_job(
         batch_size=batch_size,
         settings_index=settings_index,
         with_traces=with_traces,
+        has_no_pulses=has_no_pulses,
     )

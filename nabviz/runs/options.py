@@ -12,6 +12,7 @@ from nabviz.formats.stored import HeldFile, StoredFile
 from nabviz.pipeline.job import plan_for
 from nabviz.saving import PathLike
 from nabviz.settings import MEASURED, Settings
+from nabviz.suggestions import completed
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ class RunConfig:
     @classmethod
     def from_first(cls, options: RunOptions, waves: Waveforms) -> "RunConfig":
         """Measure the unset settings on `waves`, which is the run's first file."""
-        settings = plan_for(waves, options.settings, options.engine).settings
+        settings = completed(waves, options.settings, has_more_files=True).settings
+        settings = plan_for(waves, settings, options.engine).settings
         if waves.tables[0].is_default and "table" not in options.open_options:
             # All files use this table. So a file in which it is empty gives an empty result.
             options = dataclasses.replace(

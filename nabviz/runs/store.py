@@ -195,7 +195,9 @@ class FolderStore(ResultStore):
                 self._folder = self._waiting
             return ours
         old, new = ((each.settings or each.asked) | each.reading for each in (theirs, ours))
-        name = next((key for key in old | new if old.get(key) != new.get(key)), "rise")
+        # Name a setting that the user gave, and not one that was measured to suit it.
+        keys = [*ours.asked, *theirs.asked, *old, *new]
+        name = next((key for key in keys if old.get(key) != new.get(key)), "rise")
         before, now = (str(each.get(name, "unset"))[:40] for each in (old, new))
         raise OutputError(
             f"{self._folder} holds results with other settings ({name} is {before} there, and "

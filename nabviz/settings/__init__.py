@@ -2,6 +2,7 @@
 
 from nabviz.settings.fields import (
     CHOICES,
+    CORRECTIONS,
     DECLARED,
     GAIN_FIELDS,
     LENGTHS,
@@ -16,15 +17,18 @@ from nabviz.settings.fields import (
     with_shared,
 )
 from nabviz.settings.files import MAX_FILE_BYTES
+from nabviz.settings.kinds import OFF
 from nabviz.settings.samples import in_samples
 
 __all__ = [
     "CHOICES",
+    "CORRECTIONS",
     "DECLARED",
     "GAIN_FIELDS",
     "LENGTHS",
     "MAX_FILE_BYTES",
     "MEASURED",
+    "OFF",
     "TIMES",
     "Settings",
     "as_attributes",

@@ -20,11 +20,13 @@ from nabviz.errors import SettingsError, first_line, one_of
 from nabviz.saving import PathLike, user_path, whole_file
 from nabviz.settings.files import read_taps, read_toml
 from nabviz.settings.kinds import (
+    OFF,
     Choice,
     Duration,
     Length,
     Number,
     Setting,
+    Shares,
     Taps,
     TimeConstant,
     declare,
@@ -34,7 +36,8 @@ from nabviz.units import ADC, Time, parse_number
 if TYPE_CHECKING:
     import xarray as xr
 
-FORMAT_VERSION = 1
+#: Version 2 added the wake, min_step, max_tilt, the value "off" and measurements.
+FORMAT_VERSION = 2
 
 
 class _Frozen(Mapping[Any, Any]):
@@ -167,11 +170,12 @@ class Settings:
             "measured. By default it is a tenth of the record.",
         )
     )
-    pedestal: float | None = declare(
+    pedestal: float | str | None = declare(
         Number(
             label="Pedestal",
             help="A fixed level in ADC that is subtracted in place of the baseline's mean.",
             unit=ADC,
+            is_correction=True,
             changes_gain=True,
         )
     )
@@ -185,11 +189,49 @@ class Settings:
             changes_gain=True,
         )
     )
-    saturation: float | None = declare(
+    saturation: float | str | None = declare(
         Number(
             label="Saturation",
             help="The raw level in ADC at which a record is flagged as saturated.",
             unit=ADC,
+            is_correction=True,
+        )
+    )
+    wake: float | Sequence[float] | str | None = declare(
+        Shares(
+            label="Wake",
+            help="After a pulse, the threshold is raised by this share of the pulse's height, so "
+            "that a ragged or ringing tail is not a further pulse. Several shares apply one after "
+            "another, each for an equal part of the wake's length.",
+            is_correction=True,
+        )
+    )
+    wake_length: Time | None = declare(
+        Length(
+            label="Wake length",
+            help="How long the wake lasts. By default it is measured with the wake. If you give "
+            "the wake, it is the record's length.",
+            in_record=False,  # The kernels get `wake_step`.
+        )
+    )
+    min_step: float | str | None = declare(
+        Number(
+            label="Min. step",
+            help="A trigger counts only if it leaves a step of at least this share of its height. "
+            "Glitches and pickup leave none.",
+            least=0,
+            most=1,
+            is_correction=True,
+        )
+    )
+    max_tilt: float | str | None = declare(
+        Number(
+            label="Max. tilt",
+            help="A record counts as pile-up if the halves of its baseline window differ by more "
+            "than this many ADC after pole-zero correction, as they do on an earlier pulse's tail.",
+            unit=ADC,
+            positive=True,
+            is_correction=True,
         )
     )
     channels: Mapping[int, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
@@ -202,7 +244,7 @@ class Settings:
     def __post_init__(self) -> None:
         for name, setting in DECLARED.items():
             value = getattr(self, name)
-            checked = setting.default if value is None else setting.checked(value)
+            checked = setting.default if value is None else setting.parsed(value)
             object.__setattr__(self, name, checked)
         channels = {} if self.channels is None else self.channels
         object.__setattr__(self, "channels", _checked_channels(channels))
@@ -280,7 +322,7 @@ class Settings:
             if not fields:
                 raise SettingsError("the file is empty")
             version = fields.pop("format_version", FORMAT_VERSION)
-            if parse_number("format_version", version) != FORMAT_VERSION:
+            if parse_number("format_version", version) not in range(1, FORMAT_VERSION + 1):
                 raise SettingsError(f"format_version {version!r} needs a newer nabviz")
             return cls(**fields)
         except (OSError, ValueError) as error:
@@ -351,10 +393,15 @@ TIMES = tuple(name for name, each in DECLARED.items() if isinstance(each, Durati
 LENGTHS = {name: each.least for name, each in DECLARED.items() if isinstance(each, Length)}
 #: The settings that `suggest` fills in when they are None.
 MEASURED = tuple(name for name, each in DECLARED.items() if each.measured)
+#: The settings that `suggest` measures along with those, and sets only if the data need them.
+CORRECTIONS = (*(name for name, each in DECLARED.items() if each.is_correction), "wake_length")
 #: The fields that must stay the same for a calibration to hold.
 GAIN_FIELDS = (*(name for name, each in DECLARED.items() if each.changes_gain), "channels")
 #: The fields that an attribute of a result holds as JSON text.
-_AS_JSON = (*(name for name, each in DECLARED.items() if isinstance(each, Taps)), "channels")
+_AS_JSON = (
+    *(name for name, each in DECLARED.items() if isinstance(each, Taps | Shares)),
+    "channels",
+)
 
 
 def _docstring_entry(setting: Setting) -> str:
@@ -392,7 +439,8 @@ def as_python(settings: Settings) -> str:
 
 def for_channel(settings: Settings, channel: int | None) -> Settings:
     """Return `settings` with one channel's overrides in place of the shared values."""
-    return settings.replace(**settings.channels.get(channel, {}))  # type: ignore[arg-type]
+    own = settings.channels.get(channel, {})  # type: ignore[arg-type]
+    return settings.replace(**{name: None if v == OFF else v for name, v in own.items()})
 
 
 def with_own(settings: Settings, changes: Mapping[str, Any], channel: int) -> Settings:
@@ -424,7 +472,7 @@ def _checked_channels(value: Any) -> _Frozen:
                 if name == "channels" or not DECLARED[name].per_channel:
                     raise SettingsError(f"{name} cannot differ between channels")
             channels[int(key)] = _Frozen(
-                {name: DECLARED[name].checked(v) for name, v in fields.items() if v is not None}
+                {name: DECLARED[name].parsed(v) for name, v in fields.items() if v is not None}
             )
         except SettingsError as error:
             raise SettingsError(f"Channel {key}: {error}") from None

@@ -6,13 +6,17 @@ NumPy only when they need it, because `nabviz --help` reads the declarations and
 
 import dataclasses
 import math
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from nabviz.errors import SettingsError, one_of
 from nabviz.units import ADC, parse_number, plain, split_time, to_samples
 from nabviz.wording import counted, words
+
+#: The value that turns a correction off, so that `suggest` does not measure it.
+OFF = "off"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,6 +35,9 @@ class Setting(ABC):
     always_stored: bool = False
     #: Whether `suggest` measures the setting from the data when it is None.
     measured: bool = False
+    #: Whether the setting is a correction that only some data need. `suggest` measures it along
+    #: with the other settings, and leaves it off if they are all given. It may be `OFF`.
+    is_correction: bool = False
     #: Whether a calibration that was made at another value of the setting may give wrong keV.
     changes_gain: bool = False
     #: Whether a channel may have a value of its own.
@@ -57,23 +64,35 @@ class Setting(ABC):
         """`help`, followed by what the rest of the declaration tells a user."""
         if self.measured:
             return f"{self.help} By default it is measured from the data."
+        if self.is_correction:
+            return f"{self.help} By default it is measured with the other settings. It may be off."
         return self.help if self.default is None else f"{self.help} The default is {self.default}."
+
+    def parsed(self, value: Any) -> Any:
+        """Return a user's value in its standard spelling, or raise a SettingsError."""
+        is_off = self.is_correction and isinstance(value, str) and value.strip().lower() == OFF
+        return OFF if is_off else self.checked(value)
 
     @abstractmethod
     def checked(self, value: Any) -> Any:
-        """Return a user's value in its standard spelling, or raise a SettingsError."""
+        """Do what `parsed` does, for a value that is not `OFF`."""
 
     def in_samples(self, value: Any, sample_period: float | None) -> Any:
         """Convert a checked value to samples, if it is a time. `sample_period` is in ns."""
         return value
 
-    def record_value(self, value: Any) -> float:
+    def record_value(self, value: Any) -> Any:
         """Return the number that the kernels get. It is NaN for None."""
-        return math.nan if value is None else float(value)
+        return math.nan if value in (None, OFF) else float(value)
+
+    def as_text(self, value: Any) -> str:
+        """Return a value as a user would type it."""
+        return value if isinstance(value, str) else f"{value:.8g}"
 
     def shown(self, value: Any, sample_unit: str = ADC) -> str:
         """Return a value, already converted to samples, as text with its unit."""
-        return f"{value:.8g} {sample_unit if self.unit == ADC else self.unit}".rstrip()
+        unit = sample_unit if self.unit == ADC else self.unit
+        return OFF if value == OFF else f"{self.as_text(value)} {unit}".rstrip()
 
     def _check_finite(self, number: float, value: Any) -> None:
         if math.isinf(number):
@@ -199,6 +218,39 @@ class Choice(Setting):
 
     def shown(self, value: Any, sample_unit: str = ADC) -> str:
         return words(value)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Shares(Setting):
+    """One number that is zero or more, or a few of them. The kernels get `MOST`, padded with 0."""
+
+    MOST: ClassVar[int] = 16
+    record_type: ClassVar[str] = f"{MOST}f4"
+    type_name: ClassVar[str] = "float or sequence of float"
+
+    @property
+    def metavar(self) -> str:
+        return "SHARES"
+
+    def checked(self, value: Any) -> tuple[int | float, ...]:
+        if isinstance(value, str):
+            # In "0,2" and "0,2; 0,1" the comma is a decimal comma.
+            separator = r"[\s;,]+" if "." in value else r",?[\s;]+"
+            value = re.split(separator, value.strip("[]() ,;"))
+        is_many = isinstance(value, Iterable) and getattr(value, "shape", None) != ()
+        shares = [parse_number(self.name, each) for each in (value if is_many else [value])]
+        if not 1 <= len(shares) <= self.MOST or not all(0 <= each <= 100 for each in shares):
+            raise SettingsError(
+                f"{self.name} must be 1 to {self.MOST} numbers from 0 to 100, such as 0.2, 0.1"
+            )
+        return tuple(map(plain, shares))
+
+    def record_value(self, value: Any) -> list[float]:
+        shares = [] if value in (None, OFF) else list(value)
+        return shares + [0.0] * (self.MOST - len(shares))
+
+    def as_text(self, value: Any) -> str:
+        return OFF if value == OFF else ", ".join(f"{each:.4g}" for each in value)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

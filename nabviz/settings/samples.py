@@ -6,15 +6,20 @@ from typing import Any
 
 from nabviz.errors import SettingsError
 from nabviz.settings.fields import DECLARED, LENGTHS, Settings
+from nabviz.settings.kinds import OFF
 
 
 def in_samples(settings: Settings, length: int, sample_period: float | None) -> Settings:
-    """Convert every time to samples. Refuse filters that do not fit in `length` samples."""
+    """Convert every time to samples. Refuse filters that do not fit in `length` samples.
+
+    A shared correction that is `OFF` becomes None, which means the same in complete settings.
+    """
 
     def converted(fields: Mapping[str, Any]) -> dict[str, Any]:
         return {name: DECLARED[name].in_samples(v, sample_period) for name, v in fields.items()}
 
     shared = converted(settings.replace(channels={})._plain())
+    shared = {name: value for name, value in shared.items() if value != OFF}
     shared.setdefault("baseline_length", max(1, length // 10))
     _check_fit(shared, length)
     channels = {}

@@ -1,5 +1,5 @@
 """Starting settings, measured from the first records. docs/filters.md gives the method."""
 
-from nabviz.suggestions.choice import complete, measured_decay, suggest
+from nabviz.suggestions.choice import complete, completed, measured_decay, remeasured, suggest
 
-__all__ = ["complete", "measured_decay", "suggest"]
+__all__ = ["complete", "completed", "measured_decay", "remeasured", "suggest"]

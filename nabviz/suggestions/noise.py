@@ -1,5 +1,7 @@
 """How much noise a filter lets through, measured on the samples before the pulses."""
 
+import math
+
 import numpy as np
 
 from nabviz.arrays import Floats, Integers
@@ -8,6 +10,20 @@ from nabviz.suggestions.pulse_shape import robust_sigma, running_sums
 _READINGS = 10_000
 #: The weights of the box averages that make up each filter, newest first.
 TRAPEZOID, DOUBLE_TRAPEZOID = (1, -1), (1, -2, 1)
+
+
+def filtered(
+    sums: Floats, weights: tuple[int, ...], rise: int, gap: int, stride: int = 1
+) -> Floats:
+    """Return a filter's output from running sums, from where it lies wholly inside the record."""
+    span, end = (len(weights) - 1) * gap + rise, sums.shape[1]
+    total = np.zeros((len(sums), len(range(span, end, stride))))
+    for k, weight in enumerate(weights):
+        late = sums[:, span - k * gap : end - k * gap : stride]
+        total += (
+            weight / rise * (late - sums[:, span - k * gap - rise : end - k * gap - rise : stride])
+        )
+    return total
 
 
 class NoiseMeter:
@@ -25,26 +41,19 @@ class NoiseMeter:
         pulses are rejected as outliers.
         """
         span = (len(weights) - 1) * (rise + flat_top) + rise
-        quiet = self._quiet
-        if np.mean(quiet >= span) < 0.25:
+        quiet, is_whole = self._quiet, np.mean(self._quiet >= span) < 0.25
+        if is_whole:
             quiet = np.full_like(quiet, self._length)
         rows = np.flatnonzero(quiet >= span)[:, None]
         places = np.linspace(0, 1, min(self._length, _READINGS // len(rows) + 2))
-        ends = span + np.rint(places * (quiet[rows] - span)).astype(int)
-        return robust_sigma(self._filtered(weights, rise, flat_top, rows, ends))
-
-    def trigger_heights(self, rise: int, flat_top: int) -> Floats:
-        """Return each record's highest trigger value, to within a few percent."""
-        ends = np.arange(3 * rise + 2 * flat_top, self._length + 1, max(1, rise // 8))
-        rows = np.arange(len(self._sums))[:, None]
-        return np.asarray(self._filtered(DOUBLE_TRAPEZOID, rise, flat_top, rows, ends).max(axis=1))
-
-    def _filtered(
-        self, weights: tuple[int, ...], rise: int, flat_top: int, rows: Integers, ends: Integers
-    ) -> Floats:
-        places = rows * (self._length + 1) + ends
-        total = np.zeros(places.shape)
+        ends = rows * (self._length + 1) + span + np.rint(places * (quiet[rows] - span)).astype(int)
+        readings = np.zeros(ends.shape)
         for k, weight in enumerate(weights):
-            end = places - k * (rise + flat_top)
-            total += weight * (self._sums.take(end) - self._sums.take(end - rise))
-        return total / rise
+            end = ends - k * (rise + flat_top)
+            readings += weight / rise * (self._sums.take(end) - self._sums.take(end - rise))
+        sigma = robust_sigma(readings)
+        if is_whole and len(rows) >= 20:
+            # Pulses that fill most of a record are no outliers, but some places may still be quiet.
+            by_place = 1.4826 * np.median(np.abs(readings - np.median(readings, axis=0)), axis=0)
+            sigma = min(sigma, float(by_place.min()) * (1 + 5 / math.sqrt(len(rows))) or sigma)
+        return sigma

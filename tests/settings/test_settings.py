@@ -95,6 +95,8 @@ def test_saving_loses_nothing_and_overwrites_nothing_unasked(tmp_path):
 
 def test_format_version_1_opens():
     assert Settings.load(DATA / "settings_v1.toml") == EVERYTHING
+    corrections = {"wake": (0.2, 0.05), "wake_length": "2 us", "min_step": 0.25, "max_tilt": 12}
+    assert Settings.load(DATA / "settings_v2.toml") == Settings(pedestal="off", **corrections)
 
 
 def test_a_file_as_someone_typed_it(tmp_path):
@@ -107,7 +109,7 @@ def test_a_file_as_someone_typed_it(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("format_version = 2", "newer nabviz"),
+        ("format_version = 3", "newer nabviz"),
         ("\n", "is empty"),
         ("Title\nrise = [5", "Unclosed array"),
         ("rise 5 us\ndecay = 9", "line 1"),

@@ -33,8 +33,21 @@ def cusp(y, rise, flat_top):
     return np.convolve(y, np.diff(response))[: len(y)]
 
 
-def pulse_times(trigger, s):
-    """(time, height) of each pulse."""
+def wake(s, delay, length):
+    shares = s.wake or [0]
+    index = delay // math.ceil((s.wake_length or length) / len(shares))
+    return shares[index] if index < len(shares) else 0
+
+
+def step(y, s, arm, top, last_top):
+    r, f = s.trigger_rise, s.trigger_flat_top
+    end, late = top + 1 - r - f, max(min(top + 1 + f, len(y) - r), arm + 3)
+    before, after = y[max(end - 3 * r, min(last_top, end) - r, 0) : end], y[late : late + 3 * r]
+    return after.mean() - before.mean() if len(after) else -math.inf
+
+
+def pulse_times(trigger, y, s):
+    """(time, height, top) of each pulse."""
     r, f = s.trigger_rise, s.trigger_flat_top
     span, found, n = 3 * r + 2 * f, [], 3 * r + 2 * f - 1
     while n < len(trigger) and (trigger[n:] >= s.threshold).any():
@@ -46,12 +59,18 @@ def pulse_times(trigger, s):
         else:
             half = np.flatnonzero(trigger[:top] < trigger[top] / 2).max(initial=-1) + 1
             time = half - min(max(top - half, 1), r / 2)
-        height, (last_time, last_height) = trigger[top], found[-1] if found else (-math.inf, 0)
+        height, last = trigger[top], found[-1] if found else (-math.inf, 0, 0)
+        last_time, last_height, last_top = last
+        sources = [last, max(found, key=lambda pulse: pulse[1], default=last)]
+        in_wake = any(height < s.threshold + h * wake(s, top - at, len(y)) for _, h, at in sources)
+        no_step = s.min_step is not None and step(y, s, arm, top, last_top) < s.min_step * height
         after = trigger[top + r + f] if top + r + f < len(trigger) else 0
         ghost = time - last_time < 2 * span and height < 0.01 * last_height
         rebound = top - last_time > span + r + f and trigger[top - r - f] < -height / 2 < after
-        if not (ghost or rebound):
-            found.append((time, height))
+        if not (ghost or rebound or in_wake or no_step):
+            if found and top - last_top <= span and last_height < min(wake(s, 0, 1), 0.25) * height:
+                found.pop()
+            found.append((time, height, top))
     return found
 
 
@@ -82,8 +101,8 @@ def analyse(w, s):
     doubled = s.filter == "double_trapezoid"
     shaped = double_trapezoid(y, s.rise, s.flat_top) if doubled else single
     trigger = double_trapezoid(y, s.trigger_rise, s.trigger_flat_top)
-    pulses = pulse_times(trigger, s)
-    times = [time for time, _ in pulses]
+    pulses = pulse_times(trigger, y, s)
+    times = [time for time, *_ in pulses]
 
     if s.pickoff == "fixed":
         t0 = max(pulses, key=lambda pulse: pulse[1])[0] if pulses else math.nan

@@ -14,7 +14,7 @@ from nabviz.arrays import Floats, Integers
 from nabviz.errors import SettingsError
 from nabviz.filters.fft.kernels import step_response
 from nabviz.formats import Source
-from nabviz.settings import Settings, as_attributes
+from nabviz.settings import DECLARED, Settings, as_attributes
 from nabviz.suggestions import complete
 from nabviz.suggestions.pulse_shape import ladder
 from nabviz.units import Time
@@ -97,7 +97,7 @@ def curve_of(
     shapes = [(own["flat_top"], own["decay"]) for own in fields]
     kinds, kind = np.unique(shapes, axis=0, return_inverse=True)
     # With a pedestal, the baseline's height above the pedestal also goes through the filter.
-    pedestals = np.array([own["pedestal"] for own in fields], float)
+    pedestals = np.array([DECLARED["pedestal"].record_value(own["pedestal"]) for own in fields])
     offset = np.nan_to_num(baselines.level - pedestals[owner])
     moments = np.zeros((4, len(fields), len(rises)))
     for (flat_top, decay), rows in zip(kinds, rows_by_owner(kind.ravel()[owner]), strict=True):

@@ -10,12 +10,22 @@ from nabviz.arrays import Floats
 from nabviz.compiled import compiled, reduction
 from nabviz.filters.flags import Flag
 from nabviz.filters.pickoff import read_energy
-from nabviz.filters.plan import CLIP_RUN, DAMAGED, FIXED, LEVELS, PULSE, WAVEFORM, Features, Plan
+from nabviz.filters.plan import (
+    CLIP_JUMP,
+    CLIP_RUN,
+    DAMAGED,
+    FIXED,
+    LEVELS,
+    PULSE,
+    WAVEFORM,
+    Features,
+    Plan,
+)
 from nabviz.filters.sums.lookups import around_peak, fill_trapezoid, trigger_at
 from nabviz.filters.sums.pulses import find_pulses
 
 _BAD_SAMPLES, _SATURATED = int(Flag.BAD_SAMPLES), int(Flag.SATURATED)
-_TILTED_BASELINE = int(Flag.TILTED_BASELINE)
+_TILTED_BASELINE, _PILE_UP = int(Flag.TILTED_BASELINE), int(Flag.PILE_UP)
 
 
 def analyse(
@@ -79,6 +89,8 @@ def _analyse(
         out.baseline, out.noise, out.pulse_count = mean, noise, kept
         flags |= _SATURATED if clip_last >= 0 else 0
         flags |= _TILTED_BASELINE if abs(tilt) > f.threshold else 0
+        if abs(tilt + f.pole_zero * (mean - zero) * f.baseline_length / 2) > f.max_tilt:
+            flags |= _PILE_UP | _TILTED_BASELINE
         out.flags = flags
         levels[i].zero, levels[i].offset, levels[i].tallest = zero, offset, tallest
         if traces.shape[1]:
@@ -153,18 +165,41 @@ def _extremes(raw: NDArray[Any]) -> tuple[Any, Any]:
 @compiled
 def _clipped_span(raw: NDArray[Any], f: Any, extreme: Any, noise: float) -> tuple[int, int]:
     """Return the first and last clipped samples. If none is clipped, the last is −1."""
-    at_limit = f.sign * extreme >= f.saturation
+    peak = f.sign * extreme
+    at_limit, at_last_code = peak >= f.saturation, _is_last_code(abs(peak))
     if not at_limit:
         # Most records reach their peak only once or twice. Counting is fast, and rules those out.
         at_peak = np.int32(0)
         for n in range(len(raw)):
             at_peak = np.int32(at_peak + (raw[n] == extreme))
-        if at_peak < CLIP_RUN or noise <= 1:
+        if at_peak < (2 if at_last_code else CLIP_RUN):
             return len(raw), -1
-    level = min(f.sign * extreme, f.saturation)
-    first, last, run, longest = len(raw), -1, 0, 0
+    level = min(peak, f.saturation)
+    first, last, run, longest, jump = len(raw), -1, 0, 0, 0.0
     for n in range(len(raw)):
         run = run + 1 if f.sign * raw[n] >= level else 0
         if run:
             first, last, longest = min(first, n), n, max(longest, run)
-    return (first, last) if at_limit or longest >= CLIP_RUN else (len(raw), -1)
+        if run > 1 and at_last_code:
+            jump = max(jump, level - f.sign * raw[max(n - 3, 0)])
+    is_held = longest >= CLIP_RUN and noise > _grain(raw[: f.baseline_length])
+    is_clipped = at_limit or is_held or (longest < CLIP_RUN and jump > CLIP_JUMP * max(noise, 1))
+    return (first, last) if is_clipped else (len(raw), -1)
+
+
+@compiled
+def _is_last_code(size: float) -> bool:
+    """Whether an ADC of 8 bits or more can end at ±`size`, as at 0, 8192 or 16383."""
+    code = int(min(size, 1 << 30))
+    is_end = code & (code - 1) == 0 or code & (code + 1) == 0
+    return code == size and is_end and not 0 < code < 255
+
+
+@compiled
+def _grain(window: NDArray[Any]) -> float:
+    """Return the smallest change between neighbours, which is one count in any unit."""
+    grain = math.inf
+    for n in range(1, len(window)):
+        if window[n] != window[n - 1]:
+            grain = min(grain, abs(np.float64(window[n]) - np.float64(window[n - 1])))
+    return grain

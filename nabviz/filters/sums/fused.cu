@@ -37,9 +37,14 @@ struct Totals {
 // The exponent of the finest unit at which no filter's output can overflow an int, where x stays
 // within `range` of zero.
 __device__ int finest_unit(const Filter& f, double range, double offset) {
-  const int gap = max(f.rise + f.flat_top, f.trigger_rise + f.trigger_flat_top);
+  int size = max(f.rise, 2 * f.trigger_rise);
+  int gap = max(f.rise + f.flat_top, f.trigger_rise + f.trigger_flat_top);
+  if (!isnan(f.min_step)) {
+    size = max(size, STEP_RISES * f.trigger_rise);
+    gap = max(gap, (STEP_RISES + 1) * f.trigger_rise + 2 * f.trigger_flat_top + GLITCH);
+  }
   const double step = range * (1.01 + f.pole_zero * gap) + fabs(offset);
-  return (__double2hiint(1.01 * max(f.rise, 2 * f.trigger_rise) * step + 1) >> 20) - 1022 - 31;
+  return (__double2hiint(1.01 * size * step + 1) >> 20) - 1022 - 31;
 }
 
 __device__ inline double power_of_two(int exponent) {
@@ -195,15 +200,18 @@ analyse(const Sample* __restrict__ samples, int length, int padded,
     read_at_peak(shaped, sums.unit / rise, length, f, sums.trapezoid_peak(rise, gap, slope), out);
   }
   if (warp() != 0) return;
-  const bool saturated = peak >= f.saturation || (peak_held && scatter.noise > 1);
+  const bool saturated = peak >= f.saturation ||
+                         (peak_held && is_clipping(raw, f, peak, clipped, peak_held, scatter.noise));
   const Found found = find_pulses(sums, f, level, armed, saturated ? clipped : Span::none(),
                                   pulses + row * max_pulses, max_pulses);
   if (f.pickoff == FIXED) read_at_pulse(shaped, sums.unit / rise, length, f, found.tallest, out);
   if (lane() == 0) {
+    const bool is_on_tail = fabs(scatter.tilt + c * (mean - zero) * window / 2) > f.max_tilt;
     out->baseline = mean, out->noise = scatter.noise;
     out->pulse_count = pulse_counts[row] = found.count;
     out->flags = found.flags | (saturated ? SATURATED : 0) |
-                 (scatter.tilt > f.threshold ? TILTED_BASELINE : 0);
+                 (fabsf(scatter.tilt) > f.threshold ? TILTED_BASELINE : 0) |
+                 (is_on_tail ? PILE_UP | TILTED_BASELINE : 0);
     if (levels) levels[row] = {zero, offset, found.tallest};
   }
   // endregion

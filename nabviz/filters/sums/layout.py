@@ -16,7 +16,7 @@ MACROS: dict[str, object] = {
         name: getattr(records, name)
         for name in (
             "MAX", "FIXED", "DAMAGED", "PICKOFF_LEVEL", "TIE", "TIME_TIE", "GHOST_SHARE",
-            "WRONG_WAY_MARGIN", "CLIP_RUN",
+            "WRONG_WAY_MARGIN", "MOST_PRECURSOR", "STEP_RISES", "GLITCH", "CLIP_RUN", "CLIP_JUMP",
         )
     },
     **{
@@ -86,5 +86,6 @@ def suits_fixed_point(plan: Plan) -> bool:
     """Whether 32-bit sums keep the trigger's rounding under a millionth of a record's range."""
     f = plan.filters
     gap = np.maximum(f["rise"] + f["flat_top"], f["trigger_rise"] + f["trigger_flat_top"])
+    gap = np.where(np.isnan(f["min_step"]), gap, np.maximum(gap, 7 * f["trigger_rise"]))
     ratio = np.maximum(f["rise"] / f["trigger_rise"], 2 * f["trigger_rise"] / f["rise"])
     return bool((ratio * (2 + f["pole_zero"] * gap)).max() <= 1000)

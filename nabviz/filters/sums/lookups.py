@@ -18,7 +18,7 @@ _BLOCK = 128
 
 
 @compiled
-def _box(padded: Floats, n: int, size: int) -> Any:
+def box(padded: Floats, n: int, size: int) -> Any:
     """The sum of the `size` samples that end at n."""
     # An unsigned index tells the compiler that it cannot wrap, and the loops become vector code.
     end = len(padded) // 2 + n + 1
@@ -27,7 +27,7 @@ def _box(padded: Floats, n: int, size: int) -> Any:
 
 @compiled
 def _trapezoid_at(padded: Floats, f: Any, n: int) -> Any:
-    return (_box(padded, n, f.rise) - _box(padded, n - f.rise - f.flat_top, f.rise)) * (1 / f.rise)
+    return (box(padded, n, f.rise) - box(padded, n - f.rise - f.flat_top, f.rise)) * (1 / f.rise)
 
 
 @compiled
@@ -60,8 +60,8 @@ def around_peak(padded: Floats, f: Any, slope: float, scratch: Floats) -> tuple[
 @compiled
 def trigger_at(padded: Floats, f: Any, n: int) -> Any:
     rise, gap = f.trigger_rise, f.trigger_rise + f.trigger_flat_top
-    outer = _box(padded, n, rise) + _box(padded, n - 2 * gap, rise)
-    return (outer - 2 * _box(padded, n - gap, rise)) * (1 / rise)
+    outer = box(padded, n, rise) + box(padded, n - 2 * gap, rise)
+    return (outer - 2 * box(padded, n - gap, rise)) * (1 / rise)
 
 
 @compiled

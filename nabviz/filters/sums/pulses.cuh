@@ -40,6 +40,26 @@ __device__ Lobe follow_lobe(const Sums& sums, const Filter& f, int arm) {
   return {half - back, height, peak.at, cross};
 }
 
+// How much the pulse of the lobe `source` raises the threshold at sample n.
+__device__ inline double wake_at(const Filter& f, const Lobe& source, int n) {
+  const unsigned index = unsigned(n - source.top) / f.wake_step;
+  return index < sizeof f.wake / sizeof(float) ? f.wake[index] * source.height : 0;
+}
+
+// Whether a lobe leaves a step of at least `least` in y, in the trigger's units. The step is the
+// mean after the lobe's newest window, minus the mean before that window. These means are longer
+// than the trigger's, so that neither a glitch nor an oscillation leaves a step. The early one does
+// not reach back to the last pulse, whose lobe peaks at `last_top`.
+__device__ bool leaves_step(const Sums& sums, const Filter& f, int arm, int top, int last_top,
+                            double least) {
+  const int rise = f.trigger_rise, size = STEP_RISES * rise, length = sums.length;
+  const int early_end = top + 1 - rise - f.trigger_flat_top;
+  const int early = max(max(early_end - size, min(last_top, early_end) - rise), 0);
+  const int late = max(min(top + 1 + f.trigger_flat_top, length - rise), arm + GLITCH);
+  if (late >= length) return false;
+  return sums.step(early, early_end, late, min(late + size, length)) * rise >= least * sums.unit;
+}
+
 // The first sample at which a pulse at `time` has finished rising.
 __device__ inline int settled_at(double time, const Filter& f) {
   return int(floor(time + f.flat_top / 2.0 + TIME_TIE)) + 1;
@@ -74,25 +94,35 @@ __device__ Found find_pulses(const Sums& sums, const Filter& f, Level level, Spa
   };
 
   Found found{0, 0, NOT_A_NUMBER};
-  double tallest = 0, wrong_way = 0;
+  double wrong_way = 0;
   // A pulse is measured once the next is known, since that one may shorten its window.
-  Lobe last{-FAR, 0, 0, 0};
+  Lobe last{-FAR, 0, 0, 0}, tallest{NOT_A_NUMBER, 0, 0, 0};
   int previous = -FAR;
   for (int from = armed.first;;) {
     Lobe next{FAR, 0, 0, length};
+    bool is_replacing = false;
     const int arm = warp_find<1>(from, armed.last + 1, arms);
     if (arm <= armed.last) {
       next = follow_lobe(sums, f, arm);
       from = next.cross + 1;
       if (next.time - last.time < 2 * span && next.height < GHOST_SHARE * last.height) continue;
+      if (next.height < level + fmax(wake_at(f, last, next.top), wake_at(f, tallest, next.top)))
+        continue;
+      const double least_step = f.min_step * next.height;  // NaN passes every step.
       // A step the wrong way also has a positive lobe, but after its negative one.
       if (next.top - last.time > span + gap && trigger(next.top - gap) < -next.height / 2 &&
           (next.top + gap >= length || trigger(next.top + gap) > -next.height / 2)) {
-        wrong_way = fmax(wrong_way, next.height);
+        if (!(-sums.trapezoid(next.top, f.trigger_rise, 2 * gap) < least_step))
+          wrong_way = fmax(wrong_way, next.height);
         continue;
       }
+      if (!isnan(least_step) && !leaves_step(sums, f, arm, next.top, last.top, least_step))
+        continue;
+      // If the last pulse was only this one's precursor, it is not counted.
+      is_replacing = found.count && next.top - last.top <= span &&
+                     last.height < fminf(f.wake[0], MOST_PRECURSOR) * next.height;
     }
-    if (found.count) {
+    if (found.count && !is_replacing) {
       const int settled = settled_at(last.time, f);
       Pulse pulse = measure(sums, f, previous, settled, settled_at(next.time, f), clipped);
       pulse.time = last.time;
@@ -102,12 +132,13 @@ __device__ Found find_pulses(const Sums& sums, const Filter& f, Level level, Spa
       if (found.count <= max_pulses && lane() == 0) pulses[found.count - 1] = pulse;
     }
     if (arm > armed.last) break;
-    ++found.count;
+    found.count += !is_replacing;
     last = next;
-    if (last.height > tallest) found.tallest = last.time, tallest = last.height;
+    if (last.height > tallest.height) tallest = last;
   }
+  found.tallest = tallest.time;
   if (found.count != 1) found.flags |= found.count ? PILE_UP : NO_PULSE;
   if (found.count > max_pulses) found.flags |= PULSES_DROPPED, found.count = max_pulses;
-  if (wrong_way > WRONG_WAY_MARGIN * tallest) found.flags |= WRONG_POLARITY;
+  if (wrong_way > WRONG_WAY_MARGIN * tallest.height) found.flags |= WRONG_POLARITY;
   return found;
 }

@@ -8,8 +8,16 @@ from numpy.typing import NDArray
 from nabviz.arrays import Floats
 from nabviz.compiled import compiled
 from nabviz.filters.flags import Flag
-from nabviz.filters.plan import GHOST_SHARE, TIE, TIME_TIE, WRONG_WAY_MARGIN
-from nabviz.filters.sums.lookups import next_arming, trigger_at
+from nabviz.filters.plan import (
+    GHOST_SHARE,
+    GLITCH,
+    MOST_PRECURSOR,
+    STEP_RISES,
+    TIE,
+    TIME_TIE,
+    WRONG_WAY_MARGIN,
+)
+from nabviz.filters.sums.lookups import box, next_arming, trigger_at
 
 _SATURATED, _PILE_UP, _CUT_OFF = int(Flag.SATURATED), int(Flag.PILE_UP), int(Flag.CUT_OFF)
 _WRONG_POLARITY, _NO_PULSE = int(Flag.WRONG_POLARITY), int(Flag.NO_PULSE)
@@ -26,24 +34,37 @@ def find_pulses(
     sums = padded[length:]
     span = 2 * gap + f.trigger_rise
     count = flags = 0
-    tallest_time, tallest, wrong_way = math.nan, 0.0, 0.0
+    tallest_time, tallest, tallest_top, wrong_way = math.nan, 0.0, 0, 0.0
     # A pulse is measured once the next is known, since that one may shorten its window.
-    previous, time, height, ended = -_FAR, -float(_FAR), 0.0, True
+    previous, time, height, last_top, ended = -_FAR, -float(_FAR), 0.0, 0, True
     arm = next_arming(padded, f, span - 1, TIE * f.threshold)
     while True:
-        new_time, new_height, cross = float(_FAR), 0.0, length
+        new_time, new_height, top, cross = float(_FAR), 0.0, length, length
+        is_replacing = False
         if arm < length:
             new_time, new_height, top, cross = _lobe(padded, f, arm)
-            arm = next_arming(padded, f, cross + 1, TIE * f.threshold)
+            armed, arm = arm, next_arming(padded, f, cross + 1, TIE * f.threshold)
             if new_time - time < 2 * span and new_height < GHOST_SHARE * height:
                 continue
+            wake = max(_wake(f, top - last_top) * height, _wake(f, top - tallest_top) * tallest)
+            if new_height < TIE * f.threshold + wake:
+                continue
+            least_step = f.min_step * new_height  # NaN passes every step.
             # A step the wrong way also has a positive lobe, but after its negative one.
             before = trigger_at(padded, f, top - gap)
             after = trigger_at(padded, f, top + gap) if top + gap < length else 0.0
             if top - time > span + gap and before < -new_height / 2 < after:
-                wrong_way = max(wrong_way, new_height)
+                rise = f.trigger_rise
+                fall = (box(padded, top - 2 * gap, rise) - box(padded, top, rise)) / rise
+                if not fall < least_step:
+                    wrong_way = max(wrong_way, new_height)
                 continue
-        if count:
+            if _step(sums, f, armed, top, last_top) < least_step:
+                continue
+            # The last pulse was only this one's precursor, and is not counted.
+            if top - last_top <= span and height < min(f.wake[0], MOST_PRECURSOR) * new_height:
+                is_replacing = count > 0
+        if count and not is_replacing:
             settled = _settled(time, f)
             energy, own = _measure(
                 sums, f, previous, settled, _settled(new_time, f), clip_first, clip_last
@@ -56,10 +77,10 @@ def find_pulses(
                 pulse.time, pulse.energy, pulse.flags = time, energy, own
         if new_time == _FAR:
             break
-        count += 1
-        time, height, ended = new_time, new_height, cross < length
+        count += 0 if is_replacing else 1
+        time, height, last_top, ended = new_time, new_height, top, cross < length
         if height > tallest:
-            tallest_time, tallest = time, height
+            tallest_time, tallest, tallest_top = time, height, top
     flags |= _NO_PULSE if count == 0 else 0
     flags |= _PILE_UP if count > 1 else 0
     flags |= _PULSES_DROPPED if count > len(pulses) else 0
@@ -87,6 +108,32 @@ def _lobe(padded: Floats, f: Any, arm: int) -> tuple[float, float, int, int]:
     while half > 0 and trigger_at(padded, f, half - 1) >= TIE * height / 2:
         half -= 1
     return half - min(max(top - half, 1), f.trigger_rise / 2), height, top, length
+
+
+@compiled
+def _wake(f: Any, delay: int) -> float:
+    """Return the share of a pulse's height that raises the threshold, `delay` samples later."""
+    index = delay // f.wake_step
+    return float(f.wake[index]) if index < len(f.wake) else 0.0
+
+
+@compiled
+def _step(sums: Floats, f: Any, arm: int, top: int, last_top: int) -> float:
+    """Return the step that a lobe leaves in y, or −inf if the record ends too soon to show one.
+
+    The step is the mean after the lobe's newest window, minus the mean before that window. These
+    means are longer than the trigger's, so that neither a glitch nor an oscillation leaves a step.
+    The early one does not reach back to the last pulse, whose lobe peaks at `last_top`.
+    """
+    length, size = len(sums) - 1, STEP_RISES * f.trigger_rise
+    early_end = top + 1 - f.trigger_rise - f.trigger_flat_top
+    early = max(early_end - size, min(last_top, early_end) - f.trigger_rise, 0)
+    late = max(min(top + 1 + f.trigger_flat_top, length - f.trigger_rise), arm + GLITCH)
+    late_end = min(late + size, length)
+    if late >= length:
+        return -math.inf
+    after = (sums[late_end] - sums[late]) / (late_end - late)
+    return after - (sums[early_end] - sums[early]) / (early_end - early)  # type: ignore[no-any-return]
 
 
 @compiled

@@ -33,8 +33,8 @@ struct Scatter {
   float noise, tilt;
 };
 
-// One warp calls this. It returns the baseline window's standard deviation, and the difference
-// between the means of the window's two halves.
+// One warp calls this. It returns the baseline window's standard deviation, and the mean of
+// the window's late half minus the mean of its early half.
 __device__ Scatter baseline_scatter(const Sample* raw, int size, double mean) {
   const int half = size / 2;
   double early = 0, squares = 0;
@@ -45,12 +45,12 @@ __device__ Scatter baseline_scatter(const Sample* raw, int size, double mean) {
     if (n < half) early += value;
   }
   // About the mean, the late half sums to minus the early half.
-  const float tilt = warp_sum(float(early)) * size / (float(max(half, 1)) * (size - half));
-  return {sqrtf(warp_sum(float(squares)) / size), fabsf(tilt)};
+  const float tilt = -warp_sum(float(early)) * size / (float(max(half, 1)) * (size - half));
+  return {sqrtf(warp_sum(float(squares)) / size), tilt};
 }
 
-// One warp calls this. It adds the samples of [begin, end) that reach `level` to `span`, and sets
-// `held` if CLIP_RUN such samples follow each other.
+// One warp calls this. It adds the samples of [begin, end) that reach `level` to `span`, and raises
+// `held` to the most such samples that follow each other, up to CLIP_RUN.
 __device__ void mark_clipped(const Sample* raw, int length, double sign, double level, int begin,
                              int end, Span* span, int* held) {
 #pragma unroll 1
@@ -59,6 +59,31 @@ __device__ void mark_clipped(const Sample* raw, int length, double sign, double 
 #pragma unroll 1
     while (run < CLIP_RUN && n + run < length && sign * raw[n + run] >= level) ++run;
     if (run) span->merge({n, n});
-    if (run == CLIP_RUN) atomicOr(held, 1);
+    if (run > 1) atomicMax(held, run);
   }
+}
+
+// Whether an ADC of 8 bits or more can end at ±`size`, as at 0, 8192 or 16383.
+__device__ inline bool is_last_code(double size) {
+  const int code = fmin(size, double(1 << 30));
+  const bool is_end = (code & (code - 1)) == 0 || (code & (code + 1)) == 0;
+  return code == size && is_end && !(0 < code && code < 255);
+}
+
+// One warp calls this, for a record that holds its `peak` for `held` samples within `span`. It
+// says whether that is clipping, by the rules of `_clipped_span` in cpu.py.
+__device__ bool is_clipping(const Sample* raw, const Filter& f, double peak, Span span, int held,
+                            float noise) {
+  if (held == CLIP_RUN) {
+    const auto is_under_noise = [&](int n) {
+      return raw[n] != raw[n - 1] && fabs(double(raw[n]) - double(raw[n - 1])) < noise;
+    };
+    return warp_find<1>(1, f.baseline_length, is_under_noise) < f.baseline_length;
+  }
+  if (!is_last_code(fabs(peak))) return false;
+  const auto jumps = [&](int n) {
+    return f.sign * raw[n] == peak && raw[n - 1] == raw[n] &&
+           peak - f.sign * raw[max(n - 3, 0)] > CLIP_JUMP * fmaxf(noise, 1);
+  };
+  return warp_find<1>(span.first + 1, span.last + 1, jumps) <= span.last;
 }

@@ -8,7 +8,7 @@ from bokeh.layouts import gridplot
 from bokeh.models import DataRange1d, Range1d
 from numpy.typing import NDArray
 
-from nabviz.analysis.traces import thinned
+from nabviz.analysis.traces import raised_threshold, thinned
 from nabviz.ui.plots.frames import Frame, data, labels, span, time_scale
 from nabviz.ui.plots.style import (
     BLUE,
@@ -54,6 +54,7 @@ def traces_figure(height: int) -> Any:
     annotate(plots["shaped"], energies, PURPLE, x_offset=-5, **bold)
     threshold = source("threshold", "x", "y", "text")
     plots["trigger"].hspan("y", source=threshold, color=GREY, line_dash="dashed")
+    plots["trigger"].line("x", "y", source=source("wake", "x", "y"), color=GREY)
     annotate(plots["trigger"], threshold, GREY, x_offset=6, y_offset=-9, text_baseline="middle")
     grid = gridplot(
         [[plot] for plot in plots.values()], toolbar_location="right", sizing_mode="stretch_width"
@@ -97,7 +98,12 @@ def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float])
     if settings.pickoff == "max":
         read_at = np.abs(shaped["shaped"].values - shaped["energy"].item()).argmin(axis=1)
     frame["pickoff"] = data(x=read_at * step, y=shaped["energy"].values)
-    level = {"x": np.array([window[0]]), "y": np.array([settings.threshold]), "text": ["threshold"]}
+    raised = raised_threshold(shaped, settings)
+    corners = np.flatnonzero(np.diff(raised))
+    corners = np.column_stack([corners, corners + 1]).ravel()
+    frame["wake"] = data(x=corners * step, y=raised[corners])
+    text = "threshold, raised by the wake" if len(corners) else "threshold"
+    level = {"x": np.array([window[0]]), "y": np.array([settings.threshold]), "text": [text]}
     frame["threshold"] = {"data": level}
     return frame
 
@@ -113,5 +119,5 @@ def _label_rows(times: NDArray[Any], energies: NDArray[Any], room: float) -> dic
 
 
 def blank_traces_frame() -> Frame:
-    names = (*_TRACES, "pulses", "pulse_labels", "pickoff", "threshold")
+    names = (*_TRACES, "pulses", "pulse_labels", "pickoff", "threshold", "wake")
     return {name: data(x=[], y=[], text=[]) for name in names}

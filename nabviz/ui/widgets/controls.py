@@ -57,8 +57,9 @@ class Controls:
                 self._inputs.on_change(time, lambda text: self._on_change(name, _in_us(text)))
                 self._microseconds[name] = time, styled(label("µs", 16), "unit")
                 parts += self._microseconds[name]
+            empty = "off" if setting.is_correction else "none"
             box = styled(
-                entry("" if setting.measured or name in TIMES else "none"), "number", "grow"
+                entry("" if setting.measured or name in TIMES else empty), "number", "grow"
             )
             unit = styled(label(setting.unit, 56), "unit")
             parts += [box, unit]
@@ -107,9 +108,7 @@ class Controls:
             for name, box in self._entries.items():
                 value = getattr(settings, name)
                 if name != "kernel":
-                    box.value = (
-                        value if name in CHOICES else "" if value is None else f"{value:.8g}"
-                    )
+                    box.value = "" if value is None else DECLARED[name].as_text(value)
             if settings.kernel is None:
                 self._entries["kernel"].value = ""
             for name, (box, unit) in self._microseconds.items():

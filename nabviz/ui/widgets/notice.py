@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from nabviz.errors import NabvizError, NabvizWarning, first_line
+from nabviz.settings import DECLARED
 from nabviz.ui.widgets.parts import line, marked
 
 #: The library words its advice for Python. These patterns, applied in order, name the tuner's own
@@ -24,6 +25,8 @@ _TUNER_WORDS = {
     r"\b(give|pass|open the data with( its period, such as)?) sample_period="
     r'("[^"]*"|\.\.\.)?( or the like| when you open the data)*': "fill in Sample period",
     r"\b(give|pass) decay=(\.\.\.|(?= )|$)": "fill in Decay",
+    r'(?<!\S)polarity="(\w+)"': r"\1 Polarity",
+    **{rf"(?<!\S){name}=(?=[ ,.;]|$)": each.label for name, each in DECLARED.items()},
     r"(?<!\S)length=": "record length ",
     r"(?<!\S)dtype=": "sample type ",
 }

@@ -19,12 +19,15 @@ from nabviz.analysis.summed_spectra import rebinned
 from nabviz.filters.flags import FlagBits
 from nabviz.formats import Waveforms
 from nabviz.gpu import choose_device, cpu_cores
+from nabviz.pipeline.advice import why_flagged
 from nabviz.runs import process
 from nabviz.settings import Settings
+from nabviz.ui.widgets.notice import in_tuner_words
 from nabviz.ui.widgets.parts import (
     headed,
     line,
     marked,
+    show_only_if,
 )
 from nabviz.ui.widgets.spectrum_view import SpectrumView
 from nabviz.ui.widgets.state import OpenFile, TunerState
@@ -48,6 +51,9 @@ class SnapshotPublisher:
         self.is_following = False
         self.spectrum = SpectrumView("spectrum")
         self.caption = line("caption", "spectrum")
+        #: Says why the spectrum has few waveforms, if that is so.
+        self.advice = line("caption", "advice")
+        self._advise("")
 
     @property
     def scale(self) -> Calibration | None:
@@ -65,6 +71,7 @@ class SnapshotPublisher:
     def show_loading(self) -> None:
         """Tell the user that the spectrum of other waveforms is being made."""
         self.spectrum.forget_zoom()
+        self._advise("")
         self.announce("Loading waveforms for the spectrum …")
 
     def announce(self, text: str) -> None:
@@ -151,6 +158,11 @@ class SnapshotPublisher:
     def _draw(self, energy: NDArray[Any], flags: NDArray[FlagBits], title: str) -> None:
         unit = "keV" if self.scale else self._state.sample_unit
         self._describe(self.spectrum.show(energy, flags, unit), title)
+        self._advise(why_flagged(flags, self._state.settings or Settings()))
+
+    def _advise(self, text: str) -> None:
+        self.advice.value = marked(in_tuner_words(text), "warning") if text else ""
+        show_only_if(self.advice, bool(text))
 
     def _describe(self, counted: Histogram, title: str) -> None:
         why = "flagged or uncalibrated" if self.scale and self.scale.channels else "flagged"

@@ -17,11 +17,14 @@ from nabviz.errors import InputError, SettingsError
 from nabviz.formats import Waveforms
 from nabviz.pipeline.job import plan_for
 from nabviz.runs.stamps import state_of
-from nabviz.settings import TIMES, Settings
+from nabviz.settings import CORRECTIONS, TIMES, Settings
+from nabviz.suggestions import remeasured
 from nabviz.units import ADC
 
 _DEFAULTS = Settings()
 _NAMES = tuple(each.name for each in fields(Settings))
+#: When one of these changes, the corrections that were measured no longer suit the settings.
+_UNDER_CORRECTIONS = ("polarity", "trigger_rise", "trigger_flat_top", "baseline_length")
 
 
 class Identity(NamedTuple):
@@ -202,6 +205,10 @@ class TunerState:
             for name in {**before.chosen, **changes}
             if getattr(typed, name) != getattr(_DEFAULTS, name)
         }
+        if any(getattr(settings, n) != getattr(before.settings, n) for n in _UNDER_CORRECTIONS):
+            kept = {"pedestal", *chosen, *changes, *(["wake_length"] if "wake" in chosen else [])}
+            stale = [n for n in CORRECTIONS if n not in kept and getattr(settings, n) is not None]
+            settings = remeasured(self.file.waves, settings, stale) if stale else settings
         tuning = before._replace(
             settings=settings, chosen=chosen, carried=before.carried - changes.keys()
         )

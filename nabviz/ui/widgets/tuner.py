@@ -15,7 +15,7 @@ from nabviz.formats import Source, Waveforms
 from nabviz.gpu import choose_devices, labels_of
 from nabviz.runs import Run, start
 from nabviz.runs.output import is_one_file
-from nabviz.settings import MEASURED, Settings, load_kernel, with_own
+from nabviz.settings import CORRECTIONS, MEASURED, Settings, load_kernel, with_own
 from nabviz.simulation import sample
 from nabviz.ui.widgets.cells import Panel, widgets_of_this_cell
 from nabviz.ui.widgets.controls import Controls
@@ -109,7 +109,9 @@ class Tuner(Panel):
             publisher.select_line,
             publisher.pick,
         )
-        first = ipywidgets.VBox([traces.widget, publisher.caption, publisher.spectrum.widget])
+        first = ipywidgets.VBox(
+            [traces.widget, publisher.caption, publisher.advice, publisher.spectrum.widget]
+        )
         self._tabs = Tabs(first, actions, self._notice)
         middle = row(styled(ipywidgets.VBox(side), "side"), styled(self._tabs.widget, "grow"))
         middle.layout.align_items = "flex-start"
@@ -317,7 +319,8 @@ class Tuner(Panel):
         return state.changed(**changes)
 
     def _suggest(self) -> None:
-        self._attempt(lambda state: state.changed(**dict.fromkeys((*MEASURED, "baseline_length"))))
+        unset = dict.fromkeys((*MEASURED, *CORRECTIONS, "baseline_length"))
+        self._attempt(lambda state: state.changed(**unset))
 
     def _forget_channels(self) -> None:
         self._attempt(lambda state: state.changed(channels={}))

@@ -117,11 +117,11 @@ def to_samples(name: str, time: Time, sample_period: float | None) -> float:
     return float(f"{number * NANOSECONDS[unit] / sample_period:.13g}")
 
 
-def parse_period(value: object) -> float:
-    """Parse text with a unit into a sample period in ns."""
-    number, unit = split_time("sample_period", value)
+def parse_period(value: object, name: str = "sample_period") -> float:
+    """Parse text with a unit into a period in ns. `name` is the option that was given it."""
+    number, unit = split_time(name, value)
     if not unit or not 0 < number < math.inf:
         raise SettingsError(
-            f'sample_period must be a positive time with a unit, such as "4 ns", not {value!r}'
+            f'{name} must be a positive time with a unit, such as "4 ns", not {value!r}'
         )
     return float(f"{number * NANOSECONDS[unit]:.13g}")

@@ -60,6 +60,7 @@ def read_all(path, **options):
             assert waves.samples.shape == (len(waves), waves.length)
             assert all(len(column) == len(waves) for column in waves.columns().values())
             assert len(waves[::-2].samples) == len(waves[::2])
+            assert len(nabviz.open(waves, tick="8.5 ns").columns()["row"]) == len(waves)
         except NabvizError:
             pass
 
@@ -204,7 +205,9 @@ def saved(save, *arguments, **options):
 def numpy_seeds():
     for array in SAMPLES, SAMPLES.T.astype(">f4").T, np.asfortranarray(SAMPLES), SAMPLES.ravel():
         yield saved(np.save, array)
+    yield saved(np.save, np.asfortranarray(SAMPLES.reshape(3, 2, 12)))
     for save in np.savez, np.savez_compressed:
+        yield saved(save, waves=SAMPLES.reshape(3, 2, 12), ch=[4, 5], gain=np.ones((3, 2)))
         yield saved(save, waves=SAMPLES, channel=np.arange(3), other=SAMPLES[:2] / 2)
 
 
@@ -217,6 +220,9 @@ def netcdf_seeds():
     for format, unlimited in ("NETCDF3_CLASSIC", ["event"]), ("NETCDF3_64BIT", []):
         data.to_netcdf("a.nc", format=format, engine="scipy", unlimited_dims=unlimited)
         yield Path("a.nc").read_bytes()
+    cube = ("channel", "event", "sample"), SAMPLES.reshape(2, 3, 12).astype("i2")
+    xr.Dataset({"waves": cube}, {"channel": np.int32([4, 5])}).to_netcdf("a.nc", engine="scipy")
+    yield Path("a.nc").read_bytes()
 
 
 def text_seeds():
@@ -239,6 +245,42 @@ def binary_seeds(*kinds):
         if kind == "wavedump":
             yield SAMPLES.tobytes()
             yield from (b"".join(binaries.records(kind, SAMPLES.astype(t))) for t in ("u1", "f4"))
+
+
+def drs4_seeds():
+    cube = np.resize(SAMPLES, (2, 2, 1024))
+    yield b"".join(binaries.drs4(cube[:, :1]))
+    yield b"".join(binaries.drs4(cube[:1], [[1], [3]], [0.2, 0.5], scalers=False))
+
+
+def wavedump2_seeds():
+    for cube in SAMPLES[:, None], SAMPLES.reshape(3, 2, 12), [SAMPLES, SAMPLES[:, :8]]:
+        yield b"".join(binaries.wavedump2(cube))
+
+
+def x742_seeds():
+    yield from (binaries.x742(SAMPLES, 8, counted) for counted in (32, 24))
+    yield binaries.wavedump_ascii(SAMPLES / 8).replace("Channel: 3", "Channel: TR_0_0").encode()
+
+
+def unknown_binary_seeds():
+    """Samples with and without headers of no known format, for the checks of `formats.bare`."""
+    rows = makers.mixed(16, 24, baseline=3000, dtype="uint16")
+    yield rows.tobytes()
+    yield np.c_[np.full(16, 0xABCD), np.arange(16), rows].astype("u2").tobytes()
+    yield b"Model=Scope;Points=24;Units=V\n" + rows.astype("f4").tobytes()
+
+
+def root_seeds():
+    import awkward as ak
+    import uproot
+
+    ragged = ak.Array([SAMPLES[0].tolist(), [1, 2], []])
+    for waves in SAMPLES, SAMPLES.reshape(3, 2, 12), ragged:
+        with uproot.recreate("a.root", compression=None) as root:
+            kind = "var * int64" if waves is ragged else np.dtype((waves.dtype, waves.shape[1:]))
+            root.mktree("t", {"w": kind, "ch": "i4"}).extend({"w": waves, "ch": np.arange(3)})
+        yield Path("a.root").read_bytes()
 
 
 def compass_csv_seeds():
@@ -281,6 +323,11 @@ TARGETS = {
     "compass-xml": (compass_xml_target, compass_xml_seeds),
     "wavedump": of_files(partial(binary_seeds, "wavedump"), ("wave0.dat", "wavedump")),
     "wavedump-ascii": of_files(wavedump_ascii_seeds, ("wave0.txt", "wavedump")),
+    "wavedump2": of_files(wavedump2_seeds, ("a.bin", "wavedump2")),
+    "x742": of_files(x742_seeds, ("wave_9.dat", "wavedump"), ("TR_0_0.dat", "wavedump")),
+    "drs4": of_files(drs4_seeds, ("a.dat", "drs4")),
+    "bare": of_files(unknown_binary_seeds, ("a.raw", "wavedump")),
+    "root": of_files(root_seeds, ("a.root", "root")),
     "text": of_files(text_seeds, ("a.csv", "text")),
     "numpy": of_files(numpy_seeds, ("a.npy", "npy"), ("a.npz", "npz")),
     "netcdf": of_files(netcdf_seeds, ("a.nc", "netcdf")),
@@ -334,7 +381,8 @@ def main():
     corpus.mkdir(parents=True, exist_ok=True)
     work.mkdir()
     os.chdir(work)
-    for k, seed in enumerate(list(seeds())):
+    longest = max(map(len, made := list(seeds())))
+    for k, seed in enumerate(made):
         (corpus / f"seed-{k}").write_bytes(seed)
         attempt(target, seed)  # Compiles and imports, which would look like a hang later.
     instrument(atheris)
@@ -342,7 +390,7 @@ def main():
     # libFuzzer sees only memory that is touched. This makes any large allocation a MemoryError.
     mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (mapped + (1 << 30),) * 2)
-    limits = ["-timeout=20", "-rss_limit_mb=1024", "-max_len=4096"]
+    limits = ["-timeout=20", "-rss_limit_mb=1024", f"-max_len={max(4096, longest)}"]
     atheris.Setup(
         [
             sys.argv[0], *limits, f"-max_total_time={given.seconds}", f"-artifact_prefix={folder}/",

@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nabviz.cli.terminal import Dtype, Format, Length, Period, complain, in_shell_words, printable
+from nabviz.cli.terminal import (
+    Dtype,
+    Format,
+    Length,
+    Period,
+    Tick,
+    complain,
+    in_shell_words,
+    printable,
+)
 from nabviz.errors import InputError
 from nabviz.wording import rounded
 
@@ -22,13 +31,14 @@ def info(
     length: Length = None,
     dtype: Dtype = None,
     sample_period: Period = None,
+    tick: Tick = None,
 ) -> None:
     """List the tables of waveforms in each file."""
     from nabviz.formats.opening import checked, overruled
     from nabviz.formats.paths import paths_of
     from nabviz.formats.recognition import tables_in
 
-    options = checked(length=length, dtype=dtype, sample_period=sample_period)
+    options = checked(length=length, dtype=dtype, sample_period=sample_period, tick=tick)
     failures = []
 
     def fail(error: InputError) -> None:
@@ -79,6 +89,7 @@ def _show_table(name: str, table: "Table", most_bytes: int) -> None:
 
     from nabviz.analysis.clocks import time_covered
     from nabviz.formats import Waveforms
+    from nabviz.formats.time_tags import column_for_tick
 
     if not len(table):
         return _say(f"  {name}: empty")
@@ -101,6 +112,8 @@ def _show_table(name: str, table: "Table", most_bytes: int) -> None:
         _say(f"    time covered: {rounded(seconds, 4)} s{scope}")
         if caution:
             _say(f"    caution: {caution}")
+    elif column_for_tick(table):
+        _say(in_shell_words("    time covered: unknown; give the unit of the time tags with tick="))
     times = headers.get("wall_time", np.empty(0, "M8[ns]"))
     known = times[~np.isnat(times)]
     if known.size:

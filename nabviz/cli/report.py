@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import nabviz
-from nabviz.cli.terminal import Dtype, Format, Length, Overwrite, Period, Table, printable
+from nabviz.cli.terminal import Dtype, Format, Length, Overwrite, Period, Table, Tick, printable
 from nabviz.errors import InputError, SettingsError
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ def report(
     length: Length = None,
     dtype: Dtype = None,
     sample_period: Period = None,
+    tick: Tick = None,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
     overwrite: Overwrite = False,
 ) -> None:
@@ -76,7 +77,7 @@ def report(
 
     options: dict[str, Any] = {
         "table": table, "format": format, "length": length, "dtype": dtype,
-        "sample_period": sample_period,
+        "sample_period": sample_period, "tick": tick,
     }  # fmt: skip
     result, waves = _result_of(inputs, settings, options, device)
     if lines:

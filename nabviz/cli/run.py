@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import nabviz
-from nabviz.cli.terminal import Dtype, Format, Length, Overwrite, Period, Table, complain, printable
+from nabviz.cli.terminal import (
+    Dtype,
+    Format,
+    Length,
+    Overwrite,
+    Period,
+    Table,
+    Tick,
+    complain,
+    printable,
+)
 from nabviz.settings import DECLARED, Settings, load_kernel
 from nabviz.settings.kinds import Setting, Taps
 
@@ -37,6 +47,7 @@ def run(
     length: Length = None,
     dtype: Dtype = None,
     sample_period: Period = None,
+    tick: Tick = None,
     device: Annotated[
         str,
         typer.Option(help="auto, cpu, cuda, cuda:N, cuda:all, or a list such as cuda:0,cuda:1."),
@@ -73,9 +84,9 @@ def run(
     chosen = _chosen_settings(settings, flags)
     options = {
         "table": table, "format": format, "length": length, "dtype": dtype,
-        "sample_period": sample_period, "device": device, "engine": engine, "streams": streams,
-        "batch_size": batch_size, "output": output, "overwrite": overwrite, "follow": follow,
-        "until_quiet": until_quiet,
+        "sample_period": sample_period, "tick": tick, "device": device, "engine": engine,
+        "streams": streams, "batch_size": batch_size, "output": output, "overwrite": overwrite,
+        "follow": follow, "until_quiet": until_quiet,
     }  # fmt: skip
     with nullcontext() if scheduler is None else _connect(scheduler) as client:
         running = nabviz.start(inputs, chosen, client=client, **options)  # type: ignore[arg-type]

@@ -25,6 +25,10 @@ Dtype = Annotated[
 Period = Annotated[
     str | None, typer.Option(help="The time between samples, such as 4ns. It overrides the file's.")
 ]
+Tick = Annotated[
+    str | None,
+    typer.Option(help="The unit of the time tags, such as 8ns, if the file does not say."),
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 
 #: A keyword argument in a message, with the word "pass" if that stands before it.

@@ -99,7 +99,8 @@ def _event_layout(channels: list[_Channel], has_scalers: bool) -> tuple[EventLay
     """Return the layout of an event, and its size in bytes."""
     own = [("tag", "S4"), ("scaler", "<u4")] if has_scalers else [("tag", "S4")]
     event_bytes, board_bytes, own_bytes = (np.dtype(f).itemsize for f in (_EVENT, _BOARD, own))
-    pieces, board_places, end = [], [], event_bytes
+    board_places: list[int] = []
+    pieces, end = [], event_bytes
     for channel in channels:
         while len(board_places) <= channel.board:  # A board with no channels still has a header.
             board_places.append(end)
@@ -137,7 +138,7 @@ def _periods(channels: list[_Channel]) -> Floats:
     return shared
 
 
-def _columns(numbers: Integers, headers: NDArray[Any], index: Integers) -> Columns:
+def _columns(numbers: NDArray[np.int32], headers: NDArray[Any], index: Integers) -> Columns:
     kept = ("event", "board", "trigger_cell", "scaler", "range")
     own = {name: headers[name] for name in kept if name in (headers.dtype.names or ())}
     return {"channel": numbers[index], "timestamp": _clock_time(headers)} | daq_columns(own)

@@ -27,7 +27,6 @@ from nabviz.formats.chunks.reader import CHUNK, TileReader
 from nabviz.formats.delta_rice.reader import FILTER_ID, RiceReader
 from nabviz.formats.readers import ExtentReader, NoReader, Reader, holds_samples
 from nabviz.formats.stored import StoredFile
-from nabviz.formats.table import Table
 from nabviz.hdf5_files import open_hdf5, open_source
 from nabviz.wording import some_of
 
@@ -71,15 +70,6 @@ def is_records(node: Any) -> bool:
     return isinstance(node, h5py.Dataset) and node.ndim == 2 and holds_samples(node.dtype)
 
 
-def tables(file: StoredFile, root: Any) -> list[Table]:
-    found = []
-    for name, node in everything_in(root).items():
-        if is_records(node):
-            reader, problem = reader_for(file, node)
-            found.append(Table(name=name, format="hdf5", file=file, reader=reader, problem=problem))
-    return found
-
-
 def read_values(dataset: Any, span: slice | tuple[()]) -> NDArray[Any]:
     """Read part of a dataset, after loading any filter plugin that it needs."""
     filters_of(dataset)
@@ -102,7 +92,7 @@ def read_column(dataset: Any, span: slice | tuple[()]) -> NDArray[Any]:
 
 
 def check_stored(file: StoredFile, column: Any) -> None:
-    """Raise ValueError unless all of a 1-D dataset is in the file and can be unpacked."""
+    """Raise ValueError unless all of a dataset is in the file and can be unpacked."""
     check_place(file, column)
     check_installed(filters_of(column))
     if not is_written(column) or (not column.chunks and column.nbytes > file.size):

@@ -4,7 +4,8 @@ import re
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,16 @@ _JOINERS = 4
 UNKNOWN_PIXEL = int(HEADERS["pixel"].missing)
 #: Where only some inputs have one of these columns, the others get this value in it.
 _UNKNOWN = {name: column.missing for name, column in HEADERS.items() if column.missing is not None}
+CHANNEL_NAME = re.compile("ch|channels?", re.IGNORECASE)
+_EVENT_NAME = re.compile("(event|evt)_?(id|n[or]|num|number)?", re.IGNORECASE)
+
+
+class Beside(NamedTuple):
+    """An array that is stored beside the samples, and may be a header."""
+
+    shape: tuple[int, ...]
+    #: Reads a span of its first dimension.
+    read: Callable[[slice], NDArray[Any]]
 
 
 def rows_of(columns: Columns, rows: slice | Integers) -> Columns:
@@ -63,11 +74,11 @@ def nanoseconds(ticks: NDArray[Any], tick: float) -> Integers:
 def joined_names(parts: Sequence[Collection[str]]) -> list[str]:
     """Return the columns that remain when the parts are joined, and warn of those that are lost."""
     names = dict.fromkeys(name for part in parts for name in part)
-    partial = [name for name in names if not all(name in part for part in parts)]
-    if lost := [name for name in partial if name not in _UNKNOWN]:
+    in_some = [name for name in names if not all(name in part for part in parts)]
+    if lost := [name for name in in_some if name not in _UNKNOWN]:
         message = f"Left out because only some of the inputs have them: {', '.join(lost)}"
         warnings.warn(message, NabvizWarning, stacklevel=2)
-    if "pixel" in partial:
+    if "pixel" in in_some:
         message = "Only some of the inputs have a pixel map, so the others' waveforms get pixel −1"
         warnings.warn(message, NabvizWarning, stacklevel=2)
     return [name for name in names if name not in lost]
@@ -119,3 +130,65 @@ def with_channel(own: Mapping[str, NDArray[Any]]) -> Columns:
     """Return the `daq_columns`, preceded by the standard `channel` if the file has that field."""
     columns: Columns = {"channel": own["channel"].astype(np.int32)} if "channel" in own else {}
     return columns | daq_columns(own)
+
+
+def standard_columns(own: Mapping[str, NDArray[Any]]) -> Columns:
+    """Return the `daq_columns` of a container whose names were chosen by the user.
+
+    Integers named like "channel" or "ch" are also the `channel`, and integers named like "event_id"
+    are also `daq_event`.
+    """
+    whole = sorted((n for n in own if own[n].dtype.kind in "iu"), key=lambda n: n != "channel")
+    channel = next(filter(CHANNEL_NAME.fullmatch, whole), None)
+    event = next(filter(_EVENT_NAME.fullmatch, whole), None)
+    columns: Columns = {"channel": own[channel].astype(np.int32)} if channel else {}
+    return columns | daq_columns(({"event": own[event]} if event else {}) | dict(own))
+
+
+def with_indices(
+    own: Columns, by_channel: Collection[str], events: Integers, channels: Integers
+) -> Columns:
+    """Return the `standard_columns` of rows that are the channels of events.
+
+    A row's two indices are its event and its channel, unless `own` has those. Only the columns
+    `by_channel` differ within an event, so only they can be the channel.
+    """
+    named = standard_columns({name: own[name] for name in own if name in by_channel})
+    columns = standard_columns(own) | {"channel": named.get("channel", channels.astype(np.int32))}
+    return columns if "daq_event" in columns else columns | {"daq_event": events}
+
+
+def headers_beside(
+    shape: tuple[int, ...], others: Mapping[str, Beside]
+) -> Callable[[slice], Columns]:
+    """Return the header reader for samples of a 2-D or 3-D `shape`.
+
+    The headers are those of the `others` that have a value for each event or for each waveform,
+    and a list of the channels.
+    """
+    fitting: dict[str, Callable[[slice], NDArray[Any]]] = {}
+    for name, other in others.items():
+        if len(shape) == 3 and other.shape == shape[1:2] and CHANNEL_NAME.fullmatch(name):
+            fitting[name] = partial(_for_every_event, other)
+        elif other.shape in (shape[:1], shape[:-1]):
+            fitting[name] = other.read
+    if len(shape) == 3:
+        return partial(_columns_of_events, fitting, shape[1])
+    return lambda span: standard_columns({name: read(span) for name, read in fitting.items()})
+
+
+def _for_every_event(other: Beside, events: slice) -> NDArray[Any]:
+    values = other.read(slice(0, other.shape[0]))
+    return np.broadcast_to(values, (events.stop - events.start, len(values)))
+
+
+def _columns_of_events(
+    readers: Mapping[str, Callable[[slice], NDArray[Any]]], count: int, span: slice
+) -> Columns:
+    """Return the headers of the rows `span`, where each event has `count` rows."""
+    events, channels = np.divmod(np.arange(span.start, span.stop), max(count, 1))
+    first, stop = (int(events[0]), int(events[-1]) + 1) if len(events) else (0, 0)
+    stored = {name: read(slice(first, stop)) for name, read in readers.items()}
+    own = {name: each[(events - first, channels)[: each.ndim]] for name, each in stored.items()}
+    by_channel = [name for name, each in stored.items() if each.ndim == 2 or count == 1]
+    return with_indices(own, by_channel, events, channels)

@@ -1,4 +1,4 @@
-"""Any 2-D NetCDF variable, with the CF conventions for packed and missing values.
+"""Any 2-D or 3-D NetCDF variable, with the CF conventions for packed and missing values.
 
 NetCDF-4 is HDF5, so h5py and the readers of `hdf5` read it. The classic format is parsed and
 memory-mapped by `scipy.io.netcdf_file`. xarray's decoding is not used, because it turns integer
@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 
 from nabviz.arrays import Mask
 from nabviz.errors import InputError, first_line
-from nabviz.formats import hdf5
-from nabviz.formats.arrays import TIME_NAME, is_transposed, period_of
-from nabviz.formats.headers import Columns, daq_columns, nanoseconds
+from nabviz.formats import hdf5, hdf5_events
+from nabviz.formats.arrays import TIME_NAME, axes_of, period_of, with_default
+from nabviz.formats.headers import CHANNEL_NAME, Beside, Columns, headers_beside, nanoseconds
 from nabviz.formats.readers import MappedReader, NoReader, Reader, holds_samples
 from nabviz.formats.stored import Candidate, StoredFile
 from nabviz.formats.table import MAX_LENGTH, Table
@@ -51,12 +51,15 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
             partial(_read, file, name),
         )
         for name, node in nodes.items()
-        if node.ndim in (1, 2)
+        if node.ndim in (1, 2, 3)
         and holds_samples(node.dtype)
         and "not a netCDF variable" not in hdf5.text_attribute(node, "NAME")
     }
 
-    def reader_for(name: str, transposed: bool) -> tuple[Reader, str]:
+    def reader_for(name: str, axes: tuple[int, ...]) -> tuple[Reader, str]:
+        if len(axes) == 3:
+            return hdf5_events.reader_for(file, nodes[name], axes=axes)
+        transposed = axes == (1, 0)
         reader, problem = hdf5.reader_for(file, nodes[name])
         if transposed and problem:
             return NoReader(reader.length, reader.count, reader.dtype), problem
@@ -69,7 +72,7 @@ def _dimensions(node: Any) -> tuple[str, ...]:
     """Return the paths of a variable's dimensions. A coordinate is its own dimension."""
     listed = node.attrs.get("DIMENSION_LIST", ())
     names = tuple(str(node.file[each[0]].name).lstrip("/") for each in listed if len(each))
-    return names if len(names) == node.ndim else (node.name.lstrip("/"), "")[: node.ndim]
+    return names if len(names) == node.ndim else (node.name.lstrip("/"), "", "")[: node.ndim]
 
 
 def _read(file: StoredFile, name: str, span: slice) -> NDArray[Any]:
@@ -114,8 +117,8 @@ def classic_tables(candidate: Candidate) -> list[Table]:
         if holds_samples(each.data.dtype) and each.data.ndim == len(each.dimensions)
     }
 
-    def reader_for(name: str, transposed: bool) -> tuple[Reader, str]:
-        return MappedReader(file, stored[name].data.T if transposed else stored[name].data), ""
+    def reader_for(name: str, axes: tuple[int, ...]) -> tuple[Reader, str]:
+        return MappedReader(file, stored[name].data.transpose(axes)), ""
 
     return _tables(file, variables, reader_for, is_ours)
 
@@ -128,26 +131,27 @@ def _read_mapped(file: StoredFile, array: NDArray[Any], span: slice) -> NDArray[
 def _tables(
     file: StoredFile,
     variables: dict[str, _Variable],
-    reader_for: Callable[[str, bool], tuple[Reader, str]],
+    reader_for: Callable[[str, tuple[int, ...]], tuple[Reader, str]],
     is_ours: bool,
 ) -> list[Table]:
     found = []
     for name, variable in variables.items():
-        if len(variable.shape) != 2:
+        if len(variable.shape) not in (2, 3):
             continue
-        transposed = is_transposed(*(path.rpartition("/")[2] for path in variable.dimensions))
-        reader, problem = reader_for(name, transposed)
+        axes = axes_of([path.rpartition("/")[2] for path in variable.dimensions])
+        reader, problem = reader_for(name, axes)
         coding = _Coding(variable, reader.dtype)
         if not coding.is_plain:
             reader = _DecodingReader(reader, coding)
-        across, along = variable.dimensions[:: -1 if transposed else 1]
+        *across, along = (variable.dimensions[k] for k in axes)
+        shape = tuple(variable.shape[k] for k in axes)
         table = Table(
             name=name,
             format="netcdf",
             file=file,
             reader=reader,
             sample_period=_period(_variables_along(variables, along, reader.length), along),
-            headers=partial(_columns, file, _variables_along(variables, across, reader.count)),
+            headers=partial(_columns, file, shape, _variables_across(variables, across, shape)),
             is_default=is_ours and name == "raw",
             problem=problem,
         )
@@ -155,8 +159,8 @@ def _tables(
     if not found and is_ours:
         raise ValueError("it is a nabviz result, which has no waveforms; read it with nabviz.load")
     if not found:
-        raise ValueError("this NetCDF file has no 2-D numeric variable")
-    return found
+        raise ValueError("this NetCDF file has no 2-D or 3-D numeric variable")
+    return with_default(found, {name: variable.shape for name, variable in variables.items()})
 
 
 def _variables_along(
@@ -170,6 +174,27 @@ def _variables_along(
     }
 
 
+def _variables_across(
+    variables: dict[str, _Variable], across: list[str], shape: tuple[int, ...]
+) -> dict[str, _Variable]:
+    """Return the variables that have a value for each event or waveform, or list the channels."""
+    found = _variables_along(variables, across[0], shape[0])
+    if len(across) == 2:
+        listed = _variables_along(variables, across[1], shape[1])
+        found |= {name: each for name, each in listed.items() if CHANNEL_NAME.fullmatch(name)}
+        for name, each in variables.items():
+            if (each.dimensions, each.shape) == (tuple(across), shape[:2]):
+                found[name.rpartition("/")[2]] = each
+            elif (each.dimensions[::-1], each.shape[::-1]) == (tuple(across), shape[:2]):
+                read = partial(_read_turned, each.read)
+                found[name.rpartition("/")[2]] = each._replace(shape=shape[:2], read=read)
+    return found
+
+
+def _read_turned(read: Callable[[slice], NDArray[Any]], span: slice) -> NDArray[Any]:
+    return read(slice(None)).T[span]
+
+
 def _period(variables: dict[str, _Variable], dimension: str) -> float | None:
     for name, variable in variables.items():
         is_time = TIME_NAME.fullmatch(name) or name == dimension.rpartition("/")[2]
@@ -180,19 +205,24 @@ def _period(variables: dict[str, _Variable], dimension: str) -> float | None:
     return None
 
 
-def _columns(file: StoredFile, variables: dict[str, _Variable], span: slice) -> Columns:
+def _columns(
+    file: StoredFile, shape: tuple[int, ...], variables: dict[str, _Variable], span: slice
+) -> Columns:
+    beside = {name: Beside(each.shape, partial(_values, each)) for name, each in variables.items()}
     try:
-        own = {name: _values(variable, span) for name, variable in variables.items()}
+        columns = headers_beside(shape, beside)(span)
     except (ValueError, TypeError) as error:  # Packing attributes that make no sense.
         raise InputError(f"Cannot read the headers of {file.path}: {first_line(error)}") from error
-    whole = {name for name, values in own.items() if values.dtype.kind in "iu"}
-    known: Columns = {
-        name: own[name].astype(np.int32) for name in ("channel", "pixel") if name in whole
-    }
-    unit = "timestamp" in whole and time_unit(hdf5.text_attribute(variables["timestamp"], "units"))
-    if unit:
-        known["timestamp"] = nanoseconds(own["timestamp"].astype(np.int64), NANOSECONDS[unit])
-    return known | daq_columns(own)
+    whole = {name for name, values in columns.items() if values.dtype.kind in "iu"}
+    known: Columns = {}
+    if "daq_pixel" in whole:
+        known["pixel"] = columns["daq_pixel"].astype(np.int32)
+    if "daq_timestamp" in whole and "timestamp" in variables:
+        unit = time_unit(hdf5.text_attribute(variables["timestamp"], "units"))
+        if unit:
+            ticks = columns["daq_timestamp"].astype(np.int64)
+            known["timestamp"] = nanoseconds(ticks, NANOSECONDS[unit])
+    return known | columns
 
 
 def _values(variable: _Variable, span: slice) -> NDArray[Any]:

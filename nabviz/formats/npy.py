@@ -6,6 +6,7 @@ claims before it finds that the file is too short. And it reads an array of an `
 whereas the byte offset of the samples lets a batch go straight from the file to a GPU.
 """
 
+import dataclasses
 import io
 import math
 import struct
@@ -24,7 +25,7 @@ from numpy.typing import NDArray
 from nabviz.arrays import Mask
 from nabviz.errors import InputError, first_line
 from nabviz.formats.arrays import records_shape
-from nabviz.formats.headers import Columns, daq_columns
+from nabviz.formats.headers import Beside, headers_beside
 from nabviz.formats.readers import ExtentReader, MappedReader, NoReader, Reader, holds_samples
 from nabviz.formats.stored import Candidate, StoredFile
 from nabviz.formats.table import Table
@@ -75,7 +76,8 @@ def npy_tables(candidate: Candidate) -> list[Table]:
     file, header = candidate.file.fixed(), _header_of(candidate.start)
     header.check(file.size)
     reader = _stored_reader(file, header, 0, records_shape(header.shape, candidate.length))
-    return [Table(name="", format="npy", file=file, reader=reader)]
+    headers = headers_beside(header.shape, {})
+    return [Table(name="", format="npy", file=file, reader=reader, headers=headers)]
 
 
 def _stored_reader(file: StoredFile, header: _Header, start: int, shape: tuple[int, int]) -> Reader:
@@ -86,7 +88,7 @@ def _stored_reader(file: StoredFile, header: _Header, start: int, shape: tuple[i
     if header.order == "C" and dtype.isnative and dtype != np.float16:
         return ExtentReader(file, shape, dtype, np.array([offset]), shape[0])
     mapped = np.memmap(file.path, dtype, "r", offset, header.shape, header.order)
-    return MappedReader(file, mapped.reshape(shape))
+    return MappedReader(file, mapped if mapped.ndim == 3 else mapped.reshape(shape))
 
 
 @contextmanager
@@ -109,13 +111,12 @@ def npz_tables(candidate: Candidate) -> list[Table]:
             raise ValueError(f"it has {len(members):,} arrays, and the limit is {MAX_ARRAYS:,}")
         arrays = {m.filename.removesuffix(".npy"): (m, _member_header(archive, m)) for m in members}
 
-    beside: dict[int, dict[str, Reader]] = {}
+    beside: dict[str, Beside] = {}
     for name, (member, header) in arrays.items():
-        if len(header.shape) == 1:
+        if len(header.shape) in (1, 2):
             with suppress(ValueError):
-                beside.setdefault(header.shape[0], {})[name] = _member_reader(
-                    file, member, header, 1
-                )
+                column = _member_reader(file, member, header, 1)
+                beside[name] = Beside(header.shape, partial(_values, column, len(header.shape)))
 
     found = []
     for name, (member, header) in arrays.items():
@@ -131,12 +132,18 @@ def npz_tables(candidate: Candidate) -> list[Table]:
             format="npz",
             file=file,
             reader=reader,
-            headers=partial(_columns, {} if is_flat else beside.get(reader.count, {})),
+            headers=headers_beside(header.shape, {} if is_flat else beside),
             is_default=reader.length == candidate.length if candidate.length else not is_flat,
             problem=problem,
         )
         found.append(table)
-    return found
+    shapes = {name: header.shape for name, (_, header) in arrays.items()}
+    # A 2-D array with a value for each waveform of a 3-D array is a header of that array.
+    rows = {shape[:2] for shape in shapes.values() if len(shape) == 3}
+    return [
+        dataclasses.replace(table, is_default=False) if shapes[table.name] in rows else table
+        for table in found
+    ]
 
 
 def _member_header(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> _Header:
@@ -171,14 +178,13 @@ def _member_reader(
     return _PackedReader(file, member, shape, header.dtype)
 
 
-def _columns(readers: dict[str, Reader], span: slice) -> Columns:
-    """Read as headers the 1-D arrays that have a value for each waveform."""
-    columns = {}
-    for name, reader in readers.items():
-        rows = range(reader.count)[span]
-        columns[name] = np.empty(len(rows), reader.dtype)
-        reader.read(rows, columns[name][:, None], np.zeros(len(rows), bool))
-    return daq_columns(columns)
+def _values(reader: Reader, dimensions: int, span: slice) -> NDArray[Any]:
+    """Read part of a 1-D or 2-D array that is a header."""
+    rows = range(reader.count)[span]
+    values = np.empty((len(rows), reader.length), reader.dtype)
+    if len(rows):
+        reader.read(rows, values, np.zeros(len(rows), bool))
+    return values if dimensions == 2 else values[:, 0]
 
 
 class _PackedReader(Reader):

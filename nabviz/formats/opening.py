@@ -18,13 +18,14 @@ from nabviz.formats.readers import holds_samples
 from nabviz.formats.recognition import tables_in
 from nabviz.formats.stored import HeldFile, StoredFile
 from nabviz.formats.table import NoRecordsError, Table, with_distinct_names
+from nabviz.formats.time_tags import headers_with_tick
 from nabviz.formats.waveforms import Waveforms
 from nabviz.saving import PathLike, user_path
 from nabviz.settings import Settings
 from nabviz.units import ADC, parse_period, whole
 from nabviz.wording import naming, some_of
 
-#: A path, several, a glob, a folder, a 2-D NumPy, CuPy or xarray array, or `Waveforms`.
+#: A path, several, a glob, a folder, a 2-D or 3-D NumPy, CuPy or xarray array, or `Waveforms`.
 Source = Any
 
 
@@ -36,6 +37,7 @@ def open(
     length: int | None = None,
     dtype: DTypeLike | None = None,
     sample_period: str | None = None,
+    tick: str | None = None,
 ) -> Waveforms:
     """Open waveforms from files or an array. The samples are read only when they are needed.
 
@@ -43,7 +45,8 @@ def open(
     ----------
     source : path, list of paths, array or Waveforms
         A file, a folder, a glob such as "run7_*.h5", a list of those, or a NumPy, CuPy or xarray
-        array of shape (waveform, sample). Several files are joined end to end.
+        array of shape (waveform, sample) or (event, channel, sample). Several files are joined end
+        to end.
     table : str, optional
         The table to open, if a file has several. Give its name, part of its path, or the number
         of samples in its records. The default is Nab's "singles", or the file's only table.
@@ -58,6 +61,9 @@ def open(
         states its own type must agree.
     sample_period : str, optional
         The time between samples with its unit, such as "4 ns". It replaces the file's own value.
+    tick : str, optional
+        The unit of the time tags, such as "8 ns", for files that do not state it, as WaveDump's do
+        not. The waveforms then have a `timestamp`.
 
     Returns
     -------
@@ -79,7 +85,13 @@ def open(
     <Waveforms: 10 × 500 int16, 4 ns, from run.npy>
     """
     waves = open_quietly(
-        source, table=table, format=format, length=length, dtype=dtype, sample_period=sample_period
+        source,
+        table=table,
+        format=format,
+        length=length,
+        dtype=dtype,
+        sample_period=sample_period,
+        tick=tick,
     )
     if not isinstance(source, Waveforms):
         for caution in waves.cautions:
@@ -179,16 +191,19 @@ def checked(**options: Any) -> dict[str, Any]:
         given["dtype"] = _as_dtype(given["dtype"])
     if "sample_period" in given:
         parse_period(given["sample_period"])
+    if "tick" in given:
+        given["tick"] = f"{parse_period(given['tick'], 'tick'):.13g} ns"
     return given
 
 
 def overruled(table: Table, options: dict[str, Any]) -> Table:
-    """Return the table with the `checked` options recorded, and their sample period applied."""
-    period = options.get("sample_period")
+    """Return the table with the `checked` options recorded, and their period and tick applied."""
+    period, tick = options.get("sample_period"), options.get("tick")
     return dataclasses.replace(
         table,
         options={**table.options, **options},
         sample_period=table.sample_period if period is None else parse_period(period),
+        headers=table.headers if tick is None else headers_with_tick(table, parse_period(tick)),
     )
 
 
@@ -352,7 +367,9 @@ def open_readable_files(source: Source, **options: Any) -> tuple[Waveforms, dict
     return open_quietly(good, **options), bad
 
 
-def _why_unreadable(path: Path, table: str | None = None, **options: Any) -> str:
+def _why_unreadable(
+    path: Path, table: str | None = None, tick: str | None = None, **options: Any
+) -> str:
     """Return the reason why a file cannot be opened, or "" if it can."""
     try:
         tables = tables_in(path, **checked(**options))

@@ -18,8 +18,10 @@ from nabviz.saving import PathLike, user_path
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".lh5", ".npy")
 _DIGITIZERS = (".wave", *TABLE_OF_SUFFIX, ".bin", ".dat")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".asc")
+#: ROOT files come last, because they are often made from the other files in their folder.
+_ROOT = (".root",)
 #: Opening a folder opens the files of one kind: the first of these kinds that the folder has.
-_KINDS = (SUFFIXES, (*_DIGITIZERS, ".npz"), (".nc",), TEXT_SUFFIXES)
+_KINDS = (SUFFIXES, (*_DIGITIZERS, ".npz"), (".nc",), TEXT_SUFFIXES, _ROOT)
 #: A folder of results is recognised by a subfolder with this name.
 RESULTS_MARK = ".nabviz"
 ALL_SUFFIXES = tuple(suffix for kind in _KINDS for suffix in kind)
@@ -45,11 +47,13 @@ def files_in(folder: Path, suffixes: tuple[str, ...] | None = None) -> list[Path
         if suffixes is None and (folder / RESULTS_MARK).is_dir():
             files = [p for p in files if p.suffix.lower() != ".nc"]
         kinds = [suffixes] if suffixes else _KINDS[1:] if is_daq_folder(files) else _KINDS
+        inner = [folder / name for name in DATA_FOLDERS if (folder / name).is_dir()]
+        is_run = suffixes is None and bool(inner) and (folder / "settings.xml").is_file()
         for kind in kinds:
+            if is_run and kind == _ROOT:  # CoMPASS leaves its histograms there.
+                continue
             if found := [p for p in files if p.suffix.lower() in kind and p.is_file()]:
                 return sorted(_without_aliases(found), key=natural_order)
-        inner = [folder / name for name in DATA_FOLDERS if (folder / name).is_dir()]
-        is_run = suffixes is None and (folder / "settings.xml").is_file()
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {first_line(error)}") from error
     return next(filter(None, map(files_in, inner)), []) if is_run else []
@@ -111,7 +115,7 @@ def paths_of(
             raise InputError("No files were given")
         if not all(isinstance(item, str | os.PathLike) for item in items):
             kind = type(source).__name__
-            raise InputError(f"Cannot open this {kind}; give paths, or a 2-D NumPy array")
+            raise InputError(f"Cannot open this {kind}; give paths, or a 2-D or 3-D NumPy array")
         paths = [user_path(item) for item in items if isinstance(item, str | os.PathLike)]
         return without_parameter_files(_files_of_all(paths, suffixes))
     path = user_path(source)

@@ -77,7 +77,7 @@ class Reader(ABC):
         return None
 
     def uploader(self) -> "type[Uploader] | None":
-        """What sends the stored bytes to a GPU and makes samples of them there, if anything can."""
+        """Return the class that sends the stored bytes to a GPU and unpacks them, if any can."""
         return None
 
     def device_array(self) -> Any:
@@ -119,15 +119,19 @@ class ArrayReader(Reader):
 
 
 class MappedReader(Reader):
-    """An array that is mapped from a file, in any byte order and memory order."""
+    """A 2-D or 3-D array that is mapped from a file, in any byte order and memory order."""
 
     def __init__(self, file: StoredFile, array: NDArray[Any]) -> None:
-        super().__init__(array.shape[0], array.shape[1], array.dtype)
-        self._file, self._array = file, array
+        self._file, self._array = file, array if array.ndim == 3 else array[:, None]
+        events, channels, length = self._array.shape
+        super().__init__(events * channels, length, array.dtype)
 
     def read_span(self, start: int, out: NDArray[Any], damaged: Mask) -> None:
         with self._file.opened():  # Reading the map of a file that has shrunk would crash Python.
-            out[:] = self._array[start : start + len(out)]
+            channels = max(1, self._array.shape[1])
+            events = self._array[start // channels : -(-(start + len(out)) // channels)]
+            rows = events.reshape(len(events) * channels, self.length)
+            out[:] = rows[start % channels :][: len(out)]
 
 
 class ExtentReader(Reader):

@@ -1,7 +1,6 @@
 """Finding out which format a file is in. Every format is listed here."""
 
 import dataclasses
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,23 @@ import numpy as np
 
 from nabviz.errors import InputError, first_line, one_of
 from nabviz.formats import (
+    bare,
     compass,
     drs4,
     excerpt,
+    foreign,
     hdf5,
+    hdf5_events,
     lh5,
     nab,
     nab_binary,
     nab_daq,
     netcdf,
     npy,
+    root,
     text,
     wavedump,
+    wavedump2,
 )
 from nabviz.formats.paths import TEXT_SUFFIXES
 from nabviz.formats.records.lines import is_text
@@ -38,17 +42,19 @@ _IN_HDF5 = {
     "nab": nab.tables,
     "lh5": lh5.tables,
     "netcdf": netcdf.tables,
-    "hdf5": hdf5.tables,
+    "hdf5": hdf5_events.tables,
 }
 _OTHERS: dict[str, Callable[[Candidate], list[Table]]] = {
     "npy": npy.npy_tables,
     "npz": npy.npz_tables,
     "netcdf": netcdf.classic_tables,
+    "root": root.tables,
     "drs4": drs4.tables,
     "lanl": nab_binary.lanl_tables,
     "ca45": nab_binary.ca45_tables,
     "nab_binary": nab_binary.versioned_tables,
     "wavedump": wavedump.tables,
+    "wavedump2": wavedump2.tables,
     "wave": nab_daq.wave_tables,
     "compass": compass.tables,
     "text": text.tables,
@@ -56,15 +62,6 @@ _OTHERS: dict[str, Callable[[Candidate], list[Table]]] = {
 FORMATS = tuple(_IN_HDF5 | _OTHERS)
 _READABLE = f"nabviz reads these formats: {', '.join(FORMATS)}"
 _START_BYTES = 1 << 16
-#: The first bytes of some unsupported formats, which `length=` would otherwise read as samples.
-_FOREIGN = {
-    rb"\xff\xfe([\t-~]\0){4}|\xfe\xff(\0[\t-~]){4}": "UTF-16 text; save it as UTF-8",
-    rb"\x1f\x8b\x08[\0\x08]|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed; unpack it first",
-    rb"PK\x03\x04(?!.*\.npy)": "a ZIP archive or a workbook; unpack it, or save it as CSV",
-    rb"MATLAB 5": "a MATLAB file; save it as HDF5 or CSV",
-    rb"root\0\0": "a ROOT file; save its waveforms as HDF5 or .npy",
-    rb"\x80[\x04\x05]\x95.{4}\0{4}": "a pickle, which is never loaded; use numpy.save",
-}
 
 
 def tables_in(
@@ -85,21 +82,19 @@ def tables_in(
             start = stream.read(min(file.size, _START_BYTES))
         if not start:
             raise NoRecordsError("the file is empty")
-        for pattern, what in _FOREIGN.items():
-            if re.match(pattern, start, re.DOTALL):
-                raise ValueError(f"it is {what}")
+        foreign.refuse_known(start)
         is_hdf5 = h5py.is_hdf5(location_of(source))
         if is_hdf5:
-            with open_hdf5(path) as root:
-                if root.mode == "r+":  # This process is writing it, and HDF5 may hold samples back.
-                    hdf5.flush_datasets(root)
+            with open_hdf5(path) as stored:
+                if stored.mode == "r+":  # This process is writing it, so HDF5 may hold data back.
+                    hdf5.flush_datasets(stored)
                     file = StoredFile(path)
-                file = file.live() if root.swmr_mode else file.fixed()
-                hdf5.warn_of_lost_links(root)
+                file = file.live() if stored.swmr_mode else file.fixed()
+                hdf5.warn_of_lost_links(stored)
                 if "nab" in formats:
-                    nab_daq.refuse_parameter_file(file, root)
+                    nab_daq.refuse_parameter_file(file, stored)
                 for name in filter(_IN_HDF5.__contains__, formats):
-                    if tables := _IN_HDF5[name](file, root):
+                    if tables := _IN_HDF5[name](file, stored):
                         return list(map(_as_unfinished, tables)) if file.is_live else tables
         else:
             candidate = Candidate(file, start, length, dtype, bool(format))
@@ -110,15 +105,24 @@ def tables_in(
                     return tables
         if format:
             raise ValueError(f"it has no waveforms in the {formats[0]} format")
-        what = "this HDF5 file has no 2-D numeric dataset" if is_hdf5 else "not a waveform file"
-        bare = not is_hdf5 and length is None and _may_be_bare(path, start)
-        advice = ". If it is bare samples, give length=" if bare else ""
-        raise ValueError(f"{what}; {_READABLE}{advice}")
+        if is_hdf5:
+            raise ValueError(f"this HDF5 file has no 2-D or 3-D numeric dataset; {_READABLE}")
+        raise ValueError(_why_unknown(candidate))
     except NoRecordsError as error:
         raise NoRecordsError(f"Cannot open {path}: {error}") from None
     # h5py and NumPy may raise any of these for a damaged header.
     except (OSError, ValueError, KeyError, RuntimeError, TypeError, OverflowError) as error:
         raise InputError(f"Cannot open {path}: {first_line(error)}") from error
+
+
+def _why_unknown(candidate: Candidate) -> str:
+    """Word the refusal of a file in no known format. Advise `length=` only if that could work."""
+    may_be_bare = candidate.length is None and _may_be_bare(candidate.file.path, candidate.start)
+    if may_be_bare and (sign := bare.sign_of_headers(candidate)):
+        return f"{sign}, in a format that nabviz does not know; {bare.READ_IT_YOURSELF}"
+    advice = ". If it is bare samples, give length="
+    is_advised = may_be_bare and not bare.is_random(candidate.start)
+    return f"not a waveform file; {_READABLE}{advice if is_advised else ''}"
 
 
 def _as_unfinished(table: Table) -> Table:
@@ -141,7 +145,7 @@ def _by_name(candidate: Candidate) -> list[Table]:
         return nab_daq.wave_tables(named)
     if path.suffix.lower() in nab_binary.TABLE_OF_SUFFIX:
         return nab_binary.versioned_tables(named)
-    suggested = candidate.length or wavedump.FILE_NAME.match(path.name)
+    suggested = candidate.length or wavedump.has_own_name(path)
     return wavedump.tables(named) if suggested else []
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Mask
+from nabviz.formats import bare
 from nabviz.formats.headers import Columns, no_headers, with_channel
 from nabviz.formats.records import Layout, SizeField, lines, peek, resembles, tables_of
 from nabviz.formats.stored import Candidate
@@ -26,7 +27,13 @@ _HEADER = np.dtype(
     [(name, "<u4") for name in ("size", "board", "pattern", "channel", "event", "time_tag")]
 )
 _SIZE = SizeField("size", 1, _HEADER.itemsize)
-_UINT16 = np.dtype("<u2")
+_UINT16, _FLOAT32 = np.dtype("<u2"), np.dtype("<f4")
+_X742_HEADER = np.dtype([*_HEADER.descr, ("dc_offset", "<u4"), ("start_cell", "<u4")])
+_X742_LENGTHS = (136, 256, 520, 1024)
+#: The x742 has up to four groups of eight channels. Each group also records a trigger input, whose
+#: file is named like TR_0_1 for group 1. nabviz numbers the triggers after the other channels.
+_GROUP, _FIRST_TRIGGER = 8, 32
+_TRIGGER = re.compile(r"TR_[01]_([0-3])\b", re.IGNORECASE)
 #: WaveDump writes each channel to a file of its own.
 FILE_NAME = re.compile(r"wave_?([0-9]{1,3})\b.*", re.IGNORECASE)
 _NEEDS_LENGTH = "it has no record headers, so give length= for the samples in a record"
@@ -43,26 +50,64 @@ def tables(candidate: Candidate) -> list[Table]:
     file, start, length, dtype, named = candidate
     if found := _text_tables(candidate):
         return found
+    likely, columns = partial(_likely, 1 << 16 if named else 32), partial(_columns, file.path)
+    if layout := _x742_layout(candidate, likely):
+        return tables_of(file, layout, columns, format="wavedump")
+    if dtype is None and _TRIGGER.match(file.path.name):  # Only the x742 writes such a file.
+        dtype = _FLOAT32
     in_bytes = Layout(_HEADER, np.dtype(np.uint8), _SIZE)
     headers, sizes = peek(file, in_bytes, 1)
-    likely = partial(_likely, 1 << 16 if named else 32)
     has_header = named and length is None and len(headers) and sizes[0] > 0 and likely(headers)[0]
     if has_header or resembles(file, in_bytes, likely):
         if dtype is None:
-            _check_uint16(start[_HEADER.itemsize :][: sizes[0]], odd=sizes[0] % 2 == 1)
+            other = bare.other_type(start[_HEADER.itemsize :][: sizes[0]])
+            _ask_for_type("uint8" if sizes[0] % 2 else other)
         elif sizes[0] % dtype.itemsize:
             raise ValueError(f"records of {sizes[0]:,} bytes cannot hold dtype={dtype}")
         layout = Layout(_HEADER, _UINT16 if dtype is None else dtype, _SIZE)
-        return tables_of(file, layout, _columns, format="wavedump")
+        return tables_of(file, layout, columns, format="wavedump")
     if not named or (dtype is None and lines.is_text(start)):
         return []
+    return _bare_tables(candidate._replace(dtype=dtype))
+
+
+def _bare_tables(candidate: Candidate) -> list[Table]:
+    file, start, length, dtype, _ = candidate
+    sign, other = bare.sign_of_headers(candidate), bare.other_type(start) if dtype is None else ""
+    if sign and (length is None or other):
+        raise ValueError(f"{sign}, in a format that nabviz does not know; {bare.READ_IT_YOURSELF}")
     if length is None:
         raise ValueError(_NEEDS_LENGTH)
-    if dtype is None:
-        _check_uint16(start)
+    _ask_for_type(other)
+    caution = sign and (
+        f"{file.path.name} is read as bare samples, but {sign}. Header bytes that are read as "
+        f"samples give wrong energies; {bare.READ_IT_YOURSELF}"
+    )
     layout = Layout(np.dtype([]), _UINT16 if dtype is None else dtype, length)
     channel = _channel_from_name(file.path)
-    return tables_of(file, layout, None, format="wavedump", headers=channel)
+    return tables_of(file, layout, None, format="wavedump", headers=channel, caution=caution)
+
+
+def _x742_layout(candidate: Candidate, likely: Callable[[NDArray[Any]], Mask]) -> Layout | None:
+    """Return the layout if the headers have eight words, or None.
+
+    The two further words are small integers, which no float32 sample is, except for 0.
+    """
+    start, size = candidate.start, _X742_HEADER.itemsize
+    if len(start) < size:
+        return None
+    first = np.frombuffer(start, _X742_HEADER, 1)[0]
+    stored, largest = start[size : first["size"]], max(first["dc_offset"], first["start_cell"])
+    if largest >= 1 << 20 or not bare.are_floats(stored) or not any(stored):
+        return None
+    for counted in size, _HEADER.itemsize:  # The size may count only the usual six words.
+        layout = Layout(_X742_HEADER, _FLOAT32, SizeField("size", 1, counted))
+        is_usual = (int(first["size"]) - counted) / _FLOAT32.itemsize in _X742_LENGTHS
+        if (largest or is_usual) and resembles(candidate.file, layout, likely):
+            headers, _ = peek(candidate.file, layout)
+            if 2 * np.sum(likely(headers) & (headers["start_cell"] < 1 << 20)) > len(headers):
+                return layout
+    return None
 
 
 def _likely(boards: int, headers: NDArray[Any]) -> Mask:
@@ -72,52 +117,27 @@ def _likely(boards: int, headers: NDArray[Any]) -> Mask:
     return np.asarray((headers["board"] < boards) & (headers["channel"] < 128) & stands_out)
 
 
-def _columns(headers: NDArray[Any]) -> Columns:
-    return with_channel({n: headers[n] for n in (_HEADER.names or ())[1:]})
+def _columns(path: Path, headers: NDArray[Any]) -> Columns:
+    return _named_columns(path, {n: headers[n] for n in (headers.dtype.names or ())[1:]})
 
 
-def _check_uint16(stored: bytes, odd: bool = False) -> None:
-    """Raise ValueError if the samples look like noise as uint16, but like a waveform otherwise."""
-    raw = np.frombuffer(stored, np.uint8, len(stored) // 4 * 4)
-    other = "uint8" if odd else ""
-    if len(raw) >= 32:
-        bytewise, usual = (np.abs(np.diff(raw.view(t).astype(int))).mean() for t in ("u1", _UINT16))
-        exponents = raw.view("<u4") >> 23 & 0xFF
-        if wider := _wider_type(raw):
-            other = wider
-        elif usual > 128 * bytewise and np.mean(np.abs(np.diff(raw.astype(int))) < 16) > 0.9:
-            other = "uint8"
-        elif usual > 2000 and np.mean((exponents > 110) & (exponents < 145)) > 0.9:
-            other = "float32"
-        elif usual > 16 * np.abs(np.diff(raw.view("<i2").astype(int))).mean() and _is_about_0(raw):
-            other = "int16"
+def _named_columns(path: Path, own: Columns) -> Columns:
+    """Make the columns. An x742's header counts channels within a group, so its name counts too."""
+    columns, channel = with_channel(own), _channel_in(path)
+    if "channel" in columns and channel is not None:
+        if _TRIGGER.match(path.name):
+            columns["channel"][:] = channel
+        elif path.name.lower().startswith("wave_") and channel < _FIRST_TRIGGER:
+            columns["channel"][columns["channel"] == channel % _GROUP] = channel
+    return columns
+
+
+def _ask_for_type(other: str) -> None:
     if other:
         raise ValueError(
             f'its samples look like {other}, but the file does not say; give dtype="{other}", '
             'or "uint16" if they are that'
         )
-
-
-def _is_about_0(raw: NDArray[np.uint8]) -> bool:
-    """Return whether the samples are near 0 as int16. Clipped unsigned samples would not be."""
-    return bool(np.abs(raw.view("<i2").astype(int)).max() < 1 << 14)
-
-
-def _wider_type(raw: NDArray[np.uint8]) -> str:
-    """Return the 32-bit or 64-bit type that the samples seem to have, or "".
-
-    NumPy's `tofile` often writes such a type. It shows in the top bits of each sample, which hold
-    only a sign or a plausible exponent. Flat samples and single spikes are not evidence.
-    """
-    raw = raw[: len(raw) // 8 * 8]
-    for name, bits in ("int64", 31), ("int32", 15):
-        values = raw.view(name)
-        is_small = ((values >> bits == 0) | (values >> bits == -1) | (values >> 16 == 0)).all()
-        if is_small and np.mean(np.abs(values) > 1) > 0.5:
-            return name
-    words, exponents = raw.view(_UINT16).astype(int), raw.view("<u8") >> 52 & 0x7FF
-    is_rough = np.abs(np.diff(words)).mean() > 2000
-    return "float64" if is_rough and np.mean((exponents > 990) & (exponents < 1050)) > 0.9 else ""
 
 
 def _text_tables(candidate: Candidate) -> list[Table]:
@@ -135,15 +155,28 @@ def _text_tables(candidate: Candidate) -> list[Table]:
         fields["headers"] = _channel_from_name(file.path)
     else:
         return []
-    # The time tag's tick depends on the board, so there is no `timestamp`.
-    return records.tables(file, with_channel, left_out, candidate.dtype, **fields)
+    # The time tag's tick depends on the board, so there is no `timestamp` without `tick=`.
+    columns = partial(_named_columns, file.path)
+    return records.tables(file, columns, left_out, candidate.dtype, **fields)
+
+
+def has_own_name(path: Path) -> bool:
+    """Return whether a file is named as WaveDump names its files."""
+    return _channel_in(path) is not None
+
+
+def _channel_in(path: Path) -> int | None:
+    if trigger := _TRIGGER.match(path.name):
+        return _FIRST_TRIGGER + int(trigger[1])
+    name = FILE_NAME.match(path.name)
+    return int(name[1]) if name else None
 
 
 def _channel_from_name(path: Path) -> Callable[[slice], Columns]:
-    """Return a header reader that gives every row the channel N of a file named `waveN`."""
-    if not (name := FILE_NAME.match(path.name)):
+    """Return a header reader that gives every row the channel in the file's name."""
+    if (channel := _channel_in(path)) is None:
         return no_headers
-    return lambda span: {"channel": np.full(span.stop - span.start, int(name[1]), np.int32)}
+    return lambda span: {"channel": np.full(span.stop - span.start, channel, np.int32)}
 
 
 def _is_bare_text(candidate: Candidate, first: list[str]) -> bool:
@@ -153,7 +186,7 @@ def _is_bare_text(candidate: Candidate, first: list[str]) -> bool:
     """
     path = candidate.file.path
     as_written = path.suffix.lower() == ".txt" or candidate.length
-    if not (candidate.named or (FILE_NAME.match(path.name) and as_written)):
+    if not (candidate.named or (has_own_name(path) and as_written)):
         return False
     last = [line for line in first[:-1] if line.strip(lines.PADDING)][-3:]
     return lines.is_text(candidate.start) and bool(last) and all(map(lines.is_number, last))
@@ -185,7 +218,15 @@ def _blocks(text: Iterable[str]) -> Iterator[tuple[dict[str, str], list[str]]]:
 def _read_text_records(text: Iterable[str], records: lines.Records) -> str:
     """Add the file's records to `records`. Return a note on those that were left out."""
     left_out: list[str] = []
+    triggers: dict[str, str] = {}
     for count, (header, body) in enumerate(_blocks(text), 1):
+        channel = header.get("channel", "").strip(lines.PADDING)
+        if trigger := _TRIGGER.fullmatch(channel):
+            # WaveDump may name a trigger only in its first record, and give it a number after that.
+            group = int(trigger[1])
+            triggers[channel] = triggers[str(_GROUP * (group + 1))] = str(_FIRST_TRIGGER + group)
+        if channel in triggers:
+            header["channel"] = triggers[channel]
         if _LENGTH not in header:
             left_out.append(f"record {count:,} has no Record Length")
             continue

@@ -304,6 +304,7 @@ class Waveforms:
                 "length": self.length if "length" in given or self._model.format == "npy" else None,
                 "dtype": "dtype" in given and str(given["dtype"]),
                 "sample_period": self.sample_period and f"{self.sample_period:.13g} ns",
+                "tick": given.get("tick"),
             }
             arguments = "".join(f", {key}={value!r}" for key, value in options.items() if value)
             source = f"nabviz.open({names if len(names) > 1 else names[0]!r}{arguments})"

@@ -1,6 +1,7 @@
 """Digitizers' files for tests, written from the documented layouts without any nabviz code."""
 
 import struct
+from datetime import datetime, timedelta
 
 import numpy as np
 
@@ -67,6 +68,49 @@ def write(folder, kind, rows, name=None, **options):
     path = folder / (name or FILES[kind][0])
     path.write_bytes(b"".join(records(kind, rows, **options)))
     return path
+
+
+def drs4(cube, inputs=((1,),), widths=(0.2,), scalers=True):
+    """Return the header and the events of a DRS4 file. `inputs` lists each board's channels.
+
+    Event k has the number 7 + k, and comes 300k ms after 2024-02-29 23:59:59.
+    """
+    head = b"DRS2TIME" if scalers else b"TIME"
+    for board, (channels, width) in enumerate(zip(inputs, widths, strict=True)):
+        head += b"B#" + struct.pack("<H", 2900 + board)
+        for channel in channels:
+            head += b"C%03d" % channel + np.tile([0.7 * width, 1.3 * width], 512).astype("<f4").data
+    pieces = [head]
+    for k, rows in enumerate(map(iter, cube)):
+        when = datetime(2024, 2, 29, 23, 59, 59) + timedelta(milliseconds=300 * k)
+        date = *when.timetuple()[:6], when.microsecond // 1000
+        event = b"EHDR" + struct.pack("<I7Hh", 7 + k, *date, 0)
+        for board, channels in enumerate(inputs):
+            event += b"B#" + struct.pack("<H", 2900 + board) + b"T#" + struct.pack("<H", k + board)
+            for channel in channels:
+                event += b"C%03d" % channel + (struct.pack("<I", 50) if scalers else b"")
+                event += next(rows).astype("<u2").tobytes()
+        pieces.append(event)
+    return pieces
+
+
+def wavedump2(cube):
+    """Return the events of a WaveDump 2 file, which has a count of channels only if over 1."""
+    return [
+        struct.pack("<IQIQ", k, ticks_of(k), rows.shape[1], 8)
+        + (struct.pack("<i", len(rows)) if len(rows) > 1 else b"")
+        + rows.astype("<f4").tobytes()
+        for k, rows in enumerate(cube)
+    ]
+
+
+def x742(rows, channel=0, counted=32):
+    """Return records with headers of eight words, of which the size counts `counted` bytes."""
+    return b"".join(
+        struct.pack("<8I", counted + 4 * len(row), 0, 0, channel, k, 900 * k, 0x8F00, 37 * k)
+        + row.astype("<f4").tobytes()
+        for k, row in enumerate(rows)
+    )
 
 
 def random_rows(kind, lengths, seed=0):

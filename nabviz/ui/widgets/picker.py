@@ -16,6 +16,7 @@ from nabviz.formats.opening import checked, open_quietly, open_readable_files
 from nabviz.formats.paths import paths_of
 from nabviz.formats.recognition import tables_in
 from nabviz.formats.table import with_distinct_names
+from nabviz.formats.time_tags import column_for_tick
 from nabviz.ui.widgets.folder_menu import FolderMenu
 from nabviz.ui.widgets.notice import Notice
 from nabviz.ui.widgets.parts import Inputs, entry, on_enter, row, show_only_if, styled
@@ -48,12 +49,14 @@ class Picker:
         self._length = _field(entry("samples"), "length", "Record length")
         self._dtype = _field(ipywidgets.Dropdown(), "dtype", "Sample type")
         self._period = _field(entry("such as 4 ns"), "period", "Sample period")
+        self._tick = _field(entry("such as 8 ns"), "tick", "Time tag unit")
         self._inputs.on_change(self._path, self._typed)
         on_enter(self._path, lambda: self._typed(self._path.value), only_unchanged=True)
-        for widget in self._table, self._length, self._dtype:
+        for widget in self._table, self._length, self._dtype, self._tick:
             self._inputs.on_change(widget, lambda _: self._answered())
         self._inputs.on_change(self._period, self._set_period)
-        self._questions = styled(row(self._length, self._dtype, self._period), "questions")
+        fields = self._length, self._dtype, self._period, self._tick
+        self._questions = styled(row(*fields), "questions")
         files = row(styled(self._menu, width=290), self._path, self._table)
         self.widget = ipywidgets.VBox([files, self._questions])
         self._forget(None)
@@ -126,6 +129,7 @@ class Picker:
             self._dtype.options = [("automatic", ""), *((name, name) for name in types)]
             self._dtype.value = dtype
             self._period.value = options.get("sample_period") or ""
+            self._tick.value = options.get("tick") or ""
         self._ask()
         if paths:
             with suppress(InputError):  # A file can be readable although its folder is not.
@@ -141,9 +145,11 @@ class Picker:
 
     def _reopen(self, table: str | None) -> None:
         self._waves = None
-        options = self._options()
+        options, tick = self._options(), self._tick.value.strip() or None
         try:
-            waves, self.left_out = open_readable_files(self._source, table=table or None, **options)
+            waves, self.left_out = open_readable_files(
+                self._source, table=table or None, tick=tick, **options
+            )
         except InputError as error:
             names = self._list_tables(table, options)
             if table and table not in names:  # The new length or sample type gives other tables.
@@ -165,7 +171,12 @@ class Picker:
             waves = open_quietly(waves, sample_period=period)
         if self._source is not None:
             paths = tuple(path.absolute() for path in paths_of(self._source))
-            self._answers[paths] = self._options() | {"table": waves.table, "sample_period": period}
+            answers = {
+                "table": waves.table,
+                "sample_period": period,
+                "tick": self._tick.value.strip(),
+            }
+            self._answers[paths] = self._options() | answers
         self._on_open(waves)
 
     def _list_tables(self, chosen: str | None, options: Any, look: bool = True) -> list[str]:
@@ -192,10 +203,12 @@ class Picker:
             for table in waves.tables
         )
         given = waves is not None and waves.tables[0].options.get("sample_period") == period.value
+        has_tags = self._source is not None and waves and column_for_tick(waves.tables[0])
         shown = {
             length: lacks_length or length.value,
             dtype: lacks_type or dtype.value or untyped,
             period: waves is not None and (not waves.sample_period or (period.value and not given)),
+            self._tick: self._tick.value or has_tags,
         }
         for widget, is_shown in (shown | {self._questions: any(shown.values())}).items():
             show_only_if(widget, bool(is_shown))

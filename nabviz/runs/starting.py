@@ -50,6 +50,7 @@ def process(
     length: int | None = None,
     dtype: DTypeLike | None = None,
     sample_period: str | None = None,
+    tick: str | None = None,
 ) -> xr.Dataset:
     """Filter every waveform, and return its energy, time, pulses and flags.
 
@@ -99,6 +100,9 @@ def process(
         The type of a sample, such as "int16", for files that do not state it.
     sample_period : str, optional
         The time between two samples, with a unit, as in "4 ns". It overrules the files.
+    tick : str, optional
+        The unit of the time tags, such as "8 ns", for files that do not state it, as WaveDump's do
+        not. The waveforms then have a `timestamp`.
 
     Returns
     -------
@@ -141,6 +145,7 @@ def start(
     length: int | None = None,
     dtype: DTypeLike | None = None,
     sample_period: str | None = None,
+    tick: str | None = None,
 ) -> Run:
     """Start filtering every waveform in the background, and return at once.
 
@@ -190,6 +195,9 @@ def start(
         The type of a sample, such as "int16", for files that do not state it.
     sample_period : str, optional
         The time between two samples, with a unit, as in "4 ns". It overrules the files.
+    tick : str, optional
+        The unit of the time tags, such as "8 ns", for files that do not state it, as WaveDump's do
+        not. The waveforms then have a `timestamp`.
 
     Returns
     -------
@@ -207,7 +215,12 @@ def start(
     """
     check_counts(streams, batch_size)
     open_options = checked(
-        table=table, format=format, length=length, dtype=dtype, sample_period=sample_period
+        table=table,
+        format=format,
+        length=length,
+        dtype=dtype,
+        sample_period=sample_period,
+        tick=tick,
     )
     if until_quiet is not None and not follow:
         raise SettingsError("until_quiet needs a run that follows a folder; pass follow=True")

@@ -24,6 +24,7 @@ _TUNER_WORDS = {
     r"\b(give|pass|open the data with( its period, such as)?) sample_period="
     r'("[^"]*"|\.\.\.)?( or the like| when you open the data)*': "fill in Sample period",
     r"\b(give|pass) decay=(\.\.\.|(?= )|$)": "fill in Decay",
+    r"\bleave out tick=": "clear Time tag unit",
     r"(?<!\S)length=": "record length ",
     r"(?<!\S)dtype=": "sample type ",
 }

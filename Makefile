@@ -30,7 +30,7 @@ lint: install
 # The tests on the lowest versions that pyproject.toml allows. Each numba needs a cache of its own.
 oldest: $(BIN)/uv
 	$(BIN)/uv venv --clear --python 3.11 $(OLDEST)
-	$(BIN)/uv pip install --python $(OLDEST) --resolution lowest-direct -e '.[lab,cluster,mpi,nvrtc]'
+	$(BIN)/uv pip install --python $(OLDEST) --resolution lowest-direct -e '.[lab,cluster,mpi,nvrtc,root]'
 	$(BIN)/uv pip install --python $(OLDEST) dask-jobqueue hypothesis playwright pytest
 	NUMBA_CACHE_DIR=$(abspath $(OLDEST))/numba $(OLDEST)/bin/pytest $(ARGS)
 

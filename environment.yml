@@ -26,6 +26,7 @@ dependencies:
   - scipy>=1.14
   - tomli-w>=1
   - typer>=0.16
+  - uproot>=5.6
   - xarray>=2025.8
   - pip
   - pip:

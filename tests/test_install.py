@@ -37,7 +37,7 @@ def conda(name):
 
 
 def test_conda_gets_what_pip_gets():
-    wanted, found = declared("lab", "cluster", "cuda12"), conda("environment.yml")
+    wanted, found = declared("lab", "cluster", "root", "cuda12"), conda("environment.yml")
     wanted["cupy"] = wanted.pop("cupy-cuda12x")
     assert found == wanted | {"python": PROJECT["requires-python"]}
     assert declared("cuda13")["cupy-cuda13x"] == wanted["cupy"]
@@ -53,7 +53,7 @@ def test_binder_gets_that_without_a_gpu():
 
 def test_each_dependency_is_pinned_within_its_range():
     pins = dict(re.findall(r"(?m)^(\S+)==(\S+)", (ROOT / "constraints.txt").read_text()))
-    wanted = declared("test", "lab", "cluster", "mpi")
+    wanted = declared("test", "lab", "cluster", "mpi", "root")
     assert set(pins) == set(wanted) | {"ipykernel"}
     assert [name for name in wanted if pins[name] not in wanted[name]] == []
 

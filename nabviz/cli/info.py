@@ -89,7 +89,7 @@ def _show_table(name: str, table: "Table", most_bytes: int) -> None:
 
     from nabviz.analysis.clocks import time_covered
     from nabviz.formats import Waveforms
-    from nabviz.formats.time_tags import column_for_tick
+    from nabviz.formats.time_tags import time_tag_among
 
     if not len(table):
         return _say(f"  {name}: empty")
@@ -112,7 +112,7 @@ def _show_table(name: str, table: "Table", most_bytes: int) -> None:
         _say(f"    time covered: {rounded(seconds, 4)} s{scope}")
         if caution:
             _say(f"    caution: {caution}")
-    elif column_for_tick(table):
+    elif time_tag_among(headers):
         _say(in_shell_words("    time covered: unknown; give the unit of the time tags with tick="))
     times = headers.get("wall_time", np.empty(0, "M8[ns]"))
     known = times[~np.isnat(times)]

@@ -104,7 +104,9 @@ def _begins_with_text(start: bytes) -> bool:
 
 
 def _is_rough(stored: bytes) -> bool:
-    return bool(np.abs(np.diff(np.frombuffer(stored, np.uint8).astype(int))).mean() > 10)
+    """Return whether the bytes jump about, both as 8-bit samples and as halves of 16-bit ones."""
+    values = np.frombuffer(stored, np.uint8).astype(int)
+    return all(np.abs(values[step:] - values[:-step]).mean() > 10 for step in (1, 2))
 
 
 def _record_size(raw: NDArray[np.uint8], dtype: np.dtype[Any], length: int | None) -> int:
@@ -138,9 +140,11 @@ def _repeat_distances(raw: NDArray[np.uint8]) -> list[int]:
     # A header may have the same pair several times, and only the first of those counts.
     places = places[np.abs(np.diff(places, prepend=-_SHORTEST_RECORD)) >= _SHORTEST_RECORD]
     gaps = np.diff(places)
-    is_regular = (gaps[2:] == gaps[1:-1]) & (gaps[1:-1] == gaps[:-2]) & (gaps[2:] > 0)
+    is_regular = (
+        (gaps[2:] == gaps[1:-1]) & (gaps[1:-1] == gaps[:-2]) & (gaps[2:] >= _SHORTEST_RECORD)
+    )
     sizes, counts = np.unique(gaps[2:][is_regular], return_counts=True)
-    return [int(size) for size in sizes[np.argsort(-counts * sizes, kind="stable")[:4]]]
+    return sorted(sizes[np.argsort(-counts * sizes, kind="stable")[:6]].tolist())
 
 
 def _counter_distances(raw: NDArray[np.uint8]) -> list[int]:

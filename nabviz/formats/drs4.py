@@ -141,7 +141,7 @@ def _periods(channels: list[_Channel]) -> Floats:
 def _columns(numbers: NDArray[np.int32], headers: NDArray[Any], index: Integers) -> Columns:
     kept = ("event", "board", "trigger_cell", "scaler", "range")
     own = {name: headers[name] for name in kept if name in (headers.dtype.names or ())}
-    return {"channel": numbers[index], "timestamp": _clock_time(headers)} | daq_columns(own)
+    return {"channel": numbers[index], "timestamp": _clock_time(headers), **daq_columns(own)}
 
 
 def _clock_time(headers: NDArray[Any]) -> Integers:

@@ -345,7 +345,11 @@ def _listing(tables: list[Table]) -> str:
     for table in tables:
         counts[table.name, table.reader.length] += len(table)
     named = [f"{name} ({count:,} × {length})" for (name, length), count in counts.items() if name]
-    return f"choose with table= from {some_of(named, 12)}" if named else "it has only one"
+    return (
+        f"choose with table= from {some_of(named, 12)}"
+        if named
+        else "it has only one table, so leave out table="
+    )
 
 
 def open_readable_files(source: Source, **options: Any) -> tuple[Waveforms, dict[Path, str]]:

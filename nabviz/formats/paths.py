@@ -89,8 +89,8 @@ def skipped_files_caution(source: Any) -> str:
             left = [path for path in every if path.suffix.lower() in SUFFIXES]
         if left:
             return (
-                f"{folder} stands for its {kept[0].suffix} files, and not for those like "
-                f"{left[0].name}; to open these, name {folder / ('*' + left[0].suffix)}"
+                f"In {folder}, nabviz looks for {kept[0].suffix} files, and not for those like "
+                f"{left[0].name}; to open those, name {folder / ('*' + left[0].suffix)}"
             )
     return ""
 

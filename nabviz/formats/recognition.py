@@ -106,7 +106,9 @@ def tables_in(
         if format:
             raise ValueError(f"it has no waveforms in the {formats[0]} format")
         if is_hdf5:
-            raise ValueError(f"this HDF5 file has no 2-D or 3-D numeric dataset; {_READABLE}")
+            raise ValueError(
+                f"this HDF5 file has no 2-D numeric dataset, and no 3-D one; {_READABLE}"
+            )
         raise ValueError(_why_unknown(candidate))
     except NoRecordsError as error:
         raise NoRecordsError(f"Cannot open {path}: {error}") from None

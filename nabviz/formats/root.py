@@ -51,8 +51,22 @@ class _Leaf(NamedTuple):
         return ".".join((self.branch.rpartition("/")[2], *self.fields))
 
     def read(self, tree: Any, span: slice) -> Any:
-        array = tree[self.branch].array(entry_start=span.start, entry_stop=span.stop)
-        return array[self.fields] if self.fields else array
+        import awkward as ak
+
+        read = partial(tree[self.branch].array, entry_start=span.start, entry_stop=span.stop)
+        if _leaf_list(tree[self.branch]):
+            return ak.from_numpy(read(library="np")[self.fields[0]].astype(self.dtype))
+        return read()[self.fields] if self.fields else read()
+
+
+def _leaf_list(branch: Any) -> dict[str, np.dtype[Any]]:
+    """Return the fields of a branch such as "id/I:wave[1024]/S", which needs NumPy's types."""
+    import uproot
+
+    if type(getattr(branch, "interpretation", None)) is not uproot.AsDtype:
+        return {}
+    stored = branch.interpretation.to_dtype
+    return {name: stored[name] for name in stored.names or ()}
 
 
 @contextmanager
@@ -89,15 +103,9 @@ def tables(candidate: Candidate) -> list[Table]:
     if not found:
         raise ValueError("this ROOT file has no tree with an array branch of numbers")
     # A long array that is not a time axis is the obvious table, if only one branch has those.
-    likely = [
-        table.reader.length >= SHORTEST_WAVEFORM
-        and not TIME_NAME.fullmatch(table.name.rpartition("/")[2].partition("@")[0])
-        for table in found
-    ]
-    branches = {table.name.partition("@")[0] for table, ok in zip(found, likely, strict=True) if ok}
-    if len(branches) != 1:
-        return found
-    return [dataclasses.replace(t, is_default=t.name.partition("@")[0] in branches) for t in found]
+    long = {_branch_of(table) for table in found if _is_long(table)}
+    likely = [name for name in long if not TIME_NAME.fullmatch(name.rpartition("/")[2])]
+    return [dataclasses.replace(each, is_default=likely == [_branch_of(each)]) for each in found]
 
 
 def _tables_of_tree(file: StoredFile, name: str, tree: Any) -> list[Table]:
@@ -110,6 +118,7 @@ def _tables_of_tree(file: StoredFile, name: str, tree: Any) -> list[Table]:
         try:
             counts, lengths = _sizes(file, tree, leaf)
             branch = tree[leaf.branch]
+            beside = [each for each in leaves if _is_header(file, tree, each, leaf, counts)]
             entries = Entries(
                 dtype=leaf.dtype,
                 storage="in baskets",
@@ -117,12 +126,23 @@ def _tables_of_tree(file: StoredFile, name: str, tree: Any) -> list[Table]:
                 lengths=lengths,
                 blocks=np.array(getattr(branch, "entry_offsets", [0, 0])[:-1] or [0], np.int64),
                 read=partial(_samples, file, leaf),
-                headers=partial(_headers, file, leaf, leaves, counts),
+                headers=partial(_headers, file, leaf, beside, counts),
             )
             found += tables_by_length(model, entries)
         except Exception as error:  # One bad branch does not keep the others from being read.
             found.append(dataclasses.replace(model, problem=first_line(error)))
-    return found
+    # Beside waveforms, a branch that has only short arrays is a list of values and no table.
+    long = {_branch_of(table) for table in found if _is_long(table)}
+    return [table for table in found if _branch_of(table) in long or not long]
+
+
+def _branch_of(table: Table) -> str:
+    return table.name.partition("@")[0]
+
+
+def _is_long(table: Table) -> bool:
+    """Return whether a table could be waveforms. One that cannot be read could be."""
+    return bool(table.problem) or table.reader.length >= SHORTEST_WAVEFORM
 
 
 def _leaves(name: str, tree: Any) -> Iterator[_Leaf]:
@@ -133,6 +153,10 @@ def _leaves(name: str, tree: Any) -> Iterator[_Leaf]:
             if not is_tree:
                 form = tree[key].array(entry_start=0, entry_stop=0).type.content
             elif tree[key].branches:  # The members of a split object are branches of their own.
+                continue
+            elif listed := _leaf_list(tree[key]):
+                for field, dtype in listed.items():
+                    yield _Leaf(name, key, (field,), dtype.shape, dtype.base.newbyteorder("="))
                 continue
             else:
                 form = tree[key].interpretation.awkward_form(tree.file).type
@@ -183,6 +207,13 @@ def _sizes(file: StoredFile, tree: Any, leaf: _Leaf) -> tuple[Integers, Integers
     return np.concatenate(counts), np.concatenate(lengths)
 
 
+def _is_header(file: StoredFile, tree: Any, leaf: _Leaf, samples: _Leaf, counts: Integers) -> bool:
+    """Return whether a leaf is a scalar, or names the channels of the 2-D branch `samples`."""
+    if len(leaf.shape) == 1 and len(samples.shape) == 2 and CHANNEL_NAME.fullmatch(leaf.name):
+        return np.array_equal(_sizes(file, tree, leaf)[1], counts)
+    return not leaf.shape
+
+
 def _flat(array: Any) -> NDArray[Any]:
     import awkward as ak
 
@@ -197,21 +228,14 @@ def _samples(file: StoredFile, leaf: _Leaf, span: slice) -> NDArray[Any]:
 def _headers(
     file: StoredFile, samples: _Leaf, leaves: list[_Leaf], counts: Integers, span: slice
 ) -> Columns:
-    """Read the scalars beside a branch and, beside a 2-D branch, any list of its channels."""
-    import awkward as ak
-
+    """Read the `leaves` as the headers of the waveforms in a span of entries."""
     counts, is_2d, own = counts[span], len(samples.shape) == 2, {}
     try:
         with _opened(file) as root:
             tree = root[samples.tree]
             for leaf in leaves:
-                is_list = is_2d and len(leaf.shape) == 1 and CHANNEL_NAME.fullmatch(leaf.name)
-                if not leaf.shape:
-                    own[leaf.name] = np.repeat(_flat(leaf.read(tree, span)), counts)
-                elif is_list:
-                    array = leaf.read(tree, span)
-                    if np.array_equal(ak.to_numpy(ak.num(array, axis=1)), counts):
-                        own[leaf.name] = _flat(array).astype(leaf.dtype)
+                values = _flat(leaf.read(tree, span)).astype(leaf.dtype)
+                own[leaf.name] = values if leaf.shape else np.repeat(values, counts)
     except UndecodableError as error:
         raise InputError(f"Cannot read the headers of {file.path}: {error}") from error
     if not is_2d:

@@ -1,6 +1,6 @@
 """`tick=`, which turns time tags of an unknown unit into the header `timestamp`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,10 @@ def column_for_tick(table: Table) -> str:
     names = table.headers(slice(0, 0))
     if "timestamp" in names and "tick" not in table.options:
         return ""
+    return time_tag_among(names)
+
+
+def time_tag_among(names: Collection[str]) -> str:
     return next((name for known in _NAMES for name in names if name.lower() == known), "")
 
 
@@ -50,7 +54,7 @@ def _read(
 
 def _unrolled(tags: NDArray[Any]) -> Integers:
     """Undo the roll-overs. WaveDump writes in time order, so every step back is one."""
-    steps: Integers = np.diff(tags.astype(np.int64), prepend=0)
+    steps: NDArray[Any] = np.diff(tags.astype(np.int64), prepend=0)
     return np.asarray(np.where(steps < 0, steps % _WAVEDUMP_RANGE, steps).cumsum())
 
 

@@ -136,7 +136,7 @@ def _ask_for_type(other: str) -> None:
     if other:
         raise ValueError(
             f'its samples look like {other}, but the file does not say; give dtype="{other}", '
-            'or "uint16" if they are that'
+            'or "uint16" if you are sure that they have that type'
         )
 
 

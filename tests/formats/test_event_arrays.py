@@ -10,7 +10,7 @@ import nabviz
 from nabviz import InputError, NabvizWarning
 from nabviz.formats import root as root_format
 from nabviz.formats.paths import ALL_SUFFIXES, files_in
-from tests.support.makers import mixed
+from tests.support.makers import DATA, mixed
 
 CUBE = mixed(12, 300).reshape(4, 3, 300)
 ROWS = CUBE.reshape(12, 300)
@@ -182,6 +182,7 @@ def test_a_2d_branch(trees, device):
     assert_is_the_cube(waves, events=NUMBERS)
     assert_filters_like_the_rows(waves, device)
     assert_is_the_cube(nabviz.open(trees(t={"w": CUBE, "ch": [[4, 5, 9]] * 4})), [4, 5, 9])
+    assert_is_the_cube(nabviz.open(trees(t={"w": CUBE, "ch": [[4], [], [4], [4, 5, 9]]})))
 
 
 def test_a_branch_of_varying_length(trees):
@@ -214,6 +215,16 @@ def test_vectors_of_vectors_in_an_rntuple(tmp_path):
         root.mkrntuple("t", ak.Array({"w": CUBE.tolist(), "evt": NUMBERS}))
     assert_is_the_cube(nabviz.open(tmp_path), events=NUMBERS)
     assert files_in(tmp_path, ALL_SUFFIXES) == [tmp_path / "a.root"]
+
+
+def test_branches_that_only_root_itself_writes():
+    """tests/data/README.md says what the file holds."""
+    pytest.importorskip("uproot")
+    events = np.arange(4)
+    for table, values in ("v", events), ("vv", events.repeat(2)), ("st.w", events):
+        waves = nabviz.open(DATA / "branches.root", table=table)
+        assert_array_equal(waves.samples, values[:, None] + np.arange(20))
+        assert_array_equal(waves.headers.daq_st_id, 7 + values)
 
 
 def test_a_damaged_basket_and_a_cut_file(trees):

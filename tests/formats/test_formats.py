@@ -256,7 +256,7 @@ def test_opening_and_selecting_read_no_samples(tmp_path, monkeypatch):
         (lambda p: p.mkdir(), "has no .h5"),
         (lambda p: p.touch(), "is empty"),
         (lambda p: p.write_text("hello"), "not a waveform file; nabviz reads"),
-        (lambda p: write_hdf5(p, {"energy": [1, 2]}), "no 2-D or 3-D numeric dataset"),
+        (lambda p: write_hdf5(p, {"energy": [1, 2]}), "no 2-D numeric dataset"),
         (lambda p: write_hdf5(p, {"d": None}, shape=(9, 9), dtype="i2"), "never written"),
         (lambda p: np.save(p, np.array([{}])), "pickled"),
         (lambda p: np.save(p, np.zeros((2, 2, 2, 2))), r"3-D .* \(2, 2, 2, 2\)"),

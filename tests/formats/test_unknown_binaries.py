@@ -59,6 +59,14 @@ def test_length_is_not_advised_after_a_header_of_text_or_for_random_bytes(tmp_pa
         assert "length=" not in str(caught.value)
 
 
+def test_a_few_bytes_that_repeat_within_one_sample(tmp_path):
+    """The fuzzer found these."""
+    stored = b"\x93N\4\0\4\0\0\2$$$$$tez\4\0\4\0$$$$$$$]$$\4$$$$$\0\0\0\0$$$\t"
+    (path := tmp_path / "a.bin").write_bytes(stored)
+    with pytest.raises(InputError, match="not a waveform file"):
+        nabviz.open(path)
+
+
 def assert_is_bare(path, rows):
     rows.tofile(path)
     nabviz.open(path, length=rows.shape[1], dtype=rows.dtype)  # A warning fails the test.

@@ -187,4 +187,4 @@ def test_info_reads_only_the_ends_of_a_large_file(tmp_path, capsys, monkeypatch)
     monkeypatch.setattr(RecordReader, "headers", lambda r, s: spans.append(s) or headers(r, s))
     _, out, _ = run_info(capsys, wavedump(tmp_path / "a.dat", [*SAMPLES] * 4))
     assert "channels: 2, from 0 to 1 (from the first and last 2 records)" in out
-    assert [span for span in spans if span.stop] == [slice(0, 2), slice(18, 20)]
+    assert spans == [slice(0, 2), slice(18, 20)]

@@ -259,7 +259,7 @@ def test_opening_and_selecting_read_no_samples(tmp_path, monkeypatch):
         (lambda p: write_hdf5(p, {"energy": [1, 2]}), "no 2-D numeric dataset"),
         (lambda p: write_hdf5(p, {"d": None}, shape=(9, 9), dtype="i2"), "never written"),
         (lambda p: np.save(p, np.array([{}])), "pickled"),
-        (lambda p: np.save(p, np.zeros((2, 2, 2))), r"2-D .* \(2, 2, 2\)"),
+        (lambda p: np.save(p, np.zeros((2, 2, 2, 2))), r"3-D .* \(2, 2, 2, 2\)"),
         (lambda p: np.save(p, np.zeros((2, 9), complex)), "integers or real numbers"),
         (lambda p: np.save(p, np.zeros((1, 2**24 + 1), "u1")), "limit is 16,777,216"),
         (lambda p: (np.save(p, SAMPLES), p.write_bytes(p.read_bytes()[:-9])), "claims more"),
@@ -277,7 +277,7 @@ def test_what_cannot_be_opened_says_why(tmp_path, make, message):
     ("options", "error", "message"),
     [
         ({"sample_period": 4}, SettingsError, "with a unit"),
-        ({"format": "root"}, SettingsError, "Unknown format"),
+        ({"format": "midas"}, SettingsError, "Unknown format"),
         ({"format": "lh5"}, InputError, "no waveforms in the lh5 format"),
         ({"table": "doubles"}, InputError, r"no table 'doubles'.*singles \(7 × 7000\)"),
         ({"length": 100}, InputError, "records have 7000"),

@@ -27,6 +27,7 @@ _TUNER_WORDS = {
     r"\b(give|pass) decay=(\.\.\.|(?= )|$)": "fill in Decay",
     r'(?<!\S)polarity="(\w+)"': r"\1 Polarity",
     **{rf"(?<!\S){name}=(?=[ ,.;]|$)": each.label for name, each in DECLARED.items()},
+    r"\bleave out tick=": "clear Time tag unit",
     r"(?<!\S)length=": "record length ",
     r"(?<!\S)dtype=": "sample type ",
 }

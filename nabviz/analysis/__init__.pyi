@@ -1,5 +1,5 @@
 from .calibration.calibration import Calibration as Calibration
-from .calibration.calibration import calibrate as calibrate
+from .calibration.from_spectrum import calibrate as calibrate
 from .detector.channels import by_channel as by_channel
 from .detector.pairs import coincidences as coincidences
 from .noise.curves import noise_curve as noise_curve

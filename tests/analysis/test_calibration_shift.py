@@ -10,7 +10,8 @@ import pytest
 import nabviz
 from nabviz import InputError, NabvizWarning, Settings, SettingsError
 from nabviz.analysis import Calibration, calibrate, coincidences
-from nabviz.analysis.calibration import calibration as calibrating
+from nabviz.analysis.calibration import calibration as calibration_module
+from nabviz.analysis.calibration import from_spectrum
 from nabviz.cli import main
 from nabviz.errors import AnalysisError
 from nabviz.simulation import events
@@ -83,9 +84,10 @@ def test_protons_stay_in_their_window_only_with_the_shift(upper):
     assert coincidences(beta, calibration=unshifted).sizes["pair"] < 0.02 * protons
 
 
-def test_the_examples_in_the_docstrings(tmp_path, monkeypatch):
+@pytest.mark.parametrize("module", [calibration_module, from_spectrum])
+def test_the_examples_in_the_docstrings(module, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    failed, attempted = doctest.testmod(calibrating)
+    failed, attempted = doctest.testmod(module)
     assert failed == 0 < attempted
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from nabviz.analysis.calibration.calibration import Calibration, calibration_warnings, staleness
+from nabviz.analysis.calibration.calibration import Calibration, staleness
+from nabviz.analysis.calibration.from_spectrum import calibration_warnings
 from nabviz.analysis.calibration.shifts import ANYWHERE
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.peaks.fits import PeakFit, close_up, fit_peak

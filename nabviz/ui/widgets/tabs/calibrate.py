@@ -5,12 +5,9 @@ from contextlib import suppress
 import ipywidgets
 import numpy as np
 
-from nabviz.analysis.calibration.calibration import (
-    Calibration,
-    calibrate_quietly,
-    calibration_warnings,
-)
+from nabviz.analysis.calibration.calibration import Calibration
 from nabviz.analysis.calibration.curves import likely_sources
+from nabviz.analysis.calibration.from_spectrum import calibrate_quietly, calibration_warnings
 from nabviz.analysis.calibration.lines import SOURCES
 from nabviz.analysis.calibration.shifts import (
     DETECTORS,

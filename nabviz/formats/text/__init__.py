@@ -1,7 +1,8 @@
 """CSV and other text: a waveform in each row, one in each column, or an oscilloscope's export.
 
 `cells` parses the numbers, `headings` reads the words above them, `labels` finds the columns that
-are not samples, and `layouts` decides whether waveforms are rows or columns.
+are not samples, `times` measures the columns of times, and `layouts` decides whether waveforms are
+rows or columns.
 """
 
 import dataclasses
@@ -11,7 +12,7 @@ from nabviz.formats.records import lines
 from nabviz.formats.stored import Candidate
 from nabviz.formats.table import Table
 from nabviz.formats.text.cells import read_sheet
-from nabviz.formats.text.headings import read_heading, sample_unit
+from nabviz.formats.text.headings import sample_unit
 from nabviz.formats.text.layouts import tables_of
 
 __all__ = ["tables"]
@@ -29,7 +30,7 @@ def tables(candidate: Candidate) -> list[Table]:
             if (sheet := read_sheet(stream, file.size)) is None:
                 return []
         start = candidate.start[:4096].decode("utf-8-sig", "replace")
-        found = tables_of(sheet, read_heading(sheet.above, max(sheet.rows), start), candidate)
+        found = tables_of(sheet, start, candidate)
     except MemoryError:
         raise ValueError("there is not enough memory for its numbers; split it") from None
 

@@ -4,7 +4,7 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, repeat, zip_longest
 from typing import Any, NamedTuple, TextIO
 
 import numpy as np
@@ -19,6 +19,9 @@ MAX_NUMBERS = 64_000_000
 #: A line or column with fewer numbers than this is a waveform only if the user says so.
 SHORTEST = 16
 _BLOCK = 1 << 20
+#: Empty columns and notes beside the samples are looked for in this many lines, if they have no
+#: more than this many cells. In wider lines, each line is a waveform.
+_TOP_LINES, _MOST_COLUMNS = 300, 200
 _COMMENT = re.compile(r"\s*#(\s|$)")
 _NOT_AVAILABLE = re.compile(r"#?n/?a|#?[a-z/0]+[!?]", re.IGNORECASE)
 _QUOTED_COMMA = re.compile(r'"([-+]?\d+),(\d[^",\n]*)"')
@@ -69,6 +72,8 @@ class Sheet(NamedTuple):
     is_whole: bool
     #: The first cells of the first rows, as written: "0" may be a label where "0.0" is not.
     corner: list[list[str]]
+    #: The columns that have no numbers at all, and lie between columns that have.
+    empty: list[int]
 
 
 def read_sheet(stream: TextIO, size: int) -> Sheet | None:
@@ -85,11 +90,12 @@ def read_sheet(stream: TextIO, size: int) -> Sheet | None:
             f"it is {size >> 20:,} MB of text, and the limit is {MAX_BYTES >> 20} MB or about "
             f"{MAX_NUMBERS:,} numbers; split it, or save it as .npy or HDF5"
         )
+    head, blank, width = _without_notes(head, dialect)
     lines = dialect.lines(head)
     above, start = _heading(dialect, lines)
     filled = (line for line in lines[start:] if line.strip() and not _COMMENT.match(line))
     corner = [dialect.cells(line, SHORTEST) for line in islice(filled, SHORTEST)]
-    rows = _Rows(dialect, start)
+    rows = _Rows(dialect, start, width)
     for block in chain(head.split("\n", start)[start:], blocks):
         whole, newline, rest = block.rpartition("\n")
         if newline:
@@ -98,8 +104,12 @@ def read_sheet(stream: TextIO, size: int) -> Sheet | None:
             rows.add_unfinished(rest, sample[:-1])
     rows.drop_short_end()
     arrays = {w: np.frombuffer(values).reshape(-1, w) for w, values in rows.values.items()}
+    if not arrays:
+        return None
     is_whole = not any("." in line for line in dialect.lines("\n".join(sample)))
-    return Sheet(above, arrays, rows.first_lines, rows.is_cut, is_whole, corner) if arrays else None
+    grid = arrays[max(arrays)]
+    empty = [k for k in blank if k < grid.shape[1] and np.isnan(grid[:, k]).all()]
+    return Sheet(above, arrays, rows.first_lines, rows.is_cut, is_whole, corner, empty)
 
 
 def _blocks(stream: TextIO) -> Iterator[str]:
@@ -183,6 +193,45 @@ def _check_thousands(text: str) -> None:
             )
 
 
+def _without_notes(head: str, dialect: Dialect) -> tuple[str, list[int], int]:
+    """Erase the notes that an oscilloscope writes between its channels, or to their right.
+
+    A note is a word and the value after it, in columns that hold nothing else. Return the text, the
+    columns that are empty in its first lines, and the number of columns if the table is narrow and
+    tall, or else 0. Columns are counted from the end of the dialect's labels.
+    """
+    separator, lines = dialect.separator, head.split("\n", _TOP_LINES)
+    if separator is None or any(x.count(separator) > _MOST_COLUMNS for x in lines[:_TOP_LINES]):
+        return head, [], 0
+    # Erasing goes by position, so quotes around a separator must not hide or add a cell.
+    split = re.compile(rf'[{separator}]( *"[^"]*" *(?=[{separator}]|$)|[^{separator}]*)')
+    written = [split.findall(separator + line) for line in lines[:_TOP_LINES]]
+    rows = {}
+    for k, cells in enumerate(written):
+        kinds = "".join(map(_kind, cells[dialect.labels :])).rstrip(" ")
+        if kinds.startswith("0"):
+            rows[k] = kinds.replace("a0", "aa")
+    columns = ["".join(column) for column in zip_longest(*rows.values(), fillvalue=" ")]
+    # Words that go on to the last line are part of the table, and the user must hear of them.
+    blank = [k for k, kinds in enumerate(columns) if "0" not in kinds and kinds.endswith(" ")]
+    if len(rows) >= SHORTEST:
+        for k, kinds in rows.items():
+            notes = [c for c in blank if kinds[c : c + 1] == "a"]
+            on_the_left = enumerate(written[k][: dialect.labels], -dialect.labels)
+            notes += [c for c, cell in on_the_left if separator in cell]
+            if notes:
+                cells = enumerate(written[k], -dialect.labels)
+                lines[k] = separator.join("" if c in notes else cell for c, cell in cells)
+    filled = [k for k, kinds in enumerate(columns) if kinds.count("0") >= SHORTEST]
+    return "\n".join(lines), blank, filled[-1] + 1 if 0 < len(filled) < SHORTEST else 0
+
+
+def _kind(cell: str) -> str:
+    """Return "0" for a number, "a" for a word, and " " for an empty cell."""
+    text = cell.strip(' \t"').replace(",", ".").replace("−", "-").replace("∞", "inf")
+    return " " if not text else "0" if is_number(text) else "a"
+
+
 def _heading(dialect: Dialect, lines: list[str]) -> tuple[list[list[str]], int]:
     """Return the cells of each line above the numbers, and the line at which the numbers start."""
     above: list[list[str]] = []
@@ -246,7 +295,9 @@ def _is_numbering(cells: list[str], below: list[str]) -> bool:
 class _Rows:
     """Collects the lines of numbers, grouped by their number of cells."""
 
-    def __init__(self, dialect: Dialect, lines_above: int) -> None:
+    def __init__(self, dialect: Dialect, lines_above: int, width: int) -> None:
+        """`width` is the number of columns, if empty cells at the end of a line are NaN, or 0."""
+        self._width = width
         self._dialect, self._line, self._last_width = dialect, lines_above, 0
         self.values: dict[int, array[float]] = {}
         self.first_lines: dict[int, int] = {}
@@ -257,14 +308,29 @@ class _Rows:
         first, self._line = self._line + 1, self._line + len(lines)
         if not any(map(str.strip, lines)):
             return
+        if separator:
+            lines = self._with_nan(lines, text, separator)
         try:
             block = np.loadtxt(lines, delimiter=separator, comments=None, ndmin=2)
-        except ValueError:  # Several widths, an empty cell, a comment or a fault.
+        except ValueError:  # Several widths, a cell of spaces, a comment or a fault.
             for number, line in enumerate(lines, first):
                 if line.strip() and not _COMMENT.match(line):
                     self._keep(_numbers(line.split(separator), number), number)
         else:
             self._keep(block, first + next(k for k, line in enumerate(lines) if line))
+
+    def _with_nan(self, lines: list[str], text: str, separator: str) -> list[str]:
+        """Write "nan" in the empty cells of `lines`, which were made from `text`."""
+        last = self._width - 1
+        if last > 0 and sum(map(str.count, lines, repeat(separator))) < last * len(lines):
+            for k, written in enumerate(text.split("\n")):
+                is_complete = written.count(separator) >= last + self._dialect.labels
+                if lines[k] and is_complete and not _COMMENT.match(lines[k]):
+                    lines[k] += f"{separator}nan" * (last - lines[k].count(separator))
+        gap, filled = 2 * separator, f"{separator}nan{separator}"
+        if gap not in text:
+            return lines
+        return "\n".join(lines).replace(gap, filled).replace(gap, filled).split("\n")
 
     def _keep(self, block: NDArray[Any], line: int) -> None:
         self._last_width = width = block.shape[-1]

@@ -7,6 +7,7 @@ import numpy as np
 from nabviz.arrays import Floats
 from nabviz.formats.text.cells import SHORTEST
 from nabviz.formats.text.headings import Heading
+from nabviz.formats.text.times import is_rounded_time, restarts
 from nabviz.wording import some_of
 
 
@@ -30,7 +31,10 @@ def set_aside(grid: Floats, heading: Heading) -> tuple[set[int], int | None]:
         if heading.unit:
             return {first}, first
         aside, (first, *rest) = {first}, rest
-    if rest and _rises(grid[:, first]):
+    may_be_time = rest and first not in heading.labels
+    if (rest and _rises(grid[:, first])) or (
+        may_be_time and is_rounded_time(grid[:, first], len(rest) < SHORTEST)
+    ):
         return aside | {first}, first
     if len(rest) > 1 and _rises(second := grid[:, rest[0]]) and len(restarts(second)) > 2:
         return aside | {rest[0]}, rest[0]  # As in "event,sample,adc" without those names.
@@ -110,11 +114,6 @@ def is_labelled(
 
 def counts_up(column: Floats) -> bool:
     return bool(np.array_equal(column, column[0] + np.arange(len(column))))
-
-
-def restarts(times: Floats) -> list[int]:
-    """Return the edges of the segments. A new segment starts wherever the time falls."""
-    return [0, *(np.flatnonzero(times[1:] < times[:-1]) + 1).tolist(), len(times)]
 
 
 def _is_index(column: Floats) -> bool:

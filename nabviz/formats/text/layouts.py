@@ -8,20 +8,35 @@ from typing import Any
 import numpy as np
 
 from nabviz.arrays import Floats, Mask
-from nabviz.formats.arrays import period_of
 from nabviz.formats.headers import Columns, daq_columns, rows_of
 from nabviz.formats.readers import ArrayReader
 from nabviz.formats.stored import Candidate
 from nabviz.formats.table import MAX_TABLES, Table
 from nabviz.formats.text import labels
 from nabviz.formats.text.cells import SHORTEST, Sheet, is_number
-from nabviz.formats.text.headings import Heading, are_signals, channels_in
+from nabviz.formats.text.headings import Heading, are_signals, channels_in, read_heading
+from nabviz.formats.text.times import (
+    TimeBase,
+    further_times,
+    is_even,
+    is_rounded_time,
+    period_in,
+    restarts,
+    time_bases,
+)
 
 
-def tables_of(sheet: Sheet, heading: Heading, candidate: Candidate) -> list[Table]:
+def tables_of(sheet: Sheet, start: str, candidate: Candidate) -> list[Table]:
+    """Return the tables of a sheet. `start` is the first text of the file."""
+    heading = read_heading(sheet.above, max(sheet.rows), start)
     if len(sheet.rows) > 1:
         return _ragged(sheet, heading, candidate.length)
     (grid,) = sheet.rows.values()
+    if sheet.empty and _has_gaps(grid, sheet.empty, heading):
+        grid = np.delete(grid, sheet.empty, axis=1)
+        heading = read_heading(sheet.above, grid.shape[1], start, sheet.empty)
+        corner = [[x for k, x in enumerate(row) if k not in sheet.empty] for row in sheet.corner]
+        sheet = sheet._replace(corner=corner)
     length, layout = candidate.length, heading.layout
     if grid.shape[1] == 1 and sheet.is_whole and not (length or heading.length):
         raise ValueError(
@@ -38,14 +53,15 @@ def tables_of(sheet: Sheet, heading: Heading, candidate: Candidate) -> list[Tabl
             grid = grid[1:] if labels.is_labelled(grid.T, written, length, "row") else grid
     if long := labels.long_form(grid, heading, aside, time):
         aside, time = long
-    if time is not None and len(grid) >= SHORTEST:  # Each channel may have the times again.
-        start = grid[:SHORTEST]
-        aside |= set(np.flatnonzero((start == start[:, [time]]).all(axis=0)).tolist())
+    times = set() if time is None else {*heading.times, time}
+    if time is not None and len(grid) >= SHORTEST:
+        times |= further_times(grid, time, is_named=bool(heading.times))
+        aside |= times
     kept = [k for k in range(grid.shape[1]) if k not in aside]
     if not kept:
         raise ValueError("it has a column of times, but no samples")
     names = [heading.names[k] for k in kept] if len(heading.names) == grid.shape[1] else []
-    is_timed = time is not None and (len(kept) < SHORTEST or _is_even(grid[:, time]))
+    is_timed = time is not None and (len(kept) < SHORTEST or is_even(grid[:, time]))
     is_asked = any((length, candidate.named, heading.times, layout, long, grid.shape[1] == 1))
     if not is_asked and not are_signals(names):
         raise ValueError(
@@ -57,7 +73,11 @@ def tables_of(sheet: Sheet, heading: Heading, candidate: Candidate) -> list[Tabl
     if time is None and 1 < len(kept) < SHORTEST and all(map(is_number, names)):
         for k in kept:
             labels.check_unnumbered(grid[:, k], k, length)
-    columns = partial(_by_column, samples, None if time is None else grid[:, time], heading, names)
+    if time is None:
+        columns = partial(_by_column, samples, None, heading, names)
+    else:
+        bases = time_bases(grid, sorted(times), kept, heading)
+        columns = partial(_by_time_base, grid, bases, heading)
     if is_timed or len(kept) == 1:
         return columns(length or heading.length)
     if len(grid) == 1 and length and length < len(kept) and not aside:
@@ -81,6 +101,14 @@ def tables_of(sheet: Sheet, heading: Heading, candidate: Candidate) -> list[Tabl
         f'table="columns" or length={len(grid)} for columns'
     )
     return [dataclasses.replace(rows, name="", is_default=True, problem=problem), *both]
+
+
+def _has_gaps(grid: Floats, empty: list[int], heading: Heading) -> bool:
+    """Whether the empty columns lie between waveforms. In a row, they would be lost samples."""
+    height, width = grid.shape
+    if heading.times or heading.layout:
+        return heading.layout != "rows"
+    return width - len(empty) < SHORTEST <= height or is_rounded_time(grid[:, 0], is_narrow=False)
 
 
 def _likely_layout(samples: Floats) -> str:
@@ -108,10 +136,6 @@ def _roughness(samples: Floats, known: Mask, axis: int) -> float:
     """Measure how the means over an axis vary: about 1 if unrelated, far less if on a curve."""
     means = samples.sum(axis, where=known) / known.sum(axis).clip(1)
     return float(np.abs(np.diff(means)).mean() / means.std()) if np.ptp(means) else 1.0
-
-
-def _is_even(times: Floats) -> bool:
-    return period_of(times[: labels.restarts(times)[1]], "ns") is not None
 
 
 def _select(grid: Floats, columns: list[int]) -> Floats:
@@ -152,12 +176,34 @@ def _ragged(sheet: Sheet, heading: Heading, length: int | None) -> list[Table]:
     return [dataclasses.replace(t, is_default=t.reader.length == length) for t in found]
 
 
+def _by_time_base(
+    grid: Floats, bases: list[TimeBase], heading: Heading, length: int | None
+) -> list[Table]:
+    """Return separate tables for channels whose lengths or periods differ."""
+    found = []
+    for rows, time, unit, columns in bases:
+        names = [heading.names[k] for k in columns] if len(heading.names) == grid.shape[1] else []
+        samples, own = _select(grid[rows], columns), heading._replace(unit=unit)
+        found += _by_column(samples, grid[rows, time], own, names, length)
+    if len(bases) == 1:
+        return found
+    if len(found) > MAX_TABLES:
+        raise ValueError(f"its columns have more than {MAX_TABLES} lengths or periods")
+    names = [_name(table.reader.length, table.sample_period) for table in found]
+    names = [f"{x}-{k + 1}" if names.count(x) > 1 else x for k, x in enumerate(names)]
+    return [dataclasses.replace(table, name=x) for table, x in zip(found, names, strict=True)]
+
+
+def _name(length: int, period: float | None) -> str:
+    return f"columns@{length}" + (f"x{period:g}ns" if period else "")
+
+
 def _by_column(
     samples: Floats, times: Floats | None, heading: Heading, names: list[str], length: int | None
 ) -> list[Table]:
     """Cut each column into waveforms where the times start again, or else at `length`."""
     height, width = samples.shape
-    edges = [0, height] if times is None else labels.restarts(times)
+    edges = [0, height] if times is None else restarts(times)
     if len(edges) > 2 and height < 4 * len(edges):
         raise ValueError("its column of times does not rise")
     if len(edges) == 2 and length:
@@ -178,7 +224,7 @@ def _by_column(
     for low, high in pairwise(edges):
         period = heading.period
         if not period and times is not None and heading.unit:
-            period = period_of(times[low:high], heading.unit)
+            period = period_in(times[low:high], heading.unit)
             if period is None and not caution:
                 caution = "its times are not evenly spaced, so the sample period is unknown"
         # Rounding in the times must not separate segments of one period.
@@ -194,8 +240,7 @@ def _by_column(
         else:
             segments = np.stack([samples[low : low + size] for low in lows])
         channels = np.tile(np.array(channels_in(names), np.int32), len(lows))
-        name = f"columns@{size}" + (f"x{period:g}ns" if period else "")
-        name = name if len(starts) > 1 else "columns"
+        name = _name(size, period) if len(starts) > 1 else "columns"
         records = segments.transpose(0, 2, 1).reshape(-1, size)
         headers: Columns = {"channel": channels} if len(channels) else {}
         found.append(_table(name, records, headers, sample_period=period, caution=caution))

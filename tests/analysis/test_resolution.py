@@ -7,7 +7,7 @@ import pytest
 
 import nabviz
 from nabviz.analysis import calibrate, fit_peak, optimise, resolution_map
-from nabviz.analysis.resolution.maps import best_cell
+from nabviz.analysis.resolution.cell_choice import best_cell
 from nabviz.filters.sweep import Sweep
 from nabviz.pipeline.batches import run_batches, workers_for
 from nabviz.pipeline.job import make_job
@@ -207,3 +207,107 @@ def test_germanium_from_no_settings(real, peak, device):
     fit = fit_peak(energy, peak)
     assert fit.fwhm * 238.6 / fit.centre <= 1.0
     assert (abs(energy / fit.centre - 1) * 238.6 < 2).sum() >= 115
+
+
+#: The ranges in ADC of three lines of the germanium file, by their energy in keV.
+THORIUM = {238.6: (3600, 3720), 583.2: (8800, 9080), 2614.5: (39800, 40400)}
+
+
+def in_kev(result, kev):
+    fit = fit_peak(result, THORIUM[kev])
+    return fit.fwhm * kev / fit.centre, fit.fwhm_error * kev / fit.centre
+
+
+@pytest.mark.parametrize(
+    ("pedestal", "peak"),
+    [
+        (None, THORIUM[238.6]),
+        (8145, THORIUM[238.6]),
+        (None, [THORIUM[238.6], THORIUM[2614.5]]),
+        (8145, "238.6, 2614.5"),
+    ],
+)
+def test_germanium_keeps_all_its_lines(real, pedestal, peak):
+    waves = nabviz.open(real / "hpge_th228.lh5")
+    best = optimise(waves, nabviz.Settings(pedestal=pedestal), peak, device="cpu")
+    result = nabviz.process(waves, best.settings, device="cpu")
+    # The limits are the widths with only the pedestal given, plus their errors.
+    for kev, limit in (238.6, 0.92), (583.2, 1.48), (2614.5, 3.77):
+        assert in_kev(result, kev)[0] < limit
+
+
+def slow_pulses(heights):
+    """Return steps that rise in 10 to 90 samples, in noise that favours a short flat top."""
+    rng, n = np.random.default_rng(1), np.arange(900)
+    rise_times = rng.uniform(10, 90, (len(heights), 1))
+    steps = heights[:, None] * np.clip((n - 450) / rise_times + 0.5, 0, 1)
+    drift = rng.normal(0, 0.1, steps.shape).cumsum(axis=1)
+    return (steps + drift + rng.normal(0, 4, steps.shape)).astype(np.float32)
+
+
+SLOW = nabviz.Settings(
+    rise=25, flat_top=100, decay="inf", trigger_rise=60, trigger_flat_top=40, threshold=15,
+    baseline_length=200, polarity="positive",
+)  # fmt: skip
+SLOW_GRID = [25, 50, 100], [10, 20, 40, 60, 80, 100, 140]
+SMALL, TALL = (45, 75), (4900, 5100)
+
+
+@pytest.mark.parametrize("spread", [0, 1000], ids=["line", "continuum"])
+def test_a_small_line_alone_does_not_ruin_tall_pulses(spread, device):
+    heights = np.r_[np.full(2000, 60.0), 5000 + spread * np.linspace(-1, 1, 400)]
+    samples = slow_pulses(heights)
+
+    def scatter(settings):
+        errors = nabviz.process(samples, settings, device=device).energy.values / heights
+        return errors[:2000].std(), errors[2000:].std()
+
+    small, tall = scatter(SLOW)
+    alone = optimise(samples[:2000], SLOW, SMALL, *SLOW_GRID, device=device)
+    assert scatter(alone.settings)[1] > 2 * tall
+    after = scatter(optimise(samples, SLOW, SMALL, *SLOW_GRID, device=device).settings)
+    assert after[0] < 0.9 * small
+    assert after[1] < 1.05 * tall
+    short = optimise(samples, SLOW.replace(flat_top=40), SMALL, *SLOW_GRID, device=device)
+    assert scatter(short.settings)[1] < 1.2 * tall
+
+
+def test_several_lines_are_all_served_from_a_poor_start():
+    heights = np.tile([60.0, 60, 5000], 600)
+    samples, poor = slow_pulses(heights), SLOW.replace(flat_top=60)
+    best = optimise(samples, poor, [(4000, 5100), SMALL], *SLOW_GRID)
+    assert best.settings.flat_top >= 80
+    errors = nabviz.process(samples, best.settings).energy.values - heights
+    assert list(best.lines) == [SMALL, (4000, 5100)]
+    assert best.lines[SMALL] == (best.fit, best.before)
+    for (fit, _), height in zip(best.lines.values(), (60, 5000), strict=True):
+        assert fit.fwhm == pytest.approx(2.355 * errors[heights == height].std(), rel=0.2)
+        assert fit.fwhm < 4
+    assert repr(best).count("Line at") == 2
+
+
+def test_lines_are_named_as_for_calibrate(source):
+    waves, settings = source
+    grid = [200, 400], [40]
+    best = optimise(waves, settings, "Bi-207, Sn-113, Cd-109", *grid)
+    assert best.map.fwhm.units == "keV"
+    centres = np.array([fit.centre for fit, _ in best.lines.values() if fit])
+    assert all(abs(centres - kev).min() < 1 for kev in (62.5, 363.8, 481.7, 975.7))
+    calibration = calibrate(nabviz.process(waves, settings), "Bi-207, Sn-113", channel=True)
+    one = optimise(waves, settings, 975.7, *grid, calibration=calibration)
+    assert (len(one.lines), one.fit.centre) == (1, pytest.approx(975.7, abs=1))
+    with pytest.raises(nabviz.AnalysisError, match="no peak .* at 700 keV"):
+        optimise(waves, settings, "975.7, 700", *grid, calibration=calibration)
+
+
+def test_lines_that_cannot_be_used_are_named(source):
+    waves, settings = source[0][:600], source[1]
+    with pytest.raises(nabviz.AnalysisError, match="0 between 9000 and 9100, and at least 24"):
+        optimise(waves, settings, [LINE, (9000, 9100)])
+    with pytest.raises(nabviz.SettingsError, match="Each range in peak must be"):
+        optimise(waves, settings, [LINE, 3000])
+    with (
+        pytest.warns(nabviz.NabvizWarning, match='one range.*"5000, 12000"'),
+        pytest.raises(nabviz.AnalysisError, match="Too few"),
+    ):
+        optimise(waves, settings, [5000, 12000])

@@ -109,6 +109,24 @@ def test_a_click_on_the_map_sets_the_sliders_and_optimise_betters_them(tune, wav
     assert number(text, "rise") == ui.tuner.settings.rise == ui["rise-slider"].value
 
 
+def test_optimise_takes_typed_lines_in_place_of_the_selected_one(tune, waves):
+    ui = tune(waves, nabviz.Settings(rise=100))
+    ui["channel"].value = CENTRE_PIXEL
+    ui.tab("Optimise")
+    ui["optimise-lines"].value = "Bismuth"
+    ui.settle()
+    ui["optimise"].click()
+    assert "neither an energy" in ui.text("optimum")
+    ui["optimise-lines"].value = "363.8, 975.7"
+    ui["optimise"].click()
+    widths = re.findall(r"Line at (\S+) keV: FWHM (\S+) [^,]*, from (\S+)", ui.text("optimum"))
+    centres, after, before = np.array(widths, float).T
+    assert centres == pytest.approx([363.8, 975.7], rel=0.005)
+    assert (after < 0.7 * before).all()
+    ui["optimise-lines"].value = ""
+    assert ui.text("optimum").startswith("Old result: the line changed")
+
+
 def test_an_interrupt_stops_an_optimisation_and_the_next_one_works(tune, waves, monkeypatch):
     ui = tune(waves[:600], nabviz.Settings(rise=100))
     ui.tab("Optimise")

@@ -1,14 +1,13 @@
 """The width of one line over a grid of rises and flat tops."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from scipy.ndimage import uniform_filter
 
 from nabviz import formats
 from nabviz.analysis.calibration.calibration import Calibration, scaled, unit_of
@@ -21,7 +20,7 @@ from nabviz.filters.flags import Flag
 from nabviz.filters.sweep import Sweep
 from nabviz.formats import Source, Waveforms
 from nabviz.pipeline.batches import run_batches, workers_for
-from nabviz.pipeline.job import make_job
+from nabviz.pipeline.job import Job, make_job
 from nabviz.runs import process
 from nabviz.settings import Settings, as_attributes
 from nabviz.suggestions import suggest
@@ -31,11 +30,6 @@ MAX_CELLS = 16_384
 _RISES, _FLAT_TOPS = 32, 24
 #: The most bytes that the energies of one batch may take, if all its events are selected.
 _BATCH_BYTES = 128 << 20
-#: If a cell's line has less than this fraction of the usual counts, the filter has pushed the other
-#: events into tails.
-_LEAST_SHARE = 0.85
-#: With fewer events, chance decides between neighbouring cells, so they are averaged.
-_FEW_EVENTS = 500
 
 
 def resolution_map(
@@ -105,34 +99,9 @@ def map_of(
     if not len(waves):
         raise AnalysisError("There are no waveforms to map")
     axes = grid_for(waves, settings, rises, flat_tops)
-    cells = np.stack(np.meshgrid(*axes.values(), indexing="ij"), axis=-1).reshape(-1, 2)
-    channels = channels_for(waves, calibration)
-
-    def in_unit(adc: NDArray[Any], rows: Any) -> NDArray[Any]:
-        return scaled(adc, calibration, None if channels is None else channels[rows])
-
-    def pick(start: int, records: NDArray[Any]) -> Mask:
-        energy = in_unit(records["energy"], slice(start, start + len(records)))
-        trusted = records["flags"] & int(Flag.UNTRUSTED) == 0
-        return np.asarray(trusted & (energy >= peak[0]) & (energy <= peak[1]))
-
-    rows = _BATCH_BYTES // (4 * len(cells))
-    job = dataclasses.replace(job, sweep=Sweep(cells.astype(np.int32), pick), most_rows=rows)
-    spectra = CellSpectra(len(cells))
-    with closing(run_batches(workers_for(job))) as batches:
-        for batch in batches:
-            assert batch.swept is not None
-            picked, energies = batch.swept
-            adc = batch.features.waveforms["energy"][picked]
-            energy = in_unit(adc, batch.start + picked)
-            # The curve's tangent is enough, as the cells' energies differ little from the selecting
-            # one.
-            if calibration:
-                step = 1e-3 * np.abs(adc, dtype=float) + 1e-9
-                slope = (in_unit(adc + step, batch.start + picked) - energy) / step
-                energies *= slope.astype(np.float32)[:, None]
-                energies += (energy - slope * adc).astype(np.float32)[:, None]
-            spectra.add(energies, energy)
+    spectra = CellSpectra(len(axes["rise"]) * len(axes["flat_top"]))
+    for energies, energy in _swept(waves, job, peak, axes, calibration):
+        spectra.add(energies, energy)
     if spectra.events < MIN_COUNTS:
         raise AnalysisError(
             f"Too few events to map: {spectra.events} with one trusted pulse "
@@ -152,6 +121,56 @@ def map_of(
     coordinates = {name: (name, axis, {"units": "samples"}) for name, axis in axes.items()}
     shared = {k: v for k, v in as_attributes(settings).items() if k not in axes}
     return xr.Dataset(variables, coordinates, attributes | shared)
+
+
+def cell_energies(
+    waves: Waveforms,
+    settings: Settings,
+    axes: Mapping[str, Integers],
+    calibration: Calibration | None,
+    device: str,
+) -> NDArray[np.float32]:
+    """Return the energies over (event, cell) of a few waveforms that have one trusted pulse."""
+    job = make_job(waves, settings, device=device, engine="auto")
+    batches = _swept(waves, job, (-np.inf, np.inf), axes, calibration)
+    return np.concatenate([energies for energies, _ in batches])
+
+
+def _swept(
+    waves: Waveforms,
+    job: Job,
+    peak: Window,
+    axes: Mapping[str, Integers],
+    calibration: Calibration | None,
+) -> Iterator[tuple[NDArray[np.float32], NDArray[Any]]]:
+    """Yield each batch's energies over (event, cell), and the energies that selected the events."""
+    cells = np.stack(np.meshgrid(*axes.values(), indexing="ij"), axis=-1).reshape(-1, 2)
+    channels = channels_for(waves, calibration)
+
+    def in_unit(adc: NDArray[Any], rows: Any) -> NDArray[Any]:
+        return scaled(adc, calibration, None if channels is None else channels[rows])
+
+    def pick(start: int, records: NDArray[Any]) -> Mask:
+        energy = in_unit(records["energy"], slice(start, start + len(records)))
+        trusted = records["flags"] & int(Flag.UNTRUSTED) == 0
+        return np.asarray(trusted & (energy >= peak[0]) & (energy <= peak[1]))
+
+    rows = _BATCH_BYTES // (4 * len(cells))
+    job = dataclasses.replace(job, sweep=Sweep(cells.astype(np.int32), pick), most_rows=rows)
+    with closing(run_batches(workers_for(job))) as batches:
+        for batch in batches:
+            assert batch.swept is not None
+            picked, energies = batch.swept
+            adc = batch.features.waveforms["energy"][picked]
+            energy = in_unit(adc, batch.start + picked)
+            # The curve's tangent is enough, as the cells' energies differ little from the selecting
+            # one.
+            if calibration:
+                step = 1e-3 * np.abs(adc, dtype=float) + 1e-9
+                slope = (in_unit(adc + step, batch.start + picked) - energy) / step
+                energies *= slope.astype(np.float32)[:, None]
+                energies += (energy - slope * adc).astype(np.float32)[:, None]
+            yield energies, energy
 
 
 def channels_for(waves: Waveforms, calibration: Calibration | None) -> NDArray[Any] | None:
@@ -189,20 +208,3 @@ def grid_for(
     if count > MAX_CELLS:
         raise SettingsError(f"The grid has {count:,} cells, and the limit is {MAX_CELLS:,}")
     return {name: axes[name] for name in given}
-
-
-def best_cell(widths: xr.Dataset) -> dict[str, int]:
-    """Return the rise and flat top of the narrowest line, among cells that keep the counts."""
-    score, counts = widths["resolution"].to_numpy(), widths["counts"].to_numpy()
-    is_valid = score > 0
-    if not is_valid.any():
-        raise AnalysisError("No cell of the map has a peak that could be fitted")
-    is_valid &= counts >= _LEAST_SHARE * np.median(counts[is_valid])
-    if widths.attrs["events"] < _FEW_EVENTS:
-        score = uniform_filter(
-            np.where(is_valid, score, np.median(score[is_valid])), 3, mode="nearest"
-        )
-    place = np.unravel_index(np.where(is_valid, score, np.inf).argmin(), score.shape)
-    return {
-        str(name): int(widths[name][k]) for name, k in zip(widths["fwhm"].dims, place, strict=True)
-    }

@@ -1,11 +1,12 @@
-"""The search for the settings that make a line narrowest, checked on independent events."""
+"""The search for the settings that make lines narrowest, checked on independent events."""
 
 import dataclasses
 import html
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -13,11 +14,22 @@ from numpy.typing import NDArray
 
 from nabviz import formats
 from nabviz.analysis.calibration.calibration import Calibration, named_channels, trusted_energies
-from nabviz.analysis.inputs import Window, check_calibration, window_of
+from nabviz.analysis.inputs import Window, check_calibration
 from nabviz.analysis.peaks.fits import PeakFit, fit_peak
-from nabviz.analysis.resolution.maps import best_cell, grid_for, map_of
+from nabviz.analysis.peaks.search import peak_windows
+from nabviz.analysis.resolution.cell_choice import OtherLine, covers_the_rise, has_fit, shared_cell
+from nabviz.analysis.resolution.maps import cell_energies, grid_for, map_of
+from nabviz.analysis.resolution.wanted_lines import (
+    MIN_LINE_EVENTS,
+    MOST_SEARCHED,
+    WantedLines,
+    calibration_for,
+    inside,
+    parse_peak,
+    windows_of,
+)
 from nabviz.analysis.spectra import followed
-from nabviz.arrays import Integers
+from nabviz.arrays import Integers, Mask
 from nabviz.errors import AnalysisError, InputError, NabvizWarning
 from nabviz.formats import Source, Waveforms
 from nabviz.runs import process
@@ -31,6 +43,10 @@ MIN_EVENTS = 40
 MOST_EVENTS, _MOST_SAMPLES = 20_000, 1 << 30
 #: A channel with fewer events would choose its cell by chance, so it takes a busier channel's cell.
 _FEW_EVENTS = 400
+#: The most events that are used for a line that was not asked for, and the most tall pulses.
+_MOST_OTHER_EVENTS, _MOST_TALL = 2000, 400
+#: Tall pulses are at least this many times as high as the lowest line that was asked for.
+_WELL_ABOVE = 1.5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -38,7 +54,7 @@ class Optimum:
     """The best settings that `optimise` found, and the line's width with them.
 
     With `per_channel=True`, the attributes `fit`, `before` and `map` are those of the channel with
-    the most events.
+    the most events. With several lines, they are those of the line with the most events.
 
     Attributes
     ----------
@@ -50,6 +66,9 @@ class Optimum:
         The same fit with the settings that were given, or None if that fit failed.
     map : xarray.Dataset
         The resolution map of the events that were used for tuning.
+    lines : dict
+        For the range of each line that was asked for, its `fit` and `before` as a pair. A fit that
+        failed is None.
     channels : dict
         With `per_channel=True`, the Optimum of each channel that was tuned.
     failed : dict
@@ -68,6 +87,9 @@ class Optimum:
     fit: PeakFit
     before: PeakFit | None
     map: xr.Dataset
+    lines: Mapping[Window, tuple[PeakFit | None, PeakFit | None]] = dataclasses.field(
+        default_factory=dict
+    )
     channels: Mapping[int, "Optimum"] = dataclasses.field(default_factory=dict)
     failed: Mapping[int, str] = dataclasses.field(default_factory=dict)
 
@@ -85,7 +107,19 @@ class Optimum:
     def __repr__(self) -> str:
         lines = [f"Channel {k}: {part.describe(k)}" for k, part in self.channels.items()]
         lines += [f"Channel {k}: not tuned. {why}" for k, why in self.failed.items()]
-        return "\n".join(lines) or self.describe()
+        return "\n".join(lines or [self.describe(), *self.describe_lines()])
+
+    def describe_lines(self) -> list[str]:
+        """Return a line of text for each line's width, if several lines were asked for."""
+        unit, texts = self.map["fwhm"].units, []
+        for (low, high), (fit, before) in self.lines.items() if len(self.lines) > 1 else ():
+            was = f", from {_width(before)}" if before else ""
+            texts.append(
+                f"Line at {fit.centre:.5g} {unit}: FWHM {_width(fit)} {unit}{was}"
+                if fit
+                else f"Line from {low:.5g} to {high:.5g} {unit}: the events held back give no fit"
+            )
+        return texts
 
     def _repr_html_(self) -> str:
         return html.escape(repr(self)).replace("\n", "<br>")
@@ -98,7 +132,7 @@ def _width(fit: PeakFit) -> str:
 def optimise(
     waves: Source,
     settings: Settings | None,
-    peak: Window,
+    peak: Window | Iterable[Window] | Iterable[float | str] | str | float,
     rises: Iterable[Time] | None = None,
     flat_tops: Iterable[Time] | None = None,
     *,
@@ -106,11 +140,13 @@ def optimise(
     calibration: Calibration | None = None,
     device: str = "auto",
 ) -> Optimum:
-    """Find the rise, flat top, decay and pedestal that make one line narrowest.
+    """Find the rise, flat top, decay and pedestal that make one line or several narrowest.
 
-    Every second event of the line is held back, and the width is reported on those events. The
-    other events give the decay and the pedestal, and the best cell of their `resolution_map` gives
-    the rise and the flat top. The line needs at least 40 events.
+    Every second event of a line is held back, and the width is reported on those events. The other
+    events give the decay and the pedestal, and the lines' resolution maps give the rise and the
+    flat top. A filter is not chosen if it widens the spectrum's other strong lines, or if its flat
+    top is too short for the tall pulses. The strongest line needs at least 40 events, and each
+    further line needs 24.
 
     Parameters
     ----------
@@ -118,8 +154,11 @@ def optimise(
         The waveforms.
     settings : Settings or None
         The settings to start from. Unset fields are measured from the data.
-    peak : (float, float)
-        The range that holds the line at `settings`, in ADC, or in keV with a `calibration`.
+    peak : (float, float), list or str
+        The range that holds a line at `settings`, in ADC, or in keV with a `calibration`. For
+        several lines, give a list of such ranges, or give sources and energies in keV as for
+        `calibrate`, such as "Th-228" or "238.6, 2614.5". The fits are then in keV. Two numbers in
+        a tuple or a list are always one range.
     rises, flat_tops : list of int or str, optional
         The values to try, in samples or as text such as "2 us". By default they extend to the
         longest filter that fits around the pulses.
@@ -135,7 +174,7 @@ def optimise(
     -------
     Optimum
         Its `settings` are the best settings. `fit` and `before` are the line's fits with the best
-        and the given settings, and `map` is the resolution map.
+        and the given settings, and `map` is the resolution map. `lines` has every line's fits.
 
     Examples
     --------
@@ -143,9 +182,16 @@ def optimise(
     >>> waves = nabviz.simulate("source", 1000, length=2500)
     >>> best = nabviz.analysis.optimise(waves, None, (2850, 3100), [100, 250], [25, 50])
     >>> result = nabviz.process(waves, best.settings)
+    >>> both = [(1080, 1170), (2850, 3100)]
+    >>> len(nabviz.analysis.optimise(waves, None, both, [100, 250], [25, 50]).lines)
+    2
     """
-    waves, peak = formats.open(waves), window_of("peak", peak)
-    best = search(waves, settings, peak, rises, flat_tops, per_channel, calibration, device)
+    waves, wanted = formats.open(waves), parse_peak(peak, calibration)
+    if per_channel and "channel" not in waves.headers:
+        raise InputError("These waveforms have no channels to tune separately")
+    check_calibration(calibration, waves.headers)
+    result = process(waves, settings, device=device)
+    best = search(waves, result, wanted, rises, flat_tops, per_channel, calibration, device)
     if best.failed:
         message = f"Could not tune {named_channels(list(best.failed))}; .failed says why"
         warnings.warn(message, NabvizWarning, stacklevel=2)
@@ -154,8 +200,8 @@ def optimise(
 
 def search(
     waves: Waveforms,
-    settings: Settings | None,
-    peak: Window,
+    result: xr.Dataset,
+    wanted: WantedLines,
     rises: Iterable[Time] | None,
     flat_tops: Iterable[Time] | None,
     per_channel: bool,
@@ -163,52 +209,65 @@ def search(
     device: str,
     on_channel: Callable[[int, int], None] = lambda done, total: None,
 ) -> Optimum:
-    """Do the work of `optimise` with no warning.
+    """Do the work of `optimise` with no warning. `result` is that of the first of the `waves`.
 
     `on_channel(done, total)` is called before each channel. It may raise to end the search.
     """
-    if per_channel and "channel" not in waves.headers:
-        raise InputError("These waveforms have no channels to tune separately")
-    check_calibration(calibration, waves.headers)
-    result = process(waves, settings, device=device)
-    given = Settings.from_result(result)
-    energy = trusted_energies(result, calibration)
-    rows = np.flatnonzero(
-        (energy >= peak[0]) & (energy <= peak[1]) & (result["pulse_count"].values == 1)
+    given, windows, failed = Settings.from_result(result), wanted.windows, dict[int, str]()
+    if wanted.known and calibration is None:
+        calibration = calibration_for(wanted.known, result)
+        failed.update(calibration.failed)
+    energy = np.where(
+        result["pulse_count"].to_numpy() == 1, trusted_energies(result, calibration), np.nan
     )
-    _check_enough(len(rows), peak)
-    event_channels = result["channel"].values[rows] if per_channel else np.zeros(len(rows), int)
-    numbers = np.unique(event_channels).tolist()
-    most = min(MOST_EVENTS, max(_MOST_SAMPLES // (waves.length * len(numbers)), MIN_EVENTS))
-    kept = np.sort(np.concatenate([np.flatnonzero(event_channels == k)[:most] for k in numbers]))
+    if calibration and wanted.known:
+        windows = windows_of(wanted.known, energy, calibration)
+    windows = sorted(windows, key=lambda window: -inside(energy, window).sum())
+    for place, window in enumerate(windows):
+        least = MIN_LINE_EVENTS if place else MIN_EVENTS
+        _check_enough(inside(energy, window).sum(), window, least)
+    channels = result["channel"].to_numpy() if per_channel else np.zeros(len(energy), int)
+    in_lines = np.any([inside(energy, window) for window in windows], axis=0)
+    numbers, counts = np.unique(channels[in_lines], return_counts=True)
+    share = _MOST_SAMPLES // (waves.length * len(numbers) * (len(windows) + 1))
+    most = min(MOST_EVENTS, max(share, MIN_EVENTS))
+    rows = {
+        k: _rows_of(np.where(channels == k, energy, np.nan), windows, most)
+        for k in numbers.tolist()
+    }
     # Read the file once.
-    events, event_channels = waves[rows[kept]].in_memory(), event_channels[kept]
-    grid = grid_for(events, given, rises, flat_tops)
+    kept = np.unique(np.concatenate([each.all() for each in rows.values()]))
+    events = waves[kept].in_memory()
+
+    def read(chosen: Integers) -> Waveforms:
+        return events[kept.searchsorted(chosen)]
+
+    wanted_events = read(kept[in_lines[kept]])
+    grid = grid_for(wanted_events, given, rises, flat_tops)
     if not per_channel:
-        present = _channels_of(events)
+        present = _channels_of(wanted_events)
         # One channel's decay and pedestal would be wrong for the others in its files.
         is_one_of_several = len(present) == 1 < len(_channels_of(Waveforms(waves.tables)))
         only_channel = present[0] if is_one_of_several else None
-        return _Search(events, peak, grid, calibration, device, None, only_channel).best(given)
+        return _Search(rows[0], read, given, grid, calibration, device, None, only_channel).best()
 
-    parts, failed = {}, {}
-    counts = {k: int((event_channels == k).sum()) for k in numbers}
-    busiest_first = sorted(numbers, key=counts.__getitem__, reverse=True)
-    borrowed = grid
-    for done, k in enumerate(busiest_first):
+    parts, borrowed = {}, grid
+    busiest_first = np.argsort(-counts, kind="stable")
+    for done, place in enumerate(busiest_first):
         on_channel(done, len(numbers))
-        cells = grid if counts[k] >= _FEW_EVENTS else borrowed
+        k, is_busy = int(numbers[place]), counts[place] >= _FEW_EVENTS
+        cells = grid if is_busy else borrowed
         try:
-            one = _Search(events[event_channels == k], peak, cells, calibration, device, k, k)
-            parts[k] = one.best(given, may_keep_given=cells is grid)
+            one = _Search(rows[k], read, given, cells, calibration, device, k, k)
+            parts[k] = one.best(may_keep_given=cells is grid)
         except AnalysisError as error:
             failed[k] = str(error)
         else:
-            if borrowed is grid and counts[k] >= _FEW_EVENTS:
+            if borrowed is grid and is_busy:
                 own = for_channel(parts[k].settings, k)
                 borrowed = {name: np.array([getattr(own, name)]) for name in grid}
     if not parts:
-        k = busiest_first[0]
+        k = int(numbers[busiest_first[0]])
         raise AnalysisError(f"No channel could be tuned. Channel {k}: {failed[k]}")
     overrides = {k: part.settings.channels.get(k, {}) for k, part in parts.items()}
     return dataclasses.replace(
@@ -219,12 +278,56 @@ def search(
     )
 
 
+class _Rows(NamedTuple):
+    """The rows of the events that one search uses."""
+
+    #: The lines that were asked for, with the one that has the most events first.
+    wanted: dict[Window, Integers]
+    #: The lines and the pulses that must not suffer.
+    others: dict[Window, Integers]
+    tall: Integers
+
+    def all(self) -> Integers:
+        return np.concatenate([*self.wanted.values(), *self.others.values(), self.tall])
+
+
+def _rows_of(energy: NDArray[Any], windows: list[Window], most: int) -> _Rows:
+    """Select at most `most` events of each line. `energy` is NaN for events that cannot be used."""
+    wanted = {window: np.flatnonzero(inside(energy, window))[:most] for window in windows}
+    above = np.flatnonzero(energy > _WELL_ABOVE * min(windows)[1])
+    above = np.setdiff1d(above, np.concatenate([rows[1::2] for rows in wanted.values()]))
+    tall = _tallest(energy, above)[: min(most, _MOST_TALL)]
+    energy = np.where(np.any([inside(energy, w) for w in windows], axis=0), np.nan, energy)
+    peaks = [
+        (low, high)
+        for low, high in peak_windows(energy[np.isfinite(energy)][:MOST_SEARCHED])
+        if inside(energy, (low, high)).sum() >= MIN_LINE_EVENTS
+        and not any(low < window[1] and window[0] < high for window in windows)
+    ]
+    # The strongest line is measured best, and the highest suffers most from a short flat top.
+    others = {
+        window: np.flatnonzero(inside(energy, window))[: min(most // 2, _MOST_OTHER_EVENTS)]
+        for window in peaks[:1] + sorted(peaks)[-1:]
+    }
+    return _Rows(dict(sorted(wanted.items(), key=lambda line: -len(line[1]))), others, tall)
+
+
+def _tallest(energy: NDArray[Any], rows: Integers) -> Integers:
+    """Return those of `rows` that are at least half as high as the highest few.
+
+    A narrower range would prefer the pulses that rise fast, because slow ones may read low.
+    """
+    highest = np.sort(energy[rows])[-MIN_LINE_EVENTS:]
+    return rows[energy[rows] >= min(highest[0], np.median(highest) / 2)] if len(rows) else rows
+
+
 @dataclasses.dataclass
 class _Search:
-    """The search on one set of events, all of which are in the line."""
+    """The search for one channel, or for all channels together."""
 
-    events: Waveforms
-    peak: Window
+    rows: _Rows
+    read: Callable[[Integers], Waveforms]
+    given: Settings
     grid: Mapping[str, Integers]
     calibration: Calibration | None
     device: str
@@ -233,50 +336,101 @@ class _Search:
     filter_channel: int | None
     decay_channel: int | None
 
-    def best(self, given: Settings, may_keep_given: bool = True) -> Optimum:
+    def best(self, may_keep_given: bool = True) -> Optimum:
         """Find the optimum. With `may_keep_given`, the given rise and flat top may also win."""
-        _check_enough(len(self.events), self.peak)
-        tuning, everything = self.events[::2].in_memory(), (-math.inf, math.inf)
-        rises, flat_tops = self.grid.values()
+        main, main_rows = next(iter(self.rows.wanted.items()))
+        _check_enough(len(main_rows), main, MIN_EVENTS)
+        halves = {w: r[::2] for w, r in self.rows.wanted.items() if len(r) >= MIN_LINE_EVENTS}
+        tuning = {window: self.read(rows).in_memory() for window, rows in halves.items()}
+        together = self.read(np.unique(np.concatenate(list(halves.values())))).in_memory()
+        others = {w: self.read(rows).in_memory() for w, rows in self.rows.others.items()}
+
+        def with_cell(start: Settings, cell: Mapping[str, int] | None) -> Settings:
+            return _with_changes(start, cell, self.filter_channel, together) if cell else start
+
         found = []
-        for start in _starting_settings(tuning, given, self.decay_channel):
-            widths = map_of(
-                tuning, start, everything, rises, flat_tops, self.calibration, self.device
-            )
-            if widths["fwhm"].notnull().any():
-                found.append(
-                    (_with_changes(start, best_cell(widths), self.filter_channel, tuning), widths)
-                )
-                if may_keep_given:
-                    found.append((start, widths))
+        for start in _starting_settings(together, self.given, self.decay_channel):
+            maps = {window: self._map(events, start) for window, events in tuning.items()}
+            maps = {window: widths for window, widths in maps.items() if has_fit(widths)}
+            if main in maps:
+                found.append((start, maps))
         if not found:
             raise AnalysisError("No cell of the map has a peak that could be fitted")
-        # A pedestal can bring more events into the line as well as narrow it. The line's height
-        # measures both.
-        heights = [self._height(tuning, given, settings) for settings, _ in found]
-        settings, widths = found[int(np.argmax(heights))]
-        held_back = self.events[1::2]
-        try:
-            before = self._fit(held_back, given, given)
-        except AnalysisError:
-            before = None
+        start, maps = found[0]
+        if len(found) > 1:  # A pedestal acts on every line, so the other lines have a say.
+            tried = [with_cell(each, shared_cell(list(own.values()))) for each, own in found]
+            heights = [self._height(tuning | others, settings) for settings in tried]
+            start, maps = found[heights.index(max(heights))]
+
+        if may_keep_given:
+            long_enough = self._long_enough(start, tuning[min(maps)], maps[min(maps)])
+            cell = shared_cell(list(maps.values()), self._other_lines(start, others), long_enough)
+            tried = [with_cell(start, cell), start]
+            settings = max(tried, key=lambda each: self._height(tuning, each))
+        else:
+            settings = with_cell(start, shared_cell(list(maps.values())))
+
+        held_back = {window: self.read(rows[1::2]) for window, rows in self.rows.wanted.items()}
+        fit = self._fit(main, held_back[main], settings)
+        lines = {
+            window: (
+                fit if window == main else self._fit_or_none(window, events, settings),
+                self._fit_or_none(window, events, self.given),
+            )
+            for window, events in sorted(held_back.items())
+        }
         return Optimum(
-            settings=settings, fit=self._fit(held_back, given, settings), before=before, map=widths
+            settings=settings, fit=fit, before=lines[main][1], map=maps[main], lines=lines
         )
 
-    def _fit(self, events: Waveforms, given: Settings, settings: Settings) -> PeakFit:
+    def _map(
+        self, events: Waveforms, settings: Settings, grid: Mapping[str, Any] | None = None
+    ) -> xr.Dataset:
+        rises, flat_tops = (grid or self.grid).values()
+        everything = -math.inf, math.inf
+        return map_of(events, settings, everything, rises, flat_tops, self.calibration, self.device)
+
+    def _other_lines(self, start: Settings, others: Mapping[Window, Waveforms]) -> list[OtherLine]:
+        own = for_channel(start, self.filter_channel)
+        given_cell = {name: [getattr(own, name)] for name in self.grid}
+        lines = []
+        for events in others.values():
+            with suppress(AnalysisError):  # With a new pedestal, too few events may be trusted.
+                if has_fit(widths := self._map(events, start)):
+                    before = self._map(events, start, given_cell)["resolution"].item()
+                    lines.append(OtherLine(widths, before))
+        return lines
+
+    def _long_enough(self, start: Settings, line: Waveforms, widths: xr.Dataset) -> Mask | bool:
+        if len(self.rows.tall) < MIN_LINE_EVENTS:
+            return True
+        tall, small = (
+            cell_energies(events, start, self.grid, self.calibration, self.device)
+            for events in (self.read(self.rows.tall), line[:_MOST_TALL])
+        )
+        return covers_the_rise(tall, small, widths) if len(tall) and len(small) else True
+
+    def _fit(self, window: Window, events: Waveforms, settings: Settings) -> PeakFit:
         before, after = (
             trusted_energies(process(events, each, device=self.device), self.calibration)
-            for each in (given, settings)
+            for each in (self.given, settings)
         )
-        return fit_peak(after, followed(self.peak, before, after) or self.peak)
+        return fit_peak(after, followed(window, before, after) or window)
 
-    def _height(self, events: Waveforms, given: Settings, settings: Settings) -> float:
+    def _fit_or_none(self, window: Window, events: Waveforms, settings: Settings) -> PeakFit | None:
         try:
-            fit = self._fit(events, given, settings)
+            return self._fit(window, events, settings) if len(events) else None
         except AnalysisError:
-            return 0
-        return fit.counts * fit.centre / fit.fwhm
+            return None
+
+    def _height(self, lines: Mapping[Window, Waveforms], settings: Settings) -> tuple[int, float]:
+        """Return how many lines can be fitted, and the sum of the logarithms of their heights.
+
+        A setting can bring more events into a line as well as narrow it. The height measures both.
+        """
+        fits = [self._fit_or_none(window, events, settings) for window, events in lines.items()]
+        heights = [fit.counts * abs(fit.centre) / fit.fwhm for fit in fits if fit]
+        return len(heights), float(np.log(heights).sum())
 
 
 def _starting_settings(events: Waveforms, given: Settings, channel: int | None) -> list[Settings]:
@@ -321,9 +475,9 @@ def _mode(levels: NDArray[Any]) -> float:
     return float(np.median(ordered[start : start + half + 1]))
 
 
-def _check_enough(count: int, peak: Window) -> None:
-    if count < MIN_EVENTS:
+def _check_enough(count: int, peak: Window, least: int) -> None:
+    if count < least:
         raise AnalysisError(
             f"Too few events to tune on: {count} between {peak[0]:.6g} and {peak[1]:.6g}, "
-            f"and at least {MIN_EVENTS} are needed"
+            f"and at least {least} are needed"
         )

@@ -4,6 +4,7 @@ import ipywidgets
 
 from nabviz.analysis.inputs import window_of
 from nabviz.analysis.peaks.search import peak_windows
+from nabviz.analysis.resolution.wanted_lines import MOST_SEARCHED
 from nabviz.errors import AnalysisError, SettingsError
 from nabviz.formats import Waveforms
 from nabviz.ui.widgets.parts import Inputs, entry, label, row, styled
@@ -11,9 +12,6 @@ from nabviz.ui.widgets.spectrum_view import SpectrumView
 from nabviz.ui.widgets.tabs.base import Snapshot, Tab
 from nabviz.units import parse_number
 from nabviz.wording import energy_text
-
-#: A click searches at most this many energies for a peak, so that it is answered quickly.
-_MOST_SEARCHED = 2_000_000
 
 
 class LinePicker:
@@ -49,7 +47,7 @@ class LinePicker:
         if snapshot := self._tab.snapshot:
             with self._tab.notice.attempt():
                 near = energy - reach, energy + reach
-                windows = peak_windows(snapshot.trusted[:_MOST_SEARCHED], near)
+                windows = peak_windows(snapshot.trusted[:MOST_SEARCHED], near)
                 if not windows:
                     raise AnalysisError(
                         f"No line stands out near {energy_text(energy)} {snapshot.unit}"

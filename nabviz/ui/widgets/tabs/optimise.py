@@ -7,15 +7,28 @@ import ipywidgets
 import numpy as np
 import xarray as xr
 
-from nabviz.analysis.resolution.maps import best_cell, map_of
+from nabviz.analysis.resolution.cell_choice import best_cell
+from nabviz.analysis.resolution.maps import map_of
 from nabviz.analysis.resolution.optimum import MOST_EVENTS, Optimum, search
-from nabviz.errors import AnalysisError
+from nabviz.analysis.resolution.wanted_lines import WantedLines, parse_peak
+from nabviz.errors import AnalysisError, SettingsError
 from nabviz.formats import Waveforms
 from nabviz.interrupts import stop_event
 from nabviz.settings import Settings, for_channel, with_shared
 from nabviz.ui.plots.resolution import cell_at, map_figure, map_frame, place_frame
 from nabviz.ui.widgets.bokeh_view import BokehView
-from nabviz.ui.widgets.parts import button, checkbox, headed, line, marked, show_only_if, styled
+from nabviz.ui.widgets.parts import (
+    button,
+    checkbox,
+    entry,
+    headed,
+    label,
+    line,
+    marked,
+    row,
+    show_only_if,
+    styled,
+)
 from nabviz.ui.widgets.tabs.base import Snapshot, Tab
 from nabviz.ui.widgets.tabs.line_picker import LinePicker
 
@@ -28,25 +41,36 @@ class OptimiseTab(Tab):
         self._per_channel = styled(checkbox("Each channel"), "optimise-apart")
         self._button = styled(button("Optimise", self._pressed, button_style="primary"), "optimise")
         self._picker = LinePicker(self, "optimise", 150, self._button, self._per_channel)
+        example = "Th-228, or energies in keV: 238.6, 2614.5"
+        self._lines = styled(entry(example), "optimise-lines", width=300)
+        self._lines.observe(lambda _: self.request_refresh(), "value")
+        several = styled(row(label("Or optimise for several lines"), self._lines), "controls")
         self._view = styled(BokehView(map_figure(320), on_tap={"map_plot": self._tapped}), "map")
         self._optimum_line = line("caption", "optimum")
         self.widget = ipywidgets.VBox(
-            [self._picker.widget, self.caption, self._view, self._optimum_line]
+            [self._picker.widget, several, self.caption, self._view, self._optimum_line]
         )
         #: The values that the visible map depends on, and the map itself.
         self._map: tuple[tuple[Any, ...], xr.Dataset] | None = None
         self._stopping = stop_event()
         #: The waveforms of the latest search, and the message if it found no optimum.
         self._failure: tuple[Waveforms | None, str] = None, ""
-        #: The latest optimum, the snapshot that it was found for, and the resulting settings.
-        self._found: tuple[Optimum, Snapshot, Settings] | None = None
+        #: The latest optimum, the snapshot and the typed lines that it was found for, and the
+        #: resulting settings.
+        self._found: tuple[Optimum, Snapshot, str, Settings] | None = None
+
+    @property
+    def _typed(self) -> str:
+        """The lines that were typed. If there are any, they replace the selected line."""
+        return str(self._lines.value).strip()
 
     def refresh(self, snapshot: Snapshot) -> None:
         self._picker.show(snapshot)
         channel = snapshot.result.get("channel", np.zeros(1))
         several = len(channel) and channel.min() < channel.max()
         show_only_if(self._per_channel, bool(several) or snapshot.channel is not None)
-        self._button.disabled = snapshot.line is None and self._button.description != "Stop"
+        has_line = snapshot.line is not None or bool(self._typed)
+        self._button.disabled = not has_line and self._button.description != "Stop"
         if self._button.description != "Stop":
             self._show_optimum(snapshot)
         now = for_channel(snapshot.settings, snapshot.channel)
@@ -70,10 +94,10 @@ class OptimiseTab(Tab):
                 self._failure[1] if self._failure[0] is snapshot.waves else ""
             )
             return
-        best, then, settings = found
+        best, then, typed, settings = found
         same = {
             "channel": snapshot.channel == then.channel,
-            "line": snapshot.selection == then.selection,
+            "line": self._typed == typed and (bool(typed) or snapshot.selection == then.selection),
             "settings": snapshot.settings == settings,
             "energy scale": snapshot.scale is then.scale,
         }
@@ -96,7 +120,7 @@ class OptimiseTab(Tab):
         )
         self._view.show(map_frame(widths, best_cell(widths)))
         self._map = key, widths
-        about = f"of {widths.events:,} events · ★ is best · click to try one"
+        about = f"of {widths.events:,} events · ★ is best for this line alone · click to try one"
         self.caption.value = headed("Resolution map", about)
 
     def _tapped(self, x: float, y: float) -> None:
@@ -114,7 +138,7 @@ class OptimiseTab(Tab):
     def _pressed(self) -> None:
         if self._button.description == "Stop":
             self._stopping.set()
-        elif self.snapshot and self.snapshot.line:
+        elif self.snapshot and (self.snapshot.line or self._typed):
             self._stopping.clear()
             self._button.description, self._found = "Stop", None
             self._failure = self.snapshot.waves, ""
@@ -132,19 +156,23 @@ class OptimiseTab(Tab):
             self._optimum_line.value = marked(f"Tuning{which} …", "quiet")
 
         try:
-            if snapshot.line is None:
+            if typed := self._typed:
+                wanted = parse_peak(typed, snapshot.scale)
+            elif snapshot.line:
+                wanted = WantedLines([snapshot.line], [])
+            else:
                 raise AnalysisError("Select a line first")
             on_progress(0, 1)
             per_channel = self._per_channel.value and self._per_channel.layout.display != "none"
             best = search(
-                _in_line(snapshot), snapshot.settings, snapshot.line, None, None, per_channel,
+                snapshot.chosen, snapshot.result, wanted, None, None, per_channel,
                 snapshot.scale, snapshot.device, on_progress,
             )  # fmt: skip
             on_progress(0, 1)
             tuned = {name: getattr(best.settings, name) for name in _TUNED}
             if self.actions.revise(snapshot.waves, lambda now: now.replace(**tuned)):
-                self._found = best, snapshot, snapshot.settings.replace(**tuned)
-        except AnalysisError as error:
+                self._found = best, snapshot, typed, snapshot.settings.replace(**tuned)
+        except (AnalysisError, SettingsError) as error:
             self._failure = snapshot.waves, self.message(error, "warning")
 
 
@@ -165,7 +193,8 @@ def _summary(best: Optimum, changed: list[str]) -> str:
         return f"{note} {marked(first, 'quiet')}"
     if not best.channels:
         headline, _, rest = best.describe().partition(", ")
-        return f"<b>{marked(headline)}</b>{marked(', ' + rest)}"
+        first = f"<b>{marked(headline)}</b>{marked(', ' + rest)}"
+        return "<br>".join([first, *map(marked, best.describe_lines())])
     lines = "<br>".join(map(marked, repr(best).splitlines()))
     count = f"{len(best.channels)} of {len(best.channels) + len(best.failed)} channels"
     return f'<b>Tuned {count}</b><div class="nabviz-list">{lines}</div>'

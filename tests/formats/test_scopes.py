@@ -50,6 +50,8 @@ SCOPES = {
         sheet(T, A, [], LATER, B, above="Horizontal Units,s\n\nTIME,CH1,,TIME,REF1\n"),
         0.8,
     ),
+    "the time last, no names": (sheet(A, B, [], T), None),
+    "a time is missing, no names": (sheet([*T[:9], "", *T[10:]], A, B), None),
     "a time for each, no names": (sheet(T, A, LATER, B), None),
     "a time for each, in two units": (
         sheet(T, A, [f"{t * 1e9:.1f}" for t in TIMES], B, above="t (s),CH1,t (ns),CH2\n"),
@@ -199,6 +201,14 @@ def test_a_sample_that_every_row_lacks_stays_in_its_place(opened):
 def test_a_separator_within_a_note_does_not_cost_its_line(opened):
     text = sheet(['"Run 5, cold"', *KEYS], ["", *VALUES], [], T, A, B)
     np.testing.assert_array_equal(opened(text).samples, WAVES)
+
+
+def test_one_column_before_empty_ones(opened):
+    waves = opened(sheet(A, [], [], above="CH1V,t0 =-2.000000e-03, tInc = 4.000000e-07,\n"))
+    np.testing.assert_array_equal(waves.samples, WAVES[:1])
+    assert waves.sample_period == 400
+    with pytest.raises(InputError, match="'ch1' is empty, so it has times but no samples"):
+        opened(sheet(T, [], [], above="Time (s),CH1,CH2\n"))
 
 
 def test_a_word_among_the_samples_is_not_a_note(opened):

@@ -145,7 +145,7 @@ def _dialect(sample: list[str], head: str) -> Dialect:
         separator = "\t"
     elif separator is None and "," in unquoted and not _has_decimal_commas(unquoted, head):
         separator = ","
-    if separator is None and re.search(r"\d[;|,] *$", sample[-1]):
+    if separator is None and re.search(r"\d([;|,] *)+$", sample[-1]):
         separator = sample[-1].rstrip()[-1]
     _check_thousands(text if separator != "," else " ".join(re.findall(r'"([^"\n]*)"', text)))
 
@@ -220,8 +220,8 @@ def _without_notes(head: str, dialect: Dialect) -> tuple[str, list[int], int]:
             on_the_left = enumerate(written[k][: dialect.labels], -dialect.labels)
             notes += [c for c, cell in on_the_left if separator in cell]
             if notes:
-                cells = enumerate(written[k], -dialect.labels)
-                lines[k] = separator.join("" if c in notes else cell for c, cell in cells)
+                placed = enumerate(written[k], -dialect.labels)
+                lines[k] = separator.join("" if c in notes else cell for c, cell in placed)
     filled = [k for k, kinds in enumerate(columns) if kinds.count("0") >= SHORTEST]
     return "\n".join(lines), blank, filled[-1] + 1 if 0 < len(filled) < SHORTEST else 0
 

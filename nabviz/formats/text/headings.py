@@ -77,6 +77,8 @@ def read_heading(
             f"its column {unused[0][:40]!r} is empty, and the others are named as labels; "
             'if one of them holds samples, name it "adc"'
         )
+    if width == 1 and unused and _time_unit_in(names[0]) is not None:
+        raise ValueError(f"its column {unused[0][:40]!r} is empty, so it has times but no samples")
     if width < min(len(names), SHORTEST) and all(map(_is_scope_name, filter(None, names))):
         names = names[:width]  # The last channels were switched off.
 

@@ -38,6 +38,10 @@ def set_aside(grid: Floats, heading: Heading) -> tuple[set[int], int | None]:
         return aside | {first}, first
     if len(rest) > 1 and _rises(second := grid[:, rest[0]]) and len(restarts(second)) > 2:
         return aside | {rest[0]}, rest[0]  # As in "event,sample,adc" without those names.
+    if not heading.names and len(rest) < SHORTEST:  # The times need not come first.
+        for k in rest:
+            if is_rounded_time(grid[:, k], is_narrow=False):
+                return aside | {k}, k
     # An index that starts again beside one column, as in a stacked frame, parts the waveforms.
     clocks = [k for k in sorted(aside) if not counts_up(grid[:, k]) and _rises(grid[:, k])]
     return aside, clocks[-1] if clocks and not (rest or heading.unit) else None

@@ -39,20 +39,23 @@ def period_in(times: Floats, unit: str) -> float | None:
 
 def is_even(times: Floats) -> bool:
     """Whether the first segment of a column rises evenly, apart from rounding."""
-    times = times[~np.isnan(times)]
     first = times[: restarts(times)[1]]
+    known = np.flatnonzero(~np.isnan(first))
+    if 0 < len(known) < len(first):
+        with np.errstate(all="ignore"):
+            first = np.interp(np.arange(known[0], known[-1] + 1), known, first[known])
     return period_of(first, "ns") is not None or _rounded_step(first) is not None
 
 
 def is_rounded_time(column: Floats, is_narrow: bool) -> bool:
-    """Whether an unnamed column holds times, though some are repeated or the last are missing.
+    """Whether an unnamed column holds times, though some are repeated or missing.
 
     Whole numbers that repeat may instead number the events: those of the rows in a wide table, or
     those of many lines each in a narrow one.
     """
     times = column[~np.isnan(column)]
     edges = restarts(times)
-    if edges[1] < SHORTEST or (np.diff(edges)[:-1] != edges[1]).any() or not is_even(times):
+    if edges[1] < SHORTEST or (np.diff(edges)[:-1] != edges[1]).any() or not is_even(column):
         return False
     if (times != np.rint(times)).any():
         return True

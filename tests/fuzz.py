@@ -227,6 +227,9 @@ def text_seeds():
         yield b"\xef\xbb\xbf" + text.translate(bytes.maketrans(b",.", b";,")).replace(
             b"\n", b"\r\n"
         )
+    channels = [f"{t / 20:.9f},{v},,{t:.2e},{v},,".encode() for t, v in trace]
+    channels[0] += b"Horizontal Units,s"
+    yield b"\n".join([b"TIME,CH1,,TIME,REF1", *channels])
     for frame in map(pd.DataFrame, (SAMPLES[:2] / 8, SAMPLES[0] / 8, SAMPLES.T)):
         yield from (frame.to_csv(**{label: False}).encode() for label in ("header", "index"))
         yield frame.stack().to_csv().encode()

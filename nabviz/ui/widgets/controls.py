@@ -147,10 +147,11 @@ class Controls:
                 low, high = value / reach, value * reach
             self._scales[name], least, most = (low, high), 0, _LOG_STEPS
             value = round(_LOG_STEPS * math.log(value / low, high / low))
-        # Send all three in one message. Otherwise the browser would clamp the old value to the new
-        # range, and report that as a change.
-        with slider.hold_sync(), slider.hold_trait_notifications():
-            slider.min, slider.max, slider.value = least, most, value
+        # The range must hold the old and the new value while the value moves. Otherwise the browser
+        # would clamp one of them, and report that as the user's change.
+        slider.min, slider.max = min(slider.min, least), max(slider.max, most)
+        slider.value = value
+        slider.min, slider.max = least, most
 
 
 def _in_us(text: str) -> str | None:

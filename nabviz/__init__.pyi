@@ -1,6 +1,7 @@
 from . import analysis as analysis
 from . import course as course
 from . import fourier as fourier
+from . import measurements as measurements
 from . import primitives as primitives
 from .analysis.export import export_csv as export_csv
 from .errors import AnalysisError as AnalysisError

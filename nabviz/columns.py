@@ -34,6 +34,8 @@ class Column:
     flags: Mapping[str, int] = field(default_factory=dict)
     #: For a header that only some of the inputs have, the value that the other inputs get.
     missing: Any = None
+    #: Further attributes of the variable.
+    more: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def is_measured_float(self) -> bool:
@@ -42,13 +44,13 @@ class Column:
 
     def attributes(self, sample_unit: str = "") -> dict[str, Any]:
         """Return the attributes of the column's variable, named as the CF conventions name them."""
-        unit = sample_unit if self.unit == SAMPLE_UNIT else self.unit
+        unit = self.unit.replace(SAMPLE_UNIT, sample_unit)
         texts = {"units": unit, "long_name": self.description}
         attributes: dict[str, Any] = {key: text for key, text in texts.items() if text}
         if self.flags:
             attributes["flag_masks"] = np.array(list(self.flags.values()), self.dtype)
             attributes["flag_meanings"] = " ".join(self.flags)
-        return attributes
+        return attributes | dict(self.more)
 
 
 def record_type(columns: Sequence[Column]) -> np.dtype[Any]:

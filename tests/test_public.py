@@ -19,7 +19,7 @@ import nabviz
 from nabviz.cli import app
 from tests.support.makers import DATA
 
-PACKAGES = ("analysis", "course", "fourier", "primitives")
+PACKAGES = ("analysis", "course", "fourier", "measurements", "primitives")
 MEMBER_KINDS = (property, cached_property, classmethod, staticmethod)
 
 
@@ -36,7 +36,9 @@ def interface():
     """Each name with its arguments, the positional ones numbered, and each command's flags."""
     found = {}
     for name, value in names():
-        takes = inspect.isfunction(value) or name.endswith("Plan")  # Users make no other object.
+        takes = (
+            inspect.isfunction(value) or name.endswith("Plan") or name.startswith("measurements.")
+        )
         found[name] = [
             f"{k}:{each.name}" if each.kind is each.POSITIONAL_OR_KEYWORD else each.name
             for k, each in enumerate(inspect.signature(value).parameters.values() if takes else ())

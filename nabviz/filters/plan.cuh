@@ -9,9 +9,7 @@ struct Filter {
 struct Waveform { WAVEFORM_MEMBERS };
 struct Pulse { PULSE_MEMBERS };
 
-struct Levels {
-  double zero, offset, tallest;
-};
+struct Levels { LEVELS_MEMBERS };
 
 static_assert(sizeof(Filter) == FILTER_BYTES && sizeof(Waveform) == WAVEFORM_BYTES &&
               sizeof(Pulse) == PULSE_BYTES && sizeof(Levels) == LEVELS_BYTES);

@@ -1,6 +1,7 @@
 """The records that go into the kernels and come out of them. `plan.cuh` has them for CUDA."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -55,10 +56,18 @@ FILTER = np.dtype(
     align=True,
 )
 WAVEFORM, PULSE = record_type(WAVEFORM_COLUMNS), record_type(PULSE_COLUMNS)
-#: What the sums engine passes to the FFT engine for each waveform: the level that is subtracted
-#: from the samples (b in docs/filters.md), the mean of the corrected samples y that a pedestal
-#: leaves in the baseline window, and the time of the tallest pulse.
-LEVELS = np.dtype([("zero", "f8"), ("offset", "f8"), ("tallest", "f8")])
+#: What the sums engine passes on for each waveform, to the FFT engine and the measurements. All is
+#: NaN for a damaged waveform, and all but the first two for one with no pulse.
+LEVELS = np.dtype(
+    [
+        ("zero", "f8"),  # the level that is subtracted from the samples: b in docs/filters.md
+        ("offset", "f8"),  # the mean of y that a pedestal leaves in the baseline window
+        ("height", "f8"),  # the largest x
+        ("tallest", "f8"),  # the time of the tallest pulse
+        ("pulse_energy", "f8"),  # its energy
+        ("early", "f8"),  # the first sample of its window before the pulse
+    ]
+)
 
 
 class Features(NamedTuple):
@@ -68,6 +77,8 @@ class Features(NamedTuple):
     pulses: NDArray[Any]
     #: float32 (2, waveform, sample): the shaped and trigger traces, if they were asked for.
     traces: NDArray[np.float32] | None = None
+    #: The columns of the measurements, by name.
+    measured: Mapping[str, NDArray[Any]] = {}
 
 
 @dataclass(frozen=True)
@@ -84,6 +95,11 @@ class Plan:
     def max_pulses(self) -> int:
         """The most pulses that are kept for one waveform. It depends only on the length."""
         return max(64, self.length // 64)
+
+    @property
+    def has_measurements(self) -> bool:
+        own = self.settings.channels.values()
+        return bool(self.settings.measurements) or any("measurements" in row for row in own)
 
     def settings_index(self, channels: NDArray[np.integer]) -> NDArray[np.int32]:
         """Return the row of `filters` that each waveform uses, given the waveforms' channels."""

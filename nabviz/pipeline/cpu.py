@@ -32,15 +32,19 @@ class CpuWorkers:
         # Load the compiled loops now, so that the loading time does not lower the measured rate.
         self._analyse(np.zeros((1, job.plan.length), job.waves.dtype), np.zeros(1, np.int32))
 
-    def _analyse(self, samples: NDArray[Any], settings_index: NDArray[np.int32]) -> Features:
+    def _analyse(
+        self, samples: NDArray[Any], settings_index: NDArray[np.int32]
+    ) -> tuple[Features, NDArray[Any]]:
         if self._convolver:
             return self._convolver.analyse(samples, settings_index, self._job.with_traces)
-        return analyse(self._job.plan, samples, settings_index, self._job.with_traces)[0]
+        return analyse(self._job.plan, samples, settings_index, self._job.with_traces)
 
     def worker(self, index: int) -> Callable[[int, int], Batch]:
         job = self._job
         samples = np.empty((self._rows, job.plan.length), job.waves.dtype)
         settings_index = np.empty(self._rows, np.int32)
+
+        store: dict[Any, Any] = {}
 
         def work(start: int, stop: int) -> Batch:
             count, began = stop - start, perf_counter()
@@ -50,7 +54,11 @@ class CpuWorkers:
                 damaged = job.waves.read_into(batch, start)
             job.write_settings_index(settings_index[:count], start, damaged)
             read = perf_counter()
-            features = self._analyse(batch, settings_index[:count])
+            features, levels = self._analyse(batch, settings_index[:count])
+            if job.stage:
+                found = batch, settings_index[:count], levels.view(float).reshape(count, -1)
+                measured = job.measure(np, start, *found, features.waveforms["energy"], store)
+                features = features._replace(measured=measured)
             cells = job.sweep and swept(job.sweep, job.plan, start, features, batch, settings_index)
             stages = Stages(read=read - began, compute=perf_counter() - read)
             return Batch(start, features, stages, cells)

@@ -45,6 +45,8 @@ class Lane:
 
             engine = Convolver
         self.analyser = engine(job.plan, job.waves.dtype, rows, job.with_traces)
+        #: What the measurements keep from one batch to the next.
+        self.store: dict[Any, Any] = {}
 
 
 class Slot:
@@ -97,6 +99,10 @@ class Slot:
             # endregion
             compute = cupy.cuda.get_elapsed_time(launched, computed) / 1e3
             download = cupy.cuda.get_elapsed_time(computed, downloaded) / 1e3
+            if job.stage:
+                measuring = perf_counter()
+                features = features._replace(measured=self._measure(start, count, samples))
+                compute += perf_counter() - measuring
             cells = job.sweep and swept(
                 job.sweep,
                 job.plan,
@@ -107,6 +113,12 @@ class Slot:
                 job.waves.dtype,
             )
         return Batch(start, features, Stages(read, uploading, compute, download), cells)
+
+    def _measure(self, start: int, count: int, samples: Any) -> Any:
+        job, analyser = self._job, self._lane.analyser
+        rows = cupy.ndarray((count, job.plan.length), job.waves.dtype, samples.data)
+        found = rows, self._device_index.view(np.int32)[:count], analyser.levels[:count]
+        return job.measure(cupy, start, *found, analyser.energies(count), self._lane.store)
 
 
 class CudaWorkers:

@@ -1,14 +1,16 @@
 """A job: everything about a run that is decided and checked before the run starts."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nabviz import formats
-from nabviz.arrays import Mask
+from nabviz.arrays import Integers, Mask
 from nabviz.errors import SettingsError
 from nabviz.filters.plan import DAMAGED, Features, Plan, make_plan
 from nabviz.filters.sweep import Sweep, Swept
@@ -17,6 +19,9 @@ from nabviz.gpu import Device, choose_devices, labels_of, start_up
 from nabviz.settings import Settings
 from nabviz.suggestions import completed
 from nabviz.units import whole
+
+if TYPE_CHECKING:
+    from nabviz.measurements.stage import Stage
 
 MAX_STREAMS = 256
 MAX_BATCH = 1 << 20
@@ -48,6 +53,10 @@ class Job:
     most_rows: int = MAX_BATCH
     #: Whether the user has been warned that the first waveforms have no pulses.
     has_no_pulses: bool = False
+    #: The measurements, if the settings have any.
+    stage: "Stage | None" = None
+    #: Reads every waveform's channel. It is called only if a measurement needs them.
+    read_channels: Callable[[], Integers] | None = None
 
     @property
     def row_bytes(self) -> int:
@@ -74,6 +83,22 @@ class Job:
         chunk = max(table.reader.block_rows for table in self.waves.tables)
         chunks = max(1, round(min(target_bytes // self.row_bytes, 1 << 16) / chunk))
         return min(self.batch_size or chunks * chunk, self.most_rows, self.waves.stored_rows)
+
+    def measure(
+        self, xp: Any, start: int, samples: Any, index: Any, levels: Any, energies: Any, store: Any
+    ) -> dict[str, NDArray[Any]]:
+        """Make the measurements for the filtered batch that begins at row `start`."""
+        from nabviz.measurements.batch import Batch as Filtered
+
+        def channels() -> Integers:
+            assert self.read_channels
+            return self.read_channels()[start : start + len(samples)]
+
+        assert self.stage
+        period = self.waves.sample_period
+        return self.stage(
+            Filtered(xp, self.plan, period, samples, index, levels, energies, channels, store)
+        )
 
     def write_settings_index(
         self, out: NDArray[np.int32], start: int, damaged: Mask | None
@@ -158,6 +183,21 @@ def make_job(
     settings_index = None
     if plan.settings.channels and len(waves):
         settings_index = plan.settings_index(waves.headers["channel"].to_numpy())
+    stage, reading = None, threading.Lock()
+    if plan.has_measurements:
+        from nabviz.measurements.stage import Stage
+
+        stage = Stage(plan.settings, waves[:1].columns())
+
+    @cache
+    def channels() -> Integers:
+        has_channels = "channel" in waves.headers
+        return waves.headers["channel"].to_numpy() if has_channels else np.zeros(len(waves), "i4")
+
+    def read_channels() -> Integers:
+        with reading:
+            return channels()
+
     return Job(
         waves=waves,
         plan=plan,
@@ -169,4 +209,6 @@ def make_job(
         settings_index=settings_index,
         with_traces=with_traces,
         has_no_pulses=has_no_pulses,
+        stage=stage,
+        read_channels=read_channels,
     )

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from nabviz.arrays import Mask
+from nabviz.arrays import Integers, Mask
 from nabviz.filters.flags import Flag
 from nabviz.filters.plan import DAMAGED
 from nabviz.formats import Waveforms
@@ -66,10 +66,14 @@ class Preview:
     def _headers(self) -> Columns:
         return self._waves.columns()
 
+    def _read_channels(self) -> Integers:
+        return self._headers.get("channel", np.zeros(self.count, np.int32))
+
     def result(self, settings: Settings) -> xr.Dataset:
         """Return what `process` would return for the waveforms that are kept."""
         job = make_job(self._waves, settings, device=self.device.name, engine="auto")
         collector = Collector(job)
+        job = dataclasses.replace(job, read_channels=self._read_channels)
         if self._in_place or not self.count:
             self._filter(job, collector)
         elif self._held is None and self.device.is_gpu:
@@ -94,7 +98,10 @@ class Preview:
         return collector.dataset(lambda _: self._headers)
 
     def _hold(self, samples: object, damaged: Mask) -> None:
-        self._held = Waveforms([Table(name="", format="array", reader=ArrayReader(samples))])
+        reader, period = ArrayReader(samples), self._waves.sample_period
+        self._held = Waveforms(
+            [Table(name="", format="array", reader=reader, sample_period=period)]
+        )
         self._damaged = damaged if damaged.any() else None
 
     def _filter(self, job: Job, collector: Collector) -> None:

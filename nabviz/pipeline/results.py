@@ -1,7 +1,7 @@
 """Collecting batches into columns, and labelling the columns as a Dataset."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from nabviz.arrays import Integers, Mask
 from nabviz.columns import Column, header_column
 from nabviz.compiled import compiled, inlined
+from nabviz.errors import AnalysisError
 from nabviz.filters.columns import COLUMNS, PULSE_COLUMNS, PULSE_OWNER, WAVEFORM_COLUMNS
 from nabviz.filters.flags import Flag, FlagBits
 from nabviz.filters.plan import PULSE, WAVEFORM
@@ -104,6 +105,11 @@ class Collector:
         self._waveforms = _Arrays(WAVEFORM_COLUMNS, WAVEFORM, total)
         # Memory that is never written costs nothing, so start with room to spare.
         self._pulses = _Arrays(PULSE_COLUMNS, PULSE, 2 * total)
+        #: The columns of the measurements, with their values.
+        self._measured = {
+            name: (column, np.empty(total, column.dtype))
+            for name, column in (job.stage.columns if job.stage else {}).items()
+        }
         #: The counts of waveforms and of pulses so far. They are one tuple, to change together.
         self._filled = (0, 0)
 
@@ -112,8 +118,10 @@ class Collector:
         return self._filled[0]
 
     def add(self, batch: Batch) -> None:
-        waveforms, pulses, _ = batch.features
+        waveforms, pulses, _, measured = batch.features
         start, first = self._filled
+        if measured:
+            self._add_measured(start, measured)
         stop, last = start + len(waveforms), first + len(pulses)
         if last > self._pulses.size:
             self._pulses = self._pulses.enlarged(2 * last, first)
@@ -125,11 +133,28 @@ class Collector:
             self._blank(start + np.flatnonzero(waveforms["flags"] & _BAD_SAMPLES))
         self._filled = (stop, last)
 
+    def _add_measured(self, start: int, measured: Mapping[str, NDArray[Any]]) -> None:
+        stage, known = self._job.stage, self._measured
+        if stage and not start:  # The first batch shows which columns a user's function gives.
+            columns = [stage.columns.get(k) or stage.column_for(k, v) for k, v in measured.items()]
+            known = {
+                each.name: (each, np.empty(self._waveforms.size, each.dtype)) for each in columns
+            }
+        for name in known.keys() ^ measured.keys():
+            raise AnalysisError(
+                f"A function must give the column {name} for every batch or for none"
+            )
+        for name, values in measured.items():
+            known[name][1][start : start + len(values)] = values
+        self._measured = known
+
     def _blank(self, damaged: Integers) -> None:
         """Make every measured float NaN in these rows. The kernels only flag a damaged row."""
         for column in WAVEFORM_COLUMNS:
             if column.is_measured_float:
                 self._waveforms.values[column.name][damaged] = np.nan
+        for _, values in self._measured.values():
+            values[damaged] = np.nan
 
     def energies(self) -> tuple[NDArray[np.float32], NDArray[FlagBits]]:
         """Return the energies and the flags so far, without copying them."""
@@ -142,6 +167,7 @@ class Collector:
         sizes = {"waveform": done, "pulse": found}
         measured = self._waveforms.values | self._pulses.values
         columns = [(COLUMNS[name], values) for name, values in measured.items()]
+        columns += self._measured.values()
         columns += [(header_column(name), values) for name, values in headers(done).items()]
         variables = {
             each.name: (

@@ -36,7 +36,7 @@ from nabviz.runs.stamps import (
     state_of,
 )
 from nabviz.saving import check_writable, whole_file
-from nabviz.settings import Settings, as_attributes
+from nabviz.settings import Settings, as_attributes, with_measurements
 from nabviz.version import __version__
 
 #: The name that a result gets when another file takes over the name of its input.
@@ -227,6 +227,13 @@ class FolderStore(ResultStore):
         # The user gave the same settings, but the unset fields were measured on another first file.
         # The values that were measured first are kept.
         kept = Settings.from_result(xr.Dataset(attrs=theirs.settings))
+        given = self.config.settings  # Only the name of a user's function is stored.
+        rows = [
+            given.measurements,
+            *(row.get("measurements", {}) for row in given.channels.values()),
+        ]
+        same = {each: each for row in rows for each in row.values()}
+        kept = with_measurements(kept, lambda _, each: same.get(each, each))
         self.config = dataclasses.replace(self.config, settings=kept)
         return theirs
 

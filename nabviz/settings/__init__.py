@@ -13,8 +13,10 @@ from nabviz.settings.fields import (
     as_python,
     for_channel,
     load_kernel,
+    with_measurements,
     with_own,
     with_shared,
+    without_measurements,
 )
 from nabviz.settings.files import MAX_FILE_BYTES
 from nabviz.settings.kinds import OFF
@@ -36,6 +38,8 @@ __all__ = [
     "for_channel",
     "in_samples",
     "load_kernel",
+    "with_measurements",
     "with_own",
     "with_shared",
+    "without_measurements",
 ]

@@ -11,7 +11,7 @@ import inspect
 import json
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import tomli_w
@@ -43,8 +43,8 @@ FORMAT_VERSION = 2
 class _Frozen(Mapping[Any, Any]):
     """A read-only dict. Unlike `MappingProxyType`, it can be hashed and pickled."""
 
-    def __init__(self, items: Mapping[Any, Any]) -> None:
-        self._items = dict(sorted(items.items()))
+    def __init__(self, items: Mapping[Any, Any], keep_order: bool = False) -> None:
+        self._items = dict(items.items() if keep_order else sorted(items.items()))
 
     def __getitem__(self, key: Any) -> Any:
         return self._items[key]
@@ -56,7 +56,7 @@ class _Frozen(Mapping[Any, Any]):
         return len(self._items)
 
     def __hash__(self) -> int:
-        return hash(tuple(self._items.items()))
+        return hash(frozenset(self._items.items()))
 
     def __repr__(self) -> str:
         return repr(self._items)
@@ -72,6 +72,9 @@ class Settings:
     Parameters
     ----------
     {settings}
+    measurements : dict
+        Further columns of the result, by their names. Each is a built-in from
+        `nabviz.measurements`, or a function of your own.
     channels : dict
         The values that single channels have in place of the shared ones, by channel number, as in
         `{12: {"decay": 1300}}`.
@@ -234,6 +237,7 @@ class Settings:
             is_correction=True,
         )
     )
+    measurements: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     channels: Mapping[int, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
 
     def __new__(cls, **fields: Any) -> Self:
@@ -246,6 +250,7 @@ class Settings:
             value = getattr(self, name)
             checked = setting.default if value is None else setting.parsed(value)
             object.__setattr__(self, name, checked)
+        object.__setattr__(self, "measurements", _checked_measurements(self.measurements))
         channels = {} if self.channels is None else self.channels
         object.__setattr__(self, "channels", _checked_channels(channels))
         if (self.filter == "fir") != (self.kernel is not None):
@@ -373,17 +378,22 @@ class Settings:
             for name, setting in DECLARED.items()
             if setting.always_stored or getattr(self, name) != setting.default
         }
+        if self.measurements:
+            fields["measurements"] = _plain_measurements(self.measurements)
         if self.channels:
             fields["channels"] = {str(key): dict(row) for key, row in self.channels.items()}
+            for row in fields["channels"].values():
+                if "measurements" in row:
+                    row["measurements"] = _plain_measurements(row["measurements"])
         return fields
 
 
 _FIELDS = tuple(field.name for field in dataclasses.fields(Settings))
-#: The declaration of each setting by its name, in the order of the fields. `channels` has none.
+#: The declaration of each setting by its name, in the order of the fields. Two fields have none.
 DECLARED: dict[str, Setting] = {
     field.name: dataclasses.replace(field.metadata["setting"], name=field.name)
     for field in dataclasses.fields(Settings)
-    if field.name != "channels"
+    if field.name not in ("measurements", "channels")
 }
 #: The words that each `Choice` allows.
 CHOICES = {name: tuple(each.options) for name, each in DECLARED.items() if isinstance(each, Choice)}
@@ -400,6 +410,7 @@ GAIN_FIELDS = (*(name for name, each in DECLARED.items() if each.changes_gain), 
 #: The fields that an attribute of a result holds as JSON text.
 _AS_JSON = (
     *(name for name, each in DECLARED.items() if isinstance(each, Taps | Shares)),
+    "measurements",
     "channels",
 )
 
@@ -434,13 +445,40 @@ def as_attributes(settings: Settings) -> dict[str, Any]:
 def as_python(settings: Settings) -> str:
     """Return Python source code that makes `settings`, with one field on each line."""
     lines = "".join(f"    {name}={value!r},\n" for name, value in settings._chosen().items())
+    lines = re.sub(r"(?<=': )(?=[A-Z]\w+\()", "nabviz.measurements.", lines)
     return re.sub(r"\binf\b", "'inf'", f"nabviz.Settings(\n{lines})")
 
 
 def for_channel(settings: Settings, channel: int | None) -> Settings:
     """Return `settings` with one channel's overrides in place of the shared values."""
     own = settings.channels.get(channel, {})  # type: ignore[arg-type]
-    return settings.replace(**{name: None if v == OFF else v for name, v in own.items()})
+    changes = {name: None if v == OFF else v for name, v in own.items()}
+    changes["measurements"] = {**settings.measurements, **own.get("measurements", {})}
+    return settings.replace(**changes)
+
+
+def with_measurements(settings: Settings, change: Callable[[str, Any], Any]) -> Settings:
+    """Replace each measurement, shared or a channel's, by `change(key, it)`. None removes it."""
+
+    def changed(measurements: Mapping[str, Any]) -> dict[str, Any]:
+        new = {key: change(key, each) for key, each in measurements.items()}
+        return {key: each for key, each in new.items() if each is not None}
+
+    channels = dict(settings.channels)
+    owners = [channel for channel, row in channels.items() if "measurements" in row]
+    if not (owners or settings.measurements):
+        return settings
+    for channel in owners:
+        row = channels.pop(channel)
+        row = {**row, "measurements": changed(row["measurements"]) or None}
+        if any(value is not None for value in row.values()):
+            channels[channel] = row
+    return settings.replace(measurements=changed(settings.measurements), channels=channels)
+
+
+def without_measurements(settings: Settings) -> Settings:
+    """Return the settings for work that needs only the filters."""
+    return with_measurements(settings, lambda key, each: None)
 
 
 def with_own(settings: Settings, changes: Mapping[str, Any], channel: int) -> Settings:
@@ -459,6 +497,25 @@ def with_shared(
     return settings.replace(**changes, channels={k: row for k, row in rows.items() if row})
 
 
+def _checked_measurements(value: Any) -> _Frozen:
+    if isinstance(value, _Frozen):
+        return value
+    if not isinstance(value, Mapping | None):
+        raise SettingsError('measurements must look like {"height": nabviz.measurements.Height()}')
+    if not value:
+        return _Frozen({})
+    # The measurements need the settings, so this import cannot stand at the top.
+    from nabviz.measurements.stored import checked
+
+    return _Frozen(checked(value), keep_order=True)
+
+
+def _plain_measurements(measurements: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: {"kind": type(each).__name__, **each.plain()} for key, each in measurements.items()
+    }
+
+
 def _checked_channels(value: Any) -> _Frozen:
     if not isinstance(value, Mapping) or not all(isinstance(v, Mapping) for v in value.values()):
         raise SettingsError('channels must look like {12: {"decay": 1300}}')
@@ -468,11 +525,13 @@ def _checked_channels(value: Any) -> _Frozen:
             raise SettingsError(f"channels needs distinct whole numbers as keys, not {key!r}")
         try:
             fields = _by_field(overrides, _FIELDS)
+            measurements = _checked_measurements(fields.pop("measurements", None))
             for name in fields:
                 if name == "channels" or not DECLARED[name].per_channel:
                     raise SettingsError(f"{name} cannot differ between channels")
+            row = {name: DECLARED[name].parsed(v) for name, v in fields.items() if v is not None}
             channels[int(key)] = _Frozen(
-                {name: DECLARED[name].parsed(v) for name, v in fields.items() if v is not None}
+                row | ({"measurements": measurements} if measurements else {})
             )
         except SettingsError as error:
             raise SettingsError(f"Channel {key}: {error}") from None

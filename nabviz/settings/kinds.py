@@ -171,6 +171,23 @@ class Length(Duration):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Offset(Duration):
+    """A finite time that is not rounded. It may be negative, unless it is declared `positive`."""
+
+    positive: bool = False
+
+    def checked(self, value: Any) -> int | float | str:
+        number, unit = split_time(self.name, value)
+        if self.positive:
+            self._check_positive(number, value)
+        self._check_finite(number, value)
+        return _time(number, unit)
+
+    def in_samples(self, value: Any, sample_period: float | None) -> float:
+        return to_samples(self.name, value, sample_period)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class TimeConstant(Duration):
     """A time above zero that is not rounded. The value inf turns `correction` off."""
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nabviz.errors import SettingsError
-from nabviz.settings.fields import DECLARED, LENGTHS, Settings
+from nabviz.settings.fields import DECLARED, LENGTHS, Settings, with_measurements
 from nabviz.settings.kinds import OFF
 
 
@@ -16,9 +16,18 @@ def in_samples(settings: Settings, length: int, sample_period: float | None) -> 
     """
 
     def converted(fields: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: DECLARED[name].in_samples(v, sample_period) for name, v in fields.items()}
+        return {
+            name: DECLARED[name].in_samples(v, sample_period) if name in DECLARED else v
+            for name, v in fields.items()
+        }
 
-    shared = converted(settings.replace(channels={})._plain())
+    def measurement_converted(key: str, measurement: Any) -> Any:
+        try:
+            return measurement.in_samples(length, sample_period)
+        except SettingsError as error:
+            raise SettingsError(f"Measurement {key}: {error}") from None
+
+    shared = converted(settings.replace(channels={}, measurements={})._plain())
     shared = {name: value for name, value in shared.items() if value != OFF}
     shared.setdefault("baseline_length", max(1, length // 10))
     _check_fit(shared, length)
@@ -29,7 +38,8 @@ def in_samples(settings: Settings, length: int, sample_period: float | None) -> 
             _check_fit(shared | channels[channel], length)
         except SettingsError as error:
             raise SettingsError(f"Channel {channel}: {error}") from None
-    return Settings(**shared, channels=channels)
+    same = Settings(**shared, measurements=settings.measurements, channels=channels)
+    return with_measurements(same, measurement_converted)
 
 
 def _check_fit(fields: Mapping[str, Any], length: int) -> None:

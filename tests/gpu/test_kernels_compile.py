@@ -24,6 +24,10 @@ BUILDS = [
     ("filters/sums/pack.cu", MACROS),
     *(("filters/sweep/sweep.cu", MACROS | {"SAMPLE": "short", "CUSP": cusp}) for cusp in (0, 1)),
     ("filters/fft/convolve.cu", MACROS | {"THREADS": 256, "SAMPLE": "short"}),
+    *(
+        (f"measurements/{file.name}", MACROS | {"SAMPLE": "short"})
+        for file in sorted(ROOT.glob("measurements/*.cu"))
+    ),
     ("formats/chunks/assemble.cu", {}),
     ("formats/delta_rice/decode.cu", {"ESCAPE": 8}),
     ("formats/records/unpack.cu", {}),

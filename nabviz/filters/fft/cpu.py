@@ -27,7 +27,7 @@ class Convolver:
 
     def analyse(
         self, samples: NDArray[Any], settings_index: NDArray[np.int32], with_traces: bool
-    ) -> Features:
+    ) -> tuple[Features, NDArray[Any]]:
         """Run the sums engine, then take the energy, t0 and shaped trace from the convolution."""
         plan = self._plan
         features, levels = sums.analyse(plan, samples, settings_index, with_traces)
@@ -46,7 +46,7 @@ class Convolver:
             spectrum[: len(chosen)] *= self._spectra[chosen if len(self._spectra) > 1 else 0]
             shaped = fft.irfft(spectrum, self._size, overwrite_x=True)
             _read(shaped, plan.length, plan.filters, chosen, levels[rows], waveforms, traces[rows])
-        return features
+        return features, levels
 
 
 @compiled

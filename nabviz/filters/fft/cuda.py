@@ -47,7 +47,7 @@ class Convolver(Analyser):
             rows = min(group, count - first)
             batch = (
                 first, self._plan.length, size, self._filters, settings_index, self._waveforms,
-                self._levels,
+                self.levels,
             )  # fmt: skip
             self._prepare(rows, _THREADS, *batch, samples, corrected, self._padded)
             self._forward.fft(self._padded, self._spectra, cufft.CUFFT_FORWARD)

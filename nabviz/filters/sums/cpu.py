@@ -36,7 +36,7 @@ def analyse(
     Row i uses the settings in `plan.filters[settings_index[i]]`.
     """
     count = len(samples)
-    waveforms, levels = np.zeros(count, WAVEFORM), np.empty(count, LEVELS)
+    waveforms, levels = np.zeros(count, WAVEFORM), np.full(count * len(LEVELS), np.nan).view(LEVELS)
     pulses = np.empty(count * plan.max_pulses, PULSE)
     traces = np.empty((2, count if with_traces else 0, plan.length), np.float32)
     found = _analyse(
@@ -72,19 +72,16 @@ def _analyse(
                 traces[:, i] = math.nan
             continue
 
-        low, high = _extremes(raw)
-        begin, end = 0, length
-        if not (f.doubled or f.pickoff == FIXED or traces.shape[1]):
-            reach = max(high, zero) - min(low, zero)
-            slope = ((2 + f.pole_zero * f.rise) * reach + abs(offset)) / f.rise
-            begin, end = around_peak(padded, f, slope, shaped)
-        fill_trapezoid(padded, f, begin, end, shaped)
-        clip_first, clip_last = _clipped_span(raw, f, high if f.sign > 0 else low, noise)
-        kept, tallest, flags = find_pulses(
-            padded, f, clip_first, clip_last, pulses[found : found + max_pulses]
+        low, high = extremes(raw)
+        reach, own = max(high, zero) - min(low, zero), levels[i]
+        begin, end = shape_near_peak(padded, f, reach, offset, traces.shape[1] > 0, shaped)
+        peak = high if f.sign > 0 else low
+        clip_first, clip_last = _clipped_span(raw, f, peak, noise)
+        kept, flags = find_pulses(
+            padded, f, clip_first, clip_last, pulses[found : found + max_pulses], own
         )
         found += kept
-        out.energy, t0 = read_energy(shaped[begin:end], f, tallest)
+        out.energy, t0 = read_energy(shaped[begin:end], f, own.tallest)
         out.t0 = begin + t0
         out.baseline, out.noise, out.pulse_count = mean, noise, kept
         flags |= _SATURATED if clip_last >= 0 else 0
@@ -92,7 +89,11 @@ def _analyse(
         if abs(tilt + f.pole_zero * (mean - zero) * f.baseline_length / 2) > f.max_tilt:
             flags |= _PILE_UP | _TILTED_BASELINE
         out.flags = flags
-        levels[i].zero, levels[i].offset, levels[i].tallest = zero, offset, tallest
+        own.zero, own.offset, own.height = (
+            zero,
+            offset,
+            f.sign * (peak - zero) if kept else math.nan,
+        )
         if traces.shape[1]:
             if f.doubled:
                 for n in range(length - 1, f.rise + f.flat_top - 1, -1):
@@ -100,6 +101,22 @@ def _analyse(
             for n in range(length):
                 traces[0, i, n], traces[1, i, n] = shaped[n], trigger_at(padded, f, n)
     return found
+
+
+@compiled
+def shape_near_peak(
+    padded: Floats, f: Any, reach: float, offset: float, is_all_wanted: bool, shaped: Floats
+) -> tuple[int, int]:
+    """Fill the part of `shaped` that the pick-off needs, and return its two ends.
+
+    x stays within `reach` of zero, which limits the trapezoid's slope.
+    """
+    begin, end = 0, len(shaped)
+    if not (f.doubled or f.pickoff == FIXED or is_all_wanted):
+        slope = ((2 + f.pole_zero * f.rise) * reach + abs(offset)) / f.rise
+        begin, end = around_peak(padded, f, slope, shaped)
+    fill_trapezoid(padded, f, begin, end, shaped)
+    return begin, end
 
 
 @reduction
@@ -155,7 +172,7 @@ def running_sums(raw: NDArray[Any], f: Any, zero: float, offset: float, sums: Fl
 
 
 @compiled
-def _extremes(raw: NDArray[Any]) -> tuple[Any, Any]:
+def extremes(raw: NDArray[Any]) -> tuple[Any, Any]:
     low = high = raw[0]
     for n in range(len(raw)):
         low, high = min(low, raw[n]), max(high, raw[n])

@@ -39,7 +39,9 @@ class Analyser:
         self._slots = device_bytes(capacity * plan.max_pulses, PULSE)
         self._pulses = device_bytes(capacity * plan.max_pulses, PULSE)
         self._counts = device_bytes(capacity, np.int32)
-        self._levels = device_bytes(capacity, LEVELS) if plan.engine == "fft" else None
+        self.levels: Any = None
+        if plan.engine == "fft" or plan.has_measurements:
+            self.levels = cupy.empty((capacity, len(LEVELS)))
         self._traces = cupy.empty((capacity, 2, plan.length), np.float32) if with_traces else None
         in_shared = self._layout.in_shared
         self._scratch = None if in_shared else device_bytes(capacity * self._layout.block_bytes)
@@ -51,19 +53,28 @@ class Analyser:
 
         `settings_index` may be None if every row uses the first settings.
         """
+        self.launch_fused(samples, count, settings_index)
+        self._scanner.launch(self._counts, self._counts, count, inclusive=True)
+        self._pack(
+            -(-count // _PACK_THREADS), _PACK_THREADS,
+            self._slots, self._counts, count, self._plan.max_pulses, self._pulses,
+        )  # fmt: skip
+
+    def launch_fused(self, samples: Any, count: int, settings_index: Any) -> None:
+        """Queue only the fused kernel, which leaves the pulses in each waveform's own slots."""
         plan, layout = self._plan, self._layout
         self._analyse(
             count, layout.threads,
             samples, plan.length, layout.padded, self._filters, settings_index, plan.max_pulses,
-            self._waveforms, self._slots, self._counts, self._levels, self._traces,
+            self._waveforms, self._slots, self._counts, self.levels, self._traces,
             self._scratch, layout.block_bytes,
             shared=layout.block_bytes if layout.in_shared else 0,
         )  # fmt: skip
-        self._scanner.launch(self._counts, self._counts, count, inclusive=True)
-        self._pack(
-            -(-count // _PACK_THREADS), _PACK_THREADS,
-            self._slots, self._counts, count, plan.max_pulses, self._pulses,
-        )  # fmt: skip
+
+    def energies(self, count: int) -> Any:
+        """Return a view of the latest batch's energies, on the device."""
+        start = self._waveforms.data + (WAVEFORM.fields or {})["energy"][1]
+        return cupy.ndarray((count,), np.float32, start, (WAVEFORM.itemsize,))
 
     def download(self, count: int) -> None:
         """Queue the copy of the features to the host."""

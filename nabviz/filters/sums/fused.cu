@@ -176,6 +176,8 @@ analyse(const Sample* __restrict__ samples, int length, int padded,
       *out = Waveform{};  // The Collector on the host makes every measured float NaN.
       out->flags = BAD_SAMPLES;
       pulse_counts[row] = 0;
+      const double none = NOT_A_NUMBER;
+      if (levels) levels[row] = {none, none, none, none, none, none};
     }
     return;
   }
@@ -212,7 +214,11 @@ analyse(const Sample* __restrict__ samples, int length, int padded,
     out->flags = found.flags | (saturated ? SATURATED : 0) |
                  (fabsf(scatter.tilt) > f.threshold ? TILTED_BASELINE : 0) |
                  (is_on_tail ? PILE_UP | TILTED_BASELINE : 0);
-    if (levels) levels[row] = {zero, offset, found.tallest};
+    if (levels) {
+      const double unless_none = found.count ? 0 : NOT_A_NUMBER;
+      levels[row] = {zero, offset, peak - sign * zero + unless_none,
+                     found.tallest, found.energy, found.early + unless_none};
+    }
   }
   // endregion
 }

@@ -25,6 +25,7 @@ MACROS: dict[str, object] = {
     },
     "FILTER_MEMBERS": c_members(records.FILTER),
     "WAVEFORM_MEMBERS": c_members(records.WAVEFORM),
+    "LEVELS_MEMBERS": c_members(records.LEVELS),
     "PULSE_MEMBERS": c_members(records.PULSE),
 }  # fmt: skip
 

@@ -10,7 +10,10 @@ struct Lobe {
 
 struct Found {
   int count, flags;
-  double tallest;  // the tallest pulse's time
+  // The tallest pulse's time and energy, and the first sample of its window before the pulse.
+  double tallest;
+  float energy;
+  int early;
 };
 
 // Follows the trigger's positive lobe that reached the threshold at sample `arm`.
@@ -93,7 +96,7 @@ __device__ Found find_pulses(const Sums& sums, const Filter& f, Level level, Spa
     return sums.double_trapezoid<true>(n, f.trigger_rise, gap) >= level;
   };
 
-  Found found{0, 0, NOT_A_NUMBER};
+  Found found{0, 0, NOT_A_NUMBER, NOT_A_NUMBER, 0};
   double wrong_way = 0;
   // A pulse is measured once the next is known, since that one may shorten its window.
   Lobe last{-FAR, 0, 0, 0}, tallest{NOT_A_NUMBER, 0, 0, 0};
@@ -128,6 +131,8 @@ __device__ Found find_pulses(const Sums& sums, const Filter& f, Level level, Spa
       pulse.time = last.time;
       if (last.cross == length) pulse.flags |= CUT_OFF;
       found.flags |= pulse.flags & CUT_OFF;
+      if (last.time == tallest.time)
+        found.energy = pulse.energy, found.early = max(max(settled - f.flat_top - f.rise, previous), 0);
       previous = settled;
       if (found.count <= max_pulses && lane() == 0) pulses[found.count - 1] = pulse;
     }

@@ -27,9 +27,9 @@ _FAR = 1 << 29
 
 @compiled
 def find_pulses(
-    padded: Floats, f: Any, clip_first: int, clip_last: int, pulses: NDArray[Any]
-) -> tuple[int, float, int]:
-    """Fill `pulses`. Return how many were kept, the tallest one's time, and the record's flags."""
+    padded: Floats, f: Any, clip_first: int, clip_last: int, pulses: NDArray[Any], levels: Any
+) -> tuple[int, int]:
+    """Fill `pulses`, and `levels` for the tallest. Return how many were kept, and the flags."""
     length, gap = len(padded) // 2, f.trigger_rise + f.trigger_flat_top
     sums = padded[length:]
     span = 2 * gap + f.trigger_rise
@@ -71,6 +71,9 @@ def find_pulses(
             )
             own |= 0 if ended else _CUT_OFF
             flags |= own & _CUT_OFF
+            if time == tallest_time:
+                levels.tallest, levels.pulse_energy = time, energy
+                levels.early = max(settled - f.flat_top - f.rise, previous, 0)
             previous = settled
             if count <= len(pulses):
                 pulse = pulses[count - 1]
@@ -85,7 +88,7 @@ def find_pulses(
     flags |= _PILE_UP if count > 1 else 0
     flags |= _PULSES_DROPPED if count > len(pulses) else 0
     flags |= _WRONG_POLARITY if wrong_way > WRONG_WAY_MARGIN * tallest else 0
-    return min(count, len(pulses)), tallest_time, flags
+    return min(count, len(pulses)), flags
 
 
 @compiled

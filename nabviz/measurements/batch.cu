@@ -1,0 +1,45 @@
+// The traces that a user's function can ask for, and windows in them. A warp owns one row, and a
+// thread every 32nd sample of it.
+
+#include "record.cuh"
+
+extern "C" __global__ void signal(Rows rows) {
+  if (!rows.has_work()) return;
+  const Record record(rows);
+  float* __restrict__ out = (float*)rows.out + rows.own() * rows.length;
+#pragma unroll 8
+  for (int n = lane(); n < rows.length; n += 32) out[n] = record.x(n);
+}
+
+extern "C" __global__ void corrected(Rows rows) {
+  if (!rows.has_work()) return;
+  const Record record(rows);
+  float* __restrict__ out = (float*)rows.out + rows.own() * rows.length;
+  double before = 0;  // the sum of x before this turn's 32 samples
+  for (int n = lane(); n - lane() < rows.length; n += 32) {
+    const double x = n < rows.length ? record.x(n) : 0, through = before + warp_scan(x);
+    if (n < rows.length) out[n] = x + record.f.pole_zero * (through - x) - record.levels.offset;
+    before = __shfl_sync(ALL_LANES, through, 31);
+  }
+}
+
+// `at` is NaN for a window that is placed from the pulse.
+template <class T>
+__device__ void cut(Rows rows, const T* trace, double at, double shift, int size) {
+  if (!rows.has_work()) return;
+  const double begin = (isnan(at) ? rows.levels[rows.own()].tallest : at) + shift;
+  const bool is_inside = begin >= 0 && begin < rows.length - size + 1;
+  trace += rows.own() * rows.length + (is_inside ? int(begin) : 0);
+  T* out = (T*)rows.out + rows.own() * size;
+  for (int n = lane(); n < size; n += 32) out[n] = is_inside ? trace[n] : T(NOT_A_NUMBER);
+}
+
+extern "C" __global__ void
+cut_floats(Rows rows, const float* trace, double at, double shift, int size) {
+  cut(rows, trace, at, shift, size);
+}
+
+extern "C" __global__ void
+cut_doubles(Rows rows, const double* trace, double at, double shift, int size) {
+  cut(rows, trace, at, shift, size);
+}

@@ -1,0 +1,82 @@
+"""The largest current of a pulse."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.arrays import Array, Floats
+from nabviz.columns import SAMPLE_UNIT
+from nabviz.compiled import compiled
+from nabviz.errors import SettingsError
+from nabviz.filters.plan import TIME_TIE
+from nabviz.measurements.base import Measurement, Output, parameter
+from nabviz.measurements.batch import Batch
+from nabviz.settings.kinds import Length
+from nabviz.units import Time
+
+
+@dataclass(frozen=True)
+class Current(Measurement):
+    """The steepest slope of the pole-zero corrected pulse, after three moving means.
+
+    Divided by the energy it is the A/E by which germanium detectors tell single-site events.
+
+    Parameters
+    ----------
+    smoothing : float or str
+        The width of each moving mean. It is rounded to whole samples, and 1 means no smoothing.
+
+    Examples
+    --------
+    >>> import nabviz
+    >>> settings = nabviz.Settings(measurements={"current": nabviz.measurements.Current("20 ns")})
+    >>> nabviz.process(nabviz.simulate("source", 20, length=2500), settings).current.units
+    'ADC/sample'
+    """
+
+    smoothing: Time = parameter(Length(label="Smoothing", help="The width of each moving mean."))
+
+    def check_fit(self, length: int) -> None:
+        if 3 * int(self.smoothing) > length:
+            raise SettingsError(f"the largest smoothing that fits is {length // 3} samples")
+
+    def outputs(self) -> tuple[Output, ...]:
+        return (Output(f"{SAMPLE_UNIT}/sample", "largest slope of the pulse"),)
+
+    def measure(self, batch: Batch) -> Array:
+        return batch.run(_measure, Path(__file__).with_suffix(".cu"), int(self.smoothing))[0]
+
+
+@compiled
+def _measure(
+    samples: NDArray[Any],
+    filters: NDArray[Any],
+    index: NDArray[Any],
+    levels: NDArray[Any],
+    out: Floats,
+    width: int,
+) -> None:
+    length, taps = samples.shape[1], 3 * width - 2
+    slopes = np.empty(length)
+    for i in range(len(samples)):
+        raw, f, zero = samples[i], filters[index[i]], levels[i].zero
+        reach = max(f.flat_top // 2, f.trigger_rise + f.trigger_flat_top)
+        first = levels[i].tallest + TIME_TIE + 1 - taps // 2
+        if not 1 <= first < length - taps + 1:
+            out[0, i] = math.nan
+            continue
+        begin, end = max(int(first) - reach, 1), min(int(first) + reach + taps, length)
+        size, keep, now, before = end - begin, 1 - f.pole_zero, raw[begin:end], raw[begin - 1 : end]
+        for k in range(size):
+            slopes[k] = (now[k] - zero) - keep * (before[k] - zero)
+        for _ in range(3):
+            total = slopes[: width - 1].sum()
+            size -= width - 1
+            for k in range(size):
+                total += slopes[k + width - 1]
+                slopes[k], total = total, total - slopes[k]
+        out[0, i] = (slopes[:size].max() if f.sign > 0 else -slopes[:size].min()) / width**3

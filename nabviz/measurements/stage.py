@@ -1,0 +1,105 @@
+"""The stage of the pipeline that makes all of a job's measurements for one batch."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nabviz.arrays import Array, Integers
+from nabviz.columns import Column
+from nabviz.errors import AnalysisError, SettingsError
+from nabviz.measurements.base import Measurement, Output, measurements_of
+from nabviz.measurements.batch import Batch
+from nabviz.measurements.function import Function
+from nabviz.measurements.stored import check_name, column_name
+from nabviz.settings import Settings
+
+
+class Stage:
+    """Any number of threads may share one. `settings` must be complete, and in samples."""
+
+    def __init__(self, settings: Settings, headers: Collection[str]) -> None:
+        self._headers = set(headers)
+        #: For each key: each different measurement, with the channels that have it as their own.
+        self._variants: dict[str, dict[Measurement, list[int]]] = {}
+        self._shared = settings.measurements
+        #: The columns of the built-in measurements. Those of a function show in its first batch.
+        self.columns: dict[str, Column] = {}
+        for channel, measurements in measurements_of(settings).items():
+            for key, measurement in measurements.items():
+                if isinstance(measurement, Function) and measurement.function is None:
+                    raise SettingsError(
+                        f"The measurement {key} is the function {measurement.name}, and files "
+                        "hold no code. Give it again, as in settings.replace(measurements="
+                        f'{{**settings.measurements, "{key}": {measurement.name}}}), or in a '
+                        f"command with --measure {key}=file.py:{measurement.name}"
+                    )
+                owners = self._variants.setdefault(key, {}).setdefault(measurement, [])
+                owners += [] if channel is None else [channel]
+                for output in measurement.outputs():
+                    column = _column(column_name(key, output.name), output)
+                    check_name(column.name, headers)
+                    if self.columns.setdefault(column.name, column).unit != column.unit:
+                        raise SettingsError(
+                            f"Channel {channel}: the measurement {key} must have the same unit in "
+                            "every channel"
+                        )
+
+    def column_for(self, name: str, values: NDArray[Any]) -> Column:
+        """Declare a column that a user's function has returned."""
+        try:
+            check_name(name, self._headers)
+        except SettingsError as error:  # It would be the same for any other file of the run.
+            raise AnalysisError(str(error)) from None
+        return _column(name, Output(dtype=values.dtype.str))
+
+    def __call__(self, batch: Batch) -> dict[str, NDArray[Any]]:
+        """Return each column's values, on the host."""
+        found: dict[str, Array] = {}
+        for key, variants in self._variants.items():
+            try:
+                own = self._by_channel(key, variants, batch)
+                for name in own.keys() & found.keys():
+                    raise AnalysisError(f"its column {name} is also another measurement's")
+            except (AnalysisError, SettingsError) as error:
+                raise AnalysisError(f"Measurement {key}: {error}") from error.__cause__
+            found |= own
+        values = list(found.values())
+        if batch.xp is not np:  # One copy, as each has to wait for the stream.
+            values = batch.xp.stack([each.astype(float, copy=False) for each in values]).get()
+        return {
+            name: each.astype("f4" if found[name].dtype == "f4" else "f8", copy=False)
+            for name, each in zip(found, values, strict=True)
+        }
+
+    def _by_channel(
+        self, key: str, variants: Mapping[Measurement, list[int]], batch: Batch
+    ) -> dict[str, Array]:
+        shared = self._shared.get(key)
+        found = {} if shared is None else _measured(key, shared, batch)
+        own = {each: channels for each, channels in variants.items() if each != shared}
+        if own:
+            found = {name: values.astype(float) for name, values in found.items()}
+            channels = batch.read_channels()
+        for measurement, numbers in own.items():
+            rows: Integers = np.flatnonzero(np.isin(channels, numbers))
+            # With no such row, one other row is measured to learn the names of the columns.
+            part = _measured(key, measurement, batch[rows if len(rows) else slice(1)])
+            for name in found.keys() - part.keys():
+                found[name][batch.xp.asarray(rows)] = np.nan
+            for name, values in part.items():
+                column = found.setdefault(name, batch.xp.full(len(batch), np.nan))
+                column[batch.xp.asarray(rows)] = values[: len(rows)]
+        return found
+
+
+def _measured(key: str, measurement: Measurement, batch: Batch) -> dict[str, Array]:
+    values = measurement.measure(batch)
+    named = values if isinstance(values, Mapping) else {"": values}
+    return {column_name(key, name): each for name, each in named.items()}
+
+
+def _column(name: str, output: Output) -> Column:
+    unit, about, _, dtype, attributes = output
+    return Column(name, "waveform", dtype, unit, about, source=name, more=attributes)

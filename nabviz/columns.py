@@ -73,6 +73,9 @@ _HEADERS = (
     Column("true_second_time", "waveform", unit="samples"),
     Column("true_rise", "waveform", unit="samples"),
     Column("true_decay", "waveform", unit="samples"),
+    Column("true_onset", "waveform", unit="samples"),
+    Column("true_photoelectrons", "waveform", unit="1"),
+    Column("true_particle", "waveform", description="the particle's PDG code"),
 )
 HEADERS = {column.name: column for column in _HEADERS}
 

@@ -15,12 +15,15 @@ from nabviz.formats import hdf5
 from nabviz.formats.headers import UNKNOWN_PIXEL, Columns, daq_columns, nanoseconds
 from nabviz.formats.stored import StoredFile
 from nabviz.formats.table import Table
+from nabviz.units import parse_period
 from nabviz.wording import some_of
 
 #: The time between samples, in ns.
 SAMPLE_PERIOD = 4.0
 BITS = 14
 PIXEL_MAP, START_TIME = "Parameters/BoardChannelToPixelMap", "Parameters/StartTime"
+#: The attribute in which a simulated file gives another sample period than Nab's, in ns.
+SIMULATED_PERIOD = "simulated_sample_period"
 #: The tables' names, indexed by the header field `event type`.
 TABLES = ("singles", "coincidences", "pulsers", "baselines", "cosmics")
 HEADER = np.dtype(
@@ -184,7 +187,7 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
                 file=file,
                 reader=reader,
                 problem=problem,
-                sample_period=SAMPLE_PERIOD,
+                sample_period=parse_period(f"{root.attrs.get(SIMULATED_PERIOD, SAMPLE_PERIOD)} ns"),
                 signed_bits=BITS,
                 is_default=name == "singles",
                 simulated=simulated,

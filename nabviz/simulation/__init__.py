@@ -1,6 +1,7 @@
 """Nab-like runs with known truth. docs/simulator.md describes the model."""
 
 from nabviz.simulation.daq import Daq, simulate_daq
-from nabviz.simulation.runs import KINDS, sample, simulate
+from nabviz.simulation.kinds import KINDS
+from nabviz.simulation.runs import sample, simulate
 
 __all__ = ["KINDS", "Daq", "sample", "simulate", "simulate_daq"]

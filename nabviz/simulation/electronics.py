@@ -24,13 +24,18 @@ LEAKAGE = 0.04
 PICKUP = ((0.9, 5.0), (2.3, 12.0), (3.7, 16.0), (6.1, 26.0))
 
 _KNOT = 16  # Slow noise is drawn this many samples apart, and joined by lines.
-_FULL_SCALE = 2 ** (BITS - 1)
+FULL_SCALE = 2 ** (BITS - 1)
 
 
 @cache
-def _normals() -> NDArray[np.float32]:
+def normals() -> NDArray[np.float32]:
     """Return a table of Gaussian numbers, from which 16 random bits pick one."""
     return np.asarray(ndtri((np.arange(65536) + 0.5) / 65536), np.float32)
+
+
+def random_key(seed: int) -> np.uint64:
+    """Return the key from which `random_bits` makes the numbers of this seed."""
+    return np.uint64(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
 
 
 def digitize(
@@ -39,13 +44,13 @@ def digitize(
     """Return the records for `truth`. A record's noise depends only on the seed and its row."""
     angles = np.outer([2e-3 * np.pi * mhz * SAMPLE_PERIOD for mhz, _ in PICKUP], np.arange(length))
     out = np.empty((len(truth), length), np.int16)
-    key = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
-    _digitize(truth, offsets, key, first_row, _normals(), np.sin(angles), np.cos(angles), out)
+    key = random_key(seed)
+    _digitize(truth, offsets, key, first_row, normals(), np.sin(angles), np.cos(angles), out)
     return out
 
 
 @compiled
-def _random_bits(key: np.uint64, row: int, out: NDArray[np.uint64]) -> None:
+def random_bits(key: np.uint64, row: int, out: NDArray[np.uint64]) -> None:
     """Fill `out` from the SplitMix64 generator. Each row has its own part of the sequence."""
     state = key + (np.uint64(row) << np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
     for k in range(len(out)):
@@ -88,7 +93,7 @@ def _digitize(
     draws = bits.view(np.uint16)
     for i in range(len(truth)):
         event, record = truth[i], out[i]
-        _random_bits(key, first_row + i, bits)
+        random_bits(key, first_row + i, bits)
         knots[:] = offsets[i] + WANDER * normals[draws[-1]]
         for j, time in enumerate((*FLICKER_TIMES, np.float64(event.decay))):
             size = FLICKER if j < len(FLICKER_TIMES) else LEAKAGE * math.sqrt(time / 2)
@@ -110,4 +115,4 @@ def _digitize(
         _add_pulse(trace, event.second_height, event.second_time, event.rise, event.decay)
         for n in range(length):
             value = np.rint(trace[n] + WHITE * normals[draws[n]])
-            record[n] = min(max(value, -_FULL_SCALE), _FULL_SCALE - 1)
+            record[n] = min(max(value, -FULL_SCALE), FULL_SCALE - 1)

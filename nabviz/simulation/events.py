@@ -39,6 +39,8 @@ _EVENTS_PER_SECOND = 5000
 #: The least energy that a cosmic ray deposits.
 COSMIC_KEV = 3000
 _PROTON, _ELECTRON = 0, 2
+#: The values of `true_particle`, which are the Particle Data Group's codes.
+GAMMA, NEUTRON = 22, 2112
 
 
 def make_events(kind: str, count: int, length: int, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:

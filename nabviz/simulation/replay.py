@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nabviz.errors import SettingsError, one_of
 from nabviz.formats import nab
 from nabviz.simulation.electronics import digitize
-from nabviz.simulation.events import COSMIC_KEV, OFFSETS, make_events
+from nabviz.simulation.events import COSMIC_KEV, OFFSETS
+from nabviz.simulation.kinds import KINDS, simulation_of
 from nabviz.simulation.runs import simulate
-from nabviz.simulation.writing import CHUNK_ROWS
+from nabviz.simulation.writing import CHUNK_ROWS, NAB
 
 _MOST_WAVEFORMS, _MOST_BYTES = 20_000, 128 << 20
 #: One in this many unpaired events becomes a pulser event, with this height in ADC.
@@ -25,8 +27,13 @@ class Replay:
         """If `mixed`, the records are of several event types, and not all singles."""
         most = min(_MOST_WAVEFORMS, max(1, _MOST_BYTES // (2 * length)))
         count = min(count, most - most % CHUNK_ROWS or most)
+        kind = one_of("kind of simulation", kind, KINDS)
+        self._headers, self._truth, _, detector = simulation_of(kind, count, length, seed)
+        if detector is not NAB:
+            raise SettingsError(
+                f"The simulated DAQ is Nab's, and cannot record a {kind}; simulate one file instead"
+            )
         self.samples = simulate(kind, count, length=length, seed=seed).samples
-        self._headers, self._truth = make_events(kind, count, length, seed)
         if mixed:
             self._mix_event_types(kind, seed)
         # A lap is one pass through the pool. The events are spread over it so that they come at

@@ -14,18 +14,15 @@ from nabviz.formats.table import MAX_LENGTH, Table
 from nabviz.gpu import cpu_cores
 from nabviz.hdf5_files import new_hdf5
 from nabviz.saving import PathLike, whole_file
-from nabviz.simulation.electronics import digitize
-from nabviz.simulation.events import OFFSETS, PIXEL_MAP, make_events
+from nabviz.simulation.kinds import KINDS, simulation_of
 from nabviz.simulation.writing import CHUNK_ROWS, encode_chunk, storage_for, write_run
 from nabviz.units import whole
 
-KINDS = ("beta", "source", "noise")
 MAX_COUNT = 50_000_000
 MAX_BYTES_IN_MEMORY = 8 << 30
 _CHUNK_SAMPLES = 1 << 24
 #: Every simulated run begins at this time, in seconds since 1970, so that it is repeatable.
 _START = 1_700_000_000
-_PARAMETERS = nab.Parameters(nab.plugged_in(PIXEL_MAP), np.datetime64(_START * 10**9, "ns"))
 
 
 def sample(kind: str = "beta") -> Waveforms:
@@ -35,7 +32,8 @@ def sample(kind: str = "beta") -> Waveforms:
     ----------
     kind : str
         "beta" for electrons and protons from neutron decay, "source" for the lines of a
-        calibration source, or "noise" for records without pulses.
+        calibration source, "noise" for records without pulses, or "scintillator" for neutrons and
+        gamma rays in an organic scintillator.
 
     Returns
     -------
@@ -68,11 +66,12 @@ def simulate(
     ----------
     kind : str
         "beta" for electrons and protons from neutron decay, "source" for the lines of a
-        calibration source, or "noise" for records without pulses.
+        calibration source, "noise" for records without pulses, or "scintillator" for neutrons and
+        gamma rays in an organic scintillator.
     count : int
         The number of waveforms, at most 50 million.
     length : int
-        The number of samples in a waveform. The samples are 4 ns apart.
+        The number of samples in a waveform. They are 4 ns apart, or 2 ns for a scintillator.
     seed : int
         The seed of the random numbers. The same seed gives the same waveforms.
     output : str or path, optional
@@ -107,12 +106,11 @@ def simulate(
             f"Over {MAX_BYTES_IN_MEMORY >> 30} GB of samples must go to a file; "
             'pass output="run.h5"'
         )
-    headers, truth = make_events(kind, count, length, seed)
+    headers, truth, samples_of, detector = simulation_of(kind, count, length, seed)
     rows = max(1, min(CHUNK_ROWS, count, _CHUNK_SAMPLES // length))
 
     def chunk(start: int) -> Any:
-        span = slice(start, start + rows)
-        samples = digitize(truth[span], OFFSETS[headers["bc"][span]], seed, start, length)
+        samples = samples_of(slice(start, start + rows))
         return encode_chunk(samples, rows) if compress and output else samples
 
     def chunks() -> Iterator[Any]:
@@ -123,20 +121,22 @@ def simulate(
 
     if output is not None:
         with whole_file(output, overwrite) as draft, new_hdf5(draft) as root:
-            write_run(root, headers, truth, length, chunks(), rows, storage, _START)
+            write_run(root, headers, truth, length, chunks(), rows, storage, _START, detector)
         return formats.open(output)
     samples = np.empty((count, length), np.int16)
     for k, part in enumerate(chunks()):
         samples[k * rows : (k + 1) * rows] = part
+    pixel_map = None if detector.pixel_map is None else nab.plugged_in(detector.pixel_map)
+    parameters = nab.Parameters(pixel_map, np.datetime64(_START * 10**9, "ns"))
     table = Table(
         name="",
         format="array",
         label=f"a simulated {kind} run",
         recipe=f"nabviz.simulate({kind!r}, {count}, length={length}, seed={seed})",
         reader=ArrayReader(samples),
-        sample_period=nab.SAMPLE_PERIOD,
+        sample_period=detector.sample_period,
         signed_bits=nab.BITS,
-        headers=nab.Headers(headers.__getitem__, count, lambda: _PARAMETERS, truth.__getitem__),
+        headers=nab.Headers(headers.__getitem__, count, lambda: parameters, truth.__getitem__),
         simulated=True,
     )
     return Waveforms([table])

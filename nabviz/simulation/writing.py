@@ -1,7 +1,7 @@
 """Writing a simulated run as a Nab HDF5 file."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import h5py
 import numpy as np
@@ -19,6 +19,16 @@ CHUNK_ROWS = 1000
 Storage = Literal["contiguous", "compressed", "tiled"]
 
 
+class Detector(NamedTuple):
+    """What a file says about the detector. The sample period is in ns."""
+
+    sample_period: float
+    pixel_map: NDArray[np.int32] | None
+
+
+NAB = Detector(nab.SAMPLE_PERIOD, PIXEL_MAP)
+
+
 def encode_chunk(samples: NDArray[np.int16], chunk_rows: int) -> bytes:
     """Encode up to `chunk_rows` waveforms as Nab's DAQ does: delta-Rice, then Fletcher32."""
     padded = np.pad(samples, ((0, chunk_rows - len(samples)), (0, 0)))
@@ -34,10 +44,14 @@ def storage_for(compress: bool, tiled: bool) -> Storage:
     return "compressed" if compress else "tiled" if tiled else "contiguous"
 
 
-def write_parameters(root: Any, start: float) -> None:
-    """Write the pixel map and the start time. `start` is in seconds since 1970."""
+def write_parameters(root: Any, start: float, detector: Detector = NAB) -> None:
+    """Describe the detector, and write the start time. `start` is in seconds since 1970."""
     root.attrs["simulated"] = "Made by nabviz's simulator; not a measurement"
-    root[nab.PIXEL_MAP], root[nab.START_TIME] = PIXEL_MAP, start
+    if detector.sample_period != nab.SAMPLE_PERIOD:
+        root.attrs[nab.SIMULATED_PERIOD] = detector.sample_period
+    if detector.pixel_map is not None:
+        root[nab.PIXEL_MAP] = detector.pixel_map
+    root[nab.START_TIME] = start
 
 
 def write_run(
@@ -49,9 +63,10 @@ def write_run(
     chunk_rows: int,
     storage: Storage,
     start: float,
+    detector: Detector = NAB,
 ) -> None:
     """Write the `singles` table to a file from `new_hdf5`. `encode_chunk` compresses `chunks`."""
-    write_parameters(root, start)
+    write_parameters(root, start, detector)
     for name in nab.TABLES[1:]:
         root[f"waveforms/{name}/headers"] = h5py.Empty(nab.HEADER)
         root[f"waveforms/{name}/waveforms"] = h5py.Empty(np.int16)

@@ -1,3 +1,4 @@
+import hashlib
 import shlex
 from pathlib import Path
 
@@ -118,3 +119,16 @@ def test_the_sample_files_are_what_their_commands_make(tmp_path, monkeypatch):
     for path in kept:
         # Another machine's sine may round a sample the other way.
         assert abs(nabviz.open(path).samples - nabviz.open(path.name).samples).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "released"),
+    [("beta", "aeac9a18a7a27660"), ("source", "5f38a591b0495230"), ("noise", "c06f99bd02f68655")],
+)
+def test_a_seed_gives_what_it_gave_in_the_first_release(kind, released):
+    waves = nabviz.simulate(kind, 300, length=1000, seed=7)
+    digest = hashlib.sha256(waves.samples.tobytes())
+    for name in sorted(waves.headers):
+        if name.startswith(("true_", "daq_")) or name in ("channel", "pixel", "timestamp"):
+            digest.update(waves.headers[name].values.tobytes())
+    assert digest.hexdigest()[:16] == released

@@ -31,7 +31,7 @@ lint: install
 oldest: $(BIN)/uv
 	$(BIN)/uv venv --clear --python 3.11 $(OLDEST)
 	$(BIN)/uv pip install --python $(OLDEST) --resolution lowest-direct -e '.[lab,cluster,mpi,nvrtc]'
-	$(BIN)/uv pip install --python $(OLDEST) dask-jobqueue hypothesis playwright pytest
+	$(BIN)/uv pip install --python $(OLDEST) dask-jobqueue hypothesis matplotlib playwright pyarrow pytest uproot
 	NUMBA_CACHE_DIR=$(abspath $(OLDEST))/numba $(OLDEST)/bin/pytest $(ARGS)
 
 bench: install

@@ -1,4 +1,4 @@
-"""`nabviz export`, which writes a result as CSV."""
+"""`nabviz export`, which writes a result as CSV, Parquet or ROOT."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +11,7 @@ from nabviz.cli.terminal import Overwrite, printable
 
 def export(
     results: Annotated[list[str], typer.Argument(help="Result files, or a folder of them.")],
-    output: Annotated[Path, typer.Option("-o", "--output", help="A .csv file.")],
+    output: Annotated[Path, typer.Option("-o", "--output", help="A .csv, .parquet or .root file.")],
     pulses: Annotated[
         bool, typer.Option("--pulses", help="Write a row for each pulse, not each waveform.")
     ] = False,
@@ -20,12 +20,11 @@ def export(
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a result as CSV."""
+    """Write a result as CSV, Parquet or ROOT."""
     from nabviz.analysis import Calibration
-    from nabviz.analysis.export import SUFFIXES, export_csv
-    from nabviz.analysis.inputs import check_output
+    from nabviz.analysis.export import check_target, export_csv
 
-    check_output(output, overwrite, *SUFFIXES)
+    check_target(output, overwrite)
     curve = Calibration.load(calibration) if calibration else None
     export_csv(nabviz.load(results), output, pulses=pulses, calibration=curve, overwrite=overwrite)
     print(printable(f"Wrote {output}"))

@@ -25,7 +25,7 @@ def misleading_name(target: PathLike) -> str:
         return ""
     return (
         f"The output {path} is a folder of .nc results, and not a {path.suffix} file; name it "
-        f"{path.stem}.nc for one file, or run `nabviz export` on the results for a CSV table"
+        f"{path.stem}.nc for one file, or run `nabviz export` on the results for a table"
     )
 
 

@@ -76,6 +76,11 @@ _HEADERS = (
     Column("true_onset", "waveform", unit="samples"),
     Column("true_photoelectrons", "waveform", unit="1"),
     Column("true_particle", "waveform", description="the particle's PDG code"),
+    Column("true_drift", "waveform", unit="samples"),
+    Column("true_electron_energy", "waveform", unit="keV"),
+    Column("true_electron_hits", "waveform", unit="1"),
+    Column("true_proton_momentum", "waveform", unit="keV/c"),
+    Column("true_time_of_flight", "waveform", unit="us"),
 )
 HEADERS = {column.name: column for column in _HEADERS}
 

@@ -20,6 +20,7 @@ from .runs import load as load
 from .runs import process as process
 from .runs import start as start
 from .settings import Settings as Settings
+from .simulation import decay_templates as decay_templates
 from .simulation import sample as sample
 from .simulation import simulate as simulate
 from .simulation import simulate_daq as simulate_daq

@@ -21,7 +21,9 @@ def simulate(
     output: Annotated[
         Path, typer.Option("-o", "--output", help="The HDF5 file to write; with --rate, a folder.")
     ],
-    kind: Annotated[str, typer.Argument(help="beta, source, noise or scintillator.")] = "beta",
+    kind: Annotated[
+        str, typer.Argument(help="beta, decay, source, noise or scintillator.")
+    ] = "beta",
     count: Annotated[
         int | None, typer.Option(help="The number of waveforms. The default is 10,000.")
     ] = None,

@@ -61,7 +61,7 @@ def simulate_daq(
     folder : str or path
         The folder to write in. It is created if it is missing.
     kind : str
-        "beta", "source" or "noise", as for `simulate`.
+        "beta", "decay", "source" or "noise", as for `simulate`.
     rate : float
         The number of waveforms per second.
     seconds : float

@@ -1,6 +1,7 @@
 """The simulated electronics: a preamplifier with its noise, and a digitizer of 14 bits."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -24,6 +25,8 @@ LEAKAGE = 0.04
 PICKUP = ((0.9, 5.0), (2.3, 12.0), (3.7, 16.0), (6.1, 26.0))
 
 _KNOT = 16  # Slow noise is drawn this many samples apart, and joined by lines.
+#: Records are made in blocks of about this many samples, which stay in the processor's cache.
+_BLOCK_SAMPLES = 1 << 16
 FULL_SCALE = 2 ** (BITS - 1)
 
 
@@ -39,13 +42,28 @@ def random_key(seed: int) -> np.uint64:
 
 
 def digitize(
-    truth: NDArray[Any], offsets: Floats, seed: int, first_row: int, length: int
+    truth: NDArray[Any],
+    offsets: Floats,
+    seed: int,
+    first_row: int,
+    length: int,
+    add_pulses: Callable[[NDArray[Any], Floats], None] | None = None,
 ) -> NDArray[np.int16]:
-    """Return the records for `truth`. A record's noise depends only on the seed and its row."""
+    """Return the records for `truth`. A record's noise depends only on the seed and its row.
+
+    `add_pulses(truth, traces)` adds each row's pulses to its trace. By default they are smooth
+    steps.
+    """
     angles = np.outer([2e-3 * np.pi * mhz * SAMPLE_PERIOD for mhz, _ in PICKUP], np.arange(length))
-    out = np.empty((len(truth), length), np.int16)
-    key = random_key(seed)
-    _digitize(truth, offsets, key, first_row, normals(), np.sin(angles), np.cos(angles), out)
+    sines, cosines, key = np.sin(angles), np.cos(angles), random_key(seed)
+    out, step = np.empty((len(truth), length), np.int16), _BLOCK_SAMPLES // length + 1
+    decays, block = truth["decay"].astype(float), np.empty((2, step, length))
+    for start in range(0, len(truth), step):
+        rows, row = slice(start, start + step), first_row + start
+        traces, white = block[:, : len(out[rows])]
+        _noise(decays[rows], offsets[rows], key, row, normals(), sines, cosines, traces, white)
+        (add_pulses or _add_steps)(truth[rows], traces)
+        _round(traces, white, out[rows])
     return out
 
 
@@ -76,26 +94,35 @@ def _add_pulse(trace: Floats, height: float, time: float, rise: float, decay: fl
 
 
 @compiled
-def _digitize(
-    truth: NDArray[Any],
+def _add_steps(truth: NDArray[Any], traces: Floats) -> None:
+    for i in range(len(truth)):
+        event = truth[i]
+        _add_pulse(traces[i], event.height, event.time, event.rise, event.decay)
+        _add_pulse(traces[i], event.second_height, event.second_time, event.rise, event.decay)
+
+
+@compiled
+def _noise(
+    decays: Floats,
     offsets: Floats,
     key: np.uint64,
     first_row: int,
     normals: NDArray[np.float32],
     sines: Floats,
     cosines: Floats,
-    out: NDArray[np.int16],
+    traces: Floats,
+    white: Floats,
 ) -> None:
-    length = out.shape[1]
+    """Fill `traces` with the baseline and slow noise, and `white` with normal numbers."""
+    length = traces.shape[1]
     knots = np.empty(length // _KNOT + 2)
     trace = np.empty((len(knots) - 1) * _KNOT)
     bits = np.empty((length + 4 * len(knots) + 8) // 4 + 1, np.uint64)
     draws = bits.view(np.uint16)
-    for i in range(len(truth)):
-        event, record = truth[i], out[i]
+    for i in range(len(traces)):
         random_bits(key, first_row + i, bits)
         knots[:] = offsets[i] + WANDER * normals[draws[-1]]
-        for j, time in enumerate((*FLICKER_TIMES, np.float64(event.decay))):
+        for j, time in enumerate((*FLICKER_TIMES, decays[i])):
             size = FLICKER if j < len(FLICKER_TIMES) else LEAKAGE * math.sqrt(time / 2)
             keep, level, kick = math.exp(-_KNOT / time), 0.0, size
             later_kick = size * math.sqrt(1 - keep * keep)
@@ -111,8 +138,13 @@ def _digitize(
             a, b = PICKUP[j][1] * math.cos(phase), PICKUP[j][1] * math.sin(phase)
             for n in range(length):
                 trace[n] += a * sines[j, n] + b * cosines[j, n]
-        _add_pulse(trace, event.height, event.time, event.rise, event.decay)
-        _add_pulse(trace, event.second_height, event.second_time, event.rise, event.decay)
         for n in range(length):
-            value = np.rint(trace[n] + WHITE * normals[draws[n]])
-            record[n] = min(max(value, -FULL_SCALE), FULL_SCALE - 1)
+            traces[i, n], white[i, n] = trace[n], normals[draws[n]]
+
+
+@compiled
+def _round(traces: Floats, white: Floats, out: NDArray[np.int16]) -> None:
+    for i in range(len(out)):
+        for n in range(out.shape[1]):
+            value = np.rint(traces[i, n] + WHITE * white[i, n])
+            out[i, n] = min(max(value, -FULL_SCALE), FULL_SCALE - 1)

@@ -23,24 +23,25 @@ TRUTH = np.dtype(
 # gain, decay time (in samples) and offset (in ADC).
 _hardware = np.random.default_rng(2020)
 _PIXELS = np.concatenate([np.arange(1, 128), np.arange(1001, 1128)])
-_CHANNELS = _hardware.permutation(len(_PIXELS))
-PIXEL_MAP = np.column_stack([_CHANNELS, _PIXELS]).astype(np.int32)
+CHANNELS = _hardware.permutation(len(_PIXELS))
+PIXEL_MAP = np.column_stack([CHANNELS, _PIXELS]).astype(np.int32)
 GAINS = _hardware.normal(0.33, 0.005, len(_PIXELS))  # keV per ADC
 DECAYS = _hardware.uniform(1225, 1275, len(_PIXELS))
 OFFSETS = _hardware.uniform(-300, 50, len(_PIXELS))
 
-_ELECTRON_MASS, _ENDPOINT = 511.0, 782.0
+ELECTRON_MASS, ENDPOINT = 511.0, 782.0
 #: Conversion electrons of Cd-109, Sn-113 and Bi-207: keV, and share of this mixed source.
 SOURCE_LINES = {
     62.5: 6, 84.2: 6, 363.8: 20, 387.5: 4, 481.7: 8, 553.8: 2.5, 975.7: 38, 1047.8: 10, 1059.8: 2.5,
 }  # fmt: skip
 _CENTRE_AND_RING = (64, 51, 52, 63, 65, 76, 77)
-_EVENTS_PER_SECOND = 5000
+EVENTS_PER_SECOND = 5000
 #: The least energy that a cosmic ray deposits.
 COSMIC_KEV = 3000
-_PROTON, _ELECTRON = 0, 2
+#: The values of the header field `hit type`.
+PROTON_HIT, ELECTRON_HIT = 0, 2
 #: The values of `true_particle`, which are the Particle Data Group's codes.
-GAMMA, NEUTRON = 22, 2112
+ELECTRON, GAMMA, NEUTRON, PROTON = 11, 22, 2112, 2212
 
 
 def make_events(kind: str, count: int, length: int, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -56,12 +57,12 @@ def make_events(kind: str, count: int, length: int, seed: int) -> tuple[NDArray[
         is_proton = np.diff(event, prepend=-1) == 0
         delay = is_proton * (12e3 + 28e3 * rng.beta(1.5, 5, count))
         # A 30 keV proton leaves about a third of its energy in the dead layer.
-        energy = np.where(is_proton, rng.normal(20, 1.5, count), _beta_spectrum(rng, count))
+        energy = np.where(is_proton, rng.normal(20, 1.5, count), beta_spectrum(rng, count))
         upper = rng.random(count) < np.where(is_proton, 0.85, 0.5)
         # Hits beyond the detector's edge are reflected back, so that no edge pixel collects them.
         across = abs((rng.normal(63, 28, count) + 127) % 254 - 127)
         place = across.astype(int).clip(max=126) + 127 * ~upper
-        second = _beta_spectrum(rng, count)
+        second = beta_spectrum(rng, count)
     elif kind == "source":
         energy, second = _source_spectrum(rng, count), _source_spectrum(rng, count)
         place = rng.choice(_CENTRE_AND_RING, count, p=[0.76] + [0.04] * 6) - 1
@@ -70,7 +71,7 @@ def make_events(kind: str, count: int, length: int, seed: int) -> tuple[NDArray[
         energy = np.where(cosmic, rng.uniform(COSMIC_KEV, 2 * COSMIC_KEV, count), energy)
         second = second * (rng.random(count) < 0.02)
 
-    channel = _CHANNELS[place]
+    channel = CHANNELS[place]
     truth = np.zeros(count, TRUTH)
     truth["energy"], truth["gain"], truth["decay"] = energy, GAINS[channel], DECAYS[channel]
     truth["height"], truth["second_height"] = energy / GAINS[channel], second / GAINS[channel]
@@ -79,18 +80,18 @@ def make_events(kind: str, count: int, length: int, seed: int) -> tuple[NDArray[
     truth["rise"] = rng.uniform(8, 22, count)
 
     headers = np.zeros(count, HEADER)
-    starts = np.cumsum(rng.exponential(1e9 / _EVENTS_PER_SECOND, count))
+    starts = np.cumsum(rng.exponential(1e9 / EVENTS_PER_SECOND, count))
     headers["timestamp"] = headers["req"] = (starts[event] + delay) / SAMPLE_PERIOD
     headers["result"], headers["bc"], headers["eventid"] = 1, channel, event
-    headers["hit type"] = np.where(is_proton, _PROTON, _ELECTRON)
+    headers["hit type"] = np.where(is_proton, PROTON_HIT, ELECTRON_HIT)
     return headers, truth
 
 
-def _beta_spectrum(rng: np.random.Generator, count: int) -> Floats:
+def beta_spectrum(rng: np.random.Generator, count: int) -> Floats:
     """Draw kinetic energies in keV with the allowed shape p E (Q − T)²."""
-    kinetic = np.linspace(0, _ENDPOINT, 2000)
-    total = kinetic + _ELECTRON_MASS
-    shares = np.cumsum(np.sqrt(total**2 - _ELECTRON_MASS**2) * total * (_ENDPOINT - kinetic) ** 2)
+    kinetic = np.linspace(0, ENDPOINT, 2000)
+    total = kinetic + ELECTRON_MASS
+    shares = np.cumsum(np.sqrt(total**2 - ELECTRON_MASS**2) * total * (ENDPOINT - kinetic) ** 2)
     return np.interp(rng.random(count), shares / shares[-1], kinetic)
 
 

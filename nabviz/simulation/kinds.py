@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nabviz.simulation import electronics, events, scintillator
+from nabviz.simulation import decay, electronics, events, scintillator
 from nabviz.simulation.writing import NAB, Detector
 
-KINDS = ("beta", "source", "noise", "scintillator")
+KINDS = ("beta", "decay", "source", "noise", "scintillator")
 
 
 class Simulation(NamedTuple):
@@ -31,10 +31,13 @@ def simulation_of(kind: str, count: int, length: int, seed: int) -> Simulation:
             lambda rows: scintillator.digitize(truth[rows], seed, rows.start, length),
             Detector(scintillator.SAMPLE_PERIOD, pixel_map=None),
         )
-    headers, truth = events.make_events(kind, count, length, seed)
+    if kind == "decay":
+        (headers, truth), add_pulses = decay.make_events(count, length, seed), decay.add_pulses
+    else:
+        (headers, truth), add_pulses = events.make_events(kind, count, length, seed), None
 
     def samples(rows: slice) -> NDArray[np.int16]:
         offsets = events.OFFSETS[headers["bc"][rows]]
-        return electronics.digitize(truth[rows], offsets, seed, rows.start, length)
+        return electronics.digitize(truth[rows], offsets, seed, rows.start, length, add_pulses)
 
     return Simulation(headers, truth, samples)

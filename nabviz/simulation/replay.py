@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from nabviz.errors import SettingsError, one_of
 from nabviz.formats import nab
 from nabviz.simulation.electronics import digitize
-from nabviz.simulation.events import COSMIC_KEV, OFFSETS
+from nabviz.simulation.events import COSMIC_KEV, OFFSETS, TRUTH
 from nabviz.simulation.kinds import KINDS, simulation_of
 from nabviz.simulation.runs import simulate
 from nabviz.simulation.writing import CHUNK_ROWS, NAB
@@ -39,7 +39,7 @@ class Replay:
         # A lap is one pass through the pool. The events are spread over it so that they come at
         # `rate`, but each proton keeps its time of flight.
         ticks, events = self._headers["timestamp"], self._headers["eventid"]
-        starts = ticks[np.searchsorted(events, events)]
+        starts = np.minimum.reduceat(ticks, np.unique(events, return_index=True)[1])[events]
         self._events = int(events[-1]) + 1
         self._lap_ticks = count / rate * 1e9 / nab.SAMPLE_PERIOD
         span = (starts[-1] + 1.0) * (1 + 1 / self._events)
@@ -54,8 +54,9 @@ class Replay:
         types[~is_paired & (self._truth["energy"] >= COSMIC_KEV)] = nab.TABLES.index("cosmics")
         rows = np.flatnonzero(~is_paired)[_PULSER_EVERY // 2 :: _PULSER_EVERY]
         types[rows] = nab.TABLES.index("pulsers")
-        length, truth = self.samples.shape[1], self._truth[rows]
-        truth["height"], truth["time"], truth["second_height"] = _PULSER_ADC, length / 2, 0
+        length, own, truth = self.samples.shape[1], self._truth[rows], np.zeros(len(rows), TRUTH)
+        truth["height"], truth["time"], truth["decay"] = _PULSER_ADC, length / 2, own["decay"]
+        truth["rise"] = own["drift" if kind == "decay" else "rise"]
         offsets = OFFSETS[self._headers["bc"][rows]]
         self.samples[rows] = digitize(truth, offsets, seed, len(self), length)
 

@@ -31,9 +31,9 @@ def sample(kind: str = "beta") -> Waveforms:
     Parameters
     ----------
     kind : str
-        "beta" for electrons and protons from neutron decay, "source" for the lines of a
-        calibration source, "noise" for records without pulses, or "scintillator" for neutrons and
-        gamma rays in an organic scintillator.
+        "beta" for electrons and protons from neutron decay, "decay" for the same with drifting
+        charge, backscattering and true kinematics, "source" for the lines of a calibration source,
+        "noise" for records without pulses, or "scintillator" for neutrons and gamma rays.
 
     Returns
     -------
@@ -65,9 +65,9 @@ def simulate(
     Parameters
     ----------
     kind : str
-        "beta" for electrons and protons from neutron decay, "source" for the lines of a
-        calibration source, "noise" for records without pulses, or "scintillator" for neutrons and
-        gamma rays in an organic scintillator.
+        "beta" for electrons and protons from neutron decay, "decay" for the same with drifting
+        charge, backscattering and true kinematics, "source" for the lines of a calibration source,
+        "noise" for records without pulses, or "scintillator" for neutrons and gamma rays.
     count : int
         The number of waveforms, at most 50 million.
     length : int

@@ -16,7 +16,7 @@ from nabviz.formats import nab
 from nabviz.formats.nab_daq import WAVE_HEADER
 from nabviz.hdf5_files import new_hdf5
 from nabviz.saving import whole_file
-from nabviz.simulation.events import TRUTH
+from nabviz.simulation.decay import TRUTH  # The largest of all kinds.
 from nabviz.simulation.replay import Replay
 from nabviz.simulation.writing import CHUNK_ROWS, Storage, encode_chunk, write_parameters, write_run
 

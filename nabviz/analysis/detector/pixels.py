@@ -1,13 +1,12 @@
 """The positions of Nab's 2 × 127 hexagonal pixels."""
 
-import math
-
 import numpy as np
 import xarray as xr
 
+from nabviz.formats.nab_pixels import pixel_centres
+
 #: A pixel of the lower detector has this number added: the first is 1001.
 LOWER = 1000
-_COLUMNS = (7, 8, 9, 10, 11, 12, 13, 12, 11, 10, 9, 8, 7)
 
 
 def pixel_layout() -> xr.Dataset:
@@ -16,8 +15,7 @@ def pixel_layout() -> xr.Dataset:
     The unit is the side of a hexagon. Pixel numbers run down each column. The columns run from left
     to right on the upper detector, and from right to left on the `lower` detector.
     """
-    x = np.repeat(1.5 * (np.arange(len(_COLUMNS)) - len(_COLUMNS) // 2), _COLUMNS)
-    y = math.sqrt(3) * np.concatenate([(n - 1) / 2 - np.arange(n) for n in _COLUMNS])
+    x, y = pixel_centres()
     numbers, side = np.arange(1, len(x) + 1), {"units": "hexagon sides"}
     return xr.Dataset(
         {

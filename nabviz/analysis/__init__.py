@@ -1,8 +1,8 @@
 """The analysis of results and waveforms: fits, the best filter, calibration, cuts and noise.
 
 The public names are listed in `__init__.pyi`. Each topic is a package: `peaks`, `resolution`,
-`calibration`, `selection`, `noise` and `detector`. The topics share the modules `inputs`, `spectra`
-and `clocks`.
+`calibration`, `selection`, `noise`, `detector` and `event_building`. The topics share the modules
+`inputs`, `spectra` and `clocks`.
 """
 
 import lazy_loader

@@ -2,6 +2,7 @@ from .calibration.calibration import Calibration as Calibration
 from .calibration.calibration import calibrate as calibrate
 from .detector.channels import by_channel as by_channel
 from .detector.pairs import coincidences as coincidences
+from .event_building.joining import events as events
 from .noise.curves import noise_curve as noise_curve
 from .noise.power import noise_spectrum as noise_spectrum
 from .peaks.fits import fit_peak as fit_peak

@@ -1,25 +1,18 @@
 """Electron–proton pairs, found from the pulses' times, and histograms of their time of flight."""
 
 import math
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from nabviz.analysis.calibration.calibration import Calibration, check_fresh, unit_of
-from nabviz.analysis.calibration.pulse_scale import describe_mismatch, scaled_pulses
-from nabviz.analysis.clocks import Clock, clock_of
-from nabviz.analysis.detector.channels import channels_of
-from nabviz.analysis.inputs import (
-    Window,
-    check_calibration,
-    check_result,
-    ends_of,
-    warn_of,
-    window_of,
-)
-from nabviz.arrays import Floats, Integers
+from nabviz.analysis.calibration.calibration import Calibration, channel_numbers, check_fresh
+from nabviz.analysis.event_building.hits import Hits, describe_channels, hits_of
+from nabviz.analysis.event_building.joining import as_hits, is_events
+from nabviz.analysis.inputs import Window, ends_of, warn_of, window_of
+from nabviz.arrays import Floats, Integers, Mask
 from nabviz.errors import AnalysisError, SettingsError
 from nabviz.filters.flags import Flag
 from nabviz.units import NANOSECONDS, parse_number, split_time
@@ -39,49 +32,57 @@ _MOST_PAIRS = 10
 # Finding the pairs.
 
 
-class _Pulses(NamedTuple):
-    """The pulses of a result, in order of time."""
-
-    #: Indices along the result's `pulse` and `waveform` dimensions.
-    pulse: Integers
-    row: Integers
-    #: The time on the run's clock, in µs.
-    time: Floats
-    energy: Floats
-
-
 def coincidences(
     result: xr.Dataset,
     *,
     window: tuple[str, str] = WINDOW,
-    proton: Window | None = None,
+    proton: Window | str | None = None,
     electron_min: float | None = None,
+    electron_channels: Iterable[int] | int | None = None,
+    proton_channels: Iterable[int] | int | None = None,
     off_time: tuple[str, str] | None = None,
+    time: str | None = None,
+    offsets: Mapping[int, str] | None = None,
+    by: str | None = None,
     calibration: Calibration | None = None,
     restarts: bool | None = None,
 ) -> xr.Dataset:
     """Pair each proton with every electron that came a given time before it.
 
-    The time of a pulse is timestamp + pulse_time × sample period. A pulse may be in several pairs,
+    The time of a pulse is timestamp + `time` × sample period. A pulse may be in several pairs,
     so accidental pairs are flat in the time of flight. Their number is estimated as the pairs in
     the `off_time` window, times the ratio of the two windows' widths. Limits that are in reverse
-    order are put in order, with a warning.
+    order are put in order, with a warning. For other detectors, read "electron" as the start
+    signal and "proton" as the stop signal.
 
     Parameters
     ----------
     result : xarray.Dataset
-        A result that has timestamps and a sample period.
+        A result that has a sample period, and timestamps or event numbers. It may also be the
+        outcome of `events`. The last five options are then given to `events`, and not here.
     window : (str, str)
         The shortest and the longest time from electron to proton. Both need a unit.
-    proton : (float, float), optional
+    proton : (float, float) or "any", optional
         The range of a proton's energy in ADC, or in keV with a `calibration`. The default is 15 to
-        120 ADC, or 5 to 40 keV.
+        120 ADC, or 5 to 40 keV. With "any" there is no limit.
     electron_min : float, optional
         The lowest energy of an electron, in the same unit. By default any pulse may be an electron,
         even one that is also a proton.
+    electron_channels, proton_channels : int or list of int, optional
+        The channels in which each is looked for. By default these are all channels.
     off_time : (str, str), optional
         The window in which accidental pairs are counted, as two times with units. By default it is
         ten times as wide as `window`, and far later.
+    time : str, optional
+        The column that times the pulses, in samples from the record's start. The default is a
+        template fit's time if the result has one, and otherwise "pulse_time". A column with one
+        value for each waveform times only the pulse nearest to it, and the others are left out.
+    offsets : dict, optional
+        How late each channel's signals are, such as {1: "3.5 ns"}. This is subtracted from the
+        channel's times.
+    by : str, optional
+        A header of event numbers that the channels share, such as "daq_event". Only pulses with
+        the same number are then paired. No clock is needed, and the accidentals are NaN.
     calibration : Calibration, optional
         If given, all energies are in keV.
     restarts : bool, optional
@@ -91,9 +92,11 @@ def coincidences(
     Returns
     -------
     xarray.Dataset
-        Over `pair`, it has `time_of_flight` in µs, `electron_energy`, `electron_waveform`,
-        `electron_pulse`, and the same three for the proton. `accidentals` is the number of pairs
-        expected by chance, and `accidental_rate` is the same in Hz of `live_time`.
+        Over `pair`, it has `time_of_flight` in µs, `electron_energy`, `electron_channel`,
+        `electron_waveform`, `electron_pulse`, and the same four for the proton. Pairs of events
+        also have `electron_event` and `proton_event`. `accidentals` is the number of pairs
+        expected by chance, and `accidental_rate` is the same in Hz of `live_time`. The attribute
+        `time_column` names the time that was used.
 
     Examples
     --------
@@ -103,62 +106,60 @@ def coincidences(
     >>> 12 < float(pairs.time_of_flight.median()) < 40
     True
     """
-    pairs = pair_quietly(result, window, proton, electron_min, off_time, calibration, restarts)
-    check_fresh(calibration, result)
-    warn_of(pairs.attrs["caution"])
+    options: dict[str, Any] = {
+        "time": time, "offsets": offsets, "by": by, "calibration": calibration,
+        "restarts": restarts,
+    }  # fmt: skip
+    if is_events(result):
+        for name in (name for name, value in options.items() if value is not None):
+            raise SettingsError(f"These are events, so give {name}= to `events` and not here")
+        source: Hits | xr.Dataset = result
+    else:
+        source = hits_of(result, **options)
+        check_fresh(calibration, result)
+    channels = electron_channels, proton_channels
+    pairs = pair_quietly(source, window, proton, electron_min, off_time, channels)
+    # `events` has already warned of what is wrong with its hits.
+    known = result.attrs["caution"] if is_events(result) else ""
+    warn_of(pairs.attrs["caution"].removesuffix(known).strip())
     return pairs
 
 
 def pair_quietly(
-    result: xr.Dataset,
+    source: Hits | xr.Dataset,
     window: Any,
     proton: Any,
     electron_min: Any,
     off_time: Any = None,
-    calibration: Calibration | None = None,
-    restarts: bool | None = None,
+    channels: tuple[Any, Any] = (None, None),
 ) -> xr.Dataset:
-    """Do the work of `coincidences`, for a caller that shows the attribute `caution` itself."""
-    check_result(result, "pulse_waveform", "pulse_time", "pulse_energy", "pulse_flags")
-    check_calibration(calibration, result)
-    unit = unit_of(result, calibration)
+    """Do the work of `coincidences` on hits or events. The caller shows the attribute `caution`."""
+    hits, numbers = (source, None) if isinstance(source, Hits) else as_hits(source)
     given = {"window": _microseconds("window", window)}
     if off_time is not None:
+        if not hits.has_clock:
+            raise SettingsError("Accidentals need a clock; pass by= or off_time=, not both")
         given["off_time"] = _microseconds("off_time", off_time)
-    if proton is None and unit not in PROTON:
-        raise SettingsError(f"The energies are in {unit}, so give the proton's limits in {unit}")
-    given["proton"] = PROTON[unit] if proton is None else ends_of("proton", proton)
+    given["proton"] = _proton_limits(proton, hits.unit)
     on, off = _windows(given["window"], given.get("off_time"))
     low, high = sorted(given["proton"])
     least = -math.inf if electron_min is None else parse_number("electron_min", electron_min)
-    clock = clock_of(result, restarts)
-    if "sample_period" not in result.attrs:
-        raise AnalysisError(
-            'The sample period is unknown; pass sample_period="4 ns" when you open the data'
-        )
 
-    pulses = _collect_pulses(result, clock, calibration)
-    flags = result["pulse_flags"].values[pulses.pulse]
-    protons = np.flatnonzero((pulses.energy >= low) & (pulses.energy <= high))
+    is_proton = ((hits.energy >= low) & (hits.energy <= high)) | (low == -math.inf)
     # A clipped pulse has no energy, but it is surely above the electrons' lower limit.
-    is_electron = (pulses.energy >= least) | (flags & Flag.SATURATED > 0) | (least == -math.inf)
-    electrons = np.flatnonzero(is_electron)
+    is_electron = (hits.energy >= least) | (hits.flags & Flag.SATURATED > 0) | (least == -math.inf)
+    electrons = np.flatnonzero(is_electron & _is_in("electron_channels", channels[0], hits))
+    protons = np.flatnonzero(is_proton & _is_in("proton_channels", channels[1], hits))
+    e, p = _find_pairs(hits, electrons, protons, on)
 
-    first, counts = _electrons_before(pulses.time[electrons], pulses.time[protons], on)
-    total = int(counts.sum())
-    if total > 1_000_000 + _MOST_PAIRS * len(pulses.time):
-        raise AnalysisError(
-            f"The window holds {total:,} pairs of only {len(pulses.time):,} pulses; narrow it"
-        )
-    p = np.repeat(protons, counts)
-    e = electrons[np.repeat(first - (np.cumsum(counts) - counts), counts) + np.arange(total)]
-    kept = (e != p) & (clock.epoch[pulses.row[e]] == clock.epoch[pulses.row[p]])
-    e, p = e[kept], p[kept]
-
-    accidentals, error = _accidentals(pulses.time[electrons], pulses.time[protons], clock, on, off)
-    live_time = clock.live_time
+    accidentals = error = live_time = math.nan
+    if hits.has_clock:
+        times = hits.time[electrons], hits.time[protons]
+        accidentals, error = _accidentals(*times, hits.live, on, off)
+        live_time = float(np.diff(hits.live).sum())
+    flight = (hits.timestamp[p] - hits.timestamp[e]) + (hits.delay[p] - hits.delay[e])
     variables: dict[str, Any] = {
-        "time_of_flight": ("pair", pulses.time[p] - pulses.time[e], {"units": "us"}),
+        "time_of_flight": ("pair", flight / 1e3, {"units": "us"}),
         "accidentals": ((), accidentals, {"units": "1"}),
         "accidentals_error": ((), error, {"units": "1"}),
         "accidental_rate": ((), accidentals / live_time, {"units": "Hz"}),
@@ -166,59 +167,59 @@ def pair_quietly(
         "live_time": ((), live_time, {"units": "s"}),
     }
     for name, which in ("electron", e), ("proton", p):
-        index = pulses.pulse[which]
-        variables[f"{name}_energy"] = "pair", pulses.energy[which], {"units": unit}
-        variables[f"{name}_waveform"] = "pair", result["pulse_waveform"].values[index]
-        variables[f"{name}_pulse"] = "pair", index
+        variables[f"{name}_energy"] = "pair", hits.energy[which], {"units": hits.unit}
+        for field in "channel", "waveform", "pulse":
+            variables[f"{name}_{field}"] = "pair", getattr(hits, field)[which]
+        if numbers is not None:
+            variables[f"{name}_event"] = "pair", numbers[which]
     attrs: dict[str, Any] = {"window": on, "off_time": off}
     attrs |= {"proton": (low, high), "electron_min": least}
-    attrs |= {"protons": len(protons), "electrons": len(electrons), "restarts": int(clock.restarts)}
-    had_energy = ~np.isnan(result["pulse_energy"].values[pulses.pulse])
-    lost = np.count_nonzero(had_energy & np.isnan(pulses.energy))
-    attrs["uncalibrated"] = lost
-    cautions = [
-        *(_describe_reversed(name, ends) for name, ends in given.items()),
-        clock.caution,
-        "Waveforms with wrong timestamps are in no pair." if clock.strays.any() else "",
-        describe_mismatch(result, calibration),
-        f"{lost:,} pulses are in channels with no calibration, and cannot be protons."
-        if lost
-        else "",
-    ]
-    attrs["caution"] = " ".join(filter(None, cautions))
-    return xr.Dataset(variables, attrs=attrs | {"simulated": result.attrs.get("simulated", 0)})
+    attrs |= {"protons": len(protons), "electrons": len(electrons)} | hits.attrs
+    cautions = [*(_describe_reversed(*each) for each in given.items()), hits.attrs["caution"]]
+    return xr.Dataset(variables, attrs=attrs | {"caution": " ".join(filter(None, cautions))})
 
 
-def _collect_pulses(result: xr.Dataset, clock: Clock, calibration: Calibration | None) -> _Pulses:
-    """Collect the pulses of the result's waveforms. A pulse that is in two records counts once."""
-    waveforms = result.get_index("waveform")
-    if not waveforms.is_unique:
-        raise AnalysisError("The result repeats waveform numbers; join results with nabviz.load")
-    row = waveforms.get_indexer(result["pulse_waveform"].values)
-    # A selection of waveforms still holds the pulses of the other waveforms. Their row is −1.
-    index = np.flatnonzero((row >= 0) & ~clock.strays[row])
-    row, period = row[index], result.attrs["sample_period"] / 1e3
-    time = 1e6 * clock.seconds[row] + period * result["pulse_time"].values[index]
-    channel, energy = channels_of(result)[row], result["pulse_energy"].values[index].astype(float)
+def _proton_limits(proton: Any, unit: str) -> Window:
+    if isinstance(proton, str) and proton.strip().lower() == "any":
+        return -math.inf, math.inf
+    if proton is None and unit not in PROTON:
+        raise SettingsError(f"The energies are in {unit}, so give the proton's limits in {unit}")
+    return PROTON[unit] if proton is None else ends_of("proton", proton)
 
-    # Overlapping records of one channel can hold the same pulse. The copies are recognised by being
-    # closer in time than the trigger could separate two pulses.
-    order = np.lexsort([time, channel])
-    near = np.diff(time[order]) < period * max(result.attrs.get("trigger_rise", 0) / 2, 2)
-    is_repeat = near & (np.diff(channel[order]) == 0) & (np.diff(row[order]) != 0)
-    if is_repeat.any():  # Keep the copy that was measured best.
-        same = np.append(0, np.cumsum(~is_repeat))
-        penalty = 2 * np.isnan(energy) + (result["pulse_flags"].values[index] != 0)
-        order = order[np.lexsort([penalty[order], same])][np.append(True, ~is_repeat)]
-    order = order[np.argsort(time[order], kind="stable")]
 
-    channels = channel[order] if "channel" in result else None
-    energy = scaled_pulses(energy[order], calibration, channels, result)
-    return _Pulses(index[order], row[order], time[order], energy)
+def _is_in(name: str, channels: Any, hits: Hits) -> Mask | bool:
+    """Mark the hits of the chosen channels, which are all channels if `channels` is None."""
+    if channels is None:
+        return True
+    listed = list(channels) if np.iterable(channels) else [channels]
+    chosen = np.isin(hits.channel, channel_numbers(listed))
+    if len(chosen) and not chosen.any():
+        raise SettingsError(f"{name} has none of the pulses, {describe_channels(hits.channel)}")
+    return chosen
+
+
+def _find_pairs(
+    hits: Hits, electrons: Integers, protons: Integers, window: Window
+) -> tuple[Integers, Integers]:
+    """Return the index among the hits of each pair's electron, and of its proton."""
+    if hits.has_clock:
+        first, counts = _electrons_before(hits.time[electrons], hits.time[protons], window)
+    else:  # NumPy orders complex numbers by their real part, and then by their imaginary part.
+        keys = hits.group + 1j * hits.time
+        first, counts = _electrons_before(keys[electrons], keys[protons], 1j * np.array(window))
+    total = int(counts.sum())
+    if total > 1_000_000 + _MOST_PAIRS * len(hits.time):
+        raise AnalysisError(
+            f"The window holds {total:,} pairs of only {len(hits.time):,} pulses; narrow it"
+        )
+    p = np.repeat(protons, counts)
+    e = electrons[np.repeat(first - (np.cumsum(counts) - counts), counts) + np.arange(total)]
+    kept = (e != p) & (hits.group[e] == hits.group[p])
+    return e[kept], p[kept]
 
 
 def _electrons_before(
-    electrons: Floats, protons: Floats, window: Window
+    electrons: NDArray[Any], protons: NDArray[Any], window: Any
 ) -> tuple[Integers, Integers]:
     """For each proton, return the index of the first electron in its `window`, and their count."""
     first = electrons.searchsorted(protons - window[1])
@@ -226,7 +227,7 @@ def _electrons_before(
 
 
 def _accidentals(
-    electrons: Floats, protons: Floats, clock: Clock, on: Window, off: Window
+    electrons: Floats, protons: Floats, live: Floats, on: Window, off: Window
 ) -> tuple[float, float]:
     """Estimate the number of accidental pairs in the window `on`, and the error of that number.
 
@@ -235,7 +236,7 @@ def _accidentals(
     if not len(protons):
         return 0.0, 0.0
     # Use only the protons whose whole off-time window lies within the live time.
-    begins, ends = 1e6 * clock.live.T
+    begins, ends = 1e6 * live.T
     segment = np.maximum(begins.searchsorted(protons, "right") - 1, 0)
     has_full_window = (protons - off[1] >= begins[segment]) & (protons - off[0] <= ends[segment])
     if not has_full_window.any():
@@ -299,6 +300,9 @@ class FlightHistograms(NamedTuple):
     density: NDArray[Any]
     energies: Window
     unit: str
+    #: Counts over (1/t², electron energy), and the limits of 1/t² in 1/µs².
+    teardrop: NDArray[Any]
+    inverse_squares: Window
 
 
 def flight_histograms(pairs: xr.Dataset) -> FlightHistograms:
@@ -313,4 +317,10 @@ def flight_histograms(pairs: xr.Dataset) -> FlightHistograms:
         flight[known], energy[known], (bins // 2, bins), (window, energies)
     )
     level = float(pairs["accidentals"]) / bins
-    return FlightHistograms(edges, counts, level, density, energies, pairs["electron_energy"].units)
+    known &= flight > 0
+    inverse = flight[known] ** -2.0
+    # A few accidental pairs at short times must not stretch the axis.
+    limits = 0.0, 1.4 * float(np.quantile(inverse, 0.9)) if known.any() else 1.0
+    teardrop, _, _ = np.histogram2d(inverse, energy[known], bins, (limits, energies))
+    unit = pairs["electron_energy"].units
+    return FlightHistograms(edges, counts, level, density, energies, unit, teardrop, limits)

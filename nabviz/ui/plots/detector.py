@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from bokeh.layouts import column
+from bokeh.layouts import column, row
 from bokeh.models import (
     BasicTickFormatter,
     DataRange1d,
@@ -173,7 +173,7 @@ _TIME = "Time of flight (µs)"
 
 
 def flight_figure() -> Any:
-    """Make the time-of-flight spectrum, above an image of that time against electron energy."""
+    """Make the time-of-flight spectrum, above images of t and of 1/t² against electron energy."""
     plot = blank_figure("flight", 230, (_TIME, "Pairs"))
     bins = source("flight_spectrum", "left", "right", "counts")
     plot.quad("left", "right", "counts", 0, source=bins, color=BLUE, line_width=0.5)
@@ -182,7 +182,9 @@ def flight_figure() -> Any:
     words = {"text": {"value": "accidentals"}, "text_align": "right"}
     annotate(plot, level, VERMILION, x_offset=-6, y_offset=-8, **words)
     plot.yaxis.formatter = NumeralTickFormatter(format="0,0.[0]")
-    return column(plot, density_figure("flight_density", 250), sizing_mode="stretch_width")
+    images = [density_figure(name, 290) for name in ("flight_density", "flight_teardrop")]
+    images[1].yaxis.formatter = BasicTickFormatter(use_scientific=False)
+    return column(plot, row(*images, sizing_mode="stretch_width"), sizing_mode="stretch_width")
 
 
 def flight_frame(flights: FlightHistograms) -> Frame:
@@ -195,4 +197,8 @@ def flight_frame(flights: FlightHistograms) -> Frame:
         "flight_x": span(*times),
         "flight_y": span(0, 1.1 * float(np.fmax(counts.max(initial=1), flights.level))),
     }
-    return frame | density_frame("flight_density", flights.density, flights.energies, times, axes)
+    frame |= density_frame("flight_density", flights.density, flights.energies, times, axes)
+    limits, axes = flights.inverse_squares, (axes[0], "1/t² (1/µs²)")
+    return frame | density_frame(
+        "flight_teardrop", flights.teardrop, flights.energies, limits, axes
+    )

@@ -7,6 +7,8 @@ import numpy as np
 import xarray as xr
 
 from nabviz.analysis.detector.pairs import PROTON, WINDOW, flight_histograms, pair_quietly
+from nabviz.analysis.event_building.hits import best_time, hits_of
+from nabviz.analysis.event_building.joining import join_hits
 from nabviz.errors import NabvizError
 from nabviz.ui.plots.detector import flight_figure, flight_frame
 from nabviz.ui.widgets.bokeh_view import BokehView
@@ -14,7 +16,7 @@ from nabviz.ui.widgets.parts import Inputs, entry, label, line, marked, row, sho
 from nabviz.ui.widgets.tabs.base import Snapshot, Tab, TabCache
 from nabviz.ui.widgets.tuner_run import MOST_LOADED
 from nabviz.units import split_time
-from nabviz.wording import rounded, with_error
+from nabviz.wording import counted, rounded, with_error
 
 
 class FlightTab(Tab):
@@ -29,10 +31,14 @@ class FlightTab(Tab):
             box.placeholder = time.removesuffix(" us")
         (start, stop), (low, high, least) = self._times, self._energies
         least.placeholder = "any"
+        self._join, self._column = self._entry("join"), self._entry("time", width=110)
+        self._join.placeholder = "no"
         controls = row(
             row(label("Flight"), start, label("–"), stop, styled(label("µs"), "unit")),
             row(label("Proton"), low, label("–"), high, self._units[0]),
             row(label("Electron ≥"), least, self._units[1]),
+            row(label("Join hits within"), self._join, styled(label("ns"), "unit")),
+            row(label("Time from"), self._column),
         )
         styled(controls, "controls", "groups")
         self._view = BokehView(flight_figure())
@@ -40,21 +46,28 @@ class FlightTab(Tab):
         self._plots = ipywidgets.VBox([self._scope, self._view])
         self.widget = ipywidgets.VBox([controls, self.caption, self._plots])
 
-    def _entry(self, name: str) -> Any:
-        box = styled(entry(), "number", f"flight-{name}", width=40)
+    def _entry(self, name: str, width: int = 40) -> Any:
+        box = styled(entry(), "number", f"flight-{name}", width=width)
         self._inputs.on_change(box, lambda _: self.request_refresh())
         return box
 
     def refresh(self, snapshot: Snapshot) -> None:
         self._show_unit(snapshot.unit)
         result = self._cache.all_channels(snapshot)
+        self._column.placeholder = best_time(result)
+        column, join = self._column.value.strip() or None, self._join.value.strip()
         try:
-            window = [_time(box.value.strip() or box.placeholder) for box in self._times]
+            hits = self._cache.get(
+                "hits",
+                result,
+                (column, snapshot.scale),
+                lambda: hits_of(result, time=column, calibration=snapshot.scale),
+            )
+            source = join_hits(hits, _time(join, "ns"), result) if join else hits
+            window = [_time(box.value.strip() or box.placeholder, "us") for box in self._times]
             proton = [box.value.strip() or box.placeholder for box in self._energies[:2]]
             least = self._energies[2].value.strip() or None
-            pairs = pair_quietly(
-                result, window, proton if any(proton) else None, least, calibration=snapshot.scale
-            )
+            pairs = pair_quietly(source, window, proton if any(proton) else None, least)
         except NabvizError:
             show_only_if(self._plots, False)
             raise
@@ -64,6 +77,9 @@ class FlightTab(Tab):
         scope = f"From {snapshot.scope_of(result)}, {rounded(float(pairs['live_time']))} s"
         if snapshot.channel is not None:
             scope += ", in all channels"
+        scope += f" · timed by {pairs.attrs['time_column']}"
+        if untimed := pairs.attrs["untimed"]:
+            scope += f", which leaves out {counted(untimed, 'pulse')}"
         if result.sizes["waveform"] < len(snapshot.waves) <= MOST_LOADED:
             scope += " · Run adds the rest"
         self._scope.value = marked(scope, "quiet")
@@ -86,10 +102,10 @@ class FlightTab(Tab):
             box.placeholder = f"{energy:g}" if energy else ""
 
 
-def _time(text: str) -> str:
-    """Add "us" to a bare number, since the box is labelled µs."""
+def _time(text: str, unit: str) -> str:
+    """Add the unit with which a box is labelled to a bare number."""
     try:
-        return text if split_time("", text)[1] else f"{text} us"
+        return text if split_time("", text)[1] else f"{text} {unit}"
     except NabvizError:
         return text
 

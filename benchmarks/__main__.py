@@ -35,6 +35,7 @@ ANYWHERE = {
     "memory": "whole_runs:memory",
     "cpu_map": "maps:on_one_core",
     "cuts": "cuts:run",
+    "events": "events:run",
     "first": "fresh:run",
     "long_day": "long_day:run",
 }

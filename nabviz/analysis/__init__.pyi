@@ -13,3 +13,4 @@ from .selection.history import energy_history as energy_history
 from .selection.history import rate_history as rate_history
 from .selection.persistence import persistence as persistence
 from .summed_spectra import summed_spectrum as summed_spectrum
+from .templates import average_pulse as average_pulse

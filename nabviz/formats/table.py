@@ -115,6 +115,8 @@ class Table:
             return -math.inf, math.inf
         if self.signed_bits:
             return -(2 ** (self.signed_bits - 1)), 2 ** (self.signed_bits - 1) - 1
+        if self.format == "wavedump" and self.dtype == np.uint16:
+            return 0, 2**14 - 1  # WaveDump reads no digitizer that has more bits.
         return np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
 
     def check(self) -> None:

@@ -16,6 +16,7 @@ from nabviz.measurements.crossing import Crossing
 from nabviz.measurements.current import Current
 from nabviz.measurements.height import Height
 from nabviz.measurements.rise_time import RiseTime
+from nabviz.measurements.template_fit import TemplateFit
 from nabviz.measurements.trapezoid import Trapezoid
 
-__all__ = ["Charge", "Crossing", "Current", "Height", "RiseTime", "Trapezoid"]
+__all__ = ["Charge", "Crossing", "Current", "Height", "RiseTime", "TemplateFit", "Trapezoid"]

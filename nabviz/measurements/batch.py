@@ -14,6 +14,7 @@ from nabviz.arrays import Array, Integers
 from nabviz.compiled import compiled
 from nabviz.errors import SettingsError
 from nabviz.filters.plan import LEVELS, TIME_TIE, Plan
+from nabviz.filters.sums.cpu import analyse
 from nabviz.settings.kinds import Length, Offset
 from nabviz.units import Time
 
@@ -164,6 +165,20 @@ class Batch:
         else:
             self.launch(_TRACES, name="corrected" if corrected else "signal", out=out)
         return out
+
+
+def filtered_batch(
+    plan: Plan, sample_period: float | None, samples: NDArray[Any], channels: Integers | None
+) -> Batch:
+    """Filter a few waveforms on the CPU, and return them as a batch to measure."""
+    samples = np.require(samples, requirements="CW")
+    numbers = np.zeros(len(samples), int) if channels is None else channels
+    index = np.zeros(len(samples), np.int32)
+    if plan.settings.channels:
+        index = plan.settings_index(numbers)
+    features, levels = analyse(plan, samples, index, with_traces=False)
+    found = levels.view(float).reshape(len(samples), len(LEVELS)), features.waveforms["energy"]
+    return Batch(np, plan, sample_period, samples, index, *found, lambda: numbers, {})
 
 
 @compiled

@@ -2,16 +2,21 @@
 
 import warnings
 from collections.abc import Collection
-from typing import NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from nabviz import formats
 from nabviz.errors import InputError, NabvizWarning, SettingsError
+from nabviz.filters.plan import make_plan
 from nabviz.formats import Source, Waveforms
-from nabviz.settings import MEASURED, Settings, in_samples
+from nabviz.settings import MEASURED, Settings, in_samples, with_measurements
 from nabviz.suggestions.sample import Sample, first_records
 from nabviz.suggestions.survey import Survey
+
+if TYPE_CHECKING:
+    from nabviz.measurements.batch import Batch
 
 _MIN_LENGTH = 3
 
@@ -60,9 +65,20 @@ def completed(
 ) -> Suggestion:
     """Do what `complete` does. `has_more_files` says that the settings must serve other files."""
     found = _suggest(waves, settings, has_more_files)
-    return found._replace(
-        settings=in_samples(found.settings, record_length(waves), waves.sample_period)
-    )
+    settings = in_samples(found.settings, record_length(waves), waves.sample_period)
+
+    @cache
+    def first() -> "Batch":
+        from nabviz.measurements.batch import filtered_batch
+
+        sample = first_records(waves, has_more_files=True)
+        records = sample.records if len(sample.records) else np.empty((0, waves.length))
+        plan = make_plan(settings, waves.length, waves.full_scale, "auto")
+        return filtered_batch(plan, waves.sample_period, records, sample.channels)
+
+    if not len(waves):
+        return found._replace(settings=settings)
+    return found._replace(settings=with_measurements(settings, lambda _, it: it.completed(first)))
 
 
 def measured_decay(waves: Waveforms, settings: Settings) -> float:

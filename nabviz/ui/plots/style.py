@@ -89,6 +89,7 @@ def lanes_figure(
 ) -> Any:
     """Make a timeline. Lane k is centred on y = k, and lane 0 is at the top."""
     plot = blank_figure(name, height, axes, y_range=(len(lanes) - 0.5, -0.5), **options)
+    plot.select(BoxZoomTool).dimensions = "width"  # A zoom in y would hide lanes.
     plot.yaxis.ticker = list(range(len(lanes)))
     plot.yaxis.major_label_overrides = dict(enumerate(lanes))
     plot.yaxis.major_tick_line_color = None

@@ -333,7 +333,23 @@ def test_the_notebook(device, monkeypatch, tmp_path):
     monkeypatch.setattr(course, "show", lambda name: show(name, device=device))
     names = run("21_sparse_fft.ipynb")
     assert names["bins"].tolist() == [1234, 3_000_001]
+    assert (names["f"], names["bucket"]) == (1234, 1234 % 16)  # The last tone found by aliasing.
     assert names["lines"].frequency.values == pytest.approx(list(names["put_in"]), abs=3)
+
+
+def test_a_clock_costs_five_times_the_reads_where_the_explorer_opens(monkeypatch):
+    pytest.importorskip("anywidget")
+    from nabviz.fourier.sparse import widgets as sparse
+    from nabviz.fourier.sparse.trials import planted, signal_of
+
+    monkeypatch.setattr(sparse.Sparse, "_show", lambda self, at: None)
+    at = sparse.Sparse("cpu")._at
+    n, plan = 1 << at.power, SparsePlan(1 << at.power, at.k, at.method, device="cpu")
+    usual, clock = (
+        plan(signal_of(np, n, *planted(n, at.k, bins))) for bins in (at.pattern, "clock")
+    )
+    assert at.k == 1000  # As the notebook says.
+    assert clock.samples_read > 5 * usual.samples_read
 
 
 def test_the_explorer(device, monkeypatch):
@@ -352,7 +368,10 @@ def test_the_explorer(device, monkeypatch):
 
     assert re.search(f"Found 30 of 30.*timed here on {device}", after(k=30))
     assert re.search("Found 30 of 30.*Not sparse", after(decibels=40, method="sfft"))
-    assert "at most 256 tones" in after(method="sparse", k=1000)
+    for method in "sfft", "sparse":
+        advice = after(method=method, k=30_000)
+        assert "30,000 tones in 2¹⁶ samples. Lower k, or raise n." in advice
+        assert not re.search("auto|Bcst", advice)
     assert "Found 3 of 3" in after(k=3, pattern="clock")
     assert "Found 3 of 3" in after(power=17)
 

@@ -41,7 +41,7 @@ class Sparse(Explorer):
         first, last = POWERS[self._device.is_gpu]
         self.controls = (
             Control("power", "Samples, n", first, range(16, last + 1), two_to),
-            Control("k", "Tones, k", 300, _KS),
+            Control("k", "Tones, k", 1000, _KS),
             Control("decibels", "SNR", math.inf, _DECIBELS, _noise),
             Control("pattern", "Bins", PATTERNS[0], PATTERNS),
             Control("method", "Method", "sparse", ("sparse", "sfft")),
@@ -58,7 +58,13 @@ class Sparse(Explorer):
     def _show(self, at: At) -> None:
         self._notice.say("Measuring …", "quiet")
         n = 1 << at.power
-        made = trial(n, at.k, at.decibels, at.pattern, at.method, self._device)
+        try:
+            made = trial(n, at.k, at.decibels, at.pattern, at.method, self._device)
+        except SettingsError as error:  # Its advice names arguments that have no control here.
+            raise SettingsError(
+                f'The method "{at.method}" cannot find as many as {at.k:,} tones in '
+                f"{two_to(at.power)} samples. Lower k, or raise n."
+            ) from error
         self._draw(trial_frame(made))
         self._finding.value = _finding(made)
         # Read this once, because the button may clear it meanwhile.
@@ -71,8 +77,8 @@ class Sparse(Explorer):
             self._draw(crossover_frame("here", title, curves))
             rival = "cuFFT" if self._device.is_gpu else "SciPy's FFT"
             self._rest(
-                f"Simulated complex128 tones, timed here on {self._device}. Dense is {rival} and a "
-                "top-k; in the recording, cuFFT and a top-k."
+                f"Simulated complex128 tones, timed here on {self._device}. Dense is {rival} "
+                "(in the recording, cuFFT) and a search for the k strongest bins."
             )
 
     def _measure_again(self) -> None:
@@ -80,8 +86,7 @@ class Sparse(Explorer):
         self._refresh()
 
     def _fail(self, error: BaseException) -> None:
-        advice = " Lower k, or raise n." if isinstance(error, SettingsError) else ""
-        self._finding.value = marked(f"The plots are of the last trial that ran.{advice}", "quiet")
+        self._finding.value = marked("The plots are of the last trial that ran.", "quiet")
         super()._fail(error)
 
 

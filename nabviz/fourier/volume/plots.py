@@ -86,6 +86,8 @@ def slabs_frame(trial: Trial) -> Frame:
     lines = [([_GAP, 1 - _GAP], [y, y]) for y in cuts if len(cuts) < _MOST_LINES]
     middle = "Exchange, by way of the host" if trial.in_turn else "Exchange"
     titles = "2-D FFTs, a chunk at a time", middle, "1-D FFTs along axis 0"
+    if trial.is_undivided:
+        titles = "One 3-D FFT", "No exchange", "The spectrum"
     notes = [(box * _APART + 0.6, 1.28, title, 0.0) for box, title in enumerate(titles)]
     notes += [(box * _APART + 1.46, 0.55, "→", 0.0) for box in (0, 1)]
     notes += [

@@ -23,6 +23,11 @@ class Trial:
     #: The timeline of the median run, with overlap (True) and without it (False).
     timelines: dict[bool, list[Span]]
 
+    @property
+    def is_undivided(self) -> bool:
+        """Whether one worker already held the whole volume, and so did not cut it into chunks."""
+        return self.timelines[True][0].stage == "3-D FFT"
+
     def seconds(self, overlap: bool) -> float:
         return _length(self.timelines[overlap])
 

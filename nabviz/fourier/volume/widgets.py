@@ -34,7 +34,7 @@ class Slabs(Explorer):
         self._notice.say("Measuring …", "quiet")
         self.trial = trial = self._runner.run(at.workers, at.chunks, at.in_turn)
         self._draw(slabs_frame(trial) | timeline_frame(trial))
-        self._finding.value = marked(_finding(trial))
+        self._finding.value = marked(_finding(trial, at.chunks))
         caution = ""
         if not self._runner.is_gpu:
             caution = " With no GPU, copies and FFTs compete for cores."
@@ -45,15 +45,21 @@ class Slabs(Explorer):
         )
 
 
-def _finding(trial: Trial) -> str:
+def _finding(trial: Trial, fewest_chunks: int) -> str:
     off, on, shape = trial.seconds(overlap=False), trial.seconds(overlap=True), trial.layout.shape
     size = filesize.decimal(math.prod(shape) * trial.itemsize)
     takes = f"{' × '.join(map(str, shape))} ({size}) takes"
+    if trial.is_undivided:
+        return (
+            f"{takes} {duration(on)}. One worker already holds the whole volume, so it has nothing "
+            "to copy. It does one 3-D FFT, and the Chunks control has no effect."
+        )
     if trial.chunks == 1:
         return f"{takes} {duration(on)}. In one chunk there is nothing to overlap."
+    more = f" To fit in the memory, each slab is cut into {trial.chunks} chunks."
     return (
         f"{takes} {duration(off)} without overlap and {duration(on)} with it: "
-        f"{off / on:.2f} times the speed."
+        f"{off / on:.2f} times the speed.{more if trial.chunks > fewest_chunks else ''}"
     )
 
 

@@ -76,9 +76,8 @@ def test_a_lesson(notebook, device, monkeypatch):
     assert demos
     for demo in demos:
         demo.wait()
-        assert (
-            "Recorded on" if device == "cpu" else "Measured just now"
-        ) in demo._notice.widget.value
+        origin = "Recorded on" if device == "cpu" else "Measured just now"
+        assert ("Simulated" if demo.name == "pulse" else origin) in demo._notice.widget.value
 
 
 def test_none_refers_to_the_manual_which_a_wheel_lacks():

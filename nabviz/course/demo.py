@@ -68,10 +68,14 @@ class Demo(Explorer):
         self._outcomes.clear()
         self._refresh()
 
+    def _knobs(self, at: At) -> dict[str, Any]:
+        """Return the positions of the experiment's knobs at which to measure."""
+        return {knob: getattr(at, knob) for knob in self.experiment.knobs}
+
     def _show(self, at: At) -> None:
         self._show_source(self.source(at))
         self._code.layout.flex = "1 1 740px" if self.is_wide(at) else "1 1 484px"  # 70 characters.
-        knobs = {knob: getattr(at, knob) for knob in self.experiment.knobs}
+        knobs = self._knobs(at)
         key = tuple(knobs.values())
         outcome = self._outcomes.get(key)
         if outcome is None:

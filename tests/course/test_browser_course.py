@@ -98,6 +98,15 @@ def test_the_stream_widget(page):
     assert overlaps() >= 10
     assert with_streams(3) < 1.05
 
+    corners = [lab.on_screen(page, "timeline_plot", *at) for at in [(10, 0.6), (30, 2.4)]]
+    page.mouse.move(*corners[0])
+    page.mouse.down()
+    page.mouse.move(*corners[1], steps=3)
+    page.mouse.up()
+    page.wait_for_function(f"{lab.MODEL}('timeline_x').start > 5")
+    lanes = page.evaluate(f"(y => [y.start, y.end])({lab.MODEL}('timeline_plot').y_range)")
+    assert lanes == [4.5, -0.5]
+
     press(page, "timeline-memory", "staged")
     says(page, "timeline-finding", "The slowest stage, read,")
     lab.drag(page, "timeline-batch", 0)

@@ -7,7 +7,7 @@ from nabviz.course.convolution import FILTER_COST, FUSED, ON_GPU, TWO_PULSES, cp
 from nabviz.course.listings import listing
 from nabviz.ui.widgets.explorer import At
 from tests.support import reference
-from tests.support.course import Shown, run_answers
+from tests.support.course import Shown, about, run_answers
 
 BUILDS = [
     ("course/convolution/filters.cu", {"THREADS": 256}),
@@ -88,6 +88,7 @@ def test_only_direct_convolution_pays_for_length():
     assert ((direct < fft) == (taps <= 64)).all()
     assert fft.max() < 1.5 * fft.min()
     assert fft / sums == pytest.approx(6, abs=1.2)
+    assert np.median(fft / sums) > 5
     assert [*sums, *own] == pytest.approx([2e-8] * 2 * len(taps), rel=0.2)
     assert direct[-1] / sums[-1] == pytest.approx(100, rel=0.1)
     assert values["CPU direct"][1] > 2.5 * values["CPU direct"][0]
@@ -100,6 +101,19 @@ def test_the_fused_kernel_is_far_from_the_limit_of_memory_and_far_ahead_of_the_b
     values = FUSED.run("cpu").values
     assert values["rate"] == pytest.approx(500e9, rel=0.1)
     assert values["memory_rate"] / values["rate"] == pytest.approx(7, abs=0.6)
+
+
+def test_the_pulse_widget():
+    shown = Shown("pulse", "cpu")
+    raw = shown.plotted("pulse_after", "y")
+    assert [raw[:800].mean(), raw[801:811].mean(), raw[2040:2060].mean()] == pytest.approx(
+        [300, 1300, 300 + 1000 / np.e], abs=15
+    )
+    assert shown.set(step="2 Decay").plotted("pulse_after", "y")[801:].mean() == about(1000, 0.01)
+    top = shown.set(step="3 Trapezoid").plotted("pulse_after", "y")
+    assert top[[1000, 1200, 1400, 1600]] == about([500, 1000, 1000, 500], 0.01)
+    assert f"the top is {top.max():.0f} ADC high" in shown.text()
+    assert shown.set(step="4 Double trapezoid").plotted("pulse_after", "y").min() == about(-1000)
 
 
 def test_the_two_pulses_widget(device):

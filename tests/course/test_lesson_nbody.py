@@ -115,7 +115,8 @@ def test_a_frame_s_time_grows_as_n_until_the_card_is_full():
 
 
 def test_blocks_must_be_whole_warps_and_many():
-    plain, _ = recorded(nbody.BLOCKS, bodies=131072)["pairs"]
+    plain, tiled = recorded(nbody.BLOCKS, bodies=131072)["pairs"]
+    assert tiled[-1] == tiled.max() < 1.2 * tiled[2]
     assert plain / plain.max() == about([1 / 4, 1 / 2, 1, 1, 1, 1, 1, 1])
     fewer = recorded(nbody.BLOCKS, bodies=32768)
     tiled = fewer["pairs"][1]
@@ -123,11 +124,15 @@ def test_blocks_must_be_whole_warps_and_many():
     assert tiled[-1] / tiled.max() == about(0.37, 0.05)
 
 
-@pytest.mark.parametrize("bodies", nbody.TILES.knobs["bodies"])
-def test_tiny_tiles_lose_and_large_ones_level_off(bodies):
+@pytest.mark.parametrize(
+    ("bodies", "losers"), [(4096, [1, 2, 4]), (32768, [1, 2, 4]), (131072, [1, 2, 4, 8, 16])]
+)
+def test_tiny_tiles_lose_and_large_ones_level_off(bodies, losers):
     sweep = recorded(nbody.TILES, bodies=bodies)
     plain, tiled = sweep["pairs"]
-    assert (tiled < plain)[sweep["x"] <= 4].all()
+    assert sweep["x"][tiled < plain].tolist() == losers
+    caption = Shown("nbody_tiles", "cpu", bodies=bodies).text()
+    assert caption.endswith(f"bodies in a tile: {str(losers)[1:-1]}.")
     assert (tiled > 0.92 * tiled.max())[sweep["x"] >= 128].all()
 
 
@@ -150,10 +155,16 @@ def test_the_film_widget(device):
 def test_the_sweep_widgets(name, device):
     shown = Shown(name, device, rate="frames", kernel="tiled")
     frames = shown.plotted(f"{name}_tiled", "y")
+    assert (
+        f"{frames[0] if name == 'nbody_counts' else frames.max():,.0f} frames a second"
+        in shown.text()
+    )
+    assert "pairs" not in shown.text()
     pairs = shown.set(rate="pairs").plotted(f"{name}_tiled", "y")
     bodies = shown.plotted(f"{name}_tiled", "x") if name == "nbody_counts" else 32768
     assert 1e9 * pairs == about(frames * bodies**2, 1e-4)
-    assert f"{pairs.max():,.0f} billion pairs" in shown.text()
+    quoted = pairs[-1] if name == "nbody_counts" else pairs.max()
+    assert f"{quoted:,.0f} billion pairs" in shown.text()
     assert "void forces_tiled(" in shown.text("source")
 
 

@@ -223,6 +223,14 @@ def test_each_variant_is_plotted(name, variants, device):
         assert listing("primitives/scan.cu", "scan") in shown.text("source")
 
 
+def test_a_length_keeps_its_time_when_the_slider_moves(device):
+    shown = Shown("scan_times", device)
+    longer = shown.plotted(f"scan_times_{BUSY}", "y")
+    shorter = shown.set(largest=20).plotted(f"scan_times_{BUSY}", "y")
+    assert shorter.tolist() == longer[:-2].tolist()
+    assert shown.text().startswith("2²⁰ int32")
+
+
 def at_power(table, power, offset=0):
     """By variant, the milliseconds at one length."""
     where = table["lengths"] == 2**power + offset
@@ -267,8 +275,8 @@ def test_claims_on_the_scans():
     for name in on_gpu:
         assert under[name] == pytest.approx(exact[name], rel=0.1)
         assert over[name] == pytest.approx(exact[name] * (1 + (name in (IDLE, BUSY))), rel=0.15)
-        for each in table, recorded(scans.SCAN_TIMES, largest=24):  # The widget starts at 24.
-            assert at_power(each, 20)[name] < 6 * at_power(each, 8)[name]
+        assert at_power(table, 20)[name] < 6 * at_power(table, 8)[name]
+    assert round(at_power(table, 24, 1)[BUSY] / at_power(table, 24)[BUSY], 1) == 1.4
     for name, loses, wins in [(look_back, 16, 18), (f"graph {look_back}", 10, 14)]:
         assert at_power(table, loses)[name] > at_power(table, loses)[cpu]
         assert at_power(table, wins)[name] < at_power(table, wins)[cpu]
@@ -278,8 +286,8 @@ def test_claim_that_a_scan_only_slows_the_cpu_s_compaction():
     table = recorded(scans.COMPACT_TIMES, largest=28)
     *_, loop, with_a_scan = COMPACTIONS
     assert (table[with_a_scan] > table[loop]).all()
-    shown = at_power(recorded(scans.COMPACT_TIMES, largest=24), 24)
-    assert round(shown[COMPACTIONS[0]], 1) == 1.5
+    shown = at_power(table, 24)
+    assert round(shown[COMPACTIONS[0]], 1) == 1.7
     assert shown[loop] > 100
 
 
@@ -289,8 +297,8 @@ def test_claim_that_a_byte_a_pass_is_over_8_times_as_fast():
     assert (table[by_bits] > 8 * table[by_bytes]).all()
     assert (table[thrust] < table[by_bytes]).all()
     assert (table[cpu] < table[thrust])[table["lengths"] <= 4096].all()
-    shown = at_power(recorded(scans.SORT_TIMES, largest=24), 24)
-    assert round(shown[by_bits] / shown[by_bytes]) == 60
+    shown = at_power(table, 24)
+    assert 60 < shown[by_bits] / shown[by_bytes] < 70
 
 
 def sanitize():

@@ -64,6 +64,7 @@ def test_every_recorded_timeline_is_in_order_and_gives_its_rate():
 def test_a_second_stream_helps_and_a_third_does_not():
     values, rates = recorded(), gigabytes()
     assert rates[:3].round().tolist() == [28, 48, 46]
+    assert round(rates[1] / rates[0], 1) == 1.7
     alone = Bars.of(values, 1)
     assert [round(mean_ms(alone, stage), 1) for stage in (UPLOAD, COMPUTE)] == [3.8, 2.4]
     assert round(sum(mean_ms(alone, stage) for stage in (READ, DOWNLOAD, COLLECT)), 1) == 0.5
@@ -101,10 +102,17 @@ def test_the_timeline_widget(device):
     assert set(shown.plotted("timeline_bars", "stream")) == {1, 2, 3}
     assert len(set(shown.plotted("timeline_bars", "colour"))) == 3
     assert f"{shown.plotted('rate_Measured', 'y')[2]:.1f} GB/s" in shown.text()
-    assert listing("pipeline/cuda.py", "stages") in shown.text("source")
-    assert ".record()" in listing("pipeline/cuda.py", "stages")  # The notebook points to it.
+    assert not shown.text("source").strip()
+    assert not shown.plotted("timeline_outlines", "left")
+    assert listing("pipeline/cuda.py", "stages") in shown.set(code="nabviz").text("source")
+    for explained in ".record()", "with lane.turn:", ".synchronize()":  # By the notebook.
+        assert explained in listing("pipeline/cuda.py", "stages")
     shown.set(memory="staged", engine="fused")
     assert shown.plotted("timeline_bars", "stage").count("upload") == 12 * 12
+    is_piece = np.array(shown.plotted("timeline_bars", "stage")) == "upload"
+    for side, edge, piece in ("left", "start", 0), ("right", "end", -1):
+        pieces = shown.plotted("timeline_bars", edge)[is_piece].reshape(12, 12)
+        assert shown.plotted("timeline_outlines", side) == pieces[:, piece].tolist()
     assert listing("gpu/staging.py", "send") in shown.text("source")
 
 

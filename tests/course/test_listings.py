@@ -6,6 +6,7 @@ from importlib import import_module
 import pytest
 
 from nabviz.course import listings
+from nabviz.course.demo import Demo
 from nabviz.course.lessons import LESSONS
 from nabviz.course.listings import PACKAGE, RegionError, listing, regions_in
 from nabviz.ui.widgets.explorer import At
@@ -36,7 +37,7 @@ def test_the_regions_that_are_marked_are_those_that_the_lessons_quote(monkeypatc
     for lesson in LESSONS:
         widgets = import_module(f"nabviz.course.{lesson}.widgets")
         monkeypatch.setattr(widgets, "listing", noting, raising=False)
-        for demo in widgets.DEMOS:
+        for demo in (each for each in widgets.DEMOS if issubclass(each, Demo)):
             for at in every_position(demo):
                 assert "endregion" not in demo.source(at)
     assert marked - quoted == set(), "No lesson quotes these regions. Remove their markers."

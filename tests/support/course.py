@@ -47,7 +47,8 @@ class Shown:
         for key, value in positions.items():
             self.demo.inputs[key].value = value
         self.demo.wait()
-        assert re.match("Recorded on|Measured just now", self.text("origin")), self.text("origin")
+        origin = self.text("origin")
+        assert re.match("Recorded on|Measured just now|Simulated", origin), origin
         return self
 
     def text(self, part="finding"):

@@ -16,6 +16,8 @@ POLE_ZERO = -math.expm1(-1 / DECAY)
 #: The lesson's waveform: where its first pulse starts, and both heights in ADC.
 FIRST, HEIGHTS = 800, (1000, 600)
 FLAT_TOP = 20
+#: The flat top in the lesson's first picture, which is long enough to be seen.
+WIDE_TOP = 200
 
 
 def digitized(times: ArrayLike, heights: ArrayLike, length: int = LENGTH) -> NDArray[np.int16]:
@@ -69,6 +71,15 @@ def running_sums(x: Traces, rise: int, flat_top: int) -> Traces:
     for delay in rise, rise + flat_top, rise + flat_top:
         trace[:, delay:] -= trace[:, :-delay]
     return np.asarray(trace / rise)
+
+
+def steps_of_the_filter(rise: int) -> list[Traces]:
+    """Return one pulse: raw, less its baseline, without its decay, and as both trapezoids."""
+    raw = digitized([[FIRST]], [HEIGHTS[:1]])
+    x = less_baseline(raw)
+    y = x + POLE_ZERO * (np.cumsum(x, axis=1) - x)
+    shaped = (direct(x, taps_for(rise, WIDE_TOP, boxes)) for boxes in [(1, -1), (1, -2, 1)])
+    return [trace[0] for trace in (raw, x, y, *shaped)]
 
 
 def exact(samples: Traces, rise: int, flat_top: int) -> Traces:

@@ -3,11 +3,12 @@
 from typing import Any
 
 from nabviz.course.convolution import FILTER_COST, FUSED, ON_CPU, ON_GPU, TWO_PULSES, cpu
-from nabviz.course.convolution.plots import pulses_figures, pulses_frame
+from nabviz.course.convolution.plots import pulses_figures, pulses_frame, steps_figure, steps_frame
 from nabviz.course.demo import Demo, Drawn, Values
 from nabviz.course.listings import listing
 from nabviz.ui.plots.curves import curves_figure, curves_frame
-from nabviz.ui.widgets.explorer import At, Control
+from nabviz.ui.widgets.explorer import At, Control, Explorer
+from nabviz.ui.widgets.parts import marked
 
 _METHOD = Control("method", "Method", "direct", ON_GPU)
 
@@ -21,6 +22,49 @@ def _source(method: str) -> str:
     return listing("course/convolution/filters.cu", method.replace(" ", "_"))
 
 
+#: For each position of the pulse widget's Step control, the caption.
+_STEPS = {
+    "Waveform": (
+        "The waveform rests at its baseline, jumps up by {height} ADC when the particle arrives, "
+        "and then decays. The height of the jump measures the particle's energy."
+    ),
+    "1 Baseline": "The baseline, {baseline:.0f} ADC, is subtracted from every sample.",
+    "2 Decay": "The decay is undone, so the pulse is a flat step. The noise is still there.",
+    "3 Trapezoid": (
+        "Each point is the mean of the last {rise} samples, minus the mean of {rise} earlier "
+        "samples. The means remove most of the noise, and the top is {top:.0f} ADC high."
+    ),
+    "4 Double trapezoid": (
+        "The trapezoid minus a delayed copy of itself has a positive lobe, {top:.0f} ADC high, and "
+        "then a negative lobe."
+    ),
+}
+
+
+class Pulse(Explorer):
+    """One simulated pulse after each step of the filter. It needs no GPU and no recording."""
+
+    name = "pulse"
+    controls = (
+        Control("step", "Step", "Waveform", tuple(_STEPS)),
+        Control("rise", "Rise (samples)", 400, TWO_PULSES.knobs["rise"]),
+    )
+
+    def __init__(self, device: str) -> None:
+        super().__init__(measures=False)
+
+    def figures(self) -> list[Any]:
+        return [steps_figure(cpu.LENGTH)]
+
+    def _show(self, at: At) -> None:
+        traces, k = cpu.steps_of_the_filter(at.rise), list(_STEPS).index(at.step)
+        baseline = traces[0][: cpu.BASELINE_LENGTH].mean()
+        self._draw(steps_frame(traces, k))
+        figures = {"height": cpu.HEIGHTS[0], "baseline": baseline, "top": traces[k].max()}
+        self._finding.value = marked(_STEPS[at.step].format(rise=at.rise, **figures))
+        self._rest("Simulated, and filtered just now with NumPy")
+
+
 class _ByMethod(Demo):
     @classmethod
     def source(cls, at: At) -> str:
@@ -32,7 +76,11 @@ class _ByMethod(Demo):
 
 class TwoPulses(_ByMethod):
     experiment = TWO_PULSES
-    controls = (Control("rise", "Rise", 100), Control("separation", "Separation", 800), _METHOD)
+    controls = (
+        Control("rise", "Rise (samples)", 100),
+        Control("separation", "Separation (samples)", 800),
+        _METHOD,
+    )
 
     def figures(self) -> list[Any]:
         return pulses_figures(cpu.LENGTH)
@@ -44,7 +92,7 @@ class TwoPulses(_ByMethod):
         return pulses_frame(raw[0], exact[0], values, method), (
             f"The GPU's trace ({method}) is within {values[f'{method} error']:.2g} ADC of float64 "
             f"at every sample. The pulses are {cpu.HEIGHTS[0]} and {cpu.HEIGHTS[1]} ADC high, "
-            f"and nabviz reads {heights}."
+            f"and nabviz reads {heights} ADC."
         )
 
 
@@ -54,7 +102,7 @@ class FilterCost(_ByMethod):
     _CURVES = (*(f"GPU {each}" for each in ON_GPU), *(f"CPU {each}" for each in ON_CPU))
 
     def figures(self) -> list[Any]:
-        axes = ("Filter length (taps)", f"µs for a waveform of {cpu.LENGTH} samples")
+        axes = ("Filter length (taps)", f"Time for a waveform of {cpu.LENGTH} samples (µs)")
         dashed = self._CURVES[len(ON_GPU) :]
         ticks = [8, 32, 128, 512, 2048]
         return [curves_figure("cost", self._CURVES, axes, ticks=ticks, dashed=dashed, height=420)]
@@ -64,7 +112,8 @@ class FilterCost(_ByMethod):
         curves = {text: (taps, values[text] * 1e6) for text in self._CURVES}
         frame = curves_frame("cost", curves)
         ends = [
-            f"{text} takes {times[0]:.3g} µs at {taps[0]} taps and {times[-1]:.3g} at {taps[-1]}."
+            f"{text} takes {times[0]:.3g} µs at {taps[0]} taps and {times[-1]:.3g} µs "
+            f"at {taps[-1]} taps."
             for text, (_, times) in curves.items()
             if text.endswith(method)
         ]
@@ -83,32 +132,33 @@ _REGIONS = {
 #: For each position of the Step control, the note that stands beside the source.
 _NOTES = {
     "Layout": (
-        "The grid has a block for each waveform, here of {threads} threads (lesson 1). "
-        "Each block takes {block_kb:.0f} kB of shared memory, so a multiprocessor holds at most "
-        "{resident} of them. The kernel gets through {rate:,.0f} GB/s of samples, where a plain "
-        "copy moves {memory_rate:,.0f} GB/s."
+        "The grid has one block for each waveform, and here a block has {threads} threads "
+        "(lesson 1). Each block takes {block_kb:.0f} kB of shared memory, so a multiprocessor "
+        "holds at most {resident} blocks. The kernel filters {rate:,.0f} GB/s of samples. For "
+        "comparison, a plain copy moves {memory_rate:,.0f} GB/s."
     ),
     "1 Load": (
         "The waveform is the tile (lessons 3 and 4). Neighbouring threads fetch neighbouring "
         "bytes into shared memory, and the samples in device memory are never read again."
     ),
     "2 Scan": (
-        "Each thread adds up its own {stretch} samples, warp_scan joins the 32 threads of a warp, "
-        "and the warps' totals meet in shared memory (lesson 5). Scanning Σ k w[k] beside Σ w[k] "
-        "does the work of running_sums' two scans in one round."
+        "Each thread adds up its own {stretch} samples. A warp scan then joins the totals of 32 "
+        "threads, and the warps' totals meet in shared memory (lesson 5). The raw samples are "
+        "called w. The kernel scans w[k] and k × w[k] together, which does the work of the two "
+        "scans in running_sums."
     ),
     "3 Sum": (
-        "As at the end of any scan, a thread knows Y at the start of its samples, and fills in the "
-        "rest alone. The baseline and the decay are taken out on the way."
+        "After the scan, a thread knows the running sum Y at the start of its own samples. It "
+        "computes the rest of them alone, and removes the baseline and the decay as it goes."
     ),
     "4 Trigger": (
-        "A short double trapezoid is six look-ups at each sample. It is compared with "
-        "the threshold and thrown away, unless the tuner has asked for traces."
+        "The trigger is the search for pulses. A short double trapezoid takes six values of Y at "
+        "each sample. The kernel compares it with the threshold, and does not store it."
     ),
     "5 Read": (
-        "Warps may take different branches for free (lesson 1), so one reads the energy while "
-        "another follows the pulses. Lesson 5's scan then packs all waveforms' pulses together, "
-        "and lesson 2's download is a few dozen bytes."
+        "Different warps may take different branches at no cost (lesson 1), so one warp reads the "
+        "energy while another measures the pulses. A scan then packs the pulses of all waveforms "
+        "together (lesson 5), and only a few dozen bytes of each waveform are downloaded."
     ),
 }
 
@@ -133,4 +183,4 @@ class Fused(Demo):
         return {}, _NOTES[at.step].format(**figures)
 
 
-DEMOS = (TwoPulses, FilterCost, Fused)
+DEMOS = (Pulse, TwoPulses, FilterCost, Fused)

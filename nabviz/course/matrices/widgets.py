@@ -53,7 +53,7 @@ class Shapes(Demo):
     controls = (Control("width", "Block width", 2, WIDTHS),)
 
     def figures(self) -> list[Any]:
-        axes = ("Width of a block of 256 threads", "Useful GB/s")
+        axes = ("Width of a block of 256 threads", "Useful rate (GB/s)")
         rates = curves_figure("shapes", ["add"], axes, ticks=WIDTHS, log="x", height=190)
         ring(rates, "shapes")
         return [rates, plots.warp_figure()]

@@ -8,6 +8,7 @@ import anywidget
 import numpy as np
 import traitlets
 
+from nabviz.arrays import Floats
 from nabviz.course import nbody
 from nabviz.course.demo import Demo, Drawn, Values
 from nabviz.course.nbody import ATTEMPTS, INTEGRATORS, plots
@@ -80,8 +81,6 @@ class _Sweep(Demo):
     x_label: ClassVar[str]
     ticks: ClassVar[list[int]]
     log: ClassVar[str] = "x"
-    #: A format string that puts one value of the x axis into words.
-    position: ClassVar[str]
 
     def figures(self) -> list[Any]:
         return [
@@ -90,20 +89,15 @@ class _Sweep(Demo):
 
     def draw(self, values: Values, at: At) -> Drawn:
         scale, unit = (1, "Frames") if at.rate == "frames" else (1e9, "Billion pairs")
-        curves = {
-            v: (values["x"], y / scale) for v, y in zip(_KERNELS, values[at.rate], strict=True)
-        }
+        rates = values[at.rate] / scale
+        curves = {v: (values["x"], y) for v, y in zip(_KERNELS, rates, strict=True)}
         frame = curves_frame(self.name, curves, self.log)
         frame |= labels(self.name, y=f"{unit} a second")
-        plain, tiled = values["pairs"] / 1e9
-        k = tiled.argmax()
-        return frame, (
-            f"The tiled kernel is fastest with {self.position.format(values['x'][k])}: "
-            f"{tiled[k]:,.0f} billion pairs a second, or {values['frames'][1, k]:,.0f} frames, "
-            "from "
-            f"{values['blocks'][k]:,} blocks on {values['multiprocessors']} multiprocessors. "
-            f"There the plain kernel does {plain[k]:,.0f} billion pairs a second."
-        )
+        return frame, self.caption(values, rates, f"{unit.lower()} a second")
+
+    def caption(self, values: Values, rates: Floats, unit: str) -> str:
+        """Describe the two curves that are plotted, `rates`, which are in `unit`."""
+        raise NotImplementedError
 
     @classmethod
     def source(cls, at: At) -> str:
@@ -111,20 +105,49 @@ class _Sweep(Demo):
 
 
 class Counts(_Sweep):
-    experiment, position, log = nbody.COUNTS, "{:,} bodies", "xy"
+    experiment, log = nbody.COUNTS, "xy"
     x_label, ticks = "Bodies, in blocks and tiles of 256", [4**k for k in range(4, 10)]
     controls = (_RATE._replace(first="frames"), _KERNEL)
 
+    def caption(self, values: Values, rates: Floats, unit: str) -> str:
+        (plain, tiled), bodies = rates, values["x"]
+        k = (tiled / plain).argmax()
+        return (
+            f"The tiled kernel does {tiled[0]:,.0f} {unit} with {bodies[0]:,} bodies, and "
+            f"{tiled[-1]:,.0f} {unit} with {bodies[-1]:,} bodies. It gains most over the plain "
+            f"kernel with {bodies[k]:,} bodies, where it is {tiled[k] / plain[k]:.1f} times "
+            "as fast."
+        )
+
 
 class Blocks(_Sweep):
-    experiment, position = nbody.BLOCKS, "{:,} threads a block"
+    experiment = nbody.BLOCKS
     x_label, ticks = "Threads in a block, with tiles of 256", [2**k for k in range(3, 11)]
     controls = (_BODIES, _RATE, _KERNEL)
 
+    def caption(self, values: Values, rates: Floats, unit: str) -> str:
+        plain, tiled = rates
+        k = tiled.argmax()
+        return (
+            f"The tiled kernel is fastest with {values['x'][k]:,} threads a block: "
+            f"{tiled[k]:,.0f} {unit}, from {values['blocks'][k]:,} blocks on "
+            f"{values['multiprocessors']} multiprocessors. There the plain kernel does "
+            f"{plain[k]:,.0f} {unit}."
+        )
+
 
 class Tiles(_Sweep):
-    experiment, position, controls = nbody.TILES, "tiles of {:,}", Blocks.controls
+    experiment, controls = nbody.TILES, Blocks.controls
     x_label, ticks = "Bodies in a tile, with blocks of 256", [4**k for k in range(6)]
+
+    def caption(self, values: Values, rates: Floats, unit: str) -> str:
+        (plain, tiled), sizes = rates, values["x"]
+        losers = ", ".join(f"{size:,}" for size in sizes[tiled < plain]) or "none"
+        return (
+            f"The plain kernel does {plain[0]:,.0f} {unit}. The tiled kernel does up to "
+            f"{tiled.max():,.0f} {unit}, and is slower than the plain kernel with these numbers of "
+            f"bodies in a tile: {losers}."
+        )
 
 
 class Unchecked(Demo):

@@ -145,7 +145,19 @@ class _Timings(Demo):
     def figures(self) -> list[Any]:
         return [plots.lengths_figure(self.name, self.variants, self.variants[self.own :])]
 
+    def _knobs(self, at: At) -> dict[str, Any]:
+        """Choose the longest measurement that there is, of which `draw` shows the first part.
+
+        Python's overhead changes from one measurement to the next. With a measurement for each
+        position of the slider, the same length would show a different time at each position.
+        """
+        if self._is_live:
+            return {"largest": max([at.largest, *(key[0] for key in list(self._outcomes))])}
+        return {"largest": max(self.experiment.knobs["largest"])}
+
     def draw(self, values: Values, at: At) -> Drawn:
+        is_shown = values["lengths"][:, 0] < 1 << at.largest
+        values = {name: table[is_shown] for name, table in values.items()}
         chosen = at.lengths
         columns = slice(None) if chosen == "All" else _OFFSETS.index(chosen)
         lengths = values["lengths"][:, columns].ravel()
@@ -165,7 +177,7 @@ class _Timings(Demo):
         power = round(np.log2(last))
         length = two_to(power) + _OFFSETS[last - (1 << power) + 1].removeprefix("2ᵏ")
         times = " · ".join(f"{k}: {duration(v[measured[-1]])}" for k, v in seconds.items())
-        return frame, f"{length} int32. {times}"
+        return frame, f"{length} int32 elements. {times}"
 
 
 class ScanTimes(_Timings):
@@ -200,13 +212,14 @@ class CompactTimes(_Timings):
 
 class SortTimes(_Timings):
     experiment, variants = scans.SORT_TIMES, scans.SORTS
+    controls = (*_Timings.controls, Control("kernel", "Show source of", "None", ("None", "nabviz")))
 
     def is_wide(self, at: At) -> bool:
         return True
 
     @classmethod
     def source(cls, at: At) -> str:
-        return listing("primitives/radix_sort.cu", "sort")
+        return listing("primitives/radix_sort.cu", "sort") if at.kernel == "nabviz" else ""
 
 
 DEMOS = (ScanSteps, ScanLaunches, ScanPowers, ScanTimes, CompactTimes, SplitSteps, SortTimes)

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from nabviz.arrays import Floats
 from nabviz.course.streams import STAGES
 from nabviz.ui.plots.curves import COLOURS
-from nabviz.ui.plots.frames import Frame, data, span
+from nabviz.ui.plots.frames import Frame, data, data_by_row, span
 from nabviz.ui.plots.style import LANE_FILL, hover, lanes_figure, source
 
 #: The stages that each thread does by itself. For the other stages, all streams share the hardware.
 _ON_HOST = (STAGES.index("read"), STAGES.index("collect"))
+_OUTLINE = ("left", "right", "top", "bottom", "colour")
 
 
 class Bars(NamedTuple):
@@ -74,6 +75,8 @@ def timeline_figure() -> Any:
     rows = {"top": "top", "bottom": "bottom", "source": source("timeline_bars", *columns)}
     plot.quad(left="start", right="turn", color="colour", alpha=0.25, line_width=0, **rows)
     bars = plot.quad(left="turn", right="end", color="colour", line_width="edge", **rows)
+    outlines = source("timeline_outlines", *_OUTLINE)
+    plot.quad(*_OUTLINE[:4], line_color="colour", fill_color=None, line_width=1.5, source=outlines)
     tip = "Stream @stream, @stage: @ms{0.000} ms"
     hover(plot, tip, bars)
     return plot
@@ -96,4 +99,16 @@ def timeline_frame(bars: Bars, streams: int, milliseconds: float) -> Frame:
         # pieces.
         "edge": 0.6 * (bars.stage != STAGES.index("upload")),
     }
-    return {"timeline_bars": data(**columns), "timeline_x": span(0, 1.01 * milliseconds)}
+    # The pieces of a staged upload are narrower than a pixel, so one outline goes around them all.
+    is_upload = bars.stage == STAGES.index("upload")
+    edges = np.flatnonzero(np.diff(is_upload, prepend=False, append=False)).reshape(-1, 2)
+    outlines = [
+        (bars.start[a], bars.end[b - 1], top[a], top[a] + 0.92 * height, COLOURS[bars.stream[a]])
+        for a, b in edges
+        if b - a > 1
+    ]
+    return {
+        "timeline_bars": data(**columns),
+        "timeline_outlines": data_by_row(outlines, *_OUTLINE),
+        "timeline_x": span(0, 1.01 * milliseconds),
+    }

@@ -26,10 +26,11 @@ class Timeline(Demo):
         Control("batch", "Batch (MB)", 192),
         Control("memory", "Memory", "pinned"),
         Control("engine", "Filter", "FFT"),
+        Control("code", "Show source of", "None", ("None", "nabviz")),
     )
 
     def figures(self) -> list[Any]:
-        labels, axes = [_RATE, _LIMIT], ("Streams", "GB/s")
+        labels, axes = [_RATE, _LIMIT], ("Streams", "Rate (GB/s)")
         rates = curves_figure(
             "rate", labels, axes, ticks=STREAMS, dashed=[_LIMIT], log="", height=180
         )
@@ -51,6 +52,7 @@ class Timeline(Demo):
         gain = ""
         if streams > 1:
             gain = f", {rate / rates[streams - 2]:.2f} times the rate with {streams - 1}"
+            gain += " stream" if streams == 2 else " streams"
         return frame, (
             f"{rate:.1f} GB/s of simulated waveforms{gain}. The slowest stage, "
             f"{stage}, is busy {rate * 1e9 / most:.0%} of the time, which sets a limit of "
@@ -62,6 +64,8 @@ class Timeline(Demo):
 
     @classmethod
     def source(cls, at: At) -> str:
+        if at.code == "None":
+            return ""
         if at.memory == "staged":
             upload = _quoted("gpu/staging.py", "fill", "send")
         else:
@@ -79,7 +83,7 @@ class Readers(Demo):
     }
 
     def figures(self) -> list[Any]:
-        labels, axes = [*self._CURVES, self._BUS], ("Threads that read", "GB/s")
+        labels, axes = [*self._CURVES, self._BUS], ("Host threads that read", "Rate (GB/s)")
         ticks = 1, 2, 4, 8, 16
         return [curves_figure("readers", labels, axes, ticks=ticks, dashed=[self._BUS], log="x")]
 

@@ -155,10 +155,8 @@ def test_the_film_widget(device):
 def test_the_sweep_widgets(name, device):
     shown = Shown(name, device, rate="frames", kernel="tiled")
     frames = shown.plotted(f"{name}_tiled", "y")
-    assert (
-        f"{frames[0] if name == 'nbody_counts' else frames.max():,.0f} frames a second"
-        in shown.text()
-    )
+    quoted = frames[0] if name == "nbody_counts" else frames.max()
+    assert f"{quoted:,.0f} frames a second" in shown.text()
     assert "pairs" not in shown.text()
     pairs = shown.set(rate="pairs").plotted(f"{name}_tiled", "y")
     bodies = shown.plotted(f"{name}_tiled", "x") if name == "nbody_counts" else 32768

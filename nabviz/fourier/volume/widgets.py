@@ -52,7 +52,8 @@ def _finding(trial: Trial, fewest_chunks: int) -> str:
     if trial.is_undivided:
         return (
             f"{takes} {duration(on)}. One worker already holds the whole volume, so it has nothing "
-            "to copy. It does one 3-D FFT, and the Chunks control has no effect."
+            "to copy. It does one 3-D FFT, and the Chunks control has no effect. The two "
+            "timelines show the same work twice."
         )
     if trial.chunks == 1:
         return f"{takes} {duration(on)}. In one chunk there is nothing to overlap."

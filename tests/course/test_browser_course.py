@@ -105,7 +105,7 @@ def test_the_stream_widget(page):
     page.mouse.up()
     page.wait_for_function(f"{lab.MODEL}('timeline_x').start > 5")
     lanes = page.evaluate(f"(y => [y.start, y.end])({lab.MODEL}('timeline_plot').y_range)")
-    assert lanes == [4.5, -0.5]
+    assert lanes == pytest.approx([4.5, -0.5])
 
     press(page, "timeline-memory", "staged")
     says(page, "timeline-finding", "The slowest stage, read,")

@@ -7,6 +7,7 @@ channels:
 dependencies:
   - python>=3.11
   - cupy>=14  # With the newest CUDA that the driver takes. docs/install.md says what a V100 needs.
+  - cxx-compiler  # It runs students' kernels on the CPU.
   - anywidget>=0.9.18
   - bokeh>=3.8,<4
   - distributed>=2025.1

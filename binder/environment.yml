@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12  # Binder reads no range here, and would start from a Python that is too old.
+  - cxx-compiler  # It runs students' kernels on the CPU.
   - anywidget>=0.9.18
   - bokeh>=3.8,<4
   - distributed>=2025.1

@@ -33,6 +33,7 @@ def conda(name):
     """conda's `=` is read as pip's `==`."""
     listed = (ROOT / name).read_text().partition("dependencies:")[2]
     lines = re.findall(r"(?m)^  - ([\w<>=,.-]+)", listed)
+    lines.remove("cxx-compiler")  # Both files need it, and pip has no such package.
     return ranges(re.sub(r"\b=\b", "==", line) for line in lines if line != "pip")
 
 

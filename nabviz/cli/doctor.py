@@ -19,6 +19,7 @@ _PARTS = (
 
 def doctor() -> None:
     """Say what works on this machine and how to add the rest, and compile the kernels."""
+    from nabviz.course.checker.checking import state_on_the_cpu
     from nabviz.gpu import choose_device, gpu_count
 
     print(f"nabviz {nabviz.__version__}, Python {platform.python_version()}")
@@ -28,6 +29,7 @@ def doctor() -> None:
         except PackageNotFoundError as error:
             found = f"{error.name} is not installed; to add it, {install_hint(extra)}"
         print(f"{part}: {found}")
+    print(f"The course's exercises on the CPU: {state_on_the_cpu()}")
     print("Testing each device on simulated data; the first time this compiles for half a minute.")
     devices = ["cpu"]
     try:

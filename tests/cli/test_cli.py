@@ -120,6 +120,7 @@ def test_doctor(cli, device):
     status, out, _ = cli("doctor")
     assert status == 0
     assert any(line.startswith(device) and ": works" in line for line in out.splitlines())
+    assert "exercises on the CPU: they run" in out or "no C++ compiler" in out
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

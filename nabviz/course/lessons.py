@@ -41,11 +41,28 @@ class Launch:
     ) -> None:
         self.blocks, self.threads, self.expected = blocks, threads, expected
         self.arguments = {k: _C_TYPES.get(type(v), np.asarray)(v) for k, v in arguments.items()}
+        self.mistakes: dict[str, NDArray[Any]] = {}
+
+    def explaining(self, mistakes: dict[str, NDArray[Any]]) -> "Launch":
+        """Add explanations of typical mistakes, each with the output that the mistake gives."""
+        self.mistakes = mistakes
+        return self
+
+    def thread_name(self, number: int) -> str:
+        """Name the thread that has this number in the whole grid, where x counts fastest."""
+        block, thread = divmod(number, int(np.prod(self.threads)))
+        return f"thread {_index(thread, self.threads)} of block {_index(block, self.blocks)}"
 
     def __str__(self) -> str:
         shape = f"{_in_words(self.blocks, 'block')} of {_in_words(self.threads, 'thread')}"
         scalars = [f"{k} = {v!s}" for k, v in self.arguments.items() if not v.ndim]
         return ", ".join([shape, *scalars])
+
+
+def _index(number: int, size: Size) -> str:
+    if isinstance(size, int):
+        return str(number)
+    return str(tuple(map(int, np.unravel_index(number, size, order="F"))))
 
 
 def _in_words(size: Size, noun: str) -> str:

@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 
 from nabviz import SettingsError
-from nabviz.course.checker import compiling
 from nabviz.course.checker.checking import check, check_many
 from nabviz.course.checker.child import COMMAND, Child, ChildError
 from nabviz.course.checker.compiling import kernels_in
+from nabviz.course.checker.cpu.building import find_compiler
 from nabviz.course.checker.guards import Trial
 from nabviz.course.lessons import LESSONS, Exercise, Launch, gathered
 from tests.conftest import need
@@ -36,7 +36,7 @@ def slope(step=STEP, loop=LOOP, head=HEAD):
 @pytest.fixture
 def compiler(device):
     if device == "cpu":
-        need("nvrtc", compiling.has_nvrtc(), "needs the nvrtc extra")
+        need("c++", find_compiler(), "needs a C++ compiler")
     return device
 
 
@@ -74,11 +74,8 @@ def test_answers_pass_and_skeletons_compile_but_fail(lesson, compiler):
     verdicts = check_many(answers + skeletons(lesson), device=compiler)
     assert verdicts
     for k, verdict in enumerate(verdicts):
-        if compiler == "cpu":
-            assert (verdict.passed, verdict.message[:11]) == (None, "It compiles"), verdict
-        else:
-            assert verdict.passed is (k < len(answers)), verdict
-            assert verdict.passed or "This was launch" in verdict.message, verdict
+        assert verdict.passed is (k < len(answers)), verdict
+        assert verdict.passed or "This was launch" in verdict.message, verdict
 
 
 def test_each_lesson_leads_to_the_start_and_to_its_neighbours():
@@ -92,9 +89,9 @@ def test_each_lesson_leads_to_the_start_and_to_its_neighbours():
 
 def test_what_is_wrong_before_it_runs(compiler):
     cases = {
-        slope("dx[i] = y;"): 'line 4: error: identifier "y" is undefined',
-        "\ufeff\r\n" + slope("dx[i]\xa0= y;").replace("\n", "\r\n"): "line 5: error: identifier",
-        slope()[:-2]: 'expected a "}"',
+        slope("dx[i] = y;"): "line 4: error: .*['\"]y['\"]",
+        "\ufeff\r\n" + slope("dx[i]\xa0= y;").replace("\n", "\r\n"): "line 5: error: .*['\"]y['\"]",
+        slope()[:-2]: "expected .*}",
         "": "no __global__ function named slope.",
         slope().replace("slope", "Slope"): "named slope, only Slope.",
         slope().replace("__global__", "__device__"): "no __global__ function named slope.",
@@ -106,9 +103,9 @@ def test_what_is_wrong_before_it_runs(compiler):
     verdicts = check_many([("slope", source) for source in cases], device=compiler)
     for verdict, words in zip(verdicts, cases.values(), strict=True):
         assert verdict.passed is False
-        assert words in repr(verdict)
+        assert re.search(words, repr(verdict)), verdict
         assert "nabviz" not in repr(verdict)
-        assert verdict.verbatim == HEAD or verdict.message == "It does not compile."
+        assert verdict.verbatim == HEAD or verdict.message.startswith("It does not compile.")
 
 
 def test_other_ways_to_declare_it(compiler):
@@ -120,7 +117,7 @@ def test_other_ways_to_declare_it(compiler):
         "typedef float real;\n" + re.sub(r"\bdx", "out", slope().replace("float", "real")),
     ]
     for verdict in check_many([(" Slope ", source) for source in sources], device=compiler):
-        assert verdict.passed is (None if compiler == "cpu" else True), verdict
+        assert verdict.passed is True, verdict
 
 
 def test_the_students_text_stays_text(compiler):
@@ -128,14 +125,6 @@ def test_the_students_text_stays_text(compiler):
     assert "<script>alert(1)" in repr(verdict)
     assert "&lt;script&gt;alert(1)" in verdict._repr_html_()
     assert "<script" not in verdict._repr_html_()
-
-
-def test_with_no_compiler_it_gives_the_launches_to_follow_by_hand(monkeypatch):
-    monkeypatch.setattr(compiling, "has_nvrtc", lambda: False)
-    verdict = check("slope", "nonsense", device="cpu")
-    assert (verdict.passed, bool(verdict)) == (None, False)
-    assert repr(verdict).startswith("slope: not run. Running a kernel needs a GPU.")
-    assert "\n5 blocks of 10 threads, n = 100\n2 blocks of 32 threads, n = 1\n" in repr(verdict)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +147,7 @@ def test_the_magic_counts_lines_as_the_cell_does(monkeypatch):
 
     from nabviz import course
 
-    need("nvrtc", compiling.has_nvrtc(), "needs the nvrtc extra")
+    need("c++", find_compiler(), "needs a C++ compiler")
     shown = []
     monkeypatch.setattr("IPython.display.display", shown.append)
     course.kernel_magic("slope", slope("dx[i] = y;"))

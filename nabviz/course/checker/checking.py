@@ -1,16 +1,23 @@
 """Checking a student's kernel: compile it, run it between guard zones, and say what is wrong."""
 
+import re
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from html import escape
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
 
 from nabviz.course.checker import compiling, cuda
 from nabviz.course.checker.child import Child, ChildError
 from nabviz.course.checker.compiling import Declaration, kernels_in
+from nabviz.course.checker.cpu import building, explaining, running
 from nabviz.course.checker.guards import Trial
-from nabviz.course.lessons import Exercise, gathered
+from nabviz.course.checker.picture import picture
+from nabviz.course.lessons import Exercise, Launch, gathered
 from nabviz.errors import SettingsError, one_of
 from nabviz.gpu import Device, choose_device
 
@@ -30,6 +37,8 @@ class Verdict:
     message: str
     #: The compiler's messages, a declaration to copy, or what the kernel printed.
     verbatim: str = ""
+    #: HTML that shows which thread wrote which element. Only a run on the CPU can tell that.
+    picture: str = ""
 
     def __bool__(self) -> bool:
         return bool(self.passed)
@@ -46,7 +55,7 @@ class Verdict:
             f'<div class="nabviz-verdict tex2jax_ignore mathjax_ignore" style="{box}">'
             f"<b>{escape(self.exercise)}: {_WORDS[self.passed]}.</b> "
             + "<br>".join(map(escape, self.message.splitlines()))
-            + f"{verbatim}</div>"
+            + f"{self.picture}{verbatim}</div>"
         )
 
 
@@ -61,14 +70,19 @@ _CAUSES = {
     "assert": "An assert in the kernel failed.",
     "outofresources": "It needs more registers or shared memory than such a block can have.",
 }
+#: What CUDA has and the CPU does not imitate.
+_ONLY_ON_A_GPU = re.compile(
+    r"\b(?:asm|__asm__|cooperative_groups|cub|thrust|nvcuda|__half2?|cuda_\w+16|cuda(?=::|/))\b"
+)
 
 
 def check(exercise: str, source: str, *, device: str = "auto") -> Verdict:
     """Check a CUDA kernel that answers one of the course's exercises.
 
-    With a GPU, the kernel is compiled, launched on several sizes, and compared with NumPy. It runs
-    in a separate process, so a crash or an endless loop does no harm. Without a GPU it is only
-    compiled, which needs nabviz's `nvrtc` extra.
+    The kernel is compiled, launched on several sizes, and compared with NumPy. It runs in a
+    separate process, so a crash or an endless loop does no harm. Without a GPU it runs on the CPU,
+    which needs a C++ compiler. There the checker also watches every read and write, and so finds a
+    missing barrier or atomic even if the result happens to be right.
 
     Parameters
     ----------
@@ -77,7 +91,8 @@ def check(exercise: str, source: str, *, device: str = "auto") -> Verdict:
     source : str
         CUDA source of at most 50,000 characters. The kernel must be declared `extern "C"`.
     device : str, default "auto"
-        "auto", "cpu", "cuda" or "cuda:N". With "cpu" the kernel is not run.
+        "auto", "cpu", "cuda" or "cuda:N". With "cpu" the kernel runs on the CPU even if there is a
+        GPU.
 
     Returns
     -------
@@ -95,8 +110,8 @@ def check(exercise: str, source: str, *, device: str = "auto") -> Verdict:
     ...         dx[i] = i > 0 ? x[i] - x[i - 1] : 0.0f;
     ... }'''
     >>> verdict = course.check("slope", source, device="cpu")
-    >>> print(verdict.passed)  # On a GPU it would be True.
-    None
+    >>> print(verdict.passed)
+    True
     """
     return check_many([(exercise, source)], device=device)[0]
 
@@ -106,16 +121,26 @@ def check_many(
 ) -> list[Verdict]:
     """Check each pair of (exercise, source), and return a verdict for each.
 
-    All checks share one child process, which is replaced if a kernel crashes it. `seconds` is the
-    time limit for each launch.
+    On a GPU all checks share one child process, which is replaced if a kernel crashes it. `seconds`
+    is the time limit for each launch.
     """
     exercises = gathered(Exercise)
     work = [(exercises[one_of("exercise", name, exercises)], _text(s)) for name, s in attempts]
     chosen = choose_device(device)
     if not chosen.is_gpu:
-        return [_compile_only(*each) for each in work]
+        return [_run_on_cpu(*each, seconds) for each in work]
     with closing(Child()) as child:
-        return [_run(*each, child, chosen, seconds) for each in work]
+        return [_run_on_gpu(*each, child, chosen, seconds) for each in work]
+
+
+def state_on_the_cpu() -> str:
+    """Say whether kernels can run on this CPU, by trying one. That also compiles the runtime."""
+    compiler = building.find_compiler()
+    if compiler is None:
+        return f"no C++ compiler is installed; to add one, {building.how_to_get_a_compiler()}"
+    source = gathered(Exercise)["block_sum"].answers.read_text(encoding="utf-8")
+    verdict = check("block_sum", source, device="cpu")
+    return f"they run, with {compiler[0]}" if verdict else f"FAILED: {verdict!r}"
 
 
 def _text(source: str) -> str:
@@ -134,22 +159,72 @@ def _answer(exercise: Exercise) -> Declaration:
     return kernels_in(exercise.answers.read_text(encoding="utf-8"))[exercise.name]
 
 
-def _compile_only(exercise: Exercise, source: str) -> Verdict:
-    if not compiling.has_nvrtc():
-        found = (
-            "Running a kernel needs a GPU. To compile it without one, install nabviz's nvrtc extra."
-        )
-    else:
+def _which(number: int, launches: list[Launch], where: str = "") -> str:
+    passed = " The earlier ones were right." if number > 1 else ""
+    return f"This was launch {number} of {len(launches)}{where}: {launches[number - 1]}.{passed}"
+
+
+def _not_run(exercise: Exercise, source: str, reason: str, details: str = "") -> Verdict:
+    """Give the verdict on a kernel that cannot run. CUDA's own compiler may still find a fault."""
+    if compiling.has_nvrtc():
         problem = compiling.find_problem(source, _answer(exercise), compiling.nvrtc_errors)
         if problem:
             return Verdict(exercise.name, False, *problem)
-        found = "It compiles, but only a GPU can tell whether it is right."
-    advice = "Follow its first and last threads through these launches, then open the answer:"
-    launches = "\n".join(map(str, exercise.launches()))
-    return Verdict(exercise.name, None, f"{found}\n{advice}", launches)
+    return Verdict(exercise.name, None, reason, details)
 
 
-def _run(exercise: Exercise, source: str, child: Child, device: Device, seconds: float) -> Verdict:
+def _run_on_cpu(exercise: Exercise, source: str, seconds: float) -> Verdict:
+    compiler, answer = building.find_compiler(), _answer(exercise)
+    if compiler is None:
+        advice = building.how_to_get_a_compiler()
+        reason = f"Running a kernel on the CPU needs a C++ compiler; to get one, {advice}."
+        return _not_run(exercise, source, reason)
+    try:
+        with TemporaryDirectory(prefix="nabviz-kernel-") as scratch:
+            builder = building.Builder(compiler, Path(scratch), source, len(answer.names))
+            problem = compiling.find_problem(source, answer, builder.errors)
+            program = problem or builder.link()
+            if isinstance(program, Path):
+                return _launch_on_cpu(exercise, program, builder.warnings, seconds)
+    except (building.BuildError, OSError) as error:
+        reason = f"The checker could not run it on the CPU with {compiler[0]}:"
+        return _not_run(exercise, source, reason, str(error))
+    if special := _ONLY_ON_A_GPU.search(compiling.without_comments(source)):
+        return Verdict(exercise.name, None, f"It uses {special[0]}, which runs only on a GPU.")
+    if isinstance(program, str):
+        return _not_run(exercise, source, "It could not be linked for the CPU:", program)
+    message, log = program
+    return Verdict(exercise.name, False, f"{message}\n{explaining.advice_on(log)}".strip(), log)
+
+
+def _launch_on_cpu(exercise: Exercise, program: Path, warnings: str, seconds: float) -> Verdict:
+    launches, answer = list(exercise.launches()), _answer(exercise)
+    # A right kernel is drawn for the first launch in which blocks can be told apart.
+    drawn = next((each for each in launches if np.prod(each.blocks) > 1), launches[0])
+    printed = remark = drawing = ""
+    for number, launch in enumerate(launches, 1):
+        trial = Trial(launch, answer)
+        found = explaining.judge(trial, partial(running.run, program, trial, seconds), seconds)
+        remark = remark or found.remark
+        if found.fault or not printed:
+            printed = found.outcome.printed and f"Launch {number} printed:\n{found.outcome.printed}"
+        if found.fault or launch is drawn:
+            drawing = picture(trial, found.outcome)
+        if found.fault:
+            message = f"{found.fault}\n{_which(number, launches, ', run on the CPU')}"
+            warned = warnings and f"The compiler warns:\n{warnings}"
+            return Verdict(exercise.name, False, message, f"{warned}\n\n{printed}".strip(), drawing)
+    message = (
+        f"Right in all {len(launches)} launches, run on the CPU, with no race between threads and "
+        f"nothing out of bounds.\n{remark}"
+    )
+    caption = f'<div style="margin-top: 6px; font-size: 12px">The launch with {drawn}:</div>'
+    return Verdict(exercise.name, True, message.strip(), printed, caption + drawing)
+
+
+def _run_on_gpu(
+    exercise: Exercise, source: str, child: Child, device: Device, seconds: float
+) -> Verdict:
     verdict, answer = partial(Verdict, exercise.name), _answer(exercise)
     try:
         child.call(_SETUP_SECONDS, cuda.start, device.name)
@@ -165,7 +240,7 @@ def _run(exercise: Exercise, source: str, child: Child, device: Device, seconds:
         trial = Trial(launch, answer)
         try:
             call = cuda.run, exercise.name, launch.blocks, launch.threads, trial.arguments
-            fault = trial.fault(child.call(seconds, *call))
+            fault = trial.fault(child.call(seconds, *call, compiling.dynamic_bytes(source)))
         except TimeoutError:
             fault = (
                 f"It was still running after {seconds:g} s, and was stopped.\nDoes every loop move "
@@ -178,9 +253,7 @@ def _run(exercise: Exercise, source: str, child: Child, device: Device, seconds:
         if fault or not printed:
             printed = child.printed and f"Launch {number} printed:\n{child.printed}"
         if fault:
-            passed = " The earlier ones were right." if number > 1 else ""
-            where = f"This was launch {number} of {len(launches)}: {launch}.{passed}"
-            return verdict(False, f"{fault}\n{where}", printed)
+            return verdict(False, f"{fault}\n{_which(number, launches)}", printed)
     return verdict(
         True,
         f"Right in all {len(launches)} launches on this {device.model}, with the inputs and the "

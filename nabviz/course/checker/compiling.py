@@ -27,6 +27,11 @@ class Declaration(NamedTuple):
     def names(self) -> list[str]:
         return re.findall(r"(\w+)\s*(?:\[\w*\]\s*)?(?:,|$)", self.parameters)
 
+    def vector_width(self, array: str) -> int:
+        """Return 4 for an array of float4, and 1 for an array of plain numbers."""
+        match = re.search(rf"[a-z]([234])\s*\*\s*{array}\b", self.parameters)
+        return int(match[1]) if match else 1
+
     def only_assigns(self, array: str) -> bool:
         """Whether every mention of the array is `array[...] =`, so that it is never read."""
         index = r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]"
@@ -36,9 +41,20 @@ class Declaration(NamedTuple):
         return f'extern "C" __global__ void {self.name}({self.parameters})'
 
 
+def without_comments(source: str) -> str:
+    """Return the source with spaces for its comments. Every line keeps its number."""
+    return _COMMENT.sub(lambda match: match[1] or re.sub(".", " ", match[0]), source)
+
+
+def dynamic_bytes(source: str) -> int:
+    """Return how many bytes of dynamic shared memory a kernel is launched with."""
+    declared = r"\bextern\b[\w\s]*__shared__|__shared__\s+extern\b"
+    return 16384 if re.search(declared, without_comments(source)) else 0
+
+
 def kernels_in(source: str) -> dict[str, Declaration]:
     """Return the `__global__` functions of CUDA source, by name."""
-    text = _BOUNDS.sub(" ", _COMMENT.sub(lambda match: match[1] or " ", source))
+    text = _BOUNDS.sub(" ", without_comments(source))
     linked = [
         range(match.start(), _closing(text, match.end()) if match[1] else match.end() + 1)
         for match in re.finditer(r'extern\s*"C"\s*(?:(\{)|void\s+)?', text)
@@ -66,7 +82,7 @@ def _closing(text: str, start: int) -> int:
 
 #: A function that compiles source. It returns the compiler's log on failure, and otherwise None.
 Compiler = Callable[[str], str | None]
-_FILE = "your_kernel"
+FILE = "your_kernel"
 
 
 def find_problem(source: str, wanted: Declaration, compiler: Compiler) -> tuple[str, str] | None:
@@ -76,7 +92,7 @@ def find_problem(source: str, wanted: Declaration, compiler: Compiler) -> tuple[
     student's kernel in it, ready to run.
     """
     # Without #line, CuPy would name a temporary file in its messages.
-    code = f'#line 1 "{_FILE}"\n{source}\n\n'
+    code = f'#line 1 "{FILE}"\n{source}\n\n'
     macros = {"NABVIZ_KERNEL": wanted.name, "NABVIZ_PARAMETERS": wanted.parameters}
     fits = compiler(code + source_of(Path(__file__).with_name("signature.cuh"), macros)) is None
     log = None if fits else compiler(code)
@@ -104,7 +120,7 @@ def find_problem(source: str, wanted: Declaration, compiler: Compiler) -> tuple[
 
 
 def _tidied(log: str) -> str:
-    log = re.sub(rf"^{_FILE}\((\d+)\)", r"line \1", log, flags=re.MULTILINE)
+    log = re.sub(rf"^{FILE}\((\d+)\)", r"line \1", log, flags=re.MULTILINE)
     log = re.sub(r"^(\d+ .*errors? detected in the compilation|Remark: ).*", "", log, flags=re.M)
     return re.sub(r"\n{3,}", "\n\n", log).strip()
 
@@ -121,7 +137,7 @@ def has_nvrtc() -> bool:
 def nvrtc_errors(code: str) -> str | None:
     """A `Compiler` that needs no GPU."""
     nvrtc = import_module("cuda.bindings.nvrtc")
-    _, program = nvrtc.nvrtcCreateProgram(code.encode(), _FILE.encode(), 0, [], [])
+    _, program = nvrtc.nvrtcCreateProgram(code.encode(), FILE.encode(), 0, [], [])
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, 2, [b"--std=c++17", b"-arch=sm_75"])
         log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1] + 1)

@@ -29,11 +29,12 @@ def errors(code: str) -> str | None:
     return None
 
 
-def run(name: str, blocks: Any, threads: Any, arguments: list[Any]) -> list[Any]:
+def run(name: str, blocks: Any, threads: Any, arguments: list[Any], shared: int) -> list[Any]:
     """Launch a kernel of the module that `errors` compiled last.
 
     Each argument is a scalar, or a pair of a flat array and the index at which the kernel's part of
     it starts. Returns each whole array, with its guard zones, as the kernel left it.
+    `shared` is the number of bytes of dynamic shared memory.
     """
     import cupy
 
@@ -44,6 +45,6 @@ def run(name: str, blocks: Any, threads: Any, arguments: list[Any]) -> list[Any]
         if isinstance(each, tuple):
             wholes.append(cupy.asarray(each[0]))
         passed.append(wholes[-1][each[1] :] if isinstance(each, tuple) else each)
-    Kernel(_compiled[0].get_function(name))(blocks, threads, *passed)
+    Kernel(_compiled[0].get_function(name))(blocks, threads, *passed, shared=shared)
     cupy.cuda.Device().synchronize()
     return [np.asarray(whole.get()) for whole in wholes]

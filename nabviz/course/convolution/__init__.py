@@ -26,4 +26,10 @@ def trapezoid_from_sums() -> Launches:
         sums, out = np.concatenate([[0], np.cumsum(y)]), np.full(length, -1, np.float32)
         right = {"out": np.convolve(y, taps)[:length].astype(np.float32)}
         sizes = {"length": length, "rise": rise, "flat_top": flat_top}
-        yield Launch(-(-length // 64), 64, right, sums=sums, out=out, **sizes)
+        mistakes = {
+            "The sums must be divided by rise.": right["out"] * rise,
+            "It is one sample late. The sum up to and including sample n is sums[n + 1].": (
+                np.concatenate([[0], right["out"][:-1]])
+            ),
+        }
+        yield Launch(-(-length // 64), 64, right, sums=sums, out=out, **sizes).explaining(mistakes)

@@ -33,9 +33,13 @@ def to_kev() -> Launches:
     for n, threads in (50, 10), (100, 32), (1, 64), (100_003, 256):
         adc, kev = rng.uniform(100, 8000, n).astype("f4"), np.zeros(n, "f4")
         right = {"kev": np.float32(gain) * adc.astype(float) + offset}
+        mistakes = {
+            "The offset is missing.": gain * adc,
+            "The offset must be added after multiplying by the gain.": gain * (adc + offset),
+        }
         yield Launch(
             -(-n // threads), threads, right, adc=adc, kev=kev, gain=gain, offset=offset, n=n
-        )
+        ).explaining(mistakes)
 
 
 @Exercise
@@ -43,7 +47,12 @@ def slope() -> Launches:
     rng = np.random.default_rng(2)
     for n, blocks, threads in (50, 5, 10), (100, 5, 10), (1, 2, 32), (7000, 1, 1), (100_003, 7, 96):
         x, dx = rng.normal(0, 100, n).astype("f4"), np.zeros(n, "f4")
-        yield Launch(blocks, threads, {"dx": np.diff(x, prepend=x[0])}, x=x, dx=dx, n=n)
+        right = np.diff(x, prepend=x[0])
+        mistakes = {
+            "The sign is wrong: subtract the earlier sample from the later one.": -right,
+            "dx[0] must be 0, because no sample comes before x[0].": np.diff(x, prepend=0),
+        }
+        yield Launch(blocks, threads, {"dx": right}, x=x, dx=dx, n=n).explaining(mistakes)
 
 
 @Exercise
@@ -54,6 +63,12 @@ def subtract_baselines() -> Launches:
         baseline, out = rng.normal(0, 100, rows).astype("f4"), np.zeros(raw.shape, "f4")
         grid = -(-length // block[0]), -(-rows // block[1])
         right = {"out": raw - baseline[:, None]}
+        mistakes = {
+            "The baseline must be subtracted, not added.": raw + baseline[:, None],
+            "The fractions are lost. Keep the result in a float, not in an int or a short.": (
+                np.trunc(right["out"])
+            ),
+        }
         yield Launch(
             grid, block, right, raw=raw, baseline=baseline, out=out, rows=rows, length=length
-        )
+        ).explaining(mistakes)

@@ -46,7 +46,15 @@ def multiply_oblong() -> Launches:
         b = random.uniform(-1, 1, (inner, columns)).astype(np.float32)
         c, right = np.zeros((rows, columns), np.float32), {"c": (a.astype(float) @ b).astype("f4")}
         grid = grid_over(rows, columns, (16, 16))
-        yield Launch(grid, (16, 16), right, a=a, b=b, c=c, rows=rows, inner=inner, columns=columns)
+        mistakes = {
+            "Only the last product is kept. Add each one to the sum, with +=.": a[:, -1:] * b[-1],
+            "b is read along a row. Its element in row k is b[k * columns + column].": (
+                a @ b.reshape(columns, inner).T
+            ),
+        }
+        yield Launch(
+            grid, (16, 16), right, a=a, b=b, c=c, rows=rows, inner=inner, columns=columns
+        ).explaining(mistakes)
 
 
 @Exercise
@@ -56,4 +64,7 @@ def transpose() -> Launches:
         a = random.uniform(-1, 1, (rows, columns)).astype(np.float32)
         turned, right = np.zeros((columns, rows), np.float32), {"turned": a.T.copy()}
         grid = grid_over(rows, columns, (32, 32))
-        yield Launch(grid, (32, 32), right, a=a, turned=turned, rows=rows, columns=columns)
+        mistakes = {"This is a copy of a. Swap the row and the column exactly once.": a}
+        yield Launch(
+            grid, (32, 32), right, a=a, turned=turned, rows=rows, columns=columns
+        ).explaining(mistakes)

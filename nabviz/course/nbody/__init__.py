@@ -26,4 +26,12 @@ def potentials() -> Launches:
     for n, threads in [(2, 2), (64, 32), (301, 128)]:
         body, phi = cpu.cloud(n)[0], np.zeros(n, np.float32)
         right = {"phi": cpu.potentials(body).astype(np.float32)}
-        yield Launch(-(-n // threads), threads, right, body=body, phi=phi, n=n, soft=cpu.SOFT)
+        mistakes = {
+            "The sign is wrong: each term is negative.": -right["phi"],
+            "Each body's own mass is in its sum. Leave out the term with j == i.": (
+                right["phi"] - body[:, 3] / np.sqrt(cpu.SOFT)
+            ),
+        }
+        yield Launch(
+            -(-n // threads), threads, right, body=body, phi=phi, n=n, soft=cpu.SOFT
+        ).explaining(mistakes)

@@ -19,3 +19,24 @@ extern "C" __global__ void block_scan(const int* in, int* out, int n) {
   }
   if (i < n) out[i] = a[i];
 }
+
+// A block owns 256 values, and a thread one of them.
+extern "C" __global__ void block_sum(const float* values, float* sums, int n) {
+  __shared__ float a[256];
+  int t = threadIdx.x, i = blockIdx.x * blockDim.x + t;
+  a[t] = i < n ? values[i] : 0;
+  for (int half = 128; half > 0; half /= 2) {
+    __syncthreads();
+    if (t < half) a[t] += a[t + half];
+  }
+  if (t == 0) sums[blockIdx.x] = a[0];
+}
+
+// A thread owns one energy.
+extern "C" __global__ void histogram(
+    const float* energies, int* counts, float bin_width, int bins, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= n) return;
+  float bin = energies[i] / bin_width;
+  if (bin >= 0 && bin < bins) atomicAdd(&counts[int(bin)], 1);
+}

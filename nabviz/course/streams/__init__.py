@@ -29,4 +29,7 @@ def one_batch() -> Launches:
         right[first : first + count] = raw[first : first + count] - 100.5
         threads = 8 if count == 8 else 128
         given = {"raw": raw, "out": out, "first": first, "count": count, "baseline": 100.5}
-        yield Launch(-(-count // threads), threads, {"out": right}, **given)
+        from_start = out.copy()
+        from_start[first : first + count] = raw[:count] - 100.5
+        mistakes = {"It reads from the start of raw. The batch starts at raw[first].": from_start}
+        yield Launch(-(-count // threads), threads, {"out": right}, **given).explaining(mistakes)

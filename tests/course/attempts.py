@@ -236,7 +236,7 @@ MISTAKES = {
         ("if (j != i)", "", "Leave out the term with j == i"),
         ("sum -=", "sum +=", "The sign is wrong"),
         ("if (i >= n) return;", "", r"read body\[301\] on line 5.*more threads than there is work"),
-        ("x * x", "x ** 2", r"C has no \*\*.*line 10: error"),
+        ("x * x", "x ** 2", r"C has no \*\* .*line 10: error"),
         ("__syncthreads(); // Used.", "", "A barrier is missing.*tile", TILED_POTENTIALS),
     ],
     "list_hits": [
@@ -269,6 +269,7 @@ MISTAKES = {
         ("a[t] = i < n ? values[i] : 0", "if (i < n) a[t] = values[i]", "no thread had written"),
         ("a[t] = i < n", "if (i >= n) return; a[t] = i < n", "ended before the barrier"),
         ("a[t] = i < n", "a[i] = i < n", r"wrote to a\[256\].*Each block has its own"),
+        ("__shared__ ", "", "must be declared __shared__"),
         ("half > 0", "half > 1", "The last step must have a gap of 1"),
         ("if (t == 0) sums", "sums", r"barrier is missing.*a\[0\].*read it on line 9"),
         ("__syncwarp();", "", "A barrier is missing", WARP_SYNCED_SUM),

@@ -1,14 +1,29 @@
 """The course's widgets in JupyterLab, playing their recordings."""
 
 import re
+import shutil
+import tomllib
 from importlib.util import find_spec
 
 import pytest
 
+from nabviz.course.checker.cpu.building import find_compiler
 from tests.conftest import need
+from tests.course.attempts import edited, model
 from tests.support import lab
 
 pytestmark = pytest.mark.browser
+KERNEL = "%%kernel to_kev\n" + edited(
+    model("to_kev"), "if (i < n)", 'printf("<img>"); // for you\n'
+)
+
+
+def install_the_extension(folder):
+    """Copy it as pip would, so that the tests do not rely on how nabviz was installed."""
+    root = lab.NOTEBOOK.parents[1]
+    build = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
+    ((source, target),) = build["targets"]["wheel"]["shared-data"].items()
+    shutil.copytree(root / source, folder / ".jupyter" / target.removeprefix("share/jupyter/"))
 
 
 @pytest.fixture(scope="module")
@@ -16,10 +31,11 @@ def notebook(tmp_path_factory):
     """One page and one kernel for all the widgets, since starting them is the slow part."""
     need("browser", lab.chromium() and find_spec("playwright"), "needs Chromium and playwright")
     folder = tmp_path_factory.mktemp("course")
+    install_the_extension(folder)
     show = "from nabviz import course\ncourse.show({!r}, device='cpu')".format
     with lab.jupyter_lab(folder) as url, lab.browser_page(1280, 1600) as page:
         cells = map(show, ("addition", "timeline", "grid_size"))
-        lab.write_notebook(folder / "course.ipynb", *cells)
+        lab.write_notebook(folder / "course.ipynb", *cells, KERNEL)
         lab.open_notebook(page, url("course.ipynb"))
         lab.command(page, "notebook:run-all-cells")
         yield page
@@ -123,3 +139,16 @@ def test_a_log_axis_is_labelled_down_to_its_foot_at_any_zoom(page, start, end, t
     page.evaluate(f"{lab.MODEL}('grid_size_y').setv({{start: {start}, end: {end}}})")
     axis = f"Bokeh.index.find_one({lab.MODEL}('grid_size_y_axis'))"
     assert page.evaluate(f"Array.from({axis}.tick_coords.major[1])") == ticks
+
+
+def test_a_kernel_cell_is_coloured_as_cpp_and_shows_its_verdict(page):
+    need("c++", find_compiler(), "needs a C++ compiler")
+    cell = lab.scroll_to_cell(page, 3)
+    verdict, editor = cell.locator(".nabviz-verdict"), cell.locator(".cm-content")
+    assert re.search("not yet.*<img>", verdict.text_content(), re.DOTALL)
+    assert verdict.locator("img").count() == 0
+
+    editor.get_by_text("// for you", exact=True).wait_for()  # In Python, "for" would stand alone.
+    for text, language in ("x = 1", "python"), ("%%kernel slope", "cpp"):
+        editor.fill(text)
+        cell.locator(f".cm-content[data-language={language}]").wait_for()

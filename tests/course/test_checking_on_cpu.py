@@ -125,7 +125,7 @@ def to_kev(step, before=""):
         ("if (i == 7) kev[1LL << 45] = 0;", r"crashed in thread 7 of block 0, near line 4"),
         ("kev[i] = adc[threadIdx.x - 1];", r"read adc\[4294967295\] on line 4.*unsigned"),
         ("((float*)adc)[i] = 0;", r"changed its input: thread 0 of block 0 wrote to adc\[0\]"),
-        ("assert(i != 12);", "assert on line 4 failed in thread 2 of block 1"),
+        ("assert(i != 12);", r"failed in thread 2 of block 1.*\nline 4: assert\(i != 12\);$"),
         ("__shared__ float big[20000]; big[0] = 0;", "80,000 bytes of shared memory"),
         ("extern __shared__ int s[]; s[4096 + i] = 0;", r"s\[4096\].*s has 4096 elements"),
         ("__shared__ int k; kev[i] = adc[k];", "no thread had written: thread 0 .* read k "),
@@ -135,6 +135,7 @@ def to_kev(step, before=""):
         ("if (i < 4) __syncwarp(); __syncthreads();", "It hangs: thread 0 of block 0 waits on"),
         ("__syncwarp(1);", "leaves out thread 1 of block 0"),
         ("# The energy", "comment starts with //.*line 4: error"),
+        ("for (int k in range(n)) {}", "In C a loop is written"),
         ("int k = 0", "semicolon.*line [45]: error"),
         ("kev[i / 2.0f] = 0;", "index must be an integer"),
         ("if (i < n); kev[i] = 0;", "out of bounds.*The compiler warns:\nline 4: warning"),
@@ -155,6 +156,13 @@ def test_an_endless_loop_is_stopped_and_found():
     fails("to_kev", spinning, "after 0.2 s.*thread 3 of block 1 was near line 5", seconds=0.2)
     with_barriers = edited(model("block_sum"), "half > 0", "half >= 0")
     fails("block_sum", with_barriers, "still running.*line [567].*endless loop", seconds=0.2)
+
+
+def test_a_slow_kernel_is_not_called_wrong():
+    source = to_kev("for (int k = 0; k < n; k++) {}")
+    (verdict,) = check_many([("to_kev", source)], device="cpu", seconds=0.3)
+    assert verdict.passed is None
+    assert "too slow to check on the CPU" in verdict.message
 
 
 def test_an_answer_that_relies_on_the_order_of_threads_fails():
@@ -218,6 +226,13 @@ def test_what_only_a_gpu_has_is_not_called_wrong():
         verdict = check("to_kev", source, device="cpu")
         assert verdict.passed is None
         assert "runs only on a GPU" in verdict.message
+
+
+def test_cudas_own_compiler_has_the_last_word():
+    need("nvrtc", compiling.has_nvrtc(), "needs the nvrtc extra")
+    verdict = check("to_kev", to_kev("__byte_perm(1, 2, 3);"), device="cpu")
+    assert verdict.passed is None
+    assert "__byte_perm" in verdict.verbatim
 
 
 def test_with_no_compiler_one_line_says_what_to_type(monkeypatch, tmp_path):

@@ -185,7 +185,7 @@ def _run_on_cpu(exercise: Exercise, source: str, seconds: float) -> Verdict:
             problem = compiling.find_problem(source, answer, builder.errors)
             program = problem or builder.link()
             if isinstance(program, Path):
-                return _launch_on_cpu(exercise, program, builder.warnings, seconds)
+                return _launch_on_cpu(exercise, source, program, builder.warnings, seconds)
     except (building.BuildError, OSError) as error:
         reason = f"The checker could not run it on the CPU with {compiler[0]}:"
         return _not_run(exercise, source, reason, str(error))
@@ -194,10 +194,22 @@ def _run_on_cpu(exercise: Exercise, source: str, seconds: float) -> Verdict:
     if isinstance(program, str):
         return _not_run(exercise, source, "It could not be linked for the CPU:", program)
     message, log = program
+    if compiling.has_nvrtc() and not compiling.find_problem(source, answer, compiling.nvrtc_errors):
+        reason = "It compiles for a GPU, but it uses something that the CPU does not imitate:"
+        return Verdict(exercise.name, None, reason, log)
     return Verdict(exercise.name, False, f"{message}\n{explaining.advice_on(log)}".strip(), log)
 
 
-def _launch_on_cpu(exercise: Exercise, program: Path, warnings: str, seconds: float) -> Verdict:
+def _quoted(source: str, message: str) -> str:
+    """Quote the lines that a message names, because a notebook's cells show no line numbers."""
+    named = set(map(int, re.findall(r"\bline (\d+)", message)))
+    lines = enumerate(source.split("\n"), 1)
+    return "\n".join(f"line {number}: {line.strip()}" for number, line in lines if number in named)
+
+
+def _launch_on_cpu(
+    exercise: Exercise, source: str, program: Path, warnings: str, seconds: float
+) -> Verdict:
     launches, answer = list(exercise.launches()), _answer(exercise)
     # A right kernel is drawn for the first launch in which blocks can be told apart.
     drawn = next((each for each in launches if np.prod(each.blocks) > 1), launches[0])
@@ -213,7 +225,10 @@ def _launch_on_cpu(exercise: Exercise, program: Path, warnings: str, seconds: fl
         if found.fault:
             message = f"{found.fault}\n{_which(number, launches, ', run on the CPU')}"
             warned = warnings and f"The compiler warns:\n{warnings}"
-            return Verdict(exercise.name, False, message, f"{warned}\n\n{printed}".strip(), drawing)
+            verbatim = "\n\n".join(filter(None, [_quoted(source, found.fault), warned, printed]))
+            if found.is_only_slow:
+                return Verdict(exercise.name, None, message, verbatim)
+            return Verdict(exercise.name, False, message, verbatim, drawing)
     message = (
         f"Right in all {len(launches)} launches, run on the CPU, with no race between threads and "
         f"nothing out of bounds.\n{remark}"

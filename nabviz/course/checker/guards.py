@@ -152,7 +152,8 @@ class Trial:
         if reads_were_checked and (is_strange or (not known and abs(float(found[first])) > 1e30)):
             cause = (
                 "\nSuch a value comes from a variable that was never given a value, as in "
-                '"float sum;" without "= 0", or from a division by zero.'
+                '"float sum;" without "= 0", or from a division by zero. An array that the threads '
+                "fill together must be declared __shared__."
             )
         elif is_strange:
             unwritten = f", or read {name} before writing it" if name in self.poisoned else ""

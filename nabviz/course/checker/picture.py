@@ -12,7 +12,7 @@ _COLOURS = ("#2B8CCE", "#E69F00", "#009E73", "#CC79A7", "#999933")
 _WRONG, _GREY = "#D55E00", "#888888"
 _ACROSS, _DOWN = 20, 8
 _CELL = (
-    "display: inline-block; box-sizing: border-box; flex: none; width: 36px; height: 22px; "
+    "display: inline-block; box-sizing: border-box; flex: none; width: 42px; height: 22px; "
     "line-height: 18px; margin: 1px; font-size: 11px; text-align: center; white-space: nowrap"
 )
 
@@ -72,7 +72,9 @@ class _Output:
         text, fill, tip = "", "transparent", "not written"
         if writer >= 0:
             block, thread = divmod(writer, int(np.prod(self._launch.threads)))
-            text, tip = str(thread), f"written by {self._launch.thread_name(writer)}"
+            index = np.unravel_index(thread, np.atleast_1d(self._launch.threads), order="F")
+            text = ",".join(map(str, index))
+            tip = f"written by {self._launch.thread_name(writer)}"
             fill = (_COLOURS[block % len(_COLOURS)] if is_inside else _WRONG) + "80"
             if self._several[element + self._array.margin]:
                 text, tip = f"{text}+", f"{tip} and others"

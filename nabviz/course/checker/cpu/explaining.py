@@ -16,19 +16,25 @@ _ADVICE = {
     r"No such file|no include path|file not found": "A kernel needs no #include. The maths "
     "functions and printf are already there.",
     r"invalid preprocessing directive": "In C a comment starts with //, not with #.",
+    r"\n.*\bfor\b.*\bin\b": 'In C a loop is written "for (int k = 0; k < n; k++) { ... }".',
+    r"'len'": "In C an array does not know its length. The length is one of the parameters.",
+    r"'(True|False)'": "In C they are written true and false.",
+    r"'std'": "A kernel has no std::. Call the function by its plain name.",
+    r"'(min|max)\b.*ambiguous": "Both arguments need the same type: 0 is an int, 0.0f a float.",
     r"expected '}'": "Each { needs its }.",
     r"expected (?:',' or )?';'": "Each statement ends with a semicolon. Look at this line and at "
     "the one before it.",
     r"expected '\('": "In C the condition of an if, a for or a while stands in round brackets.",
-    r"argument of unary '\*'|indirection requires": "C has no **. Write x * x or powf(x, y).",
+    r"argument of unary '\*'|indirection requires|invalid operands.*\n.*\^": "C has no ** and no "
+    "other sign for a power. Write x * x or powf(x, y).",
     r"not declared|undeclared": "Check the spelling. A new variable needs its type, as in "
     '"int i = 0;", and it exists only inside the { } in which it was declared.',
     r"'(?:const )?\w+(?: int)?\[.*for array subscript|subscripted value": "An array that is "
     "passed to a kernel has one index. Write a[row * columns + column], not a[row][column].",
     r"array subscript": "An index must be an integer. (int)x turns a float into one.",
     r"read-only|const-qualified": "What is declared const can be read, but not changed.",
-    r"(?:constant|variable length|local variable).*\n.*__shared__": "The size of a shared array must be a fixed "
-    "number, such as 256.",
+    r"variable length|(?:constant|local variable).*\n.*__shared__": "The size of an array must be "
+    "a fixed number, such as 256.",
     r"cannot be given a value": 'Let one thread set it, as in "if (threadIdx.x == 0) total = 0;", '
     "and then call __syncthreads().",
     r"(?:matching function|conversion).*\n.*atomic": "An atomic takes the address of an element, "
@@ -48,6 +54,12 @@ class Judgement(NamedTuple):
     fault: str | None
     #: What a right launch did that the student should know about.
     remark: str = ""
+
+    @property
+    def is_only_slow(self) -> bool:
+        """Whether the launch ran out of time with no fault, so that it may be right on a GPU."""
+        found = _certain(self.outcome)
+        return found is not None and found.kind == "slow"
 
 
 def judge(trial: Trial, run: Callable[..., Outcome], seconds: float) -> Judgement:
@@ -210,6 +222,12 @@ class _Words:
                     f"It was still running after {self._seconds:g} s, and was stopped while {who} "
                     f"was near line {found.access.line}.\nIs there an endless loop? Does the "
                     "loop's variable change on every turn, and can its condition become false?"
+                )
+            case "slow":
+                return (
+                    f"It is too slow to check on the CPU: after {self._seconds:g} s, threads were "
+                    "still taking their turns.\nDoes every thread loop over all the data? Each "
+                    "should do only its own part."
                 )
             case "division":
                 return f"An integer was divided by zero, by {who} near line {found.access.line}."

@@ -201,11 +201,13 @@ int nabviz_printf(const char* format, ...) {
 // The scheduler.
 
 static void* arguments[32];
+static volatile int64_t threads_ended;
 
 static void fibre() {
   for (;;) {
     wait_as(ENDED, me->has_returned ? me->place : nullptr);
     nabviz_launch(arguments);
+    threads_ended = threads_ended + 1;
   }
 }
 
@@ -351,8 +353,12 @@ static void report() {
   _exit(0);
 }
 
+// The timer rings twice. If threads still end after its first ring, the kernel is only slow.
 static void on_signal(int number) {
-  stop(number == SIGPROF ? "endless" : number == SIGFPE ? "division" : "crash");
+  static int64_t ended_before = -1;
+  if (number != SIGPROF) stop(number == SIGFPE ? "division" : "crash");
+  if (ended_before >= 0) stop(threads_ended > ended_before ? "slow" : "endless");
+  ended_before = threads_ended;
 }
 
 static void catch_signals(int64_t microseconds) {
@@ -360,12 +366,14 @@ static void catch_signals(int64_t microseconds) {
   stack.ss_size = 1 << 18, stack.ss_sp = allocate(stack.ss_size);
   sigaltstack(&stack, nullptr);
   struct sigaction action = {};
-  action.sa_handler = on_signal, action.sa_flags = SA_ONSTACK;
+  action.sa_handler = on_signal, action.sa_flags = SA_ONSTACK | SA_RESTART;
   const int numbers[] = {SIGPROF, SIGFPE, SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGABRT};
   for (int number : numbers) sigaction(number, &action, nullptr);
   // The limit is on processor time, so a busy machine does not make a right kernel fail.
   itimerval timer = {};
-  timer.it_value.tv_sec = microseconds / 1000000, timer.it_value.tv_usec = microseconds % 1000000;
+  int64_t half = (microseconds + 1) / 2;
+  timer.it_value.tv_sec = half / 1000000, timer.it_value.tv_usec = half % 1000000;
+  timer.it_interval = timer.it_value;
   setitimer(ITIMER_PROF, &timer, nullptr);
 }
 

@@ -138,7 +138,7 @@ def to_kev(step, before=""):
         ("for (int k in range(n)) {}", "In C a loop is written"),
         ("int k = 0", "semicolon.*line [45]: error"),
         ("kev[i / 2.0f] = 0;", "index must be an integer"),
-        ("if (i < n); kev[i] = 0;", "out of bounds.*The compiler warns:\nline 4: warning"),
+        ("if (i = 3) {}", "never written.*The compiler warns:\nline 4: warning"),
     ],
 )
 def test_other_faults(step, pattern):

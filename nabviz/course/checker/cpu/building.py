@@ -136,7 +136,7 @@ class Builder:
 
     def errors(self, code: str) -> str | None:
         """A `Compiler`. It keeps the last code that compiled, for `link`."""
-        header = "-include", _HERE / "language.h"
+        header = "-include", str(_HERE / "language.h")
         size = f"-DNABVIZ_DYNAMIC_BYTES={dynamic_bytes(self._source)}"
         command = *self._compiler, *_flags(self._compiler), size, *header, "-S", "-xc++", "-"
         ended = _call(*command, "-o", "-", text=_rewritten(code) + self._launcher)

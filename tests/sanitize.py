@@ -12,8 +12,22 @@ import numpy as np
 import nabviz
 from nabviz.analysis import resolution_map
 from nabviz.course.lessons import LESSONS
+from nabviz.measurements import TemplateFit
 from nabviz.primitives import compact, radix_sort, scan
+from tests.measurements.test_measurements import ALL
+from tests.measurements.test_template_fit import edge, template_of
 from tests.support.makers import DATA, SETTINGS, mixed, noisy, record, write_rice
+
+
+def windows(batch):
+    traces = batch.raw.astype(float), batch.signal, batch.corrected
+    return sum(batch.window(trace, -20, 90).sum(axis=1) for trace in traces)
+
+
+MEASUREMENTS = ALL | {
+    "windows": windows,
+    "fit": TemplateFit(template_of(edge, [9] + [0] * 100), stretch=True),
+}
 
 
 def pipeline():
@@ -32,6 +46,15 @@ def pipeline():
             {"filter": "double_trapezoid", "pickoff": "fixed", "pedestal": 10},
             {"rise": length // 2, "flat_top": 0, "trigger_rise": 1, "trigger_flat_top": 0},
             {"filter": "cusp"},
+            {"filter": "cusp", "pickoff": "fixed", "rise": length // 2, "flat_top": 0},
+            {"filter": "fir", "kernel": [1, 0, -1]},
+            {"wake": [0.2, 0.1], "min_step": 0.3, "max_tilt": 5, "measurements": MEASUREMENTS},
+            {
+                "min_step": 0.3,
+                "trigger_rise": 1,
+                "trigger_flat_top": 0,
+                "measurements": MEASUREMENTS,
+            },
         ):
             assert nabviz.shape(samples, SETTINGS.replace(**changes), device="cuda").complete
         for name in "trapezoid", "double_trapezoid", "cusp":

@@ -2,18 +2,26 @@
 // 32 samples at once. `shaped(n)` times `to_adc` is the trace. It is the single trapezoid even if
 // the user chose the double one. See pickoff.py for the CPU.
 
+// A level of the type T, such that `value >= level` means the same as `value >= exact`.
+template <class T>
+__device__ T at_least(double exact) {
+  if constexpr (T(0.5) != 0) return exact;
+  else if constexpr (sizeof(T) == 4) return __double2int_ru(exact);  // It stops at the type's ends.
+  else return __double2ll_ru(exact);
+}
+
 // The trace that the user chose: the double trapezoid is the trapezoid minus a delayed copy.
 template <class Trace>
 __device__ double chosen_trace(Trace shaped, double to_adc, const Filter& f, int n) {
   const int earlier = n - f.rise - f.flat_top;
-  return to_adc * (shaped(n) - (f.doubled && earlier >= 0 ? shaped(earlier) : 0.0));
+  return to_adc * (double(shaped(n)) - (f.doubled && earlier >= 0 ? shaped(earlier) : 0));
 }
 
 // The "midpoint" and "max" pick-offs, given where the trace peaks.
 template <class Trace>
 __device__ void read_at_peak(Trace shaped, double to_adc, int length, const Filter& f, int peak,
                              Waveform* out) {
-  const double level = PICKOFF_LEVEL * TIE * shaped(peak);
+  const auto level = at_least<decltype(shaped(peak))>(PICKOFF_LEVEL * TIE * shaped(peak));
   const auto below = [&](int n) { return shaped(n) < level; };
   const int left = warp_find<-1>(peak - 1, -1, below);
   const int right = warp_find<1>(peak + 1, length, below);

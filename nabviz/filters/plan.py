@@ -48,10 +48,14 @@ FILTER = np.dtype(
         ("sign", "f8"),  # +1 or −1: the polarity
         ("pole_zero", "f8"),  # c = 1 − exp(−1/τ)
         *((setting.name, "f8") for setting in _IN_RECORD if setting.record_type == "f8"),
+        # A GPU takes many times longer to divide than to multiply by these.
+        ("per_window_sample", "f8"),
+        ("per_rise_sample", "f8"),
         ("delay", "f8"),  # from a step to the middle of its shaped pulse
         *((each.name, each.record_type) for each in _IN_RECORD if each.record_type != "f8"),
         ("wake_step", "i4"),  # the samples for which each share of `wake` applies
         ("doubled", "i4"),
+        ("is_cusp", "i4"),
     ],
     align=True,
 )
@@ -113,9 +117,9 @@ def make_plan(
 ) -> Plan:
     """`full_scale` is the lowest and highest value that the digitizer can write."""
     engine = one_of("engine", engine, ("auto", "sums", "fft"))
-    if settings.filter in ("cusp", "fir"):
+    if settings.filter == "fir":
         if engine == "sums":
-            raise SettingsError(f'The {settings.filter} filter needs engine="fft" or "auto"')
+            raise SettingsError('The fir filter needs engine="fft" or "auto"')
         engine = "fft"
     overrides = [{}, *settings.channels.values()]
     filters = np.zeros(len(overrides), FILTER)
@@ -132,4 +136,9 @@ def make_plan(
         span = len(settings.kernel) if settings.kernel else 2 * row["rise"] + row["flat_top"]
         row["delay"] = span / 2
         row["doubled"] = settings.filter == "double_trapezoid"
+        row["is_cusp"] = settings.filter == "cusp" and engine != "fft"
+        row["per_window_sample"], row["per_rise_sample"] = (
+            1 / row["baseline_length"],
+            1 / row["rise"],
+        )
     return Plan(settings, length, "sums" if engine == "auto" else engine, filters)

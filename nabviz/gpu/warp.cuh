@@ -73,6 +73,7 @@ struct Span {
 };
 
 __device__ inline int lowest(int) { return -0x7fffffff - 1; }
+__device__ inline long long lowest(long long) { return -0x7fffffffffffffffll - 1; }
 __device__ inline float lowest(float) { return __int_as_float(0xff800000); }  // minus infinity
 __device__ inline double lowest(double) { return lowest(0.f); }
 

@@ -66,7 +66,9 @@ class Trapezoid(Measurement):
 
     def _plan(self, plan: Plan) -> Plan:
         filters = plan.filters.copy()
-        filters["rise"], filters["flat_top"], filters["doubled"] = self.rise, self.flat_top, 0
+        filters["rise"], filters["flat_top"] = self.rise, self.flat_top
+        filters["doubled"] = filters["is_cusp"] = 0
+        filters["per_rise_sample"] = 1 / int(self.rise)
         filters["delay"] = int(self.rise) + int(self.flat_top) / 2
         return dataclasses.replace(plan, filters=filters, engine="sums")
 

@@ -45,9 +45,27 @@ def test_trapezoids_match_the_reference(device, engine, name, pickoff, pedestal)
 
 @pytest.mark.parametrize("pickoff", ["midpoint", "max", "fixed"])
 @pytest.mark.parametrize("pedestal", [None, 290])
-def test_the_cusp_matches_the_reference(device, pickoff, pedestal):
+@pytest.mark.parametrize(("engine", "dtype"), [("auto", "i2"), ("auto", "f4"), ("fft", "i2")])
+def test_the_cusp_matches_the_reference(device, pickoff, pedestal, engine, dtype):
     settings = SETTINGS.replace(filter="cusp", pickoff=pickoff, pedestal=pedestal)
-    assert agrees(mixed(10, seed=1), settings, device=device).engine == "fft"
+    result = agrees(mixed(10, seed=1, dtype=dtype), settings, device=device, engine=engine)
+    assert result.engine == engine.replace("auto", "sums")
+
+
+@pytest.mark.parametrize(
+    ("length", "rise", "flat_top", "decay"),
+    [(14_000, 6000, 2000, 1250), (30_001, 900, 0, 30_000), (333, 1, 0, 40), (700, 150, 31, 9)],
+)
+@pytest.mark.parametrize("name", ["trapezoid", "cusp"])
+def test_full_scale_pulses_do_not_overflow(device, name, length, rise, flat_top, decay):
+    pulses = [((length // 2, 65_000),), ((length // 3, 30_000), (length // 2, 35_000))]
+    samples = noisy(
+        [record(*each, length=length, decay=decay, baseline=200) for each in pulses], 9, "u2"
+    )
+    settings = SETTINGS.replace(
+        filter=name, rise=rise, flat_top=flat_top, decay=decay, threshold=900
+    )
+    agrees(samples, settings.replace(trigger_rise=12, trigger_flat_top=4), 0.07, device=device)
 
 
 def test_a_fir_kernel_is_applied_as_given(device):
@@ -57,9 +75,9 @@ def test_a_fir_kernel_is_applied_as_given(device):
     )
 
 
-def test_the_sums_engine_refuses_a_cusp():
+def test_the_sums_engine_refuses_a_fir_kernel():
     with pytest.raises(SettingsError, match='needs engine="fft"'):
-        nabviz.process(mixed(1), SETTINGS.replace(filter="cusp"), engine="sums")
+        nabviz.process(mixed(1), SETTINGS.replace(filter="fir", kernel=[1]), engine="sums")
 
 
 @pytest.mark.parametrize("length", [2500, 7000, 14000])

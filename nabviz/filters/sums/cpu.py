@@ -21,7 +21,7 @@ from nabviz.filters.plan import (
     Features,
     Plan,
 )
-from nabviz.filters.sums.lookups import around_peak, fill_trapezoid, trigger_at
+from nabviz.filters.sums.lookups import around_peak, fill_cusp, fill_trapezoid, trigger_at
 from nabviz.filters.sums.pulses import find_pulses
 
 _BAD_SAMPLES, _SATURATED = int(Flag.BAD_SAMPLES), int(Flag.SATURATED)
@@ -112,6 +112,9 @@ def shape_near_peak(
     x stays within `reach` of zero, which limits the trapezoid's slope.
     """
     begin, end = 0, len(shaped)
+    if f.is_cusp:
+        fill_cusp(padded, f, shaped)
+        return begin, end
     if not (f.doubled or f.pickoff == FIXED or is_all_wanted):
         slope = ((2 + f.pole_zero * f.rise) * reach + abs(offset)) / f.rise
         begin, end = around_peak(padded, f, slope, shaped)

@@ -7,168 +7,133 @@
 // owns a stretch of neighbouring samples. Then all warps search the trigger, after which one
 // follows up the pulses and another the pick-off.
 //
-// Macros: SAMPLE is the samples' type, SUM the type of Y (sums.cuh), THREADS the block size, and
-// STRETCH the pairs of samples that a thread owns. IN_SHARED is 0 for a record too long for shared
-// memory, which works in `scratch` instead.
+// Macros: SAMPLE is the samples' type, THREADS the block size, and STRETCH the pairs of samples
+// that a thread owns. FIXED_POINT is 1 if Y is kept in integers (sums.cuh). IN_SHARED is 0 for a
+// record too long for shared memory, which works in `scratch` instead.
 // endregion
 
 #include "../../gpu/warp.cuh"
 #include "../plan.cuh"
 #include "../pickoff.cuh"
-#include "record.cuh"
 #include "sums.cuh"
+#include "record.cuh"
+#include "stretch.cuh"
+#include "cusp.cuh"
 #include "pulses.cuh"
 
-constexpr int WARPS = THREADS / 32, UNROLL = 7;  // More would overflow the instruction cache.
-
-// Moving two values at a time, with an odd STRETCH, avoids bank conflicts.
-template <class T>
-struct alignas(2 * sizeof(T)) Pair {
-  T first, second;
-};
-
-// A warp's sums and extremes of its samples w[k].
+// A warp's sums and extremes of its samples w[k]. The sums are about the record's first sample.
 struct Totals {
-  double sum, moment;  // Σ w[k] and Σ k w[k], both about the record's first sample
-  double window_area;  // over the baseline window: the sum of the running sum about the pedestal
-  Level window, low, high;
+  Wide moment;          // Σ k w[k]
+  Level sum, low, high;
+  Window window;
 };
 
 // The exponent of the finest unit at which no filter's output can overflow an int, where x stays
 // within `range` of zero.
-__device__ int finest_unit(const Filter& f, double range, double offset) {
-  int size = max(f.rise, 2 * f.trigger_rise);
+__device__ int finest_unit(const Filter& f, float range, float offset) {
+  int size = max(f.is_cusp ? 4 * f.rise : f.rise, 2 * f.trigger_rise);
   int gap = max(f.rise + f.flat_top, f.trigger_rise + f.trigger_flat_top);
   if (!isnan(f.min_step)) {
     size = max(size, STEP_RISES * f.trigger_rise);
     gap = max(gap, (STEP_RISES + 1) * f.trigger_rise + 2 * f.trigger_flat_top + GLITCH);
   }
-  const double step = range * (1.01 + f.pole_zero * gap) + fabs(offset);
-  return (__double2hiint(1.01 * size * step + 1) >> 20) - 1022 - 31;
-}
-
-__device__ inline double power_of_two(int exponent) {
-  return __hiloint2double((1023 + exponent) << 20, 0);
+  const float step = range * (1.01f + float(f.pole_zero) * gap) + fabsf(offset);
+  return (__float_as_int(1.01f * size * step + 1) >> 23) - 126 - 31;
 }
 
 // region signature
 // `settings_index` gives each waveform's row of `filters`, and is null if all use the first row.
 // `levels` and `traces` are null if they are not wanted. Each waveform has `max_pulses` slots in
 // `pulses`.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 analyse(const Sample* __restrict__ samples, int length, int padded,
         const Filter* __restrict__ filters, const int* __restrict__ settings_index, int max_pulses,
         Waveform* waveforms, Pulse* pulses, int* pulse_counts, Levels* levels, float* traces,
         char* scratch, int scratch_bytes) {
   extern __shared__ int4 block_memory[];
   __shared__ Totals totals[WARPS];
-  __shared__ Scatter scatter;
-  __shared__ Span armed, clipped;
-  __shared__ int peak_held;
+  __shared__ Baseline baseline;
+  __shared__ Span armed;
+  __shared__ int pairs_at_peak;
 
   const long long row = blockIdx.x;
   const int index = settings_index ? settings_index[row] : 0;
   const Filter& f = filters[max(index, 0)];
+  const Sample* record = samples + row * length;
   char* memory = IN_SHARED ? (char*)block_memory : scratch + row * scratch_bytes;
   Sum* y = (Sum*)memory;
-  Sample* raw = (Sample*)(memory + (padded * int(sizeof(Sum)) + 15 & ~15));
+  // In fixed point the threads keep their samples in registers, and Y overwrites the record.
+  Sample* raw = (Sample*)(memory + (FIXED_POINT ? 0 : padded * int(sizeof(Sum)) + 15 & ~15));
 // endregion
 
   // region load
   // 1. Bring the record in.
-  stage(raw, samples + row * length, length, padded);
-  if (threadIdx.x == 0) armed = clipped = Span::none(), peak_held = 0;
+  stage(raw, record, length, padded);
+  if (threadIdx.x == 0) armed = Span::none(), pairs_at_peak = 0;
   __syncthreads();
   // endregion
 
   // region scan
   // 2. Each thread sums its stretch. Two scans then tell it Σ w[k] and Σ k w[k] over all earlier
   //    samples, from which Y at the start of the stretch follows.
-  const int first = threadIdx.x * STRETCH;
-  const bool has_work = 2 * first < padded;
-  const Pair<Sample>* own = (const Pair<Sample>*)raw + first;
-  Level total = 0, weighted = 0, low = raw[0], high = low;
-  const double pivot = low, start = 2 * first;
-  if (has_work) {
-#pragma unroll UNROLL
-    for (int k = 0; k < STRETCH; ++k) {
-      const Pair<Sample> w = own[k];
-      const Level a = w.first, b = w.second;
-      total += a + b, weighted += 2 * k * a + (2 * k + 1) * b;
-      low = min(min(low, a), b), high = max(max(high, a), b);
-    }
-  }
-  const double own_sum = total - pivot * (2 * STRETCH);
-  const double own_moment = weighted - pivot * (STRETCH * (2.0 * STRETCH - 1)) + start * own_sum;
-  Totals mine{warp_scan(own_sum), warp_scan(own_moment), 0, 0, warp_min(low), warp_max(high)};
-  const int window = f.baseline_length;
-  const bool has_pedestal = !isnan(f.pedestal);
-#pragma unroll 1
-  for (int n = threadIdx.x; n < window; n += THREADS) mine.window += raw[n];
-  mine.window = warp_sum(mine.window);
-  if (has_pedestal) {
-    for (int n = threadIdx.x; n < window; n += THREADS)
-      mine.window_area += (raw[n] - f.pedestal) * (window - 1 - n);
-    mine.window_area = warp_sum(mine.window_area);
-  }
+  const int start = 2 * STRETCH * threadIdx.x;
+  const bool has_work = start < padded;
+  const Level pivot = raw[0];
+  const Window window = window_sums(raw, pivot, f);
+  Stretch own(raw + (has_work ? start : 0), pivot);  // An idle thread's sums reach no other.
+  const Wide own_moment = own.moment + Wide(start) * own.sum;
+  const Totals mine{warp_scan(own_moment), warp_scan(own.sum), warp_min(own.low),
+                    warp_max(own.high), window};
   if (lane() == 31) totals[warp()] = mine;
   __syncthreads();
 
-  Totals all{mine.sum - own_sum, mine.moment - own_moment, 0, 0, low, high};
+  Totals all{mine.moment - own_moment, mine.sum - own.sum, own.low, own.high, {}};
 #pragma unroll
   for (int k = 0; k < WARPS; ++k) {
-    const Totals other = totals[k];
+    const Totals& other = totals[k];
     if (k < warp()) all.sum += other.sum, all.moment += other.moment;
-    all.window += other.window, all.window_area += other.window_area;
     all.low = min(all.low, other.low), all.high = max(all.high, other.high);
+    all.window += other.window;
   }
-  const double sign = f.sign, c = f.pole_zero, mean = double(all.window) / window;
-  double zero = mean, offset = 0;  // b, and the mean of y over the window that a pedestal leaves
-  if (has_pedestal) zero = f.pedestal, offset = sign * (mean - zero + c * all.window_area / window);
-  const double range = fmax(double(all.high), zero) - fmin(double(all.low), zero);
+  // `zero` is b about the pivot, and `offset` the mean of y over the window that a pedestal leaves.
+  const double sign = f.sign, c = f.pole_zero, mean = all.window.sum * f.per_window_sample;
+  double zero = mean, offset = 0;
+  if (!isnan(f.pedestal)) {
+    zero = f.pedestal - pivot;
+    const double area = all.window.area * f.per_window_sample - zero * (f.baseline_length - 1) / 2;
+    offset = sign * (mean - zero + c * area);
+  }
+  const float range = fmaxf(all.high - pivot, zero) - fminf(all.low - pivot, zero);
   // endregion
 
   // region sum
   // 3. Write Y[n + 1] = Y[n] + x[n] + lift, where lift = c Σ x[:n] - offset.
   const int exponent = FIXED_POINT ? finest_unit(f, range, offset) : 0;
-  const double scale = power_of_two(-exponent);
+  const Level peak = sign > 0 ? all.high : all.low;
   if (has_work) {
-    const double gain = sign * scale, bias = -gain * zero, shift = (zero - pivot) * start;
-    const double x_sum = gain * (all.sum - shift);
-    const double x_area = gain * ((start - 1) * (all.sum - shift / 2) - all.moment);
-    double sum = x_sum + c * x_area - offset * scale * start, lift = c * x_sum - offset * scale;
-#pragma unroll UNROLL
-    for (int k = 0; k < STRETCH; ++k) {
-      const Pair<Sample> w = own[k];
-      const double a = gain * w.first + bias, b = gain * w.second + bias;
-      Pair<Sum> out;
-      store(sum, out.first), sum += a + lift, lift += c * a;
-      store(sum, out.second), sum += b + lift, lift += c * b;
-      ((Pair<Sum>*)y + first)[k] = out;
-    }
+    const double n = start, x_sum = sign * (all.sum - zero * n);
+    const double x_area = sign * ((n - 1) * (all.sum - zero * n / 2) - all.moment);
+    const Start at{x_sum + c * x_area - offset * n, c * x_sum - offset, pivot + zero};
+    if (const int pairs = own.write_sums(y + start, f, at, exponent, peak))
+      atomicAdd(&pairs_at_peak, pairs);
   }
-
-  //    Only the few stretches that hold the record's peak can be clipped. Their warps look closer.
-  const double peak = sign * (sign > 0 ? all.high : all.low), clip = fmin(peak, f.saturation);
-  unsigned owners = __ballot_sync(ALL_LANES, sign * (sign > 0 ? high : low) >= clip);
-  for (; owners; owners &= owners - 1) {
-    const int begin = 2 * STRETCH * (32 * warp() + __ffs(owners) - 1);
-    mark_clipped(raw, length, sign, clip, begin, begin + 2 * STRETCH, &clipped, &peak_held);
-  }
+  if (threadIdx.x == 0) baseline = {all.window, double(pivot), zero, offset, double(peak)};
   __syncthreads();
 
   const Sums sums{y, length, power_of_two(exponent)};
   const int rise = f.rise, gap = rise + f.flat_top;
   const int trigger_rise = f.trigger_rise, trigger_gap = trigger_rise + f.trigger_flat_top;
   const auto shaped = [&](int n) { return sums.trapezoid(n, rise, gap); };
+  const Cusp cusp{sums, rise, gap};
   const bool bad = index == DAMAGED || (!FIXED_POINT && !isfinite(double(y[length])));
   if (traces) {
     const double unit = bad ? NOT_A_NUMBER : sums.unit;
     float* both = traces + 2 * row * length;
     for (int n = threadIdx.x; n < length; n += THREADS) {
-      both[n] = chosen_trace(shaped, unit / rise, f, n);
+      if (!f.is_cusp) both[n] = chosen_trace(shaped, unit / rise, f, n);
       both[length + n] = sums.double_trapezoid(n, trigger_rise, trigger_gap) * unit / trigger_rise;
     }
+    if (f.is_cusp && warp() == 0) cusp.write_trace(both, unit);
   }
   Waveform* out = waveforms + row;
   if (bad) {
@@ -185,38 +150,34 @@ analyse(const Sample* __restrict__ samples, int length, int padded,
 
   // region trigger
   // 4. Search every sample for where the trigger is over threshold.
-  const Level level = as_level(TIE * f.threshold * trigger_rise * scale);
+  const Level level = as_level(TIE * f.threshold * trigger_rise * power_of_two(-exponent));
   const Span over = sums.reaching(trigger_rise, trigger_gap, level);
   if (lane() == 0 && over.last >= 0) armed.merge(over);
-  if (warp() == WARPS - 1) {
-    const Scatter measured = baseline_scatter(raw, window, mean);
-    if (lane() == 0) scatter = measured;
-  }
+  const Peak<Wide> cusp_peak = f.is_cusp ? cusp.peak() : Peak<Wide>{};
   __syncthreads();
   // endregion
 
   // region read
   // 5. Read the energy, and follow up the pulses.
   if (warp() == 1 && f.pickoff != FIXED) {
-    const double slope = ((2 + c * rise) * range + fabs(offset)) * scale;
-    read_at_peak(shaped, sums.unit / rise, length, f, sums.trapezoid_peak(rise, gap, slope), out);
+    const float slope = (2 + float(c) * rise) * range + fabsf(offset);
+    if (f.is_cusp) cusp.read_at_peak(f, cusp_peak, out);
+    else read_at_peak(shaped, sums.unit * f.per_rise_sample, length, f,
+                      sums.trapezoid_peak(rise, gap, ldexpf(slope, -exponent)), out);
   }
   if (warp() != 0) return;
-  const bool saturated = peak >= f.saturation ||
-                         (peak_held && is_clipping(raw, f, peak, clipped, peak_held, scatter.noise));
-  const Found found = find_pulses(sums, f, level, armed, saturated ? clipped : Span::none(),
-                                  pulses + row * max_pulses, max_pulses);
-  if (f.pickoff == FIXED) read_at_pulse(shaped, sums.unit / rise, length, f, found.tallest, out);
+  const Scatter scatter = baseline.scatter(f);
+  const Span clipped = clipped_span(record, length, f, baseline.peak, pairs_at_peak, scatter.noise);
+  const Found found = find_pulses(sums, f, level, armed, clipped, pulses + row * max_pulses, max_pulses);
+  if (f.pickoff == FIXED && f.is_cusp) cusp.read_at_pulse(f, cusp_peak, found.tallest, out);
+  else if (f.pickoff == FIXED) read_at_pulse(shaped, sums.unit / rise, length, f, found.tallest, out);
   if (lane() == 0) {
-    const bool is_on_tail = fabs(scatter.tilt + c * (mean - zero) * window / 2) > f.max_tilt;
-    out->baseline = mean, out->noise = scatter.noise;
+    out->baseline = scatter.mean, out->noise = scatter.noise;
     out->pulse_count = pulse_counts[row] = found.count;
-    out->flags = found.flags | (saturated ? SATURATED : 0) |
-                 (fabsf(scatter.tilt) > f.threshold ? TILTED_BASELINE : 0) |
-                 (is_on_tail ? PILE_UP | TILTED_BASELINE : 0);
+    out->flags = found.flags | scatter.flags | (clipped.last >= 0 ? SATURATED : 0);
     if (levels) {
-      const double unless_none = found.count ? 0 : NOT_A_NUMBER;
-      levels[row] = {zero, offset, peak - sign * zero + unless_none,
+      const double unless_none = found.count ? 0 : NOT_A_NUMBER, b = baseline.pivot + baseline.zero;
+      levels[row] = {b, baseline.offset, f.sign * (baseline.peak - b) + unless_none,
                      found.tallest, found.energy, found.early + unless_none};
     }
   }

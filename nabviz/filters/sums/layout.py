@@ -50,7 +50,8 @@ class Layout(NamedTuple):
     def macros(self) -> dict[str, object]:
         return MACROS | {
             "SAMPLE": c_type(self.dtype),
-            "SUM": "unsigned" if self.fixed_point else "double",
+            "FIXED_POINT": int(self.fixed_point),
+            "BLOCKS": max(1, 1024 // self.threads) if self.fixed_point else 1,
             "THREADS": self.threads,
             "STRETCH": self.stretch,
             "IN_SHARED": int(self.in_shared),
@@ -65,7 +66,8 @@ def layouts(length: int, dtype: np.dtype[Any], shared_limit: int) -> list[Layout
     padded = -(-pairs // stretch) * stretch * 2
 
     def layout(fixed_point: bool) -> Layout:
-        sizes = (padded * (4 if fixed_point else 8), padded * dtype.itemsize)
+        # In fixed point, Y takes the place of the samples.
+        sizes = (padded * 4,) if fixed_point else (padded * 8, padded * dtype.itemsize)
         size = sum(-(-part // 16) * 16 for part in sizes)
         in_shared = size + _STATIC_SHARED <= shared_limit
         return Layout(dtype, threads, stretch, padded, fixed_point, in_shared, size)
@@ -80,7 +82,7 @@ def threads_for(length: int) -> int:
 
     More threads would be slower, because every warp repeats some set-up.
     """
-    return 64 if length <= 4096 else 128 if length <= 8192 else 256
+    return 64 if length <= 4096 else 128 if length <= 8192 else 256 if length <= 16384 else 512
 
 
 def suits_fixed_point(plan: Plan) -> bool:
@@ -88,5 +90,7 @@ def suits_fixed_point(plan: Plan) -> bool:
     f = plan.filters
     gap = np.maximum(f["rise"] + f["flat_top"], f["trigger_rise"] + f["trigger_flat_top"])
     gap = np.where(np.isnan(f["min_step"]), gap, np.maximum(gap, 7 * f["trigger_rise"]))
-    ratio = np.maximum(f["rise"] / f["trigger_rise"], 2 * f["trigger_rise"] / f["rise"])
+    ratio = np.maximum(
+        (1 + 3 * f["is_cusp"]) * f["rise"] / f["trigger_rise"], 2 * f["trigger_rise"] / f["rise"]
+    )
     return bool((ratio * (2 + f["pole_zero"] * gap)).max() <= 1000)

@@ -37,6 +37,19 @@ def fill_trapezoid(padded: Floats, f: Any, begin: int, end: int, out: Floats) ->
 
 
 @compiled
+def fill_cusp(padded: Floats, f: Any, out: Floats) -> None:
+    """The cusp's flanks are parabolas, so its change from one sample to the next is a look-up."""
+    rise, gap = f.rise, f.rise + f.flat_top
+    for n in range(len(out)):
+        flanks = box(padded, n, rise) + box(padded, n - gap, rise)
+        flanks += box(padded, n - 1, rise) + box(padded, n - 1 - gap, rise)
+        top = box(padded, n - rise, 1) + box(padded, n - gap, 1)
+        out[np.uint64(n)] = (flanks - 2 * rise * top) * (1 / rise**2)
+    for n in range(1, len(out)):
+        out[n] += out[n - 1]
+
+
+@compiled
 def around_peak(padded: Floats, f: Any, slope: float, scratch: Floats) -> tuple[int, int]:
     """Return a range of samples outside which the trapezoid is below the pick-off's level.
 

@@ -37,7 +37,8 @@ __device__ Lobe follow_lobe(const Sums& sums, const Filter& f, int arm) {
     return {zero - 1.5 * rise - f.trigger_flat_top, height, peak.at, cross};
   }
   // The record ends first. Follow the lobe's leading edge back through half its height.
-  const auto low = [&](int n) { return sums.double_trapezoid(n, rise, gap) < TIE * height / 2; };
+  const Level level = as_level(TIE * height / 2);
+  const auto low = [&](int n) { return sums.double_trapezoid(n, rise, gap) < level; };
   const int half = warp_find<-1>(peak.at - 1, -1, low) + 1;
   const double back = fmin(double(max(peak.at - half, 1)), rise / 2.0);
   return {half - back, height, peak.at, cross};
@@ -109,7 +110,8 @@ __device__ Found find_pulses(const Sums& sums, const Filter& f, Level level, Spa
       next = follow_lobe(sums, f, arm);
       from = next.cross + 1;
       if (next.time - last.time < 2 * span && next.height < GHOST_SHARE * last.height) continue;
-      if (next.height < level + fmax(wake_at(f, last, next.top), wake_at(f, tallest, next.top)))
+      if (found.count &&
+          next.height < level + fmax(wake_at(f, last, next.top), wake_at(f, tallest, next.top)))
         continue;
       const double least_step = f.min_step * next.height;  // NaN passes every step.
       // A step the wrong way also has a positive lobe, but after its negative one.

@@ -1,6 +1,7 @@
 // The raw samples of one record: loading them, and the measurements that use them and not Y.
 
 using Sample = SAMPLE;
+constexpr int WARPS = THREADS / 32;
 
 // Loads DEPTH words before it stores any, so that the waits for device memory overlap.
 template <class Word, int DEPTH>
@@ -29,39 +30,50 @@ __device__ void stage(Sample* raw, const Sample* record, int length, int padded)
   for (int n = length + threadIdx.x; n < padded; n += THREADS) raw[n] = last;
 }
 
-struct Scatter {
-  float noise, tilt;
+// Sums over the baseline window of the samples about the record's first one.
+struct Window {
+  Level sum, early;  // over the whole window, and over its first half
+  Wide squares;
+  Wide area;  // the sum of the running sum, which only a pedestal needs
+
+  __device__ void operator+=(const Window& other) {
+    sum += other.sum, early += other.early, squares += other.squares, area += other.area;
+  }
 };
 
-// One warp calls this. It returns the baseline window's standard deviation, and the mean of
-// the window's late half minus the mean of its early half.
-__device__ Scatter baseline_scatter(const Sample* raw, int size, double mean) {
-  const int half = size / 2;
-  double early = 0, squares = 0;
-#pragma unroll 4
-  for (int n = lane(); n < size; n += 32) {
-    const double value = raw[n] - mean;
-    squares += value * value;
-    if (n < half) early += value;
+// The whole block calls this, and each warp gets its own part of the sums.
+__device__ Window window_sums(const Sample* raw, Level pivot, const Filter& f) {
+  const int size = f.baseline_length;
+  Window own{};
+#pragma unroll 2
+  for (int n = threadIdx.x; n < size; n += THREADS) {
+    const Level w = raw[n] - pivot;
+    own += {w, n < size / 2 ? w : 0, Wide(w) * w, Wide(w) * (size - 1 - n)};
   }
-  // About the mean, the late half sums to minus the early half.
-  const float tilt = -warp_sum(float(early)) * size / (float(max(half, 1)) * (size - half));
-  return {sqrtf(warp_sum(float(squares)) / size), tilt};
+  return {warp_sum(own.sum), warp_sum(own.early), warp_sum(own.squares),
+          isnan(f.pedestal) ? 0 : warp_sum(own.area)};
 }
 
-// One warp calls this. It adds the samples of [begin, end) that reach `level` to `span`, and raises
-// `held` to the most such samples that follow each other, up to CLIP_RUN.
-__device__ void mark_clipped(const Sample* raw, int length, double sign, double level, int begin,
-                             int end, Span* span, int* held) {
-#pragma unroll 1
-  for (int n = begin + lane(); n < min(end, length); n += 32) {
-    int run = 0;
-#pragma unroll 1
-    while (run < CLIP_RUN && n + run < length && sign * raw[n + run] >= level) ++run;
-    if (run) span->merge({n, n});
-    if (run > 1) atomicMax(held, run);
+struct Scatter {
+  float mean, noise;
+  int flags;
+};
+
+struct Baseline {
+  Window window;
+  double pivot, zero, offset, peak;  // `zero` is about the pivot, and `peak` is a raw sample
+
+  __device__ Scatter scatter(const Filter& f) const {
+    const int size = f.baseline_length, half = size / 2;
+    const double mean = window.sum * f.per_window_sample;
+    // The late half's mean minus the early half's. About the mean, their sums are opposite.
+    const float tilt = float(mean * half - window.early) * size / (float(max(half, 1)) * (size - half));
+    const bool is_on_tail = fabs(tilt + f.pole_zero * (mean - zero) * size / 2) > f.max_tilt;
+    const bool is_tilted = is_on_tail || fabsf(tilt) > f.threshold;
+    return {float(pivot + mean), sqrtf(fmax(window.squares * f.per_window_sample - mean * mean, 0.0)),
+            (is_on_tail ? PILE_UP : 0) | (is_tilted ? TILTED_BASELINE : 0)};
   }
-}
+};
 
 // Whether an ADC of 8 bits or more can end at ±`size`, as at 0, 8192 or 16383.
 __device__ inline bool is_last_code(double size) {
@@ -70,20 +82,31 @@ __device__ inline bool is_last_code(double size) {
   return code == size && is_end && !(0 < code && code < 255);
 }
 
-// One warp calls this, for a record that holds its `peak` for `held` samples within `span`. It
-// says whether that is clipping, by the rules of `_clipped_span` in cpu.py.
-__device__ bool is_clipping(const Sample* raw, const Filter& f, double peak, Span span, int held,
-                            float noise) {
-  if (held == CLIP_RUN) {
-    const auto is_under_noise = [&](int n) {
-      return raw[n] != raw[n - 1] && fabs(double(raw[n]) - double(raw[n - 1])) < noise;
-    };
-    return warp_find<1>(1, f.baseline_length, is_under_noise) < f.baseline_length;
+// One warp calls this. It returns the record's clipped samples, by the rules of `_clipped_span` in
+// cpu.py. `pairs` counts the pairs of samples that are both at the `peak`, which rules most out.
+__device__ Span clipped_span(const Sample* raw, int length, const Filter& f, double peak, int pairs,
+                             float noise) {
+  const bool at_limit = f.sign * peak >= f.saturation, at_last_code = is_last_code(fabs(peak));
+  if (!(at_limit || at_last_code || pairs >= CLIP_RUN / 2 - 1)) return Span::none();
+  const Level sign = f.sign, level = as_level(fmin(f.sign * peak, f.saturation));
+  const auto size = [&](int n) { return sign * Level(raw[n]); };
+  Span span = Span::none();
+  bool is_held = false, has_jump = false;
+  for (int n = lane(); n < length; n += 32) {
+    if (size(n) < level) continue;
+    span.add(n);
+    if (at_limit) continue;
+    int run = 1;
+    while (run < CLIP_RUN && run <= n && size(n - run) >= level) ++run;
+    is_held |= run == CLIP_RUN;
+    has_jump |= run > 1 && float(level - size(max(n - 3, 0))) > CLIP_JUMP * fmaxf(noise, 1);
   }
-  if (!is_last_code(fabs(peak))) return false;
-  const auto jumps = [&](int n) {
-    return f.sign * raw[n] == peak && raw[n - 1] == raw[n] &&
-           peak - f.sign * raw[max(n - 3, 0)] > CLIP_JUMP * fmaxf(noise, 1);
-  };
-  return warp_find<1>(span.first + 1, span.last + 1, jumps) <= span.last;
+  bool is_clipped = at_limit || (at_last_code && __any_sync(ALL_LANES, has_jump));
+  if (__any_sync(ALL_LANES, is_held)) {
+    const auto is_under_noise = [&](int n) {
+      return raw[n] != raw[n - 1] && fabsf(size(n) - size(n - 1)) < noise;
+    };
+    is_clipped = warp_find<1>(1, f.baseline_length, is_under_noise) < f.baseline_length;
+  }
+  return is_clipped ? span.of_warp() : Span::none();
 }

@@ -6,20 +6,22 @@
 // fixed-point Y overflows freely: filters take differences of Y, and a difference modulo 2^32 is
 // right as long as the true difference fits in an int.
 
-__device__ inline void store(double value, double& sum) { sum = value; }
-__device__ inline void store(double value, unsigned& sum) { sum = __double2ll_rn(value); }
-
 __device__ inline double unwrapped(double difference) { return difference; }
 __device__ inline int unwrapped(unsigned difference) { return difference; }
 
-using Sum = SUM;
-using Level = decltype(unwrapped(Sum()));  // a filter's output, `rise / unit` times too large
-constexpr bool FIXED_POINT = sizeof(Sum) == 4;
+// `Level` holds a sample, or a filter's output that is `rise / unit` times too large. `Wide` holds
+// a sum of very many of those.
+#if FIXED_POINT
+using Sum = unsigned;
+using Level = int;
+using Wide = long long;
+#else
+using Sum = double;
+using Level = double;
+using Wide = double;
+#endif
 
-// A level such that `output >= level` means the same as `output >= exact`.
-__device__ inline Level as_level(double exact) {
-  return FIXED_POINT ? fmax(fmin(ceil(exact), 2147483647.0), -2147483648.0) : exact;
-}
+__device__ inline Level as_level(double exact) { return at_least<Level>(exact); }
 
 struct Sums {
   const Sum* y;  // y[n] sums the samples before n, for n from 0 to `length`
@@ -58,8 +60,8 @@ struct Sums {
   // One warp finds where the trapezoid peaks. The trapezoid changes by at most `slope` from one
   // sample to the next. The warp therefore searches a coarse grid first, and then only the samples
   // near the grid points that come close to the best one.
-  __device__ int trapezoid_peak(int rise, int gap, double slope) const {
-    const int spacing = max(gap / 24, 4), reach = spacing / 2;
+  __device__ int trapezoid_peak(int rise, int gap, float slope) const {
+    const int spacing = max(gap / 24, 4) | 1, reach = spacing / 2;  // Odd, against bank conflicts.
     auto best = Peak<Level>::none();
     Level second = best.height;
 #pragma unroll 2
@@ -68,7 +70,7 @@ struct Sums {
       second = max(second, min(value, best.height));
       best.offer(value, n);
     }
-    const Level close = as_level(warp_max(best.height) - 1.001 * slope * reach - 4 * FIXED_POINT);
+    const Level close = as_level(warp_max(best.height) - double(1.001f * slope * reach + 4 * FIXED_POINT));
     Span near = Span::none();
     if (best.height >= close) near.add(best.at);
     if (second >= close) near = {0, length};  // The lane did not keep its second best's place.

@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST = .venv-oldest
+OLD_CUDA = $(abspath .venv/cuda12)
 INSTALL = $(BIN)/python -m pip install
 DOCTOR = $(BIN)/nabviz doctor
 
@@ -13,7 +14,7 @@ CUDA = $(if $(DRIVER),$(if $(or $(OLD_CARD),$(filter 11 12,$(DRIVER))),cuda12,cu
 WANTED := lab,test$(CUDA:%=,%)$(EXTRAS:%=,%)
 INSTALLED := .venv/installed-$(WANTED)
 
-.PHONY: lab install test lint oldest bench recordings
+.PHONY: lab install test lint oldest cuda12 bench recordings
 
 lab: install
 	$(BIN)/nabviz lab $(ARGS)
@@ -33,6 +34,12 @@ oldest: $(BIN)/uv
 	$(BIN)/uv pip install --python $(OLDEST) --resolution lowest-direct -e '.[lab,cluster,mpi,nvrtc,parquet,root]'
 	$(BIN)/uv pip install --python $(OLDEST) dask-jobqueue hypothesis matplotlib playwright pytest
 	NUMBA_CACHE_DIR=$(abspath $(OLDEST))/numba $(OLDEST)/bin/pytest $(ARGS)
+
+# Compiles every kernel for a GTX 1070, which only the compiler of CUDA 12 can do. It needs no GPU.
+cuda12: install $(BIN)/uv
+	$(BIN)/uv pip install --python .venv --target $(OLD_CUDA) 'cuda-bindings>=12.9,<13' nvidia-cuda-nvrtc-cu12
+	PYTHONPATH=$(OLD_CUDA) $(BIN)/python -c 'from cuda.bindings import nvrtc; assert nvrtc.nvrtcVersion()[1] == 12'
+	PYTHONPATH=$(OLD_CUDA) $(BIN)/pytest tests/gpu/test_kernels_compile.py -k 'not sm_90' $(ARGS)
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -7,18 +7,22 @@ extern "C" __global__ void signal(Rows rows) {
   if (!rows.has_work()) return;
   const Record record(rows);
   float* __restrict__ out = (float*)rows.out + rows.own() * rows.length;
+  const Real sign = record.sign;
 #pragma unroll 8
-  for (int n = lane(); n < rows.length; n += 32) out[n] = record.x(n);
+  for (int n = lane(); n < rows.length; n += 32) out[n] = sign * record.zero.from(record.raw[n]);
 }
 
 extern "C" __global__ void corrected(Rows rows) {
   if (!rows.has_work()) return;
   const Record record(rows);
   float* __restrict__ out = (float*)rows.out + rows.own() * rows.length;
-  double before = 0;  // the sum of x before this turn's 32 samples
+  const Real sign = record.sign, c = record.f.pole_zero, rest = record.zero.rest;
+  const Real offset = record.levels.offset;
+  Total before = 0;  // the sum of the counts before this turn's 32 samples
   for (int n = lane(); n - lane() < rows.length; n += 32) {
-    const double x = n < rows.length ? record.x(n) : 0, through = before + warp_scan(x);
-    if (n < rows.length) out[n] = x + record.f.pole_zero * (through - x) - record.levels.offset;
+    const Count count = n < rows.length ? record.count(n) : 0;
+    const Total through = before + warp_scan(count);
+    if (n < rows.length) out[n] = sign * (count - rest + c * (through - count - rest * n)) - offset;
     before = __shfl_sync(ALL_LANES, through, 31);
   }
 }

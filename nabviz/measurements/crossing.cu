@@ -8,13 +8,12 @@ __device__ double lift_at(const Record& record, int middle) {
   const Filter& f = record.f;
   const int early = record.levels.early;
   const int onset = int(record.levels.tallest + f.flat_top / 2.0 + TIME_TIE) + 1 - f.flat_top;
-  double total = 0, area = 0;
-  for (int n = early + lane(); n < onset; n += 32) {
-    const double x = record.x(n);
-    total += x, area += x * (onset - 1 - n);
-  }
-  total = warp_sum(total);
-  const double before = (total + f.pole_zero * warp_sum(area)) / (onset - early);
+  Total counts = 0, weighted = 0;
+  for (int n = early + lane(); n < onset; n += 32)
+    counts += record.count(n), weighted += Total(record.count(n)) * (onset - 1 - n);
+  const double size = onset - early, total = record.as_x(warp_sum(counts), size);
+  const double area = record.as_x(warp_sum(weighted), size * (size - 1) / 2);
+  const double before = (total + f.pole_zero * area) / size;
   return f.pole_zero * (total + record.sum(onset, middle) - record.sum(middle, onset)) - before;
 }
 

@@ -15,18 +15,18 @@ extern "C" __global__ void measure(Rows rows, int width) {
   const Record record(rows);
   const Filter& f = record.f;
   const int taps = 3 * width - 2, reach = max(f.flat_top / 2, f.trigger_rise + f.trigger_flat_top);
-  const double first = record.levels.tallest + TIME_TIE + 1 - taps / 2, keep = 1 - f.pole_zero;
+  const double first = record.levels.tallest + TIME_TIE + 1 - taps / 2;
   if (!(first >= 1 && first < rows.length - taps + 1)) return rows.write(NOT_A_NUMBER);
   const int last = min(int(first) + reach, rows.length - taps);
-  double best = lowest(0.0);
+  const Real sign = f.sign, c = f.pole_zero;
+  Real best = lowest(Real());
   for (int n = max(int(first) - reach, 1) + lane(); n <= last; n += 32) {
-    double total = 0, before = record.x(n - 1);
-    for (int k = 0; k < taps; ++k) {
-      const double now = record.x(n + k);
-      total += weight(k, width) * (now - keep * before);
-      before = now;
+    Real total = 0;
+    for (int k = n; k < n + taps; ++k) {
+      const Count change = record.count(k) - record.count(k - 1);
+      total += weight(k - n, width) * (change + c * record.zero.from(record.raw[k - 1]));
     }
-    best = fmax(best, total);
+    best = max(best, sign * total);
   }
-  rows.write(warp_max(best) / width / width / width);
+  rows.write(double(warp_max(best)) / width / width / width);
 }

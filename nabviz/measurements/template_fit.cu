@@ -145,7 +145,7 @@ measure(Rows rows, const int* channel_rows, const float* taps, const float* shap
   if (has_pulse && begin <= anchor - 2 && end >= anchor + 6) {
     const SAMPLE* raw = record.raw + begin - history;
     for (int n = lane(); n < end - begin + history; n += 32)
-      window[n] = record.sign * (raw[n] - double(raw[0]));
+      window[n] = Real(record.sign) * (raw[n] - Count(raw[0]));
     __syncwarp();
     whiten(window, taps, tap_count, end - begin, data);
     __syncwarp();

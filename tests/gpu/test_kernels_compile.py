@@ -1,5 +1,6 @@
 """Without a GPU the kernels cannot run, but they can be compiled as CuPy would."""
 
+import re
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,7 +23,11 @@ BUILDS = [
         for layout in layouts(length, np.dtype(dtype), 65536)
     ),
     ("filters/sums/pack.cu", MACROS),
-    *(("filters/sweep/sweep.cu", MACROS | {"SAMPLE": "short", "CUSP": cusp}) for cusp in (0, 1)),
+    *(
+        ("filters/sweep/sweep.cu", MACROS | {"SAMPLE": sample, "CUSP": cusp, "EXACT": exact})
+        for sample, exact in [("float", 0), ("short", 1)]
+        for cusp in (0, 1)
+    ),
     ("filters/fft/convolve.cu", MACROS | {"THREADS": 256, "SAMPLE": "short"}),
     *(
         (f"measurements/{file.name}", MACROS | {"SAMPLE": "short"})
@@ -51,19 +56,48 @@ def test_every_kernel_file_is_listed():
     assert {ROOT / name for name, _ in BUILDS} == set(ROOT.rglob("*.cu"))
 
 
-#: Every build for the oldest card that CUDA 13 serves, and each file once for a new one.
-CASES = [(*build, "sm_75") for build in BUILDS] + [(*b, "sm_90") for b in dict(BUILDS).items()]
+#: Every build for the oldest card that the compiler serves, and each file once for a new one.
+CASES = [(*build, "oldest") for build in BUILDS] + [(*b, "sm_90") for b in dict(BUILDS).items()]
+
+
+def compiled(name, macros, card):
+    """Return the PTX. The oldest card is a GTX 1070 under `make cuda12`, and otherwise a T4."""
+    need("nvrtc", find_spec("cuda") and find_spec("cuda.bindings"), "needs the nvrtc extra")
+    from cuda.bindings import nvrtc
+
+    if card == "oldest":
+        card = "sm_61" if nvrtc.nvrtcVersion()[1] == 12 else "sm_75"
+    _, program = nvrtc.nvrtcCreateProgram(
+        source_of(ROOT / name, macros).encode(), b"k.cu", 0, [], []
+    )
+    options = [b"--std=c++17", f"-arch={card}".encode()]
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert (status, log.strip(b" \0").decode()) == (nvrtc.nvrtcResult.NVRTC_SUCCESS, "")
+    ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
+    nvrtc.nvrtcGetPTX(program, ptx)
+    return ptx.decode()
 
 
 @pytest.mark.parametrize(("name", "macros", "card"), CASES)
 def test_it_compiles_without_a_warning(name, macros, card):
-    need("nvrtc", find_spec("cuda") and find_spec("cuda.bindings"), "needs the nvrtc extra")
-    from cuda.bindings import nvrtc
+    assert ".entry" in compiled(name, macros, card)
 
-    _, program = nvrtc.nvrtcCreateProgram(
-        source_of(ROOT / name, macros).encode(), b"k.cu", 0, [], []
-    )
-    (status,) = nvrtc.nvrtcCompileProgram(program, 2, [b"--std=c++17", f"-arch={card}".encode()])
-    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
-    nvrtc.nvrtcGetProgramLog(program, log)
-    assert (status, log.strip(b" \0").decode()) == (nvrtc.nvrtcResult.NVRTC_SUCCESS, "")
+
+def test_more_samples_for_each_thread_add_no_float64():
+    """The loops over a thread's samples are unrolled, so float64 in them would be counted."""
+    short, long = (layouts(length, np.dtype("i2"), 65536)[0] for length in (4200, 8000))
+    assert long.threads == short.threads
+    assert long.stretch > 1.5 * short.stretch
+    few, many = (compiled("filters/sums/fused.cu", b.macros, "oldest") for b in (short, long))
+    assert many.count("\n") > few.count("\n") + 200
+    assert many.count(".f64") == few.count(".f64")
+
+
+def test_14000_samples_take_the_fast_path_in_64_kilobytes():
+    layout = layouts(14_000, np.dtype("i2"), 65536)[0]
+    assert (layout.fixed_point, layout.in_shared) == (True, True)
+    ptx = compiled("filters/sums/fused.cu", layout.macros, "oldest")
+    arrays = re.findall(r"\.shared .*\.b8 \S+\[(\d+)\]", ptx)
+    assert 0 < sum(map(int, arrays)) < 65536 - layout.block_bytes

@@ -6,6 +6,7 @@
 #include "../../gpu/warp.cuh"
 #include "../plan.cuh"
 #include "../pickoff.cuh"
+#include "../samples.cuh"
 
 __device__ inline int choice_of(const int* settings_index, int row) {
   return settings_index ? max(settings_index[row], 0) : 0;
@@ -23,15 +24,12 @@ prepare(int first, int length, int size, const Filter* filters, const int* setti
   float* __restrict__ x = padded + (long long)blockIdx.x * size;
   if (waveforms[row].flags & BAD_SAMPLES) return;  // Its row keeps old values, which nothing reads.
   const Filter& f = filters[choice_of(settings_index, row)];
-  const double sign = f.sign, zero = levels[row].zero, keep = 1 - f.pole_zero;
-  const bool lifted = corrected && levels[row].offset != 0;
-  double tail = lifted ? levels[row].offset * pow(keep, double(threadIdx.x)) : 0;
-  const double fade = lifted ? pow(keep, double(THREADS)) : 0;
+  const Zero zero(levels[row].zero);
+  const Real sign = f.sign, tail = corrected ? levels[row].offset : 0;
+  const Real rate = tail != 0 ? fmax(log1p(-f.pole_zero), -80.0) : 0;
 #pragma unroll 8
-  for (int n = threadIdx.x; n < length; n += THREADS) {
-    x[n] = sign * (raw[n] - zero) - tail;
-    tail *= fade;
-  }
+  for (int n = threadIdx.x; n < length; n += THREADS)
+    x[n] = sign * zero.from(raw[n]) - (tail != 0 ? tail * exp(rate * n) : 0);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -55,7 +53,7 @@ read_energy(int first, int length, int size, const Filter* filters, const int* s
   if (waveforms[row].flags & BAD_SAMPLES) return;
   const Filter& f = filters[choice_of(settings_index, row)];
   const float* trace = convolved + (long long)blockIdx.x * size;
-  const auto shaped = [&](int n) { return double(trace[n]); };
+  const auto shaped = [&](int n) { return trace[n]; };
 
   auto top = Peak<float>::none();
 #pragma unroll 8

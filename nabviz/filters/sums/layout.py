@@ -72,9 +72,13 @@ def layouts(length: int, dtype: np.dtype[Any], shared_limit: int) -> list[Layout
         in_shared = size + _STATIC_SHARED <= shared_limit
         return Layout(dtype, threads, stretch, padded, fixed_point, in_shared, size)
 
-    small = dtype.kind in "iu" and dtype.itemsize <= 2 and length <= _LONGEST_FIXED_POINT
     fixed, double = layout(fixed_point=True), layout(fixed_point=False)
-    return [fixed, double] if small and fixed.in_shared else [double]
+    return [fixed, double] if suits_integers(length, dtype) and fixed.in_shared else [double]
+
+
+def suits_integers(length: int, dtype: np.dtype[Any]) -> bool:
+    """Whether the running sums of such records can be kept in integers."""
+    return dtype.kind in "iu" and dtype.itemsize <= 2 and length <= _LONGEST_FIXED_POINT
 
 
 def threads_for(length: int) -> int:

@@ -7,11 +7,12 @@ import cupy
 import numpy as np
 
 from nabviz.filters.plan import Features, Plan
-from nabviz.filters.sums.layout import MACROS
+from nabviz.filters.sums.layout import MACROS, suits_integers
 from nabviz.filters.sweep import Sweep, Swept
-from nabviz.gpu.kernels import Kernel, kernel
+from nabviz.gpu.kernels import kernel
 from nabviz.gpu.sources import c_type
 
+_SWEEP = Path(__file__).with_name("sweep.cu")
 _WARPS = 4
 #: This memory limits how many waveforms are swept at the same time.
 _SCRATCH_BYTES = 96 << 20
@@ -34,21 +35,17 @@ def swept(
     if not len(rows):
         return Swept(rows, np.empty((0, len(sweep.cells)), np.float32))
     cusp = int(plan.settings.filter == "cusp")
-    doubles = _WARPS * (1 + cusp) * (plan.length + 1)
-    blocks = min(-(-len(rows) // _WARPS), max(1, _SCRATCH_BYTES // (8 * doubles)))
+    exact = int(suits_integers(plan.length, dtype))
+    size = plan.length + 3 if exact else (1 + cusp) * (plan.length + 1)
+    blocks = min(-(-len(rows) // _WARPS), max(1, _SCRATCH_BYTES // (8 * _WARPS * size)))
     filters, *inputs, cells = map(
         cupy.asarray, (plan.filters.view(np.uint8), rows, times, sweep.cells)
     )
-    scratch = cupy.empty(blocks * doubles, np.float64)
+    scratch = cupy.empty(blocks * _WARPS * size, np.float64)
     energies = cupy.empty((len(rows), len(sweep.cells)), np.float32)
-    _kernel(dtype, cusp)(
+    kernel(_SWEEP, "sweep", **MACROS, SAMPLE=c_type(dtype), CUSP=cusp, EXACT=exact)(
         blocks, 32 * _WARPS,
         samples, plan.length, filters, settings_index, *inputs, len(rows), cells, len(sweep.cells),
-        scratch, energies,
+        scratch, size, energies,
     )  # fmt: skip
     return Swept(rows, energies.get())
-
-
-def _kernel(dtype: np.dtype[Any], cusp: int) -> Kernel:
-    macros = MACROS | {"SAMPLE": c_type(dtype), "CUSP": cusp}
-    return kernel(Path(__file__).with_name("sweep.cu"), "sweep", **macros)

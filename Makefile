@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST = .venv-oldest
-OLD_CUDA = $(abspath .venv/cuda12)
+OLD_CUDA = .venv/cuda12
 INSTALL = $(BIN)/python -m pip install
 DOCTOR = $(BIN)/nabviz doctor
 
@@ -36,10 +36,11 @@ oldest: $(BIN)/uv
 	NUMBA_CACHE_DIR=$(abspath $(OLDEST))/numba $(OLDEST)/bin/pytest $(ARGS)
 
 # Compiles every kernel for a GTX 1070, which only the compiler of CUDA 12 can do. It needs no GPU.
-cuda12: install $(BIN)/uv
-	$(BIN)/uv pip install --python .venv --target $(OLD_CUDA) 'cuda-bindings>=12.9,<13' nvidia-cuda-nvrtc-cu12
-	PYTHONPATH=$(OLD_CUDA) $(BIN)/python -c 'from cuda.bindings import nvrtc; assert nvrtc.nvrtcVersion()[1] == 12'
-	PYTHONPATH=$(OLD_CUDA) $(BIN)/pytest tests/gpu/test_kernels_compile.py -k 'not sm_90' $(ARGS)
+cuda12: $(BIN)/uv
+	$(BIN)/uv venv --clear $(OLD_CUDA)
+	$(BIN)/uv pip install --python $(OLD_CUDA) -c constraints.txt -e '.[lab,test]'
+	$(BIN)/uv pip install --python $(OLD_CUDA) 'cuda-bindings>=12.9,<13' nvidia-cuda-nvrtc-cu12
+	NABVIZ_REQUIRE=nvrtc $(OLD_CUDA)/bin/pytest tests/gpu/test_kernels_compile.py -k 'not sm_90' $(ARGS)
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -54,6 +54,10 @@ FILTER = np.dtype(
         ("delay", "f8"),  # from a step to the middle of its shaped pulse
         *((each.name, each.record_type) for each in _IN_RECORD if each.record_type != "f8"),
         ("wake_step", "i4"),  # the samples for which each share of `wake` applies
+        # For a GPU's fixed point: the most by which y can change within a filter, as a multiple of
+        # the range of x, and the most samples that a filter adds up.
+        ("most_step", "f4"),
+        ("most_summed", "f4"),
         ("doubled", "i4"),
         ("is_cusp", "i4"),
     ],
@@ -133,12 +137,23 @@ def make_plan(
         row["saturation"] = np.fmin(sign * row["saturation"], sign * full_scale[sign > 0])
         shares = 1 if fields["wake"] in (None, OFF) else len(fields["wake"])
         row["wake_step"] = -(-min(fields["wake_length"] or length, 1 << 28) // shares)
-        span = len(settings.kernel) if settings.kernel else 2 * row["rise"] + row["flat_top"]
-        row["delay"] = span / 2
         row["doubled"] = settings.filter == "double_trapezoid"
         row["is_cusp"] = settings.filter == "cusp" and engine != "fft"
-        row["per_window_sample"], row["per_rise_sample"] = (
-            1 / row["baseline_length"],
-            1 / row["rise"],
-        )
+    fill_derived(filters)
+    if settings.kernel:
+        filters["delay"] = len(settings.kernel) / 2
     return Plan(settings, length, "sums" if engine == "auto" else engine, filters)
+
+
+def fill_derived(f: NDArray[Any]) -> None:
+    """Compute the members of the FILTER records `f` that follow from the filters' lengths."""
+    rise, trigger_rise = f["rise"].astype(float), f["trigger_rise"].astype(float)
+    f["delay"] = rise + f["flat_top"] / 2
+    f["per_window_sample"], f["per_rise_sample"] = 1 / f["baseline_length"], 1 / rise
+    size = np.maximum(np.where(f["is_cusp"], 4, 1) * rise, 2 * trigger_rise)
+    gap = np.maximum(rise + f["flat_top"], trigger_rise + f["trigger_flat_top"])
+    step_size = np.where(np.isnan(f["min_step"]), 0, STEP_RISES * trigger_rise)
+    step_gap = step_size + trigger_rise + 2 * f["trigger_flat_top"] + GLITCH
+    gap = np.maximum(gap, np.where(step_size, step_gap, 0))
+    f["most_step"] = 1.01 + f["pole_zero"] * gap
+    f["most_summed"] = 1.01 * np.maximum(size, step_size)

@@ -56,6 +56,13 @@ struct Fitter {
     }
   }
 
+  template <class Columns, class Term>
+  __device__ double sum(Columns columns, Term term) const {
+    float total = 0;
+    for (int n = lane(); n < size; n += 32) total += term(columns(n));
+    return warp_sum(total);
+  }
+
   // Fits between the table's entries.
   __device__ Fit refine(int stretch, int node, double half) const {
     const int is_free = 0 < stretch && stretch < stretches - 1;
@@ -69,12 +76,7 @@ struct Fitter {
                     height * (later[n] - earlier[n]) / 2 - mean.z,
                     height * (longer[n] - shorter[n]) / 2 - mean.w};
     };
-    const auto sum = [&](auto term) {
-      float total = 0;
-      for (int n = lane(); n < size; n += 32) total += term(columns(n));
-      return double(warp_sum(total));
-    };
-#define SUM_OF(term) sum([&](float4 v) { return term; })
+#define SUM_OF(term) sum(columns, [&](float4 v) { return term; })
     mean = {float(SUM_OF(v.x) / size), float(SUM_OF(v.y) / size), float(SUM_OF(v.z) / size),
             float(SUM_OF(v.w) / size)};
     const double aa = SUM_OF(v.y * v.y), ab = SUM_OF(v.y * v.z), ac = SUM_OF(v.y * v.w);

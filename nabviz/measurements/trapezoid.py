@@ -12,7 +12,7 @@ from nabviz.columns import SAMPLE_UNIT
 from nabviz.compiled import compiled
 from nabviz.errors import SettingsError
 from nabviz.filters.pickoff import read_energy
-from nabviz.filters.plan import Plan
+from nabviz.filters.plan import Plan, fill_derived
 from nabviz.filters.sums.cpu import extremes, running_sums, shape_near_peak
 from nabviz.measurements.base import Measurement, Output, parameter
 from nabviz.measurements.batch import Batch
@@ -68,8 +68,7 @@ class Trapezoid(Measurement):
         filters = plan.filters.copy()
         filters["rise"], filters["flat_top"] = self.rise, self.flat_top
         filters["doubled"] = filters["is_cusp"] = 0
-        filters["per_rise_sample"] = 1 / int(self.rise)
-        filters["delay"] = int(self.rise) + int(self.flat_top) / 2
+        fill_derived(filters)
         return dataclasses.replace(plan, filters=filters, engine="sums")
 
 

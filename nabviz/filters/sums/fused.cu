@@ -31,14 +31,8 @@ struct Totals {
 // The exponent of the finest unit at which no filter's output can overflow an int, where x stays
 // within `range` of zero.
 __device__ int finest_unit(const Filter& f, float range, float offset) {
-  int size = max(f.is_cusp ? 4 * f.rise : f.rise, 2 * f.trigger_rise);
-  int gap = max(f.rise + f.flat_top, f.trigger_rise + f.trigger_flat_top);
-  if (!isnan(f.min_step)) {
-    size = max(size, STEP_RISES * f.trigger_rise);
-    gap = max(gap, (STEP_RISES + 1) * f.trigger_rise + 2 * f.trigger_flat_top + GLITCH);
-  }
-  const float step = range * (1.01f + float(f.pole_zero) * gap) + fabsf(offset);
-  return (__float_as_int(1.01f * size * step + 1) >> 23) - 126 - 31;
+  const float step = range * f.most_step + fabsf(offset);
+  return (__float_as_int(f.most_summed * step + 1) >> 23) - 126 - 31;
 }
 
 // region signature
@@ -63,7 +57,7 @@ analyse(const Sample* __restrict__ samples, int length, int padded,
   char* memory = IN_SHARED ? (char*)block_memory : scratch + row * scratch_bytes;
   Sum* y = (Sum*)memory;
   // In fixed point the threads keep their samples in registers, and Y overwrites the record.
-  Sample* raw = (Sample*)(memory + (FIXED_POINT ? 0 : padded * int(sizeof(Sum)) + 15 & ~15));
+  Sample* raw = (Sample*)(memory + (FIXED_POINT ? 0 : (padded + SLACK) * int(sizeof(Sum)) + 15 & ~15));
 // endregion
 
   // region load

@@ -29,6 +29,8 @@ MACROS: dict[str, object] = {
     "PULSE_MEMBERS": c_members(records.PULSE),
 }  # fmt: skip
 
+#: The search for a pulse's end may read this many values past Y's, which it then ignores.
+SLACK = 128
 _STATIC_SHARED = 1024
 _LONGEST_FIXED_POINT = 1 << 15
 
@@ -52,6 +54,7 @@ class Layout(NamedTuple):
             "SAMPLE": c_type(self.dtype),
             "FIXED_POINT": int(self.fixed_point),
             "BLOCKS": max(1, 1024 // self.threads) if self.fixed_point else 1,
+            "SLACK": SLACK,
             "THREADS": self.threads,
             "STRETCH": self.stretch,
             "IN_SHARED": int(self.in_shared),
@@ -67,7 +70,11 @@ def layouts(length: int, dtype: np.dtype[Any], shared_limit: int) -> list[Layout
 
     def layout(fixed_point: bool) -> Layout:
         # In fixed point, Y takes the place of the samples.
-        sizes = (padded * 4,) if fixed_point else (padded * 8, padded * dtype.itemsize)
+        sizes = (
+            ((padded + SLACK) * 4,)
+            if fixed_point
+            else ((padded + SLACK) * 8, padded * dtype.itemsize)
+        )
         size = sum(-(-part // 16) * 16 for part in sizes)
         in_shared = size + _STATIC_SHARED <= shared_limit
         return Layout(dtype, threads, stretch, padded, fixed_point, in_shared, size)
@@ -92,9 +99,5 @@ def threads_for(length: int) -> int:
 def suits_fixed_point(plan: Plan) -> bool:
     """Whether 32-bit sums keep the trigger's rounding under a millionth of a record's range."""
     f = plan.filters
-    gap = np.maximum(f["rise"] + f["flat_top"], f["trigger_rise"] + f["trigger_flat_top"])
-    gap = np.where(np.isnan(f["min_step"]), gap, np.maximum(gap, 7 * f["trigger_rise"]))
-    ratio = np.maximum(
-        (1 + 3 * f["is_cusp"]) * f["rise"] / f["trigger_rise"], 2 * f["trigger_rise"] / f["rise"]
-    )
-    return bool((ratio * (2 + f["pole_zero"] * gap)).max() <= 1000)
+    ratio = f["most_summed"] / np.minimum(f["trigger_rise"], f["rise"])
+    return bool((ratio * (1 + f["most_step"])).max() <= 1000)

@@ -22,12 +22,18 @@ __device__ Lobe follow_lobe(const Sums& sums, const Filter& f, int arm) {
   const auto trigger = [&](int n) { return sums.double_trapezoid<true>(n, rise, gap); };
   auto peak = Peak<Level>::none();
   int cross = length;
-  for (int from = arm; from < cross; from += 32) {
+  constexpr int ROWS = SLACK / 32;
+  for (int from = arm; from < cross; from += 32 * ROWS) {
     const int n = from + lane();
-    const Level value = trigger(min(n, length - 1));
-    const unsigned ended = __ballot_sync(ALL_LANES, value <= 0);
-    if (ended) cross = from + __ffs(ended) - 1;
-    if (n < cross) peak.offer(value, n);
+    Level values[ROWS];
+    sums.double_trapezoids(n, rise, gap, values);
+#pragma unroll
+    for (int k = ROWS - 1; k >= 0; --k)
+      if (values[k] <= 0) cross = min(cross, n + 32 * k);
+    cross = warp_min(cross);
+#pragma unroll
+    for (int k = 0; k < ROWS; ++k)
+      if (n + 32 * k < cross) peak.offer(values[k], n + 32 * k);
   }
   peak = peak.of_warp();
   const double height = peak.height;

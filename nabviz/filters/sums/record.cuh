@@ -3,18 +3,34 @@
 using Sample = SAMPLE;
 constexpr int WARPS = THREADS / 32;
 
-// Loads DEPTH words before it stores any, so that the waits for device memory overlap.
-template <class Word, int DEPTH>
-__device__ void copy_words(void* to, const void* from, int bytes) {
-  const int count = bytes / sizeof(Word);
-  for (int start = threadIdx.x; start < count; start += DEPTH * THREADS) {
-    Word held[DEPTH];
+// Each thread starts DEPTH loads before it waits for any, so that the waits for device memory
+// overlap. Newer cards copy into shared memory with no stop in a register.
+template <class Word>
+__device__ void copy_words(void* memory, const void* record, int bytes) {
+  constexpr int ALL = (2 * STRETCH * sizeof(Sample) + sizeof(Word) - 1) / sizeof(Word);
+  constexpr int DEPTH = ALL < 16 ? ALL : 16;
+  const Word* from = (const Word*)record + threadIdx.x;
+  Word* to = (Word*)memory + threadIdx.x;
+  int left = bytes / sizeof(Word) - threadIdx.x;
+#pragma unroll 1
+  for (int done = 0; done < ALL; done += DEPTH) {
+    if constexpr (__CUDA_ARCH__ >= 800 && IN_SHARED && sizeof(Word) >= 4) {
+      const unsigned address = __cvta_generic_to_shared(to);
 #pragma unroll
-    for (int k = 0; k < DEPTH; ++k)
-      if (start + k * THREADS < count) held[k] = ((const Word*)from + start)[k * THREADS];
+      for (int k = 0; k < DEPTH * THREADS; k += THREADS)
+        if (k < left)
+          asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(
+                           address + k * int(sizeof(Word))), "l"(from + k), "n"(sizeof(Word)));
+    } else {
+      Word held[DEPTH];
 #pragma unroll
-    for (int k = 0; k < DEPTH; ++k)
-      if (start + k * THREADS < count) ((Word*)to + start)[k * THREADS] = held[k];
+      for (int k = 0; k < DEPTH; ++k)
+        if (k * THREADS < left) held[k] = from[k * THREADS];
+#pragma unroll
+      for (int k = 0; k < DEPTH; ++k)
+        if (k * THREADS < left) to[k * THREADS] = held[k];
+    }
+    from += DEPTH * THREADS, to += DEPTH * THREADS, left -= DEPTH * THREADS;
   }
 }
 
@@ -23,11 +39,12 @@ __device__ void copy_words(void* to, const void* from, int bytes) {
 __device__ void stage(Sample* raw, const Sample* record, int length, int padded) {
   const int bytes = length * sizeof(Sample), alignment = (unsigned long long)record | bytes;
   const Sample last = record[length - 1];
-  if (alignment % 16 == 0) copy_words<int4, 7>(raw, record, bytes);
-  else if (alignment % 8 == 0) copy_words<int2, 10>(raw, record, bytes);
-  else copy_words<Sample, 16>(raw, record, bytes);
+  if (alignment % 16 == 0) copy_words<int4>(raw, record, bytes);
+  else if (alignment % 8 == 0) copy_words<int2>(raw, record, bytes);
+  else copy_words<Sample>(raw, record, bytes);
 #pragma unroll 1
   for (int n = length + threadIdx.x; n < padded; n += THREADS) raw[n] = last;
+  if constexpr (__CUDA_ARCH__ >= 800) asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
 // Sums over the baseline window of the samples about the record's first one.
@@ -45,7 +62,7 @@ struct Window {
 __device__ Window window_sums(const Sample* raw, Level pivot, const Filter& f) {
   const int size = f.baseline_length;
   Window own{};
-#pragma unroll 2
+#pragma unroll 1
   for (int n = threadIdx.x; n < size; n += THREADS) {
     const Level w = raw[n] - pivot;
     own += {w, n < size / 2 ? w : 0, Wide(w) * w, Wide(w) * (size - 1 - n)};

@@ -22,7 +22,7 @@ __device__ inline double power_of_two(int exponent) {
 
 struct Stretch {
   static constexpr bool SIGNED = Sample(-1) < 0;
-  unsigned pairs[STRETCH];  // Two samples of 16 bits in each.
+  unsigned pairs[STRETCH], lows, highs;  // Two samples of 16 bits in each.
   int sum = 0, moment = 0, low, high;  // Σ w[k] and Σ k w[k] about the pivot, and the extremes
 
   __device__ static int first(unsigned pair) { return SIGNED ? short(pair) : int(pair & 0xffff); }
@@ -35,7 +35,6 @@ struct Stretch {
   }
 
   __device__ Stretch(const Sample* raw, int pivot) {
-    unsigned lows, highs;
 #pragma unroll
     for (int k = 0; k < STRETCH; ++k) {
       if constexpr (sizeof(Sample) == 2) pairs[k] = ((const unsigned*)raw)[k];
@@ -61,19 +60,21 @@ struct Stretch {
     const Fine bias = __double2ll_rn(-leak * at.zero);
     Fine total = wrapped(at.sum * unit) + (Fine(1) << fraction >> 1);
     Fine lift = wrapped(at.lift * unit - gain * at.zero);
-    const unsigned at_peak = (peak & 0xffff) * 0x10001u;
-    int count = 0;
+    const auto next = [&](int w) {
+      const Sum value = __funnelshift_r(unsigned(total), unsigned(total >> 32), fraction);
+      total += lift + (long long)w * per_count, lift += bias + (long long)w * leak;
+      return value;
+    };
 #pragma unroll
     for (int k = 0; k < STRETCH; ++k) {
-      const auto next = [&](int w) {
-        const Sum value = __funnelshift_r(unsigned(total), unsigned(total >> 32), fraction);
-        total += lift + (long long)w * per_count, lift += bias + (long long)w * leak;
-        return value;
-      };
       const Sum before = next(first(pairs[k]));
       ((Pair<Sum>*)y)[k] = {before, next(second(pairs[k]))};
-      count += pairs[k] == at_peak;
     }
+    const unsigned at_peak = (peak & 0xffff) * 0x10001u;
+    if (lows != at_peak && highs != at_peak) return 0;
+    int count = 0;
+#pragma unroll
+    for (int k = 0; k < STRETCH; ++k) count += pairs[k] == at_peak;
     return count;
   }
 };

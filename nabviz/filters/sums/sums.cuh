@@ -47,6 +47,17 @@ struct Sums {
   }
   // endregion
 
+  // The double trapezoid at n, n + 32 and so on, which must lie wholly inside the record. Their
+  // addresses differ only by constants, so several rows cost less each than one.
+  template <int ROWS>
+  __device__ void double_trapezoids(int n, int rise, int gap, Level (&values)[ROWS]) const {
+    const Sum *a = y + n + 1, *b = a - gap, *c = b - gap;
+    const Sum *from_a = a - rise, *from_b = b - rise, *from_c = c - rise;
+#pragma unroll
+    for (int k = 0; k < 32 * ROWS; k += 32)
+      values[k / 32] = unwrapped(a[k] - from_a[k] + c[k] - from_c[k] - 2 * (b[k] - from_b[k]));
+  }
+
   // The mean over [begin, end) minus the mean over [from, to), in ADC. Both are taken about the
   // sample at `begin`, which keeps the differences small.
   __device__ float step(int from, int to, int begin, int end) const {
@@ -84,8 +95,7 @@ struct Sums {
   }
 
   // The span of this warp's samples at which the double trapezoid reaches `level`, once it lies
-  // wholly inside the record. A warp takes ROWS rows of 32 samples at a time, because their
-  // addresses differ only by constants.
+  // wholly inside the record.
   __device__ Span reaching(int rise, int gap, Level level) const {
     constexpr int ROWS = 8, GROUP = 32 * ROWS;
     const int filled = 2 * gap + rise - 1;
@@ -94,13 +104,14 @@ struct Sums {
     for (int from = filled + warp() * GROUP; from < length; from += THREADS * ROWS) {
       const int n = min(from, length - GROUP) + lane();
       Level values[ROWS], top = 0;
+      double_trapezoids(n, rise, gap, values);
 #pragma unroll
-      for (int k = 0; k < ROWS; ++k)
-        values[k] = double_trapezoid<true>(n + 32 * k, rise, gap), top = max(top, values[k]);
+      for (int k = 0; k < ROWS; ++k) top = max(top, values[k]);
       if (top < level) continue;
+      unsigned hits = 0;
 #pragma unroll
-      for (int k = 0; k < ROWS; ++k)
-        if (values[k] >= level) over.add(n + 32 * k);
+      for (int k = 0; k < ROWS; ++k) hits |= (values[k] >= level) << k;
+      over.add(n + 32 * (__ffs(hits) - 1)), over.add(n + 32 * (31 - __clz(hits)));
     }
     return over.of_warp();
   }

@@ -19,7 +19,7 @@ struct Arithmetic<true> {
   using Real = float;
 };
 
-using SampleTypes = Arithmetic<SAMPLE(0.5) == 0 && sizeof(SAMPLE) <= 2>;
+using SampleTypes = Arithmetic<(SAMPLE)0.5 == 0 && sizeof(SAMPLE) <= 2>;
 using Count = SampleTypes::Count;
 using Total = SampleTypes::Total;
 using Real = SampleTypes::Real;

@@ -25,13 +25,14 @@ BUILDS = [
     ("filters/sums/pack.cu", MACROS),
     *(
         ("filters/sweep/sweep.cu", MACROS | {"SAMPLE": sample, "CUSP": cusp, "EXACT": exact})
-        for sample, exact in [("float", 0), ("short", 1)]
+        for sample, exact in [("float", 0), ("unsigned short", 1)]
         for cusp in (0, 1)
     ),
-    ("filters/fft/convolve.cu", MACROS | {"THREADS": 256, "SAMPLE": "short"}),
+    ("filters/fft/convolve.cu", MACROS | {"THREADS": 256, "SAMPLE": "unsigned short"}),
     *(
-        (f"measurements/{file.name}", MACROS | {"SAMPLE": "short"})
+        (f"measurements/{file.name}", MACROS | {"SAMPLE": sample})
         for file in sorted(ROOT.glob("measurements/*.cu"))
+        for sample in ("unsigned char", "long long")
     ),
     ("formats/chunks/assemble.cu", {}),
     ("formats/delta_rice/decode.cu", {"ESCAPE": 8}),

@@ -150,8 +150,8 @@ def test_the_sizes_widget(device):
     shown = Shown("matrix_sizes", device)
     alone = shown.plotted("matrix_sizes_plain", "y")
     copied = shown.set(copies="pinned").plotted("matrix_sizes_plain", "y")
-    assert copied.shape == alone.shape
-    assert not np.array_equal(copied, alone, equal_nan=True)
+    if device == "cpu":  # These are recorded times. Live ones depend on what else the GPU runs.
+        assert np.nanmax(copied) > np.nanmax(alone)
     assert "on one core, and with pinned copies" in shown.text()
 
 

@@ -1,12 +1,14 @@
 """What every measurement is: a few fields that can be stored, its columns, and how it is made."""
 
 import dataclasses
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from nabviz.arrays import Array
 from nabviz.measurements.batch import Batch
+from nabviz.measurements.marks import Drag, Mark, TypicalPulse
 from nabviz.settings import Settings, kinds
 
 
@@ -75,6 +77,36 @@ class Measurement(ABC):
     @abstractmethod
     def measure(self, batch: Batch) -> Array | Mapping[str, Array]:
         """Return a value for each row, or several by their outputs' names. Times are in samples."""
+
+    # The rest serves the tuner's Shape tab. Times are in samples, and a batch has one row.
+
+    @classmethod
+    def starting_name(cls, earlier: int) -> str:
+        """Propose a name for a new one. The settings have `earlier` others of this class."""
+        return re.sub("(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
+
+    @classmethod
+    def starting_values(cls, pulse: TypicalPulse, earlier: int) -> dict[str, Any]:
+        """Choose the fields of a new one. Those that are left out get their defaults."""
+        values: dict[str, Any] = {}
+        for name, kind in cls.parameters().items():
+            if cls.__dataclass_fields__[name].default is not dataclasses.MISSING:
+                continue
+            if isinstance(kind, kinds.Choice):
+                values[name] = next(iter(kind.options))
+            elif isinstance(kind, kinds.Number):
+                values[name] = min(max(0.5, kind.least), kind.most)
+            else:
+                values[name] = max(pulse.peaks - pulse.begins, 1)
+        return values
+
+    def marks(self, batch: Batch) -> Sequence[Mark]:
+        """Say what to draw on the trace. A mark that has a NaN is not drawn."""
+        return ()
+
+    def dragged(self, batch: Batch, drag: Drag) -> dict[str, Any]:
+        """Return the fields that change when the user drags one of the marks."""
+        return {}
 
 
 def measurements_of(settings: Settings) -> dict[int | None, Mapping[str, Measurement]]:

@@ -13,6 +13,7 @@ from nabviz.compiled import compiled, reduction
 from nabviz.errors import SettingsError
 from nabviz.measurements.base import Measurement, Output, parameter
 from nabviz.measurements.batch import Batch
+from nabviz.measurements.marks import Drag, Gate, TypicalPulse
 from nabviz.settings.kinds import Offset
 from nabviz.units import Time
 
@@ -70,6 +71,35 @@ class Charge(Measurement):
             float(self.length),
         )
         return batch.run(_measure, Path(__file__).with_suffix(".cu"), *gate)[0]
+
+    @classmethod
+    def starting_name(cls, earlier: int) -> str:
+        return ("long", "short", "charge")[min(earlier, 2)]
+
+    @classmethod
+    def starting_values(cls, pulse: TypicalPulse, earlier: int) -> dict[str, Any]:
+        """The first gate holds the whole pulse, the second its fast part, and others its tail."""
+        split = min(pulse.fallen, round((3 * pulse.peaks + pulse.ends) / 4))
+        opens = pulse.begins if earlier < 2 else split
+        closes = split if earlier == 1 else pulse.ends
+        return {"start": opens, "length": max(closes - opens, 1)}
+
+    def marks(self, batch: Batch) -> list[Gate]:
+        opens = self._origin(batch) + float(self.start)
+        return [Gate(opens, opens + float(self.length))]
+
+    def dragged(self, batch: Batch, drag: Drag) -> dict[str, Any]:
+        to, start = round(drag.to - self._origin(batch)), float(self.start)
+        if drag.part == "both":
+            return {"start": to}
+        if drag.part == "closes":
+            return {"length": max(to - start, 1)}
+        closes = start + float(self.length)
+        start = min(to, closes - 1)
+        return {"start": start, "length": closes - start}
+
+    def _origin(self, batch: Batch) -> float:
+        return float(batch.time[0] if self.at is None else self.at)
 
 
 @reduction

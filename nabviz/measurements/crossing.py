@@ -12,6 +12,7 @@ from nabviz.compiled import compiled, reduction
 from nabviz.filters.plan import TIE, TIME_TIE
 from nabviz.measurements.base import Measurement, Output, parameter
 from nabviz.measurements.batch import Batch
+from nabviz.measurements.marks import Drag, Level, Mark, Point, TypicalPulse
 from nabviz.settings.kinds import Choice, Number
 
 OF = Choice(
@@ -56,6 +57,41 @@ class Crossing(Measurement):
 
     def measure(self, batch: Batch) -> Array:
         return crossings(batch, self.of, self.fraction)
+
+    @classmethod
+    def starting_values(cls, pulse: TypicalPulse, earlier: int) -> dict[str, Any]:
+        return {"fraction": 0.5, "of": "step" if pulse.is_step else "height"}
+
+    def marks(self, batch: Batch) -> list[Mark]:
+        return crossing_marks(batch, self.of, self.fraction, "fraction")
+
+    def dragged(self, batch: Batch, drag: Drag) -> dict[str, Any]:
+        return {"fraction": fraction_at(batch, self.of, drag.to)}
+
+
+def crossing_marks(batch: Batch, of: str, fraction: float, field: str) -> list[Mark]:
+    """Return the level at `fraction` of a batch's one pulse, and the point at which it crosses."""
+    foot, size = _foot_and_size(batch, of)
+    height, time = foot + fraction * size, float(crossings(batch, of, fraction)[0])
+    return [Level(height, field, of == "step"), Point(time, height, of == "step")]
+
+
+def fraction_at(batch: Batch, of: str, height: float) -> float:
+    """Return the fraction of a batch's one pulse that lies under `height`, in whole percent."""
+    foot, size = _foot_and_size(batch, of)
+    return min(max(round((height - foot) / size, 2), 0.01), 1.0)
+
+
+def _foot_and_size(batch: Batch, of: str) -> tuple[float, float]:
+    own = batch.records[0]
+    size = float(own["pulse_energy" if of == "step" else "height"])
+    if not size > 0 or math.isnan(own["tallest"]):
+        return math.nan, math.nan
+    if of != "step":
+        return 0.0, size
+    flat_top = int(batch.plan.filters["flat_top"][max(batch.settings_index[0], 0)])
+    onset = int(own["tallest"] + flat_top / 2 + TIME_TIE) + 1 - flat_top
+    return float(batch.corrected[0, int(own["early"]) : onset].mean()), size
 
 
 def crossings(batch: Batch, of: str, fraction: float, earlier: float = math.nan) -> Array:

@@ -15,6 +15,7 @@ from nabviz.errors import SettingsError
 from nabviz.filters.plan import TIME_TIE
 from nabviz.measurements.base import Measurement, Output, parameter
 from nabviz.measurements.batch import Batch
+from nabviz.measurements.marks import Drag, Gate, TypicalPulse
 from nabviz.settings.kinds import Length
 from nabviz.units import Time
 
@@ -49,6 +50,19 @@ class Current(Measurement):
 
     def measure(self, batch: Batch) -> Array:
         return batch.run(_measure, Path(__file__).with_suffix(".cu"), int(self.smoothing))[0]
+
+    @classmethod
+    def starting_values(cls, pulse: TypicalPulse, earlier: int) -> dict[str, Any]:
+        return {"smoothing": max(round((pulse.peaks - pulse.begins) / 12), 1)}
+
+    def marks(self, batch: Batch) -> list[Gate]:
+        """Show the width of one moving mean, about the pulse's time."""
+        time, half = float(batch.time[0]), int(self.smoothing) / 2
+        return [Gate(time - half, time + half)]
+
+    def dragged(self, batch: Batch, drag: Drag) -> dict[str, Any]:
+        width = max(round(2 * abs(drag.to - float(batch.time[0]))), 1)
+        return {} if drag.part == "both" else {"smoothing": width}
 
 
 @compiled

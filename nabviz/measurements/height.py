@@ -6,6 +6,7 @@ from nabviz.arrays import Array
 from nabviz.columns import SAMPLE_UNIT
 from nabviz.measurements.base import Measurement, Output
 from nabviz.measurements.batch import Batch
+from nabviz.measurements.marks import Point
 
 
 @dataclass(frozen=True)
@@ -25,3 +26,6 @@ class Height(Measurement):
 
     def measure(self, batch: Batch) -> Array:
         return batch.level("height")  # The filters have found it, as they look for clipping.
+
+    def marks(self, batch: Batch) -> list[Point]:
+        return [Point(float(batch.signal[0].argmax()), float(self.measure(batch)[0]))]

@@ -1,12 +1,14 @@
 """The rise time of a pulse."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from nabviz.arrays import Array
 from nabviz.errors import SettingsError
 from nabviz.measurements.base import Measurement, Output, parameter
 from nabviz.measurements.batch import Batch
-from nabviz.measurements.crossing import OF, crossings, fraction_named
+from nabviz.measurements.crossing import OF, crossing_marks, crossings, fraction_at, fraction_named
+from nabviz.measurements.marks import Drag, Level, Mark, TypicalPulse
 
 
 @dataclass(frozen=True)
@@ -43,3 +45,17 @@ class RiseTime(Measurement):
 
     def measure(self, batch: Batch) -> Array:
         return crossings(batch, self.of, self.high, self.low)
+
+    @classmethod
+    def starting_values(cls, pulse: TypicalPulse, earlier: int) -> dict[str, Any]:
+        return {"of": "step" if pulse.is_step else "height"}
+
+    def marks(self, batch: Batch) -> list[Mark]:
+        low = crossing_marks(batch, self.of, self.low, "low")
+        return low + crossing_marks(batch, self.of, self.high, "high")
+
+    def dragged(self, batch: Batch, drag: Drag) -> dict[str, Any]:
+        fraction = fraction_at(batch, self.of, drag.to)
+        if isinstance(drag.mark, Level) and drag.mark.field == "low":
+            return {"low": min(fraction, round(self.high - 0.01, 6))}
+        return {"high": max(fraction, round(self.low + 0.01, 6))}

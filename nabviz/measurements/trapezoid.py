@@ -16,6 +16,7 @@ from nabviz.filters.plan import Plan
 from nabviz.filters.sums.cpu import extremes, running_sums, shape_near_peak
 from nabviz.measurements.base import Measurement, Output, parameter
 from nabviz.measurements.batch import Batch
+from nabviz.measurements.marks import Drag, Gate, TypicalPulse
 from nabviz.settings import DECLARED
 from nabviz.units import Time
 
@@ -63,6 +64,32 @@ class Trapezoid(Measurement):
         )
         analyser.launch_fused(batch.samples, len(batch), batch.settings_index)
         return analyser.energies(len(batch)) + 0 * batch.level("tallest")  # NaN with no pulse
+
+    @classmethod
+    def starting_name(cls, earlier: int) -> str:
+        return "short_energy"
+
+    @classmethod
+    def starting_values(cls, pulse: TypicalPulse, earlier: int) -> dict[str, Any]:
+        rise = int(pulse.settings.rise or 1) // 4 ** (earlier + 1)
+        return {"rise": max(rise, 1), "flat_top": pulse.settings.flat_top}
+
+    def marks(self, batch: Batch) -> list[Gate]:
+        """Show the two windows whose means are subtracted."""
+        time, near = float(batch.time[0]), int(self.flat_top) / 2
+        far = near + int(self.rise)
+        return [Gate(time - far, time - near), Gate(time + near, time + far)]
+
+    def dragged(self, batch: Batch, drag: Drag) -> dict[str, Any]:
+        assert isinstance(drag.mark, Gate)
+        time = float(batch.time[0])
+        is_later = drag.mark.closes > time
+        distance = drag.to - time if is_later else time - drag.to
+        if drag.part == ("closes" if is_later else "opens"):
+            return {"rise": max(round(distance - int(self.flat_top) / 2), 1)}
+        if drag.part == "both" and not is_later:
+            distance -= int(self.rise)
+        return {"flat_top": max(round(2 * distance), 0)}
 
     def _plan(self, plan: Plan) -> Plan:
         filters = plan.filters.copy()

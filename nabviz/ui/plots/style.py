@@ -66,6 +66,7 @@ def blank_figure(
     plot.xaxis.name, plot.yaxis.name = f"{name}_x_axis", f"{name}_y_axis"
     for formatter in plot.select(BasicTickFormatter):
         formatter.power_limit_high = 10  # Otherwise 100,000 counts would be written as 1.000e+5.
+        formatter.power_limit_low = -7  # And 0.0005 V would be 5.000e-4.
     plot.toolbar.logo = None
     plot.grid.grid_line_color, plot.grid.grid_line_alpha = GREY, 0.15
     plot.axis.axis_line_color = plot.axis.minor_tick_line_color = None

@@ -108,10 +108,12 @@ async function embed(model, el, removal) {
 
   // Only the newest frame is drawn, and only its models that have changed.
   const stamps = new Map();
+  const held = new Set(); // The names of the sources that the user is dragging.
   let drawing = null;
   const draw = () => {
     drawing = null;
     for (const [name, { stamp, values }] of Object.entries(model.get("frame"))) {
+      if (held.has(name)) continue;
       if (stamps.get(name) !== stamp) doc.get_model_by_name(name).setv(decoded(values, Bokeh));
       stamps.set(name, stamp);
     }
@@ -121,12 +123,27 @@ async function embed(model, el, removal) {
   draw();
 
   const tell = (kind, name, ...pair) => model.send({ kind, name, pair });
+  const corners = ({ x0, x1, y0, y1 }) => [x0, x1, y0, y1];
+  const removers = [];
+  const listen = {
+    tap: (plot, say) => plot.on_event("tap", ({ x, y }) => say(x, y)),
+    selectiongeometry: (plot, say) =>
+      plot.on_event("selectiongeometry", ({ geometry, final }) => final && say(geometry.x0, geometry.x1)),
+    box: (plot, say) =>
+      plot.on_event("selectiongeometry", ({ geometry, final }) => final && say(...corners(geometry))),
+    ranges: (plot, say) => {
+      let waiting = null;
+      plot.on_event("rangesupdate", (ranges) => {
+        clearTimeout(waiting);
+        waiting = setTimeout(() => say(...corners(ranges)), 80);
+      });
+      removers.push(() => clearTimeout(waiting));
+    },
+    drag: (plot, say) => removers.push(dragMarks(views.find_one(plot), model, held, say)),
+  };
   for (const [kind, names] of Object.entries(model.get("events"))) {
     for (const name of names) {
-      doc.get_model_by_name(name).on_event(kind, ({ x, y, geometry, final }) => {
-        if (!geometry) tell(kind, name, x, y);
-        else if (final) tell(kind, name, geometry.x0, geometry.x1);
-      });
+      listen[kind](doc.get_model_by_name(name), (...values) => tell(kind, name, ...values));
     }
   }
 
@@ -150,6 +167,7 @@ async function embed(model, el, removal) {
     cancelAnimationFrame(drawing);
     clearTimeout(reporting);
     theme.disconnect();
+    for (const remove of removers) remove();
     for (const view of [...views]) view.remove();
     doc.clear();
     const index = Bokeh.documents.indexOf(doc);

@@ -20,6 +20,8 @@ from nabviz.ui.plots.frames import Frame
 from nabviz.ui.plots.style import ADJUSTMENTS
 
 Listener = Callable[[float, float], None]
+BoxListener = Callable[[float, float, float, float], None]
+DragListener = Callable[[int, Any, float, bool], None]
 
 
 class BokehView(anywidget.AnyWidget):
@@ -27,7 +29,7 @@ class BokehView(anywidget.AnyWidget):
     # panel has a plot, so this widget also carries the script and styles of the basic widgets.
     _esm = ADJUSTMENTS + "".join(
         Path(__file__).with_name(name).read_text(encoding="utf-8")
-        for name in ("parts.js", "bokeh_view.js")
+        for name in ("parts.js", "drag_marks.js", "bokeh_view.js")
     )
     _css = Path(__file__).with_name("tuner.css").read_text(encoding="utf-8")
 
@@ -37,7 +39,7 @@ class BokehView(anywidget.AnyWidget):
     version = traitlets.Unicode(bokeh.__version__).tag(sync=True)
     #: The name of the range whose zooming is reported to `on_zoom`.
     watched = traitlets.Unicode().tag(sync=True)
-    #: For each of Bokeh's event names: the names of the plots that report that event.
+    #: For each kind of gesture: the names of the plots that report it.
     events = traitlets.Dict().tag(sync=True)
 
     def __init__(
@@ -48,14 +50,24 @@ class BokehView(anywidget.AnyWidget):
         *,
         on_tap: Mapping[str, Listener] | None = None,
         on_select: Mapping[str, Listener] | None = None,
+        on_box: Mapping[str, BoxListener] | None = None,
+        on_ranges: Mapping[str, BoxListener] | None = None,
+        on_drag: Mapping[str, DragListener] | None = None,
     ) -> None:
         """`on_zoom` gets the two ends of the range that is named `watched`.
 
         `on_tap` and `on_select` map a plot's name to a listener. A tap gives x and y. A drag with
-        the box select tool gives its two ends.
+        the box select tool gives its two ends. `on_box` gets all four edges of that box, and
+        `on_ranges` those of the plot after a zoom. `on_drag` is described in drag_marks.js.
         """
-        kinds = {"tap": on_tap or {}, "selectiongeometry": on_select or {}}
-        self._listeners = {"zoom": {watched: on_zoom} if on_zoom else {}} | kinds
+        kinds: dict[str, Mapping[str, Any]] = {
+            "tap": on_tap or {},
+            "selectiongeometry": on_select or {},
+            "box": on_box or {},
+            "ranges": on_ranges or {},
+            "drag": on_drag or {},
+        }
+        self._listeners: dict[str, Mapping[str, Any]] = {"zoom": {watched: on_zoom} if on_zoom else {}} | kinds
         events = {kind: list(plots) for kind, plots in kinds.items()}
         super().__init__(document=json_item(figure), watched=watched, events=events)
         self._stamp, self._showing = 0, threading.Lock()
@@ -84,8 +96,12 @@ class BokehView(anywidget.AnyWidget):
             self.send({"kind": "bokeh"}, [(static_path() / "js" / "bokeh.min.js").read_bytes()])
             return
         pair = message["pair"]
-        if None not in pair and (message["kind"] == "tap" or pair[0] < pair[1]):
-            self._listeners[message["kind"]][message["name"]](*pair)
+        try:
+            if None not in pair and (message["kind"] in ("tap", "drag") or pair[0] < pair[1]):
+                self._listeners[message["kind"]][message["name"]](*pair)
+        finally:
+            if message["kind"] == "drag":
+                self.send({"kind": "dragged"})
 
 
 def _encoded(value: Any) -> Any:

@@ -12,6 +12,7 @@ from nabviz.analysis.detector.channels import of_channel
 from nabviz.pipeline.preview import Preview
 from nabviz.pipeline.results import rows_of
 from nabviz.settings import Settings
+from nabviz.ui.widgets.measured_preview import MeasuredPreview
 from nabviz.ui.widgets.notice import Notice
 from nabviz.ui.widgets.runner import pause_after
 from nabviz.ui.widgets.snapshot_publisher import SnapshotPublisher
@@ -40,7 +41,7 @@ class PreviewController:
         self._settings, self._scale = Settings(), publisher.scale
         #: Held while choosing between a run and a preview, because a run ends in another thread.
         self._lock = threading.RLock()
-        self._held: tuple[OpenFile, Preview] | None = None
+        self._held: tuple[OpenFile, MeasuredPreview] | None = None
         #: It increases when earlier previews become outdated, so that they are not shown.
         self._generation = 0
         #: The latest run that the tuner started.
@@ -102,7 +103,7 @@ class PreviewController:
                 result = rows_of(whole, file.mask[: whole.sizes["waveform"]])
             self._generation += 1
             title = f"of the run, {_counted(file, result.sizes['waveform'])}"
-            publisher.show(file, result, whole, self._device, title)
+            publisher.show(file, result, whole, self._device, title, self._settings, {})
         else:  # The result's rows differ from the open waveforms, so only its spectrum is of use.
             publisher.is_following = True
             self._preview()
@@ -134,11 +135,11 @@ class PreviewController:
         self._file = file
         self._generation += 1
         if held := self._held:
-            held[1].interrupt()
+            held[1].preview.interrupt()
 
     def _release(self) -> None:
         if self._held:
-            self._held[1].close()
+            self._held[1].preview.close()
             self._held = None
 
     def _preview(self) -> None:
@@ -150,17 +151,18 @@ class PreviewController:
     def _make_preview(self, file: OpenFile, settings: Settings, generation: int) -> None:
         if not self._held or self._held[0] is not file:
             self._release()
-            self._held = file, Preview(file.chosen, self._device)
-        preview = self._held[1]
-        if not preview.device.is_gpu:
+            self._held = file, MeasuredPreview(Preview(file.chosen, self._device))
+        measured = self._held[1]
+        preview = measured.preview
+        if not (preview.device.is_gpu or measured.has_filters_of(settings)):
             time.sleep(_HEAD_START_SECONDS)
-        result = preview.result(settings)
+        result, failed = measured.result(settings)
         if generation == self._generation:
             where = "on the CPU"
             if preview.device.is_gpu:
                 where = f"{preview.bytes / 1e9:,.2f} GB held on {preview.device}"
             title = f"of {share_of(preview.count, preview.total)}, {where}"
-            self._publisher.show(file, result, None, self._device, title)
+            self._publisher.show(file, result, None, self._device, title, settings, failed)
 
     def _show_growing(self, tuner_run: TunerRun, file: OpenFile) -> None:
         if tuner_run.run.wait(0):

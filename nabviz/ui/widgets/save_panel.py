@@ -10,6 +10,7 @@ from nabviz.errors import SettingsError
 from nabviz.runs.output import is_one_file
 from nabviz.saving import user_path
 from nabviz.settings import TIMES, Settings, as_python
+from nabviz.ui.widgets.function_source import with_definitions
 from nabviz.ui.widgets.notice import Notice
 from nabviz.ui.widgets.parts import button, checkbox, entry, label, row, styled, watch
 from nabviz.ui.widgets.state import TunerState
@@ -54,10 +55,12 @@ class SavePanel:
         self._state, self._tuner_run = state, tuner_run
         if state.file is None or state.settings is None:
             return
+        settings, definitions = with_definitions(state.settings)
         lines = [
             "import nabviz",
+            *definitions,
             f"waves = {state.file.waves.as_python() or 'tuner.waves'}",
-            f"settings = {as_python(state.settings)}",
+            f"settings = {as_python(settings)}",
         ]
         options = f", output={self.output!r}" if self.output else ""
         if self.output and self.overwrite:

@@ -5,7 +5,7 @@ A snapshot holds the newest result for the tuner's state, the selected line and 
 
 import dataclasses
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
 
@@ -21,7 +21,7 @@ from nabviz.formats import Waveforms
 from nabviz.gpu import choose_device, cpu_cores
 from nabviz.pipeline.advice import why_flagged
 from nabviz.runs import process
-from nabviz.settings import Settings
+from nabviz.settings import Settings, with_measurements, without_measurements
 from nabviz.ui.widgets.notice import in_tuner_words
 from nabviz.ui.widgets.parts import (
     headed,
@@ -54,6 +54,9 @@ class SnapshotPublisher:
         #: Says why the spectrum has few waveforms, if that is so.
         self.advice = line("caption", "advice")
         self._advise("")
+        #: Names the measurements that are left out, and says why.
+        self.left_out = line("left-out")
+        self._say_left_out()
 
     @property
     def scale(self) -> Calibration | None:
@@ -67,6 +70,7 @@ class SnapshotPublisher:
                 self.snapshot, self._selected_on, self.is_following = None, None, False
             if self.snapshot and _display_fields(state) != _display_fields(before):
                 self._publish(dataclasses.replace(self.snapshot, **_display_fields(state)))
+            self._say_left_out()
 
     def show_loading(self) -> None:
         """Tell the user that the spectrum of other waveforms is being made."""
@@ -78,28 +82,39 @@ class SnapshotPublisher:
         self.caption.value = marked(text, "quiet")
 
     def show(
-        self, file: OpenFile, result: xr.Dataset, run: xr.Dataset | None, device: str, title: str
+        self,
+        file: OpenFile,
+        result: xr.Dataset,
+        run: xr.Dataset | None,
+        device: str,
+        title: str,
+        measured: Settings,
+        failed: Mapping[str, str],
     ) -> None:
         """Publish a new result for the chosen channel of `file`.
 
         `run` is the result for all channels if the Run button made it, and None for a preview.
+        `measured` are the settings that were asked for, and the result lacks what has `failed`.
         """
         with self._lock:
             if file is not self._state.file:
                 return
-            old, settings = self.snapshot, Settings.from_result(result)
-            all_channels: Callable[[], xr.Dataset]
+            old, settings = self.snapshot, without_measurements(measured)
+            all_channels: Callable[[bool], xr.Dataset]
             if run is not None or file.channel is None:
                 all_channels = partial(_itself, result if run is None else run)
-            elif old and old.settings == settings:
+            elif old and old.measured == measured and old.failed == failed:
                 all_channels = old.all_channels
             else:
-                all_channels = cache(partial(_process_first, file.waves, settings, device))
+                working = with_measurements(measured, lambda k, each: None if k in failed else each)
+                all_channels = cache(partial(_process_first, file.waves, working, device))
             snapshot = Snapshot(
                 file=file,
                 device=device,
                 result=result,
                 settings=old.settings if old and old.settings == settings else settings,
+                measured=measured,
+                failed=failed,
                 all_channels=all_channels,
                 line=old.line if old else None,
                 selection=old.selection if old else None,
@@ -111,6 +126,19 @@ class SnapshotPublisher:
                 self._selected_on = snapshot
             self._title = title
             self._publish(snapshot)
+            self._say_left_out()
+
+    def _say_left_out(self) -> None:
+        tuning, failed = self._state.tuning, self.snapshot.failed if self.snapshot else {}
+        texts = [
+            f"The measurement {key} is left out, because files hold no code and its function "
+            f"{name} is not loaded. To add it, run: tuner.settings = tuner.settings.replace("
+            f'measurements={{**tuner.settings.measurements, "{key}": {name}}})'
+            for key, name in (tuning.unloaded if tuning else {}).items()
+        ]
+        texts += [f"{error}. The plots go on without {key}" for key, error in failed.items()]
+        self.left_out.value = "<br>".join(marked(text, "warning") for text in texts)
+        show_only_if(self.left_out, bool(texts))
 
     def show_growing(self, part: xr.Dataset, title: str) -> None:
         """Draw a run's spectrum in the first tab only. `part` has energies, flags and channels."""
@@ -172,15 +200,21 @@ class SnapshotPublisher:
 
 def _display_fields(state: TunerState) -> dict[str, Any]:
     """Return the fields of a snapshot that can change without a new result."""
-    return {"calibration": state.calibration, "in_kev": state.scale is not None, "tail": state.tail}
+    return {
+        "calibration": state.calibration,
+        "in_kev": state.scale is not None,
+        "tail": state.tail,
+        "where": state.where,
+    }
 
 
-def _itself(result: xr.Dataset) -> xr.Dataset:
+def _itself(result: xr.Dataset, measured: bool) -> xr.Dataset:
     return result
 
 
-def _process_first(waves: Waveforms, settings: Settings, device: str) -> xr.Dataset:
+def _process_first(waves: Waveforms, settings: Settings, device: str, measured: bool) -> xr.Dataset:
     """Filter as many of the first waveforms as the device can do in about 0.5 s."""
+    settings = settings if measured else without_measurements(settings)
     on_gpu = choose_device(device).is_gpu
     samples = _SAMPLES_ON_A_GPU if on_gpu else _SAMPLES_PER_CORE * cpu_cores()
     return process(waves[: max(1, samples // waves.length)], settings, device=device)

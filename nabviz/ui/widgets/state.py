@@ -11,13 +11,17 @@ from typing import Any, NamedTuple, Self
 import xarray as xr
 
 from nabviz.analysis.calibration.calibration import Calibration, calibration_in
-from nabviz.analysis.inputs import check_calibration
+from nabviz.analysis.inputs import Window, check_calibration
 from nabviz.arrays import Mask
 from nabviz.errors import InputError, SettingsError
 from nabviz.formats import Waveforms
+from nabviz.measurements.base import Measurement, measurements_of
+from nabviz.measurements.function import Function
+from nabviz.measurements.stored import check_name
 from nabviz.pipeline.job import plan_for
 from nabviz.runs.stamps import state_of
-from nabviz.settings import CORRECTIONS, TIMES, Settings
+from nabviz.settings import CORRECTIONS, TIMES, Settings, with_measurements, with_own
+from nabviz.settings.kinds import Duration
 from nabviz.suggestions import remeasured
 from nabviz.units import ADC
 
@@ -68,6 +72,8 @@ class Tuning(NamedTuple):
     #: The chosen fields that were carried over from another file, and the name of that file.
     carried: frozenset[str] = frozenset()
     carried_from: str = ""
+    #: The measurements that were left out as their functions are not loaded, with those names.
+    unloaded: Mapping[str, str] = {}
 
 
 class Calibrated(NamedTuple):
@@ -93,6 +99,8 @@ class TunerState:
     own_calibration: Calibrated | None = None
     #: Whether a line is fitted with a low-side tail.
     tail: bool = False
+    #: The box of the Shape tab that was made the cut, as `select` takes it.
+    where: Mapping[str, Window] = field(default_factory=dict)
 
     @property
     def settings(self) -> Settings | None:
@@ -135,7 +143,8 @@ class TunerState:
             raise InputError(f"There are no waveforms in this table: {waves.describe()}")
         identity, has_channels = Identity.of(waves), "channel" in waves.headers
         state = replace(self, file=OpenFile(waves, identity, None, None, waves), has_failed=False)
-        state = replace(state, calibrated=self._calibration_for(waves, identity, has_channels))
+        calibrated = self._calibration_for(waves, identity, has_channels)
+        state = replace(state, calibrated=calibrated, where={})
         try:
             if self.waiting:
                 return replace(state, tuning=None).adopted(self.waiting), ""
@@ -150,7 +159,7 @@ class TunerState:
         The first choice is the file's earlier settings, and the second is an excerpt's own.
         Otherwise the user's choices for a file with the same length and sample period carry over.
         """
-        start = waves.settings or _DEFAULTS
+        start, unloaded = self._runnable(waves.settings or _DEFAULTS)
         if earlier := self.tuned.get((identity.inputs, identity.table)):
             if earlier.identity == identity:
                 return earlier
@@ -164,7 +173,7 @@ class TunerState:
         )
         other = next(alike, None)
         if waves.settings or other is None:
-            return Tuning(identity, _fitted(waves, start), {})
+            return Tuning(identity, _fitted(waves, start), {}, unloaded=unloaded)
         chosen = {k: v for k, v in other.chosen.items() if has_channels or k != "channels"}
         settings = _fitted(waves, Settings(**chosen))
         return Tuning(identity, settings, chosen, frozenset(chosen), other.identity.name)
@@ -198,6 +207,7 @@ class TunerState:
         typed = self.as_typed.replace(**changes)
         if self.file is None:
             return replace(self, waiting=typed)
+        typed, unloaded = self._runnable(typed)
         identity, settings = self.file.identity, _fitted(self.file.waves, typed)
         before = self.tuning or Tuning(identity, settings, {})
         chosen = {
@@ -209,12 +219,67 @@ class TunerState:
             kept = {"pedestal", *chosen, *changes, *(["wake_length"] if "wake" in chosen else [])}
             stale = [n for n in CORRECTIONS if n not in kept and getattr(settings, n) is not None]
             settings = remeasured(self.file.waves, settings, stale) if stale else settings
+        if "measurements" not in changes:
+            unloaded = {**before.unloaded, **unloaded}
+        carried = before.carried - changes.keys()
         tuning = before._replace(
-            settings=settings, chosen=chosen, carried=before.carried - changes.keys()
+            settings=settings, chosen=chosen, carried=carried, unloaded=unloaded
         )
         key = identity.inputs, identity.table
         tuned = {k: each for k, each in self.tuned.items() if k != key} | {key: tuning}
         return replace(self, tuning=tuning, waiting=None, tuned=tuned)
+
+    def _runnable(self, settings: Settings) -> tuple[Settings, dict[str, str]]:
+        """Leave out the functions that a file names, unless the tuner has the same ones loaded.
+
+        Return the settings, and the name of each function that is left out by its measurement's.
+        """
+        loaded = {
+            each: each
+            for row in (measurements_of(self.tuning.settings) if self.tuning else {}).values()
+            for each in row.values()
+            if isinstance(each, Function)
+        }
+        unloaded = {}
+
+        def runnable(key: str, each: Measurement) -> Measurement | None:
+            if not isinstance(each, Function) or each.function:
+                return each
+            if each not in loaded:
+                unloaded[key] = each.name
+            return loaded.get(each)
+
+        return with_measurements(settings, runnable), unloaded
+
+    def with_measurement(self, key: str, measurement: Measurement) -> Self:
+        """Add or replace a measurement. If the chosen channel has its own, that one is replaced."""
+        typed, channel = self.as_typed, self.file.channel if self.file else None
+        own = measurements_of(typed).get(channel, {})
+        if channel is not None and key in own:
+            changes = {"measurements": {**own, key: measurement}}
+            return self.changed(channels=with_own(typed, changes, channel).channels)
+        return self.changed(measurements={**typed.measurements, key: measurement})
+
+    def renamed(self, key: str, name: str | None) -> Self:
+        """Rename a measurement in every channel. If `name` is None, remove it."""
+        typed, cut = self.as_typed, self.where
+        if name is None:
+            typed = with_measurements(typed, lambda k, each: None if k == key else each)
+        else:
+            check_name(name, map(str, self.file.waves.headers) if self.file else ())
+            for channel, row in measurements_of(typed).items():
+                if name in row:
+                    raise SettingsError(f"Another measurement is called {name}; choose a new name")
+                new = {"measurements": {name if k == key else k: each for k, each in row.items()}}
+                typed = typed.replace(**new) if channel is None else with_own(typed, new, channel)
+        if any(key in quantity.split("/") for quantity in cut):
+            cut = {renamed_in(each, key, name): ends for each, ends in cut.items()} if name else {}
+        changes = {n: getattr(typed, n) for n in ("measurements", "channels")}
+        changes = {n: value for n, value in changes.items() if value != getattr(self.as_typed, n)}
+        return self.changed(**changes).with_cut(cut)
+
+    def with_cut(self, where: Mapping[str, Window]) -> Self:
+        return replace(self, where=where)
 
     def adopted(self, settings: Settings) -> Self:
         """Take all of `settings` as the user's choice. They come from Python or from a file."""
@@ -257,15 +322,33 @@ class TunerState:
         """
         typed, period = self.as_typed, self.file.waves.sample_period if self.file else None
         rows = [vars(typed), *typed.channels.values()]
-        if not (period and any(isinstance(row.get(name), str) for row in rows for name in TIMES)):
+        times = [row.get(name) for row in rows for name in TIMES]
+        for measurements in measurements_of(typed).values():
+            times += [time for each in measurements.values() for time in _times_of(each).values()]
+        if not (period and any(isinstance(time, str) for time in times)):
             return typed
+
+        def with_units(key: str, each: Measurement) -> Measurement:
+            bare = {n: time for n, time in _times_of(each).items() if isinstance(time, int | float)}
+            return replace(each, **{n: f"{time * period:.15g} ns" for n, time in bare.items()})
 
         def in_us(row: Mapping[str, Any]) -> dict[str, Any]:
             bare = (name for name in TIMES if isinstance(row.get(name), int | float))
             return {**row, **{name: f"{row[name] * period / 1e3:.15g} us" for name in bare}}
 
         channels = {channel: in_us(row) for channel, row in typed.channels.items()}
-        return Settings(**in_us(vars(typed))).replace(channels=channels)
+        typed = Settings(**in_us(vars(typed))).replace(channels=channels)
+        return with_measurements(typed, with_units)
+
+
+def renamed_in(quantity: str, old: str, new: str) -> str:
+    """Rename a column in a quantity, which is a column or a ratio such as "short/long"."""
+    return "/".join(new if part == old else part for part in quantity.split("/"))
+
+
+def _times_of(measurement: Measurement) -> dict[str, Any]:
+    kinds = measurement.parameters()
+    return {name: getattr(measurement, name) for name in kinds if isinstance(kinds[name], Duration)}
 
 
 def _fitted(waves: Waveforms, settings: Settings) -> Settings:

@@ -9,7 +9,7 @@ from nabviz.arrays import Integers
 from nabviz.filters.flags import Flag
 from nabviz.formats import Waveforms
 from nabviz.runs import start
-from nabviz.settings import Settings
+from nabviz.settings import Settings, without_measurements
 from nabviz.ui.widgets.notice import Notice
 from nabviz.ui.widgets.parts import Inputs, button, label, row, show_only_if, styled
 from nabviz.ui.widgets.state import TunerState
@@ -22,7 +22,10 @@ _MOST_SEARCHED = 1 << 28
 
 
 class TracePanel:
-    def __init__(self, notice: Notice, on_channel: Callable[[int | None], None]) -> None:
+    def __init__(
+        self, notice: Notice, on_channel: Callable[[int | None], None], on_step: Callable[[], None]
+    ) -> None:
+        self._on_step = on_step
         self._notice, self._inputs, self._state = notice, Inputs(), TunerState()
         self._record: Waveforms | None = None
 
@@ -42,6 +45,11 @@ class TracePanel:
         self._view = TraceView(beside=[styled(flagged, "next-flagged")])
         self.widget = styled(self._view.widget, "traces")
 
+    @property
+    def position(self) -> int:
+        """The row of the chosen channel's waveforms that is shown."""
+        return int(self._index.value)
+
     def show(self, state: TunerState) -> None:
         before, self._state = self._state, state
         if (file := state.file) is None:
@@ -55,7 +63,7 @@ class TracePanel:
                 self._index.value, self._index.max = 0, max(len(file.chosen) - 1, 0)
             self._count.value = f"of {len(file.chosen):,}"
             self._load(file.chosen)
-        elif state.settings != before.settings or state.scale is not before.scale:
+        elif _filters(state) != _filters(before) or state.scale is not before.scale:
             self._draw()
 
     def _list_channels(self, waves: Waveforms) -> None:
@@ -76,12 +84,13 @@ class TracePanel:
 
     def _step(self, by: int) -> None:
         with self._notice.attempt():
-            self._go_to(self._index.value + by)
+            self.go_to(self._index.value + by)
 
-    def _go_to(self, position: int) -> None:
+    def go_to(self, position: int) -> None:
         if (file := self._state.file) and len(file.chosen):
             with self._inputs.showing():
                 self._index.value = position % len(file.chosen)
+            self._on_step()
             self._load(file.chosen)
 
     def _find_flagged(self) -> None:
@@ -93,14 +102,14 @@ class TracePanel:
             while done < most:  # Search in growing steps, and wrap round after the last waveform.
                 first = (here + 1 + done) % len(waves)
                 some = waves[first : first + min(max(64, 2 * done), most - done)]
-                if (rows := _flagged(some, self._state.settings)).size:
-                    self._go_to(first + int(rows[0]))
+                if (rows := _flagged(some, _filters(self._state))).size:
+                    self.go_to(first + int(rows[0]))
                     return
                 done += len(some)
             if most == len(waves):
                 self._notice.say(f"None of these {most:,} waveforms is flagged", "quiet")
             else:
-                self._go_to(here + most)
+                self.go_to(here + most)
                 self._notice.say(f"None of the next {most:,} was flagged; press again to go on")
 
     def _load(self, waves: Waveforms) -> None:
@@ -112,7 +121,11 @@ class TracePanel:
             self._draw()
 
     def _draw(self) -> None:
-        self._view.show(self._record, self._state.settings, self._state.scale)
+        self._view.show(self._record, _filters(self._state), self._state.scale)
+
+
+def _filters(state: TunerState) -> Settings | None:
+    return state.settings and without_measurements(state.settings)
 
 
 def _flagged(waves: Waveforms, settings: Settings | None) -> Integers:

@@ -75,7 +75,7 @@ class Tuner(Panel):
         self._cautions = line("cautions")
         show_only_if(self._cautions, False)
         self._controls = Controls(self._change)
-        self._traces = TracePanel(notice, self._choose_channel)
+        self._traces = TracePanel(notice, self._choose_channel, lambda: self._tabs.show_waveform())
         self._units = UnitSwitch(
             lambda in_kev: self._attempt(lambda state: state.with_kev(in_kev)),
             lambda: self._attempt(lambda state: state.with_calibration(None, None)),
@@ -108,6 +108,9 @@ class Tuner(Panel):
             lambda tail: self._act(lambda state: state.with_tail(tail)),
             publisher.select_line,
             publisher.pick,
+            self._act,
+            lambda: traces.position,
+            self._go_to,
         )
         first = ipywidgets.VBox(
             [traces.widget, publisher.caption, publisher.advice, publisher.spectrum.widget]
@@ -115,7 +118,8 @@ class Tuner(Panel):
         self._tabs = Tabs(first, actions, self._notice)
         middle = row(styled(ipywidgets.VBox(side), "side"), styled(self._tabs.widget, "grow"))
         middle.layout.align_items = "flex-start"
-        return [self._picker.widget, self._notice.widget, self._cautions, runner.problems, middle]
+        messages = self._notice.widget, self._cautions, publisher.left_out, runner.problems
+        return [self._picker.widget, *messages, middle]
 
     @property
     def waves(self) -> Waveforms | None:
@@ -290,6 +294,10 @@ class Tuner(Panel):
     def _choose_channel(self, channel: int | None) -> None:
         self._attempt(lambda state: state.in_channel(channel))
 
+    def _go_to(self, position: int) -> None:
+        with self._state_lock:
+            self._traces.go_to(position)
+
     def _change(self, name: str, value: Any) -> None:
         """Apply the new `value` of a control, which may be any text."""
         if (name, value) == ("filter", "fir") and self._state.as_typed.kernel is None:
@@ -345,7 +353,7 @@ class Tuner(Panel):
                 file = state.usable_file()
             self._preview_controller.wait_for_preview()
             snapshot = self._publisher.snapshot
-            if snapshot and snapshot.file is file and snapshot.settings == state.settings:
+            if snapshot and snapshot.file is file and snapshot.measured == state.settings:
                 return snapshot
             if state is self._state:
                 raise NabvizError("There is no spectrum of this file at these settings")

@@ -10,7 +10,7 @@ from nabviz.ui.widgets.parts import styled
 from nabviz.ui.widgets.tabs.base import Actions, Snapshot, Tab
 
 #: The tab "Fit" is the class `FitTab` in the module `fit`, and so on.
-TITLES = ("Fit", "Optimise", "Calibrate", "Inspect", "Noise", "Detector", "Flight", "Share")
+TITLES = ("Fit", "Optimise", "Calibrate", "Inspect", "Shape", "Noise", "Detector", "Flight", "Share")
 
 
 class Tabs:
@@ -28,6 +28,12 @@ class Tabs:
             tab.snapshot = snapshot
             if refresh and index == self.widget.selected_index:
                 tab.request_refresh()
+
+    def show_waveform(self) -> None:
+        """Tell the tab in view that the Waveform control has moved."""
+        tab = self._built.get(self.widget.selected_index)
+        if tab and tab.draws_waveform:
+            tab.request_refresh()
 
     def wait(self) -> None:
         for tab in list(self._built.values()):

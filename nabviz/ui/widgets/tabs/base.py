@@ -1,8 +1,8 @@
 """What every tab uses: the `Snapshot` that it shows, its `Actions`, its base class and a cache."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from nabviz.analysis.calibration.calibration import Calibration, scaled
 from nabviz.analysis.inputs import Window
+from nabviz.analysis.selection.cuts import Cutter
 from nabviz.arrays import Integers
 from nabviz.errors import NabvizError
 from nabviz.filters.flags import Flag, FlagBits
@@ -23,7 +24,7 @@ from nabviz.ui.widgets.state import OpenFile, TunerState
 from nabviz.ui.widgets.worker import Worker
 from nabviz.wording import in_channel, share_of
 
-Cut = Callable[[xr.Dataset], Integers]
+Cut = Callable[[xr.Dataset, Mapping[str, Window]], Integers]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,9 +36,15 @@ class Snapshot:
     #: A preview or a run's result, and its settings. Row k of the result belongs to `chosen[k]`,
     #: but the result may be shorter than `chosen`.
     result: xr.Dataset
+    #: They have no measurements, so that a tab neither makes those nor sees them change.
     settings: Settings
-    #: Returns such a result for `waves`, with all channels. The first call may take about 1 s.
-    all_channels: Callable[[], xr.Dataset]
+    #: The same settings with their measurements.
+    measured: Settings
+    #: The error of each measurement that failed, and that the result therefore lacks.
+    failed: Mapping[str, str]
+    #: Returns such a result for `waves`, with all channels. If it is given True, the result is sure
+    #: to have the measurements. The first call may take about 1 s.
+    all_channels: Callable[[bool], xr.Dataset]
     calibration: Calibration | None = None
     in_kev: bool = False
     #: Whether a line is fitted with a low-side tail.
@@ -46,9 +53,11 @@ class Snapshot:
     line: Window | None = None
     #: The window as the user selected it. Unlike `line`, it stays fixed when the settings change.
     selection: Window | None = None
-    #: The Inspect tab's cuts, as a function from a result to the rows that pass. It is None until
-    #: that tab has been used.
+    #: The Inspect tab's cuts, as a function from a result and `where` to the rows that pass. It is
+    #: None until that tab has been used.
     cut: Cut | None = None
+    #: The box of the Shape tab that was made the cut.
+    where: Mapping[str, Window] = field(default_factory=dict)
 
     @property
     def waves(self) -> Waveforms:
@@ -65,8 +74,12 @@ class Snapshot:
 
     @property
     def picked(self) -> Waveforms | None:
-        """The waveforms that pass the Inspect tab's cuts, or None if there are no cuts yet."""
-        return self.chosen[self.cut(self.result)] if self.cut else None
+        """The waveforms that pass the cuts, or None if there are no cuts yet."""
+        if self.cut:
+            return self.chosen[self.cut(self.result, self.where)]
+        if self.where:
+            return self.chosen[Cutter(self.result, self.scale).select(where=self.where).positions]
+        return None
 
     @property
     def unit(self) -> str:
@@ -123,12 +136,19 @@ class Actions(NamedTuple):
     select_line: Callable[[Window | None], None]
     #: Stores the Inspect tab's cuts. Unlike the other actions, it does not refresh the calling tab.
     pick: Callable[[Cut], None]
+    #: Replaces the state.
+    act: Callable[[Callable[[TunerState], TunerState]], None]
+    #: Returns the row of `chosen` that the Waveform control shows, and moves that control.
+    waveform: Callable[[], int]
+    go_to: Callable[[int], None]
 
 
 class Tab(ABC):
     """The base class of a tab. `build` must set `widget`, and put `caption` somewhere in it."""
 
     widget: Any
+    #: Whether the tab is also refreshed when the Waveform control moves.
+    draws_waveform = False
 
     def __init__(self, name: str, actions: Actions, notice: Notice) -> None:
         self.actions, self.notice = actions, notice
@@ -208,14 +228,15 @@ class TabCache:
             last = self._last[name] = data, options, make()
         return last[2]
 
-    def all_channels(self, snapshot: Snapshot) -> xr.Dataset:
+    def all_channels(self, snapshot: Snapshot, measured: bool = False) -> xr.Dataset:
         """Return the longest result of all channels so far, for these waveforms and settings.
 
         Choosing another channel therefore does not shorten it.
         """
-        newest = snapshot.all_channels()
-        cached = self.get("all_channels", snapshot.waves, snapshot.settings, lambda: newest)
+        newest = snapshot.all_channels(measured)
+        settings = snapshot.measured if measured else snapshot.settings
+        cached = self.get("all_channels", snapshot.waves, settings, lambda: newest)
         if newest.sizes["waveform"] > cached.sizes["waveform"]:
             cached = newest
-            self._last["all_channels"] = snapshot.waves, snapshot.settings, cached
+            self._last["all_channels"] = snapshot.waves, settings, cached
         return cached

@@ -165,7 +165,7 @@ class CalibrateTab(Tab):
             if not self._lines.value.strip():
                 raise SettingsError("No lines are named")
             each = self._each.value and "channel" in snapshot.result
-            result = snapshot.all_channels() if each else snapshot.result
+            result = snapshot.all_channels(False) if each else snapshot.result
             lines, degree = self._lines.value, self._degree.value
             made = calibrate_quietly(result, lines, each, degree, self._shift())
             scope = snapshot.scope_of(result) if each else snapshot.scope

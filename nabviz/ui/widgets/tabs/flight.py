@@ -53,7 +53,7 @@ class FlightTab(Tab):
 
     def refresh(self, snapshot: Snapshot) -> None:
         self._show_unit(snapshot.unit)
-        result = self._cache.all_channels(snapshot)
+        result = self._cache.all_channels(snapshot, measured=True)
         self._column.placeholder = best_time(result)
         column, join = self._column.value.strip() or None, self._join.value.strip()
         try:

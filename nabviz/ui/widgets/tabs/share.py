@@ -82,12 +82,14 @@ class ShareTab(Tab):
         """Describe which waveforms go into an excerpt, and which waveforms were searched."""
         count, total = len(self._chosen(snapshot)), len(_candidates(snapshot))
         share = f"{share_of(count, total).capitalize()} waveforms"
-        if snapshot.cut is None:
+        if snapshot.cut is None and not snapshot.where:
             return share + in_channel(snapshot.channel)
+        tabs = "the Shape and Inspect tabs" if snapshot.where else "the Inspect tab"
+        share += f" picked in {tabs if snapshot.cut else 'the Shape tab'}"
         if not _is_partial(snapshot):
-            return f"{share} picked in the Inspect tab{in_channel(snapshot.channel)}"
+            return f"{share}{in_channel(snapshot.channel)}"
         return (
-            f"{share} picked in the Inspect tab. Only the preview, {snapshot.scope}, was searched; "
+            f"{share}. Only the preview, {snapshot.scope}, was searched; "
             "press Run first to search them all"
         )
 
@@ -134,7 +136,7 @@ class ShareTab(Tab):
     def _excerpt(self, snapshot: Snapshot, file: str) -> str:
         waves = self._chosen(snapshot)
         options = {"calibration": snapshot.scale or False, "overwrite": self._overwrite.value}
-        save_waveforms(waves, file, snapshot.settings, **options)
+        save_waveforms(waves, file, snapshot.measured, **options)
         share = self._share(snapshot)
         return share[0].lower() + share[1:]
 

@@ -90,3 +90,11 @@ HEADERS = {column.name: column for column in _HEADERS}
 def header_column(name: str) -> Column:
     """Return a header's declaration. A header that is not declared has no unit."""
     return HEADERS.get(name) or Column(name, "waveform")
+
+
+def value_names(attributes: Mapping[Any, Any]) -> dict[float, str]:
+    """Return the name of each code, for a variable with `flag_values`. Others give no names."""
+    if "flag_values" not in attributes:
+        return {}
+    codes = np.ravel(attributes["flag_values"]).tolist()
+    return dict(zip(codes, str(attributes.get("flag_meanings", "")).split(), strict=False))

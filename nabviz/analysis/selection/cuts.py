@@ -1,8 +1,8 @@
-"""Cuts on a result's channels, energies and flags, and how many waveforms each removes."""
+"""Cuts on a result's channels, energies, flags and other columns, and how many waveforms each removes."""
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from nabviz.analysis.calibration.calibration import Calibration, check_fresh, scaled, unit_of
 from nabviz.analysis.clocks import Clock, clock_of
 from nabviz.analysis.inputs import check_calibration, check_result
+from nabviz.analysis.selection.conditions import Where, passing
 from nabviz.arrays import Integers, Mask
 from nabviz.errors import InputError, SettingsError, one_of
 from nabviz.filters.flags import ALL_FLAGS, Flag, flags_by_name
@@ -36,7 +37,7 @@ class Counts(NamedTuple):
     total: int
     #: For each cut, in the order in which they act: how many of the remaining waveforms it removes.
     removed: dict[str, int]
-    #: For each flag: how many waveforms have it, among those that pass the channel and energy cuts.
+    #: For each flag: how many waveforms have it, among those that pass the cuts on columns.
     flags: dict[str, int]
     selected: int
 
@@ -130,6 +131,7 @@ class Cutter:
         having: Flags = 0,
         channels: Channels = None,
         energy: Limits | None = None,
+        where: Where = None,
     ) -> Selection:
         """Apply the cuts, which are described in the function `select`."""
         wanted, ranges = flag_bits(having), channel_ranges(channels)
@@ -154,6 +156,11 @@ class Cutter:
             if unknown.any():
                 cut(f"no energy in {self.unit}", ~unknown, on_spectrum=False)
             cut("energy", (self.energies >= low) & (self.energies < high), on_spectrum=False)
+        if where is not None and not isinstance(where, Mapping):
+            raise SettingsError('where must be a dict such as {"rise_time": (10, 25)}')
+        for key, condition in (where or {}).items():
+            name = f"where {key}" if key in ("channels", "energy", "having", "without") else key
+            cut(name, passing(self.result, key, condition))
         reached = flags * mask
         carried = {name: int(np.count_nonzero(reached & int(bit))) for name, bit in FLAGS.items()}
         if wanted:
@@ -178,9 +185,10 @@ def select(
     having: Flags = 0,
     channels: Channels = None,
     energy: Limits | None = None,
+    where: Where = None,
     calibration: Calibration | None = None,
 ) -> Selection:
-    """Select the waveforms of a result by their flags, channel and energy.
+    """Select the waveforms of a result by their flags, channel, energy or any other column.
 
     Parameters
     ----------
@@ -197,6 +205,13 @@ def select(
     energy : (float, float), optional
         Keep low ≤ energy < high, in ADC, or in keV with a `calibration`. An end that is None is
         open.
+    where : dict, optional
+        Cuts on any columns that have a value for each waveform, such as {"rise_time": (10, 25)}.
+        A key may be a ratio, "short/long". A tuple (low, high) includes both ends, and None leaves
+        an end open. One value, a list or a set keeps exactly those values. A column in samples
+        also takes times such as "40 ns", `wall_time` takes dates, and a column of named codes
+        takes the names. NaN never passes. Values are in the column's own unit, even with a
+        `calibration`.
     calibration : Calibration, optional
         If given, `energy` is in keV.
 
@@ -215,10 +230,13 @@ def select(
     True
     >>> len(waves[line.waveforms]) == len(line)
     True
+    >>> early = nabviz.analysis.select(line.source, where={"t0": (None, "4 us")})
+    >>> bool((early.result.t0 <= 1000).all())
+    True
     """
     cutter = Cutter(result, calibration)
     check_fresh(calibration, result)
-    return cutter.select(without, having, channels, energy)
+    return cutter.select(without, having, channels, energy, where)
 
 
 def flag_bits(flags: Flags) -> int:

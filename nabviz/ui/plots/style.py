@@ -115,12 +115,19 @@ def write(plot: Any, data: Any, align: str, **options: Any) -> None:
     plot.text("x", "y", "text", source=data, **look).glyph.tags = ["ink"]
 
 
-def annotate(plot: Any, data: Any, colour: str, text: Any = "text", **options: Any) -> None:
-    """Put labels beside the points "x" and "y" of `data`. List the most important first.
+def annotate(
+    plot: Any,
+    data: Any,
+    colour: str,
+    text: Any = "text",
+    at: tuple[str, str] = ("x", "y"),
+    **options: Any,
+) -> None:
+    """Put labels beside the points in the columns `at`. List the most important first.
 
     The browser keeps each label inside the plot, and hides one that would cover an earlier one.
     """
-    plot.text("x", "y", text, source=data, color=colour, **TEXT | options).glyph.tags = ["label"]
+    plot.text(*at, text, source=data, color=colour, **TEXT | options).glyph.tags = ["label"]
 
 
 def legend_above(plot: Any, legend: Any) -> None:

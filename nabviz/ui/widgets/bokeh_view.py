@@ -67,7 +67,9 @@ class BokehView(anywidget.AnyWidget):
             "ranges": on_ranges or {},
             "drag": on_drag or {},
         }
-        self._listeners: dict[str, Mapping[str, Any]] = {"zoom": {watched: on_zoom} if on_zoom else {}} | kinds
+        self._listeners: dict[str, Mapping[str, Any]] = {
+            "zoom": {watched: on_zoom} if on_zoom else {}
+        } | kinds
         events = {kind: list(plots) for kind, plots in kinds.items()}
         super().__init__(document=json_item(figure), watched=watched, events=events)
         self._stamp, self._showing = 0, threading.Lock()

@@ -32,7 +32,7 @@ class Panel(ipywidgets.VBox):  # type: ignore[misc]
         if not self._closed:
             self._closed = True
             self._end()
-            _close_all(self)
+            close_all(self)
 
     def __del__(self) -> None:
         """Do nothing. ipywidgets would call `close`, which can hang when Python exits."""
@@ -41,12 +41,12 @@ class Panel(ipywidgets.VBox):  # type: ignore[misc]
         raise NotImplementedError
 
 
-def _close_all(widget: Any) -> None:
+def close_all(widget: Any) -> None:
     """Close a widget and all widgets inside it. ipywidgets closes only the outermost one."""
     own = getattr(widget, "layout", None), getattr(widget, "style", None)
     for part in (*getattr(widget, "children", ()), *own):
         if isinstance(part, ipywidgets.Widget):
-            _close_all(part)
+            close_all(part)
     ipywidgets.Widget.close(widget)
 
 

@@ -1,6 +1,6 @@
 """The user's own functions in "Python for this run"."""
 
-import dataclasses
+import ast
 import inspect
 import textwrap
 from functools import lru_cache
@@ -13,14 +13,16 @@ from nabviz.settings import Settings, with_measurements
 def with_definitions(settings: Settings) -> tuple[Settings, list[str]]:
     """Return settings that print as code that runs, and the lines that must come before them.
 
-    A function that needs only modules is written out. Any other is taken from the tuner.
+    A function that needs only modules is written out. Any other is taken from the tuner, as is a
+    measurement that holds arrays.
     """
     definitions: dict[str, str] = {}
 
     def printable(key: str, each: Any) -> Any:
-        if not isinstance(each, Function):
+        if not isinstance(each, Function) and _is_code(repr(each)):
             return each
-        source = _source_of(each.function) if inspect.isfunction(each.function) else ""
+        function = getattr(each, "function", None)
+        source = _source_of(function) if inspect.isfunction(function) else ""
         if source and definitions.setdefault(each.name, source) == source:
             return each
         owners = (
@@ -29,9 +31,17 @@ def with_definitions(settings: Settings) -> tuple[Settings, list[str]]:
             if row.get("measurements", {}).get(key) is each
         )
         place = next(owners, ".measurements")
-        return dataclasses.replace(each, name=f"tuner.settings{place}[{key!r}]")
+        return Function(f"tuner.settings{place}[{key!r}]", "")  # It prints as its name.
 
     return with_measurements(settings, printable), list(definitions.values())
+
+
+def _is_code(text: str) -> bool:
+    try:
+        ast.parse(text)
+    except SyntaxError:
+        return False
+    return True
 
 
 @lru_cache(maxsize=16)

@@ -42,7 +42,9 @@ class MeasuredPreview:
         changed = [key for key in new if new[key] != old.get(key)]
         if not changed or old.keys() != new.keys() or failed.keys() & changed:
             return None
-        if not all(_outputs(new[key]) and _outputs(new[key]) == _outputs(old[key]) for key in changed):
+        if not all(
+            _outputs(new[key]) and _outputs(new[key]) == _outputs(old[key]) for key in changed
+        ):
             return None
         part = self.preview.result(_only(settings, changed))
         if part.sizes["waveform"] != result.sizes["waveform"]:

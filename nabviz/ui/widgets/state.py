@@ -262,7 +262,7 @@ class TunerState:
 
     def renamed(self, key: str, name: str | None) -> Self:
         """Rename a measurement in every channel. If `name` is None, remove it."""
-        typed, cut = self.as_typed, self.where
+        typed = self.as_typed
         if name is None:
             typed = with_measurements(typed, lambda k, each: None if k == key else each)
         else:
@@ -272,11 +272,9 @@ class TunerState:
                     raise SettingsError(f"Another measurement is called {name}; choose a new name")
                 new = {"measurements": {name if k == key else k: each for k, each in row.items()}}
                 typed = typed.replace(**new) if channel is None else with_own(typed, new, channel)
-        if any(key in quantity.split("/") for quantity in cut):
-            cut = {renamed_in(each, key, name): ends for each, ends in cut.items()} if name else {}
         changes = {n: getattr(typed, n) for n in ("measurements", "channels")}
         changes = {n: value for n, value in changes.items() if value != getattr(self.as_typed, n)}
-        return self.changed(**changes).with_cut(cut)
+        return self.changed(**changes)
 
     def with_cut(self, where: Mapping[str, Window]) -> Self:
         return replace(self, where=where)
@@ -339,11 +337,6 @@ class TunerState:
         channels = {channel: in_us(row) for channel, row in typed.channels.items()}
         typed = Settings(**in_us(vars(typed))).replace(channels=channels)
         return with_measurements(typed, with_units)
-
-
-def renamed_in(quantity: str, old: str, new: str) -> str:
-    """Rename a column in a quantity, which is a column or a ratio such as "short/long"."""
-    return "/".join(new if part == old else part for part in quantity.split("/"))
 
 
 def _times_of(measurement: Measurement) -> dict[str, Any]:

@@ -10,7 +10,17 @@ from nabviz.ui.widgets.parts import styled
 from nabviz.ui.widgets.tabs.base import Actions, Snapshot, Tab
 
 #: The tab "Fit" is the class `FitTab` in the module `fit`, and so on.
-TITLES = ("Fit", "Optimise", "Calibrate", "Inspect", "Shape", "Noise", "Detector", "Flight", "Share")
+TITLES = (
+    "Fit",
+    "Optimise",
+    "Calibrate",
+    "Inspect",
+    "Shape",
+    "Noise",
+    "Detector",
+    "Flight",
+    "Share",
+)
 
 
 class Tabs:

@@ -9,7 +9,17 @@ from nabviz.analysis.inputs import Window
 from nabviz.analysis.selection.cuts import Cutter, Selection
 from nabviz.analysis.spectra import natural_limits
 from nabviz.errors import AnalysisError, NabvizError
-from nabviz.ui.widgets.parts import headed, line, marked, row, show_only_if, styled, toggles, watch
+from nabviz.ui.widgets.parts import (
+    button,
+    headed,
+    line,
+    marked,
+    row,
+    show_only_if,
+    styled,
+    toggles,
+    watch,
+)
 from nabviz.ui.widgets.spectrum_view import SpectrumView
 from nabviz.ui.widgets.tabs.base import Snapshot, Tab
 from nabviz.ui.widgets.tabs.inspect_cuts import CutControls, Cuts
@@ -36,7 +46,11 @@ class InspectTab(Tab):
         spectrum.layout.align_items = "flex-start"
         # Without an indent, the caption fits on one line in a narrow window.
         self.caption.layout.padding = "0 2px"
-        upper = self._controls.top, spectrum, self.caption
+        self._box = line("inspect-box")
+        drop = button("Drop it", lambda: self.actions.act(lambda state: state.with_cut({})))
+        self._box_row = row(styled(self._box, "grow"), styled(drop, "inspect-drop-box"))
+        show_only_if(self._box_row, False)
+        upper = self._controls.top, self._box_row, spectrum, self.caption
         self.widget = ipywidgets.VBox([*upper, self._beside, self._below, self._note])
 
     def refresh(self, snapshot: Snapshot) -> None:
@@ -51,12 +65,19 @@ class InspectTab(Tab):
             and self.snapshot.waves is snapshot.waves
         ):
             cuts, scale = self._selected[0], snapshot.scale
-            self.actions.pick(lambda result: Cutter(result, scale).select(*cuts).positions)
+            self.actions.pick(
+                lambda result, where: (
+                    Cutter(result, scale).select(*cuts._replace(where=where)).positions
+                )
+            )
 
     def cut(self, snapshot: Snapshot) -> PageInput:
         """Apply the cuts in the controls, and show the counts and the spectrum."""
         cutter = self._cutter_for(snapshot)
-        cuts = self._controls.cuts
+        cuts = self._controls.cuts._replace(where=snapshot.where)
+        ranges = (f"{key} from {low:g} to {high:g}" for key, (low, high) in cuts.where.items())
+        self._box.value = headed("The Shape tab's box:", " and ".join(ranges))
+        show_only_if(self._box_row, bool(cuts.where))
         if not self._selected or self._selected[0] != cuts:
             self._selected = cuts, cutter.select(*cuts)
             self._show_spectrum(cutter, self._selected[1], cuts.energy)

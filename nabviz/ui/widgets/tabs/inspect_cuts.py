@@ -1,7 +1,7 @@
 """The Inspect tab's controls for channels, energy and flags."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import ipywidgets
@@ -20,6 +20,7 @@ class Cuts(NamedTuple):
     having: int
     channels: str
     energy: Window | None
+    where: Mapping[str, Window] = {}
 
 
 class CutControls:

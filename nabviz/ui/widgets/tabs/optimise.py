@@ -14,7 +14,8 @@ from nabviz.analysis.resolution.wanted_lines import WantedLines, parse_peak
 from nabviz.errors import AnalysisError, SettingsError
 from nabviz.formats import Waveforms
 from nabviz.interrupts import stop_event
-from nabviz.settings import Settings, for_channel, with_shared
+from nabviz.measurements.base import measurements_of
+from nabviz.settings import Settings, for_channel, with_own, with_shared, without_measurements
 from nabviz.ui.plots.resolution import cell_at, map_figure, map_frame, place_frame
 from nabviz.ui.widgets.bokeh_view import BokehView
 from nabviz.ui.widgets.parts import (
@@ -169,11 +170,20 @@ class OptimiseTab(Tab):
                 snapshot.scale, snapshot.device, on_progress,
             )  # fmt: skip
             on_progress(0, 1)
-            tuned = {name: getattr(best.settings, name) for name in _TUNED}
-            if self.actions.revise(snapshot.waves, lambda now: now.replace(**tuned)):
+            found = without_measurements(best.settings)
+            tuned = {name: getattr(found, name) for name in _TUNED}
+            if self.actions.revise(snapshot.waves, lambda now: _with_tuned(now, tuned)):
                 self._found = best, snapshot, typed, snapshot.settings.replace(**tuned)
         except (AnalysisError, SettingsError) as error:
             self._failure = snapshot.waves, self.message(error, "warning")
+
+
+def _with_tuned(settings: Settings, tuned: dict[str, Any]) -> Settings:
+    """Replace the tuned fields, and keep the measurements that single channels have."""
+    new = settings.replace(**tuned)
+    for channel, own in measurements_of(settings).items():
+        new = new if channel is None else with_own(new, {"measurements": own}, channel)
+    return new
 
 
 def _in_line(snapshot: Snapshot) -> Waveforms:

@@ -36,6 +36,7 @@ ANYWHERE = {
     "cpu_map": "maps:on_one_core",
     "cuts": "cuts:run",
     "events": "events:run",
+    "shape": "shape:run",
     "first": "fresh:run",
     "long_day": "long_day:run",
 }

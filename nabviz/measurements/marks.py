@@ -6,7 +6,7 @@ Times are in samples from the record's start. Heights are on x, or on y if `corr
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from nabviz.arrays import Floats
+from nabviz.arrays import Floats, Integers
 from nabviz.settings import Settings
 
 
@@ -34,7 +34,7 @@ class Point(NamedTuple):
 class Model(NamedTuple):
     """A model of x at some sample numbers. It is drawn with its residual."""
 
-    samples: Floats
+    samples: Integers
     heights: Floats
 
 

@@ -22,6 +22,7 @@ from nabviz.errors import SettingsError
 from nabviz.filters.plan import TIME_TIE
 from nabviz.measurements.base import Measurement, Output
 from nabviz.measurements.batch import Batch
+from nabviz.measurements.marks import Model, TypicalPulse
 from nabviz.measurements.template import MOST_LAGS, Template, autocovariance_of
 
 #: The table has this many entries in a sample. With `stretch`, it has this many stretches, each
@@ -175,6 +176,18 @@ class TemplateFit(Measurement):
         model = height * np.interp(n - time - stretch * half, grid, curve)
         # The fit has left the baseline free. Draw it where the samples lie about the model.
         return n, model + np.polyval(np.polyfit(n, batch[:1].signal[0, n] - model, 1), n)
+
+    @classmethod
+    def starting_name(cls, earlier: int) -> str:
+        return "fit"
+
+    @classmethod
+    def starting_values(cls, pulse: TypicalPulse, earlier: int) -> dict[str, Any]:
+        """After a preamplifier, the edge lasts as long as the charge drifts, and that varies."""
+        return {"template": pulse.average(), "stretch": pulse.is_step}
+
+    def marks(self, batch: Batch) -> list[Model]:
+        return [Model(*self.fitted(batch))]
 
 
 # The table.

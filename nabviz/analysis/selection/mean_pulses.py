@@ -1,6 +1,5 @@
 """A few waveforms as a measurement sees them, their average, and the shape of a typical pulse."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,11 +9,9 @@ import numpy as np
 from nabviz.arrays import Floats, Integers
 from nabviz.errors import AnalysisError
 from nabviz.formats import Waveforms
-from nabviz.measurements import Height
-from nabviz.measurements.batch import Batch
+from nabviz.measurements.batch import Batch, filtered_batch
 from nabviz.measurements.marks import TypicalPulse
-from nabviz.pipeline.cpu import CpuWorkers
-from nabviz.pipeline.job import make_job
+from nabviz.pipeline.job import plan_for
 from nabviz.settings import Settings, without_measurements
 
 #: An average takes at most this many waveforms, and this many samples.
@@ -23,18 +20,9 @@ _MOST_AVERAGED, _MOST_SAMPLES = 1000, 4_000_000
 
 def batch_of(waves: Waveforms, settings: Settings) -> Batch:
     """Filter a few waveforms on the CPU, and return the batch that a measurement would get."""
-    batches: list[Batch] = []
-
-    def keep(batch: Batch) -> dict[str, Any]:
-        batches.append(batch)
-        return {}
-
-    # The filters prepare for measurements only if there is one.
-    settings = without_measurements(settings).replace(measurements={"any_height": Height()})
-    options: dict[str, Any] = {"engine": "auto", "streams": 1, "batch_size": len(waves)}
-    job = make_job(waves.in_memory(), settings, device="cpu", **options)
-    CpuWorkers(dataclasses.replace(job, stage=keep)).worker(0)(0, len(waves))  # type: ignore[arg-type]
-    return batches[0]
+    plan, headers = plan_for(waves, without_measurements(settings), "auto"), waves.headers
+    channels = headers["channel"].to_numpy() if "channel" in headers else None
+    return filtered_batch(plan, waves.sample_period, waves.in_memory().samples, channels)
 
 
 def some_rows(rows: Integers, length: int) -> Integers:

@@ -100,7 +100,7 @@ def pulse_frame(
     curves, notes = [], []
     for key, colour, mark in marks:
         if isinstance(mark, Model):
-            residual = lines["signal"][1][mark.samples.astype(int)] - mark.heights
+            residual = lines["signal"][1][mark.samples] - mark.heights
             reach = float(np.abs(residual).max()) or size
             gain = _round_gain(0.1 * size / reach)
             level, times = low - 0.04 * size - gain * reach, axis.at(mark.samples)

@@ -208,7 +208,7 @@ class TunerState:
         if self.file is None:
             return replace(self, waiting=typed)
         typed, unloaded = self._runnable(typed)
-        identity, settings = self.file.identity, _fitted(self.file.waves, typed)
+        identity, settings = self.file.identity, _fitted(self.file.waves, self._completed(typed))
         before = self.tuning or Tuning(identity, settings, {})
         chosen = {
             name: getattr(typed, name)
@@ -228,6 +228,18 @@ class TunerState:
         key = identity.inputs, identity.table
         tuned = {k: each for k, each in self.tuned.items() if k != key} | {key: tuning}
         return replace(self, tuning=tuning, waiting=None, tuned=tuned)
+
+    def _completed(self, typed: Settings) -> Settings:
+        """Give each unchanged measurement what was measured for it, such as a template's noise."""
+        if self.tuning is None:
+            return typed
+        complete = measurements_of(self.tuning.settings)
+        known = {
+            id(each): complete[channel][key]
+            for channel, row in measurements_of(self.as_typed).items()
+            for key, each in row.items()
+        }
+        return with_measurements(typed, lambda key, each: known.get(id(each), each))
 
     def _runnable(self, settings: Settings) -> tuple[Settings, dict[str, str]]:
         """Leave out the functions that a file names, unless the tuner has the same ones loaded.

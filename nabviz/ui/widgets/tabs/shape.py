@@ -1,6 +1,6 @@
 """The Shape tab. The user adds measurements, drags their marks, and boxes a cluster of pulses.
 
-It names no built-in measurement. Each says itself how it starts, is drawn and is dragged.
+Each built-in measurement says itself how it starts, is drawn and is dragged.
 """
 
 import dataclasses
@@ -12,15 +12,19 @@ from typing import Any
 
 import ipywidgets
 import numpy as np
+import xarray as xr
 
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.selection.cuts import Cutter
 from nabviz.analysis.selection.distributions import Distribution, numeric_columns
 from nabviz.analysis.selection.mean_pulses import batch_of, mean_pulse, some_rows, typical_pulse
+from nabviz.analysis.templates import average_pulse
 from nabviz.arrays import Integers
 from nabviz.errors import AnalysisError, SettingsError
 from nabviz.filters.columns import COLUMNS
 from nabviz.filters.flags import Flag
+from nabviz.formats import Waveforms
+from nabviz.measurements import TemplateFit
 from nabviz.measurements.base import Measurement, measurements_of
 from nabviz.measurements.batch import Batch
 from nabviz.measurements.marks import Drag, TypicalPulse
@@ -53,7 +57,7 @@ from nabviz.ui.widgets.tabs.shape_rows import (
     with_units,
 )
 from nabviz.units import plain
-from nabviz.wording import share_of
+from nabviz.wording import counted, share_of
 
 #: The typical pulse is found from at most this many waveforms.
 _MOST_TYPICAL = 200
@@ -84,7 +88,9 @@ class ShapeTab(Tab):
             ipywidgets.VBox([self._pulse.widget, self._about_pulse]),
             ipywidgets.VBox([self._histogram.widget, self.caption]),
         )
-        top = styled(row(self._menu, self._histogram.controls), "groups", "ends")
+        about = "Average the clean pulses, or those in the box, and fit that shape to every pulse"
+        template = styled(button("Make a template", self._make_template, tooltip=about), "slim")
+        top = styled(row(row(self._menu, template), self._histogram.controls), "groups", "ends")
         self.widget = ipywidgets.VBox(
             [self._list, top, styled(plots, "pair"), self._hint, self._build_box_panel()]
         )
@@ -253,7 +259,16 @@ class ShapeTab(Tab):
         if not len(rows):
             raise AnalysisError("No waveform has a pulse; try a lower threshold=")
         some = some_rows(rows[:_MOST_TYPICAL], chosen.length)
-        return typical_pulse(batch_of(chosen[some], settings), lambda: None)
+        batch = batch_of(chosen[some], settings)
+        return typical_pulse(batch, lambda: self._template(chosen[rows], settings))
+
+    def _template(self, waves: Waveforms, settings: Settings) -> xr.DataArray:
+        self.notice.say("Making the template …", "quiet")
+        template = average_pulse(waves, settings)
+        self.notice.say(
+            f"The template averages {counted(int(template['pulses']), 'pulse')}", "quiet"
+        )
+        return template
 
     # The user's actions.
 
@@ -268,17 +283,23 @@ class ShapeTab(Tab):
             with self.notice.attempt():
                 self._add(built_ins()[name], self.actions.current_snapshot())
 
+    def _make_template(self) -> None:
+        with self.notice.attempt():
+            snapshot = self.actions.current_snapshot()
+            self._add(TemplateFit, snapshot, self._in_box(snapshot))
+
     def _starting_values(
         self, kind: type[Measurement], snapshot: Snapshot, rows: Integers, earlier: int
     ) -> dict[str, Any]:
         values = kind.starting_values(self._typical(snapshot, rows), earlier)
         return with_units(kind, values, snapshot.waves.sample_period)
 
-    def _add(self, kind: type[Measurement], snapshot: Snapshot) -> None:
-        others, clean = (
-            for_channel(snapshot.measured, snapshot.channel).measurements,
-            _clean(snapshot),
-        )
+    def _add(
+        self, kind: type[Measurement], snapshot: Snapshot, rows: Integers | None = None
+    ) -> None:
+        """Add a measurement that suits the pulses of `rows`, or by default the clean pulses."""
+        others = for_channel(snapshot.measured, snapshot.channel).measurements
+        clean = _clean(snapshot) if rows is None else rows
         earlier = sum(type(each) is kind for each in others.values())
         new = kind(**self._starting_values(kind, snapshot, clean, earlier))
         taken = {*map(str, snapshot.result.variables), *_keys_of(snapshot.measured)}
@@ -340,7 +361,9 @@ class ShapeTab(Tab):
             rows = self._in_box(snapshot)
             kind, rows = self._rows[key].kind, _clean(snapshot) if rows is None else rows
             value = self._starting_values(kind, snapshot, rows, 0)[name]
-            self._change(key, lambda old, period: {name: value})
+            old = for_channel(snapshot.measured, snapshot.channel).measurements[key]
+            new = dataclasses.replace(old, **{name: value})
+            self.actions.act(lambda state: state.with_measurement(key, new))
 
     def _rename(self, key: str, name: str | None) -> None:
         def renamed(state: TunerState) -> TunerState:

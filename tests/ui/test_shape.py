@@ -247,9 +247,9 @@ def test_one_button_makes_a_template_and_flight_uses_its_time(tune, device):
     result = ui.tuner._publisher.snapshot.result
     ui["index"].value = row = int(select(result, where={"energy": (500, 2000)}).positions[0])
     model, residual = (np.frombuffer(each) for each in ui.plotted("pulse_models", "y"))
-    assert np.ptp(model) == pytest.approx(result.energy[row], rel=0.1)
+    assert np.ptp(model) == pytest.approx(result.energy.values[row], rel=0.1)
     gain = float(re.search(r"× (\d+)|$", ui.plotted("pulse_notes", "text")[0])[1] or 1)
-    assert residual.std() / gain == pytest.approx(result.noise[row], rel=0.4)
+    assert residual.std() / gain == pytest.approx(result.noise.values[row], rel=0.4)
     ui.tab("Flight")
     assert "timed by fit_time" in ui.text("flight-scope")
 

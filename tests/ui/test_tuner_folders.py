@@ -60,7 +60,7 @@ def test_a_bad_file_is_named_and_the_rest_are_run(tune, tmp_path):
     with pytest.warns(nabviz.NabvizWarning, match="missing"):
         assert nabviz.load("out").sizes["waveform"] == 140
     assert "Done 140 of 140" in run_into(ui, "")
-    assert not ui.text("troubles")
+    assert "Run7_0<b>.h5" not in ui.text("troubles")
 
 
 def test_a_file_emptied_meanwhile_leaves_the_spectrum_of_the_rest(tune, folder):

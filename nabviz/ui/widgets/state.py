@@ -219,8 +219,10 @@ class TunerState:
             kept = {"pedestal", *chosen, *changes, *(["wake_length"] if "wake" in chosen else [])}
             stale = [n for n in CORRECTIONS if n not in kept and getattr(settings, n) is not None]
             settings = remeasured(self.file.waves, settings, stale) if stale else settings
-        if "measurements" not in changes:
-            unloaded = {**before.unloaded, **unloaded}
+        if changes.keys() != {*_NAMES}:  # Only whole new settings end that warning.
+            unloaded |= {
+                k: name for k, name in before.unloaded.items() if k not in typed.measurements
+            }
         carried = before.carried - changes.keys()
         tuning = before._replace(
             settings=settings, chosen=chosen, carried=carried, unloaded=unloaded

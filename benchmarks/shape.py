@@ -10,7 +10,7 @@ from benchmarks.common import report
 from nabviz.gpu import choose_device
 from tests.support.driver import Driver
 
-_LENGTH, _DISTINCT, _ON_A_GPU, _DRAGS = 7000, 2500, 250_000, 33
+_LENGTH, _DISTINCT, _ON_A_GPU, _DRAGS = 7000, 1000, 250_000, 33
 
 
 def run(device: str) -> None:

@@ -63,6 +63,13 @@ def test_sharing_twice():
     assert [len(list(folder.iterdir())) for folder in Path().glob("to_share_*")] == [3, 3]
 
 
+def test_pulse_shape():
+    found = run("07_pulse_shape.ipynb")
+    found["tuner"].close()
+    assert min(found["purity"], found["efficiency"]) > 0.98
+    assert min(found["merits"].values()) > 0.8
+
+
 @pytest.mark.parametrize("notebook", sorted(path.name for path in FOLDER.glob("1?_*.ipynb")))
 def test_a_lesson(notebook, device, monkeypatch):
     """From the recordings on the CPU, and live on a GPU."""

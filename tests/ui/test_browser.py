@@ -149,6 +149,53 @@ def test_from_a_line_to_a_report(server, page):
     )
 
 
+def test_two_gates_a_drag_and_a_box(server, page):
+    folder, url = server
+    first = "import nabviz\nnabviz.tune(nabviz.simulate('scintillator', 3000, length=700))"
+    lab.write_notebook(folder / "shape.ipynb", first)
+    lab.open_notebook(page, url("shape.ipynb"))
+    lab.run_cell(page, 0)
+    lab.tab(page, "Shape")
+    for name in "long", "short":
+        page.locator(".nabviz-shape-add select").select_option(label="Charge")
+        page.locator(f".nabviz-shape-{name}-length").wait_for()
+    page.wait_for_function(f"{lab.MODEL}('shape_2d_y_axis').axis_label === 'short / long'")
+    page.locator(".nabviz").evaluate("tuner => tuner.scrollIntoView()")
+
+    def pull(plot, start, end):
+        page.mouse.move(*lab.on_screen(page, plot, *start))
+        page.mouse.down()
+        page.mouse.move(*lab.on_screen(page, plot, *end), steps=5)
+        page.mouse.up()
+
+    def time_in(name):
+        return page.locator(f".nabviz-shape-{name} input").input_value()
+
+    image = f"String({lab.MODEL}('shape_2d').data.image[0])"
+    before = page.evaluate(image)
+    opens, closes = (lab.column(page, "pulse_gates", end)[1] for end in ("left", "right"))
+    pull("pulse_plot", (closes, 10), (30, 10))
+    length = f"{30 - opens:g} ns"
+    page.wait_for_function(
+        "text => document.querySelector('.nabviz-shape-short-length input').value === text",
+        arg=length,
+    )
+    page.wait_for_function(f"old => {image} !== old", arg=before)
+    pull("shape_2d_plot", (8000, 0.7), (30_000, 0.85))
+    line = shows(page, "shape-code", "nabviz.*")[0]
+
+    gates = {
+        name: nabviz.measurements.Charge(time_in(f"{name}-start"), time_in(f"{name}-length"))
+        for name in ("long", "short")
+    }
+    waves = nabviz.simulate("scintillator", 3000, length=700)
+    result = nabviz.process(waves, nabviz.Settings(measurements=gates))
+    rows = eval(line, {"nabviz": nabviz, "result": result}).positions
+    shows(page, "shape-count", f"^{len(rows)} in the box")
+    assert len(rows) > 200
+    assert (result.true_particle[rows] == 2112).mean() > 0.98
+
+
 def test_tune_run_and_reload(server, page):
     folder, url = server
     lab.write_notebook(

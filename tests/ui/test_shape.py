@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import html
 import re
 
 import numpy as np
@@ -201,6 +202,21 @@ def test_typing_and_renaming(shape):
     assert ui.tuner._publisher.snapshot.picked is None
 
 
+def mean_signal(batch):
+    return np.mean(batch.signal, axis=1)
+
+
+def test_the_python_lines_repeat_the_run(shape, waves):
+    ui = shape(**GATES, mine=mean_signal, other=lambda batch: batch.energy)
+    ui["Make a template"].click()
+    ui.settle()
+    names = {"tuner": ui.tuner}
+    exec(html.unescape(re.sub("<[^>]*>", "", ui.tuner._save_panel.code.value)), names)
+    shown = ui.tuner._publisher.snapshot.result
+    for name in "short", "mine", "other", "fit_time":
+        np.testing.assert_allclose(names["result"][name], shown[name], rtol=1e-4)
+
+
 def broken(batch):
     return batch.signal[:, 10_000]
 
@@ -250,6 +266,11 @@ def test_one_button_makes_a_template_and_flight_uses_its_time(tune, device):
     assert np.ptp(model) == pytest.approx(result.energy.values[row], rel=0.1)
     gain = float(re.search(r"× (\d+)|$", ui.plotted("pulse_notes", "text")[0])[1] or 1)
     assert residual.std() / gain == pytest.approx(result.noise.values[row], rel=0.4)
+    first = ui.tuner.settings.measurements["fit"]
+    ui.gesture("box", "shape_2d_plot", 1000, 1500, 0, 2500)
+    ui["shape-fit-template"].click()
+    assert ui.tuner.settings.measurements["fit"].template != first.template
+    assert 0 < int(ui.text("notice").split()[-2]) <= boxed(ui)[0]
     ui.tab("Flight")
     assert "timed by fit_time" in ui.text("flight-scope")
 

@@ -26,6 +26,11 @@ def labels(name: str, **axes: str) -> Frame:
     return {f"{name}_{axis}_axis": {"axis_label": text} for axis, text in axes.items()}
 
 
-def time_scale(sample_period: float | None) -> tuple[float, str]:
-    """Return the length of one sample on a time axis, and the unit of that axis."""
+def time_scale(sample_period: float | None, length: int | None = None) -> tuple[float, str]:
+    """Return the length of one sample on a time axis, and the unit of that axis.
+
+    An axis that is known to span `length` samples is in ns if they last under 2 µs.
+    """
+    if sample_period and length and sample_period * length < 2000:
+        return sample_period, "ns"
     return (sample_period / 1e3, "µs") if sample_period else (1.0, "samples")

@@ -56,6 +56,8 @@ def traces_figure(height: int) -> Any:
     plots["trigger"].hspan("y", source=threshold, color=GREY, line_dash="dashed")
     plots["trigger"].line("x", "y", source=source("wake", "x", "y"), color=GREY)
     annotate(plots["trigger"], threshold, GREY, x_offset=6, y_offset=-9, text_baseline="middle")
+    wake_label = source("wake_label", "x", "y", "text")
+    annotate(plots["trigger"], wake_label, GREY, x_offset=4, y_offset=-9, text_baseline="middle")
     grid = gridplot(
         [[plot] for plot in plots.values()], toolbar_location="right", sizing_mode="stretch_width"
     )
@@ -64,13 +66,13 @@ def traces_figure(height: int) -> Any:
 
 
 def time_frame(length: int, sample_period: float | None) -> Frame:
-    step, unit = time_scale(sample_period)
+    step, unit = time_scale(sample_period, length)
     return {"time": span(0, length * step)} | labels("trigger", x=f"Time ({unit})")
 
 
 def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float]) -> Frame:
     """`shaped` is `nabviz.shape` of one waveform. `settings` are for its channel, in samples."""
-    step, _ = time_scale(shaped.attrs.get("sample_period"))
+    step, _ = time_scale(shaped.attrs.get("sample_period"), shaped["raw"].shape[1])
     unit = shaped["energy"].attrs["units"]
     frame: Frame = {}
     for name in _TRACES:
@@ -102,8 +104,10 @@ def traces_frame(shaped: xr.Dataset, settings: Any, window: tuple[float, float])
     corners = np.flatnonzero(np.diff(raised))
     corners = np.column_stack([corners, corners + 1]).ravel()
     frame["wake"] = data(x=corners * step, y=raised[corners])
-    text = "threshold, raised by the wake" if len(corners) else "threshold"
-    level = {"x": np.array([window[0]]), "y": np.array([settings.threshold]), "text": [text]}
+    # The label stands where the highest part of the wake ends, which is clear of the pulse.
+    end = corners[::-1][np.argsort(-raised[corners[::-1]], kind="stable")[:1]]
+    frame["wake_label"] = data(x=end * step, y=raised[end], text=["wake"] * len(end))
+    level = {"x": np.array([window[0]]), "y": np.array([settings.threshold]), "text": ["threshold"]}
     frame["threshold"] = {"data": level}
     return frame
 
@@ -119,5 +123,5 @@ def _label_rows(times: NDArray[Any], energies: NDArray[Any], room: float) -> dic
 
 
 def blank_traces_frame() -> Frame:
-    names = (*_TRACES, "pulses", "pulse_labels", "pickoff", "threshold", "wake")
+    names = (*_TRACES, "pulses", "pulse_labels", "pickoff", "threshold", "wake", "wake_label")
     return {name: data(x=[], y=[], text=[]) for name in names}

@@ -139,7 +139,7 @@ def _card(
     channel = int(row["channel"]) if "channel" in row else None
     settings = for_channel(Settings.from_result(row), channel)
     length, period = shaped.sizes["sample"], shaped.attrs.get("sample_period")
-    step, _ = time_scale(period)
+    step, _ = time_scale(period, length)
     shaped = in_kev(shaped, calibration)
     frame = traces.traces_frame(shaped, settings, (0, length * step))
     for name in "raw", "shaped", "trigger":

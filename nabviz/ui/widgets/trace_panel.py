@@ -42,7 +42,7 @@ class TracePanel:
             row(label("Waveform", 78), previous, self._index, following, self._count),
         ]
         flagged = button("Next flagged ›", self._find_flagged, tooltip=_FLAGGED_HELP)
-        self._view = TraceView(beside=[styled(flagged, "next-flagged")])
+        self._view = TraceView(beside=[styled(flagged, "next-flagged", "slim")])
         self.widget = styled(self._view.widget, "traces")
 
     @property

@@ -32,7 +32,9 @@ class TraceView:
         self._window = (0.0, 1.0)
         self._caption = line("caption", name)
         self._view = BokehView(traces.traces_figure(height), "time", self._zoom)
-        self.widget = ipywidgets.VBox([row(styled(self._caption, "grow"), *beside), self._view])
+        self.widget = ipywidgets.VBox(
+            [row(styled(self._caption, "grow", "facts"), *beside), self._view]
+        )
 
     def open(self, waves: Waveforms) -> None:
         """Set the time axis to the full length of a record of `waves`."""
@@ -64,7 +66,7 @@ class TraceView:
 
 def _caption(shaped: xr.Dataset, channel: int | None, overridden: list[str]) -> str:
     energy, t0, noise, pulses = (shaped[x].item() for x in ("energy", "t0", "noise", "pulse_count"))
-    step, unit = time_scale(shaped.attrs.get("sample_period"))
+    step, unit = time_scale(shaped.attrs.get("sample_period"), shaped["raw"].shape[1])
     facts = [counted(pulses, "pulse")]
     if np.isfinite(t0):
         noise = f"noise {energy_text(noise)} {shaped['noise'].attrs['units']}"

@@ -21,6 +21,7 @@ from nabviz.ui.plots.frames import span
 from nabviz.ui.plots.shape import box_frame, histogram_figure, histogram_frame
 from nabviz.ui.widgets.bokeh_view import BokehView
 from nabviz.ui.widgets.parts import label, row, show_only_if, styled
+from nabviz.ui.widgets.tabs.base import TabCache
 
 #: The names of the figures, by their number of quantities.
 _FIGURES = {1: "shape_1d", 2: "shape_2d"}
@@ -42,6 +43,7 @@ class HistogramView:
         self._limits: list[Window] = []
         self._zoomed: list[Window] = []
         self.box: dict[str, Window] = {}
+        self._cache = TabCache()
         self._views = {count: self._view(count) for count in _FIGURES}
         show_only_if(self._views[2], False)
         y, y_over, x, x_over = self._menus.values()
@@ -107,11 +109,16 @@ class HistogramView:
     def forget(self) -> None:
         """Drop the box and the ranges, as they were for other waveforms."""
         with self._lock:
-            self._keys, self.box = [], {}
+            self._keys, self.box, self._cache = [], {}, TabCache()
 
     def show(self, result: xr.Dataset, first: Sequence[str]) -> Distribution:
         """Draw the chosen columns of `result`. The menus list the columns in `first` first."""
         keys = self._list(list(dict.fromkeys([*first, *numeric_columns(result)])))
+        # A drag also refreshes the tab before its result is there. That must not delay the result.
+        drawn = keys, self._zoomed, self.box
+        return self._cache.get("counts", result, drawn, lambda: self._draw(result, keys))
+
+    def _draw(self, result: xr.Dataset, keys: list[str]) -> Distribution:
         quantities, flags = [Quantity.of(result, key) for key in keys], result["flags"].to_numpy()
         name, view = _FIGURES[len(keys)], self._views[len(keys)]
         with self._lock:

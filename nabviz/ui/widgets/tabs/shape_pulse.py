@@ -32,9 +32,10 @@ class PulseView:
         self._on_drag, self._drawing = on_drag, threading.Lock()
         self._shown: _Shown | None = None
         self._window, self._unit = (0.0, 1.0), ""
-        #: What the time range was chosen for. A zoom stays until this changes.
+        #: What the time range was chosen for. A zoom stays until this changes, or until a
+        #: measurement is removed.
         self._framed: object = None
-        self.is_dragging = False
+        self._count, self.is_dragging = 0, False
         drags = {"pulse_plot": self._dragged}
         self.widget = BokehView(pulse_figure(), "pulse_x", self._zoom, on_drag=drags)
 
@@ -65,6 +66,9 @@ class PulseView:
         if average:
             lines["average"] = average[0] + origin, average[1]
         with self._drawing:
+            if len(measurements) < self._count:
+                self._framed = None
+            self._count = len(measurements)
             self._frame(waves, pulse, marks, origin)
             step = _step(waves.sample_period, self._unit)
             self._shown = _Shown(

@@ -22,6 +22,7 @@ from nabviz.ui.plots.style import (
     VERMILION,
     annotate,
     blank_figure,
+    log_ticker,
     source,
 )
 
@@ -148,12 +149,12 @@ def histogram_figure(name: str, is_2d: bool) -> Any:
     """Make a histogram on which a drag draws a box, and the wheel zooms."""
     if is_2d:
         plot = density_figure(name, _HEIGHT)
-        plot.right[0].update(title=None, width=8)
+        plot.right[0].update(title=None, width=8, ticker=log_ticker())
     else:
         plot = blank_figure(name, _HEIGHT, (" ", "Counts"), log="y")
         bins = source(name, "left", "right", "counts")
         plot.quad("left", "right", "counts", _FLOOR, source=bins, color=BLUE, line_width=0.5)
-        plot.yaxis.formatter = NumeralTickFormatter(format="0,0")
+        plot.yaxis.formatter, plot.yaxis.ticker = NumeralTickFormatter(format="0,0"), log_ticker()
     plot.min_border_left = 60
     box = source(f"{name}_box", "left", "right", "bottom", "top")
     look = {"color": VERMILION, "fill_alpha": 0.1, "line_width": 1.5}

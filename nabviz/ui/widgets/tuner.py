@@ -115,7 +115,7 @@ class Tuner(Panel):
         first = ipywidgets.VBox(
             [traces.widget, publisher.caption, publisher.advice, publisher.spectrum.widget]
         )
-        self._tabs = Tabs(first, actions, self._notice)
+        self._tabs = Tabs(styled(first, "first"), actions, self._notice)
         middle = row(styled(ipywidgets.VBox(side), "side"), styled(self._tabs.widget, "grow"))
         middle.layout.align_items = "flex-start"
         messages = self._notice.widget, self._cautions, publisher.left_out, runner.problems

@@ -66,6 +66,7 @@ def blank_figure(
     plot.xaxis.name, plot.yaxis.name = f"{name}_x_axis", f"{name}_y_axis"
     for formatter in plot.select(BasicTickFormatter):
         formatter.power_limit_high = 10  # Otherwise 100,000 counts would be written as 1.000e+5.
+        formatter.power_limit_low = -7  # And 0.0005 V would be 5.000e-4.
     plot.toolbar.logo = None
     plot.grid.grid_line_color, plot.grid.grid_line_alpha = GREY, 0.15
     plot.axis.axis_line_color = plot.axis.minor_tick_line_color = None
@@ -115,12 +116,19 @@ def write(plot: Any, data: Any, align: str, **options: Any) -> None:
     plot.text("x", "y", "text", source=data, **look).glyph.tags = ["ink"]
 
 
-def annotate(plot: Any, data: Any, colour: str, text: Any = "text", **options: Any) -> None:
-    """Put labels beside the points "x" and "y" of `data`. List the most important first.
+def annotate(
+    plot: Any,
+    data: Any,
+    colour: str,
+    text: Any = "text",
+    at: tuple[str, str] = ("x", "y"),
+    **options: Any,
+) -> None:
+    """Put labels beside the points in the columns `at`. List the most important first.
 
     The browser keeps each label inside the plot, and hides one that would cover an earlier one.
     """
-    plot.text("x", "y", text, source=data, color=colour, **TEXT | options).glyph.tags = ["label"]
+    plot.text(*at, text, source=data, color=colour, **TEXT | options).glyph.tags = ["label"]
 
 
 def legend_above(plot: Any, legend: Any) -> None:

@@ -16,6 +16,8 @@ Dimension = Literal["waveform", "pulse"]
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
 #: Stands for the unit of the samples, which is ADC unless the input file names another unit.
 SAMPLE_UNIT = "<the unit of the samples>"
+#: The attribute that names the measurement which made a column.
+MEASUREMENT = "measurement"
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,3 +100,20 @@ def value_names(attributes: Mapping[Any, Any]) -> dict[float, str]:
         return {}
     codes = np.ravel(attributes["flag_values"]).tolist()
     return dict(zip(codes, str(attributes.get("flag_meanings", "")).split(), strict=False))
+
+
+def measured_names(result: Mapping[Any, Any]) -> list[str]:
+    """Return the names of the columns of a result that its measurements have made."""
+    return [
+        str(name)
+        for name, each in result.items()
+        if MEASUREMENT in each.attrs and each.dims == ("waveform",)
+    ]
+
+
+def column_title(name: str, attributes: Mapping[Any, Any]) -> str:
+    """Return the title of an axis: the column's name with its unit, or with its codes' names."""
+    codes = ", ".join(f"{code:g} {word}" for code, word in value_names(attributes).items())
+    unit = codes or attributes.get("units", "1")
+    # Bokeh would read text between dollar signs as maths.
+    return (name if unit == "1" else f"{name} ({unit})").replace("$", "")

@@ -20,6 +20,7 @@ from nabviz.analysis.calibration.calibration import Calibration, check_fresh
 from nabviz.analysis.calibration.pulse_scale import describe_mismatch, scaled_pulses
 from nabviz.analysis.inputs import check_output, check_result, warn_of
 from nabviz.arrays import Integers
+from nabviz.columns import value_names
 from nabviz.errors import OutputError, install_hint
 from nabviz.filters.columns import FLAG_COLUMNS
 from nabviz.filters.flags import flag_names
@@ -48,7 +49,8 @@ def export_csv(
     """Write a result as a CSV, Parquet or ROOT file, with a row for each waveform or each pulse.
 
     The columns have the same names and units as in the result. Further columns give the flags in
-    words and the name of the input file. In CSV, NaN is an empty cell. Parquet and ROOT files also
+    words and the name of the input file. A column of named codes is written as the names.
+    In CSV, NaN is an empty cell. Parquet and ROOT files also
     hold the units, the settings and the calibration, and each waveform's row lists its pulses.
 
     Parameters
@@ -177,7 +179,12 @@ def _with_derived(part: xr.Dataset, calibration: Calibration | None, channel: An
     for name in map(str, part):
         columns[name] = part.variables[name]
         values = columns[name].to_numpy()
-        if name == "energy" and calibration is not None:
+        if names := value_names(columns[name].attrs):
+            places, codes = pd.factorize(values)  # NaN gets the place -1, which is the empty text.
+            words = np.array([*(names.get(code, f"{code:g}") for code in codes), ""], object)
+            about = {k: v for k, v in columns[name].attrs.items() if not k.startswith("flag_")}
+            columns[name] = xr.Variable("row", words[places], about, fastpath=True)
+        elif name == "energy" and calibration is not None:
             add("energy_kev", calibration(values, channel), units="keV")
         elif name == "pulse_energy" and calibration is not None:
             add("pulse_energy_kev", scaled_pulses(values, calibration, channel, part), units="keV")

@@ -14,7 +14,7 @@ from nabviz.arrays import is_device_array
 from nabviz.errors import AnalysisError, InputError, NabvizWarning, OutputError, SettingsError
 from nabviz.filters.flags import Flag
 from nabviz.saving import PathLike, check_writable, user_path
-from nabviz.settings import Settings, in_samples
+from nabviz.settings import Settings, in_samples, without_measurements
 from nabviz.units import parse_number
 
 #: A flat NumPy, CuPy or xarray array of energies, or a result.
@@ -92,6 +92,11 @@ def check_calibration(calibration: Any, headers: xr.Dataset) -> None:
         )
     if calibration and calibration.channels and "channel" not in headers:
         raise InputError("This calibration is by channel, and these waveforms have no channels")
+
+
+def filters_only(settings: Settings | None) -> Settings | None:
+    """Drop the measurements, which the analysis does not need. A wrong type is refused later."""
+    return without_measurements(settings) if isinstance(settings, Settings) else settings
 
 
 def warn_of(caution: str, stacklevel: int = 2) -> None:

@@ -1,6 +1,7 @@
 """Histograms of the trusted energies, and the evenly spaced axes that all images share."""
 
 import math
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +60,27 @@ def natural_limits(energy: NDArray[np.float32], flags: NDArray[FlagBits]) -> Win
     low, high = np.quantile(kept, (0.001, 0.999)).tolist() if len(kept) else (0.0, 0.0)
     low = min(low, 0.0)
     return low, high + 0.08 * (high - low) if high > low else low + 1
+
+
+def column_bins(
+    values: NDArray[Any], flags: NDArray[FlagBits], codes: Collection[float] = ()
+) -> tuple[Window, int]:
+    """Choose the range and the number of bins for any column, or for one that has these `codes`."""
+    step = len(values) // 100_000 + 1
+    kept = values[::step][(flags[::step] & _UNTRUSTED == 0) & np.isfinite(values[::step])]
+    if codes:
+        return (min(codes) - 0.5, max(codes) + 0.5), round(max(codes) - min(codes)) + 1
+    if not len(kept):
+        return (0.0, 1.0), 1
+    low = float(np.quantile(kept, 0.001, method="lower"))
+    high = float(np.quantile(kept, 0.999, method="higher"))
+    bins = int(np.clip(3 * len(kept) ** 0.5, 20, 300))
+    if (kept % 1 == 0).all() and max(-low, high) < 2**31:  # Uneven bins would give stripes.
+        width = math.ceil((high - low + 1) / bins)
+        bins = math.ceil((high - low + 1) / width)
+        return (low - 0.5, low - 0.5 + bins * width), bins
+    margin = 0.04 * (high - low) or 0.04 * abs(high) or 1.0
+    return (low - margin, high + margin), bins
 
 
 def bin_counts(bins: Any, axes: int) -> list[int]:

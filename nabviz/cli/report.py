@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import nabviz
+from nabviz.cli.measure import Measure, with_measures
 from nabviz.cli.terminal import Dtype, Format, Length, Overwrite, Period, Table, Tick, printable
 from nabviz.errors import InputError, SettingsError
 
@@ -46,6 +47,7 @@ def report(
     settings: Annotated[
         Path | None, typer.Option(help="A settings file, if the inputs are waveforms.")
     ] = None,
+    measure: Measure = None,
     table: Table = None,
     format: Format = None,
     length: Length = None,
@@ -79,7 +81,7 @@ def report(
         "table": table, "format": format, "length": length, "dtype": dtype,
         "sample_period": sample_period, "tick": tick,
     }  # fmt: skip
-    result, waves = _result_of(inputs, settings, options, device)
+    result, waves = _result_of(inputs, settings, measure, options, device)
     if lines:
         curve = calibrate(result, lines, channel=per_channel, shift=kev)
     elif curve is None and waves is not None:
@@ -114,7 +116,11 @@ def _window(text: str) -> tuple[float, float]:
 
 
 def _result_of(
-    inputs: list[str], settings: Path | None, options: dict[str, Any], device: str
+    inputs: list[str],
+    settings: Path | None,
+    measure: list[str] | None,
+    options: dict[str, Any],
+    device: str,
 ) -> tuple["xr.Dataset", "nabviz.Waveforms | None"]:
     """Load the result, or process the waveforms. Return the result and the waveforms, if any."""
     from nabviz.formats.paths import files_in, folders_in
@@ -125,12 +131,13 @@ def _result_of(
     if len(kinds) > 1:
         raise InputError("These are both results and waveform files; name one kind, as in '*.nc'")
     if kinds == {True}:
-        for name, value in ({"settings": settings} | options).items():
+        for name, value in ({"settings": settings, "measure": measure or None} | options).items():
             if value is not None:
                 raise SettingsError(f"--{name.replace('_', '-')} is for waveforms, not a result")
         return nabviz.load(inputs), None
     waves = nabviz.open(inputs, **options)
     chosen = nabviz.Settings.load(settings) if settings else waves.settings
+    chosen = with_measures(chosen or nabviz.Settings(), measure)
     print(printable(waves.describe()), flush=True)
     return nabviz.process(waves, chosen, device=device), waves
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import nabviz
+from nabviz.cli.measure import Measure, with_measures
 from nabviz.cli.terminal import (
     Dtype,
     Format,
@@ -42,6 +43,7 @@ def run(
     settings: Annotated[
         Path | None, typer.Option(help="A settings file. The flags below override it.")
     ] = None,
+    measure: Measure = None,
     table: Table = None,
     format: Format = None,
     length: Length = None,
@@ -81,7 +83,7 @@ def run(
     the command processes only the files that have no result yet. The exit status is 1 if any file
     failed, and 130 if the run was stopped.
     """
-    chosen = _chosen_settings(settings, flags)
+    chosen = with_measures(_chosen_settings(settings, flags), measure)
     options = {
         "table": table, "format": format, "length": length, "dtype": dtype,
         "sample_period": sample_period, "tick": tick, "device": device, "engine": engine,

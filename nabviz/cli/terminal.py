@@ -32,7 +32,9 @@ Tick = Annotated[
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 
 #: A keyword argument in a message, with the word "pass" if that stands before it.
-_KEYWORD = re.compile(r"""(?<!\S)([Pp]ass )?(([a-z]\w*)=("[^"]*"|'[^']*'|\.\.\.|-?\w+|))""")
+_KEYWORD = re.compile(
+    r"""(?<!\S)(?<!--measure )([Pp]ass )?(([a-z]\w*)=("[^"]*"|'[^']*'|\.\.\.|-?\w+|))"""
+)
 #: The keyword arguments whose flags have other names.
 _OTHER_FLAGS = {"channel=True": "--per-channel"}
 

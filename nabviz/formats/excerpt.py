@@ -24,7 +24,7 @@ from nabviz.formats.table import Table
 from nabviz.formats.waveforms import Waveforms
 from nabviz.hdf5_files import check_written, new_hdf5
 from nabviz.saving import whole_file
-from nabviz.settings import Settings, as_attributes
+from nabviz.settings import Settings, as_attributes, with_measurements
 from nabviz.units import ADC, voltage_unit
 from nabviz.version import __version__
 
@@ -133,6 +133,8 @@ def _write_attributes(root: Any, waves: Waveforms, settings: Settings | None) ->
     if bits := next(waves.pieces())[0].signed_bits:
         root.attrs["signed_bits"] = bits
     if settings:
+        # Whoever opens the excerpt lacks the user's functions, and could not use the settings.
+        settings = with_measurements(settings, lambda _, each: None if callable(each) else each)
         root.create_group("settings").attrs.update(as_attributes(settings))
 
 

@@ -1,25 +1,27 @@
 """A user's own function as a measurement."""
 
 import dataclasses
-import dis
 import functools
-import hashlib
-import inspect
-import textwrap
+import pickle
+import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping
-from types import CodeType
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 from nabviz.arrays import Array
-from nabviz.errors import AnalysisError, first_line
-from nabviz.measurements.base import Measurement, Output
+from nabviz.errors import AnalysisError, SettingsError, first_line
+from nabviz.measurements.base import Measurement, Output, measurements_of
 from nabviz.measurements.batch import Batch
+from nabviz.measurements.fingerprint import Fingerprint
+from nabviz.settings import Settings, with_measurements
 
 #: A function gets at most so many samples at once, as it may make several float copies of them.
 _SAMPLES_ON_A_CPU, _SAMPLES_ON_A_GPU = 1 << 21, 1 << 27
+#: cloudpickle has one list of modules for all threads.
+_PACKING = threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -33,8 +35,9 @@ class Function(Measurement):
     @classmethod
     def of(cls, function: Callable[[Batch], Any]) -> "Function":
         named = function.func if isinstance(function, functools.partial) else function
-        digest = hashlib.sha256("\n".join(_described(function, set())).encode()).hexdigest()
-        return cls(getattr(named, "__name__", type(named).__name__), digest[:16], function)
+        return cls(
+            getattr(named, "__name__", type(named).__name__), Fingerprint(function).digest, function
+        )
 
     def __repr__(self) -> str:
         return self.name
@@ -65,8 +68,8 @@ class Function(Measurement):
         try:
             with np.errstate(all="ignore"):  # Rows with no pulse are NaN, and that is no fault.
                 returned = self(batch)
-        except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)[2:]
+        except (Exception, SystemExit) as error:
+            frames = [f for f in traceback.extract_tb(error.__traceback__) if f[0] != __file__]
             where = f" at `{frames[0].line}`" if frames and frames[0].line else ""
             what = f"{type(error).__name__}{where}: {first_line(error)}"
             raise AnalysisError(f"the function {self.name} raised {what}") from error
@@ -77,66 +80,83 @@ class Function(Measurement):
             if not isinstance(name, str) or not f"a{name}".isidentifier():
                 raise AnalysisError(f"the function {self.name} returned the bad name {name!r:.40}")
             shape = getattr(values, "shape", None)
-            if shape != (len(batch),) or values.dtype.kind not in "biuf":
-                got = type(values).__name__ if shape is None else f"{values.dtype} of shape {shape}"
+            dtype = getattr(values, "dtype", None)
+            if shape != (len(batch),) or getattr(dtype, "kind", "O") not in "biuf":
+                got = type(values).__name__ if dtype is None else f"{dtype} of shape {shape}"
                 raise AnalysisError(
                     f"the function {self.name} must return an array with one real number for each "
                     f"of the batch's {len(batch)} rows, or a dict of such arrays, and not {got}"
                 )
             is_masked = isinstance(values, np.ma.MaskedArray)
-            named[name] = batch.xp.asarray(
+            # This copies, as a function may fill the same array again for the next batch.
+            named[name] = batch.xp.array(
                 values.astype(float).filled(np.nan) if is_masked else values
             )
         return named
 
 
-def _described(value: Any, seen: set[int]) -> Iterator[str]:
-    """Yield what decides a function's results: its source, and the constants that it reads."""
-    if isinstance(value, bool | int | float | str | bytes | np.generic | None):
-        yield repr(value)
-    elif isinstance(value, np.ndarray):
-        yield hashlib.sha256(value.tobytes()).hexdigest()
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _described(item, seen)
-    elif isinstance(value, functools.partial):
-        yield from _described((value.func, value.args, *sorted(value.keywords.items())), seen)
-    elif inspect.ismethod(value):
-        state = getattr(value.__self__, "__dict__", {})
-        yield from _described((value.__func__, *sorted(state.items())), seen)
-    elif inspect.isfunction(value):
-        if id(value) not in seen:
-            seen.add(id(value))
-            yield from _function_described(value, seen)
-    elif not seen and callable(value):  # The measurement is an object that can be called.
-        seen.add(id(value))
-        yield from _described(getattr(value, "py_func", value.__call__), seen)
+class _Packed:
+    """A function on its way to a cluster's worker.
+
+    It is unpacked at its first call, so that a failure is reported like the function's own errors.
+    """
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    @functools.cached_property
+    def _function(self) -> Any:
+        return pickle.loads(self._content)
+
+    def __call__(self, batch: Batch) -> Any:
+        return self._function(batch)
 
 
-def _function_described(function: Any, seen: set[int]) -> Iterator[str]:
-    steps = [step for code in _codes(function.__code__) for step in dis.get_instructions(code)]
-    try:
-        yield textwrap.dedent(inspect.getsource(function)).strip()
-    except (OSError, TypeError, SyntaxError):
-        has_source = False  # It was typed at a prompt.
-    else:
-        has_source = function.__name__ != "<lambda>"  # One line may hold several lambdas.
-    if not has_source:
-        for step in steps:
-            yield step.opname
-            yield from _described(step.argval, seen)
-    yield from _described((function.__defaults__, *(function.__kwdefaults__ or {}).items()), seen)
-    outside = inspect.getclosurevars(function).nonlocals
-    read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF")}
-    written = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-    for name in sorted(read - written):
-        value = outside.get(name, function.__globals__.get(name))
-        if not inspect.isfunction(value) or value.__module__ == function.__module__:
-            yield from _described(value, seen)
+def _packed(key: str, measurement: Measurement) -> Measurement:
+    if not isinstance(measurement, Function):
+        return measurement
+    import cloudpickle  # Dask depends on it.
+
+    # A worker may lack the user's modules, or may still hold them as they were before an edit.
+    with _PACKING, ExitStack() as undo:
+        try:
+            for module in Fingerprint(measurement.function).modules:
+                if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                    cloudpickle.register_pickle_by_value(module)
+                    undo.callback(cloudpickle.unregister_pickle_by_value, module)
+            content = cloudpickle.dumps(measurement.function)
+        except Exception as error:
+            raise AnalysisError(
+                f"Measurement {key}: the function {measurement.name} cannot be sent to the "
+                f"workers ({first_line(error)}); make that object inside the function"
+            ) from None
+    return dataclasses.replace(measurement, function=_Packed(content))
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes(constant)
+def for_workers(settings: Settings) -> Settings:
+    """Return settings whose functions reach another machine whole, and not only by their names."""
+    return with_measurements(settings, _packed)
+
+
+def check_loaded(settings: Settings) -> None:
+    """Refuse settings that have only the name of a function, as those from a file do."""
+    for channel, measurements in measurements_of(settings).items():
+        for key, each in measurements.items():
+            if isinstance(each, Function) and each.function is None:
+                name = each.name if each.name.isidentifier() else "function"
+                how = f'as in settings.replace(measurements={{**settings.measurements, "{key}": '
+                how = f"{how}{name}}})" if channel is None else f"in channel {channel}'s settings"
+                raise SettingsError(
+                    f"The measurement {key} is the function {each.name}, and files hold no code. "
+                    f"Give it again, {how}, or in a command with --measure {key}=file.py:{name}"
+                )
+
+
+def ready_to_run(settings: Settings) -> Settings:
+    """Hash the functions again, as a notebook may have changed a value that one of them reads."""
+    check_loaded(settings)
+
+    def hashed(_: str, each: Any) -> Any:
+        return Function.of(each.function) if isinstance(each, Function) else each
+
+    return with_measurements(settings, hashed)

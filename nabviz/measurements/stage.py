@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Array, Integers
-from nabviz.columns import Column
+from nabviz.columns import MEASUREMENT, Column, value_names
 from nabviz.errors import AnalysisError, SettingsError
 from nabviz.measurements.base import Measurement, Output, measurements_of
 from nabviz.measurements.batch import Batch
-from nabviz.measurements.function import Function
+from nabviz.measurements.function import Function, check_loaded
 from nabviz.measurements.stored import check_name, column_name
 from nabviz.settings import Settings
 
@@ -20,7 +20,10 @@ class Stage:
     """Any number of threads may share one. `settings` must be complete, and in samples."""
 
     def __init__(self, settings: Settings, headers: Collection[str]) -> None:
+        check_loaded(settings)
         self._headers = set(headers)
+        #: The key of the measurement that gives each column.
+        self._keys: dict[str, str] = {}
         #: For each key: each different measurement, with the channels that have it as their own.
         self._variants: dict[str, dict[Measurement, list[int]]] = {}
         self._shared = settings.measurements
@@ -28,23 +31,25 @@ class Stage:
         self.columns: dict[str, Column] = {}
         for channel, measurements in measurements_of(settings).items():
             for key, measurement in measurements.items():
-                if isinstance(measurement, Function) and measurement.function is None:
-                    raise SettingsError(
-                        f"The measurement {key} is the function {measurement.name}, and files "
-                        "hold no code. Give it again, as in settings.replace(measurements="
-                        f'{{**settings.measurements, "{key}": {measurement.name}}}), or in a '
-                        f"command with --measure {key}=file.py:{measurement.name}"
-                    )
+                if isinstance(measurement, Function):
+                    self._keys.setdefault(key, key)
                 owners = self._variants.setdefault(key, {}).setdefault(measurement, [])
                 owners += [] if channel is None else [channel]
                 for output in measurement.outputs():
-                    column = _column(column_name(key, output.name), output)
+                    column = _column(key, column_name(key, output.name), output)
                     check_name(column.name, headers)
-                    if self.columns.setdefault(column.name, column).unit != column.unit:
+                    first = self.columns.setdefault(column.name, column)
+                    if _meaning(first) != _meaning(column):
                         raise SettingsError(
-                            f"Channel {channel}: the measurement {key} must have the same unit in "
-                            "every channel"
+                            f"Channel {channel}: the measurement {key} must have the same unit, and "
+                            "the same named values if it has any, in every channel"
                         )
+        #: The columns of a result with no rows. It takes each function to give a single column.
+        self.when_empty = self.columns | {
+            key: _column(key, key, Output())
+            for key in self._keys
+            if key not in self.columns and key not in self._headers
+        }
 
     def column_for(self, name: str, values: NDArray[Any]) -> Column:
         """Declare a column that a user's function has returned."""
@@ -52,7 +57,7 @@ class Stage:
             check_name(name, self._headers)
         except SettingsError as error:  # It would be the same for any other file of the run.
             raise AnalysisError(str(error)) from None
-        return _column(name, Output(dtype=values.dtype.str))
+        return _column(self._keys[name], name, Output(dtype=values.dtype.str))
 
     def __call__(self, batch: Batch) -> dict[str, NDArray[Any]]:
         """Return each column's values, on the host."""
@@ -65,6 +70,7 @@ class Stage:
             except (AnalysisError, SettingsError) as error:
                 raise AnalysisError(f"Measurement {key}: {error}") from error.__cause__
             found |= own
+            self._keys |= dict.fromkeys(own, key)
         values = list(found.values())
         if batch.xp is not np:  # One copy, as each has to wait for the stream.
             values = batch.xp.stack([each.astype(float, copy=False) for each in values]).get()
@@ -100,6 +106,11 @@ def _measured(key: str, measurement: Measurement, batch: Batch) -> dict[str, Arr
     return {column_name(key, name): each for name, each in named.items()}
 
 
-def _column(name: str, output: Output) -> Column:
+def _meaning(column: Column) -> tuple[str, dict[float, str]]:
+    return column.unit, value_names(column.more)
+
+
+def _column(key: str, name: str, output: Output) -> Column:
     unit, about, _, dtype, attributes = output
-    return Column(name, "waveform", dtype, unit, about, source=name, more=attributes)
+    more = {**attributes, MEASUREMENT: key}
+    return Column(name, "waveform", dtype, unit, about, source=name, more=more)

@@ -108,7 +108,7 @@ class Collector:
         #: The columns of the measurements, with their values.
         self._measured = {
             name: (column, np.empty(total, column.dtype))
-            for name, column in (job.stage.columns if job.stage else {}).items()
+            for name, column in (job.stage.when_empty if job.stage else {}).items()
         }
         #: The counts of waveforms and of pulses so far. They are one tuple, to change together.
         self._filled = (0, 0)

@@ -6,10 +6,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from nabviz.columns import measured_names
 from nabviz.errors import OutputError
 from nabviz.filters.flags import FlagBits
 from nabviz.formats.headers import Columns
@@ -37,16 +39,20 @@ class RecentWaveforms:
         self._parts: deque[tuple[float, Columns]] = deque()
         self._since, self._count, self._lock = monotonic(), 0, threading.Lock()
         self._simulated, self._unit = 0, ADC
+        #: The attributes of each column that a measurement has made.
+        self._measured: dict[str, Any] = {}
 
     def add(self, result: xr.Dataset, first: int = 0) -> None:
         """Add the rows of `result` from row `first` on, and drop the rows that are too old."""
-        names, now = [name for name in _RECENT_NAMES if name in result], monotonic()
+        measured = {name: result.variables[name].attrs for name in measured_names(result)}
+        names, now = [name for name in (*_RECENT_NAMES, *measured) if name in result], monotonic()
         part = {n: result.variables[n].to_numpy()[first:][-RECENT_WAVEFORMS:].copy() for n in names}
         if not len(part["flags"]):
             return
         with self._lock:
             self._simulated |= result.attrs["simulated"]
             self._unit = result["energy"].attrs["units"]
+            self._measured = measured
             self._parts.append((now, part))
             self._count += len(part["flags"])
             while self._count > RECENT_WAVEFORMS or self._parts[0][0] < now - RECENT_SECONDS:
@@ -55,11 +61,14 @@ class RecentWaveforms:
 
     def dataset(self) -> xr.Dataset:
         with self._lock:
-            since, held = self._since, list(self._parts)
+            since, held, about = self._since, list(self._parts), self._measured
         empty: Columns = {"energy": np.empty(0, np.float32), "flags": np.empty(0, FlagBits)}
         parts = [part for _, part in held] or [empty]
-        names = [name for name in _RECENT_NAMES if all(name in part for part in parts)]
-        columns = {name: ("waveform", np.concatenate([p[name] for p in parts])) for name in names}
+        names = [name for name in (*_RECENT_NAMES, *about) if all(name in part for part in parts)]
+        columns = {
+            name: ("waveform", np.concatenate([p[name] for p in parts]), about.get(name))
+            for name in names
+        }
         seconds = held[-1][0] - since if held else 0.0
         recent = xr.Dataset(columns, attrs={"seconds": seconds, "simulated": self._simulated})
         recent["energy"].attrs["units"] = self._unit

@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from nabviz.errors import (
     install_hint,
 )
 from nabviz.gpu import gpu_count
+from nabviz.measurements.function import for_workers
 from nabviz.runs.executors import FileOutcome, FileProgress, LocalExecutor
 from nabviz.runs.options import RunConfig
 from nabviz.version import __version__
@@ -85,6 +86,8 @@ class Cluster:
         report: Callable[[FileProgress], None],
         stop: threading.Event,
     ) -> FileOutcome:
+        options = replace(config.options, settings=None)  # Workers use only the complete settings.
+        config = replace(config, options=options, settings=for_workers(config.settings))
         key = f"nabviz-{uuid.uuid4().hex}"
         self._listeners[key] = report
         try:

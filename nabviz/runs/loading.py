@@ -132,8 +132,13 @@ def _manifest_of(path: Path) -> Manifest | None:
 
 
 def _check_alike(part: xr.Dataset, path: Path, settings: Settings, period: float | None) -> None:
-    if Settings.from_result(part) != settings:
-        raise InputError(f"Cannot join {path} to the other results: its settings differ")
+    own = Settings.from_result(part)
+    if own != settings:
+        from nabviz.measurements.stored import difference
+
+        how = difference(settings, own)
+        why = f"its settings differ ({how})" if how else "its settings differ"
+        raise InputError(f"Cannot join {path} to the other results: {why}")
     if part.attrs.get("sample_period") != period:
         raise InputError(f"Cannot join {path} to the other results: its sample period differs")
 

@@ -199,9 +199,15 @@ class FolderStore(ResultStore):
         keys = [*ours.asked, *theirs.asked, *old, *new]
         name = next((key for key in keys if old.get(key) != new.get(key)), "rise")
         before, now = (str(each.get(name, "unset"))[:40] for each in (old, new))
+        what = f"{name} is {before} there, and {now} here"
+        if name in ("measurements", "channels"):
+            from nabviz.measurements.stored import difference
+
+            both = (Settings.from_result(xr.Dataset(attrs=each)) for each in (old, new))
+            what = difference(*both) or what
         raise OutputError(
-            f"{self._folder} holds results with other settings ({name} is {before} there, and "
-            f"{now} here); choose another folder, or pass overwrite=True"
+            f"{self._folder} holds results with other settings ({what}); choose another folder, "
+            "or pass overwrite=True"
         )
 
     def _manifest_in(self, folder: Path) -> Manifest | None:

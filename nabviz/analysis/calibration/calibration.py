@@ -33,7 +33,7 @@ from nabviz.errors import InputError, NabvizWarning, SettingsError, first_line
 from nabviz.formats import Waveforms
 from nabviz.formats.opening import open_quietly
 from nabviz.saving import PathLike, user_path, whole_file
-from nabviz.settings import GAIN_FIELDS, MAX_FILE_BYTES, Settings
+from nabviz.settings import GAIN_FIELDS, MAX_FILE_BYTES, Settings, without_measurements
 from nabviz.units import ADC, voltage_unit
 from nabviz.wording import counted, rounded, some_of, words
 
@@ -80,6 +80,10 @@ class Calibration:
     settings: Settings | None = None
     #: The unit of the calibrated energies.
     unit: str = ADC
+
+    def __post_init__(self) -> None:
+        if self.settings:  # Measurements do not change the gain, and a template is large.
+            object.__setattr__(self, "settings", without_measurements(self.settings))
 
     def __call__(self, energies: Any, channel: ArrayLike | None = None) -> Floats:
         """Convert energies from ADC to keV.
@@ -441,6 +445,7 @@ def _read_curves(tables: Mapping[str, Any], version: int) -> dict[int | None, Cu
 
 def changed_since(calibration: Calibration, settings: Settings) -> str:
     """In words, which of the fields that set a filter's gain differ from those it was made with."""
+    settings = without_measurements(settings)
     made_at = calibration.settings or settings
     differ = [name for name in GAIN_FIELDS if getattr(made_at, name) != getattr(settings, name)]
     return words(", ".join(differ))

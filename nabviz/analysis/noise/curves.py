@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from nabviz import formats
-from nabviz.analysis.inputs import samples_of
+from nabviz.analysis.inputs import filters_only, samples_of
 from nabviz.analysis.noise.baselines import SHORTEST, Baselines, baselines_of, rows_by_owner
 from nabviz.arrays import Floats, Integers
 from nabviz.errors import SettingsError
@@ -70,7 +70,7 @@ def noise_curve(
     ([50, 250], 'ADC')
     """
     waves = formats.open(waves)
-    settings = complete(waves, settings)
+    settings = complete(waves, filters_only(settings))
     lengths = None
     if rises is not None:
         lengths = sorted(samples_of("rise", rises, MAX_RISES, waves.length, waves.sample_period))

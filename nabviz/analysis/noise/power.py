@@ -66,7 +66,7 @@ def noise_spectrum(
     """
     waves = formats.open(waves)
     if isinstance(settings, Settings | None):  # The decay time is not needed, so do not measure it.
-        settings = (settings or Settings()).replace(decay=math.inf, channels={})
+        settings = (settings or Settings()).replace(decay=math.inf, measurements={}, channels={})
     baselines = baselines_of(waves, complete(waves, settings), records)
     return spectrum_of(baselines, per_channel)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from nabviz import formats
 from nabviz.analysis.calibration.calibration import Calibration, scaled, unit_of
-from nabviz.analysis.inputs import Window, check_calibration, samples_of, window_of
+from nabviz.analysis.inputs import Window, check_calibration, filters_only, samples_of, window_of
 from nabviz.analysis.peaks.line_shape import MIN_COUNTS
 from nabviz.analysis.resolution.cell_spectra import CellSpectra
 from nabviz.arrays import Integers, Mask
@@ -92,7 +92,7 @@ def map_of(
     device: str,
 ) -> xr.Dataset:
     """Do the work of `resolution_map`. Here the ends of `peak` may be infinite."""
-    job = make_job(waves, settings, device=device, engine="auto")
+    job = make_job(waves, filters_only(settings), device=device, engine="auto")
     settings = job.plan.settings
     if settings.filter == "fir":
         raise SettingsError("A FIR kernel has no rise or flat top to map; choose another filter")
@@ -131,7 +131,7 @@ def cell_energies(
     device: str,
 ) -> NDArray[np.float32]:
     """Return the energies over (event, cell) of a few waveforms that have one trusted pulse."""
-    job = make_job(waves, settings, device=device, engine="auto")
+    job = make_job(waves, filters_only(settings), device=device, engine="auto")
     batches = _swept(waves, job, (-np.inf, np.inf), axes, calibration)
     return np.concatenate([energies for energies, _ in batches])
 
@@ -196,7 +196,7 @@ def grid_for(
     }
     if len(axes) < 2:
         first = waves[: max(1, min(300, 2_000_000 // waves.length))].in_memory()
-        times = process(first, settings, device="cpu")["pulse_time"].to_numpy()
+        times = process(first, filters_only(settings), device="cpu")["pulse_time"].to_numpy()
         early, late = np.quantile(times, (0.25, 0.75)) if len(times) else (waves.length / 2,) * 2
         room = max(0.95 * min(early, waves.length - late), 4)
         least = max(float(suggest(first, settings.replace(rise=1, flat_top=None)).flat_top or 0), 2)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from nabviz import formats
 from nabviz.analysis.calibration.calibration import Calibration, named_channels, trusted_energies
-from nabviz.analysis.inputs import Window, check_calibration
+from nabviz.analysis.inputs import Window, check_calibration, filters_only
 from nabviz.analysis.peaks.fits import PeakFit, fit_peak
 from nabviz.analysis.peaks.search import peak_windows
 from nabviz.analysis.resolution.cell_choice import OtherLine, covers_the_rise, has_fit, shared_cell
@@ -33,7 +33,7 @@ from nabviz.arrays import Integers, Mask
 from nabviz.errors import AnalysisError, InputError, NabvizWarning
 from nabviz.formats import Source, Waveforms
 from nabviz.runs import process
-from nabviz.settings import Settings, for_channel, with_own, with_shared
+from nabviz.settings import OFF, Settings, for_channel, with_own, with_shared, without_measurements
 from nabviz.suggestions import measured_decay
 from nabviz.units import Time
 from nabviz.wording import with_error
@@ -96,7 +96,7 @@ class Optimum:
     def describe(self, channel: int | None = None) -> str:
         """Return the width and the settings as one line of text, with `channel`'s own values."""
         s = for_channel(self.settings, channel)
-        pedestal = "" if s.pedestal is None else f", pedestal {s.pedestal:g}"
+        pedestal = "" if s.pedestal in (None, OFF) else f", pedestal {s.pedestal:g}"
         was = f", from {_width(self.before)}" if self.before else ""
         return (
             f"FWHM {_width(self.fit)} {self.map['fwhm'].units}{was}, "
@@ -153,7 +153,8 @@ def optimise(
     waves : Waveforms, or anything that `open` takes
         The waveforms.
     settings : Settings or None
-        The settings to start from. Unset fields are measured from the data.
+        The settings to start from. Unset fields are measured from the data. A pedestal that is "off"
+        stays off, and the measurements come back unchanged.
     peak : (float, float), list or str
         The range that holds a line at `settings`, in ADC, or in keV with a `calibration`. For
         several lines, give a list of such ranges, or give sources and energies in keV as for
@@ -190,12 +191,22 @@ def optimise(
     if per_channel and "channel" not in waves.headers:
         raise InputError("These waveforms have no channels to tune separately")
     check_calibration(calibration, waves.headers)
-    result = process(waves, settings, device=device)
+    result = process(waves, filters_only(settings), device=device)
     best = search(waves, result, wanted, rises, flat_tops, per_channel, calibration, device)
     if best.failed:
         message = f"Could not tune {named_channels(list(best.failed))}; .failed says why"
         warnings.warn(message, NabvizWarning, stacklevel=2)
-    return best
+    return with_measurements_of(settings, best) if settings else best
+
+
+def with_measurements_of(given: Settings, best: Optimum) -> Optimum:
+    """Put the measurements of `given` into the settings that `search` has found."""
+    settings = best.settings.replace(measurements=given.measurements)
+    for channel, row in given.channels.items():
+        if "measurements" in row:
+            settings = with_own(settings, {"measurements": row["measurements"]}, channel)
+    channels = {k: with_measurements_of(given, part) for k, part in best.channels.items()}
+    return dataclasses.replace(best, settings=settings, channels=channels)
 
 
 def search(
@@ -211,9 +222,11 @@ def search(
 ) -> Optimum:
     """Do the work of `optimise` with no warning. `result` is that of the first of the `waves`.
 
-    `on_channel(done, total)` is called before each channel. It may raise to end the search.
+    `on_channel(done, total)` is called before each channel. It may raise to end the search. The
+    settings that are found have no measurements.
     """
-    given, windows, failed = Settings.from_result(result), wanted.windows, dict[int, str]()
+    given = without_measurements(Settings.from_result(result))
+    windows, failed = wanted.windows, dict[int, str]()
     if wanted.known and calibration is None:
         calibration = calibration_for(wanted.known, result)
         failed.update(calibration.failed)
@@ -437,14 +450,20 @@ def _starting_settings(events: Waveforms, given: Settings, channel: int | None) 
     """Return `given` with the measured decay: without a new pedestal, and with the measured one.
 
     The decay and the pedestal are not tuned on the line's width. Too low a pedestal or too short a
-    decay would raise the line's centre, which would look like a better resolution.
+    decay would raise the line's centre, which would look like a better resolution. A pedestal that
+    the user has turned off stays off.
     """
     present = _channels_of(events)
+    only = present[0] if len(present) == 1 else None
+    own = for_channel(given, only)
+    if given.channels.get(only, {}).get("pedestal", given.pedestal) == OFF:  # type: ignore[arg-type]
+        decay = measured_decay(events, own.replace(pedestal=None))
+        decay_only = {"decay": own.decay if decay == math.inf else decay}
+        return [_with_changes(given, decay_only, channel, events)]
     pedestals = [given.pedestal if channel is not None or len(present) > 1 else None]
     if len(present) < 2:  # Different channels have different baselines.
         levels = process(events, given, device="cpu")["baseline"].to_numpy()
         pedestals.append(float(f"{_mode(levels):.6g}"))
-    own = for_channel(given, present[0] if len(present) == 1 else None)
     starts = []
     for pedestal in pedestals:
         decay = measured_decay(events, own.replace(pedestal=pedestal))

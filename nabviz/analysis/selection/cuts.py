@@ -1,4 +1,4 @@
-"""Cuts on a result's channels, energies, flags and other columns, and how many waveforms each removes."""
+"""Cuts on a result's columns and flags, and how many waveforms each removes."""
 
 import math
 import re

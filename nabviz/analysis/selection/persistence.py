@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from nabviz import formats
 from nabviz.analysis.calibration.calibration import Calibration, scaled, unit_of
-from nabviz.analysis.inputs import check_calibration, window_of
+from nabviz.analysis.inputs import check_calibration, filters_only, window_of
 from nabviz.analysis.spectra import bin_counts, centres, padded
 from nabviz.arrays import Floats
 from nabviz.errors import AnalysisError, SettingsError, one_of
@@ -86,7 +86,7 @@ def persistence(
     scale = calibration if trace == "shaped" and not normalise else None
     amplitude_unit = "1" if normalise else unit_of(waves, scale)
     # Complete the settings once, or else each batch would get its own suggested settings.
-    source = waves, complete(waves, settings), trace, normalise, columns, scale
+    source = waves, complete(waves, filters_only(settings)), trace, normalise, columns, scale
     if limits is None:
         lowest, highest = np.inf, -np.inf
         for low, high in _envelopes(*source):

@@ -16,7 +16,7 @@ from nabviz.errors import InputError, NabvizError, NabvizWarning
 from nabviz.filters.flags import Flag, flag_names
 from nabviz.formats import Waveforms
 from nabviz.pipeline import shape
-from nabviz.settings import Settings, for_channel
+from nabviz.settings import Settings, for_channel, without_measurements
 from nabviz.ui.plots import traces
 from nabviz.ui.plots.frames import data, time_scale
 from nabviz.ui.report.facts import inputs_of
@@ -120,7 +120,7 @@ def _shaped(found: Waveforms, row: xr.Dataset) -> xr.Dataset:
         found = found[found.headers["channel"].to_numpy() == int(row["channel"])]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NabvizWarning)
-        shaped = shape(found[:1], Settings.from_result(row), device="cpu")
+        shaped = shape(found[:1], without_measurements(Settings.from_result(row)), device="cpu")
     # Devices differ in rounding, which can move the pick-off by a sample.
     noise = float(row["noise"])
     slack = {"baseline": 1e-3 * noise, "noise": 1e-3 * noise, "energy": noise}

@@ -9,6 +9,7 @@ import xarray as xr
 from rich import filesize
 
 from nabviz.filters.flags import Flag, flag_names
+from nabviz.measurements.stored import definition
 from nabviz.settings import DECLARED, TIMES, Settings
 from nabviz.version import __version__
 from nabviz.wording import some_of, words
@@ -87,6 +88,8 @@ def settings_tables(settings: Settings, period: float | None, unit: str) -> dict
     """Each setting as (name, value, the same in µs), and the channels that have their own."""
 
     def cells(name: str, value: Any) -> tuple[str, str]:
+        if name == "measurements":
+            return "; ".join(f"{key}: {definition(each)}" for key, each in value.items()), ""
         has_time = period and name in TIMES and value != np.inf
         in_us = f"{value * period / 1e3:.6g} µs" if has_time else ""
         return DECLARED[name].shown(value, unit), in_us
@@ -97,6 +100,7 @@ def settings_tables(settings: Settings, period: float | None, unit: str) -> dict
     names += sorted({name for row in settings.channels.values() for name in row} - set(names))
     return {
         "shared": [(words(name).capitalize(), *cells(name, v)) for name, v in shared.items()],
+        "measurements": {key: definition(each) for key, each in settings.measurements.items()},
         "heads": ["Channel", *(words(name).capitalize() for name in names)],
         "channels": [
             [

@@ -32,7 +32,7 @@ from nabviz.formats import Source
 from nabviz.saving import PathLike, whole_file
 from nabviz.settings import Settings
 from nabviz.ui.plots.style import ADJUSTMENTS
-from nabviz.ui.report import facts, lines
+from nabviz.ui.report import facts, lines, measured
 from nabviz.ui.report.examples import examples
 from nabviz.ui.report.spectra import spectra
 
@@ -98,6 +98,7 @@ def report(
         spectrum=spectra(result, energy, unit, fits["windows"]),
         fits=fits,
         calibration=calibration and lines.residuals(calibration, result),
+        measured=measured.cards(result),
         examples=shown,
         settings=facts.settings_tables(
             settings, result.attrs.get("sample_period"), unit_of(result)

@@ -192,7 +192,8 @@ def monitor(
     """Make the monitor: a widget that filters the files of a folder while a DAQ writes them.
 
     The monitor shows the spectrum and the pixel rates of the latest waveforms, and whether
-    filtering keeps up with the DAQ. Closing the monitor stops its run, and so does running its
+    filtering keeps up with the DAQ. If the settings have measurements, a menu puts any of their
+    columns in the spectrum's place. Closing the monitor stops its run, and so does running its
     notebook cell again.
 
     Parameters

@@ -1,6 +1,7 @@
 """The latest waveforms of a followed folder: their spectrum, and the rate of each pixel."""
 
 import threading
+from functools import partial
 
 import ipywidgets
 import xarray as xr
@@ -8,8 +9,10 @@ import xarray as xr
 from nabviz.analysis.calibration.calibration import Calibration, unit_of
 from nabviz.analysis.detector.channels import channel_rates, of_channel
 from nabviz.analysis.inputs import check_calibration
+from nabviz.analysis.spectra import column_bins, histogram
+from nabviz.columns import column_title, measured_names, value_names
 from nabviz.ui.widgets.channel_map import ChannelMap
-from nabviz.ui.widgets.parts import headed, line, marked
+from nabviz.ui.widgets.parts import headed, line, marked, row, show_only_if, styled, watch
 from nabviz.ui.widgets.spectrum_view import SpectrumView
 from nabviz.ui.widgets.tabs.base import energy_of
 from nabviz.wording import in_channel
@@ -24,11 +27,15 @@ class RecentPanel:
         self._channel: int | None = None
         self._ended = False
         self._spectrum = SpectrumView("rolling", height)
-        self._spectrum_caption = line("rolling")
+        self._spectrum_caption = line("rolling", "grow")
         self._rates_caption = line("rates")
         self._map = ChannelMap(220, self._pick)
         self._spectrum_caption.value = headed("Spectrum", "of the latest waveforms")
-        self.spectrum = ipywidgets.VBox([self._spectrum_caption, self._spectrum.widget])
+        self._menu = styled(ipywidgets.Dropdown(options=["energy"]), "column-menu", width=130)
+        show_only_if(self._menu, False)
+        watch(self._menu, self._choose_column)
+        top = row(self._menu, self._spectrum_caption)
+        self.spectrum = ipywidgets.VBox([top, self._spectrum.widget])
         self.rates = ipywidgets.VBox([self._rates_caption, self._map.widget])
 
     def show(self, recent: xr.Dataset, ended: bool) -> None:
@@ -38,17 +45,31 @@ class RecentPanel:
             shown = recent, channel_rates(recent)
             with self._lock:
                 self._shown, self._ended = shown, ended
+                names = ("energy", *measured_names(recent))
+                if names != self._menu.options:
+                    self._menu.options = names
+                    self._menu.value = "energy"
+                    show_only_if(self._menu, len(names) > 1)
                 self._draw(*shown)
 
     def _draw(self, recent: xr.Dataset, rates: xr.Dataset) -> None:
         part, scale, channel = of_channel(recent, self._channel), self._calibration, self._channel
         unit, why = unit_of(recent, scale), "flagged or uncalibrated" if scale else "flagged"
-        counted = self._spectrum.show(energy_of(part, scale), part["flags"].to_numpy(), unit)
+        name, flags = self._menu.value, part["flags"].to_numpy()
+        if name == "energy" or name not in part:
+            title, self._spectrum.title = "Spectrum", ""
+            counted = self._spectrum.show(energy_of(part, scale), flags, unit)
+        else:
+            values, about = part[name].to_numpy(), part[name].attrs
+            title, why = "Histogram", "flagged or not measured"
+            self._spectrum.title = column_title(name, about)
+            limits, _ = column_bins(values, flags, value_names(about))
+            counted = self._spectrum.show_counted(partial(histogram, values, flags), limits, name)
         which = in_channel(channel)
         latest, when = ("last", " before the stop") if self._ended else ("latest", "")
         text = f"of the {latest} {counted.total:,}{which}{when}"
         text += f" · {counted.left_out:,} {why}, left out"
-        self._spectrum_caption.value = headed("Spectrum", text)
+        self._spectrum_caption.value = headed(title, text)
 
         how = "of the DAQ's clock" if rates.attrs["by_clock"] else "of filtering"
         notes = [f"over the {latest} {rates.attrs['seconds']:,.1f} s {how}{when}"]
@@ -56,6 +77,11 @@ class RecentPanel:
         self._rates_caption.value = headed("Rates", " · ".join(notes))
         if doubt := rates.attrs["caution"]:
             self._rates_caption.value += f"<br>{marked(doubt, 'warning')}"
+
+    def _choose_column(self) -> None:
+        with self._lock:
+            if self._shown:
+                self._draw(*self._shown)
 
     def _pick(self, channel: int | None) -> None:
         with self._lock:

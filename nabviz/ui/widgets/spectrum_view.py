@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.spectra import Histogram, histogram, natural_limits
 from nabviz.filters.flags import FlagBits
-from nabviz.ui.plots.frames import span
+from nabviz.ui.plots.frames import labels, span
 from nabviz.ui.plots.spectrum import band_frame, spectrum_figure, spectrum_frame
 from nabviz.ui.widgets.bokeh_view import BokehView, Listener
 from nabviz.ui.widgets.parts import styled
@@ -41,6 +41,8 @@ class SpectrumView:
         self._count: Callable[[Window, int], Histogram] | None = None
         self._window, self._limits, self._unit = (0.0, 1.0), (0.0, 0.0), ""
         self._marks: Marks = ()
+        #: The title of the x axis, if the values are not energies.
+        self.title = ""
         figure = spectrum_figure(name, height, selecting=bool(on_select))
         selects = {f"{name}_plot": on_select} if on_select else None
         taps = {f"{name}_plot": partial(self._click, on_click)} if on_click else None
@@ -95,5 +97,6 @@ class SpectrumView:
 
     def _draw(self, count: Callable[[Window, int], Histogram]) -> Histogram:
         counted = count(self._window, _BINS)
-        self.widget.show(spectrum_frame(counted, self._name, self._unit, self._marks))
+        frame = spectrum_frame(counted, self._name, self._unit, self._marks)
+        self.widget.show(frame | labels(self._name, x=self.title) if self.title else frame)
         return counted

@@ -9,7 +9,7 @@ import xarray as xr
 
 from nabviz.analysis.resolution.cell_choice import best_cell
 from nabviz.analysis.resolution.maps import map_of
-from nabviz.analysis.resolution.optimum import MOST_EVENTS, Optimum, search
+from nabviz.analysis.resolution.optimum import MOST_EVENTS, Optimum, search, with_measurements_of
 from nabviz.analysis.resolution.wanted_lines import WantedLines, parse_peak
 from nabviz.errors import AnalysisError, SettingsError
 from nabviz.formats import Waveforms
@@ -169,6 +169,7 @@ class OptimiseTab(Tab):
                 snapshot.scale, snapshot.device, on_progress,
             )  # fmt: skip
             on_progress(0, 1)
+            best = with_measurements_of(snapshot.settings, best)
             tuned = {name: getattr(best.settings, name) for name in _TUNED}
             if self.actions.revise(snapshot.waves, lambda now: now.replace(**tuned)):
                 self._found = best, snapshot, typed, snapshot.settings.replace(**tuned)

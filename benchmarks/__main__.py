@@ -30,6 +30,7 @@ NEED_A_GPU = {
 }
 ANYWHERE = {
     "cpu": "on_cpu:run",
+    "measurements": "measurements:run",
     "tiles": "nab_files:tiles",
     "opening": "opening:run",
     "memory": "whole_runs:memory",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Array, Floats
@@ -101,7 +102,7 @@ def _lift(raw: NDArray[Any], f: Any, own: Any, middle: int) -> float:
     window, zero, total, area = raw[early:onset], own.zero, 0.0, 0.0
     for n in range(len(window)):
         total += window[n] - zero
-        area += (window[n] - zero) * (len(window) - 1 - n)
+        area += (window[n] - zero) * np.int32(len(window) - 1 - n)  # 32 bits make vector code.
     before = (total + f.pole_zero * area) / len(window)
     for n in range(onset, middle):
         total += raw[n] - zero

@@ -61,7 +61,7 @@ def _measure(
     width: int,
 ) -> None:
     length, taps = samples.shape[1], 3 * width - 2
-    slopes = np.empty(length)
+    sums = np.zeros((3, width + length))
     for i in range(len(samples)):
         raw, f, zero = samples[i], filters[index[i]], levels[i].zero
         reach = max(f.flat_top // 2, f.trigger_rise + f.trigger_flat_top)
@@ -71,12 +71,28 @@ def _measure(
             continue
         begin, end = max(int(first) - reach, 1), min(int(first) + reach + taps, length)
         size, keep, now, before = end - begin, 1 - f.pole_zero, raw[begin:end], raw[begin - 1 : end]
+        slopes, sign = sums[0, width:], f.sign
         for k in range(size):
-            slopes[k] = (now[k] - zero) - keep * (before[k] - zero)
-        for _ in range(3):
-            total = slopes[: width - 1].sum()
-            size -= width - 1
-            for k in range(size):
-                total += slopes[k + width - 1]
-                slopes[k], total = total, total - slopes[k]
-        out[0, i] = (slopes[:size].max() if f.sign > 0 else -slopes[:size].min()) / width**3
+            slopes[k] = sign * ((now[k] - zero) - keep * (before[k] - zero))
+        out[0, i] = _largest_sum(sums, width, size) / width**3
+
+
+@compiled
+def _largest_sum(sums: Floats, width: int, size: int) -> float:
+    """Return the largest value after three moving sums of the `size` slopes in `sums[0]`.
+
+    Each row of `sums` begins with `width` zeros. One loop makes all three sums, so that the
+    processor can work on them at the same time.
+    """
+    slopes, once, twice = sums[0, width:], sums[1, width:], sums[2, width:]
+    old_slopes, old_once, old_twice = sums[0], sums[1], sums[2]
+    first = second = third = 0.0
+    largest = -math.inf
+    for k in range(size):
+        first += slopes[k] - old_slopes[k]
+        second += first - old_once[k]
+        third += second - old_twice[k]
+        once[k], twice[k] = first, second
+        if third > largest and k >= 3 * width - 3:
+            largest = third
+    return largest

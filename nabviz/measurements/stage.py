@@ -41,8 +41,8 @@ class Stage:
                     first = self.columns.setdefault(column.name, column)
                     if _meaning(first) != _meaning(column):
                         raise SettingsError(
-                            f"Channel {channel}: the measurement {key} must have the same unit, and "
-                            "the same named values if it has any, in every channel"
+                            f"Channel {channel}: the measurement {key} must have the same unit, "
+                            "and the same named values if it has any, in every channel"
                         )
         #: The columns of a result with no rows. It takes each function to give a single column.
         self.when_empty = self.columns | {
@@ -72,10 +72,10 @@ class Stage:
             found |= own
             self._keys |= dict.fromkeys(own, key)
         values = list(found.values())
-        if batch.xp is not np:  # One copy, as each has to wait for the stream.
-            values = batch.xp.stack([each.astype(float, copy=False) for each in values]).get()
+        if batch.xp is not np:
+            values = _downloaded(batch, values)
         return {
-            name: each.astype("f4" if found[name].dtype == "f4" else "f8", copy=False)
+            name: each.astype("f4" if found[name].dtype == "f4" else "f8")
             for name, each in zip(found, values, strict=True)
         }
 
@@ -92,12 +92,27 @@ class Stage:
             rows: Integers = np.flatnonzero(np.isin(channels, numbers))
             # With no such row, one other row is measured to learn the names of the columns.
             part = _measured(key, measurement, batch[rows if len(rows) else slice(1)])
+            places = batch.xp.asarray(rows)
             for name in found.keys() - part.keys():
-                found[name][batch.xp.asarray(rows)] = np.nan
+                found[name][places] = np.nan
             for name, values in part.items():
-                column = found.setdefault(name, batch.xp.full(len(batch), np.nan))
-                column[batch.xp.asarray(rows)] = values[: len(rows)]
+                if name not in found:
+                    found[name] = batch.xp.full(len(batch), np.nan)
+                found[name][places] = values[: len(rows)]
         return found
+
+
+def _downloaded(batch: Batch, columns: list[Array]) -> list[Array]:
+    """Bring the columns to pinned memory in one copy. It is the only wait for the stream."""
+    from nabviz.gpu.memory import download, pinned
+
+    table = batch.xp.empty((len(columns), len(batch)))
+    for place, column in enumerate(columns):
+        table[place] = column
+    host = pinned(table.size, float)  # It comes from CuPy's pool, and `table` does too.
+    download(host, table)
+    batch.xp.cuda.get_current_stream().synchronize()
+    return list(host.reshape(table.shape))
 
 
 def _measured(key: str, measurement: Measurement, batch: Batch) -> dict[str, Array]:

@@ -57,10 +57,11 @@ class Trapezoid(Measurement):
         from nabviz.filters.sums.cuda import Analyser
 
         # A GPU has the time to run the fused kernel again.
-        rows = 1 << (len(batch) - 1).bit_length()
-        analyser = batch.kept(
-            (self, rows), lambda: Analyser(plan, batch.samples.dtype, rows, False)
-        )
+        rows, analyser = batch.store.get((self, Analyser), (0, None))
+        if analyser is None or rows < len(batch):
+            rows = 1 << (len(batch) - 1).bit_length()
+            analyser = Analyser(plan, batch.samples.dtype, rows, False)
+            batch.store[self, Analyser] = rows, analyser
         analyser.launch_fused(batch.samples, len(batch), batch.settings_index)
         return analyser.energies(len(batch)) + 0 * batch.level("tallest")  # NaN with no pulse
 

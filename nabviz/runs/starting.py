@@ -222,6 +222,10 @@ def start(
         sample_period=sample_period,
         tick=tick,
     )
+    if isinstance(settings, Settings) and (settings.measurements or settings.channels):
+        from nabviz.measurements.function import ready_to_run
+
+        settings = ready_to_run(settings)
     if until_quiet is not None and not follow:
         raise SettingsError("until_quiet needs a run that follows a folder; pass follow=True")
     if follow and client:

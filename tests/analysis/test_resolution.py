@@ -236,6 +236,17 @@ def test_germanium_keeps_all_its_lines(real, pedestal, peak):
         assert in_kev(result, kev)[0] < limit
 
 
+@pytest.mark.parametrize("pedestal", ["off", None])
+def test_the_corrections_stay_as_given(real, pedestal):
+    waves = nabviz.open(real / "hpge_th228.lh5")
+    given = nabviz.Settings(pedestal=pedestal, wake=0.1, min_step=0.3, max_tilt=30)
+    best = optimise(waves, given, THORIUM[238.6], device="cpu").settings
+    assert (best.wake, best.min_step, best.max_tilt) == ((0.1,), 0.3, 30)
+    assert best.pedestal == (pedestal or pytest.approx(8145, abs=3))
+    assert best.decay == pytest.approx(5158, rel=0.02)
+    assert in_kev(nabviz.process(waves, best, device="cpu"), 238.6)[0] < 1.1
+
+
 def slow_pulses(heights):
     """Return steps that rise in 10 to 90 samples, in noise that favours a short flat top."""
     rng, n = np.random.default_rng(1), np.arange(900)

@@ -249,5 +249,5 @@ def test_a_folder_resumes_until_its_function_changes(folder, tmp_path):
     assert reused == 1
     np.testing.assert_array_equal(both.q[30:], first.q)
     for changed in gate_of(60), late_charge, functools.partial(late_charge):
-        with pytest.raises(OutputError, match="other settings .measurements"):
+        with pytest.raises(OutputError, match="other settings .the measurement q"):
             run(changed)

@@ -1,9 +1,12 @@
 """A Dask cluster of real worker processes, on loopback."""
 
+import importlib
 import os
 import signal
 import socket
+import threading
 
+import numpy as np
 import pytest
 
 import nabviz
@@ -45,6 +48,31 @@ def test_measured_settings_and_no_folder(client, tmp_path):
     assert_same(nabviz.process(tmp_path / "in", given, client=client), here)
     nabviz.process(nabviz.open(tmp_path / "in"), given, client=client, output=tmp_path / "a.nc")
     assert_same(nabviz.load(tmp_path / "a.nc"), here)
+
+
+def test_a_function_travels_from_a_module_that_the_workers_lack(client, tmp_path, monkeypatch):
+    make_run(tmp_path / "in", COUNTS)
+    (tmp_path / "only_here.py").write_text(
+        "def twice(values): return 2 * values\n"
+        "def doubled(batch): return twice(batch.energy)\n"
+        "def broken(batch): return batch.signal\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    mine = importlib.import_module("only_here")
+    own = {"doubled": mine.doubled, "height": nabviz.measurements.Height()}
+    settings = SETTINGS.replace(measurements=own)
+    result = nabviz.process(tmp_path / "in", settings, client=client, output=tmp_path / "out")
+    np.testing.assert_array_equal(result.doubled, 2 * result.energy)
+    assert_same(result, nabviz.process(tmp_path / "in", settings))
+    lock = threading.Lock()
+    for function, message in [
+        (mine.broken, "the function broken must return an array"),
+        (lambda batch: lock, "cannot be sent to the workers"),
+    ]:
+        with pytest.raises(nabviz.AnalysisError, match=f"Measurement mine: .*{message}"):
+            nabviz.process(
+                tmp_path / "in", SETTINGS.replace(measurements={"mine": function}), client=client
+            )
 
 
 def test_a_bad_file_and_a_missing_gpu(client, tmp_path):

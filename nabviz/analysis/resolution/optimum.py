@@ -153,8 +153,8 @@ def optimise(
     waves : Waveforms, or anything that `open` takes
         The waveforms.
     settings : Settings or None
-        The settings to start from. Unset fields are measured from the data. A pedestal that is "off"
-        stays off, and the measurements come back unchanged.
+        The settings to start from. Unset fields are measured from the data. A pedestal that is
+        "off" stays off, and the measurements come back unchanged.
     peak : (float, float), list or str
         The range that holds a line at `settings`, in ADC, or in keV with a `calibration`. For
         several lines, give a list of such ranges, or give sources and energies in keV as for
@@ -192,6 +192,8 @@ def optimise(
         raise InputError("These waveforms have no channels to tune separately")
     check_calibration(calibration, waves.headers)
     result = process(waves, filters_only(settings), device=device)
+    if settings and settings.pedestal == OFF:  # A result cannot tell "off" from "not needed".
+        result = result.assign_attrs(pedestal=OFF)
     best = search(waves, result, wanted, rises, flat_tops, per_channel, calibration, device)
     if best.failed:
         message = f"Could not tune {named_channels(list(best.failed))}; .failed says why"

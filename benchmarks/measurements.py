@@ -1,6 +1,7 @@
 """What measurements cost: from a compressed Nab file, and on one core beside SciPy's fit."""
 
 import statistics
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +9,7 @@ from time import perf_counter
 
 import numpy as np
 import xarray as xr
-from scipy.optimize import curve_fit
+from scipy.optimize import OptimizeWarning, curve_fit
 
 import nabviz
 from benchmarks.common import STANDARD, check, report, standard_settings
@@ -110,10 +111,11 @@ def scipy_fit(waves: nabviz.Waveforms, template: xr.DataArray) -> tuple[float, f
         return height * np.interp(n - time, grid, curve) + baseline + slope * n
 
     began = perf_counter()
-    for k, (energy, t0, baseline) in enumerate(starts):
-        middle = int(np.clip(t0, -WINDOW[0], waves.length - WINDOW[-1] - 1))
-        best, _ = curve_fit(model, WINDOW, samples[k, middle + WINDOW], (energy, 0, baseline, 0))
-        times[k] = middle + best[1]
+    with warnings.catch_warnings(action="ignore", category=OptimizeWarning):
+        for k, (energy, t0, baseline) in enumerate(starts):
+            middle = int(np.clip(t0, -WINDOW[0], waves.length - WINDOW[-1] - 1))
+            data = samples[k, middle + WINDOW]
+            times[k] = middle + curve_fit(model, WINDOW, data, (energy, 0, baseline, 0))[0][1]
     rate, scatter = len(waves) / (perf_counter() - began), time_scatter(result, times)
     assert scatter < 1
     return rate, scatter

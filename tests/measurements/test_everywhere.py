@@ -222,9 +222,9 @@ def test_a_file_with_no_waveforms_joins_the_others(tmp_path):
     def both(batch):
         return {"time": batch.time, "energy": batch.energy}
 
-    waves = nabviz.simulate("source", 10, length=2500)
-    for name, part in ("a", waves[:0]), ("b", waves):
-        nabviz.save_waveforms(part, tmp_path / "in" / f"{name}.h5")
+    (tmp_path / "in").mkdir()
+    for name, count in ("a", 0), ("b", 10):
+        np.save(tmp_path / "in" / f"{name}.npy", SAMPLES[:count])
     settings = SETTINGS.replace(measurements={"own": both})
     result = nabviz.process(tmp_path / "in", settings, output=tmp_path / "out")
     for each in result, nabviz.load(tmp_path / "out"):

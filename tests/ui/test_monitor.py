@@ -143,6 +143,25 @@ def test_the_history_is_bounded_and_counts_only_what_was_filtered():
 
 
 @pytest.mark.browser
+def test_a_menu_shows_any_measured_column(monitor, tmp_path):
+    make_run(tmp_path / "in", [50])
+    own = {"height": nabviz.measurements.Height(), "minus": lambda batch: -batch.energy}
+    ui = monitor(tmp_path / "in", SETTINGS.replace(measurements=own), tmp_path / "out")
+    ui.until("rolling", "latest 50 ")
+    ui["stop"].click()
+    ui.tuner.wait()
+    assert ui["column-menu"].options == ("energy", "height", "minus")
+    trusted = nabviz.analysis.select(nabviz.load(tmp_path / "out")).result
+    for name in "minus", "height":
+        ui["column-menu"].value = name
+        values, counts = trusted[name].dropna("waveform"), ui.plotted("rolling", "counts")
+        assert f"· {50 - len(values)} left out" in ui.text("rolling")
+        assert sum(counts) == len(values)
+        assert np.average(ui.plotted("rolling", "left"), weights=counts) == pytest.approx(
+            values.mean(), rel=0.02
+        )
+
+
 def test_in_a_browser(tmp_path):
     need("browser", lab.chromium() and find_spec("playwright"), "needs Chromium and playwright")
     nabviz.simulate("beta", 500, length=1000, output=tmp_path / "in" / "Run1_0.h5")

@@ -269,6 +269,23 @@ def test_a_report_fits_what_it_finds_or_is_asked_to(report, result):
     assert "no fit. Too few counts to fit: 0 between 1500 and 1600" in page.text["fits"]
 
 
+def test_a_report_shows_each_measured_column(report, source):
+    def big(batch):
+        return {"yes": batch.energy > 1500, "never": batch.energy * np.nan}
+
+    big.__name__ = "<b>big</b>"
+    own = {"gate": nabviz.measurements.Charge(-5, 20), "big": big}
+    result = nabviz.process(source, SETTINGS.replace(measurements=own), output="a.nc")
+    page = report(nabviz.load("a.nc"), peaks=[])
+    shown = "240 shown · 10 flagged or not measured"
+    pattern = f"gate .*{shown}.*big_yes .*{shown}.*big_never .*0 shown · 250 flagged"
+    assert re.search(pattern, page.text["measurements"])
+    assert "the function <b>big</b> with the hash" in page.text["settings"]
+    assert "Charge(start=-5" in page.text["settings"]
+    assert "Typical" in page.text["examples"]
+    assert "measurements" not in report(result.drop_vars(["gate", "big_yes", "big_never"])).text
+
+
 def test_a_report_says_what_is_doubtful(report, result, calibration):
     other = result.drop_vars("row").assign_attrs(rise=200, simulated=1, complete=0)
     other["channel"] = other["channel"].where(other["waveform"] >= 20, 9)

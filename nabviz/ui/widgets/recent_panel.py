@@ -1,15 +1,14 @@
 """The latest waveforms of a followed folder: their spectrum, and the rate of each pixel."""
 
 import threading
-from functools import partial
 
 import ipywidgets
 import xarray as xr
 
 from nabviz.analysis.calibration.calibration import Calibration, unit_of
 from nabviz.analysis.detector.channels import channel_rates, of_channel
-from nabviz.analysis.inputs import check_calibration
-from nabviz.analysis.spectra import column_bins, histogram
+from nabviz.analysis.inputs import Window, check_calibration
+from nabviz.analysis.spectra import Histogram, column_bins, histogram
 from nabviz.columns import column_title, measured_names, value_names
 from nabviz.ui.widgets.channel_map import ChannelMap
 from nabviz.ui.widgets.parts import headed, line, marked, row, show_only_if, styled, watch
@@ -57,19 +56,26 @@ class RecentPanel:
         unit, why = unit_of(recent, scale), "flagged or uncalibrated" if scale else "flagged"
         name, flags = self._menu.value, part["flags"].to_numpy()
         if name == "energy" or name not in part:
-            title, self._spectrum.title = "Spectrum", ""
+            self._spectrum.title = ""
             counted = self._spectrum.show(energy_of(part, scale), flags, unit)
         else:
             values, about = part[name].to_numpy(), part[name].attrs
-            title, why = "Histogram", "flagged or not measured"
             self._spectrum.title = column_title(name, about)
-            limits, _ = column_bins(values, flags, value_names(about))
-            counted = self._spectrum.show_counted(partial(histogram, values, flags), limits, name)
+            codes = value_names(about)
+            limits, bars = column_bins(values, flags, codes)
+
+            def count(window: Window, bins: int) -> Histogram:
+                return histogram(values, flags, *((limits, bars) if codes else (window, bins)))
+
+            counted = self._spectrum.show_counted(count, limits, name)
         which = in_channel(channel)
         latest, when = ("last", " before the stop") if self._ended else ("latest", "")
         text = f"of the {latest} {counted.total:,}{which}{when}"
-        text += f" · {counted.left_out:,} {why}, left out"
-        self._spectrum_caption.value = headed(title, text)
+        if len(self._menu.options) > 1:  # The menu takes the heading's place, and more.
+            caption = marked(f"{text} · {counted.left_out:,} left out", "quiet")
+        else:
+            caption = headed("Spectrum", f"{text} · {counted.left_out:,} {why}, left out")
+        self._spectrum_caption.value = caption
 
         how = "of the DAQ's clock" if rates.attrs["by_clock"] else "of filtering"
         notes = [f"over the {latest} {rates.attrs['seconds']:,.1f} s {how}{when}"]

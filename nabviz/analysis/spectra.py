@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz.analysis.inputs import Window
-from nabviz.arrays import Floats, Integers
+from nabviz.arrays import Array, Floats, Integers, is_device_array
 from nabviz.compiled import compiled
 from nabviz.errors import SettingsError
 from nabviz.filters.flags import Flag, FlagBits
@@ -27,11 +27,12 @@ class Histogram(NamedTuple):
     left_out: int
 
 
-def histogram(
-    energy: NDArray[np.float32], flags: NDArray[FlagBits], limits: Window, bins: int
-) -> Histogram:
-    counts = np.zeros(bins, np.int64)
-    left_out = _count(energy, flags, float(limits[0]), bins / (limits[1] - limits[0]), counts)
+def histogram(energy: Array, flags: Array, limits: Window, bins: int) -> Histogram:
+    """Count float32 energies on the device that holds them."""
+    counts, count = np.zeros(bins, np.int64), _count
+    if is_device_array(energy):
+        from nabviz.analysis.spectra_cuda import count
+    left_out = count(energy, flags, float(limits[0]), bins / (limits[1] - limits[0]), counts)
     return Histogram(np.linspace(*limits, bins + 1), counts, len(energy), left_out)
 
 
@@ -53,10 +54,24 @@ def _count(
     return left_out
 
 
-def natural_limits(energy: NDArray[np.float32], flags: NDArray[FlagBits]) -> Window:
+def thinned(values: Array, most: int = 100_000) -> NDArray[Any]:
+    """Return at most so many evenly spaced values, on the host."""
+    values = values[:: len(values) // most + 1]
+    if not is_device_array(values):
+        return np.asarray(values)
+    from nabviz.analysis.spectra_cuda import downloaded
+
+    return downloaded(values)
+
+
+def _some_trusted(values: Array, flags: Array) -> NDArray[Any]:
+    values, flags = thinned(values), thinned(flags)
+    return np.asarray(values[(flags & _UNTRUSTED == 0) & np.isfinite(values)])
+
+
+def natural_limits(energy: Array, flags: Array) -> Window:
     """Choose an energy range that starts at zero or below and holds all but the rarest energies."""
-    step = len(energy) // 100_000 + 1
-    kept = energy[::step][(flags[::step] & _UNTRUSTED == 0) & np.isfinite(energy[::step])]
+    kept = _some_trusted(energy, flags)
     low, high = np.quantile(kept, (0.001, 0.999)).tolist() if len(kept) else (0.0, 0.0)
     low = min(low, 0.0)
     return low, high + 0.08 * (high - low) if high > low else low + 1
@@ -66,8 +81,7 @@ def column_bins(
     values: NDArray[Any], flags: NDArray[FlagBits], codes: Collection[float] = ()
 ) -> tuple[Window, int]:
     """Choose the range and the number of bins for any column, or for one that has these `codes`."""
-    step = len(values) // 100_000 + 1
-    kept = values[::step][(flags[::step] & _UNTRUSTED == 0) & np.isfinite(values[::step])]
+    kept = _some_trusted(values, flags)
     if codes:
         return (min(codes) - 0.5, max(codes) + 0.5), round(max(codes) - min(codes)) + 1
     if not len(kept):

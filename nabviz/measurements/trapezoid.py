@@ -63,7 +63,7 @@ class Trapezoid(Measurement):
             rows = 1 << (len(batch) - 1).bit_length()
             analyser = Analyser(plan, batch.samples.dtype, rows, False)
             batch.store[self, Analyser] = rows, analyser
-        analyser.launch_fused(batch.samples, len(batch), batch.settings_index)
+        analyser.launch_filter(batch.samples, len(batch), batch.settings_index)
         return analyser.energies(len(batch)) + 0 * batch.level("tallest")  # NaN with no pulse
 
     @classmethod

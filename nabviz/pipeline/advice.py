@@ -23,15 +23,19 @@ _ON_TAILS = (
 _MOST_JUDGED = 200_000
 
 
-def why_flagged(flags: NDArray[FlagBits], settings: Settings, ignored: int = 0) -> str:
+def why_flagged(
+    flags: NDArray[FlagBits], settings: Settings, ignored: int = 0, is_sample: bool = False
+) -> str:
     """Return a warning if most waveforms are untrusted or have no pulse, and otherwise "".
 
-    The flags in `ignored` are those that the user has been told of already.
+    The flags in `ignored` are those that the user has been told of already. `is_sample` says
+    that `flags` are of only some of the waveforms.
     """
     wrong = np.count_nonzero(flags & int(Flag.WRONG_POLARITY))
     if wrong > len(flags) / 2:
         other = "negative" if settings.polarity == "positive" else "positive"
-        return f'{wrong:,} of {len(flags):,} waveforms step the wrong way; try polarity="{other}"'
+        many = "Most" if is_sample else f"{wrong:,} of {len(flags):,}"
+        return f'{many} waveforms step the wrong way; try polarity="{other}"'
     flags = flags[:: len(flags) // _MOST_JUDGED + 1]
     flags = flags[flags & int(Flag.BAD_SAMPLES) == 0]
     judged = int(Flag.UNTRUSTED | Flag.NO_PULSE) & ~int(ignored)

@@ -33,18 +33,22 @@ _MOST_READERS = 16
 _LEAST_BATCH_BYTES = 2 << 20
 
 
+def analyser_for(job: Job, rows: int) -> Analyser:
+    engine = Analyser
+    if job.plan.engine == "fft":
+        from nabviz.filters.fft.cuda import Convolver
+
+        engine = Convolver
+    return engine(job.plan, job.waves.dtype, rows, job.with_traces)
+
+
 class Lane:
     """A CUDA stream, and the filter's buffers for one batch at a time."""
 
     def __init__(self, job: Job, rows: int) -> None:
         self.stream, self.turn = cupy.cuda.Stream(non_blocking=True), threading.Lock()
         self.marks = [cupy.cuda.Event() for _ in range(3)]
-        engine = Analyser
-        if job.plan.engine == "fft":
-            from nabviz.filters.fft.cuda import Convolver
-
-            engine = Convolver
-        self.analyser = engine(job.plan, job.waves.dtype, rows, job.with_traces)
+        self.analyser = analyser_for(job, rows)
         #: What the measurements keep from one batch to the next.
         self.store: dict[Any, Any] = {}
 
@@ -80,7 +84,7 @@ class Slot:
         if self._uploader and self._staging:
             uploading, damaged = self._uploader.send(start, stop, self._staging, samples)
         else:
-            samples = _device_rows(job, start, stop)
+            samples = device_rows(job, start, stop)
         job.write_settings_index(self._host_index[:count], start, damaged)
         upload(self._device_index, self._host_index[:count])
         read = perf_counter() - began
@@ -183,7 +187,7 @@ def _in_place(job: Job) -> bool:
     return bool(laid_out and isinstance(job.waves.index, range))
 
 
-def _device_rows(job: Job, start: int, stop: int) -> Any:
+def device_rows(job: Job, start: int, stop: int) -> Any:
     index = job.waves.index[start:stop]
     rows = slice(index.start, index.stop) if isinstance(index, range) else cupy.asarray(index)
     return cupy.ascontiguousarray(device_array_of(job.waves)[rows], job.waves.dtype)

@@ -70,7 +70,7 @@ def test_closing_a_preview_frees_the_card(cupy):
     runtime, waves = cupy.cuda.runtime, nabviz.open(np.broadcast_to(SAMPLES[0], (20_000, 1001)))
     preview = Preview(waves, "cuda")
     preview.result(SETTINGS)
-    assert preview.count == 20_000
+    assert preview.kept == 20_000
     start = device_array_of(preview._held).data.ptr
     ends = start, start + preview.bytes - 1
     assert {runtime.pointerGetAttributes(end).type for end in ends} == {runtime.memoryTypeDevice}

@@ -38,6 +38,7 @@ BUILDS = [
     ("formats/delta_rice/decode.cu", {"ESCAPE": 8}),
     ("formats/records/unpack.cu", {}),
     ("gpu/probe.cu", {}),
+    ("analysis/spectra.cu", {"UNTRUSTED": 255, "FLAGS": "unsigned short"}),
     ("course/hold.cu", {}),
     *(("primitives/scan.cu", scan_macros(np.dtype(dtype))) for dtype in ("i4", "f4", "u8")),
     ("primitives/compact.cu", compact_macros(np.dtype("f8"))),

@@ -10,7 +10,6 @@ import nabviz
 from nabviz import DeviceError, InputError, NabvizWarning, SettingsError, interrupts
 from nabviz.formats.readers import ArrayReader
 from nabviz.gpu import choose_device
-from nabviz.pipeline.preview import Preview
 from tests.support.makers import SETTINGS, assert_same, mixed
 
 SAMPLES = mixed(60, 1000)
@@ -214,25 +213,3 @@ def test_a_missing_gpu_is_never_replaced_by_the_cpu():
 def test_shape_refuses_a_whole_file():
     with pytest.raises(SettingsError, match="select fewer"):
         nabviz.shape(np.broadcast_to(SAMPLES[0], (300_000, 1000)), SETTINGS)
-
-
-def test_a_preview_gives_what_process_gives(device):
-    waves = nabviz.simulate("source", 50, length=1500)
-    preview = Preview(waves, device)
-    for changes in (
-        {},
-        {"rise": 77},
-        {"filter": "cusp"},
-        {"channels": {waves.headers.channel.item(0): {"decay": 500}}},
-    ):
-        expected = nabviz.process(waves, SETTINGS.replace(**changes), device=device)
-        held = preview.result(SETTINGS.replace(**changes))
-        energy, flags = held.energy.values, held.flags.values
-        np.testing.assert_array_equal(energy, expected.energy)
-        np.testing.assert_array_equal(flags, expected.flags)
-    preview.close()
-
-
-def test_a_cpu_preview_is_a_part_of_a_large_file():
-    preview = Preview(nabviz.open(np.broadcast_to(SAMPLES[0], (10**6, 1000))), "cpu")
-    assert 0 < preview.count < preview.total == 10**6

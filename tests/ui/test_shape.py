@@ -287,5 +287,5 @@ def test_a_templates_noise_is_measured_once(tune, monkeypatch):
     for name in "rise", "flat_top", "threshold":
         ui[f"{name}-slider"].value += 1
         ui.settle()
-    assert np.isfinite(ui.tuner._publisher.snapshot.result.fit_time).any()
+    assert np.isfinite(ui.tuner._current_snapshot().result.fit_time).any()
     assert len(calls) == 1

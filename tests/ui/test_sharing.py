@@ -407,6 +407,7 @@ def test_the_commands_refuse_in_one_line(report, cli, arguments, message):
 
 def test_the_share_tab(tune, source, monkeypatch):
     monkeypatch.setattr("nabviz.pipeline.preview._MOST_CPU_SAMPLES", 100 * 2500)
+    monkeypatch.setattr("nabviz.pipeline.preview.READING_SECONDS", -1)
     tuner = tune(source, SETTINGS, device="cpu")
     tuner["channel"].value = 7
     tuner.tab("Fit")

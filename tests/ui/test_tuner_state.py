@@ -192,8 +192,32 @@ def test_the_report_has_the_tab_s_fit(tune):
     assert len(widths) == 2
 
 
+def test_the_spectrum_grows_with_no_result_until_a_tab_needs_one(start, monkeypatch):
+    monkeypatch.setattr(preview.Preview, "_room", lambda *_: 300)
+    monkeypatch.setattr(preview, "READING_SECONDS", 600)
+    ui, captions = start("source.h5"), []
+    ui.tab("Fit")
+    ui.tab("Traces")
+    ui["spectrum"].observe(lambda change: captions.append(change.new), "value")
+    with monkeypatch.context() as patched:
+        patched.setattr(preview.Preview, "result", lambda *a, **k: 1 / 0)
+        ui["rise"].value = "77"
+        assert "of all 1,500" in ui.text("spectrum")
+    assert any("of the first 300 of 1,500, growing" in caption for caption in captions)
+    counts = ui.shown("spectrum")
+    ui.tab("Inspect")
+    result = ui.tuner._publisher.snapshot.result
+    assert_same(result, nabviz.process("source.h5", ui.tuner.settings))
+    assert ui.shown("spectrum") == counts
+    ui.tab("Traces")
+    monkeypatch.setattr(preview, "READING_SECONDS", -1)
+    ui["rise"].value = "78"
+    assert re.search("the first 300 of 1,500, as many as .* Run does all", ui.text("spectrum"))
+
+
 def test_an_excerpt_says_when_only_the_preview_was_searched(start, monkeypatch):
     monkeypatch.setattr(preview.Preview, "_room", lambda *_: 300)
+    monkeypatch.setattr(preview, "READING_SECONDS", -1)
     ui = start("source.h5")
     ui.tab("Inspect")
     ui.gesture("selectiongeometry", "inspect_plot", 1000, 1200)
@@ -296,7 +320,9 @@ def test_flight_says_that_its_limits_are_reversed(start):
 def test_a_button_waits_for_the_spectrum_of_what_is_shown(start, monkeypatch):
     ui, may_go, result = start("beta.h5"), threading.Event(), preview.Preview.result
     ui.tab("Share")
-    monkeypatch.setattr(preview.Preview, "result", lambda *a: (may_go.wait(60), result(*a))[1])
+    monkeypatch.setattr(
+        preview.Preview, "result", lambda *a, **k: (may_go.wait(60), result(*a, **k))[1]
+    )
     ui["path"].value, ui["rise"].value = "at_4ns.lh5", "77"
     ui["Save waveforms"].click()
     may_go.set()
@@ -448,7 +474,7 @@ class User:
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_actions_never_part_the_screen_from_the_files(start, monkeypatch, device, seed):
-    monkeypatch.setattr(preview_controller, "_HEAD_START_SECONDS", 0.005)
+    monkeypatch.setattr(preview_controller, "PAUSE_SECONDS", 0.005)
     user = User(start("beta.h5", device=device), seed, device)
     user.ui.tab("Share")
     actions = [user.open, user.tune, user.export, user.look] * 2 + [user.choose_channel]

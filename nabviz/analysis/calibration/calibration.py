@@ -8,7 +8,7 @@ import dataclasses
 import html
 import tomllib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -28,7 +28,7 @@ from nabviz.analysis.inputs import (
     check_output,
     energies_of,
 )
-from nabviz.arrays import Floats, Integers
+from nabviz.arrays import Array, Floats, Integers, is_device_array
 from nabviz.errors import InputError, NabvizWarning, SettingsError, first_line
 from nabviz.formats import Waveforms
 from nabviz.formats.opening import open_quietly
@@ -471,6 +471,19 @@ def scaled(adc: NDArray[Any], calibration: Calibration | None, channel: Any) -> 
     if calibration is None:
         return adc
     return np.asarray(calibration(adc, channel if calibration.channels else None))
+
+
+def scaled_where_held(
+    energy: Array, calibration: Calibration, channels: Callable[[], Array]
+) -> Array:
+    """Convert float32 energies to keV on the device that holds them."""
+    channel = channels()[: len(energy)] if calibration.channels else None
+    if not is_device_array(energy):
+        return np.asarray(calibration(energy, channel), np.float32)
+    from nabviz.analysis.spectra_cuda import to_kev
+
+    curves = np.array([curve.coefficients for curve in calibration.curves.values()], float)
+    return to_kev(energy, channel, np.array(calibration.channels or [0], np.int64), curves)
 
 
 def trusted_energies(result: xr.Dataset, calibration: Calibration | None) -> NDArray[Any]:

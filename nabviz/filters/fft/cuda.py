@@ -39,8 +39,8 @@ class Convolver(Analyser):
         self._forward = cufft.Plan1d(size, cufft.CUFFT_R2C, group)
         self._inverse = cufft.Plan1d(size, cufft.CUFFT_C2R, group)
 
-    def launch(self, samples: Any, count: int, settings_index: Any) -> None:
-        super().launch(samples, count, settings_index)
+    def launch_filter(self, samples: Any, count: int, settings_index: Any) -> None:
+        super().launch_filter(samples, count, settings_index)
         group, size = self._padded.shape
         corrected = int(self._plan.settings.kernel is None)
         for first in range(0, count, group):

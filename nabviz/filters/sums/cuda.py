@@ -32,6 +32,7 @@ class Analyser:
         self._layout, self._analyse = builds[0 if suits_fixed_point(plan) else -1]
         self._analyse.allow_shared()
         self._pack = kernel(_PACK, "pack", **MACROS)
+        self._split = kernel(_PACK, "split", **MACROS)
         self._scanner = Scanner(np.int32, capacity)
 
         self._filters = cupy.asarray(plan.filters.view(np.uint8))
@@ -53,15 +54,22 @@ class Analyser:
 
         `settings_index` may be None if every row uses the first settings.
         """
-        self.launch_fused(samples, count, settings_index)
+        self.launch_filter(samples, count, settings_index)
         self._scanner.launch(self._counts, self._counts, count, inclusive=True)
         self._pack(
             -(-count // _PACK_THREADS), _PACK_THREADS,
             self._slots, self._counts, count, self._plan.max_pulses, self._pulses,
         )  # fmt: skip
 
-    def launch_fused(self, samples: Any, count: int, settings_index: Any) -> None:
-        """Queue only the fused kernel, which leaves the pulses in each waveform's own slots."""
+    def launch_energies(self, samples: Any, settings_index: Any, energy: Any, flags: Any) -> None:
+        """Queue the filter for as many rows as the device arrays `energy` and `flags` take."""
+        count = len(energy)
+        self.launch_filter(samples, count, settings_index)
+        blocks = -(-count // _PACK_THREADS)
+        self._split(blocks, _PACK_THREADS, self._waveforms, count, energy, flags)
+
+    def launch_filter(self, samples: Any, count: int, settings_index: Any) -> None:
+        """Queue only the filter, which leaves the pulses in each waveform's own slots."""
         plan, layout = self._plan, self._layout
         self._analyse(
             count, layout.threads,

@@ -1,43 +1,44 @@
 """A preview that makes again only the measurements that changed, and outlives one that fails."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import xarray as xr
 
 from nabviz.errors import AnalysisError, SettingsError
 from nabviz.measurements.base import Measurement, measurements_of
-from nabviz.pipeline.preview import Preview
 from nabviz.settings import Settings, as_attributes, with_measurements, without_measurements
+
+Filter = Callable[[Settings], xr.Dataset]
 
 
 class MeasuredPreview:
-    def __init__(self, preview: Preview) -> None:
-        self.preview = preview
+    """Serves one choice of waveforms. Each call is given the function that filters those."""
+
+    def __init__(self) -> None:
         #: The latest settings, their result, and the error of each measurement that failed.
         self._last: tuple[Settings, xr.Dataset, dict[str, str]] | None = None
 
-    def has_filters_of(self, settings: Settings) -> bool:
-        """Return whether `settings` differ from the latest in their measurements at most."""
-        if self._last is None:
-            return False
-        return without_measurements(self._last[0]) == without_measurements(settings)
-
-    def result(self, settings: Settings) -> tuple[xr.Dataset, dict[str, str]]:
+    def result(self, settings: Settings, filtered: Filter) -> tuple[xr.Dataset, dict[str, str]]:
         """Return the result, and the error of each measurement that it lacks."""
         try:
-            found = self._updated(settings) or (self.preview.result(settings), {})
+            found = self._updated(settings, filtered) or (filtered(settings), {})
         except (AnalysisError, SettingsError):
             if not _by_key(settings):
                 raise
-            found = self._without_failures(settings)
-        self._last = settings, *found
+            found = self._without_failures(settings, filtered)
+        if found[0].complete:
+            self._last = settings, *found
         return found
 
-    def _updated(self, settings: Settings) -> tuple[xr.Dataset, dict[str, str]] | None:
+    def _updated(
+        self, settings: Settings, filtered: Filter
+    ) -> tuple[xr.Dataset, dict[str, str]] | None:
         """Return the latest result with new values, if only some built-ins' fields have changed."""
-        if self._last is None or not self.has_filters_of(settings):
+        if self._last is None:
             return None
         earlier, result, failed = self._last
+        if without_measurements(earlier) != without_measurements(settings):
+            return None
         old, new = _by_key(earlier), _by_key(settings)
         changed = [key for key in new if new[key] != old.get(key)]
         if not changed or old.keys() != new.keys() or failed.keys() & changed:
@@ -46,19 +47,21 @@ class MeasuredPreview:
             _outputs(new[key]) and _outputs(new[key]) == _outputs(old[key]) for key in changed
         ):
             return None
-        part = self.preview.result(_only(settings, changed))
+        part = filtered(_only(settings, changed))
         if part.sizes["waveform"] != result.sizes["waveform"]:
             return None
         attributes = as_attributes(_only(settings, new.keys() - failed.keys()))
         variables = {name: part.variables.get(name, result.variables[name]) for name in result}
         return xr.Dataset(variables, part.coords, part.attrs | attributes), failed
 
-    def _without_failures(self, settings: Settings) -> tuple[xr.Dataset, dict[str, str]]:
+    def _without_failures(
+        self, settings: Settings, filtered: Filter
+    ) -> tuple[xr.Dataset, dict[str, str]]:
         """Add the measurements one by one, as two of them may fail only together."""
-        result, working, failed = self.preview.result(without_measurements(settings)), [], {}
+        result, working, failed = filtered(without_measurements(settings)), [], {}
         for key in _by_key(settings):
             try:
-                result = self.preview.result(_only(settings, [*working, key]))
+                result = filtered(_only(settings, [*working, key]))
             except (AnalysisError, SettingsError) as error:
                 failed[key] = str(error)
             else:

@@ -2,14 +2,21 @@
 
 The tuner shows the latest run's result while that run has the tuner's file and settings. Otherwise
 it shows a preview. Both are prepared in background threads, so the traces never wait for them.
+
+A preview answers at once with some of the waveforms, and then grows. While only the first tab is in
+view it is just energies, which stay on the device. The other tabs need a whole result.
 """
 
 import threading
 import time
+from contextlib import closing
 from functools import partial
+from typing import NamedTuple
+
+import xarray as xr
 
 from nabviz.analysis.detector.channels import of_channel
-from nabviz.pipeline.preview import Preview
+from nabviz.pipeline.preview import PAUSE_SECONDS, READING_SECONDS, Preview
 from nabviz.pipeline.results import rows_of
 from nabviz.settings import Settings
 from nabviz.ui.widgets.measured_preview import MeasuredPreview
@@ -21,12 +28,28 @@ from nabviz.ui.widgets.tuner_run import TunerRun
 from nabviz.ui.widgets.worker import Worker
 from nabviz.wording import in_channel, share_of
 
-#: A preview on the CPU uses every core, so it waits this long while the browser draws the traces.
-_HEAD_START_SECONDS = 0.06
-
 
 def _counted(file: OpenFile, count: int) -> str:
     return f"{count:,} waveforms{in_channel(file.channel)}"
+
+
+class _Held(NamedTuple):
+    file: OpenFile
+    preview: Preview
+    #: For the results of the first waveforms, and for those of all.
+    quick: MeasuredPreview
+    whole: MeasuredPreview
+
+
+def _title(preview: Preview, count: int, is_growing: bool) -> str:
+    title = f"of {share_of(count, preview.total)}, "
+    if is_growing:
+        return title + "growing …"
+    if count < preview.total:
+        return title + f"as many as {preview.device} does in {READING_SECONDS} s; Run does all"
+    if preview.device.is_gpu:
+        return title + f"{preview.bytes / 1e9:,.2f} GB held on {preview.device}"
+    return title + "on the CPU"
 
 
 class PreviewController:
@@ -41,7 +64,11 @@ class PreviewController:
         self._settings, self._scale = Settings(), publisher.scale
         #: Held while choosing between a run and a preview, because a run ends in another thread.
         self._lock = threading.RLock()
-        self._held: tuple[OpenFile, MeasuredPreview] | None = None
+        self._held: _Held | None = None
+        #: Setting it stops the growth of the latest preview.
+        self._cancelled = threading.Event()
+        #: Whether a tab in view needs a result, and whether the latest request gives one.
+        self._needs_result = self._gives_result = False
         #: It increases when earlier previews become outdated, so that they are not shown.
         self._generation = 0
         #: The latest run that the tuner started.
@@ -102,6 +129,8 @@ class PreviewController:
             if file.mask is not None:
                 result = rows_of(whole, file.mask[: whole.sizes["waveform"]])
             self._generation += 1
+            self._cancelled.set()
+            self._gives_result = True
             title = f"of the run, {_counted(file, result.sizes['waveform'])}"
             publisher.show(file, result, whole, self._device, title, self._settings, {})
         else:  # The result's rows differ from the open waveforms, so only its spectrum is of use.
@@ -109,7 +138,18 @@ class PreviewController:
             self._preview()
             self._sum_worker.submit(partial(self._show_finished, tuner_run, file))
 
-    def wait_for_preview(self) -> None:
+    def need_result(self, is_needed: bool) -> None:
+        """Say whether the tab in view needs a result. If so, one is made for the next snapshot."""
+        with self._lock:
+            self._needs_result = is_needed
+            if is_needed and not self._gives_result:
+                self._preview()
+
+    def wait_for_result(self) -> None:
+        """Have a result made if there is none, and wait for it."""
+        with self._lock:
+            if not self._gives_result:
+                self._preview(with_result=True)
         self._preview_worker.wait()
 
     def wait(self) -> None:
@@ -134,35 +174,61 @@ class PreviewController:
     def _switch_to(self, file: OpenFile | None) -> None:
         self._file = file
         self._generation += 1
+        self._cancelled.set()
         if held := self._held:
-            held[1].preview.interrupt()
+            held.preview.interrupt()
 
     def _release(self) -> None:
         if self._held:
-            self._held[1].preview.close()
+            self._held.preview.close()
             self._held = None
 
-    def _preview(self) -> None:
+    def _preview(self, with_result: bool = False) -> None:
         if file := self._file:
+            self._cancelled.set()
+            self._cancelled, self._gives_result = (
+                threading.Event(),
+                with_result or self._needs_result,
+            )
+            make = self._make_result if self._gives_result else self._make_spectrum
             self._preview_worker.submit(
-                partial(self._make_preview, file, self._settings, self._generation)
+                partial(make, file, self._settings, self._generation, self._cancelled)
             )
 
-    def _make_preview(self, file: OpenFile, settings: Settings, generation: int) -> None:
-        if not self._held or self._held[0] is not file:
+    def _holding(self, file: OpenFile) -> _Held:
+        if not self._held or self._held.file is not file:
             self._release()
-            self._held = file, MeasuredPreview(Preview(file.chosen, self._device))
-        measured = self._held[1]
-        preview = measured.preview
-        if not (preview.device.is_gpu or measured.has_filters_of(settings)):
-            time.sleep(_HEAD_START_SECONDS)
-        result, failed = measured.result(settings)
-        if generation == self._generation:
-            where = "on the CPU"
-            if preview.device.is_gpu:
-                where = f"{preview.bytes / 1e9:,.2f} GB held on {preview.device}"
-            title = f"of {share_of(preview.count, preview.total)}, {where}"
-            self._publisher.show(file, result, None, self._device, title, settings, failed)
+            preview = Preview(file.chosen, self._device)
+            self._held = _Held(file, preview, MeasuredPreview(), MeasuredPreview())
+        return self._held
+
+    def _make_spectrum(
+        self, file: OpenFile, settings: Settings, generation: int, cancelled: threading.Event
+    ) -> None:
+        preview = self._holding(file).preview
+        with closing(preview.energies(settings, cancelled)) as growth:
+            for energies in growth:
+                if generation != self._generation:
+                    return
+                title = _title(preview, len(energies.flags), energies.is_growing)
+                self._publisher.show_energies(file, energies, title)
+
+    def _make_result(
+        self, file: OpenFile, settings: Settings, generation: int, cancelled: threading.Event
+    ) -> None:
+        _, preview, quick, whole = self._holding(file)
+
+        def show(result: xr.Dataset, failed: dict[str, str], is_growing: bool) -> None:
+            if generation == self._generation:
+                title = _title(preview, result.sizes["waveform"], is_growing)
+                self._publisher.show(file, result, None, self._device, title, settings, failed)
+
+        has_more = preview.quick < preview.total
+        show(*quick.result(settings, partial(preview.result, count=preview.quick)), has_more)
+        if has_more and not cancelled.wait(PAUSE_SECONDS):
+            result, failed = whole.result(settings, partial(preview.result, cancelled=cancelled))
+            if not cancelled.is_set():
+                show(result, failed, is_growing=False)
 
     def _show_growing(self, tuner_run: TunerRun, file: OpenFile) -> None:
         if tuner_run.run.wait(0):

@@ -10,16 +10,15 @@ from functools import cache, partial
 from typing import Any
 
 import xarray as xr
-from numpy.typing import NDArray
 
-from nabviz.analysis.calibration.calibration import Calibration
+from nabviz.analysis.calibration.calibration import Calibration, scaled_where_held
 from nabviz.analysis.inputs import Window
-from nabviz.analysis.spectra import Histogram, followed
+from nabviz.analysis.spectra import Histogram, followed, thinned
 from nabviz.analysis.summed_spectra import rebinned
-from nabviz.filters.flags import FlagBits
 from nabviz.formats import Waveforms
 from nabviz.gpu import choose_device, cpu_cores
 from nabviz.pipeline.advice import why_flagged
+from nabviz.pipeline.preview import Energies
 from nabviz.runs import process
 from nabviz.settings import Settings, with_measurements, without_measurements
 from nabviz.ui.widgets.notice import in_tuner_words
@@ -31,7 +30,7 @@ from nabviz.ui.widgets.parts import (
 )
 from nabviz.ui.widgets.spectrum_view import SpectrumView
 from nabviz.ui.widgets.state import OpenFile, TunerState
-from nabviz.ui.widgets.tabs.base import Cut, Snapshot, energy_of
+from nabviz.ui.widgets.tabs.base import Cut, Snapshot
 
 #: The number of samples that one CPU core, or a GPU, reads and filters in about 0.5 s.
 _SAMPLES_PER_CORE, _SAMPLES_ON_A_GPU = 100_000_000, 4_000_000_000
@@ -43,6 +42,10 @@ class SnapshotPublisher:
     def __init__(self, on_snapshot: Callable[..., None]) -> None:
         self._on_snapshot, self._lock = on_snapshot, threading.RLock()
         self._state, self._title = TunerState(), ""
+        #: What the first tab's spectrum is of, unless it follows a run.
+        self._energies: Energies | None = None
+        #: True if the spectrum is of newer settings than the snapshot, which no tab then gets.
+        self._is_outdated = False
         self.snapshot: Snapshot | None = None
         #: The snapshot in which the line was selected. The line follows the events it had there.
         self._selected_on: Snapshot | None = None
@@ -66,8 +69,12 @@ class SnapshotPublisher:
         """Apply the calibration and tail of `state`. Drop the snapshot if it is of another file."""
         with self._lock:
             before, self._state = self._state, state
-            if self.snapshot and not (state.file and state.file.waves is self.snapshot.waves):
+            if not (state.file and before.file and state.file.waves is before.file.waves):
                 self.snapshot, self._selected_on, self.is_following = None, None, False
+            if state.file is not before.file:
+                self._energies = None
+            if state.scale is not before.scale:
+                self._draw_energies()
             if self.snapshot and _display_fields(state) != _display_fields(before):
                 self._publish(dataclasses.replace(self.snapshot, **_display_fields(state)))
             self._say_left_out()
@@ -80,6 +87,15 @@ class SnapshotPublisher:
 
     def announce(self, text: str) -> None:
         self.caption.value = marked(text, "quiet")
+
+    def show_energies(self, file: OpenFile, energies: Energies, title: str) -> None:
+        """Draw a spectrum for which there is no result, as no tab needs one."""
+        with self._lock:
+            if file is self._state.file:
+                self._energies, self._title, self._is_outdated = energies, title, True
+                self._draw_energies()
+                self._on_snapshot(None)
+                self._say_left_out()
 
     def show(
         self,
@@ -124,12 +140,16 @@ class SnapshotPublisher:
             # These are other events, so the line cannot follow the old ones.
             if old and old.file is not file:
                 self._selected_on = snapshot
-            self._title = title
+            self._energies, self._title, self._is_outdated = _energies_of(result), title, False
+            self._draw_energies()
             self._publish(snapshot)
             self._say_left_out()
 
     def _say_left_out(self) -> None:
-        tuning, failed = self._state.tuning, self.snapshot.failed if self.snapshot else {}
+        tuning, failed = (
+            self._state.tuning,
+            self.snapshot.failed if self.snapshot and not self._is_outdated else {},
+        )
         texts = [
             f"The measurement {key} is left out, because files hold no code and its function "
             f"{name} is not loaded. To add it, run: tuner.settings = tuner.settings.replace("
@@ -143,7 +163,7 @@ class SnapshotPublisher:
     def show_growing(self, part: xr.Dataset, title: str) -> None:
         """Draw a run's spectrum in the first tab only. `part` has energies, flags and channels."""
         with self._lock:
-            self._draw(energy_of(part, self.scale), part["flags"].to_numpy(), title)
+            self._draw(_energies_of(part), title)
 
     def show_summed(self, spectrum: xr.DataArray, title: str) -> None:
         """Draw the result of `summed_spectrum` in the first tab."""
@@ -167,14 +187,13 @@ class SnapshotPublisher:
                 self._on_snapshot(self.snapshot, refresh=False)
 
     def _publish(self, snapshot: Snapshot) -> None:
-        if not self.is_following:
-            self._draw(snapshot.energy, snapshot.flags, self._title)
         if (selected_on := self._selected_on) and selected_on.line:
             unmoved = selected_on.line if selected_on.unit == snapshot.unit else None
             line = followed(selected_on.line, selected_on.trusted, snapshot.trusted) or unmoved
             snapshot = self._copy_with(snapshot, line=line)
         self.snapshot = snapshot
-        self._on_snapshot(snapshot)
+        if not self._is_outdated:
+            self._on_snapshot(snapshot)
 
     @staticmethod
     def _copy_with(snapshot: Snapshot, **changes: Any) -> Snapshot:
@@ -183,10 +202,17 @@ class SnapshotPublisher:
         vars(copy).update(vars(snapshot) | changes)
         return copy
 
-    def _draw(self, energy: NDArray[Any], flags: NDArray[FlagBits], title: str) -> None:
-        unit = "keV" if self.scale else self._state.sample_unit
+    def _draw_energies(self) -> None:
+        if self._energies and not self.is_following:
+            self._draw(self._energies, self._title)
+
+    def _draw(self, energies: Energies, title: str) -> None:
+        energy, flags, unit = energies.energy, energies.flags, self._state.sample_unit
+        if self.scale:
+            energy, unit = scaled_where_held(energy, self.scale, energies.channels), "keV"
         self._describe(self.spectrum.show(energy, flags, unit), title)
-        self._advise(why_flagged(flags, self._state.settings or Settings()))
+        some, settings = thinned(flags), self._state.settings or Settings()
+        self._advise(why_flagged(some, settings, is_sample=len(some) < len(flags)))
 
     def _advise(self, text: str) -> None:
         self.advice.value = marked(in_tuner_words(text), "warning") if text else ""
@@ -206,6 +232,11 @@ def _display_fields(state: TunerState) -> dict[str, Any]:
         "tail": state.tail,
         "where": state.where,
     }
+
+
+def _energies_of(result: xr.Dataset) -> Energies:
+    energy, flags = result["energy"].to_numpy(), result["flags"].to_numpy()
+    return Energies(energy, flags, lambda: result["channel"].to_numpy())
 
 
 def _itself(result: xr.Dataset, measured: bool) -> xr.Dataset:

@@ -115,7 +115,9 @@ class Tuner(Panel):
         first = ipywidgets.VBox(
             [traces.widget, publisher.caption, publisher.advice, publisher.spectrum.widget]
         )
-        self._tabs = Tabs(styled(first, "first"), actions, self._notice)
+        self._tabs = Tabs(
+            styled(first, "first"), actions, self._notice, self._preview_controller.need_result
+        )
         middle = row(styled(ipywidgets.VBox(side), "side"), styled(self._tabs.widget, "grow"))
         middle.layout.align_items = "flex-start"
         messages = self._notice.widget, self._cautions, publisher.left_out, runner.problems
@@ -351,7 +353,7 @@ class Tuner(Panel):
             with self._state_lock:
                 state = self._state
                 file = state.usable_file()
-            self._preview_controller.wait_for_preview()
+            self._preview_controller.wait_for_result()
             snapshot = self._publisher.snapshot
             if snapshot and snapshot.file is file and snapshot.measured == state.settings:
                 return snapshot

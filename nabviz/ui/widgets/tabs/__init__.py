@@ -1,5 +1,6 @@
 """The tuner's tabs. Each is imported and built on its first visit, and works only while visible."""
 
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -24,15 +25,18 @@ TITLES = (
 
 
 class Tabs:
-    def __init__(self, first: Any, actions: Actions, notice: Notice) -> None:
-        self._actions, self._notice = actions, notice
+    def __init__(
+        self, first: Any, actions: Actions, notice: Notice, need_result: Callable[[bool], None]
+    ) -> None:
+        """`need_result` is told whether the tab in view needs snapshots. The first does not."""
+        self._actions, self._notice, self._need_result = actions, notice, need_result
         self._built: dict[int, Tab] = {}
         self._snapshot: Snapshot | None = None
         pages = [first, *(ipywidgets.VBox() for _ in TITLES)]
         self.widget = styled(ipywidgets.Tab(pages, titles=("Traces", *TITLES)), "tabs")
         self.widget.observe(lambda change: self._visit(change.new), "selected_index")
 
-    def show(self, snapshot: Snapshot, *, refresh: bool = True) -> None:
+    def show(self, snapshot: Snapshot | None, *, refresh: bool = True) -> None:
         self._snapshot = snapshot
         for index, tab in list(self._built.items()):
             tab.snapshot = snapshot
@@ -60,5 +64,6 @@ class Tabs:
                 make = getattr(import_module(f"{__name__}.{title.lower()}"), f"{title}Tab")
                 self._built[index] = tab = make(title.lower(), self._actions, self._notice)
                 self.widget.children[index].children = [tab.widget]
+            self._need_result(bool(index))
             if self._snapshot:
                 self.show(self._snapshot)

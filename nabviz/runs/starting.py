@@ -26,7 +26,7 @@ from nabviz.runs.one_job import OneJob
 from nabviz.runs.options import RunOptions
 from nabviz.runs.output import is_one_file, misleading_name
 from nabviz.saving import PathLike, user_path
-from nabviz.settings import Settings
+from nabviz.settings import Settings, without_measurements
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -222,7 +222,7 @@ def start(
         sample_period=sample_period,
         tick=tick,
     )
-    if isinstance(settings, Settings) and (settings.measurements or settings.channels):
+    if isinstance(settings, Settings) and without_measurements(settings) != settings:
         from nabviz.measurements.function import ready_to_run
 
         settings = ready_to_run(settings)

@@ -135,6 +135,15 @@ def test_the_command_resumes_until_the_function_is_edited(run, tmp_path, device)
     assert_measured(nabviz.load("out"), 40)
 
 
+def test_the_report_command_measures(run, cli, tmp_path):  # noqa: F811
+    pytest.importorskip("bokeh")
+    flags = "--measure", "late=mine.py:late_charge", "-o", "r.html"
+    assert cli("report", "in", "--settings", "s.toml", *flags)[0] == 0
+    assert "<h3>late</h3>" in (tmp_path / "r.html").read_text()
+    run()
+    assert "--measure is for waveforms" in cli("report", "out", *flags, "--overwrite")[2]
+
+
 def test_the_command_gives_a_saved_function_again_to_its_channel(run):
     SETTINGS.replace(channels={2: {"measurements": {"late": late_charge}}}).save("own.toml")
     assert "--measure late=file.py:late_charge" in run(settings="own.toml")[2]

@@ -158,7 +158,7 @@ def test_a_menu_shows_any_measured_column(monitor, tmp_path):
         assert f"· {50 - len(values)} left out" in ui.text("rolling")
         assert sum(counts) == len(values)
         assert np.average(ui.plotted("rolling", "left"), weights=counts) == pytest.approx(
-            values.mean(), rel=0.02
+            float(values.mean()), rel=0.02
         )
 
 

@@ -157,6 +157,6 @@ def ready_to_run(settings: Settings) -> Settings:
     check_loaded(settings)
 
     def hashed(_: str, each: Any) -> Any:
-        return Function.of(each.function) if isinstance(each, Function) else each
+        return Function.of(each.function) if isinstance(each, Function) and each.function else each
 
     return with_measurements(settings, hashed)

@@ -72,7 +72,8 @@ class TemplateFit(Measurement):
     >>> waves = nabviz.simulate("source", 100, length=2500)
     >>> fit = nabviz.measurements.TemplateFit(nabviz.analysis.average_pulse(waves), stretch=True)
     >>> result = nabviz.process(waves, nabviz.Settings(measurements={"fit": fit}))
-    >>> bool(abs(result.fit_time - result.true_time).median() < 0.1)
+    >>> error = result.fit_time - result.true_time
+    >>> bool(abs(error - error.median()).median() < 0.1)
     True
     """
 

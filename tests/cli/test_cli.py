@@ -61,7 +61,7 @@ def test_run_with_a_kernel_into_a_folder(cli, tmp_path):
         (["run", NAB, "--table", "none", "-o", "out"], "choose with --table from"),
         (["info", __file__], "not a waveform file"),
         (["info", "a\nb\x1b[2J"], r"a\nb\x1b[2J"),
-        (["simulate", "gamma", "-o", "a.h5"], "beta, source, noise"),
+        (["simulate", "gamma", "-o", "a.h5"], "beta, decay, source"),
     ],
 )
 def test_an_error_is_one_line(cli, tmp_path, arguments, cause):

@@ -198,16 +198,16 @@ def optimise(
     if best.failed:
         message = f"Could not tune {named_channels(list(best.failed))}; .failed says why"
         warnings.warn(message, NabvizWarning, stacklevel=2)
-    return with_measurements_of(settings, best) if settings else best
+    return _with_measurements_of(settings, best) if settings else best
 
 
-def with_measurements_of(given: Settings, best: Optimum) -> Optimum:
+def _with_measurements_of(given: Settings, best: Optimum) -> Optimum:
     """Put the measurements of `given` into the settings that `search` has found."""
     settings = best.settings.replace(measurements=given.measurements)
     for channel, row in given.channels.items():
         if "measurements" in row:
             settings = with_own(settings, {"measurements": row["measurements"]}, channel)
-    channels = {k: with_measurements_of(given, part) for k, part in best.channels.items()}
+    channels = {k: _with_measurements_of(given, part) for k, part in best.channels.items()}
     return dataclasses.replace(best, settings=settings, channels=channels)
 
 

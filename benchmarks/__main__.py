@@ -36,6 +36,7 @@ ANYWHERE = {
     "memory": "whole_runs:memory",
     "cpu_map": "maps:on_one_core",
     "cuts": "cuts:run",
+    "spectrum": "spectrum:run",
     "events": "events:run",
     "shape": "shape:run",
     "first": "fresh:run",

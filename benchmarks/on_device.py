@@ -17,9 +17,7 @@ from nabviz.filters.fft.cuda import Convolver
 from nabviz.filters.fft.kernels import spectra
 from nabviz.filters.sums.cuda import Analyser
 from nabviz.pipeline.job import Batch, Stages, make_job
-from nabviz.pipeline.preview import Preview
 from nabviz.pipeline.results import Collector
-from tests.support import reference
 
 SAMPLES = 250_000 * 7000
 BATCH = 50_000
@@ -71,28 +69,6 @@ def kernels(samples, settings) -> float:
     return speed
 
 
-def new_spectrum(samples, settings) -> float:
-    """Milliseconds from new settings to histogram counts, as in the tuner."""
-    from nabviz.analysis.spectra import histogram
-
-    preview, rises, energies = (
-        Preview(nabviz.open(samples), "cuda"),
-        iter(range(1000, 1250, 10)),
-        [],
-    )
-
-    def work() -> None:
-        chosen = settings.replace(rise=next(rises))
-        result = preview.result(chosen)
-        energies[:] = [chosen, result.energy.values, result.flags.values]
-        histogram(*energies[1:], (0, 3000), 600)
-
-    seconds = median_seconds(work, 11)
-    assert len(energies[1]) == len(samples)
-    assert abs(energies[1][-1] - reference.analyse(samples[-1].get(), energies[0])["energy"]) < 0.05
-    return seconds * 1e3
-
-
 def run() -> None:
     for length in STANDARD:
         samples, settings = on_the_card(length), standard_settings(length)
@@ -107,10 +83,6 @@ def run() -> None:
             )
         speed = timed_process(lambda s=samples: nabviz.open(s), settings, device="cuda")
         report(f"CuPy array to Dataset, {length} samples", f"{speed:.0f} GB/s")
-    report(
-        "A new spectrum from 250,000 × 7000 on the device",
-        f"{new_spectrum(samples, settings):.1f} ms",
-    )
     del samples
     cupy.fft.config.get_plan_cache().clear()
     cupy.get_default_memory_pool().free_all_blocks()

@@ -12,9 +12,10 @@ from nabviz.analysis.spectra import histogram, natural_limits, thinned
 from nabviz.measurements import Height
 from nabviz.pipeline import job, preview
 from nabviz.pipeline.preview import Preview
-from tests.support.makers import SETTINGS, assert_same, known_calibration, mixed, write_rice
+from tests.support.makers import assert_same, known_calibration, write_rice
 
 WAVES = nabviz.simulate("source", 90, length=2500)
+SETTINGS = nabviz.suggest(WAVES)
 CHANNELS = WAVES.headers.channel.values
 CHANGES = [
     {},
@@ -86,7 +87,9 @@ def test_reading_ends_when_its_time_is_up(device, small, monkeypatch):
 
 def test_damaged_waveforms_stay_flagged(device, small, tmp_path):
     path = tmp_path / "a.h5"
-    write_rice(path, mixed(60), (2, 2500), edit=lambda k, data: data[:-8] if k % 9 == 4 else data)
+    write_rice(
+        path, WAVES.samples[:60], (2, 2500), edit=lambda k, data: data[:-8] if k % 9 == 4 else data
+    )
     with pytest.warns(nabviz.NabvizWarning):
         expected = nabviz.process(path, SETTINGS, device=device)
     assert np.count_nonzero(expected.flags.values & Flag.BAD_SAMPLES) == 6

@@ -111,5 +111,7 @@ class Measurement(ABC):
 
 def measurements_of(settings: Settings) -> dict[int | None, Mapping[str, Measurement]]:
     """Return the shared measurements under None, and the channels' own under their numbers."""
-    own = {k: row["measurements"] for k, row in settings.channels.items() if "measurements" in row}
+    own: dict[int | None, Mapping[str, Measurement]] = {
+        k: row["measurements"] for k, row in settings.channels.items() if "measurements" in row
+    }
     return {None: settings.measurements, **own}

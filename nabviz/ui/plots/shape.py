@@ -92,7 +92,7 @@ def pulse_frame(
         samples, values = lines.get(name, (np.empty(0), np.empty(0)))
         times = axis.at(samples)
         first, last = times.searchsorted(window)
-        kept = thinned(values, (first - 1, last), _COLUMNS) if len(values) else []
+        kept = thinned(values, (first - 1, last), _COLUMNS) if len(values) else slice(0)
         frame[f"pulse_{name}"] = data(x=times[kept], y=values[kept])
         heights.append(values[first:last])
     low, high = (float(end(np.concatenate(heights))) for end in (np.nanmin, np.nanmax))

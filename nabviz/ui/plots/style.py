@@ -121,7 +121,7 @@ def annotate(
     data: Any,
     colour: str,
     text: Any = "text",
-    at: tuple[str, str] = ("x", "y"),
+    at: Any = ("x", "y"),
     **options: Any,
 ) -> None:
     """Put labels beside the points in the columns `at`. List the most important first.

@@ -55,7 +55,8 @@ class MeasuredPreview:
 
     def _without_failures(self, settings: Settings) -> tuple[xr.Dataset, dict[str, str]]:
         """Add the measurements one by one, as two of them may fail only together."""
-        result, working, failed = self.preview.result(without_measurements(settings)), [], {}
+        result, failed = self.preview.result(without_measurements(settings)), {}
+        working: list[str] = []
         for key in _by_key(settings):
             try:
                 result = self.preview.result(_only(settings, [*working, key]))

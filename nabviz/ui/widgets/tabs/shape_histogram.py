@@ -125,7 +125,7 @@ class HistogramView:
             if keys != self._keys:
                 self._keys, self._limits, self._zoomed, self.box = keys, [], [], {}
             if not self._zoomed:
-                before = self._limits or [None] * len(keys)
+                before: Sequence[Window | None] = self._limits or [None] * len(keys)
                 limits = [
                     steadied(shown, each.natural_limits(flags))
                     for each, shown in zip(quantities, before, strict=True)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nabviz.analysis.inputs import Window
 from nabviz.arrays import Floats
 from nabviz.formats import Waveforms
 from nabviz.measurements.base import Measurement
@@ -135,7 +134,7 @@ class PulseView:
         with self._drawing:
             # Before the first trace, the browser reports the range of the empty figure.
             if self._shown:
-                self._window: Window = start, end
+                self._window = start, end
                 self._draw()
 
     def _dragged(self, number: int, part: Any, to: float, is_final: bool) -> None:
@@ -144,7 +143,7 @@ class PulseView:
             key, _, mark = shown.marks[number]
             if isinstance(mark, Level if part == "height" else Gate):
                 to = to if part == "height" else shown.axis.sample_at(to)
-                self._on_drag(key, shown.batch, Drag(mark, part, to))  # type: ignore[arg-type]
+                self._on_drag(key, shown.batch, Drag(mark, part, to))
 
 
 def _step(period: float | None, unit: str) -> float:

@@ -133,6 +133,15 @@ def test_every_built_in_starts_with_values_that_measure(tune, waves, kind, devic
         assert ui.plotted("shape_1d", "counts").sum() > 150
 
 
+def test_a_first_gate_opens_just_before_a_pulse_that_stands_above_the_pedestal(tune):
+    source = nabviz.simulate("source", 200, length=2500)
+    samples = source.samples - source.samples[:, :200].mean(axis=1, keepdims=True)
+    ui = tune(samples + 300, nabviz.Settings(pedestal=0, max_tilt=1e6, decay=1250), device="cpu")
+    ui.tab("Shape")
+    add(ui, "Charge")
+    assert -50 < ui.tuner.settings.measurements["long"].start < 0  # The edges take 8 to 22 samples.
+
+
 def test_a_level_is_dragged_as_a_fraction(shape, waves):
     ui = shape(edge=m.RiseTime(of="height"))
     height = float(ui.plotted("pulse_signal", "y").max())

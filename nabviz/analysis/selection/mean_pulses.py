@@ -54,6 +54,7 @@ def typical_pulse(batch: Batch, average: Callable[[], Any]) -> TypicalPulse:
     tall = batch[np.argsort(-heights)[: np.isfinite(heights).sum() // 2 + 1]]
     times, x, _ = mean_pulse(tall)
     settings, zero = batch.plan.settings, int(np.abs(times).argmin())
+    x = x - np.median(x[: zero // 2 + 1])  # With a pedestal, x includes earlier pulses' tails.
     # A step may go on creeping up, so the peak is where the pulse first comes near its top.
     peak = int(np.argmax(x >= 0.98 * x.max()))
     quiet = np.flatnonzero(x[: min(peak, zero + 1)] < 0.02 * x.max())

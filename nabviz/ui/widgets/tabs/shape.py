@@ -16,12 +16,12 @@ import xarray as xr
 
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.selection.cuts import Cutter
-from nabviz.analysis.selection.distributions import Distribution, numeric_columns
+from nabviz.analysis.selection.distributions import Distribution
 from nabviz.analysis.selection.mean_pulses import batch_of, mean_pulse, some_rows, typical_pulse
 from nabviz.analysis.templates import average_pulse
 from nabviz.arrays import Integers
+from nabviz.columns import MEASUREMENT, measured_names
 from nabviz.errors import AnalysisError, SettingsError
-from nabviz.filters.columns import COLUMNS
 from nabviz.filters.flags import Flag
 from nabviz.formats import Waveforms
 from nabviz.measurements import TemplateFit
@@ -408,14 +408,11 @@ def _keys_of(settings: Settings) -> set[str]:
 
 
 def _columns_of(key: str, snapshot: Snapshot) -> list[str]:
-    """Return a measurement's columns. Those of a function are known only by their names."""
-    keys = sorted(_keys_of(snapshot.measured), key=len, reverse=True)
+    result = snapshot.result
     return [
         name
-        for name in numeric_columns(snapshot.result)
-        if next((k for k in keys if f"{name}_".startswith(f"{k}_")), None) == key
-        and name not in COLUMNS
-        and name not in snapshot.waves.headers
+        for name in measured_names(result.variables)
+        if result.variables[name].attrs[MEASUREMENT] == key
     ]
 
 

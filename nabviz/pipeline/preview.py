@@ -72,7 +72,8 @@ class Preview:
         self._waves = waves[: self.kept + _MOST_READ]
         self._closing = threading.Event()
         #: The kept samples, of which the first `_loaded` rows are filled.
-        self._held, self._loaded = (waves, self.total) if in_place else (None, 0)
+        self._held: Waveforms | None = waves if in_place else None
+        self._loaded = self.total if in_place else 0
         self._damaged = np.zeros(0, np.intp)
         self._cache: dict[str, tuple[object, Any]] = {}
 

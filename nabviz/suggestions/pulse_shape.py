@@ -249,7 +249,7 @@ def _tail_slope(tail: Floats, smoothing: int) -> tuple[float, int] | None:
     tail = tail[len(tail) // 5 :]
     area = np.cumsum(tail) - tail
     area -= area.mean()
-    return (-(area @ tail) / (area @ area), len(tail)) if area.any() else None
+    return (-float(area @ tail / (area @ area)), len(tail)) if area.any() else None
 
 
 def _decay_from(fits: list[tuple[float, int]]) -> tuple[float, float]:

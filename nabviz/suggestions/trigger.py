@@ -30,7 +30,7 @@ def choose_rise(
         """Return the noise as a height of the average pulse, which a short trigger sees in part."""
         gains = [_trigger(pulse, rise, top).max() for rise in rises]
         sigmas = [meter.sigma(DOUBLE_TRAPEZOID, rise, top) for rise in rises]
-        return np.divide(sigmas, np.maximum(gains, 1e-3 * max(gains) + 1e-30))
+        return np.asarray(sigmas / np.maximum(gains, 1e-3 * max(gains) + 1e-30))
 
     def small_pulses(rises: list[int], noise: Floats, share: float) -> float:
         best = rises[int(noise.argmin())]

@@ -58,7 +58,8 @@ class MeasuredPreview:
         self, settings: Settings, filtered: Filter
     ) -> tuple[xr.Dataset, dict[str, str]]:
         """Add the measurements one by one, as two of them may fail only together."""
-        result, working, failed = filtered(without_measurements(settings)), [], {}
+        result, failed = filtered(without_measurements(settings)), {}
+        working: list[str] = []
         for key in _by_key(settings):
             try:
                 result = filtered(_only(settings, [*working, key]))

@@ -3,6 +3,7 @@
 import itertools
 import sys
 import tempfile
+import threading
 import warnings
 from importlib import import_module
 from pathlib import Path
@@ -11,12 +12,15 @@ import numpy as np
 
 import nabviz
 from nabviz.analysis import resolution_map
+from nabviz.analysis.calibration.calibration import scaled_where_held
+from nabviz.analysis.spectra import histogram
 from nabviz.course.lessons import LESSONS
 from nabviz.measurements import TemplateFit
+from nabviz.pipeline.preview import Preview
 from nabviz.primitives import compact, radix_sort, scan
 from tests.measurements.test_measurements import ALL
 from tests.measurements.test_template_fit import edge, template_of
-from tests.support.makers import DATA, SETTINGS, mixed, noisy, record, write_rice
+from tests.support.makers import DATA, SETTINGS, known_calibration, mixed, noisy, record, write_rice
 
 
 def windows(batch):
@@ -67,6 +71,16 @@ def pipeline():
                 filter=name, rise=20, flat_top=10, baseline_length=100, trigger_rise=10
             )
             assert resolution_map(lines, small, (400, 600), *grid, device="cuda").events > 10
+
+    waves = nabviz.simulate("source", 300, length=2500)
+    preview, gains = (
+        Preview(waves, "cuda"),
+        dict.fromkeys(sorted(waves.headers.channel.values[:3].tolist()), 0.3),
+    )
+    for _ in "loading", "loaded":
+        *_, found = preview.energies(nabviz.suggest(waves), threading.Event())
+        kev = scaled_where_held(found.energy, known_calibration(gains), found.channels)
+        assert histogram(kev, found.flags, (0, 2000), 400).counts.any()
 
     short = SETTINGS.replace(rise=2, flat_top=1, trigger_rise=2, trigger_flat_top=1)
     for path in (DATA / "delta_rice").glob("*.h5"):

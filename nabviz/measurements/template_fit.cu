@@ -3,7 +3,7 @@
 
 #include "record.cuh"
 
-constexpr int PHASES = 8;
+constexpr int PHASES = 8, LEAST_SIGMAS = 3;
 constexpr double STRETCH_STEP = 1.08;
 
 struct Fit {
@@ -160,8 +160,8 @@ measure(Rows rows, const int* channel_rows, const float* taps, const float* shap
       fitter.find_best(last, stretch, node);
       if (node == 0 || node == last) continue;
       const Fit fit = fitter.refine(stretch, node, halves[entry]);
-      if (fit.height > 0 && fit.time_error >= 0 && !(fit.chi2 >= best.chi2))
-        best = fit, best_name = name;
+      const bool is_pulse = fit.height > LEAST_SIGMAS * fit.height_error && fit.time_error >= 0;
+      if (is_pulse && !(fit.chi2 >= best.chi2)) best = fit, best_name = name;
     }
   }
   rows.write(best.time + (anchor - search), 0), rows.write(best.time_error, 1);

@@ -30,6 +30,8 @@ from nabviz.measurements.template import MOST_LAGS, Template, autocovariance_of
 PHASES, STRETCHES, STRETCH_STEP = 8, 25, 1.08
 #: The fit looks this many samples to either side of `pulse_time`, and uses this many after it.
 _SEARCH, _AFTER = 48, 300
+#: Noise alone gives a best fit that is nearly this many σ high. template_fit.cu has it too.
+_LEAST_SIGMAS = 3
 _MOST_TABLE_BYTES = 1 << 30
 _NAMES = ("time", "time_error", "height", "height_error", "chi2", "stretch", "template")
 
@@ -428,6 +430,10 @@ def _measure(
             stretch, node = _best_entry(data, own, start, last)
             if 0 < node < last:
                 _refine(data, own, stretch, node, start, halves[rows[i], name], columns, found)
-                if found[2] > 0 and found[1] >= 0 and not found[4] >= out[4, i]:
+                if (
+                    found[2] > _LEAST_SIGMAS * found[3]
+                    and found[1] >= 0
+                    and not found[4] >= out[4, i]
+                ):
                     out[:6, i], out[6, i] = found, name
                     out[0, i] += anchor - search

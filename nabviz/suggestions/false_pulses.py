@@ -144,9 +144,13 @@ def _wake(
         noise = threshold / 6 / heights[heights >= least, None, None]
         middle = np.quantile(shares, 0.5, axis=0, method="lower")
         scatter = np.quantile(np.abs(shares - middle) - noise, 0.5, axis=0, method="lower")
+        if len(shares) >= 60:  # A minority of the pulses, such as neutrons, may have a larger wake.
+            upper = np.quantile(shares - middle - 1.5 * noise, 0.85, axis=0, method="lower")
+            scatter = np.maximum(scatter, upper / 1.5)
         middle -= np.median(noise)
         bound = np.maximum(bound, np.maximum(1.5 * middle, middle + 7 * scatter).max(axis=1))
-    bound = _spread(bound, 1)
+    # A few photons that arrive together make a lobe far above the scatter of the others.
+    bound = _spread(np.maximum(bound, np.minimum(3 * bound, _MOST_REFLECTION / 2)), 1)
 
     source, lobe = lobes.owner[candidates], candidates
     index = np.maximum(lobes.top[lobe] - lobes.top[source], 0) // part

@@ -1,6 +1,7 @@
 """Choosing a value for each setting, from the measured pulses and noise."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np

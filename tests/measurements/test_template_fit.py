@@ -63,6 +63,13 @@ def template_of(shape, autocovariance=()):
     return xr.DataArray(shape(times), {"time": times}, attrs={"autocovariance": autocovariance})
 
 
+def test_a_trigger_on_noise_gets_no_time(device):
+    samples, template = noisy(np.zeros((200, 2500))), template_of(edge, [9] + [0] * 100)
+    result = fitted(samples, SETTINGS.replace(threshold=1), template, device)
+    assert (result.pulse_count > 0).mean() > 0.9
+    assert np.isfinite(result.fit_time).mean() < 0.25
+
+
 def test_it_is_the_generalised_least_squares_fit(device):
     rng, n = np.random.default_rng(0), np.arange(2500)
     onsets, lags = rng.uniform(1200, 1210, 12), np.arange(600)

@@ -99,7 +99,9 @@ def test_damaged_waveforms_stay_flagged(device, small, tmp_path):
     np.testing.assert_array_equal(kept.result(SETTINGS).energy, expected.energy)
 
 
-@pytest.mark.parametrize("gains", [None, {None: 0.5}, dict.fromkeys(CHANNELS[:3].tolist(), 0.3)])
+@pytest.mark.parametrize(
+    "gains", [None, {None: 0.5}, dict.fromkeys(sorted(CHANNELS[:3].tolist()), 0.3)]
+)
 def test_the_spectrum_is_counted_where_the_energies_are(device, gains):
     kept = Preview(WAVES, device)
     found, result = growth(kept, SETTINGS)[-1], nabviz.process(WAVES, SETTINGS, device=device)

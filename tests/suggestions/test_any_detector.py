@@ -270,3 +270,11 @@ def test_real_germanium_at_a_high_rate(real, device):
 
 def test_ragged_real_pulses_have_a_decay(real):
     assert 300 < nabviz.suggest(real / "wavedump_pair").decay < 700
+
+
+@pytest.mark.parametrize(("every", "least"), [(1, 0.96), (6, 0.88)])
+def test_the_longer_tails_of_neutrons_are_no_pile_up(every, least):
+    waves = nabviz.simulate("scintillator", 3000, length=500)
+    is_neutron = waves.headers.true_particle.values == 2112
+    result = nabviz.process(waves[~is_neutron | (np.arange(3000) % every == 0)])
+    assert is_single(result)[result.true_particle == 2112].mean() > least

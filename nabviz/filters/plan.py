@@ -76,6 +76,7 @@ LEVELS = np.dtype(
         ("early", "f8"),  # the first sample of its window before the pulse
     ]
 )
+LEVEL_COUNT = len(LEVELS.names or ())
 
 
 class Features(NamedTuple):

@@ -114,4 +114,4 @@ def measurements_of(settings: Settings) -> dict[int | None, Mapping[str, Measure
     own: dict[int | None, Mapping[str, Measurement]] = {
         k: row["measurements"] for k, row in settings.channels.items() if "measurements" in row
     }
-    return {None: settings.measurements, **own}
+    return dict([(None, settings.measurements), *own.items()])

@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from nabviz.filters.plan import LEVELS, PULSE, WAVEFORM, Features, Plan
+from nabviz.filters.plan import LEVEL_COUNT, PULSE, WAVEFORM, Features, Plan
 from nabviz.filters.sums.layout import MACROS, layouts, suits_fixed_point
 from nabviz.gpu.kernels import kernel
 from nabviz.gpu.memory import device_bytes, download, pinned
@@ -42,7 +42,7 @@ class Analyser:
         self._counts = device_bytes(capacity, np.int32)
         self.levels: Any = None
         if plan.engine == "fft" or plan.has_measurements:
-            self.levels = cupy.empty((capacity, len(LEVELS)))
+            self.levels = cupy.empty((capacity, LEVEL_COUNT))
         self._traces = cupy.empty((capacity, 2, plan.length), np.float32) if with_traces else None
         in_shared = self._layout.in_shared
         self._scratch = None if in_shared else device_bytes(capacity * self._layout.block_bytes)
@@ -81,7 +81,7 @@ class Analyser:
 
     def energies(self, count: int) -> Any:
         """Return a view of the latest batch's energies, on the device."""
-        start = self._waveforms.data + (WAVEFORM.fields or {})["energy"][1]
+        start = self._waveforms.data + WAVEFORM.fields["energy"][1]  # type: ignore[index]
         return cupy.ndarray((count,), np.float32, start, (WAVEFORM.itemsize,))
 
     def download(self, count: int) -> None:

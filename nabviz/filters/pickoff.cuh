@@ -17,14 +17,31 @@ __device__ double chosen_trace(Trace shaped, double to_adc, const Filter& f, int
   return to_adc * (double(shaped(n)) - (f.doubled && earlier >= 0 ? shaped(earlier) : 0));
 }
 
-// The "midpoint" and "max" pick-offs, given where the trace peaks.
+// The first sample under `level` on one side of `peak`, or else the one outside the record. The
+// trace changes by at most `slope` in a sample, so a coarse grid rules out most of the way.
+template <int STEP, class Trace>
+__device__ int first_under(Trace shaped, int length, int peak, double level, float slope, int reach) {
+  using Value = decltype(shaped(peak));
+  const int end = STEP > 0 ? length : -1, spacing = STEP * (2 * reach + 1);
+  const Value safe = at_least<Value>(level + double(slope * reach + 4)), least = at_least<Value>(level);
+  int from = peak + STEP;
+  if (reach) {
+    from += spacing * warp_find<1>(0, length, [&](int k) {
+      const int n = from + k * spacing + STEP * reach;
+      return (end - n) * STEP <= 0 || shaped(n) < safe;
+    });
+  }
+  return warp_find<STEP>(from, end, [&](int n) { return shaped(n) < least; });
+}
+
+// The "midpoint" and "max" pick-offs, given where the trace peaks. `slope` is zero if it is unknown.
 template <class Trace>
 __device__ void read_at_peak(Trace shaped, double to_adc, int length, const Filter& f, int peak,
-                             Waveform* out) {
-  const auto level = at_least<decltype(shaped(peak))>(PICKOFF_LEVEL * TIE * shaped(peak));
-  const auto below = [&](int n) { return shaped(n) < level; };
-  const int left = warp_find<-1>(peak - 1, -1, below);
-  const int right = warp_find<1>(peak + 1, length, below);
+                             float slope, Waveform* out) {
+  const double level = PICKOFF_LEVEL * TIE * shaped(peak);
+  const int reach = slope > 0 ? (f.rise / 4 + f.flat_top) / 64 : 0;
+  const int left = first_under<-1>(shaped, length, peak, level, slope, reach);
+  const int right = first_under<1>(shaped, length, peak, level, slope, reach);
   if (lane() == 0) {
     out->energy = chosen_trace(shaped, to_adc, f, f.pickoff == MAX ? peak : (left + right) / 2);
     out->t0 = (left + right) / 2.0 - f.delay;

@@ -68,5 +68,5 @@ read_energy(int first, int length, int size, const Filter* filters, const int* s
   if (warp() != 0) return;
   const int peak = warp_peaks[lane() % (THREADS / 32)].of_warp().at;
   if (f.pickoff == FIXED) read_at_pulse(shaped, 1, length, f, levels[row].tallest, waveforms + row);
-  else read_at_peak(shaped, 1, length, f, peak, waveforms + row);
+  else read_at_peak(shaped, 1, length, f, peak, 0, waveforms + row);
 }

@@ -154,10 +154,11 @@ analyse(const Sample* __restrict__ samples, int length, int padded,
   // region read
   // 5. Read the energy, and follow up the pulses.
   if (warp() == 1 && f.pickoff != FIXED) {
-    const float slope = (2 + float(c) * rise) * range + fabsf(offset);
+    // The most by which the trapezoid can change from one sample to the next.
+    const float slope = ldexpf(1.001f * ((2 + float(c) * rise) * range + fabsf(offset)), -exponent);
     if (f.is_cusp) cusp.read_at_peak(f, cusp_peak, out);
     else read_at_peak(shaped, sums.unit * f.per_rise_sample, length, f,
-                      sums.trapezoid_peak(rise, gap, ldexpf(slope, -exponent)), out);
+                      sums.trapezoid_peak(rise, gap, slope), slope, out);
   }
   if (warp() != 0) return;
   const Scatter scatter = baseline.scatter(f);

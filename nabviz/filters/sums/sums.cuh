@@ -81,7 +81,7 @@ struct Sums {
       second = max(second, min(value, best.height));
       best.offer(value, n);
     }
-    const Level close = as_level(warp_max(best.height) - double(1.001f * slope * reach + 4 * FIXED_POINT));
+    const Level close = as_level(warp_max(best.height) - double(slope * reach + 4 * FIXED_POINT));
     Span near = Span::none();
     if (best.height >= close) near.add(best.at);
     if (second >= close) near = {0, length};  // The lane did not keep its second best's place.

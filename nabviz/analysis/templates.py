@@ -17,6 +17,7 @@ from nabviz.measurements.template import autocovariance_of
 from nabviz.pipeline.job import plan_for
 from nabviz.runs import process
 from nabviz.settings import Settings, without_measurements
+from nabviz.wording import counted
 
 #: So many samples are searched for clean pulses, for all channels together and for each apart.
 _SEARCHED_SAMPLES = {False: 50_000_000, True: 1_000_000_000}
@@ -100,7 +101,13 @@ def average_pulse(
         return xr.DataArray(curve, coordinates, "time", "pulse", attributes)
 
     # Noise moves a crossing more than it moves a fit, so a first average is fitted to align them.
-    first = TemplateFit(as_template(_average(batch.signal, times[rows], energy[rows], grid), 0))
+    curve = _average(batch.signal, times[rows], energy[rows], grid)
+    if not curve.min() > -2:
+        raise AnalysisError(
+            f"The average of {counted(len(rows), 'pulse')} goes down further than it goes up, so "
+            "the trigger may have found only noise; check threshold= and polarity= in the tuner"
+        )
+    first = TemplateFit(as_template(curve, 0))
 
     def measured(rows: Integers, batch: Any) -> xr.DataArray:
         fitted = first.measure(batch)["time"]

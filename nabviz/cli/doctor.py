@@ -12,6 +12,8 @@ from nabviz.errors import DeviceError, install_hint
 _PARTS = (
     ("Processing", "", "numpy numba scipy iminuit xarray h5py hdf5plugin h5netcdf"),
     ("Notebooks and reports", "lab", "jupyterlab ipywidgets anywidget bokeh"),
+    ("ROOT files", "root", "uproot"),
+    ("Parquet files", "parquet", "pyarrow"),
     ("Runs on a cluster", "cluster", "distributed"),
     ("3-D FFTs over MPI", "mpi", "mpi4py"),
 )

@@ -342,8 +342,11 @@ def _with_event_types(tables: list[Table]) -> list[Table]:
 
 def _listing(tables: list[Table]) -> str:
     counts: Counter[tuple[str, int]] = Counter()
+    kinds = Counter(table.kind for table in tables)
     for table in tables:
-        counts[table.name, table.reader.length] += len(table)
+        # Channels that open together are listed once, or a hundred of them would hide the rest.
+        name = table.kind if table.kind and kinds[table.kind] > 1 else table.name
+        counts[name, table.reader.length] += len(table)
     named = [f"{name} ({count:,} × {length})" for (name, length), count in counts.items() if name]
     return (
         f"choose with table= from {some_of(named, 12)}"

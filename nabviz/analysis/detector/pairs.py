@@ -122,7 +122,24 @@ def coincidences(
     # `events` has already warned of what is wrong with its hits.
     known = result.attrs["caution"] if is_events(result) else ""
     warn_of(pairs.attrs["caution"].removesuffix(known).strip())
+    if not pairs.sizes["pair"] and pairs.attrs["electrons"]:
+        warn_of(_describe_defaults(pairs, window is WINDOW, proton is None))
     return pairs
+
+
+def _describe_defaults(pairs: xr.Dataset, is_default_window: bool, is_default_proton: bool) -> str:
+    """Say which default may be the reason for no pairs. The defaults suit only Nab's detector."""
+    advice = []
+    if is_default_proton and not pairs.attrs["protons"]:
+        low, high = pairs.attrs["proton"]
+        limits = f"{low:g} to {high:g} {pairs['proton_energy'].units}"
+        advice.append(f'no pulse has the energy of a Nab proton, {limits}, so pass proton="any"')
+    if is_default_window and pairs.attrs["by"]:
+        advice.append(
+            f"the window is Nab's, {WINDOW[0]} to {WINDOW[1]}, so pass one such as "
+            'window=("-50 ns", "50 ns")'
+        )
+    return f"There are no pairs: {'; and '.join(advice)}." if advice else ""
 
 
 def pair_quietly(

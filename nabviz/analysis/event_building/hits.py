@@ -26,6 +26,8 @@ from nabviz.wording import some_of
 
 #: There is a warning if the chosen column has no time for more than this share of the pulses.
 _MOST_UNTIMED = 0.1
+#: A clock is refused if more than this share of the first records begin with a different record.
+_MOST_SIMULTANEOUS, _RECORDS_CHECKED = 0.05, 20_000
 
 
 class Hits(NamedTuple):
@@ -97,7 +99,8 @@ def hits_of(
     axis = _clock_axis(result, restarts) if by is None else _numbered_axis(result, by)
     if "sample_period" not in result.attrs:
         raise AnalysisError(
-            'The sample period is unknown; pass sample_period="4 ns" when you open the data'
+            "The sample period is unknown; open the data with its period, such as "
+            'sample_period="4 ns"'
         )
     period = result.attrs["sample_period"]
 
@@ -177,6 +180,7 @@ class _Axis(NamedTuple):
 def _clock_axis(result: xr.Dataset, restarts: bool | None) -> _Axis:
     try:
         clock = clock_of(result, restarts)
+        _check_resolution(result, np.where(clock.strays, np.nan, clock.seconds))
     except AnalysisError as error:
         numbers = [name for name in ("daq_event", "daq_eventid") if name in result]
         if not numbers or len(np.unique(channels_of(result))) < 2:
@@ -197,6 +201,26 @@ def _clock_axis(result: xr.Dataset, restarts: bool | None) -> _Axis:
         restarts=clock.restarts,
         caution=f"{clock.caution} {strays}".strip(),
     )
+
+
+def _check_resolution(result: xr.Dataset, seconds: Floats) -> None:
+    """Refuse a clock, such as a computer's, that gives different records of a channel one time.
+
+    Their pulses would be taken for copies of one pulse, and would be paired across events.
+    """
+    if "channel" not in result:  # The records may then be of several detectors.
+        return
+    columns = {"seconds": seconds, "channel": channels_of(result)}
+    # A record that was stored twice is no fault of the clock. It has the same noise both times.
+    columns |= {name: result[name].values for name in ("baseline", "noise") if name in result}
+    table = pd.DataFrame({name: each[:_RECORDS_CHECKED] for name, each in columns.items()})
+    table = table.dropna().drop_duplicates()
+    share = table.duplicated(["seconds", "channel"]).mean()
+    if share > _MOST_SIMULTANEOUS:
+        raise AnalysisError(
+            f"The timestamps are too coarse to time pulses: {share:.0%} of the records have the "
+            "timestamp of another record of their channel"
+        )
 
 
 def _numbered_axis(result: xr.Dataset, by: str) -> _Axis:

@@ -41,8 +41,8 @@ class _Held(NamedTuple):
     whole: MeasuredPreview
 
 
-def _title(preview: Preview, count: int, is_growing: bool) -> str:
-    title = f"of {share_of(count, preview.total)}, "
+def _title(file: OpenFile, preview: Preview, count: int, is_growing: bool) -> str:
+    title = f"of {share_of(count, preview.total)}{in_channel(file.channel)}, "
     if is_growing:
         return title + "growing …"
     if count < preview.total:
@@ -131,7 +131,8 @@ class PreviewController:
             self._generation += 1
             self._cancelled.set()
             self._gives_result = True
-            title = f"of the run, {_counted(file, result.sizes['waveform'])}"
+            whose = "the run" if whole.complete else "the stopped run"
+            title = f"of {whose}, {_counted(file, result.sizes['waveform'])}"
             publisher.show(file, result, whole, self._device, title, self._settings, {})
         else:  # The result's rows differ from the open waveforms, so only its spectrum is of use.
             publisher.is_following = True
@@ -210,7 +211,7 @@ class PreviewController:
             for energies in growth:
                 if generation != self._generation:
                     return
-                title = _title(preview, len(energies.flags), energies.is_growing)
+                title = _title(file, preview, len(energies.flags), energies.is_growing)
                 self._publisher.show_energies(file, energies, title)
 
     def _make_result(
@@ -220,7 +221,7 @@ class PreviewController:
 
         def show(result: xr.Dataset, failed: dict[str, str], is_growing: bool) -> None:
             if generation == self._generation:
-                title = _title(preview, result.sizes["waveform"], is_growing)
+                title = _title(file, preview, result.sizes["waveform"], is_growing)
                 self._publisher.show(file, result, None, self._device, title, settings, failed)
 
         has_more = preview.quick < preview.total
@@ -238,7 +239,8 @@ class PreviewController:
         whose = "the files just finished" if tuner_run.is_by_file else "the run"
         count = part.sizes["waveform"]
         if count and file is self._file:
-            self._publisher.show_growing(part, f"of {whose}, {_counted(file, count)}")
+            earlier = "" if self._is_current(tuner_run) else ", with the earlier settings"
+            self._publisher.show_growing(part, f"of {whose}, {_counted(file, count)}{earlier}")
         tuner_run.run.wait(pause_after(began))
 
     def _show_finished(self, tuner_run: TunerRun, file: OpenFile) -> None:

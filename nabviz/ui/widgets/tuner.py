@@ -260,11 +260,15 @@ class Tuner(Panel):
             self._act(action)
 
     def _draw(self, state: TunerState, before: TunerState) -> None:
+        is_other_file = state.file is not before.file
+        # The tab in view follows a slider closely, and fading it would make it flicker.
+        if is_other_file or state.settings != before.settings:
+            self._tabs.fade(with_visible=is_other_file)
         self._publisher.update(state)
         try:
             self._traces.show(state)
         finally:  # Update the other panels even if the waveform cannot be read.
-            self._show_controls(anew=state.file is not before.file)
+            self._show_controls(anew=is_other_file)
             self._units.show(state)
             self._save_panel.show(state, self._preview_controller.latest_run)
             self._runner.show(state, self._preview_controller.latest_run)

@@ -43,6 +43,12 @@ class Tabs:
             if refresh and index == self.widget.selected_index:
                 tab.request_refresh()
 
+    def fade(self, *, with_visible: bool) -> None:
+        """Fade the tabs until they are refreshed, so that nobody takes old plots for new ones."""
+        for index, tab in list(self._built.items()):
+            if with_visible or index != self.widget.selected_index:
+                tab.fade()
+
     def show_waveform(self) -> None:
         """Tell the tab in view that the Waveform control has moved."""
         tab = self._built.get(self.widget.selected_index)

@@ -1,5 +1,6 @@
 """What every tab uses: the `Snapshot` that it shows, its `Actions`, its base class and a cache."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ from nabviz.ui.widgets.worker import Worker
 from nabviz.wording import in_channel, share_of
 
 Cut = Callable[[xr.Dataset, Mapping[str, Window]], Integers]
+_OUTDATED = "nabviz-outdated"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -156,6 +158,7 @@ class Tab(ABC):
         self.snapshot: Snapshot | None = None
         self.caption = line("caption", f"{name}-caption")
         self._refreshes, self._work = Worker(self._fail), Worker(self._fail)
+        self._fading = threading.Lock()
         self.build()
 
     @abstractmethod
@@ -169,7 +172,21 @@ class Tab(ABC):
     def request_refresh(self) -> None:
         """Refresh the tab in the background, for example after one of its controls has changed."""
         if snapshot := self.snapshot:
-            self._refreshes.submit(lambda: self.refresh(snapshot))
+            self._refreshes.submit(lambda: self._refresh(snapshot))
+
+    def fade(self) -> None:
+        """Fade the tab until it has been refreshed for the present file and settings."""
+        with self._fading:
+            self.widget.add_class(_OUTDATED)
+
+    def _refresh(self, snapshot: Snapshot) -> None:
+        try:
+            self.refresh(snapshot)
+        finally:
+            with self._fading:
+                state = self.actions.state()
+                if snapshot.file is state.file and snapshot.measured == state.settings:
+                    self.widget.remove_class(_OUTDATED)
 
     def in_background(
         self, task: Callable[[Snapshot], None], then: Callable[[], object] = bool

@@ -119,4 +119,4 @@ def _accidentals(pairs: xr.Dataset) -> str:
         with_error(float(pairs[name]), float(pairs[f"{name}_error"]))
         for name in ("accidentals", "accidental_rate")
     )
-    return f"· {count} of them accidental, or {rate} Hz"
+    return f"· {count} accidentals expected, or {rate} Hz"

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.runtime import rtsys
 from numba.types import ExternalFunction, int32, int64
 
 from nabviz.caches import private_folder
@@ -36,10 +37,30 @@ def _compile(loop: Loop, fastmath: set[str]) -> Loop:
 
     def decorated(cache: bool) -> Loop:
         options = {"fastmath": fastmath, "nogil": True, "error_model": "numpy"}
-        return cast(Loop, numba.njit(cache=cache, **options)(loop))
+        dispatcher = numba.njit(cache=cache, **options)(loop)
+        with suppress(AttributeError):  # Another release of numba then loads in its own slow way.
+            _load_without_compiler(dispatcher)
+        return cast(Loop, dispatcher)
 
     with suppress(RuntimeError):  # numba found no folder that it can write in.
         return decorated(cache=True)
     if folder := private_folder("numba"):
         numba.config.CACHE_DIR = str(folder)
     return decorated(cache=folder is not None)
+
+
+def _load_without_compiler(dispatcher: Any) -> None:
+    """Let a loop load its machine code from the disk without first setting up numba's compiler.
+
+    The set-up takes over a second, as it imports `scipy.linalg` and the plugins of other packages.
+    Machine code needs only numba's memory allocator. If a loop is not in the cache, the compiler
+    sets itself up.
+    """
+    load, start_allocator = dispatcher._cache._load_overload, rtsys.initialize
+
+    def load_overload(signature: Any, context: Any) -> Any:
+        start_allocator(context)
+        return load(signature, context)
+
+    dispatcher._cache.load_overload = load_overload
+    dispatcher._compilation_chain_init_hook = lambda: None

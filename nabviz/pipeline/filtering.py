@@ -1,11 +1,10 @@
-"""Running one job, from its first batch to its Dataset."""
+"""Running one job, from its first batch to its result."""
 
 import threading
 from collections.abc import Callable
 from contextlib import closing
 
 import numpy as np
-import xarray as xr
 
 from nabviz.filters.flags import ALL_FLAGS, Flag
 from nabviz.formats.headers import Columns
@@ -13,7 +12,7 @@ from nabviz.hdf5_lock import Hdf5Thread
 from nabviz.pipeline.advice import why_flagged
 from nabviz.pipeline.batches import run_batches, workers_for
 from nabviz.pipeline.job import Job
-from nabviz.pipeline.results import Collector
+from nabviz.pipeline.results import Collector, Result
 
 #: A user who filters fewer waveforms than this is looking at their flags, and needs no warning.
 _LEAST_JUDGED = 10
@@ -64,7 +63,7 @@ class Filtering:
                     self.collector.add(batch)
                     report(len(batch.features.waveforms), batch.device)
 
-    def dataset(self) -> xr.Dataset:
+    def result(self) -> Result:
         """Return the finished part.
 
         A stopped run has not read all the headers, so they are read now. After a failure the files
@@ -79,8 +78,10 @@ class Filtering:
                     raise
                 return self.job.waves[:done].columns(from_files=False)
 
-        result = self.collector.dataset(headers)
-        return result.assign_attrs(complete=0) if self.errors else result
+        result = self.collector.result(headers)
+        if self.errors:
+            result.attrs["complete"] = 0
+        return result
 
     def cautions(self) -> list[str]:
         """Return the warnings for the user about the waveforms that are finished so far."""

@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz.arrays import Integers, Mask
-from nabviz.columns import Column, header_column
+from nabviz.columns import DIMENSIONS, Column, header_column
 from nabviz.compiled import compiled, inlined
 from nabviz.errors import AnalysisError
 from nabviz.filters.columns import COLUMNS, PULSE_COLUMNS, PULSE_OWNER, WAVEFORM_COLUMNS
@@ -21,11 +20,55 @@ from nabviz.pipeline.job import Batch, Job
 from nabviz.settings import as_attributes
 from nabviz.version import __version__
 
+if TYPE_CHECKING:
+    import xarray as xr
+
 FORMAT_VERSION = 2
 
 _BAD_SAMPLES = int(Flag.BAD_SAMPLES)
 #: For each field of a record, in the record's order, the array of its column.
 _Targets = tuple[NDArray[Any], ...]
+
+
+class Variable(NamedTuple):
+    """One column of a `Result`. The fields have the names that they have in xarray."""
+
+    dims: tuple[str]
+    values: NDArray[Any]
+    attrs: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Result:
+    """A result as plain arrays, which can be written to a file without xarray.
+
+    Importing xarray takes longer than a GPU needs for 20 GB. So a run makes a Dataset only when
+    it is asked for one, and nothing that `nabviz run` needs imports xarray at its top.
+    """
+
+    variables: dict[str, Variable]
+    attrs: dict[str, Any]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        found = {each.dims[0]: len(each.values) for each in self.variables.values()}
+        return {name: found[name] for name in DIMENSIONS}
+
+
+AnyResult: TypeAlias = "Result | xr.Dataset"
+
+
+def as_dataset(result: AnyResult) -> "xr.Dataset":
+    """Return a result as a Dataset, which shares its arrays."""
+    if not isinstance(result, Result):
+        return result
+    import pandas as pd
+    import xarray as xr
+
+    # Without `fastpath`, xarray imports Dask to see whether the arrays are Dask's.
+    variables = {name: xr.Variable(*each, fastpath=True) for name, each in result.variables.items()}
+    rows = pd.RangeIndex(result.sizes["waveform"])
+    return xr.Dataset(variables, {"waveform": rows}, result.attrs)
 
 
 def _record_copier(fields: Sequence[str]) -> Callable[[Any, _Targets, int], None]:
@@ -161,7 +204,10 @@ class Collector:
         done, values = self.done, self._waveforms.values
         return values["energy"][:done], values["flags"][:done]
 
-    def dataset(self, headers: Callable[[int], Columns]) -> xr.Dataset:
+    def dataset(self, headers: Callable[[int], Columns]) -> "xr.Dataset":
+        return as_dataset(self.result(headers))
+
+    def result(self, headers: Callable[[int], Columns]) -> Result:
         """Return the finished rows. `headers(n)` gives the headers of at least n waveforms."""
         job, (done, found) = self._job, self._filled
         sizes = {"waveform": done, "pulse": found}
@@ -170,8 +216,8 @@ class Collector:
         columns += self._measured.values()
         columns += [(header_column(name), values) for name, values in headers(done).items()]
         variables = {
-            each.name: (
-                each.dimension,
+            each.name: Variable(
+                (each.dimension,),
                 values[: sizes[each.dimension]],
                 each.attributes(job.waves.unit),
             )
@@ -190,16 +236,16 @@ class Collector:
         }
         if job.waves.sample_period:
             attributes["sample_period"] = job.waves.sample_period
-        return xr.Dataset(variables, {"waveform": pd.RangeIndex(done)}, attributes)
+        return Result(variables, attributes)
 
 
-def header(name: str, values: NDArray[Any]) -> xr.Variable:
+def header(name: str, values: NDArray[Any]) -> Variable:
     """Return a header as a variable of a result."""
     column = header_column(name)
-    return xr.Variable(column.dimension, values, column.attributes())
+    return Variable((column.dimension,), values, column.attributes())
 
 
-def with_same_measurements(parts: Sequence[xr.Dataset]) -> list[xr.Dataset]:
+def with_same_measurements(parts: "Sequence[xr.Dataset]") -> "list[xr.Dataset]":
     """Give each part the measured float columns that only other parts have, filled with NaN.
 
     This lets results of an earlier release join results that have a newer column.
@@ -211,7 +257,7 @@ def with_same_measurements(parts: Sequence[xr.Dataset]) -> list[xr.Dataset]:
         if column.is_measured_float and name in part.variables
     }
 
-    def filled(part: xr.Dataset) -> xr.Dataset:
+    def filled(part: "xr.Dataset") -> "xr.Dataset":
         absent = {
             name: (model.dims, np.full(part.sizes[model.dims[0]], np.nan, model.dtype), model.attrs)
             for name, model in models.items()
@@ -222,7 +268,7 @@ def with_same_measurements(parts: Sequence[xr.Dataset]) -> list[xr.Dataset]:
     return [filled(part) for part in parts]
 
 
-def rows_of(result: xr.Dataset, mask: Mask) -> xr.Dataset:
+def rows_of(result: "xr.Dataset", mask: Mask) -> "xr.Dataset":
     """Return the waveforms that `mask` selects, with only their own pulses."""
     kept = result.isel(waveform=np.flatnonzero(mask))
     if "pulse_waveform" not in result:

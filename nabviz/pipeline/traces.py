@@ -1,7 +1,8 @@
 """`shape`, which gives the traces behind a result for a few waveforms."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
-import xarray as xr
 
 from nabviz import formats
 from nabviz.errors import SettingsError
@@ -11,12 +12,15 @@ from nabviz.pipeline.job import make_job
 from nabviz.pipeline.results import Collector
 from nabviz.settings import Settings
 
+if TYPE_CHECKING:
+    import xarray as xr
+
 MAX_SAMPLES = 1 << 28
 
 
 def shape(
     waves: Source, settings: Settings | None = None, *, device: str = "auto", engine: str = "auto"
-) -> xr.Dataset:
+) -> "xr.Dataset":
     """Filter a few waveforms, and return their traces together with their result.
 
     Use it to see what the filters do. Every trace is kept in memory, so use `process` for many

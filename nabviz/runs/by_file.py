@@ -6,13 +6,14 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import monotonic
+from typing import TYPE_CHECKING
 
 import numpy as np
-import xarray as xr
 
 from nabviz.errors import OutputError
 from nabviz.filters.flags import FlagBits
 from nabviz.formats.headers import Columns
+from nabviz.pipeline.results import Result
 from nabviz.runs.executors import FileProgress
 from nabviz.runs.handle import RunThread
 from nabviz.runs.loading import join
@@ -24,6 +25,9 @@ from nabviz.saving import user_path
 from nabviz.settings import Settings
 from nabviz.units import ADC
 from nabviz.wording import naming, some_of
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _RECENT_NAMES = ("energy", "flags", "channel", "pixel", "timestamp")
 RECENT_SECONDS, RECENT_WAVEFORMS = 10.0, 2_000_000
@@ -38,22 +42,24 @@ class RecentWaveforms:
         self._since, self._count, self._lock = monotonic(), 0, threading.Lock()
         self._simulated, self._unit = 0, ADC
 
-    def add(self, result: xr.Dataset, first: int = 0) -> None:
+    def add(self, result: Result, first: int = 0) -> None:
         """Add the rows of `result` from row `first` on, and drop the rows that are too old."""
-        names, now = [name for name in _RECENT_NAMES if name in result], monotonic()
-        part = {n: result.variables[n].to_numpy()[first:][-RECENT_WAVEFORMS:].copy() for n in names}
+        names, now = [name for name in _RECENT_NAMES if name in result.variables], monotonic()
+        part = {n: result.variables[n].values[first:][-RECENT_WAVEFORMS:].copy() for n in names}
         if not len(part["flags"]):
             return
         with self._lock:
             self._simulated |= result.attrs["simulated"]
-            self._unit = result["energy"].attrs["units"]
+            self._unit = result.variables["energy"].attrs["units"]
             self._parts.append((now, part))
             self._count += len(part["flags"])
             while self._count > RECENT_WAVEFORMS or self._parts[0][0] < now - RECENT_SECONDS:
                 self._since, old = self._parts.popleft()
                 self._count -= len(old["flags"])
 
-    def dataset(self) -> xr.Dataset:
+    def dataset(self) -> "xr.Dataset":
+        import xarray as xr
+
         with self._lock:
             since, held = self._since, list(self._parts)
         empty: Columns = {"energy": np.empty(0, np.float32), "flags": np.empty(0, FlagBits)}
@@ -145,7 +151,7 @@ class ByFile(RunThread):
         """Return the inputs in the order in which their results are joined."""
         return list(self.entries)
 
-    def partial_result(self) -> xr.Dataset:
+    def partial_result(self) -> "xr.Dataset":
         paths = [path for path in self.in_order() if self.entries[path].is_stored]
         if not paths or not self.store:
             raise OutputError(next(iter(self.failures.values()), "No file has a result yet"))
@@ -154,7 +160,7 @@ class ByFile(RunThread):
         complete = all(entry.is_complete for entry in list(self.entries.values()))
         return whole.assign_attrs(complete=int(complete and whole.attrs["complete"]))
 
-    def recent(self) -> xr.Dataset:
+    def recent(self) -> "xr.Dataset":
         return self.latest.dataset()
 
     def cautions(self) -> list[str]:

@@ -7,13 +7,12 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import NamedTuple, Protocol
 
-import xarray as xr
-
 from nabviz.errors import InputError, NabvizError, SettingsError
 from nabviz.formats import Waveforms
 from nabviz.gpu import choose_devices, labels_of
 from nabviz.pipeline.filtering import Filtering
 from nabviz.pipeline.job import make_job
+from nabviz.pipeline.results import Result
 from nabviz.runs.options import RunConfig
 
 #: The number of files that one device filters at once. While one file is beginning or ending, the
@@ -36,7 +35,7 @@ class FileOutcome(NamedTuple):
     """What came of filtering one file."""
 
     #: The rows that were finished, or None if the filtering could not begin.
-    result: xr.Dataset | None
+    result: Result | None
     cautions: list[str]
     error: BaseException | None
 
@@ -140,7 +139,7 @@ class LocalExecutor:
 
                 filtering.run(report_batch)
             error = next(iter(filtering.errors), None)
-            return FileOutcome(filtering.dataset(), filtering.cautions(), error)
+            return FileOutcome(filtering.result(), filtering.cautions(), error)
         except NabvizError as failure:
             return FileOutcome(None, [], failure)
 

@@ -6,9 +6,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
-from typing import Any
-
-import xarray as xr
+from typing import TYPE_CHECKING, Any
 
 from nabviz.errors import NabvizError, NabvizWarning
 from nabviz.hdf5_lock import Hdf5Thread, lending_h5py, refuse_if_alone
@@ -16,6 +14,9 @@ from nabviz.interrupts import stop_event
 from nabviz.runs.progress import Progress
 from nabviz.settings import Settings
 from nabviz.wording import some_of
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 class Run:
@@ -156,7 +157,7 @@ class Run:
                 raise
         return True
 
-    def result(self) -> xr.Dataset:
+    def result(self) -> "xr.Dataset":
         """Wait for the run to end, and return its result.
 
         If the run failed, this raises its error. Interrupting the wait stops the run.
@@ -175,7 +176,7 @@ class Run:
         """
         return self._result(must_finish=False)
 
-    def _result(self, must_finish: bool) -> xr.Dataset:
+    def _result(self, must_finish: bool) -> "xr.Dataset":
         """Return the result. With `must_finish`, an interrupt of the kernel is an error.
 
         `process` needs that error, because its caller may be in a thread that gets no
@@ -203,7 +204,7 @@ class Run:
         count = f"{len(reasons):,} of {self.progress.files_total:,} files"
         return [f"{count} failed, and the rest went on: {some_of(reasons)}"]
 
-    def partial(self) -> xr.Dataset:
+    def partial(self) -> "xr.Dataset":
         """Return what is finished so far, without waiting. This also works after an error.
 
         Returns
@@ -285,7 +286,7 @@ class Run:
         """
         return self._work.kept_earlier
 
-    def recent(self) -> xr.Dataset:
+    def recent(self) -> "xr.Dataset":
         """Return the `energy` and `flags` so far. This is fast enough for a live spectrum.
 
         Returns
@@ -323,7 +324,7 @@ class Run:
         """
         return self._work.cautions()
 
-    def __await__(self) -> Generator[Any, None, xr.Dataset]:
+    def __await__(self) -> "Generator[Any, None, xr.Dataset]":
         try:
             with lending_h5py():
                 yield from asyncio.wrap_future(self._work.ended).__await__()
@@ -386,11 +387,11 @@ class RunThread(Hdf5Thread, ABC):
         """See `Run.progress`. Any thread may call this method and those below."""
 
     @abstractmethod
-    def partial_result(self) -> xr.Dataset:
+    def partial_result(self) -> "xr.Dataset":
         """See `Run.partial`."""
 
     @abstractmethod
-    def recent(self) -> xr.Dataset:
+    def recent(self) -> "xr.Dataset":
         """See `Run.recent`."""
 
     @abstractmethod

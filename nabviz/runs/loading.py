@@ -5,9 +5,9 @@ import warnings
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import xarray as xr
 
 from nabviz.errors import InputError, NabvizWarning, first_line
 from nabviz.formats import Source
@@ -20,8 +20,11 @@ from nabviz.saving import user_path
 from nabviz.settings import Settings
 from nabviz.wording import some_of
 
+if TYPE_CHECKING:
+    import xarray as xr
 
-def load(source: Source) -> xr.Dataset:
+
+def load(source: Source) -> "xr.Dataset":
     """Read a stored result, or join several results into one.
 
     It warns if a result is missing, cut short or out of date, and then sets the attribute
@@ -68,7 +71,7 @@ class Results:
         self._origins: dict[tuple[object, ...], Path] = {}
         self._copies: dict[Path, Path] = {}
 
-    def __iter__(self) -> Iterator[xr.Dataset]:
+    def __iter__(self) -> "Iterator[xr.Dataset]":
         first = None
         recipes = {folder: manifest.recipe for folder, manifest in self._manifests.items()}
         for path in self.paths:
@@ -116,7 +119,7 @@ class Results:
         return not faults
 
 
-def _origin_of(part: xr.Dataset) -> tuple[object, ...]:
+def _origin_of(part: "xr.Dataset") -> tuple[object, ...]:
     """Return what the results of an input and of its copy have in common, or () if unknown."""
     stamp = part.attrs.get("input_stamp")
     if not part.sizes.get("waveform") or not stamp:
@@ -131,14 +134,14 @@ def _manifest_of(path: Path) -> Manifest | None:
     return Manifest.of(path) if os.path.isdir(path) else None  # noqa: PTH112 - as in `paths_of`
 
 
-def _check_alike(part: xr.Dataset, path: Path, settings: Settings, period: float | None) -> None:
+def _check_alike(part: "xr.Dataset", path: Path, settings: Settings, period: float | None) -> None:
     if Settings.from_result(part) != settings:
         raise InputError(f"Cannot join {path} to the other results: its settings differ")
     if part.attrs.get("sample_period") != period:
         raise InputError(f"Cannot join {path} to the other results: its sample period differs")
 
 
-def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
+def read(path: Path, names: Collection[str] | None = None) -> "xr.Dataset":
     """Read one result file, or only its variables in `names`."""
     try:
         result = netcdf.read(path, names)
@@ -156,18 +159,20 @@ def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
     return result
 
 
-def join(parts: Sequence[xr.Dataset], names: Iterable[object]) -> xr.Dataset:
+def join(parts: "Sequence[xr.Dataset]", names: Iterable[object]) -> "xr.Dataset":
     """Join results end to end, and renumber their waveforms and files.
 
     `names` says what to call each part in an error message.
     """
     if len(parts) == 1:
         return parts[0]
+    import xarray as xr
+
     moved, waveforms, files = [], 0, 0
     for name, part in zip(names, with_same_measurements(parts), strict=True):
         for absent in {"waveform", "pulse_waveform", "file"} - set(part.variables):
             raise InputError(f"Cannot join {name} to the other results: it has no {absent}")
-        columns = {key: variable.to_numpy() for key, variable in part.variables.items()}
+        columns = {key: variable.values for key, variable in part.variables.items()}
         for key, step in ("waveform", waveforms), ("pulse_waveform", waveforms), ("file", files):
             columns[key] = columns[key] + step
         waveforms = int(columns["waveform"].max(initial=waveforms - 1)) + 1

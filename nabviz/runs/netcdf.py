@@ -8,16 +8,19 @@ results, so xarray reads only the files that another program wrote.
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import h5py
 import numpy as np
-import xarray as xr
 from numpy.typing import NDArray
 
 from nabviz.columns import DIMENSIONS
 from nabviz.filters.columns import FLAG_COLUMNS
 from nabviz.hdf5_files import new_hdf5, open_hdf5
+from nabviz.pipeline.results import AnyResult, Result
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 #: This attribute marks our own files. A library that rewrites a file puts its own name in it.
 _WRITER = "_NCProperties", b"version=2,nabviz=1"
@@ -31,16 +34,19 @@ UNREADABLE = (OSError, KeyError, ValueError, TypeError, RuntimeError)
 _PRIVATE = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Dimid"}
 
 
-def write(result: xr.Dataset, path: Path) -> None:
-    """Write a result, in which each variable has one dimension, to a new file."""
+def write(result: AnyResult, path: Path, **more: str) -> None:
+    """Write a result, whose variables have one dimension each, with `more` attributes."""
     with new_hdf5(path, track_order=True) as root:
-        _write_attributes(root.id, {_WRITER[0]: np.bytes_(_WRITER[1]), **result.attrs})
+        _write_attributes(root.id, {_WRITER[0]: np.bytes_(_WRITER[1]), **result.attrs, **more})
         scales: dict[str, Any] = {}
         for number, name in enumerate(DIMENSIONS):
-            size, labelled = result.sizes[name], name in result.coords
-            values = result.variables[name].values if labelled else None
+            size, values = result.sizes[name], None
+            if name in result.variables:
+                values = result.variables[name].values
+            elif name == "waveform" and isinstance(result, Result):
+                values = np.arange(size)
             scales[name] = _column(root.id, name, size, values)
-            title = name if labelled else f"{_BARE}{size:10}"
+            title = name if values is not None else f"{_BARE}{size:10}"
             h5py.h5ds.set_scale(scales[name], title.encode())
             _write_attributes(scales[name], {"_Netcdf4Dimid": np.int32(number)})
         for key, variable in result.variables.items():
@@ -48,7 +54,7 @@ def write(result: xr.Dataset, path: Path) -> None:
                 values, about = variable.values, variable.attrs
                 if values.dtype.kind == "M":
                     values, about = values.astype("M8[ns]").view(np.int64), about | _TIME
-                stored = _column(root.id, str(key), variable.size, values)
+                stored = _column(root.id, str(key), len(values), values)
                 h5py.h5ds.attach_scale(stored, scales[str(variable.dims[0])], 0)
                 _write_attributes(stored, about)
 
@@ -83,8 +89,10 @@ def _write_attributes(owner: Any, attributes: Mapping[Any, Any]) -> None:
         h5py.h5a.create(owner, name.encode(), kind, space).write(array)
 
 
-def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
+def read(path: Path, names: Collection[str] | None = None) -> "xr.Dataset":
     """Read those variables of `names` that the file has, or all. Attributes keep NumPy's types."""
+    import xarray as xr
+
     with open_hdf5(path) as root:
         if root.attrs.get(_WRITER[0]) == _WRITER[1]:
             return _read_own(root, names)
@@ -103,8 +111,10 @@ def read(path: Path, names: Collection[str] | None = None) -> xr.Dataset:
     return result.assign(widened)
 
 
-def _read_own(root: Any, names: Collection[str] | None) -> xr.Dataset:
+def _read_own(root: Any, names: Collection[str] | None) -> "xr.Dataset":
     """Read a file that `write` made, in which each variable has one dimension."""
+    import xarray as xr
+
     scales = {h5py.h5d.open(root.id, name.encode()): name for name in DIMENSIONS}
     variables = {}
     for name in root:

@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import xarray as xr
 
 from nabviz.formats import Waveforms
 from nabviz.pipeline.filtering import Filtering
 from nabviz.pipeline.job import Job
+from nabviz.pipeline.results import AnyResult, Result, as_dataset
 from nabviz.runs import netcdf
 from nabviz.runs.handle import RunThread
 from nabviz.runs.output import check_targets, is_one_file, kept_caution, result_name
 from nabviz.runs.progress import Meter, Progress
 from nabviz.saving import PathLike, check_writable, user_path, whole_file
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 class OneJob(RunThread):
@@ -25,7 +29,7 @@ class OneJob(RunThread):
         self.settings, self._job = job.plan.settings, job
         self.title = job.waves.describe()
         self._filtering, self._meter = Filtering(job, self.stopping), Meter(job.labels)
-        self._dataset: xr.Dataset | None = None
+        self._result: AnyResult | None = None
         self._cautions_at_opening = job.waves.cautions
 
     def work(self) -> None:
@@ -39,20 +43,25 @@ class OneJob(RunThread):
 
     def finish(self) -> None:
         self._meter.end()
-        self._dataset = self._filtering.dataset()
+        self._result = result = self._filtering.result()
         # If no waveform was finished, an older result is worth more than an empty one.
-        if self._output and (self._filtering.collector.done or self._dataset.attrs["complete"]):
-            self.kept_earlier = not self._output.write(self._dataset)
+        if self._output and (self._filtering.collector.done or result.attrs["complete"]):
+            self.kept_earlier = not self._output.write(result)
         elif self._output:
             self.kept_earlier = any(map(netcdf.is_complete, self._output.paths))
 
     def progress(self) -> Progress:
         return self._meter.read(self._filtering.collector.done, len(self._job.waves))
 
-    def partial_result(self) -> xr.Dataset:
-        return self._filtering.dataset() if self._dataset is None else self._dataset
+    def partial_result(self) -> "xr.Dataset":
+        if self._result is None:
+            return as_dataset(self._filtering.result())
+        self._result = dataset = as_dataset(self._result)
+        return dataset
 
-    def recent(self) -> xr.Dataset:
+    def recent(self) -> "xr.Dataset":
+        import xarray as xr
+
         energy, flags = self._filtering.collector.energies()
         return xr.Dataset({"energy": ("waveform", energy), "flags": ("waveform", flags)})
 
@@ -80,19 +89,20 @@ class _Output:
             check_writable(file, overwrite)
         self._waves = waves
 
-    def write(self, result: xr.Dataset) -> bool:
+    def write(self, result: Result) -> bool:
         """Write the result, unless it is incomplete and would replace a complete result.
 
         Returns whether the result was written.
         """
         if not result.attrs["complete"] and any(map(netcdf.is_complete, self.paths)):
             return False
-        for path, part in [(self.paths[0], result)] if self._is_one_file else self._split(result):
+        whole: list[tuple[Path, AnyResult]] = [(self.paths[0], result)]
+        for path, part in whole if self._is_one_file else self._split(as_dataset(result)):
             with whole_file(path, self._overwrite) as draft:
                 netcdf.write(part, draft)
         return True
 
-    def _split(self, result: xr.Dataset) -> Iterator[tuple[Path, xr.Dataset]]:
+    def _split(self, result: "xr.Dataset") -> "Iterator[tuple[Path, xr.Dataset]]":
         """Yield the path and the result of each input that the run reached.
 
         Older results of the other inputs stay. If the run stopped between two inputs, one empty and

@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
-import xarray as xr
 from numpy.typing import DTypeLike
 
 from nabviz import formats
@@ -19,7 +18,6 @@ from nabviz.formats.readers import as_array
 from nabviz.gpu import start_up
 from nabviz.hdf5_lock import lending_h5py, refuse_if_alone
 from nabviz.pipeline.job import check_counts, make_job
-from nabviz.runs.following.follower import Follower
 from nabviz.runs.handle import Run, RunThread
 from nabviz.runs.many_files import ManyFiles
 from nabviz.runs.one_job import OneJob
@@ -29,6 +27,7 @@ from nabviz.saving import PathLike, user_path
 from nabviz.settings import Settings
 
 if TYPE_CHECKING:
+    import xarray as xr
     from distributed import Client
 
 
@@ -51,7 +50,7 @@ def process(
     dtype: DTypeLike | None = None,
     sample_period: str | None = None,
     tick: str | None = None,
-) -> xr.Dataset:
+) -> "xr.Dataset":
     """Filter every waveform, and return its energy, time, pulses and flags.
 
     If the run fails or is interrupted, the exception's attribute `partial` holds what was finished.
@@ -258,6 +257,8 @@ def start(
         )
         with lending_h5py():  # Another run may need h5py before it can release the output folder.
             if follow:
+                from nabviz.runs.following.follower import Follower
+
                 work = Follower(waves, options, until_quiet)
             else:
                 paths = [path.absolute() for path in paths_of(waves)]

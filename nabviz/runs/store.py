@@ -10,16 +10,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 
 from nabviz.errors import InputError, OutputError, first_line
 from nabviz.formats.headers import UNKNOWN_PIXEL
 from nabviz.formats.nab_daq import parameter_file_of
 from nabviz.formats.paths import natural_order
-from nabviz.pipeline.results import FORMAT_VERSION, header
+from nabviz.pipeline.results import FORMAT_VERSION, AnyResult, as_dataset, header
 from nabviz.runs import netcdf
 from nabviz.runs.loading import read
 from nabviz.runs.locks import SECONDS_UNTIL_DEAD, Locks
@@ -39,6 +38,9 @@ from nabviz.saving import check_writable, whole_file
 from nabviz.settings import Settings, as_attributes, with_measurements
 from nabviz.version import __version__
 
+if TYPE_CHECKING:
+    import xarray as xr
+
 #: The name that a result gets when another file takes over the name of its input.
 _EARLIER = re.compile(r"(.*)-earlier-([0-9]+)\.nc")
 #: Two results are of the same waveforms if these columns agree in this many first rows.
@@ -57,7 +59,7 @@ class ResultStore:
         self.set_aside: list[str] = []
         #: True if a complete result was not replaced, because this run's result was incomplete.
         self.kept_earlier = False
-        self._results: dict[Path, xr.Dataset] = {}
+        self._results: dict[Path, AnyResult] = {}
 
     def admit(self, paths: Sequence[Path]) -> dict[Path, str]:
         """Record these inputs as part of the run. Return the reason for each that is refused."""
@@ -75,13 +77,13 @@ class ResultStore:
         """Return the number of waveforms in an input's result, or None if it cannot be reused."""
         return None
 
-    def put(self, path: Path, stamp: str, result: xr.Dataset) -> None:
+    def put(self, path: Path, stamp: str, result: AnyResult) -> None:
         """Store the result of an input, which had the stamp `stamp` when it was read."""
         self._results[path] = result
 
-    def all_of(self, paths: Sequence[Path]) -> list[xr.Dataset]:
+    def all_of(self, paths: Sequence[Path]) -> "list[xr.Dataset]":
         """Return the results of these inputs, in order."""
-        return [self._results[path] for path in paths]
+        return [as_dataset(self._results[path]) for path in paths]
 
     def close(self) -> None:
         pass
@@ -226,6 +228,8 @@ class FolderStore(ResultStore):
             return dataclasses.replace(ours, inputs=theirs.inputs)
         # The user gave the same settings, but the unset fields were measured on another first file.
         # The values that were measured first are kept.
+        import xarray as xr
+
         kept = Settings.from_result(xr.Dataset(attrs=theirs.settings))
         given = self.config.settings  # Only the name of a user's function is stored.
         rows = [
@@ -383,7 +387,7 @@ class FolderStore(ResultStore):
         """
         return [each / result_name(path) for each in dict.fromkeys([self._folder, self._output])]
 
-    def _make_room(self, target: Path, stamp: str, result: xr.Dataset) -> bool:
+    def _make_room(self, target: Path, stamp: str, result: AnyResult) -> bool:
         """Return whether `result` may be written to `target`.
 
         An old result that must not be lost is renamed first.
@@ -397,7 +401,7 @@ class FolderStore(ResultStore):
             return True
         is_ours, count = old.attrs.get("recipe") == self._recipe, old.sizes["waveform"]
         is_same = is_same_file(old.attrs.get("input_stamp", ""), stamp)
-        is_continued = is_ours and (is_same or _begins_alike(old, result))
+        is_continued = is_ours and (is_same or _begins_alike(old, as_dataset(result)))
         if self._keeps_all and is_ours and not is_continued:
             with self._editing_manifest() as manifest:
                 self._put_aside(manifest, target.name)
@@ -405,23 +409,23 @@ class FolderStore(ResultStore):
         has_more = is_continued and result.sizes["waveform"] >= count
         return bool(is_complete or has_more or not old.attrs["complete"])
 
-    def put(self, path: Path, stamp: str, result: xr.Dataset) -> None:
+    def put(self, path: Path, stamp: str, result: AnyResult) -> None:
         target = self._folder / result_name(path)
-        if parameter_file_of(path) and "pixel" not in result:
+        if parameter_file_of(path) and "pixel" not in result.variables:
             with suppress(InputError):
-                result = _with_parameters_of(read(self._output / target.name), result)
+                result = _with_parameters_of(read(self._output / target.name), as_dataset(result))
         if not self._make_room(target, stamp, result):
             return super().put(path, stamp, result)
         self._results.pop(path, None)
         with self._explaining_errors(), whole_file(target, True, self._locks.drafts) as draft:
-            netcdf.write(result.assign_attrs(input_stamp=stamp, recipe=self._recipe), draft)
+            netcdf.write(result, draft, input_stamp=stamp, recipe=self._recipe)
         noted = self._manifest.inputs.get(target.name)
         if not (noted and stamp.startswith(noted["state"])):
             with self._editing_manifest() as manifest:
                 manifest.inputs[target.name] = {"path": _resolved(path), "state": state_in(stamp)}
         return None
 
-    def all_of(self, paths: Sequence[Path]) -> list[xr.Dataset]:
+    def all_of(self, paths: Sequence[Path]) -> "list[xr.Dataset]":
         """Return the results of these inputs, in order.
 
         A follower also gets those of earlier files with the same names.
@@ -438,9 +442,9 @@ class FolderStore(ResultStore):
             parts.append(self._get(path))
         return parts
 
-    def _get(self, path: Path) -> xr.Dataset:
+    def _get(self, path: Path) -> "xr.Dataset":
         if path in self._results:
-            return self._results[path]
+            return as_dataset(self._results[path])
         *others, last = self._places_of(path)
         for place in others:
             with suppress(InputError):
@@ -478,7 +482,7 @@ class FolderStore(ResultStore):
             shutil.rmtree(self._waiting, ignore_errors=True)
 
 
-def _with_parameters_of(old: xr.Dataset, new: xr.Dataset) -> xr.Dataset:
+def _with_parameters_of(old: "xr.Dataset", new: "xr.Dataset") -> "xr.Dataset":
     """Return `new` with the pixels and wall times that `old` gives for the same subrun.
 
     Once Nab's converter has moved a parameter file away, only the old result has those values.
@@ -497,7 +501,7 @@ def _with_parameters_of(old: xr.Dataset, new: xr.Dataset) -> xr.Dataset:
     return new
 
 
-def _begins_alike(old: xr.Dataset, new: xr.Dataset) -> bool:
+def _begins_alike(old: "xr.Dataset", new: "xr.Dataset") -> bool:
     """Whether two results made with the same settings begin with the same waveforms."""
     count = min(old.sizes["waveform"], new.sizes["waveform"], _COMPARED_ROWS)
     if not count:

@@ -27,7 +27,7 @@ from nabviz.formats.paths import SUFFIXES, natural_order
 from nabviz.formats.records import RecordReader
 from nabviz.formats.records.framing import forget_frames
 from nabviz.formats.stored import HeldFile, StoredFile
-from nabviz.pipeline.results import header
+from nabviz.pipeline.results import as_dataset, header
 from nabviz.runs.by_file import ByFile, InputState
 from nabviz.runs.executors import FileOutcome, LocalExecutor
 from nabviz.runs.following.watcher import (
@@ -160,7 +160,7 @@ class FollowedFile(InputState):
 
     def add(self, outcome: FileOutcome, stamp: str) -> None:
         if outcome.result is not None:
-            self.parts, self.stamp = [*self.parts, outcome.result], stamp
+            self.parts, self.stamp = [*self.parts, as_dataset(outcome.result)], stamp
             self.is_unwritten, self.is_reused, self.is_complete = True, False, False
             damage = [text for text in self.cautions if "bad_samples" in text]
             self.cautions = [*damage[:3], *outcome.cautions]

@@ -1,4 +1,8 @@
-"""How CPU loops are compiled: by numba, cached on disk, and running without Python's GIL."""
+"""How CPU loops are compiled: by numba, cached on disk, and running without Python's GIL.
+
+The loops that every run needs call none of NumPy's reductions, such as `.max()` and `.any()`, nor
+`np.append`. Those are slow to compile, and make numba import `scipy.linalg` at each start.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -37,7 +41,7 @@ def _compile(loop: Loop, fastmath: set[str]) -> Loop:
 
     def decorated(cache: bool) -> Loop:
         options = {"fastmath": fastmath, "nogil": True, "error_model": "numpy"}
-        dispatcher = numba.njit(cache=cache, **options)(loop)
+        dispatcher = numba.njit(cache=cache, no_cfunc_wrapper=True, **options)(loop)
         with suppress(AttributeError):  # Another release of numba then loads in its own slow way.
             _load_without_compiler(dispatcher)
         return cast(Loop, dispatcher)

@@ -4,7 +4,7 @@ import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import FileIO
+from io import BytesIO, FileIO
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +75,19 @@ def new_hdf5(path: Path, **options: Any) -> Iterator[Any]:
         finally:
             if sink.error:
                 raise sink.error
+
+
+@contextmanager
+def small_hdf5(path: Path, **options: Any) -> Iterator[Any]:
+    """Like `new_hdf5`, but keep the file in memory until it is whole.
+
+    HDF5 makes a hundred small writes, and after each the thread would wait for the interpreter
+    lock while it holds h5py's lock.
+    """
+    image = BytesIO()
+    with h5py.File(image, "w", **options) as root:
+        yield root
+    path.write_bytes(image.getbuffer())
 
 
 def check_written(root: Any) -> None:

@@ -21,6 +21,7 @@ from nabviz.cli.terminal import (
     complain,
     printable,
 )
+from nabviz.gpu import start_driver
 from nabviz.settings import DECLARED, Settings, load_kernel
 from nabviz.settings.kinds import Setting, Taps
 
@@ -82,6 +83,8 @@ def run(
     failed, and 130 if the run was stopped.
     """
     chosen = _chosen_settings(settings, flags)
+    if scheduler is None:
+        start_driver(device)  # CUDA starts while the rest of nabviz is imported.
     options = {
         "table": table, "format": format, "length": length, "dtype": dtype,
         "sample_period": sample_period, "tick": tick, "device": device, "engine": engine,

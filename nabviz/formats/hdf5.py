@@ -9,10 +9,11 @@ second half of this module finds those cases, in filters, links and virtual data
 
 import math
 import os
+import threading
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, product
 from pathlib import Path
 from typing import Any
@@ -34,16 +35,43 @@ from nabviz.wording import some_of
 MAX_CHUNKS = 1 << 24
 _SEARCH_BYTES = 1 << 22
 _UNREACHABLE = (KeyError, OSError, RuntimeError, ValueError)
+_reading = threading.local()
 
 
 @contextmanager
 def opened(file: StoredFile) -> Iterator[Any]:
-    """Open the file again for a read, and turn the errors of a damaged file into InputError."""
-    with file.opened(), open_hdf5(file.path) as root:
+    """Open the file again for a read, and turn the errors of a damaged file into InputError.
+
+    Inside such a block, the same thread gets the file that is already open.
+    """
+    outer = getattr(_reading, "latest", (None, None))
+    with ExitStack() as stack:
+        if outer[0] is not file:
+            stack.enter_context(file.opened())
+            _reading.latest = file, stack.enter_context(open_hdf5(file.path))
         try:
-            yield root
+            yield _reading.latest[1]
         except (ValueError, KeyError, RuntimeError, TypeError) as error:
             raise OSError(first_line(error)) from error
+        finally:
+            _reading.latest = outer
+
+
+def member(group: Any, *names: str) -> Any:
+    """Return the first group or dataset of these `names` that `group` has, or None.
+
+    It is for reading only. That makes it twice as fast as `group.get`, which looks up the file's
+    mode for each dataset.
+    """
+    for name in names:
+        try:
+            node = h5py.h5o.open(group.id, name.encode())
+        except KeyError:
+            continue
+        if isinstance(node, h5py.h5d.DatasetID):
+            return h5py.Dataset(node, readonly=True)
+        return h5py.Group(node) if isinstance(node, h5py.h5g.GroupID) else None
+    return None
 
 
 def everything_in(root: Any) -> dict[str, Any]:
@@ -362,13 +390,22 @@ def _files_named_in(path: Path) -> list[Path]:
         for name, kind in kinds.items():
             if kind == h5py.h5l.TYPE_EXTERNAL:
                 names.append(os.fsdecode(root.id.links.get_val(name)[0]))
-            elif kind == h5py.h5l.TYPE_HARD and isinstance(node := root[name], h5py.Dataset):
+            elif kind == h5py.h5l.TYPE_HARD and _is_stored_elsewhere(h5py.h5o.open(root.id, name)):
+                node = root[name]
                 if node.is_virtual:
                     names += [each.file_name for each in node.virtual_sources()]
                 if node.external:
                     prefix = os.fsdecode(node.id.get_access_plist().get_efile_prefix())
                     raw_files += [Path(prefix, each[0]) for each in node.external]
     return [_located(Path(name), path) for name in dict.fromkeys(names) if name != "."] + raw_files
+
+
+def _is_stored_elsewhere(node: Any) -> bool:
+    """Whether a low-level object of h5py is a virtual dataset, or one with external storage."""
+    if not isinstance(node, h5py.h5d.DatasetID):
+        return False
+    properties = node.get_create_plist()
+    return bool(properties.get_layout() == h5py.h5d.VIRTUAL or properties.get_external_count())
 
 
 def is_written(dataset: Any) -> bool:

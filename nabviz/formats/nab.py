@@ -51,10 +51,10 @@ class Parameters(NamedTuple):
 def read_parameters(root: Any) -> Parameters:
     pixel_map = start = None
     caution = ""
-    stored = root.get(PIXEL_MAP)
+    stored = hdf5.member(root, PIXEL_MAP)
     if isinstance(stored, h5py.Dataset) and stored.size:
         pixel_map = plugged_in(hdf5.read_column(stored, ()))
-    stored = root.get(START_TIME)
+    stored = hdf5.member(root, START_TIME)
     if isinstance(stored, h5py.Dataset) and stored.size:
         is_number = stored.size == 1 and stored.dtype.kind in "iuf"
         seconds = hdf5.read_column(stored, ()).item() if is_number else 0
@@ -160,11 +160,12 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
     if not has_tables(root):
         return []
     found, simulated = [], "simulated" in root.attrs
+    period = parse_period(f"{root.attrs.get(SIMULATED_PERIOD, SAMPLE_PERIOD)} ns")
     for name, node in root["waveforms"].items():
         samples, stored = node, None
         if isinstance(node, h5py.Group):
-            samples = node.get("waveforms", node.get("waveform"))
-            stored = node.get("headers", node.get("header"))
+            samples = hdf5.member(node, "waveforms", "waveform")
+            stored = hdf5.member(node, "headers", "header")
         if not isinstance(samples, h5py.Dataset) or (samples.size and samples.ndim != 2):
             continue
         reader, problem = hdf5.reader_for(file, samples, beside=[stored])
@@ -172,14 +173,17 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
         if isinstance(stored, h5py.Dataset) and reader.count:
             if not hdf5.is_column_of(file, stored, reader.count):
                 problem = f"it has {reader.count} waveforms but {stored.size or 0} headers"
-            truth = node.get("truth") if simulated else None
+            truth = hdf5.member(node, "truth") if simulated else None
             headers = Headers(
                 partial(_read_column, file, stored.name),
                 reader.count,
                 partial(_parameters_in, file),
                 partial(_read_column, file, None if truth is None else truth.name),
             )
-            described = {"headers": headers, "header_cautions": headers.cautions}
+            described = {
+                "headers": partial(_with_one_opening, file, headers),
+                "header_cautions": headers.cautions,
+            }
         found.append(
             Table(
                 name=name,
@@ -187,7 +191,7 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
                 file=file,
                 reader=reader,
                 problem=problem,
-                sample_period=parse_period(f"{root.attrs.get(SIMULATED_PERIOD, SAMPLE_PERIOD)} ns"),
+                sample_period=period,
                 signed_bits=BITS,
                 is_default=name == "singles",
                 simulated=simulated,
@@ -195,6 +199,11 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
             )
         )
     return found
+
+
+def _with_one_opening(file: StoredFile, headers: Headers, span: slice) -> Columns:
+    with hdf5.opened(file):
+        return headers(span)
 
 
 def _read_column(file: StoredFile, path: str | None, span: slice) -> Any:

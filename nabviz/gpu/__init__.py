@@ -8,6 +8,7 @@ from nabviz.gpu.devices import (
     cpu_cores,
     gpu_count,
     labels_of,
+    start_driver,
     start_up,
 )
 
@@ -19,5 +20,6 @@ __all__ = [
     "cpu_cores",
     "gpu_count",
     "labels_of",
+    "start_driver",
     "start_up",
 ]

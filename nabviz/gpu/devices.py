@@ -1,5 +1,6 @@
 """Choosing the device that does the work, and explaining why a GPU cannot be used."""
 
+import ctypes
 import os
 import re
 import sys
@@ -87,14 +88,42 @@ def labels_of(devices: Sequence[Device]) -> list[str]:
 
 
 def start_up(device: str | Sequence[str]) -> None:
-    """Start CUDA in the background. This takes half a second, which the caller can use."""
-    if device != "cpu" and "cupy" not in sys.modules and find_spec("cupy"):
+    """Start CUDA in the background. This takes about a second, which the caller can use."""
+    if _needs_start(device):
 
         def attempt() -> None:
             with suppress(NabvizError):  # `choose_device` will raise it again.
                 choose_devices(device)
 
+        start_driver(device)
         threading.Thread(target=attempt, name="nabviz-start-up").start()
+
+
+def start_driver(device: str | Sequence[str]) -> None:
+    """Start the CUDA driver, and the context of one GPU, in the background.
+
+    This imports nothing and does not hold the interpreter lock, so the caller's imports go on at
+    full speed. CuPy then finds both ready. If it fails, CuPy fails too, and gives the reason.
+    """
+
+    def attempt(index: int) -> None:
+        with suppress(OSError):
+            driver, card = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+            if not (driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(card), index)):
+                driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), card)
+
+    match = re.fullmatch(r"auto|cuda(?::(\d{1,4}))?", str(device))
+    if match and _needs_start(device):
+        threading.Thread(target=attempt, args=(int(match[1] or 0),), name="nabviz-start-up").start()
+
+
+def _needs_start(device: str | Sequence[str]) -> bool:
+    return device != "cpu" and "cupy" not in sys.modules and _has_cupy()
+
+
+@cache
+def _has_cupy() -> bool:
+    return find_spec("cupy") is not None
 
 
 def gpu_count() -> int:

@@ -74,7 +74,7 @@ def _send(
     """Return the driver's first error or 0, the offset of a failed read or −1, and the seconds."""
     milliseconds, in_flight = np.zeros(1, np.float32), np.zeros(2, np.bool_)
     total, status, unread, turn, k, done, logged = 0.0, 0, -1, 0, 0, 0, 0
-    while in_flight.any() or (k < len(sizes) and not status and unread < 0):
+    while in_flight[0] or in_flight[1] or (k < len(sizes) and not status and unread < 0):
         began, sent, address = events[turn, 0], events[turn, 1], np.int64(buffers[turn].ctypes.data)
         if in_flight[turn]:
             status = status or _wait(sent)

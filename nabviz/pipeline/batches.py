@@ -67,7 +67,7 @@ def run_batches(workers: Workers, stop: Callable[[], bool] = bool) -> Generator[
     If `stop()` becomes true, or a worker fails, only the batches before the first unfinished one
     are yielded.
     """
-    if not must_work_alone():
+    if len(workers.spans) > 1 and not must_work_alone():
         yield from _in_threads(workers, stop)
         return
     work = workers.worker(0)

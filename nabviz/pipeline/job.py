@@ -137,7 +137,11 @@ def device_array_of(waves: Waveforms) -> Any:
 
 def plan_for(waves: Waveforms, settings: Settings | None, engine: str) -> Plan:
     """Complete the settings from the data, and lay them out for these waveforms."""
-    plan = make_plan(completed(waves, settings).settings, waves.length, waves.full_scale, engine)
+    return _plan_of(waves, completed(waves, settings).settings, engine)
+
+
+def _plan_of(waves: Waveforms, complete: Settings, engine: str) -> Plan:
+    plan = make_plan(complete, waves.length, waves.full_scale, engine)
     if plan.settings.channels and len(waves) and "channel" not in waves.headers:
         raise SettingsError(
             "The settings differ by channel, but these waveforms have none; "
@@ -172,7 +176,7 @@ def make_job(
         array.device.synchronize()  # A stream that is still filling the array must finish first.
     start_up(device)
     settings, has_no_pulses = completed(waves, settings)
-    plan = plan_for(waves, settings, engine)
+    plan = _plan_of(waves, settings, engine)
     chosen = choose_devices(device, near=0 if array is None else array.device.id)
     for each in chosen:
         if array is not None and each.index not in (None, array.device.id):

@@ -7,6 +7,7 @@ results, so xarray reads only the files that another program wrote.
 """
 
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 
 from nabviz.columns import DIMENSIONS
 from nabviz.filters.columns import FLAG_COLUMNS
-from nabviz.hdf5_files import new_hdf5, open_hdf5
+from nabviz.hdf5_files import new_hdf5, open_hdf5, small_hdf5
 from nabviz.pipeline.results import AnyResult, Result
 
 if TYPE_CHECKING:
@@ -32,11 +33,15 @@ _TIME = {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregori
 UNREADABLE = (OSError, KeyError, ValueError, TypeError, RuntimeError)
 #: The attributes in which HDF5 and NetCDF record the dimensions.
 _PRIVATE = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Dimid"}
+_TEXT = h5py.string_dtype()
+#: A result of up to this many bytes is put together in memory, and written with one call.
+_SMALL_BYTES = 8 << 20
 
 
 def write(result: AnyResult, path: Path, **more: str) -> None:
     """Write a result, whose variables have one dimension each, with `more` attributes."""
-    with new_hdf5(path, track_order=True) as root:
+    is_small = sum(each.values.nbytes for each in result.variables.values()) <= _SMALL_BYTES
+    with (small_hdf5 if is_small else new_hdf5)(path, track_order=True) as root:
         _write_attributes(root.id, {_WRITER[0]: np.bytes_(_WRITER[1]), **result.attrs, **more})
         scales: dict[str, Any] = {}
         for number, name in enumerate(DIMENSIONS):
@@ -59,34 +64,48 @@ def write(result: AnyResult, path: Path, **more: str) -> None:
                 _write_attributes(stored, about)
 
 
-def _storable(values: Any) -> tuple[NDArray[Any], Any, Any]:
-    """Return the values as an array, with its HDF5 type and shape.
+@lru_cache(64)
+def _types(code: str) -> tuple[Any, Any]:
+    """Return the HDF5 types, in a file and in memory, of the values with NumPy's type `code`."""
+    dtype = _TEXT if code == _TEXT.str else np.dtype(code)
+    return h5py.h5t.py_create(dtype, logical=True), h5py.h5t.py_create(dtype)
 
-    This module uses h5py's low-level calls, because the high-level calls take twice as long.
+
+@lru_cache(64)
+def _space(shape: tuple[int, ...]) -> Any:
+    return h5py.h5s.create_simple(shape)
+
+
+def _storable(values: Any) -> tuple[NDArray[Any], Any, Any, Any]:
+    """Return the values as an array, with its two HDF5 types and its HDF5 shape.
+
+    This module uses h5py's low-level calls, and makes each type and shape only once. The
+    high-level calls take three times as long.
     """
     array = np.asarray(values, order="C")
     if array.dtype.kind in "OU":
-        array = array.astype(h5py.string_dtype())
-    return array, h5py.h5t.py_create(array.dtype, logical=True), h5py.h5s.create_simple(array.shape)
+        array = array.astype(_TEXT)
+    return array, *_types(array.dtype.str), _space(array.shape)
 
 
 def _column(root: Any, name: str, size: int, values: NDArray[Any] | None) -> Any:
     """Create a variable. With no `values` it is a dimension that has no coordinate."""
-    array, kind, space = _storable(np.empty(size, ">f4") if values is None else values)
-    layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    array, kind, in_memory, space = _storable(np.empty(size, ">f4") if values is None else values)
+    layout = None
     if not size:  # In NetCDF only an unlimited dimension can be empty.
         space = h5py.h5s.create_simple((0,), (h5py.h5s.UNLIMITED,))
+        layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
         layout.set_chunk((1024,))
     stored = h5py.h5d.create(root, name.encode(), kind, space, layout)
     if size and values is not None:
-        stored.write(h5py.h5s.ALL, h5py.h5s.ALL, array)
+        stored.write(h5py.h5s.ALL, h5py.h5s.ALL, array, in_memory)
     return stored
 
 
 def _write_attributes(owner: Any, attributes: Mapping[Any, Any]) -> None:
     for name, value in attributes.items():
-        array, kind, space = _storable(value)
-        h5py.h5a.create(owner, name.encode(), kind, space).write(array)
+        array, kind, in_memory, space = _storable(value)
+        h5py.h5a.create(owner, name.encode(), kind, space).write(array, in_memory)
 
 
 def read(path: Path, names: Collection[str] | None = None) -> "xr.Dataset":

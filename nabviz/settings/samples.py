@@ -8,13 +8,25 @@ from nabviz.errors import SettingsError
 from nabviz.settings.fields import DECLARED, LENGTHS, Settings, with_measurements
 from nabviz.settings.kinds import OFF
 
+#: The arguments and the answer of the latest call of `in_samples`, if there was one.
+_latest: list[tuple[Settings, int, float | None, Settings]] = []
+
 
 def in_samples(settings: Settings, length: int, sample_period: float | None) -> Settings:
     """Convert every time to samples. Refuse filters that do not fit in `length` samples.
 
     A shared correction that is `OFF` becomes None, which means the same in complete settings.
     """
+    # A run asks again for each of its files. Settings never change, so the last answer still holds.
+    for earlier, *sizes, answer in _latest:
+        if earlier is settings and sizes == [length, sample_period]:
+            return answer
+    answer = _in_samples(settings, length, sample_period)
+    _latest[:] = [(settings, length, sample_period, answer)]
+    return answer
 
+
+def _in_samples(settings: Settings, length: int, sample_period: float | None) -> Settings:
     def converted(fields: Mapping[str, Any]) -> dict[str, Any]:
         return {
             name: DECLARED[name].in_samples(v, sample_period) if name in DECLARED else v

@@ -37,7 +37,9 @@ def is_intact(chunk: NDArray[np.uint8]) -> bool:
         expected |= int(chunk[size + k]) << 8 * k
     data = chunk[:size]
     if size % 2:  # HDF5 completes an odd last byte with a zero.
-        data = np.append(data, np.zeros(1, np.uint8))
+        data = np.empty(size + 1, np.uint8)
+        memmove(np.int64(data.ctypes.data), np.int64(chunk.ctypes.data), size)
+        data[size] = 0
     return fletcher32(data.view(np.uint16)) == expected
 
 
@@ -57,7 +59,7 @@ def read_band(
     right, and the number of a tile that could not be read, or −1.
     """
     step = min(len(sizes), max(1, _CACHED_BYTES // data_bytes))
-    tiles = np.empty((step, (sizes.max() + 63) // 64 * 64), np.uint8)
+    tiles = np.empty((step, (max(sizes) + 63) // 64 * 64), np.uint8)
     source, target = np.int64(tiles.ctypes.data), np.int64(out.ctypes.data)
     for first in range(0, len(sizes), step):
         count = min(step, len(sizes) - first)

@@ -1,4 +1,4 @@
-"""Runs the benchmarks that this machine can, and prints one table."""
+"""Runs benchmarks. Each figure is printed when it is known, and all again in a table."""
 
 import argparse
 import inspect
@@ -12,7 +12,7 @@ from benchmarks import common
 from benchmarks.steps import run_steps
 from nabviz.gpu import CPU, choose_device
 
-#: Each function takes those of `folder`, `gigabytes` and `device` that it names.
+#: Each function takes those of `folder`, `gigabytes`, `device` and `nabpy` that it names.
 NEED_A_GPU = {
     "device": "on_device:run",
     "primitives": "primitives:run",
@@ -21,7 +21,6 @@ NEED_A_GPU = {
     "map": "maps:on_gpu",
     "rates": "from_files:rates",
     "streams": "from_files:streams",
-    "cold_disk": "from_files:cold_disk",
     "scaling": "from_files:scaling",
     "records": "whole_runs:records",
     "many": "whole_runs:many",
@@ -36,29 +35,36 @@ ANYWHERE = {
     "cpu_map": "maps:on_one_core",
     "cuts": "cuts:run",
     "events": "events:run",
-    "first": "fresh:run",
+    "first": "first_result:run",
+    "small": "small_files:run",
+    "headline": "headline:run",
+    "disk": "headline:disk",
     "long_day": "long_day:run",
+    "slider": "slider:run",
 }
-PARTS = NEED_A_GPU | ANYWHERE | {"slider": "slider:run"}
-#: These read the same large files. Any other part starts with an empty folder, for the room.
-SHARING_FILES = ("streams", "cold_disk")
+PARTS = NEED_A_GPU | ANYWHERE
+#: What runs if no part is named, in this order. It takes about four minutes with a GPU.
+DEFAULT = ("device", "first", "small", "cpu", "rates", "headline", "disk")
+#: These use the files of the part before. Any other starts with an empty folder, for the room.
+SHARING_FILES = ("streams", "disk")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", help=f"any of {', '.join(PARTS)}; all but slider if none"
+        "parts", nargs="*", help=f"any of {', '.join(PARTS)}; if none, {', '.join(DEFAULT)}"
     )
     parser.add_argument(
         "--gigabytes", type=float, default=8, help="the plain file; all take 4 × this"
     )
     parser.add_argument("--folder", type=Path, help="where the files are made")
+    parser.add_argument("--nabpy", metavar="PYTHON", help="a Python that has nabPy installed")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(unknown)}")
     device = choose_device("cuda" if set(options.parts) & set(NEED_A_GPU) else "auto")
     scratch = tempfile.TemporaryDirectory(dir=options.folder)
-    offered = {"folder": Path(scratch.name), "gigabytes": options.gigabytes, "device": device.name}
+    offered = vars(options) | {"folder": Path(scratch.name), "device": device.name}
 
     def run_part(part: str) -> None:
         if part not in SHARING_FILES:
@@ -67,7 +73,7 @@ def main() -> None:
         run = resolve_name(f"benchmarks.{PARTS[part]}")
         run(**{k: v for k, v in offered.items() if k in inspect.signature(run).parameters})
 
-    parts = options.parts or (NEED_A_GPU | ANYWHERE if device.is_gpu else ANYWHERE)
+    parts = options.parts or [part for part in DEFAULT if device.is_gpu or part in ANYWHERE]
     try:
         with scratch:
             run_steps(**{part: partial(run_part, part) for part in parts})

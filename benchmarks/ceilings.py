@@ -1,20 +1,24 @@
-"""What the machine can do with no filter at all. Shares no code with the pipeline."""
+"""What the machine can do with no filter at all. Shares no code with nabviz."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
+from time import perf_counter
 
-import cupy
-import cupyx
 import numpy as np
 
 from benchmarks.common import median_seconds
 
-_THREADS, _BUFFER_BYTES = 14, 8 << 20
+_BUFFER_BYTES = 8 << 20
 
 
+@cache
 def pinned_upload() -> float:
-    """GB/s from pinned memory to the device."""
+    """GB/s from pinned memory to the device. No uncompressed input can arrive faster."""
+    import cupy
+    import cupyx
+
     host, device = cupyx.empty_pinned(1 << 28, np.uint8), cupy.empty(1 << 28, np.uint8)
     host[:] = 1
 
@@ -26,27 +30,29 @@ def pinned_upload() -> float:
     return 8 * host.nbytes / median_seconds(work) / 1e9
 
 
-def file_ceiling(path: Path) -> float:
-    """GB/s from the page cache to the device: 14 threads, each with two buffers and a stream."""
-    size = path.stat().st_size // _BUFFER_BYTES * _BUFFER_BYTES
-    lanes = [
-        (
-            cupy.cuda.Stream(non_blocking=True),
-            cupy.empty(_BUFFER_BYTES, np.uint8),
-            [(cupyx.empty_pinned(_BUFFER_BYTES, np.uint8), cupy.cuda.Event()) for _ in range(2)],
-        )
-        for _ in range(_THREADS)
-    ]
+def drop_from_cache(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())  # The kernel keeps pages that are not yet on the disk.
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    def copy(index: int) -> None:
-        stream, device, buffers = lanes[index]
-        for k, offset in enumerate(range(index * _BUFFER_BYTES, size, _THREADS * _BUFFER_BYTES)):
-            host, free = buffers[k % 2]
-            free.synchronize()
-            assert os.preadv(file.fileno(), [host], offset) == _BUFFER_BYTES
-            device.set(host, stream)
-            free.record(stream)
-        stream.synchronize()
 
-    with path.open("rb") as file, ThreadPoolExecutor(_THREADS) as pool:
-        return size / median_seconds(lambda: list(pool.map(copy, range(_THREADS)))) / 1e9
+def disk(path: Path) -> float:
+    """GB/s of reading a file that is not in the page cache, with the better of 1 and 16 threads."""
+    size = path.stat().st_size
+
+    def read(offsets: range) -> int:
+        buffer = bytearray(_BUFFER_BYTES)
+        with path.open("rb", buffering=0) as file:
+            return sum(os.preadv(file.fileno(), [buffer], offset) for offset in offsets)
+
+    def seconds(threads: int) -> float:
+        offsets = range(0, size, _BUFFER_BYTES)
+        share = -(-len(offsets) // threads)
+        drop_from_cache(path)
+        began = perf_counter()
+        with ThreadPoolExecutor(threads) as pool:
+            counts = pool.map(read, (offsets[k * share :][:share] for k in range(threads)))
+            assert sum(counts) == size
+        return perf_counter() - began
+
+    return size / min(map(seconds, (1, 16))) / 1e9

@@ -1,7 +1,11 @@
 """The standard settings, timing, the check of each timed result, and the table."""
 
+import os
 import statistics
+import subprocess
+import sys
 from collections.abc import Callable
+from functools import cache
 from time import perf_counter
 
 import numpy as np
@@ -15,10 +19,11 @@ STANDARD = {2500: (300, 100), 7000: (1250, 50)}
 ROWS: list[tuple[str, str, str]] = []
 
 
+@cache
 def standard_settings(length: int) -> nabviz.Settings:
     """The benchmarks' settings. The trigger is what `suggest` picks for simulated beta decay."""
     rise, flat_top = STANDARD[length]
-    given = nabviz.Settings(rise=rise, flat_top=flat_top, decay=1250)
+    given = nabviz.Settings(rise=rise, flat_top=flat_top, decay=1250, baseline_length=length // 10)
     return nabviz.suggest(nabviz.simulate("beta", 1000, length=length), given)
 
 
@@ -30,6 +35,13 @@ def median_seconds(work: Callable[[], object], repeats: int = 5) -> float:
         work()
         seconds.append(perf_counter() - began)
     return statistics.median(seconds[1:])
+
+
+def command_seconds(*arguments: object, python: str = sys.executable, **variables: str) -> float:
+    """The time of a new Python process with these arguments and environment variables."""
+    command, began = [python, *map(str, arguments)], perf_counter()
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | variables)
+    return perf_counter() - began
 
 
 def check(result: xr.Dataset, waves: nabviz.Waveforms, settings: nabviz.Settings) -> None:

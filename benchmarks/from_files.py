@@ -1,51 +1,40 @@
-"""From a file, or from host memory, to a Dataset on the GPU."""
+"""From a file in the page cache to a Dataset on the GPU."""
 
-import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from time import perf_counter
 
 import nabviz
-from benchmarks import ceilings
-from benchmarks.common import STANDARD, check, report, standard_settings, timed_process
+from benchmarks.ceilings import pinned_upload
+from benchmarks.common import STANDARD, report, standard_settings, timed_process
 from benchmarks.fresh import in_new_process
+from benchmarks.whole_runs import replayed
 
 
-def made(folder: Path, length: int, gigabytes: float, compress: bool = False) -> Path:
-    path = folder / f"beta_{length}_{gigabytes:g}GB{'_rice' if compress else ''}.h5"
-    if not path.exists():
-        count = int(gigabytes * 1e9 / (2 * length))
-        nabviz.simulate("beta", count, length=length, output=path, compress=compress)
-    return path
+def made(folder: Path, length: int, gigabytes: float, layout: str = "contiguous") -> Path:
+    return replayed(folder, length, int(gigabytes * 1e9 / (2 * length)), layout)
 
 
-def from_file(path: Path, settings: nabviz.Settings, **options) -> float:
+def from_file(path: Path | list[Path], settings: nabviz.Settings, **options) -> float:
     return timed_process(lambda: nabviz.open(path), settings, device="cuda", **options)
 
 
 def rates(folder: Path, gigabytes: float) -> None:
-    upload = ceilings.pinned_upload()
+    upload = pinned_upload()
     report("A pinned upload", f"{upload:.1f} GB/s")
-    for length in STANDARD:
-        settings, path = standard_settings(length), made(folder, length, gigabytes)
-        ceiling, speed = ceilings.file_ceiling(path), from_file(path, settings)
+    sizes = {"contiguous": gigabytes, "delta-Rice": 2 * gigabytes}
+    inputs = [(length, size, layout) for length in STANDARD for layout, size in sizes.items()]
+    inputs.append((2500, gigabytes / 8, "delta-Rice"))
+    with ThreadPoolExecutor() as pool:
+        paths = list(pool.map(lambda each: made(folder, *each), inputs))
+    for (length, size, layout), path in zip(inputs, paths, strict=True):
+        copies = 50 if path == paths[-1] else 1
+        speed = from_file([path] * copies, standard_settings(length))
         report(
-            f"Plain {gigabytes:g} GB file to Dataset, {length} samples",
+            f"{copies} × {size:g} GB of samples, {layout}, to Dataset, {length} samples",
             f"{speed:.1f} GB/s, {speed * 500 / length:.2f} MHz",
-            f"{speed / ceiling:.0%} of the file ceiling, {ceiling:.1f} GB/s",
+            f"{speed / upload:.0%} of a pinned upload",
         )
-        speed = from_file(made(folder, length, 2 * gigabytes, compress=True), settings)
-        report(
-            f"Delta-Rice file of {2 * gigabytes:g} GB of samples to Dataset, {length} samples",
-            f"{speed:.1f} GB/s, {speed * 500 / length:.2f} MHz",
-            f"{speed / upload:.2f} × a pinned upload",
-        )
-    paths = [made(folder, 2500, gigabytes / 8, compress=True)] * 50
-    speed = timed_process(lambda: nabviz.open(paths), standard_settings(2500), device="cuda")
-    report(
-        f"Delta-Rice file of {gigabytes / 8:g} GB of samples, 50 times, to Dataset, 2500 samples",
-        f"{speed:.1f} GB/s, {speed / 5:.2f} MHz",
-        f"{speed / upload:.2f} × a pinned upload",
-    )
 
 
 def streams(folder: Path, gigabytes: float) -> None:
@@ -67,20 +56,4 @@ def scaling(folder: Path, gigabytes: float) -> None:
             f"peak host memory {fresh.peak_bytes / 1e6:,.0f} MB, "
             f"of which the result is {fresh.result_bytes / 1e6:.0f} MB",
         )
-        path.unlink()
-
-
-def cold_disk(folder: Path, gigabytes: float) -> None:
-    settings = standard_settings(7000)
-    for name, size, compress in ("Plain", gigabytes, False), ("Delta-Rice", 2 * gigabytes, True):
-        path = made(folder, 7000, size, compress)
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        began = perf_counter()
-        result = nabviz.process(path, settings, device="cuda")
-        seconds = perf_counter() - began
-        check(result, nabviz.open(path), settings)
-        stored = f"{path.stat().st_size / seconds / 1e9:.1f} GB/s from the disk"
-        report(
-            f"{name} file, page cache dropped, 7000 samples", f"{size / seconds:.1f} GB/s", stored
-        )
+        shutil.rmtree(path.parent)

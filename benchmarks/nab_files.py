@@ -1,6 +1,5 @@
 """Nab's files as the experiment writes them: tiles, selections, and the DAQ's folder."""
 
-import re
 import shutil
 import statistics
 import subprocess
@@ -15,28 +14,9 @@ import xarray as xr
 
 import nabviz
 from benchmarks.common import check, median_seconds, report, standard_settings, timed_process
-from benchmarks.whole_runs import SUBRUN, finish, rate_and_lag
+from benchmarks.whole_runs import SUBRUN, finish, rate_and_lag, replayed
 
-LAYOUTS = {"contiguous": {}, "tiled": {"tiled": True}, "delta-Rice": {"compress": True}}
-
-
-def subrun(folder: Path, layout: str) -> Path:
-    options = {"per_file": SUBRUN, "hdf5": True, **LAYOUTS[layout]}
-    daq = nabviz.simulate_daq(folder / layout, rate=100 * SUBRUN, seconds=0.01, **options)
-    daq.wait()
-    return daq.files[0]
-
-
-def command_rate(path: Path, settings: nabviz.Settings, device: str) -> tuple[float, xr.Dataset]:
-    """The GB/s that `nabviz run` prints, and its result."""
-    saved = path.with_name("settings.toml")
-    settings.save(saved, overwrite=True)
-    out = path.with_name("result.nc")
-    flags = ["--settings", saved, "--device", device, "-o", out, "--overwrite"]
-    command = [sys.executable, "-m", "nabviz", "run", path, *flags]
-    printed = [subprocess.check_output(command, text=True) for _ in range(3)]
-    rates = [float(re.findall(r"([\d,]+) MB/s", text)[-1].replace(",", "")) for text in printed]
-    return statistics.median(rates) / 1e3, nabviz.load(out)
+LAYOUTS = "contiguous", "tiled", "delta-Rice"
 
 
 def tuner_rate(path: Path, settings: nabviz.Settings, device: str) -> tuple[float, xr.Dataset]:
@@ -58,17 +38,18 @@ def tuner_rate(path: Path, settings: nabviz.Settings, device: str) -> tuple[floa
 def tiles(folder: Path, device: str) -> None:
     settings = standard_settings(7000)
     with ThreadPoolExecutor() as pool:
-        paths = dict(zip(LAYOUTS, pool.map(partial(subrun, folder), LAYOUTS), strict=True))
+        paths = dict(
+            zip(LAYOUTS, pool.map(partial(replayed, folder, 7000, SUBRUN), LAYOUTS), strict=True)
+        )
     pair = paths["contiguous"], paths["tiled"]
     for each in dict.fromkeys([device, "cpu"]):
         plain, tiled = (timed_process(partial(nabviz.open, p), settings, device=each) for p in pair)
         against = f"{tiled / plain:.0%} of contiguous, {plain:.1f} GB/s"
         report(f"Tiled subrun to Dataset, {each}", f"{tiled:.1f} GB/s", against)
-        for name, rate_of in ("nabviz run", command_rate), ("the tuner", tuner_rate):
-            (plain, expected), (tiled, result) = (rate_of(p, settings, each) for p in pair)
-            xr.testing.assert_equal(result.drop_vars("wall_time"), expected.drop_vars("wall_time"))
-            against = f"{tiled / plain:.0%} of contiguous, {plain:.1f} GB/s"
-            report(f"Tiled subrun in {name}, {each}", f"{tiled:.1f} GB/s", against)
+        (plain, expected), (tiled, result) = (tuner_rate(p, settings, each) for p in pair)
+        xr.testing.assert_equal(result.drop_vars("wall_time"), expected.drop_vars("wall_time"))
+        against = f"{tiled / plain:.0%} of contiguous, {plain:.1f} GB/s"
+        report(f"Tiled subrun in the tuner, {each}", f"{tiled:.1f} GB/s", against)
         for layout, path in paths.items():
             selections(nabviz.open(path), settings, each, layout)
 

@@ -1,4 +1,4 @@
-"""The CPU loops, beside SciPy and, where it is installed, dspeed."""
+"""The CPU loops, beside SciPy, NumPy and, where it is installed, dspeed."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,6 +7,7 @@ import numpy as np
 from scipy.signal import fftconvolve
 
 import nabviz
+from benchmarks import cumsum
 from benchmarks.common import median_seconds, report, standard_settings, timed_process
 from nabviz.gpu import cpu_cores
 
@@ -27,6 +28,15 @@ def scipy_baseline(samples: np.ndarray) -> float:
     return len(samples) / min(median_seconds(lambda b=b: work(b), 3) for b in (32, 128, 256))
 
 
+def cumsum_baseline(samples: np.ndarray, settings: nabviz.Settings) -> float:
+    """Waveforms/s of the `cumsum` trapezoid in NumPy, at the best of 3 batch sizes."""
+    cumsum.check(cumsum.energies(np, samples, settings, 16), samples, settings, "cpu")
+    return len(samples) / min(
+        median_seconds(lambda b=batch: cumsum.energies(np, samples, settings, b), 3)
+        for batch in (8, 32, 200)
+    )
+
+
 def dspeed_rate(samples: np.ndarray, settings: nabviz.Settings) -> float:
     """Waveforms/s for baseline, pole-zero, trapezoid and maximum, into buffers made once."""
     from dspeed import processors
@@ -43,8 +53,7 @@ def dspeed_rate(samples: np.ndarray, settings: nabviz.Settings) -> float:
             shaped.max(axis=1, out=energy[start : start + batch])
 
     seconds = median_seconds(work, 3)
-    ours = nabviz.process(samples, settings.replace(pickoff="max"), device="cpu").energy
-    np.testing.assert_allclose(energy, ours, atol=0.5)
+    cumsum.check(energy, samples, settings, "cpu")
     return len(samples) / seconds
 
 
@@ -53,12 +62,16 @@ def run(folder: Path) -> None:
     few = waves[:8000].samples
     baseline = scipy_baseline(few)
     report("The SciPy baseline, one core, 2500 samples", f"{baseline:,.0f} waveforms/s")
+    summed = cumsum_baseline(few, settings)
+    report("The cumsum baseline in NumPy, one core, 2500 samples", f"{summed:,.0f} waveforms/s")
     if find_spec("dspeed"):
         report("dspeed, one core, 2500 samples", f"{dspeed_rate(few, settings):,.0f} waveforms/s")
     one = None
     for cores in sorted({1, min(8, cpu_cores()), cpu_cores()}):
-        speed = timed_process(lambda: waves, settings, device="cpu", streams=cores) * 1e9 / 5000
-        against = f"{speed / one:.1f} × one core" if one else f"{speed / baseline:.1f} × SciPy"
+        part = waves[: 50_000 * cores]
+        speed = timed_process(lambda w=part: w, settings, 3, device="cpu", streams=cores) * 2e5
+        against = f"{speed / baseline:.1f} × SciPy, {speed / summed:.1f} × cumsum"
+        against = f"{speed / one:.1f} × one core" if one else against
         report(
             f"Array to Dataset on {cores} core(s), 2500 samples",
             f"{speed:,.0f} waveforms/s",

@@ -5,6 +5,7 @@ import numpy as np
 from scipy.fft import next_fast_len
 
 import nabviz
+from benchmarks import cumsum
 from benchmarks.common import (
     STANDARD,
     check,
@@ -55,6 +56,16 @@ def cufft_baseline(samples, settings) -> float:
     return max(rate(samples, lambda b=batch: work(b)) for batch in (1000, 5000, 25_000))
 
 
+def cumsum_baseline(samples, settings) -> float:
+    """The `cumsum` trapezoid in CuPy, at the best of three batch sizes."""
+    some = samples[-5000:]
+    cumsum.check(cumsum.energies(cupy, some, settings, 1000).get(), some, settings, "cuda")
+    return max(
+        rate(samples, lambda b=batch: cumsum.energies(cupy, samples, settings, b))
+        for batch in (1000, 5000, 25_000)
+    )
+
+
 def kernels(samples, settings) -> float:
     """Every kernel of one engine, with the features left on the device as the baseline's are."""
     job = make_job(samples[-BATCH:], settings, device="cuda", engine="auto")
@@ -98,12 +109,14 @@ def run() -> None:
         samples, settings = on_the_card(length), standard_settings(length)
         baseline = cufft_baseline(samples, settings)
         report(f"The cuFFT baseline, {length} samples", f"{baseline:.1f} GB/s")
+        summed = cumsum_baseline(samples, settings)
+        report(f"The cumsum baseline in CuPy, {length} samples", f"{summed:.1f} GB/s")
         for name, chosen in ("Trapezoid", settings), ("Cusp", settings.replace(filter="cusp")):
             speed = kernels(samples, chosen)
             report(
                 f"{name}, pulses and flags on the device, {length} samples",
                 f"{speed:.0f} GB/s, {speed * 500 / length:.1f} MHz",
-                f"{speed / baseline:.1f} × the cuFFT baseline",
+                f"{speed / baseline:.1f} × the cuFFT baseline, {speed / summed:.1f} × cumsum",
             )
         speed = timed_process(lambda s=samples: nabviz.open(s), settings, device="cuda")
         report(f"CuPy array to Dataset, {length} samples", f"{speed:.0f} GB/s")

@@ -22,8 +22,8 @@ def in_new_process(path: Path, count: int | None = None) -> tuple[float, float]:
 
 
 def first_waveform(folder: Path) -> None:
-    for name, hdf5 in ("raw .wave", False), ("HDF5", True):
-        path = replayed(folder, 7000, 286_000, hdf5)
+    for name, layout in ("raw .wave", "records"), ("HDF5", "contiguous"):
+        path = replayed(folder, 7000, 286_000, layout)
         seconds = sorted(in_new_process(path, 1)[0] for _ in range(3))[1]
         report(f"A 4 GB {name} file to its first waveform", f"{seconds * 1e3:.0f} ms")
         shutil.rmtree(path.parent)

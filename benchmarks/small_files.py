@@ -13,7 +13,7 @@ import nabviz
 from benchmarks.common import check, report, standard_settings
 from benchmarks.whole_runs import finish, linked, replayed
 
-FILES, WAVEFORMS = 50, 100
+FILES = 50
 #: The attributes that h5py writes by itself for dimension scales.
 _OF_SCALES = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST"}
 
@@ -50,11 +50,13 @@ class BareH5py:
 
 
 def run(folder: Path, device: str) -> None:
-    """The files are so short that filtering them takes next to no time. That time still counts."""
-    settings, source = standard_settings(2500), linked(replayed(folder, 2500, WAVEFORMS, True), FILES)
+    """The files are so short that filtering one takes 1 or 2 ms. That time still counts."""
+    length, count = (2500, 100) if device == "cpu" else (7000, 5000)
+    settings = standard_settings(length)
+    source = linked(replayed(folder, length, count, "contiguous"), FILES)
     paths, ours, theirs = sorted(source.iterdir()), folder / "ours", folder / "theirs"
     bare, seconds = None, []
-    for _ in range(6):  # The two take turns, so that a busy machine slows both.
+    for _ in range(4):  # The two take turns, so that a busy machine slows both.
         for output in ours, theirs:
             shutil.rmtree(output, ignore_errors=True)
         theirs.mkdir()
@@ -71,4 +73,4 @@ def run(folder: Path, device: str) -> None:
     xr.testing.assert_identical(nabviz.load(min(theirs.iterdir())), result)
     own, other = (statistics.median(each) / FILES * 1e3 for each in np.transpose(seconds[1:]))
     against = f"{own / other:.2f} × bare h5py, {other:.1f} ms"
-    report(f"Python's cost for a file, on {device}", f"{own:.1f} ms", against)
+    report(f"The cost of a file of {count} × {length}, on {device}", f"{own:.1f} ms", against)

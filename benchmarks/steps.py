@@ -25,12 +25,12 @@ def run_steps(**steps: Callable[[], object]) -> None:
     failed = []
     for name, step in steps.items():
         began = perf_counter()
-        try:
-            step()
-        except Exception:
-            traceback.print_exc()
-            failed.append(name)
-        free_the_card()
+        for work in step, free_the_card:
+            try:
+                work()
+            except Exception:
+                traceback.print_exc()
+                failed.append(name)
         print(f"  ({name} took {perf_counter() - began:.0f} s)", flush=True)
     if failed:
-        raise RuntimeError(f"These steps failed: {', '.join(failed)}")
+        raise RuntimeError(f"These steps failed: {', '.join(dict.fromkeys(failed))}")

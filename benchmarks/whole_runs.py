@@ -12,18 +12,25 @@ from time import perf_counter, sleep
 import numpy as np
 
 import nabviz
+from benchmarks.ceilings import pinned_upload
 from benchmarks.common import STANDARD, check, report, standard_settings, timed_process
 from benchmarks.fresh import peak_bytes
 
 #: Waveforms of 7000 samples in one of Nab's subruns, which is 3.8 GB.
 SUBRUN = 270_000
+LAYOUTS = {
+    "records": {},
+    "contiguous": {"hdf5": True},
+    "tiled": {"hdf5": True, "tiled": True},
+    "delta-Rice": {"hdf5": True, "compress": True},
+}
 
 
-def replayed(folder: Path, length: int, count: int, hdf5: bool = False) -> Path:
-    """One file, made quickly from 20,000 simulated waveforms."""
-    folder = folder / f"{count}_{length}_{'hdf5' if hdf5 else 'wave'}"
+def replayed(folder: Path, length: int, count: int, layout: str = "records") -> Path:
+    """One file in a folder of its own, made quickly by repeating 128 MB of simulated waveforms."""
+    folder = folder / f"{count}_{length}_{layout}"
     if not folder.exists():
-        options = {"length": length, "per_file": count, "hdf5": hdf5}
+        options = {"length": length, "per_file": count, **LAYOUTS[layout]}
         nabviz.simulate_daq(folder, rate=100 * count, seconds=0.01, **options).wait()
     (path,) = folder.iterdir()
     return path
@@ -40,19 +47,16 @@ def linked(path: Path, copies: int) -> Path:
 
 
 def records(folder: Path, gigabytes: float) -> None:
-    from benchmarks.ceilings import file_ceiling
-
     with ThreadPoolExecutor() as pool:
         paths = list(pool.map(lambda n: replayed(folder, n, int(gigabytes * 5e8 / n)), STANDARD))
     for length, path in zip(STANDARD, paths, strict=True):
-        ceiling = file_ceiling(path)
         speed = timed_process(
             lambda p=path: nabviz.open(p), standard_settings(length), device="cuda"
         )
         report(
             f"Raw .wave file of {gigabytes:g} GB to Dataset, {length} samples",
             f"{speed:.1f} GB/s, {speed * 500 / length:.2f} MHz",
-            f"{speed / ceiling:.0%} of the file ceiling, {ceiling:.1f} GB/s",
+            f"{speed / pinned_upload():.0%} of a pinned upload, {pinned_upload():.1f} GB/s",
         )
         shutil.rmtree(path.parent)
 
@@ -81,7 +85,9 @@ def to_disk(source: Path, settings: nabviz.Settings, repeats: int = 3, **options
 def many(folder: Path) -> None:
     settings, counts = standard_settings(7000), (4 * SUBRUN, SUBRUN, SUBRUN // 10)
     with ThreadPoolExecutor() as pool:
-        large, *smaller = pool.map(lambda count: replayed(folder, 7000, count, True), counts)
+        large, *smaller = pool.map(
+            lambda count: replayed(folder, 7000, count, "contiguous"), counts
+        )
     one = to_disk(large.parent, settings, 5)
     report("One file of 15 GB to a result on disk", f"{one:.1f} GB/s")
     both = to_disk(large.parent, settings, device=["cuda:0", "cuda:0"])

@@ -15,7 +15,7 @@ from nabviz.formats.arrays import is_array
 from nabviz.formats.opening import checked
 from nabviz.formats.paths import of_table, paths_of, skipped_files_caution
 from nabviz.formats.readers import as_array
-from nabviz.gpu import start_up
+from nabviz.gpu import start_driver, start_up
 from nabviz.hdf5_lock import lending_h5py, refuse_if_alone
 from nabviz.pipeline.job import check_counts, make_job
 from nabviz.runs.handle import Run, RunThread
@@ -117,7 +117,11 @@ def process(
     >>> result.energy.shape
     (50,)
     """
-    run = start(**locals())
+    arguments = dict(locals())
+    start_driver("cpu" if client else device)
+    import xarray  # noqa: F401 - the result needs it, and CUDA starts during the import
+
+    run = start(**arguments)
     try:
         return run._result(must_finish=True)
     except BaseException as error:

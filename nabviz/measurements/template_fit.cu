@@ -56,6 +56,13 @@ struct Fitter {
     }
   }
 
+  template <class Columns, class Term>
+  __device__ double sum(Columns columns, Term term) const {
+    float total = 0;
+    for (int n = lane(); n < size; n += 32) total += term(columns(n));
+    return warp_sum(total);
+  }
+
   // Fits between the table's entries.
   __device__ Fit refine(int stretch, int node, double half) const {
     const int is_free = 0 < stretch && stretch < stretches - 1;
@@ -69,12 +76,7 @@ struct Fitter {
                     height * (later[n] - earlier[n]) / 2 - mean.z,
                     height * (longer[n] - shorter[n]) / 2 - mean.w};
     };
-    const auto sum = [&](auto term) {
-      float total = 0;
-      for (int n = lane(); n < size; n += 32) total += term(columns(n));
-      return double(warp_sum(total));
-    };
-#define SUM_OF(term) sum([&](float4 v) { return term; })
+#define SUM_OF(term) sum(columns, [&](float4 v) { return term; })
     mean = {float(SUM_OF(v.x) / size), float(SUM_OF(v.y) / size), float(SUM_OF(v.z) / size),
             float(SUM_OF(v.w) / size)};
     const double aa = SUM_OF(v.y * v.y), ab = SUM_OF(v.y * v.z), ac = SUM_OF(v.y * v.w);
@@ -145,7 +147,7 @@ measure(Rows rows, const int* channel_rows, const float* taps, const float* shap
   if (has_pulse && begin <= anchor - 2 && end >= anchor + 6) {
     const SAMPLE* raw = record.raw + begin - history;
     for (int n = lane(); n < end - begin + history; n += 32)
-      window[n] = record.sign * (raw[n] - double(raw[0]));
+      window[n] = Real(record.sign) * (raw[n] - Count(raw[0]));
     __syncwarp();
     whiten(window, taps, tap_count, end - begin, data);
     __syncwarp();

@@ -1,11 +1,13 @@
 """The standard settings, timing, the check of each timed result, and the table."""
 
+import compileall
 import os
 import statistics
 import subprocess
 import sys
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from time import perf_counter
 
 import numpy as np
@@ -37,8 +39,15 @@ def median_seconds(work: Callable[[], object], repeats: int = 5) -> float:
     return statistics.median(seconds[1:])
 
 
+@cache
+def _compile_modules() -> None:
+    """Write nabviz's bytecode as pip does. A checkout has none under PYTHONDONTWRITEBYTECODE."""
+    compileall.compile_dir(Path(nabviz.__file__).parent, quiet=2)
+
+
 def command_seconds(*arguments: object, python: str = sys.executable, **variables: str) -> float:
     """The time of a new Python process with these arguments and environment variables."""
+    _compile_modules()
     command, began = [python, *map(str, arguments)], perf_counter()
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | variables)
     return perf_counter() - began

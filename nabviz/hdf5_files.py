@@ -10,6 +10,8 @@ from typing import Any
 
 import h5py
 
+from nabviz.hdf5_lock import h5py_turn
+
 #: How a file system says that it has no `flock`. 524 is Linux's ENOTSUPP, which has no name here.
 _NO_FLOCK = (524, errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 #: What HDF5 says of a file that is in SWMR mode, in another process or in this one.
@@ -85,7 +87,7 @@ def small_hdf5(path: Path, **options: Any) -> Iterator[Any]:
     lock while it holds h5py's lock.
     """
     image = BytesIO()
-    with h5py.File(image, "w", **options) as root:
+    with h5py_turn(), h5py.File(image, "w", **options) as root:
         yield root
     path.write_bytes(image.getbuffer())
 

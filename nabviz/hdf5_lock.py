@@ -23,6 +23,8 @@ from nabviz.errors import NabvizError
 #: A call to HDF5 that takes longer than this is waiting for HDF5's own lock.
 _PROBE_SECONDS = 1.0
 _local = threading.local()
+_turn = threading.RLock()
+_LONGEST_WAIT_FOR_TURN = 0.5
 
 
 def must_work_alone() -> bool:
@@ -71,6 +73,21 @@ def lending_h5py() -> Iterator[None]:
     finally:
         for _ in range(depth):
             phil.acquire()
+
+
+@contextmanager
+def h5py_turn() -> Iterator[None]:
+    """Make many small calls to h5py, while other threads that ask for a turn wait.
+
+    Threads that pass h5py's lock to and fro at each call take three times as long. A turn only
+    saves time. So a thread that holds h5py's lock does not wait for one, and no thread waits long.
+    """
+    is_ours = not phil._is_owned() and _turn.acquire(timeout=_LONGEST_WAIT_FOR_TURN)
+    try:
+        yield
+    finally:
+        if is_ours:
+            _turn.release()
 
 
 class Hdf5Thread(threading.Thread):

@@ -45,3 +45,21 @@ for call in (
 
 def test_every_public_name_exists():
     assert all(getattr(nabviz, name) for name in nabviz.__all__)
+
+
+def test_the_command_needs_no_xarray_and_cached_loops_need_no_scipy(tmp_path, device):
+    tiled = nabviz.simulate("beta", 20, length=500, output=tmp_path / "tiled.h5", tiled=True)
+    for number, path in enumerate([DATA / "Run1_0.h5", *tiled.inputs]):
+        command = ["run", str(path), "--device", device, "--overwrite", "-o"]
+        script = f"""
+import sys
+from nabviz.cli import main
+try:
+    main({[*command, str(tmp_path / f"results{number}")]})
+finally:
+    print(*sys.modules)
+"""
+        python(script.replace("results", "warm-up"))
+        loaded = set(python(script).split())
+        assert nabviz.load(tmp_path / f"results{number}").complete
+        assert not {"xarray", "pandas", "scipy.linalg"} & loaded

@@ -1,5 +1,7 @@
 """The `nabviz` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 import warnings
 from typing import Annotated, Any
@@ -49,6 +51,8 @@ def _flags_of(arguments: list[str]) -> list[str]:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. A nabviz error or a warning is printed as one line, with no traceback."""
+    if arguments is None:  # Python's last search for garbage would delay the exit by 0.2 s.
+        atexit.register(gc.freeze)
     typed = sys.argv[1:] if arguments is None else arguments
     with warnings.catch_warnings(), speaking_for(_flags_of(typed), typed):
         warnings.showwarning = lambda message, *_, **__: complain("warning", message)

@@ -29,6 +29,7 @@ from nabviz.formats.delta_rice.reader import FILTER_ID, RiceReader
 from nabviz.formats.readers import ExtentReader, NoReader, Reader, holds_samples
 from nabviz.formats.stored import StoredFile
 from nabviz.hdf5_files import open_hdf5, open_source
+from nabviz.hdf5_lock import h5py_turn
 from nabviz.wording import some_of
 
 #: The most chunks that a dataset may claim to have.
@@ -385,7 +386,7 @@ def source_files(path: Path) -> list[Path]:
 def _files_named_in(path: Path) -> list[Path]:
     kinds: dict[bytes, int] = {}
     names, raw_files = [], []
-    with open_hdf5(path) as root:
+    with h5py_turn(), open_hdf5(path) as root:
         root.id.links.visit(lambda name, link: kinds.update({name: link.type}), info=True)
         for name, kind in kinds.items():
             if kind == h5py.h5l.TYPE_EXTERNAL:

@@ -15,6 +15,7 @@ from nabviz.formats import hdf5
 from nabviz.formats.headers import UNKNOWN_PIXEL, Columns, daq_columns, nanoseconds
 from nabviz.formats.stored import StoredFile
 from nabviz.formats.table import Table
+from nabviz.hdf5_lock import h5py_turn
 from nabviz.units import parse_period
 from nabviz.wording import some_of
 
@@ -202,7 +203,7 @@ def tables(file: StoredFile, root: Any) -> list[Table]:
 
 
 def _with_one_opening(file: StoredFile, headers: Headers, span: slice) -> Columns:
-    with hdf5.opened(file):
+    with h5py_turn(), hdf5.opened(file):
         return headers(span)
 
 

@@ -33,6 +33,7 @@ from nabviz.formats.records.lines import is_text
 from nabviz.formats.stored import Candidate, HeldFile, StoredFile, location_of
 from nabviz.formats.table import NoRecordsError, Table
 from nabviz.hdf5_files import open_hdf5
+from nabviz.hdf5_lock import h5py_turn
 from nabviz.wording import counted
 
 # The formats are tried in this order. Each function returns no tables for a file of another format.
@@ -85,7 +86,7 @@ def tables_in(
         foreign.refuse_known(start)
         is_hdf5 = h5py.is_hdf5(location_of(source))
         if is_hdf5:
-            with open_hdf5(path) as stored:
+            with h5py_turn(), open_hdf5(path) as stored:
                 if stored.mode == "r+":  # This process is writing it, so HDF5 may hold data back.
                     hdf5.flush_datasets(stored)
                     file = StoredFile(path)

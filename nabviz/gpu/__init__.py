@@ -8,6 +8,7 @@ from nabviz.gpu.devices import (
     cpu_cores,
     gpu_count,
     labels_of,
+    may_use_gpu,
     start_driver,
     start_up,
 )
@@ -20,6 +21,7 @@ __all__ = [
     "cpu_cores",
     "gpu_count",
     "labels_of",
+    "may_use_gpu",
     "start_driver",
     "start_up",
 ]

@@ -117,8 +117,13 @@ def start_driver(device: str | Sequence[str]) -> None:
         threading.Thread(target=attempt, args=(int(match[1] or 0),), name="nabviz-start-up").start()
 
 
+def may_use_gpu(device: str | Sequence[str]) -> bool:
+    """Whether `device` could mean a GPU. This does not load CuPy."""
+    return device != "cpu" and ("cupy" in sys.modules or _has_cupy())
+
+
 def _needs_start(device: str | Sequence[str]) -> bool:
-    return device != "cpu" and "cupy" not in sys.modules and _has_cupy()
+    return may_use_gpu(device) and "cupy" not in sys.modules
 
 
 @cache

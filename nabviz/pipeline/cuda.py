@@ -21,11 +21,13 @@ import numpy as np
 from nabviz.filters.plan import DAMAGED
 from nabviz.filters.sums.cuda import Analyser
 from nabviz.filters.sweep.cuda import swept
+from nabviz.formats import Waveforms
 from nabviz.formats.cuda import Uploader, uploader_for
-from nabviz.gpu import cpu_cores
+from nabviz.gpu import Device, cpu_cores
 from nabviz.gpu.memory import device_bytes, free_bytes, is_out_of_memory, on_device, pinned, upload
 from nabviz.gpu.staging import Staging
-from nabviz.pipeline.job import Batch, Job, Stages, device_array_of
+from nabviz.pipeline.job import Batch, Job, Stages, device_array_of, plan_for
+from nabviz.settings import Settings
 
 #: The bytes in a batch and the number of streams, for samples that are already on the device.
 _ON_DEVICE = 1 << 30, 2
@@ -174,6 +176,16 @@ class CudaWorkers:
 
     def worker(self, index: int) -> Callable[[int, int], Batch]:
         return self._slots[index]
+
+
+def compile_filter(device: Device, waves: Waveforms) -> None:
+    """Compile the filter's kernels for records of this length and type."""
+    any_settings = Settings(
+        rise=1, flat_top=0, decay=1, polarity="positive", trigger_rise=1, trigger_flat_top=0,
+        threshold=1,
+    )  # fmt: skip
+    with on_device(device):
+        Analyser(plan_for(waves, any_settings, "sums"), waves.dtype, 1, with_traces=False)
 
 
 def _in_place(job: Job) -> bool:

@@ -1,7 +1,9 @@
 """A job: everything about a run that is decided and checked before the run starts."""
 
+import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,12 +13,12 @@ from numpy.typing import NDArray
 
 from nabviz import formats
 from nabviz.arrays import Integers, Mask
-from nabviz.errors import SettingsError
+from nabviz.errors import NabvizError, SettingsError
 from nabviz.filters.plan import DAMAGED, Features, Plan, make_plan
 from nabviz.filters.sweep import Sweep, Swept
 from nabviz.formats import Source, Waveforms
-from nabviz.gpu import Device, choose_devices, labels_of, start_up
-from nabviz.settings import Settings
+from nabviz.gpu import Device, choose_devices, labels_of, may_use_gpu, start_up
+from nabviz.settings import MEASURED, Settings
 from nabviz.suggestions import completed
 from nabviz.units import whole
 
@@ -157,6 +159,25 @@ def check_counts(streams: Any, batch_size: Any) -> tuple[int | None, int | None]
     )
 
 
+def compile_ahead(waves: Waveforms, settings: Settings | None, device: str | Sequence[str]) -> None:
+    """Compile a process's first kernels in the background, while settings are being measured.
+
+    With empty caches each of the two takes some seconds. No kernel depends on the settings.
+    """
+    are_given = all(getattr(settings, name, None) is not None for name in MEASURED)
+    if are_given or not (len(waves) and may_use_gpu(device)) or "nabviz.pipeline.cuda" in sys.modules:
+        return
+
+    def attempt() -> None:
+        with suppress(NabvizError):  # The job itself will raise it again.
+            if (first := choose_devices(device)[0]).is_gpu:
+                from nabviz.pipeline.cuda import compile_filter
+
+                compile_filter(first, waves)
+
+    threading.Thread(target=attempt, name="nabviz-compile").start()
+
+
 def make_job(
     source: Source,
     settings: Settings | None,
@@ -175,6 +196,7 @@ def make_job(
     if array is not None:
         array.device.synchronize()  # A stream that is still filling the array must finish first.
     start_up(device)
+    compile_ahead(waves, settings, device)
     settings, has_no_pulses = completed(waves, settings)
     plan = _plan_of(waves, settings, engine)
     chosen = choose_devices(device, near=0 if array is None else array.device.id)

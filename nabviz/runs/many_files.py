@@ -11,6 +11,7 @@ from typing import Any
 from nabviz.errors import InputError
 from nabviz.formats import Waveforms
 from nabviz.hdf5_lock import Hdf5Thread
+from nabviz.pipeline.job import compile_ahead
 from nabviz.runs import netcdf
 from nabviz.runs.by_file import ByFile, InputState
 from nabviz.runs.executors import Executor, LocalExecutor
@@ -36,7 +37,7 @@ class ManyFiles(ByFile):
         for path, count in Counter(paths).items():
             if count > 1:
                 raise InputError(f"{path} is named twice")
-        config, first = _config_from_first_file(paths, options)
+        config, first = _config_from_first_file(paths, options, is_local=not client)
         self._executor: Executor
         if client:
             from nabviz.runs.cluster import Cluster  # Dask is imported only when it is needed.
@@ -160,7 +161,7 @@ class ManyFiles(ByFile):
         )
 
 
-def _config_from_first_file(paths: list[Path], options: RunOptions) -> tuple[RunConfig, Waveforms]:
+def _config_from_first_file(paths: list[Path], options: RunOptions, is_local: bool) -> tuple[RunConfig, Waveforms]:
     """Return the config made from the first file that opens and has waveforms, and that file."""
     empty: Waveforms | None = None
     first_error = None
@@ -168,6 +169,7 @@ def _config_from_first_file(paths: list[Path], options: RunOptions) -> tuple[Run
         try:
             waves = options.open(path)
             if len(waves):
+                compile_ahead(waves, options.settings, options.device if is_local else "cpu")
                 return RunConfig.from_first(options, waves), waves
             empty = waves if empty is None else empty
         except InputError as error:

@@ -1,8 +1,11 @@
 """`process` and `start`, which check their arguments and choose the kind of run."""
 
+import sys
+import threading
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +18,7 @@ from nabviz.formats.arrays import is_array
 from nabviz.formats.opening import checked
 from nabviz.formats.paths import of_table, paths_of, skipped_files_caution
 from nabviz.formats.readers import as_array
-from nabviz.gpu import start_driver, start_up
+from nabviz.gpu import start_up
 from nabviz.hdf5_lock import lending_h5py, refuse_if_alone
 from nabviz.pipeline.job import check_counts, make_job
 from nabviz.runs.handle import Run, RunThread
@@ -117,11 +120,9 @@ def process(
     >>> result.energy.shape
     (50,)
     """
-    arguments = dict(locals())
-    start_driver("cpu" if client else device)
-    import xarray  # noqa: F401 - the result needs it, and CUDA starts during the import
-
-    run = start(**arguments)
+    if "xarray" not in sys.modules:  # Only the finished result needs it.
+        threading.Thread(target=import_module, args=("xarray",), name="nabviz-start-up").start()
+    run = start(**locals())
     try:
         return run._result(must_finish=True)
     except BaseException as error:

@@ -29,6 +29,7 @@ NEED_A_GPU = {
 }
 ANYWHERE = {
     "cpu": "on_cpu:run",
+    "measurements": "measurements:run",
     "tiles": "nab_files:tiles",
     "opening": "opening:run",
     "memory": "whole_runs:memory",
@@ -39,12 +40,13 @@ ANYWHERE = {
     "small": "small_files:run",
     "headline": "headline:run",
     "disk": "headline:disk",
+    "shape": "shape:run",
     "long_day": "long_day:run",
     "slider": "slider:run",
 }
 PARTS = NEED_A_GPU | ANYWHERE
 #: What runs if no part is named, in this order. It takes about four minutes with a GPU.
-DEFAULT = ("device", "first", "small", "cpu", "rates", "headline", "disk")
+DEFAULT = ("device", "measurements", "shape", "first", "small", "cpu", "rates", "headline", "disk")
 #: These use the files of the part before. Any other starts with an empty folder, for the room.
 SHARING_FILES = ("streams", "disk")
 

@@ -165,7 +165,11 @@ def compile_ahead(waves: Waveforms, settings: Settings | None, device: str | Seq
     With empty caches each of the two takes some seconds. No kernel depends on the settings.
     """
     are_given = all(getattr(settings, name, None) is not None for name in MEASURED)
-    if are_given or not (len(waves) and may_use_gpu(device)) or "nabviz.pipeline.cuda" in sys.modules:
+    if (
+        are_given
+        or not (len(waves) and may_use_gpu(device))
+        or "nabviz.pipeline.cuda" in sys.modules
+    ):
         return
 
     def attempt() -> None:
@@ -196,7 +200,8 @@ def make_job(
     if array is not None:
         array.device.synchronize()  # A stream that is still filling the array must finish first.
     start_up(device)
-    compile_ahead(waves, settings, device)
+    if array is None:
+        compile_ahead(waves, settings, device)
     settings, has_no_pulses = completed(waves, settings)
     plan = _plan_of(waves, settings, engine)
     chosen = choose_devices(device, near=0 if array is None else array.device.id)

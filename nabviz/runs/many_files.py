@@ -161,7 +161,9 @@ class ManyFiles(ByFile):
         )
 
 
-def _config_from_first_file(paths: list[Path], options: RunOptions, is_local: bool) -> tuple[RunConfig, Waveforms]:
+def _config_from_first_file(
+    paths: list[Path], options: RunOptions, is_local: bool
+) -> tuple[RunConfig, Waveforms]:
     """Return the config made from the first file that opens and has waveforms, and that file."""
     empty: Waveforms | None = None
     first_error = None

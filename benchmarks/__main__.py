@@ -35,6 +35,8 @@ ANYWHERE = {
     "memory": "whole_runs:memory",
     "cpu_map": "maps:on_one_core",
     "cuts": "cuts:run",
+    "timing": "timing:run",
+    "spectrum": "spectrum:run",
     "events": "events:run",
     "first": "first_result:run",
     "small": "small_files:run",

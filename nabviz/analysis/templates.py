@@ -83,7 +83,7 @@ def average_pulse(
     )
 
     def taller_half(rows: Integers, most: int) -> Integers:
-        return rows[energy[rows] >= np.median(energy[rows])][:most]
+        return np.asarray(rows[energy[rows] >= np.median(energy[rows])][:most])
 
     def batch_of(rows: Integers) -> Any:
         channels = result["channel"].to_numpy()[rows] if "channel" in result else None

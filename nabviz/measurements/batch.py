@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from nabviz.arrays import Array, Integers
 from nabviz.compiled import compiled
 from nabviz.errors import SettingsError
-from nabviz.filters.plan import LEVELS, TIME_TIE, Plan
+from nabviz.filters.plan import LEVEL_COUNT, LEVELS, TIME_TIE, Plan
 from nabviz.filters.sums.cpu import analyse
 from nabviz.settings.kinds import Length, Offset
 from nabviz.units import Time
@@ -171,13 +171,13 @@ def filtered_batch(
     plan: Plan, sample_period: float | None, samples: NDArray[Any], channels: Integers | None
 ) -> Batch:
     """Filter a few waveforms on the CPU, and return them as a batch to measure."""
-    samples = np.require(samples, requirements="CW")
+    samples = np.require(samples, requirements=("C", "W"))
     numbers = np.zeros(len(samples), int) if channels is None else channels
     index = np.zeros(len(samples), np.int32)
     if plan.settings.channels:
         index = plan.settings_index(numbers)
     features, levels = analyse(plan, samples, index, with_traces=False)
-    found = levels.view(float).reshape(len(samples), len(LEVELS)), features.waveforms["energy"]
+    found = levels.view(float).reshape(len(samples), LEVEL_COUNT), features.waveforms["energy"]
     return Batch(np, plan, sample_period, samples, index, *found, lambda: numbers, {})
 
 

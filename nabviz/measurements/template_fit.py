@@ -243,7 +243,7 @@ def _table(template: Template, stretch: bool, period: float | None, pole_zero: f
     search = int(max(min(_SEARCH, tail / 4), 2))
     before = min(search + math.ceil(3 * edge) + 4, 600)
     after = int(max(min(max(_AFTER, 6 * edge), tail - search, 700), search + 4))
-    factors = STRETCH_STEP ** (np.arange(STRETCHES) - STRETCHES // 2)
+    factors: Floats = np.power(STRETCH_STEP, np.arange(STRETCHES) - STRETCHES // 2)
     size = before + after + 2 * search + 1
     shape = (*halves.shape, STRETCHES if stretch else 1, PHASES, size)
     if 4 * math.prod(shape) > _MOST_TABLE_BYTES:
@@ -291,8 +291,8 @@ def _score(data: NDArray[np.float32], shape: NDArray[np.float32]) -> tuple[float
         cross += data[n] * shape[n]
         total += shape[n]
         squares += shape[n] * shape[n]
-    norm = max(squares - total * total / len(data), 1e-30)
-    return cross / math.sqrt(norm), cross / norm
+    norm = max(float(squares - total * total / len(data)), 1e-30)
+    return float(cross) / math.sqrt(norm), float(cross) / norm
 
 
 @compiled

@@ -65,9 +65,10 @@ class Survey:
         self._window = min(given.baseline_length, size)
 
         # Where the pulses are, and how much of each record comes before them.
-        self._early, self._typical, self._late = (
-            np.quantile(steps.position[found], (0.1, 0.5, 0.9)) if found.any() else (size, size, 0)
-        )
+        places: Sequence[float] = (size, size, 0)
+        if found.any():
+            places = np.quantile(steps.position[found], (0.1, 0.5, 0.9)).tolist()
+        self._early, self._typical, self._late = places
         self._clear = self._width + steps.scale if self.has_pulses else 0
         self._quiet = np.minimum(steps.first, int(self._typical)) - self._clear
         if self.has_pulses and np.median(self._quiet) < 16:
@@ -222,7 +223,7 @@ class Survey:
         if len(rises) == 1:
             return rises[0]
         noise = np.array([self._meter.sigma(TRAPEZOID, rise, flat_top) for rise in rises])
-        return rises[np.flatnonzero(noise <= noise.min() + 1e-4 * self._floor)[-1]]
+        return rises[int(np.flatnonzero(noise <= noise.min() + 1e-4 * self._floor)[-1])]
 
     def _trigger_rise(self, top: int) -> int:
         size, width, room = self._size, self._width, self._room - 2 * top
@@ -238,7 +239,7 @@ class Survey:
         if len(usual) + len(others) == 1:
             return longest
         lead = 3 * max(usual + others) + 2 * top
-        pulse = np.arange(2 * lead) >= lead
+        pulse = (np.arange(2 * lead) >= lead).astype(float)
         if self.has_pulses:
             pulse = average_pulse(self._y, self._steps, lead + self._clear)
             pulse[:lead] = pulse[lead]

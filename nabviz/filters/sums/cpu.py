@@ -15,6 +15,7 @@ from nabviz.filters.plan import (
     CLIP_RUN,
     DAMAGED,
     FIXED,
+    LEVEL_COUNT,
     LEVELS,
     PULSE,
     WAVEFORM,
@@ -36,7 +37,7 @@ def analyse(
     Row i uses the settings in `plan.filters[settings_index[i]]`.
     """
     count = len(samples)
-    waveforms, levels = np.zeros(count, WAVEFORM), np.full(count * len(LEVELS), np.nan).view(LEVELS)
+    waveforms, levels = np.zeros(count, WAVEFORM), np.full(count * LEVEL_COUNT, np.nan).view(LEVELS)
     pulses = np.empty(count * plan.max_pulses, PULSE)
     traces = np.empty((2, count if with_traces else 0, plan.length), np.float32)
     found = _analyse(

@@ -47,10 +47,13 @@ ANYWHERE = {
     "slider": "slider:run",
 }
 PARTS = NEED_A_GPU | ANYWHERE
-#: What runs if no part is named, in this order. It takes about four minutes with a GPU.
-DEFAULT = ("device", "measurements", "shape", "first", "small", "cpu", "rates", "headline", "disk")
+#: What runs if no part is named, in this order. It takes four to five minutes with a GPU.
+DEFAULT = (
+    "device", "spectrum", "measurements", "shape", "first", "small", "cpu", "rates", "disk",
+    "headline",
+)  # fmt: skip
 #: These use the files of the part before. Any other starts with an empty folder, for the room.
-SHARING_FILES = ("streams", "disk")
+SHARING_FILES = ("headline",)
 
 
 def main() -> None:
@@ -59,7 +62,7 @@ def main() -> None:
         "parts", nargs="*", help=f"any of {', '.join(PARTS)}; if none, {', '.join(DEFAULT)}"
     )
     parser.add_argument(
-        "--gigabytes", type=float, default=8, help="the plain file; all take 4 × this"
+        "--gigabytes", type=float, default=8, help="the size of the large files"
     )
     parser.add_argument("--folder", type=Path, help="where the files are made")
     parser.add_argument("--nabpy", metavar="PYTHON", help="a Python that has nabPy installed")

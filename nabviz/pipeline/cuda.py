@@ -142,6 +142,8 @@ class CudaWorkers:
                 room = min(job.waves.stored_rows * job.row_bytes, free_bytes(job.device.index) // 2)
                 # Jobs that share the machine keep it busy together, so each can use larger batches.
                 least = _LEAST_BATCH_BYTES if job.share == 1 else min(room // 2, target // 2)
+                if job.share > 1 and room <= target:  # One batch needs no thread of its own.
+                    least = room
                 target = min(target, max(room // (2 * threads), least, _LEAST_BATCH_BYTES))
             elif not _in_place(job) or job.plan.length > 1 << 14:
                 target //= 8  # Such batches need device memory of their own.

@@ -61,9 +61,7 @@ def main() -> None:
     parser.add_argument(
         "parts", nargs="*", help=f"any of {', '.join(PARTS)}; if none, {', '.join(DEFAULT)}"
     )
-    parser.add_argument(
-        "--gigabytes", type=float, default=8, help="the size of the large files"
-    )
+    parser.add_argument("--gigabytes", type=float, default=8, help="the size of the large files")
     parser.add_argument("--folder", type=Path, help="where the files are made")
     parser.add_argument("--nabpy", metavar="PYTHON", help="a Python that has nabPy installed")
     options = parser.parse_args()

@@ -4,13 +4,11 @@ import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BytesIO, FileIO
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
 import h5py
-
-from nabviz.hdf5_lock import h5py_turn
 
 #: How a file system says that it has no `flock`. 524 is Linux's ENOTSUPP, which has no name here.
 _NO_FLOCK = (524, errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
@@ -77,19 +75,6 @@ def new_hdf5(path: Path, **options: Any) -> Iterator[Any]:
         finally:
             if sink.error:
                 raise sink.error
-
-
-@contextmanager
-def small_hdf5(path: Path, **options: Any) -> Iterator[Any]:
-    """Like `new_hdf5`, but keep the file in memory until it is whole.
-
-    HDF5 makes a hundred small writes, and after each the thread would wait for the interpreter
-    lock while it holds h5py's lock.
-    """
-    image = BytesIO()
-    with h5py_turn(), h5py.File(image, "w", **options) as root:
-        yield root
-    path.write_bytes(image.getbuffer())
 
 
 def check_written(root: Any) -> None:

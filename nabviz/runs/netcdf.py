@@ -6,8 +6,10 @@ input. The libraries are slower at reading too: a result of 50,000 waveforms and
 results, so xarray reads only the files that another program wrote.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
+from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +19,8 @@ from numpy.typing import NDArray
 
 from nabviz.columns import DIMENSIONS
 from nabviz.filters.columns import FLAG_COLUMNS
-from nabviz.hdf5_files import new_hdf5, open_hdf5, small_hdf5
+from nabviz.hdf5_files import new_hdf5, open_hdf5
+from nabviz.hdf5_lock import h5py_turn
 from nabviz.pipeline.results import AnyResult, Result
 
 if TYPE_CHECKING:
@@ -41,7 +44,7 @@ _SMALL_BYTES = 8 << 20
 def write(result: AnyResult, path: Path, **more: str) -> None:
     """Write a result, whose variables have one dimension each, with `more` attributes."""
     is_small = sum(each.values.nbytes for each in result.variables.values()) <= _SMALL_BYTES
-    with (small_hdf5 if is_small else new_hdf5)(path, track_order=True) as root:
+    with (_in_memory if is_small else new_hdf5)(path, track_order=True) as root:
         _write_attributes(root.id, {_WRITER[0]: np.bytes_(_WRITER[1]), **result.attrs, **more})
         scales: dict[str, Any] = {}
         for number, name in enumerate(DIMENSIONS):
@@ -62,6 +65,19 @@ def write(result: AnyResult, path: Path, **more: str) -> None:
                 stored = _column(root.id, str(key), len(values), values)
                 h5py.h5ds.attach_scale(stored, scales[str(variable.dims[0])], 0)
                 _write_attributes(stored, about)
+
+
+@contextmanager
+def _in_memory(path: Path, **options: Any) -> Iterator[Any]:
+    """Like `new_hdf5`, but keep the file in memory until it is whole.
+
+    HDF5 makes a hundred small writes, and after each the thread would wait for the interpreter
+    lock while it holds h5py's lock.
+    """
+    image = BytesIO()
+    with h5py_turn(), h5py.File(image, "w", **options) as root:
+        yield root
+    path.write_bytes(image.getbuffer())
 
 
 @lru_cache(64)

@@ -49,8 +49,7 @@ def why_flagged(
     is_tilted = np.mean(flags & on_tail == on_tail) > 0.9 * shares[flag]
     if flag == Flag.PILE_UP and settings.max_tilt is not None and is_tilted:
         advice = _ON_TAILS
-    # The share is rounded down, so that the warnings about many files are alike and can be joined.
-    tenths = int(10 * shares[flag])
-    many = "All" if tenths == 10 else f"Over {10 * tenths}% of the"
+    # There is no exact share, so that the warnings about many files are alike and can be joined.
+    many = "Most" if shares[flag] > 1 / 2 else "Many"
     effect = "" if flag == Flag.NO_PULSE else ", and spectra leave them out"
     return f"{many} waveforms are flagged {flag_names(flag)[0]}{effect}. {advice}"

@@ -15,7 +15,7 @@ from nabviz import InputError, NabvizWarning
 from nabviz.cli import main
 from nabviz.formats import nab_daq
 from tests.support.makers import DATA, SETTINGS, assert_same
-from tests.support.runs import LENGTH, SAMPLES, add, identities, reach, until
+from tests.support.runs import LENGTH, SAMPLES, add, identities, reach, until, without_flag_advice
 
 START = np.datetime64("2025-06-15T15:06:40.25", "ns")
 #: Not in the order of bc, with padding and an unplugged channel.
@@ -75,7 +75,7 @@ def test_the_folder_opens_and_runs(folder, tmp_path, device):
     for source in folder, folder / "*", sorted(folder.iterdir()):
         with pytest.warns(NabvizWarning, match="several event types.*table=") as said:
             assert_is(nabviz.process(source, SETTINGS, device=device), range(80), device)
-        assert len(said) == 1
+        assert len(without_flag_advice(each.message for each in said)) == 1
         for kind, table in enumerate(["singles", "Coincidences", "pulsers"]):
             for output in None, tmp_path / table:
                 result = nabviz.process(source, SETTINGS, device=device, table=table, output=output)

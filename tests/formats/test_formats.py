@@ -219,8 +219,8 @@ def test_binaries_beside_hdf5_are_pointed_out(tmp_path):
 
 def test_a_report_tells_netcdf_waveforms_from_results(tmp_path):
     xr.Dataset({"x": (("waveform", "sample"), mixed(20))}).to_netcdf(tmp_path / "a.nc")
-    assert len(_result_of([str(tmp_path)], None, {}, "cpu")[1]) == 20
-    assert _result_of([str(DATA / "result_v1.nc")], None, {}, "cpu")[1] is None
+    assert len(_result_of([str(tmp_path)], None, None, {}, "cpu")[1]) == 20
+    assert _result_of([str(DATA / "result_v1.nc")], None, None, {}, "cpu")[1] is None
 
 
 selections = st.one_of(

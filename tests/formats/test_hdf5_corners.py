@@ -13,7 +13,7 @@ import nabviz
 from nabviz import InputError, NabvizWarning, OutputError
 from nabviz.formats import nab
 from nabviz.pipeline import batches
-from nabviz.simulation import runs
+from nabviz.simulation import electronics, runs
 from tests.formats.test_lh5 import add_rows
 from tests.support.makers import SETTINGS, assert_same, mixed, write_rice
 
@@ -169,12 +169,12 @@ def small_disk():
 @pytest.mark.parametrize("storage", [{}, {"tiled": True}, {"compress": True}])
 def test_the_simulator_stops_when_the_disk_is_full(tmp_path, small_disk, monkeypatch, storage):
     nabviz.simulate("beta", 5, length=500, output=tmp_path / "warm.h5", **storage)
-    made, digitize = [], runs.digitize
+    made, digitize = [], electronics.digitize
     monkeypatch.setattr(runs, "cpu_cores", lambda: 1)
-    monkeypatch.setattr(runs, "digitize", lambda *given: made.append(1) or digitize(*given))
+    monkeypatch.setattr(electronics, "digitize", lambda *given: made.append(1) or digitize(*given))
     with small_disk, pytest.raises(OutputError, match="Cannot write.*too large"):
         nabviz.simulate("beta", 15_000, length=1000, output=tmp_path / "a.h5", **storage)
-    assert len(made) < 8
+    assert 0 < len(made) < 8
     assert [path.name for path in tmp_path.iterdir()] == ["warm.h5"]
 
 

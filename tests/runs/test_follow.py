@@ -25,6 +25,7 @@ from tests.support.runs import (
     reach,
     records,
     until,
+    without_flag_advice,
 )
 
 STRIDE = len(records(0, 1))
@@ -253,8 +254,9 @@ def test_what_never_opens_is_reported_at_the_end(folder, follow):
     (folder / "Run7_9RIO0.wave").write_bytes(b"")
     with pytest.warns(NabvizWarning) as caught:
         assert not follow(until_quiet=0.2).result().complete
-    assert "20 whole records" in str(caught[0].message)
-    assert "Run7_9RIO0.wave: the file is empty" in str(caught[1].message)
+    said = without_flag_advice(each.message for each in caught)
+    assert "20 whole records" in said[0]
+    assert "Run7_9RIO0.wave: the file is empty" in said[1]
 
 
 def test_a_stranger_s_file_is_not_replaced(folder, follow, tmp_path):
@@ -292,7 +294,7 @@ def test_the_command_ends_well_on_ctrl_c(folder, tmp_path):
         until(lambda: len(identities(tmp_path / "out")) == 2)
         child.send_signal(signal.SIGINT)
         printed, said = child.communicate(timeout=120)
-    assert (child.returncode, said) == (0, "")
+    assert (child.returncode, without_flag_advice(said.splitlines())) == (0, [])
     assert "30 of 30 waveforms in 2 of 2 files" in printed
     assert_is_the_run(nabviz.load(tmp_path / "out"), [20, 10])
 

@@ -25,6 +25,7 @@ from tests.support.runs import (
     make_run,
     records,
     until,
+    without_flag_advice,
 )
 
 COUNTS = [30, 1, 45, 17, 60]
@@ -333,7 +334,7 @@ def test_a_full_disk(tmp_path, out, flags):
     run(tmp_path / "in", tmp_path / "warm")  # Or numba might be the one to write a large file.
     with command(*flags, first=limit) as child:
         _, said = child.communicate(timeout=120)
-    assert (child.returncode, said.count("\n")) == (1, 1)
+    assert (child.returncode, len(without_flag_advice(said.splitlines()))) == (1, 1)
     assert "Cannot write" in said
     assert "Run7_14RIO0.nc" not in identities(out)
     assert run(tmp_path / "in", out).progress.files_reused >= 2

@@ -84,7 +84,7 @@ def test_a_wake_is_given_in_parts(device):
 
 def test_a_tall_second_pulse_in_every_record_is_not_learnt():
     records = noisy([record((800, h), (1400, 0.6 * h)) for h in np.linspace(500, 3000, 60)])
-    with pytest.warns(NabvizWarning, match="All waveforms are flagged pile_up"):
+    with pytest.warns(NabvizWarning, match="Most waveforms are flagged pile_up"):
         assert (nabviz.process(records).pulse_count == 2).all()
 
 
@@ -235,7 +235,7 @@ def test_brief_clipping_in_volts_is_measured(device):
     ("changes", "message"),
     [
         ({"wake": "off", "min_step": "off"}, "flagged pile_up, and spectra leave them out.*wake="),
-        ({"threshold": 1e5}, "All waveforms are flagged no_pulse.*threshold="),
+        ({"threshold": 1e5}, "Most waveforms are flagged no_pulse.*threshold="),
         ({"saturation": 1100}, "flagged saturated.*saturation="),
         ({"rise": 480, "flat_top": 60}, "flagged cut_off.*rise="),
     ],

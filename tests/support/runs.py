@@ -78,3 +78,8 @@ def reach(run, count):
     until(lambda: run.wait(0) or (run.progress.done >= count and not run.progress.inflow.lag))
     assert run.error is None
     assert run.progress.done == count
+
+
+def without_flag_advice(messages):
+    """The made-up records are mostly flagged, which a run rightly warns of."""
+    return [each for each in map(str, messages) if "waveforms are flagged" not in each]

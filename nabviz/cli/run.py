@@ -22,6 +22,7 @@ from nabviz.cli.terminal import (
     complain,
     printable,
 )
+from nabviz.gpu import start_driver
 from nabviz.settings import DECLARED, Settings, load_kernel
 from nabviz.settings.kinds import Setting, Taps
 
@@ -83,6 +84,8 @@ def run(
     the command processes only the files that have no result yet. The exit status is 1 if any file
     failed, and 130 if the run was stopped.
     """
+    if scheduler is None:
+        start_driver(device)  # CUDA starts while the rest of nabviz is imported.
     chosen = with_measures(_chosen_settings(settings, flags), measure)
     options = {
         "table": table, "format": format, "length": length, "dtype": dtype,

@@ -1,7 +1,9 @@
 """A job: everything about a run that is decided and checked before the run starts."""
 
+import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,12 +13,12 @@ from numpy.typing import NDArray
 
 from nabviz import formats
 from nabviz.arrays import Integers, Mask
-from nabviz.errors import SettingsError
+from nabviz.errors import NabvizError, SettingsError
 from nabviz.filters.plan import DAMAGED, Features, Plan, make_plan
 from nabviz.filters.sweep import Sweep, Swept
 from nabviz.formats import Source, Waveforms
-from nabviz.gpu import Device, choose_devices, labels_of, start_up
-from nabviz.settings import Settings
+from nabviz.gpu import Device, choose_devices, labels_of, may_use_gpu, start_up
+from nabviz.settings import MEASURED, Settings
 from nabviz.suggestions import completed
 from nabviz.units import whole
 
@@ -137,7 +139,11 @@ def device_array_of(waves: Waveforms) -> Any:
 
 def plan_for(waves: Waveforms, settings: Settings | None, engine: str) -> Plan:
     """Complete the settings from the data, and lay them out for these waveforms."""
-    plan = make_plan(completed(waves, settings).settings, waves.length, waves.full_scale, engine)
+    return _plan_of(waves, completed(waves, settings).settings, engine)
+
+
+def _plan_of(waves: Waveforms, complete: Settings, engine: str) -> Plan:
+    plan = make_plan(complete, waves.length, waves.full_scale, engine)
     if plan.settings.channels and len(waves) and "channel" not in waves.headers:
         raise SettingsError(
             "The settings differ by channel, but these waveforms have none; "
@@ -151,6 +157,29 @@ def check_counts(streams: Any, batch_size: Any) -> tuple[int | None, int | None]
         None if streams is None else whole("streams", streams, 1, MAX_STREAMS),
         None if batch_size is None else whole("batch_size", batch_size),
     )
+
+
+def compile_ahead(waves: Waveforms, settings: Settings | None, device: str | Sequence[str]) -> None:
+    """Compile a process's first kernels in the background, while settings are being measured.
+
+    With empty caches each of the two takes some seconds. No kernel depends on the settings.
+    """
+    are_given = all(getattr(settings, name, None) is not None for name in MEASURED)
+    if (
+        are_given
+        or not (len(waves) and may_use_gpu(device))
+        or "nabviz.pipeline.cuda" in sys.modules
+    ):
+        return
+
+    def attempt() -> None:
+        with suppress(NabvizError):  # The job itself will raise it again.
+            if (first := choose_devices(device)[0]).is_gpu:
+                from nabviz.pipeline.cuda import compile_filter
+
+                compile_filter(first, waves)
+
+    threading.Thread(target=attempt, name="nabviz-compile").start()
 
 
 def make_job(
@@ -171,8 +200,10 @@ def make_job(
     if array is not None:
         array.device.synchronize()  # A stream that is still filling the array must finish first.
     start_up(device)
+    if array is None:
+        compile_ahead(waves, settings, device)
     settings, has_no_pulses = completed(waves, settings)
-    plan = plan_for(waves, settings, engine)
+    plan = _plan_of(waves, settings, engine)
     chosen = choose_devices(device, near=0 if array is None else array.device.id)
     for each in chosen:
         if array is not None and each.index not in (None, array.device.id):

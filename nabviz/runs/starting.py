@@ -1,12 +1,14 @@
 """`process` and `start`, which check their arguments and choose the kind of run."""
 
+import sys
+import threading
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import numpy as np
-import xarray as xr
 from numpy.typing import DTypeLike
 
 from nabviz import formats
@@ -19,7 +21,6 @@ from nabviz.formats.readers import as_array
 from nabviz.gpu import start_up
 from nabviz.hdf5_lock import lending_h5py, refuse_if_alone
 from nabviz.pipeline.job import check_counts, make_job
-from nabviz.runs.following.follower import Follower
 from nabviz.runs.handle import Run, RunThread
 from nabviz.runs.many_files import ManyFiles
 from nabviz.runs.one_job import OneJob
@@ -29,6 +30,7 @@ from nabviz.saving import PathLike, user_path
 from nabviz.settings import Settings, without_measurements
 
 if TYPE_CHECKING:
+    import xarray as xr
     from distributed import Client
 
 
@@ -51,7 +53,7 @@ def process(
     dtype: DTypeLike | None = None,
     sample_period: str | None = None,
     tick: str | None = None,
-) -> xr.Dataset:
+) -> "xr.Dataset":
     """Filter every waveform, and return its energy, time, pulses and flags.
 
     If the run fails or is interrupted, the exception's attribute `partial` holds what was finished.
@@ -118,6 +120,8 @@ def process(
     >>> result.energy.shape
     (50,)
     """
+    if "xarray" not in sys.modules:  # Only the finished result needs it.
+        threading.Thread(target=import_module, args=("xarray",), name="nabviz-start-up").start()
     run = start(**locals())
     try:
         return run._result(must_finish=True)
@@ -262,6 +266,8 @@ def start(
         )
         with lending_h5py():  # Another run may need h5py before it can release the output folder.
             if follow:
+                from nabviz.runs.following.follower import Follower
+
                 work = Follower(waves, options, until_quiet)
             else:
                 paths = [path.absolute() for path in paths_of(waves)]

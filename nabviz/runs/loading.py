@@ -72,7 +72,7 @@ class Results:
         self._copies: dict[Path, Path] = {}
 
     def __iter__(self) -> "Iterator[xr.Dataset]":
-        first = None
+        settings, periods = None, set[float | None]()
         recipes = {folder: manifest.recipe for folder, manifest in self._manifests.items()}
         for path in self.paths:
             part = read(path, self._names)
@@ -83,8 +83,15 @@ class Results:
                     "the folder's last run, which did not reach it"
                 )
             if recipe != "":  # Such a result is empty, and its settings were never used.
-                first = first or (Settings.from_result(part), part.attrs.get("sample_period"))
-                _check_alike(part, path, *first)
+                settings = settings or Settings.from_result(part)
+                _check_settings(part, path, settings)
+            # An empty LH5 file has no sample period, because each of its rows states its own.
+            if part.sizes.get("waveform"):
+                periods.add(part.attrs.get("sample_period"))
+            if len(periods) > 1:
+                raise InputError(
+                    f"Cannot join {path} to the other results: its sample period differs"
+                )
             manifest = self._manifests.get(path.parent)
             state = manifest.inputs.get(path.name, {}).get("state", "") if manifest else ""
             if not part.attrs["complete"]:
@@ -134,7 +141,7 @@ def _manifest_of(path: Path) -> Manifest | None:
     return Manifest.of(path) if os.path.isdir(path) else None  # noqa: PTH112 - as in `paths_of`
 
 
-def _check_alike(part: "xr.Dataset", path: Path, settings: Settings, period: float | None) -> None:
+def _check_settings(part: "xr.Dataset", path: Path, settings: Settings) -> None:
     own = Settings.from_result(part)
     if own != settings:
         from nabviz.measurements.stored import difference
@@ -142,8 +149,6 @@ def _check_alike(part: "xr.Dataset", path: Path, settings: Settings, period: flo
         how = difference(settings, own)
         why = f"its settings differ ({how})" if how else "its settings differ"
         raise InputError(f"Cannot join {path} to the other results: {why}")
-    if part.attrs.get("sample_period") != period:
-        raise InputError(f"Cannot join {path} to the other results: its sample period differs")
 
 
 def read(path: Path, names: Collection[str] | None = None) -> "xr.Dataset":

@@ -212,3 +212,31 @@ def test_the_flight_tab_joins_hits_names_its_time_and_draws_the_teardrop(tune):
     assert 1 < ui.shown("flight_teardrop_y")["end"] * 13.18**2 < 1.5
     ui["flight-time"].value = "energy"
     assert "times in samples" in ui.text("flight-caption")
+
+
+def stamped(ticks):
+    """Each event has a record in both channels, and its second pulse comes 2 samples later."""
+    event, channel = np.divmod(np.arange(2 * len(ticks)), 2)
+    headers = {"channel": channel, "daq_event": event, "noise": 1 + event / 1000}
+    return result_of(10**6 * ticks[event], 5000.0, 100.0 + 2 * channel, **headers)
+
+
+def test_a_clock_that_gives_several_events_one_timestamp_is_refused():
+    coarse = stamped(np.arange(100) // 10 * 16)  # A DRS4 file has the computer's clock.
+    for call in events, lambda result: coincidences(result, **ANY):
+        with pytest.raises(AnalysisError, match='too coarse.* 90% .*by="daq_event"'):
+            call(coarse)
+    assert coincidences(coarse, by="daq_event", **ANY).sizes["pair"] == 100
+    assert coincidences(stamped(np.arange(100)), **ANY).sizes["pair"] == 100
+    # Records that were stored twice are not the clock's fault, and count once.
+    twice = stamped(np.arange(100) // 2).assign(noise=lambda result: 0 * result.noise + 1)
+    assert coincidences(twice, **ANY).sizes["pair"] == 50
+
+
+def test_a_default_that_leaves_no_pairs_is_named():
+    result, sides = stamped(np.arange(10)), {"electron_channels": 0, "proton_channels": 1}
+    with pytest.warns(NabvizWarning, match='15 to 120 ADC, so pass proton="any"'):
+        coincidences(result, window=ANY["window"], **sides)
+    with pytest.warns(NabvizWarning, match="no pairs: the window is Nab's, 10 us to 50 us"):
+        coincidences(result, by="daq_event", proton="any", **sides)
+    assert not coincidences(result, window=ANY["window"], proton=(1, 2), **sides).sizes["pair"]

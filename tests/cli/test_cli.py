@@ -121,6 +121,8 @@ def test_doctor(cli, device):
     assert status == 0
     assert any(line.startswith(device) and ": works" in line for line in out.splitlines())
     assert "exercises on the CPU: they run" in out or "no C++ compiler" in out
+    assert "ROOT files: uproot" in out
+    assert "Parquet files: pyarrow" in out
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -168,7 +168,7 @@ def test_channels_open_together_by_length_whatever_else_they_hold(tmp_path):
     assert waves.table == "ch*/raw/waveform@150"
     assert waves.headers.channel.values.tolist() == [1, 1, 2]
     np.testing.assert_array_equal(waves.samples, ROWS[:3])
-    with pytest.raises(InputError, match="several tables"):
+    with pytest.raises(InputError, match=r"several tables.* ch\*/raw/waveform@150 \(3 × 150\)"):
         nabviz.open(tmp_path / "a.lh5", table="waveform")
 
 

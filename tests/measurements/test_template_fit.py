@@ -169,3 +169,10 @@ def test_bad_templates_are_refused(template, message):
 def test_there_must_be_a_clean_pulse():
     with pytest.raises(AnalysisError, match="nothing to average"):
         analysis.average_pulse(noisy([record()] * 3), SETTINGS)
+
+
+def test_an_average_that_goes_downwards_names_the_polarity():
+    dips = noisy([record((1200, 100))] * 3)
+    dips[:, 1400:1402] -= 400
+    with pytest.raises(AnalysisError, match="average of 2 pulses goes down.*polarity="):
+        analysis.average_pulse(dips, SETTINGS.replace(threshold=50))

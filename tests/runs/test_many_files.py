@@ -16,7 +16,7 @@ import nabviz
 from nabviz import InputError, NabvizWarning, OutputError, Settings, SettingsError
 from nabviz.runs.executors import LocalExecutor
 from nabviz.runs.store import FolderStore
-from tests.support.makers import DATA, SETTINGS, assert_same
+from tests.support.makers import DATA, SETTINGS, assert_same, write_lh5
 from tests.support.runs import (
     SAMPLES,
     assert_is_the_run,
@@ -144,6 +144,18 @@ def test_an_empty_subrun_gives_an_empty_result(tmp_path, out):
             root["waveforms/singles"][name] = h5py.Empty(node.dtype)
     result = run(tmp_path, out).result()
     assert (result.complete, result.sizes["waveform"], len(result.inputs)) == (1, 7, 2)
+
+
+@pytest.mark.parametrize("follow", [{}, {"follow": True, "until_quiet": 0.1}])
+@pytest.mark.parametrize("empty", "ab")
+def test_an_empty_file_needs_no_sample_period(tmp_path, out, empty, follow):
+    rows = nabviz.simulate("beta", 5, length=2500).samples
+    for name in "abc":
+        table = rows[: 0 if name == empty else 5] + np.int16(ord(name)), 16, {}
+        write_lh5(tmp_path / f"{name}.lh5", {"raw/waveform": table})
+    made = run(tmp_path, out, **follow).result()
+    for result in made, nabviz.load(out):
+        assert (result.complete, result.sizes["waveform"], result.sample_period) == (1, 10, 16)
 
 
 @pytest.mark.parametrize("follow", [{}, {"follow": True, "until_quiet": 0.1}])

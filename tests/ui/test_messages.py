@@ -30,7 +30,6 @@ def refuse(*_, **__):
         ("give length=7 if so, or length=8", "give record length 7 if so, or record length 8"),
         ('give dtype="int16"', 'choose the sample type "int16"'),
         ('it is unknown; pass sample_period="4 ns"', "it is unknown; fill in Sample period"),
-        ('pass sample_period="4 ns" when you open the data', "fill in Sample period"),
         ('open the data with its period, such as sample_period="4 ns"', "fill in Sample period"),
         ("give decay= to set it", "fill in Decay to set it"),
         ("No file named scan/length=5/a.h5", "No file named scan/length=5/a.h5"),

@@ -266,3 +266,32 @@ def test_the_labels_of_many_pulses_do_not_overlap(waves):
     assert f"{shaped['pulse_energy'].max():,.1f} ADC" in labels["text"]
     for height in set(labels["y"]):
         assert (np.diff(np.sort(labels["x"][labels["y"] == height])) >= 2).all()
+
+
+def test_a_tab_is_faded_while_it_shows_another_file_or_other_settings(tune, waves, monkeypatch):
+    ui = tune(waves[:300], device="cpu")
+    ui.tab("Fit")
+    (fit,) = ui.tuner._tabs._built.values()
+    seen, refresh = [], fit.refresh
+
+    def is_faded():
+        return "nabviz-outdated" in fit.widget._dom_classes
+
+    monkeypatch.setattr(fit, "refresh", lambda new: (seen.append(is_faded()), refresh(new)))
+
+    def fades(action):
+        seen.clear()
+        action()
+        ui.settle()
+        assert not is_faded()
+        return seen[0]
+
+    assert not fades(lambda: setattr(ui["rise"], "value", "200"))
+    assert fades(lambda: setattr(ui["channel"], "value", CENTRE_PIXEL))
+    assert "in channel 25, on the CPU" in ui.text("spectrum")
+    assert fades(lambda: setattr(ui["path"], "value", str(BETA)))
+    ui.tab("Traces")
+    ui["rise"].value = "300"
+    ui.settle()
+    assert is_faded()
+    assert fades(lambda: ui.tab("Fit"))

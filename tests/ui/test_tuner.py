@@ -12,6 +12,7 @@ import pytest
 import nabviz
 from nabviz.analysis.traces import thinned
 from nabviz.runs.one_job import OneJob
+from nabviz.runs.progress import Meter
 from tests.support import reference
 from tests.support.makers import DATA, SETTINGS, assert_same, mixed, noisy, record, write_lh5
 from tests.support.runs import until
@@ -229,3 +230,24 @@ def test_suggest_measures_the_baseline_window_anew(tune):
     ui = tune(noisy([record((150, 900))] * 20), SETTINGS.replace(baseline_length=250))
     ui["Suggest from the data"].click()
     assert ui.tuner.settings.baseline_length < 150
+
+
+def test_the_caption_says_when_a_run_has_earlier_settings_or_was_stopped(tune, monkeypatch):
+    ui = tune(nabviz.simulate("beta", 60, length=2500), device="cpu")
+    ui.settle()
+    ui.tuner._run_options |= {"batch_size": 1, "streams": 1}
+    may_go, add = threading.Event(), Meter.add
+    monkeypatch.setattr(Meter, "add", lambda *a, **k: (add(*a, **k), may_go.wait(60)))
+    rise = ui["rise"].value
+    ui["Run"].click()
+    try:
+        until(lambda: "of the run" in ui["spectrum"].value, seconds=20)
+        assert "earlier" not in ui["spectrum"].value
+        ui["rise"].value = "123"
+        until(lambda: "with the earlier settings" in ui["spectrum"].value, seconds=20)
+        ui["rise"].value = rise
+        ui["Stop"].click()
+    finally:
+        may_go.set()
+    ui.settle()
+    assert f"of the stopped run, {ui.tuner.run.progress.done} waveforms" in ui.text("spectrum")

@@ -121,9 +121,10 @@ def coincidences(
     pairs = pair_quietly(source, window, proton, electron_min, off_time, channels)
     # `events` has already warned of what is wrong with its hits.
     known = result.attrs["caution"] if is_events(result) else ""
-    warn_of(pairs.attrs["caution"].removesuffix(known).strip())
-    if not pairs.sizes["pair"] and pairs.attrs["electrons"]:
-        warn_of(_describe_defaults(pairs, window is WINDOW, proton is None))
+    caution = pairs.attrs["caution"].removesuffix(known).strip()
+    if not pairs.sizes["pair"] and pairs.attrs["electrons"] and not pairs.attrs["uncalibrated"]:
+        caution += f" {_describe_defaults(pairs, window is WINDOW, proton is None)}"
+    warn_of(caution.strip())
     return pairs
 
 

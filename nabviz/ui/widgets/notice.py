@@ -23,7 +23,7 @@ _TUNER_WORDS = {
     r"\b(give|pass) length=( for the samples in a record|(?= )|$)": "give the record length",
     r"\b(give|pass) dtype=": "choose the sample type ",
     r"\b(give|pass|open the data with( its period, such as)?) sample_period="
-    r'("[^"]*"|\.\.\.)?( or the like| when you open the data)*': "fill in Sample period",
+    r'("[^"]*"|\.\.\.)?( or the like)?': "fill in Sample period",
     r"\b(give|pass) decay=(\.\.\.|(?= )|$)": "fill in Decay",
     r'(?<!\S)polarity="(\w+)"': r"\1 Polarity",
     **{rf"(?<!\S){name}=(?=[ ,.;]|$)": each.label for name, each in DECLARED.items()},

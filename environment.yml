@@ -1,5 +1,4 @@
 # conda env create -f environment.yml && conda activate nabviz && nabviz lab
-# CuPy loads only in an activated environment.
 name: nabviz
 channels:
   - conda-forge

@@ -63,3 +63,18 @@ finally:
         loaded = set(python(script).split())
         assert nabviz.load(tmp_path / f"results{number}").complete
         assert not {"xarray", "pandas", "scipy.linalg"} & loaded
+
+
+def test_a_conda_environment_need_not_be_activated(tmp_path, monkeypatch):
+    script = f"""
+import os, sys, lazy_loader
+sys.prefix = {str(tmp_path)!r}
+import nabviz
+print(os.environ.get("CONDA_PREFIX"), end="")
+"""
+    monkeypatch.delenv("CONDA_PREFIX", raising=False)
+    assert python(script) == "None"
+    (tmp_path / "conda-meta").mkdir()
+    assert python(script) == str(tmp_path)
+    monkeypatch.setenv("CONDA_PREFIX", "/another")
+    assert python(script) == "/another"

@@ -86,7 +86,7 @@ def test_channels_and_stepping(tune, waves):
     ui["previous"].click()
     last = np.flatnonzero(channels == channels[0])[-1]
     assert ui.plotted("raw", "y").max() == waves[last].samples.max()
-    assert f"of all {(channels == channels[0]).sum()}," in ui.text("spectrum")
+    assert f"all {(channels == channels[0]).sum()} in channel {channels[0]}," in ui.text("spectrum")
 
 
 def test_run_saves_and_the_python_repeats_it(tune, device):

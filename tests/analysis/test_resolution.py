@@ -169,6 +169,18 @@ def test_optimise_by_channel_finds_each_decay_and_narrows_the_line(source, devic
         assert abs(result.energy - result.true_height).median() < 2
 
 
+def test_a_weak_line_does_not_veto_a_filter_that_narrows_it_too():
+    """Only a narrow valley of the map cancels the pickup. The highest line has 65 events."""
+    waves = nabviz.sample("source")
+    waves = waves[waves.headers.channel == CENTRE_PIXEL]
+    given = nabviz.suggest(nabviz.sample("source"))
+    results = [nabviz.process(waves, s) for s in (given, optimise(waves, given, LINE).settings)]
+    for kev in 62.5, 363.8, 975.7, 1047.8:
+        rows = (abs(waves.headers.true_energy - kev) < 1.5) & (results[0].flags == 0)
+        before, after = (np.ptp(np.percentile(each.energy[rows], [12, 88])) for each in results)
+        assert after < 0.85 * before
+
+
 def test_the_width_is_reported_on_events_that_were_not_tuned_on(source):
     waves, settings = source
     first = nabviz.process(waves, settings)

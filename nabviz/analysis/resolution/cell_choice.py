@@ -68,7 +68,11 @@ def shared_cell(
         # usable cell need then be as good for that peak.
         if before > 0:
             scores, margin = _scores(widths), max(_relative_error(widths) / 2, _NEGLIGIBLE)
-            allowed &= scores <= max(before, scores[usable].min(initial=np.inf)) * (1 + margin)
+            is_no_wider = scores <= max(before, scores[usable].min(initial=np.inf)) * (1 + margin)
+            # A weak line's scores are averaged over neighbouring cells. That hides a cell which
+            # cancels pickup, so a cell also passes if its own fit is clearly narrower.
+            is_narrower = widths["resolution"].to_numpy() < before * (1 - margin)
+            allowed &= is_no_wider | (is_narrower & np.isfinite(scores))
     if not allowed.any():
         return None
     allowed &= loss <= loss[allowed].min() * (1 + np.hypot.reduce(weights * errors) / weights.sum())

@@ -102,12 +102,13 @@ def average_pulse(
 
     # Noise moves a crossing more than it moves a fit, so a first average is fitted to align them.
     curve = _average(batch.signal, times[rows], energy[rows], grid)
-    if not curve.min() > -2:
+    try:
+        first = TemplateFit(as_template(curve, 0))
+    except SettingsError as error:
         raise AnalysisError(
-            f"The average of {counted(len(rows), 'pulse')} goes down further than it goes up, so "
-            "the trigger may have found only noise; check threshold= and polarity= in the tuner"
-        )
-    first = TemplateFit(as_template(curve, 0))
+            f"The average of {counted(len(rows), 'pulse')} does not look like a pulse, so the "
+            "trigger may have found only noise; check threshold= and polarity= in the tuner"
+        ) from error
 
     def measured(rows: Integers, batch: Any) -> xr.DataArray:
         fitted = first.measure(batch)["time"]

@@ -174,5 +174,5 @@ def test_there_must_be_a_clean_pulse():
 def test_an_average_that_goes_downwards_names_the_polarity():
     dips = noisy([record((1200, 100))] * 3)
     dips[:, 1400:1402] -= 400
-    with pytest.raises(AnalysisError, match="average of 2 pulses goes down.*polarity="):
+    with pytest.raises(AnalysisError, match="average of 2 pulses does not look.*polarity="):
         analysis.average_pulse(dips, SETTINGS.replace(threshold=50))

@@ -9,7 +9,7 @@ import pytest
 
 from nabviz.course.checker import checking, compiling
 from nabviz.course.checker.checking import check, check_many
-from nabviz.course.checker.cpu import building
+from nabviz.course.checker.cpu import advice, building
 from nabviz.course.lessons import Launch
 from tests.conftest import need
 from tests.course.attempts import EXERCISES, INDEX, RIGHT, edited, mistakes, model, with_body
@@ -138,7 +138,27 @@ def to_kev(step, before=""):
         ("for (int k in range(n)) {}", "In C a loop is written"),
         ("int k = 0", "semicolon.*line [45]: error"),
         ("kev[i / 2.0f] = 0;", "index must be an integer"),
-        ("if (i = 3) {}", "never written.*The compiler warns:\nline 4: warning"),
+        ("if (i = 3) {}", "never written.*use ==.*The compiler warns:\nline 4: warning"),
+        ("if (i >= n); return;", "Look at line 4. A semicolon straight after an if"),
+        ("if (0 <= i < n) return;", "Look at line 4. C cannot chain comparisons"),
+        ("__syncthreads; return;", "Look at line 4. A call needs its brackets"),
+        ("if (i >= n)\n  i = 0;\n  return;", "Look at line 6. Indentation means nothing"),
+        ("int k = i // 2;", "// starts a comment. Divide with /"),
+        ("for (int k = 8; k; k //= 2) {}", "// starts a comment. Divide with /"),
+        ("int k = i  // The index.", "Each statement ends with a semicolon"),
+        ("for (int k = 0, k < n, k++) {}", "separated by semicolons"),
+        ("if (i < n):\n  i = 0;", "braces replace the colon"),
+        ("if (i) {} \nelif (n) {}", '"else if"'),
+        ("def twice(x):", "helper function above the kernel"),
+        ("float twice(float x) { return 2 * x; }", "helper function above the kernel"),
+        ("pull(i);", "cannot call the functions of other cells"),
+        ("k = min(i, n);", "A new variable needs its type"),
+        ("print(i);", "C prints with printf"),
+        ("np.sqrt(gain);", "A kernel has no modules"),
+        ("syncthreads();", "two underscores"),
+        ("__shared__ float tile[TILE];", "macros of the lesson's sources are not set"),
+        ("float4 a = {}, b = a - a;", "float4 has no arithmetic"),
+        ("return gain;", "A kernel returns nothing"),
     ],
 )
 def test_other_faults(step, pattern):
@@ -184,6 +204,25 @@ def test_an_early_return_before_a_barrier_passes_with_a_remark():
     assert "Some threads end before the __syncthreads() on line 5" in verdict.message
 
 
+def test_a_right_kernel_is_told_of_a_wrong_letter_in_printf():
+    verdict = check("to_kev", to_kev('if (!i) printf("%d", gain);'), device="cpu")
+    assert verdict.passed
+    assert "Look at line 4. In printf, %d needs an int" in verdict.message
+
+
+def test_right_indentation_draws_no_warning():
+    wrapped = "if (a)\n  b = 1 +\n  c;\nif (a)\n  if (b) c = 1;\n  else c = 2;\nd = 3;"
+    for source in [wrapped, *map(model, EXERCISES), *(s for each in RIGHT.values() for s in each)]:
+        assert not advice.misleading_indentation(source), source
+
+
+def test_a_stride_that_repeats_work_passes_with_a_remark():
+    source = edited(model("slope"), "gridDim.x * blockDim.x", "blockDim.x")
+    verdict = check("slope", source, device="cpu")
+    assert verdict.passed
+    assert "more than one thread wrote dx[10] and 39 more elements" in verdict.message
+
+
 def test_printf_is_shown_as_text_and_cut_short():
     verdict = check("to_kev", to_kev(r'printf("<b>return; %d of %d\n", i, n);'), device="cpu")
     assert verdict.verbatim.startswith("Launch 1 printed:\n<b>return; 0 of 50\n<b>return; 1 of")
@@ -219,6 +258,15 @@ def test_the_picture_of_a_long_array_shows_its_first_wrong_element():
     drawn = cells(check("to_kev", source, device="cpu"))
     assert len(drawn) == 160
     assert [tip[:10] for tip, text in drawn.items() if "✗" in text] == ["kev[77777]"]
+
+
+def test_the_picture_of_a_right_kernel_shows_the_point_of_the_exercise():
+    batch = cells(check("one_batch", model("one_batch"), device="cpu"))
+    assert any(tip.startswith("out[299]: not written") for tip in batch)
+    assert any(tip.startswith("out[300]: written by thread 0 of block 0") for tip in batch)
+    strides = check("slope", model("slope"), device="cpu")
+    assert list(cells(strides))[50].startswith("dx[50]: written by thread 0 of block 0")
+    assert "repeats work" not in strides.message
 
 
 def test_what_only_a_gpu_has_is_not_called_wrong():

@@ -1,5 +1,9 @@
 """Lesson 6: every method against float64, and what the notebook says of the recording."""
 
+import json
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -141,3 +145,14 @@ def test_each_note_stands_beside_its_step_of_the_fused_kernel(device, caplog):
     for step in shown.demo.inputs["step"].options[1:]:
         region = step.split()[1].lower()
         assert listing("filters/sums/fused.cu", region) in shown.set(step=step).text("source")
+
+
+def test_the_glossary_names_only_what_the_fused_kernel_shows():
+    notebook = Path(__file__).parents[2] / "notebooks" / "16_convolution.ipynb"
+    text = "".join("".join(c["source"]) for c in json.loads(notebook.read_text("utf-8"))["cells"])
+    glossary = text.partition("new words in this kernel")[2].partition("</details>")[0]
+    entries = re.findall(r"(?m)^\| (?!C \||Word )(.*?) \|", glossary)
+    named = set(re.findall(r"\w{2,}", " ".join(entries)))
+    regions = "overview", "signature", "load", "scan", "sum", "trigger", "read"
+    assert len(named) > 30
+    assert not named - set(re.findall(r"\w+", listing("filters/sums/fused.cu", *regions)))

@@ -14,7 +14,7 @@ import numpy as np
 from nabviz.course.checker import compiling, cuda
 from nabviz.course.checker.child import Child, ChildError
 from nabviz.course.checker.compiling import Declaration, kernels_in
-from nabviz.course.checker.cpu import building, explaining, running
+from nabviz.course.checker.cpu import advice, building, explaining, running
 from nabviz.course.checker.guards import Trial
 from nabviz.course.checker.picture import picture
 from nabviz.course.lessons import Exercise, Launch, gathered
@@ -176,8 +176,8 @@ def _not_run(exercise: Exercise, source: str, reason: str, details: str = "") ->
 def _run_on_cpu(exercise: Exercise, source: str, seconds: float) -> Verdict:
     compiler, answer = building.find_compiler(), _answer(exercise)
     if compiler is None:
-        advice = building.how_to_get_a_compiler()
-        reason = f"Running a kernel on the CPU needs a C++ compiler; to get one, {advice}."
+        remedy = building.how_to_get_a_compiler()
+        reason = f"Running a kernel on the CPU needs a C++ compiler; to get one, {remedy}."
         return _not_run(exercise, source, reason)
     try:
         with TemporaryDirectory(prefix="nabviz-kernel-") as scratch:
@@ -197,7 +197,7 @@ def _run_on_cpu(exercise: Exercise, source: str, seconds: float) -> Verdict:
     if compiling.has_nvrtc() and not compiling.find_problem(source, answer, compiling.nvrtc_errors):
         reason = "It compiles for a GPU, but it uses something that the CPU does not imitate:"
         return Verdict(exercise.name, None, reason, log)
-    return Verdict(exercise.name, False, f"{message}\n{explaining.advice_on(log)}".strip(), log)
+    return Verdict(exercise.name, False, f"{message}\n{advice.on_errors(log, source)}".strip(), log)
 
 
 def _quoted(source: str, message: str) -> str:
@@ -207,12 +207,18 @@ def _quoted(source: str, message: str) -> str:
     return "\n".join(f"line {number}: {line.strip()}" for number, line in lines if number in named)
 
 
+def _shows_most(launch: Launch) -> tuple[bool, bool]:
+    """Rank a launch for the picture: several blocks, and then more elements than threads."""
+    blocks, elements = np.prod(launch.blocks), max(map(np.size, launch.expected.values()))
+    return bool(blocks > 1), bool(elements > blocks * np.prod(launch.threads))
+
+
 def _launch_on_cpu(
     exercise: Exercise, source: str, program: Path, warnings: str, seconds: float
 ) -> Verdict:
     launches, answer = list(exercise.launches()), _answer(exercise)
-    # A right kernel is drawn for the first launch in which blocks can be told apart.
-    drawn = next((each for each in launches if np.prod(each.blocks) > 1), launches[0])
+    drawn, slips = max(launches, key=_shows_most), advice.on_warnings(warnings)
+    warned = warnings and f"The compiler warns:\n{warnings}"
     printed = remark = drawing = ""
     for number, launch in enumerate(launches, 1):
         trial = Trial(launch, answer)
@@ -223,18 +229,22 @@ def _launch_on_cpu(
         if found.fault or launch is drawn:
             drawing = picture(trial, found.outcome)
         if found.fault:
-            message = f"{found.fault}\n{_which(number, launches, ', run on the CPU')}"
-            warned = warnings and f"The compiler warns:\n{warnings}"
+            # A slip that the compiler saw is the likeliest cause, so it stands before the others.
+            what, _, causes = found.fault.partition("\n")
+            which = _which(number, launches, ", run on the CPU")
+            message = "\n".join(filter(None, [what, slips, causes, which]))
             verbatim = "\n\n".join(filter(None, [_quoted(source, found.fault), warned, printed]))
             if found.is_only_slow:
                 return Verdict(exercise.name, None, message, verbatim)
             return Verdict(exercise.name, False, message, verbatim, drawing)
-    message = (
+    right = (
         f"Right in all {len(launches)} launches, run on the CPU, with no race between threads and "
-        f"nothing out of bounds.\n{remark}"
+        "nothing out of bounds."
     )
+    message = "\n".join(filter(None, [right, remark, slips]))
+    verbatim = "\n\n".join(filter(None, [slips and warned, printed]))
     caption = f'<div style="margin-top: 6px; font-size: 12px">The launch with {drawn}:</div>'
-    return Verdict(exercise.name, True, message.strip(), printed, caption + drawing)
+    return Verdict(exercise.name, True, message, verbatim, caption + drawing)
 
 
 def _run_on_gpu(

@@ -140,13 +140,16 @@ class Trial:
             what = "was never written" if name in self.poisoned else f"is still {found[first]!s}"
             count = f"{(untouched & ~right).sum()} of {len(found)} elements were left untouched"
             cause = "Which thread should own it, and does a condition keep that thread out?"
-            if first == self.threads:
+            if first == self.threads and not untouched[:first].any():
                 cause = f"The launch has only {first} threads, so each must do several elements."
             yield f"{element} {what}; expected {wanted!s}. {count}.\n{known or cause}"
             return
         cause = known and f"\n{known}"
         if not known and name in self.poisoned and self._is_kept(name, first):
-            known = "This element is not the kernel's to write. Check the index and its limits."
+            known = (
+                f"This element is not the kernel's to write: it held {wanted!s} before the launch. "
+                "Check the index and its limits."
+            )
             cause = f"\n{known}"
         is_strange = not known and _looks_poisoned(found[first], expected)
         if reads_were_checked and (is_strange or (not known and abs(float(found[first])) > 1e30)):

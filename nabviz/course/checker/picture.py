@@ -18,7 +18,7 @@ _CELL = (
 
 
 def picture(trial: Trial, outcome: Outcome) -> str:
-    """Return HTML for the part of each output around its first wrong element."""
+    """Return HTML for the part of each output around its first wrong or written element."""
     return "".join(_Output(name, trial, outcome).html() for name in outcome.writers)
 
 
@@ -34,7 +34,8 @@ class _Output:
         size, shape = len(self._found), self._array.shape
         is_matrix = len(shape) == 2
         width = shape[1] if is_matrix else _ACROSS
-        row, column = divmod(int(np.argmin(self._right)), width)
+        notable = self._writers[self._array.inside] >= 0 if self._right.all() else ~self._right
+        row, column = divmod(int(np.argmax(notable)), width)
         rows, columns = _around(row, -(-size // width), _DOWN), _around(column, width, _ACROSS)
         title = f"{self._name}, {' × '.join(map(str, shape))} element{'s' if size > 1 else ''}"
         if is_matrix and (len(rows), len(columns)) != shape:

@@ -139,7 +139,8 @@ _NOTES = {
     ),
     "1 Load": (
         "The waveform is the tile (lessons 3 and 4). Neighbouring threads fetch neighbouring "
-        "bytes into shared memory, and the samples in device memory are never read again."
+        "bytes into shared memory. The samples in device memory are read again only if the pulse "
+        "seems to be clipped, which means cut off at the end of the digitizer's range."
     ),
     "2 Scan": (
         "Each thread adds up its own {stretch} samples. A warp scan then joins the totals of 32 "
@@ -149,7 +150,9 @@ _NOTES = {
     ),
     "3 Sum": (
         "After the scan, a thread knows the running sum Y at the start of its own samples. It "
-        "computes the rest of them alone, and removes the baseline and the decay as it goes."
+        "computes the rest of them alone, and removes the baseline and the decay as it goes. "
+        "You can skip the lines after the barrier. They store the filtered waveform if a plot "
+        "needs it, and give up on a damaged waveform."
     ),
     "4 Trigger": (
         "The trigger is the search for pulses. A short double trapezoid takes six values of Y at "
@@ -157,8 +160,10 @@ _NOTES = {
     ),
     "5 Read": (
         "Different warps may take different branches at no cost (lesson 1), so one warp reads the "
-        "energy while another measures the pulses. A scan then packs the pulses of all waveforms "
-        "together (lesson 5), and only a few dozen bytes of each waveform are downloaded."
+        "energy at the trapezoid's peak while another measures the pulses. (A FIXED pick-off is "
+        "timed from the pulse, so it comes afterwards.) Later kernels pack the pulses of all "
+        "waveforms together with a scan (lesson 5), and only a few dozen bytes of each waveform "
+        "are downloaded."
     ),
 }
 

@@ -46,7 +46,11 @@ def multiply_oblong() -> Launches:
         b = random.uniform(-1, 1, (inner, columns)).astype(np.float32)
         c, right = np.zeros((rows, columns), np.float32), {"c": (a.astype(float) @ b).astype("f4")}
         grid = grid_over(rows, columns, (16, 16))
+        in_an_int = np.zeros((rows, columns))
+        for k in range(inner):
+            in_an_int = np.trunc(in_an_int + np.outer(a[:, k], b[k]))
         mistakes = {
+            "The fractions are lost. Keep the sum in a float, not in an int.": in_an_int,
             "Only the last product is kept. Add each one to the sum, with +=.": a[:, -1:] * b[-1],
             "b is read along a row. Its element in row k is b[k * columns + column].": (
                 a @ b.reshape(columns, inner).T

@@ -96,7 +96,9 @@ class ScanPowers(Demo):
         wrong = [
             f"{n:,} with {way}" for way, n in zip(WAYS, values["wrong_sums"], strict=True) if n
         ]
-        return frame, f"Wrong sums in a scan of {values['length']:,}: {'; '.join(wrong) or 'none'}."
+        return frame, (
+            f"Wrong sums in a scan of {values['length']:,} elements: {'; '.join(wrong) or 'none'}."
+        )
 
     @classmethod
     def source(cls, at: At) -> str:

@@ -87,7 +87,7 @@ def timeline_frame(bars: Bars, streams: int, milliseconds: float) -> Frame:
     top = bars.stage - LANE_FILL / 2 + bars.stream * height
     columns = {
         "stage": [STAGES[k] for k in bars.stage],
-        "stream": bars.stream + 1,
+        "stream": bars.stream,
         "start": bars.start,
         "turn": turns,
         "end": bars.end,

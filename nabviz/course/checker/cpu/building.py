@@ -13,6 +13,7 @@ from pathlib import Path
 
 from nabviz.caches import private_folder
 from nabviz.course.checker.compiling import FILE, dynamic_bytes, without_comments
+from nabviz.course.checker.cpu.advice import misleading_indentation
 
 _HERE = Path(__file__).parent
 _SECONDS = 120
@@ -27,7 +28,6 @@ _FLAGS = (
 #: The flags that only some compilers take.
 _OPTIONAL_FLAGS = (
     ("-ftrivial-auto-var-init=pattern",),  # A variable with no value spoils the result.
-    ("-Wmisleading-indentation",),
     ("-mllvm", "-tsan-instrument-read-before-write"),  # Without it, clang hides the read of +=.
 )
 _SHARED = re.compile(r"(?:\b(?:extern|static|volatile|__device__)\s+)*\b__shared__\b[^;{}#]*;")
@@ -142,7 +142,8 @@ class Builder:
         ended = _call(*command, "-o", "-", text=_rewritten(code) + self._launcher)
         if ended.returncode:
             return self._messages(ended.stderr, "error") or ended.stderr
-        self._assembly, self.warnings = ended.stdout, self._messages(ended.stderr, "warning")
+        warnings = self._messages(ended.stderr, "warning"), misleading_indentation(self._source)
+        self._assembly, self.warnings = ended.stdout, "\n".join(filter(None, warnings))
         return _not_cuda(self._source)
 
     def link(self) -> Path | str:

@@ -1,6 +1,5 @@
 """Deciding whether a launch on the CPU was right, and saying why not to a student."""
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,41 +10,6 @@ from nabviz.course.checker.guards import Trial
 
 #: Findings that a right kernel can have too. They are blamed only if they change the result.
 _DOUBTS = ("unset", "absent lane", "early read", "left early")
-#: Advice on the compiler's first message, by the words that g++ and clang use.
-_ADVICE = {
-    r"No such file|no include path|file not found": "A kernel needs no #include. The maths "
-    "functions and printf are already there.",
-    r"invalid preprocessing directive": "In C a comment starts with //, not with #.",
-    r"\n.*\bfor\b.*\bin\b": 'In C a loop is written "for (int k = 0; k < n; k++) { ... }".',
-    r"'len'": "In C an array does not know its length. The length is one of the parameters.",
-    r"'(True|False)'": "In C they are written true and false.",
-    r"'std'": "A kernel has no std::. Call the function by its plain name.",
-    r"'(min|max)\b.*ambiguous": "Both arguments need the same type: 0 is an int, 0.0f a float.",
-    r"expected '}'": "Each { needs its }.",
-    r"expected (?:',' or )?';'": "Each statement ends with a semicolon. Look at this line and at "
-    "the one before it.",
-    r"expected '\('": "In C the condition of an if, a for or a while stands in round brackets.",
-    r"argument of unary '\*'|indirection requires|invalid operands.*\n.*\^": "C has no ** and no "
-    "other sign for a power. Write x * x or powf(x, y).",
-    r"not declared|undeclared": "Check the spelling. A new variable needs its type, as in "
-    '"int i = 0;", and it exists only inside the { } in which it was declared.',
-    r"'(?:const )?\w+(?: int)?\[.*for array subscript|subscripted value": "An array that is "
-    "passed to a kernel has one index. Write a[row * columns + column], not a[row][column].",
-    r"array subscript": "An index must be an integer. (int)x turns a float into one.",
-    r"read-only|const-qualified": "What is declared const can be read, but not changed.",
-    r"variable length|(?:constant|local variable).*\n.*__shared__": "The size of an array must be "
-    "a fixed number, such as 256.",
-    r"cannot be given a value": 'Let one thread set it, as in "if (threadIdx.x == 0) total = 0;", '
-    "and then call __syncthreads().",
-    r"(?:matching function|conversion).*\n.*atomic": "An atomic takes the address of an element, "
-    "as in atomicAdd(&counts[k], 1).",
-}
-
-
-def advice_on(log: str) -> str:
-    """Return advice on the first of the compiler's messages, or "" if there is none."""
-    first = "\n".join(log.splitlines()[:2])
-    return next((advice for words, advice in _ADVICE.items() if re.search(words, first)), "")
 
 
 class Judgement(NamedTuple):
@@ -114,8 +78,10 @@ def _fault(words: "_Words", outcome: Outcome, run: Callable[..., Outcome]) -> st
         cause = words.explain(race, outcome)
     elif unset and (unset.array.name in outcome.writers or changes_with(zeroed=True)):
         cause = words.explain(unset, outcome)
+    elif "never written" in wrong:
+        cause = words.doubled_work(outcome) or words.early_return(outcome)
     else:
-        cause = words.doubled_work(outcome) if "never written" in wrong else ""
+        cause = ""
     return f"{wrong.splitlines()[0]}\n{cause}" if cause else wrong
 
 
@@ -143,6 +109,16 @@ class _Words:
                     )
         return ""
 
+    def early_return(self, outcome: Outcome) -> str:
+        """Explain unwritten elements, if some threads ended before a barrier."""
+        if not (found := outcome.first("left early")):
+            return ""
+        return (
+            f"Some threads end before the __syncthreads(){_on(found.access)}. Does one of them own "
+            "this element? A thread with nothing to read may still have something to write, so "
+            "use an if in place of the return."
+        )
+
     def remark(self, outcome: Outcome) -> str:
         if found := outcome.first("left early"):
             return (
@@ -156,6 +132,15 @@ class _Words:
                 f"It reads {self._element(found)}{_on(found.access)} before any thread has "
                 "written it. That does no harm here, because the value is not used."
             )
+        for name in () if outcome.used_atomics else self.trial.poisoned:
+            several = np.flatnonzero(outcome.several[name][self.trial.arrays[name].inside])
+            if len(several):
+                others = f" and {len(several) - 1} more elements" if len(several) > 1 else ""
+                return (
+                    f"But it repeats work: more than one thread wrote {name}[{several[0]}]{others}."
+                    " One thread is enough for each element. If there is a grid-stride loop, its "
+                    "step must be gridDim.x * blockDim.x."
+                )
         return ""
 
     def explain(self, found: Finding, outcome: Outcome) -> str:
@@ -263,7 +248,7 @@ class _Words:
             cause = (
                 "The launch has more threads than there is work, and C does not check an index as "
                 "Python does. The spare threads must keep out: is a bounds check missing, or is "
-                "there a <= where < belongs?"
+                "there a <= where < belongs? The check must come before the array is used."
             )
         else:
             cause = (
@@ -296,10 +281,12 @@ class _Words:
                 "in one step. Or let only one thread change each element."
             )
         if first.line == second.line and READ not in (first.how, second.how):
+            rows = " With no bounds check, a thread past the end of a row writes into the next row."
+            is_1d = isinstance(self.trial.launch.threads, int)
             return (
                 f"Two threads write different values to the same element: {what}.\nOn a GPU, "
                 "either may come last. Give each element to one thread: check the index, and the "
-                "if that chooses who writes."
+                f"if that chooses who writes.{'' if is_1d else rows}"
             )
         if first.thread // self._block_size != second.thread // self._block_size:
             return (

@@ -220,7 +220,7 @@ def test_a_stride_that_repeats_work_passes_with_a_remark():
     source = edited(model("slope"), "gridDim.x * blockDim.x", "blockDim.x")
     verdict = check("slope", source, device="cpu")
     assert verdict.passed
-    assert "more than one thread wrote dx[10] and 39 more elements" in verdict.message
+    assert "more than one thread wrote dx[10] and 89 more elements" in verdict.message
 
 
 def test_printf_is_shown_as_text_and_cut_short():

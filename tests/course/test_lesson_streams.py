@@ -99,7 +99,7 @@ def test_staged_reading_is_the_slowest_stage_and_gains_from_threads():
 def test_the_timeline_widget(device):
     shown = Shown("timeline", device, batch=24, streams=3)
     assert set(shown.plotted("timeline_bars", "stage")) == set(STAGES)
-    assert set(shown.plotted("timeline_bars", "stream")) == {1, 2, 3}
+    assert set(shown.plotted("timeline_bars", "stream")) == {0, 1, 2}
     assert len(set(shown.plotted("timeline_bars", "colour"))) == 3
     assert f"{shown.plotted('rate_Measured', 'y')[2]:.1f} GB/s" in shown.text()
     assert not shown.text("source").strip()

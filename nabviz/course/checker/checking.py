@@ -223,7 +223,8 @@ def _launch_on_cpu(
     for number, launch in enumerate(launches, 1):
         trial = Trial(launch, answer)
         found = explaining.judge(trial, partial(running.run, program, trial, seconds), seconds)
-        remark = remark or found.remark
+        if found.remark and (launch is drawn or not remark):
+            remark = found.remark
         if found.fault or not printed:
             printed = found.outcome.printed and f"Launch {number} printed:\n{found.outcome.printed}"
         if found.fault or launch is drawn:

@@ -87,7 +87,7 @@ def on_errors(log: str, source: str) -> str:
     if expected := re.match(r"line (\d+): error: expected", log):
         number = int(expected[1])
         if any(map(_FLOOR_DIVISION.search, source.split("\n")[max(number - 2, 0) : number])):
-            return "In C, // starts a comment. Divide with /. Two ints give a whole number."
+            return "In C, // starts a comment. Divide with /, as in a / b or a /= 2."
     return _first_match(_ON_ERRORS, "\n".join(log.splitlines()[:2]))
 
 

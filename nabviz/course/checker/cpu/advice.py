@@ -65,7 +65,7 @@ _ON_WARNINGS = {
     r"comma operator.*\n.*\[[^][()]*,": _NO_COMMA,
     r"empty body": "A semicolon straight after an if ends the if, so the next statement always "
     "runs. Remove that semicolon.",
-    r"assignment (?:used )?as (?:truth value|a condition)": "= assigns a value. To compare, use ==.",
+    r"assignment (?:used )?as (?:truth value|a condition)": "= assigns. To compare, use ==.",
     r"X<=Y<=Z|chained comparison": "C cannot chain comparisons. Write a <= x && x < b.",
     r"\n\s*__syncthreads\s*;": "A call needs its brackets: __syncthreads();",
     r"warning: format": "In printf, %d needs an int and %f needs a float. With the wrong letter, "

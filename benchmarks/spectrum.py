@@ -2,6 +2,7 @@
 
 import re
 import statistics
+import warnings
 from pathlib import Path
 from time import perf_counter, sleep
 
@@ -36,7 +37,8 @@ def moves(waves: nabviz.Waveforms, distinct: np.ndarray, settings, device: str, 
         # Every repeat of the distinct waveforms must have been counted, in the right bins.
         assert ui.tuner.settings.rise > settings.rise
         assert re.search(f"of all {len(waves):,}", ui.text("spectrum")), ui.text("spectrum")
-        once = nabviz.process(distinct, ui.tuner.settings, device="cpu")
+        with warnings.catch_warnings(action="ignore"):  # A low threshold flags most records.
+            once = nabviz.process(distinct, ui.tuner.settings, device="cpu")
         trusted = once.energy.values[once.flags.values & nabviz.Flag.UNTRUSTED == 0]
         counted = ui.tuner._publisher.spectrum._count((0, 3000), 30)
         expected = np.histogram(trusted, counted.edges)[0]

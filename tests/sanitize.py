@@ -15,7 +15,7 @@ from nabviz.analysis import resolution_map
 from nabviz.analysis.calibration.calibration import scaled_where_held
 from nabviz.analysis.spectra import histogram
 from nabviz.course.lessons import LESSONS
-from nabviz.measurements import TemplateFit
+from nabviz.measurements import Charge, TemplateFit
 from nabviz.pipeline.preview import Preview
 from nabviz.primitives import compact, radix_sort, scan
 from tests.measurements.test_measurements import ALL
@@ -29,6 +29,7 @@ def windows(batch):
 
 
 MEASUREMENTS = ALL | {
+    "fixed": Charge(-100, 900, at=200),  # It ends one sample before the shortest record does.
     "windows": windows,
     "fit": TemplateFit(template_of(edge, [9] + [0] * 100), stretch=True),
 }

@@ -1,6 +1,7 @@
 """Pinned host memory, device memory, and asynchronous copies between them."""
 
 import math
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -14,6 +15,7 @@ from nabviz.errors import DeviceError, first_line
 from nabviz.gpu.devices import Device
 
 _runtime = cupy.cuda.runtime
+_idle_streams: dict[int, list[Any]] = {}
 
 
 @contextmanager
@@ -27,6 +29,21 @@ def on_device(device: Device) -> Iterator[None]:
             cause = f'is out of memory ({first_line(error)}); free some, or use device="cpu"'
             raise DeviceError(f"{device} {cause}") from error
         raise DeviceError(f"{device} failed: {first_line(error)}") from error
+
+
+def borrowed_stream(owner: object) -> Any:
+    """Return a stream of the current GPU, which others may get again once `owner` is gone.
+
+    CuPy's pool keeps the memory of each stream apart. With new streams, every run would ask the
+    driver again for all that its measurements need, and the old memory would lie unused.
+    """
+    idle = _idle_streams.setdefault(_runtime.getDevice(), [])
+    try:
+        stream = idle.pop()
+    except IndexError:
+        stream = cupy.cuda.Stream(non_blocking=True)
+    weakref.finalize(owner, idle.append, stream)
+    return stream
 
 
 def pinned(count: int, dtype: DTypeLike) -> NDArray[Any]:

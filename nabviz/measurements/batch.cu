@@ -1,5 +1,5 @@
-// The traces that a user's function can ask for, and windows in them. A warp owns one row, and a
-// thread every 32nd sample of it.
+// The traces that a user's function can ask for, windows in them, and the table of all columns. A
+// warp owns one row, and a thread every 32nd value of it.
 
 #include "record.cuh"
 
@@ -46,4 +46,22 @@ cut_floats(Rows rows, const float* trace, double at, double shift, int size) {
 extern "C" __global__ void
 cut_doubles(Rows rows, const double* trace, double at, double shift, int size) {
   cut(rows, trace, at, shift, size);
+}
+
+// Columns of floats or of doubles. A place that is not used has the size zero.
+struct Columns {
+  struct {
+    const char* start;
+    long long stride, size;  // in bytes
+  } each[16];
+};
+
+extern "C" __global__ void gather(Rows rows, Columns columns) {
+  if (!rows.has_work()) return;
+#pragma unroll
+  for (int k = 0; k < 16; ++k) {
+    const auto [start, stride, size] = columns.each[k];
+    const char* value = start + rows.own() * stride;
+    if (size) rows.write(size == 4 ? *(const float*)value : *(const double*)value, k);
+  }
 }

@@ -1,4 +1,4 @@
-"""Launching a measurement's kernel on a batch that is on a GPU."""
+"""Launching a measurement's kernel on a batch that is on a GPU, and fetching the columns."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,11 +9,13 @@ import numpy as np
 from nabviz.arrays import Array
 from nabviz.filters.sums.layout import MACROS
 from nabviz.gpu.kernels import kernel
+from nabviz.gpu.memory import download, pinned
 from nabviz.gpu.sources import c_type
 
 if TYPE_CHECKING:
     from nabviz.measurements.batch import Batch
 
+_BATCH = Path(__file__).with_name("batch.cu")
 _WARPS = 4
 #: `Rows` of record.cuh.
 _ROWS = np.dtype(
@@ -23,6 +25,9 @@ _ROWS = np.dtype(
         ("length", "i4"),
     ]
 )
+#: `Columns` of batch.cu.
+_AT_ONCE = 16
+_COLUMNS = np.dtype([("columns", "i8", (_AT_ONCE, 3))])
 
 
 def launch(
@@ -35,3 +40,21 @@ def launch(
     arrays = batch.samples, filters, batch.settings_index, batch.levels, out
     rows = np.array([(*(each.data.ptr for each in arrays), *batch.samples.shape)], _ROWS)
     function(-(-len(batch) // _WARPS), 32 * _WARPS, rows, *arguments, shared=_WARPS * shared)
+
+
+def downloaded(batch: "Batch", columns: list[Array]) -> list[Array]:
+    """Bring the columns to the host as float64. This is the only wait for the stream.
+
+    One kernel gathers many columns, because after each launch the thread waits for Python's lock.
+    """
+    columns = [each if each.dtype in ("f4", "f8") else each.astype(float) for each in columns]
+    table = cupy.empty((len(columns), len(batch)))
+    for first in range(0, len(columns), _AT_ONCE):
+        some, listed = columns[first : first + _AT_ONCE], np.zeros(1, _COLUMNS)
+        for k, each in enumerate(some):
+            listed["columns"][0, k] = each.data.ptr, each.strides[0], each.itemsize
+        launch(batch, _BATCH, "gather", table[first:], (listed,), 0)
+    host = pinned(table.size, float)  # It comes from CuPy's pool, and `table` does too.
+    download(host, table)
+    cupy.cuda.get_current_stream().synchronize()
+    return list(host.reshape(table.shape))

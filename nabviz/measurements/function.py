@@ -54,7 +54,7 @@ class Function(Measurement):
         return ()  # They are known only when the function has returned.
 
     def measure(self, batch: Batch) -> Mapping[str, Array]:
-        most = _SAMPLES_ON_A_CPU if batch.xp is np else _SAMPLES_ON_A_GPU
+        most = _SAMPLES_ON_A_CPU if batch.xp is np else _samples_on_a_gpu(batch.xp.cuda.Device().id)
         step = max(1, most // batch.plan.length)
         # Each call gets a new Batch, so a function that changes its arrays harms no other.
         parts = [self._checked(batch[start : start + step]) for start in range(0, len(batch), step)]
@@ -93,6 +93,14 @@ class Function(Measurement):
                 values.astype(float).filled(np.nan) if is_masked else values
             )
         return named
+
+
+@functools.cache
+def _samples_on_a_gpu(device: int) -> int:
+    """Sixteen streams may each hold two float32 copies, in a quarter of the card's memory."""
+    import cupy
+
+    return min(_SAMPLES_ON_A_GPU, int(cupy.cuda.Device(device).mem_info[1]) // (4 * 16 * 8))
 
 
 class _Packed:

@@ -73,7 +73,9 @@ class Stage:
             self._keys |= dict.fromkeys(own, key)
         values = list(found.values())
         if batch.xp is not np:
-            values = _downloaded(batch, values)
+            from nabviz.measurements.cuda import downloaded
+
+            values = downloaded(batch, values)
         return {
             name: each.astype("f4" if found[name].dtype == "f4" else "f8")
             for name, each in zip(found, values, strict=True)
@@ -100,19 +102,6 @@ class Stage:
                     found[name] = batch.xp.full(len(batch), np.nan)
                 found[name][places] = values[: len(rows)]
         return found
-
-
-def _downloaded(batch: Batch, columns: list[Array]) -> list[Array]:
-    """Bring the columns to pinned memory in one copy. It is the only wait for the stream."""
-    from nabviz.gpu.memory import download, pinned
-
-    table = batch.xp.empty((len(columns), len(batch)))
-    for place, column in enumerate(columns):
-        table[place] = column
-    host = pinned(table.size, float)  # It comes from CuPy's pool, and `table` does too.
-    download(host, table)
-    batch.xp.cuda.get_current_stream().synchronize()
-    return list(host.reshape(table.shape))
 
 
 def _measured(key: str, measurement: Measurement, batch: Batch) -> dict[str, Array]:

@@ -24,7 +24,15 @@ from nabviz.filters.sweep.cuda import swept
 from nabviz.formats import Waveforms
 from nabviz.formats.cuda import Uploader, uploader_for
 from nabviz.gpu import Device, cpu_cores
-from nabviz.gpu.memory import device_bytes, free_bytes, is_out_of_memory, on_device, pinned, upload
+from nabviz.gpu.memory import (
+    borrowed_stream,
+    device_bytes,
+    free_bytes,
+    is_out_of_memory,
+    on_device,
+    pinned,
+    upload,
+)
 from nabviz.gpu.staging import Staging
 from nabviz.pipeline.job import Batch, Job, Stages, device_array_of, plan_for
 from nabviz.settings import Settings
@@ -48,7 +56,7 @@ class Lane:
     """A CUDA stream, and the filter's buffers for one batch at a time."""
 
     def __init__(self, job: Job, rows: int) -> None:
-        self.stream, self.turn = cupy.cuda.Stream(non_blocking=True), threading.Lock()
+        self.stream, self.turn = borrowed_stream(self), threading.Lock()
         self.marks = [cupy.cuda.Event() for _ in range(3)]
         self.analyser = analyser_for(job, rows)
         #: What the measurements keep from one batch to the next.

@@ -31,7 +31,9 @@ READING_SECONDS = 3
 #: The reading uses every core, so it first waits this long to see whether the slider moves again.
 PAUSE_SECONDS = 0.1
 #: The time after which the first energies are given, and the time between later ones.
-_FIRST_SECONDS, _LATER_SECONDS = 0.012, 0.25
+_FIRST_SECONDS, _LATER_SECONDS = 0.008, 0.25
+#: A CPU's batches are small, so that the first is done soon and a stop is quick.
+_CPU_BATCH_SAMPLES = 1_500_000
 #: The number of samples that one core filters in about 25 ms.
 _CPU_SAMPLES_PER_CORE = 12_000_000
 _MOST_CPU_SAMPLES = 128_000_000
@@ -181,11 +183,14 @@ class Preview:
         """Make a job in a time that does not grow with the number of waveforms."""
         settings = completed(self._waves, settings).settings
         job = make_job(self._waves[:1], settings, device=self.device.name, engine="auto")
+        chunk = max(table.reader.block_rows for table in self._waves.tables)
+        rows = chunk * max(1, _CPU_BATCH_SAMPLES // (job.plan.length * chunk))
         return dataclasses.replace(
             job,
             waves=self._waves[:count],
             settings_index=self._settings_index(job.plan),
             read_channels=self._read_channels,
+            most_rows=job.most_rows if self.device.is_gpu else rows,
         )
 
     def _settings_index(self, plan: Plan) -> NDArray[np.int32] | None:

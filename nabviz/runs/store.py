@@ -203,6 +203,8 @@ class FolderStore(ResultStore):
         before, now = (str(each.get(name, "unset"))[:40] for each in (old, new))
         what = f"{name} is {before} there, and {now} here"
         if name in ("measurements", "channels"):
+            import xarray as xr
+
             from nabviz.measurements.stored import difference
 
             both = (Settings.from_result(xr.Dataset(attrs=each)) for each in (old, new))

@@ -55,5 +55,7 @@ class NoiseMeter:
         if is_whole and len(rows) >= 20:
             # Pulses that fill most of a record are no outliers, but some places may still be quiet.
             by_place = 1.4826 * np.median(np.abs(readings - np.median(readings, axis=0)), axis=0)
-            sigma = min(sigma, float(by_place.min()) * (1 + 5 / math.sqrt(len(rows))) or sigma)
+            # Among very many places, the quietest is so only by chance.
+            quietest = float(np.quantile(by_place, 0.1 if self._length > 10 * span else 0))
+            sigma = min(sigma, quietest * (1 + 5 / math.sqrt(len(rows))) or sigma)
         return sigma

@@ -2,10 +2,10 @@
 // region overview
 // Samples to energy, t0, pulses and flags in one kernel.
 //
-// A block owns one waveform. It reads each sample from device memory once, turns the record into
-// the running sum Y in shared memory, and writes back a few dozen bytes. While Y is built, a thread
-// owns a stretch of neighbouring samples. Then all warps search the trigger, after which one
-// follows up the pulses and another the pick-off.
+// A block owns one waveform. It reads the record from device memory, turns it into the running sum Y
+// in shared memory, and writes back a few dozen bytes. Only a record that looks clipped is read
+// again. While Y is built, a thread owns a stretch of neighbouring samples. Then all warps search
+// the trigger, after which one follows up the pulses and another the pick-off.
 //
 // Macros: SAMPLE is the samples' type, THREADS the block size, and STRETCH the pairs of samples
 // that a thread owns. FIXED_POINT is 1 if Y is kept in integers (sums.cuh). IN_SHARED is 0 for a

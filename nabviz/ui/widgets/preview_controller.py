@@ -74,6 +74,12 @@ class PreviewController:
         #: The latest run that the tuner started.
         self.latest_run: TunerRun | None = None
 
+    def make_way_for(self, state: TunerState) -> None:
+        """Stop a preview that `update` is about to replace, so that the traces get the cores."""
+        with self._lock:
+            if state.file and state.settings and state.settings != self._settings:
+                self._cancelled.set()
+
     def update(self, state: TunerState) -> None:
         """Request the result for `state`, unless it is already shown or already requested."""
         if state.file is None or state.settings is None:

@@ -260,6 +260,7 @@ class Tuner(Panel):
             self._act(action)
 
     def _draw(self, state: TunerState, before: TunerState) -> None:
+        self._preview_controller.make_way_for(state)
         self._publisher.update(state)
         try:
             self._traces.show(state)

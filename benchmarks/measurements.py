@@ -87,7 +87,7 @@ def from_a_file(folder: Path, gigabytes: float, device: str, template: xr.DataAr
         "a template fit": {"fit": m.TemplateFit(template)},
         "a template fit with stretch": {"fit": m.TemplateFit(template, stretch=True)},
     }
-    rates = rates_with(lambda: nabviz.open(paths), list(cases.values()), 3, device=device)
+    rates = rates_with(lambda: nabviz.open(paths), list(cases.values()), 5, device=device)
     for (name, case), rate in zip(cases.items(), rates, strict=True):
         report(
             f"Delta-Rice file of {size:g} GB of samples, {times} times, with {name}, {device}",

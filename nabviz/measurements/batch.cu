@@ -52,16 +52,21 @@ cut_doubles(Rows rows, const double* trace, double at, double shift, int size) {
 struct Columns {
   struct {
     const char* start;
-    long long stride, size;  // in bytes
+    long long stride, size, wanted_size;  // in bytes
   } each[16];
 };
 
+// Each column gets a row of doubles in the output. Floats fill the first half of their row.
 extern "C" __global__ void gather(Rows rows, Columns columns) {
-  if (!rows.has_work()) return;
+  if (!rows.has_work() || lane() != 0) return;
 #pragma unroll
   for (int k = 0; k < 16; ++k) {
-    const auto [start, stride, size] = columns.each[k];
-    const char* value = start + rows.own() * stride;
-    if (size) rows.write(size == 4 ? *(const float*)value : *(const double*)value, k);
+    const auto [start, stride, size, wanted_size] = columns.each[k];
+    if (!size) return;
+    const char* at = start + rows.own() * stride;
+    const double value = size == 4 ? *(const float*)at : *(const double*)at;
+    double* out = (double*)rows.out + (long long)k * rows.count;
+    if (wanted_size == 4) ((float*)out)[rows.own()] = value;
+    else out[rows.own()] = value;
   }
 }

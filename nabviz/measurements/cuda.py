@@ -27,7 +27,7 @@ _ROWS = np.dtype(
 )
 #: `Columns` of batch.cu.
 _AT_ONCE = 16
-_COLUMNS = np.dtype([("columns", "i8", (_AT_ONCE, 3))])
+_COLUMNS = np.dtype([("columns", "i8", (_AT_ONCE, 4))])
 
 
 def launch(
@@ -42,8 +42,8 @@ def launch(
     function(-(-len(batch) // _WARPS), 32 * _WARPS, rows, *arguments, shared=_WARPS * shared)
 
 
-def downloaded(batch: "Batch", columns: list[Array]) -> list[Array]:
-    """Bring the columns to the host as float64. This is the only wait for the stream.
+def downloaded(batch: "Batch", columns: list[Array], types: list[np.dtype[Any]]) -> list[Array]:
+    """Bring the columns to pinned memory, as float32 or float64. This is the only wait for the stream.
 
     One kernel gathers many columns, because after each launch the thread waits for Python's lock.
     """
@@ -51,10 +51,11 @@ def downloaded(batch: "Batch", columns: list[Array]) -> list[Array]:
     table = cupy.empty((len(columns), len(batch)))
     for first in range(0, len(columns), _AT_ONCE):
         some, listed = columns[first : first + _AT_ONCE], np.zeros(1, _COLUMNS)
-        for k, each in enumerate(some):
-            listed["columns"][0, k] = each.data.ptr, each.strides[0], each.itemsize
+        for k, (each, kind) in enumerate(zip(some, types[first:], strict=False)):
+            listed["columns"][0, k] = each.data.ptr, each.strides[0], each.itemsize, kind.itemsize
         launch(batch, _BATCH, "gather", table[first:], (listed,), 0)
     host = pinned(table.size, float)  # It comes from CuPy's pool, and `table` does too.
     download(host, table)
     cupy.cuda.get_current_stream().synchronize()
-    return list(host.reshape(table.shape))
+    rows = host.reshape(table.shape)
+    return [row.view(kind)[: len(batch)] for row, kind in zip(rows, types, strict=True)]

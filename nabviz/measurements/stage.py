@@ -71,15 +71,16 @@ class Stage:
                 raise AnalysisError(f"Measurement {key}: {error}") from error.__cause__
             found |= own
             self._keys |= dict.fromkeys(own, key)
-        values = list(found.values())
-        if batch.xp is not np:
-            from nabviz.measurements.cuda import downloaded
+        types = [self._type_of(name, values) for name, values in found.items()]
+        if batch.xp is np:
+            return {name: found[name].astype(kind) for name, kind in zip(found, types, strict=True)}
+        from nabviz.measurements.cuda import downloaded
 
-            values = downloaded(batch, values)
-        return {
-            name: each.astype("f4" if found[name].dtype == "f4" else "f8")
-            for name, each in zip(found, values, strict=True)
-        }
+        return dict(zip(found, downloaded(batch, list(found.values()), types), strict=True))
+
+    def _type_of(self, name: str, values: Array) -> np.dtype[Any]:
+        declared = self.columns[name].dtype if name in self.columns else values.dtype
+        return np.dtype("f4" if np.dtype(declared) == "f4" else "f8")
 
     def _by_channel(
         self, key: str, variants: Mapping[Measurement, list[int]], batch: Batch

@@ -188,7 +188,9 @@ class Collector:
                 f"A function must give the column {name} for every batch or for none"
             )
         for name, values in measured.items():
-            known[name][1][start : start + len(values)] = values
+            # Unlike NumPy's own copy, this one does not give up the interpreter lock.
+            target = known[name][1][start : start + len(values)]
+            target.data[:] = np.ascontiguousarray(values, target.dtype).data
         self._measured = known
 
     def _blank(self, damaged: Integers) -> None:

@@ -43,7 +43,7 @@ def launch(
 
 
 def downloaded(batch: "Batch", columns: list[Array], types: list[np.dtype[Any]]) -> list[Array]:
-    """Bring the columns to pinned memory, as float32 or float64. This is the only wait for the stream.
+    """Bring the columns to pinned memory, as float32 or float64. It waits for the stream.
 
     One kernel gathers many columns, because after each launch the thread waits for Python's lock.
     """

@@ -71,13 +71,16 @@ class Stage:
                 raise AnalysisError(f"Measurement {key}: {error}") from error.__cause__
             found |= own
             self._keys |= dict.fromkeys(own, key)
-        values = list(found.values())
-        if batch.xp is not np:
-            values = _downloaded(batch, values)
-        return {
-            name: each.astype("f4" if found[name].dtype == "f4" else "f8")
-            for name, each in zip(found, values, strict=True)
-        }
+        types = [self._type_of(name, values) for name, values in found.items()]
+        if batch.xp is np:
+            return {name: found[name].astype(kind) for name, kind in zip(found, types, strict=True)}
+        from nabviz.measurements.cuda import downloaded
+
+        return dict(zip(found, downloaded(batch, list(found.values()), types), strict=True))
+
+    def _type_of(self, name: str, values: Array) -> np.dtype[Any]:
+        declared = self.columns[name].dtype if name in self.columns else values.dtype
+        return np.dtype("f4" if np.dtype(declared) == "f4" else "f8")
 
     def _by_channel(
         self, key: str, variants: Mapping[Measurement, list[int]], batch: Batch
@@ -100,19 +103,6 @@ class Stage:
                     found[name] = batch.xp.full(len(batch), np.nan)
                 found[name][places] = values[: len(rows)]
         return found
-
-
-def _downloaded(batch: Batch, columns: list[Array]) -> list[Array]:
-    """Bring the columns to pinned memory in one copy. It is the only wait for the stream."""
-    from nabviz.gpu.memory import download, pinned
-
-    table = batch.xp.empty((len(columns), len(batch)))
-    for place, column in enumerate(columns):
-        table[place] = column
-    host = pinned(table.size, float)  # It comes from CuPy's pool, and `table` does too.
-    download(host, table)
-    batch.xp.cuda.get_current_stream().synchronize()
-    return list(host.reshape(table.shape))
 
 
 def _measured(key: str, measurement: Measurement, batch: Batch) -> dict[str, Array]:

@@ -260,6 +260,7 @@ class Tuner(Panel):
             self._act(action)
 
     def _draw(self, state: TunerState, before: TunerState) -> None:
+        self._preview_controller.make_way_for(state)
         is_other_file = state.file is not before.file
         # The tab in view follows a slider closely, and fading it would make it flicker.
         if is_other_file or state.settings != before.settings:

@@ -137,7 +137,7 @@ class PreviewController:
             self._generation += 1
             self._cancelled.set()
             self._gives_result = True
-            whose = "the run" if whole.complete else "the stopped run"
+            whose = "the stopped run" if whole.sizes["waveform"] < len(file.waves) else "the run"
             title = f"of {whose}, {_counted(file, result.sizes['waveform'])}"
             publisher.show(file, result, whole, self._device, title, self._settings, {})
         else:  # The result's rows differ from the open waveforms, so only its spectrum is of use.

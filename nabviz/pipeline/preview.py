@@ -214,7 +214,9 @@ class Preview:
         kept = min(self.kept, count)
 
         def is_over() -> bool:
-            return stop() or self._closing.is_set() or perf_counter() > deadline
+            # An exiting Python waits for this thread, and Jupyter kills a kernel that exits slowly.
+            is_closing = self._closing.is_set() or not threading.main_thread().is_alive()
+            return stop() or is_closing or perf_counter() > deadline
 
         def part(
             waves: Waveforms, a: int, b: int, keep: Any = None

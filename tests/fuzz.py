@@ -44,8 +44,8 @@ from tests.support import binaries, makers
 SAMPLES = makers.mixed(3, 24, baseline=3000, dtype="uint16")
 #: Going through an HDF5 file is slow, so a codec's target does that for one input in this many.
 THROUGH_HDF5 = 16
-#: Under atheris a process grows by some kilobytes an input, so a new one takes over the corpus.
-ROUND_SECONDS = 150
+#: Under atheris a process grows by up to 50 kB an input, so a new one takes over the corpus.
+ROUND_SECONDS = 40
 
 
 def read_all(path, **options):

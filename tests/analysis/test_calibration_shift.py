@@ -81,7 +81,8 @@ def test_protons_stay_in_their_window_only_with_the_shift(upper):
     assert pairs.proton_energy.median() == pytest.approx(20, abs=1)
     with pytest.warns(NabvizWarning, match="Zero ADC reads 3[12] keV.*proton.*shift="):
         unshifted = calibrate(centre, SOURCES)
-    assert coincidences(beta, calibration=unshifted).sizes["pair"] < 0.02 * protons
+    with pytest.warns(NabvizWarning, match="no pairs.*Nab proton.*shift"):
+        assert coincidences(beta, calibration=unshifted).sizes["pair"] == 0
 
 
 @pytest.mark.parametrize("module", [calibration_module, from_spectrum])

@@ -215,6 +215,15 @@ def test_the_spectrum_grows_with_no_result_until_a_tab_needs_one(start, monkeypa
     assert re.search("the first 300 of 1,500, as many as .* Run does all", ui.text("spectrum"))
 
 
+def test_the_axis_fits_the_whole_spectrum_and_not_its_first_part(tune, monkeypatch):
+    monkeypatch.setattr(preview.Preview, "_room", lambda *_: 20)
+    monkeypatch.setattr(preview, "READING_SECONDS", 600)
+    ui = tune(noisy([record((1200, 1000 if k < 40 else 1400)) for k in range(60)]), SETTINGS)
+    for rise in "77", "78":
+        assert sum(ui.plotted("spectrum", "counts")) == 60
+        ui["rise"].value = rise
+
+
 def test_an_excerpt_says_when_only_the_preview_was_searched(start, monkeypatch):
     monkeypatch.setattr(preview.Preview, "_room", lambda *_: 300)
     monkeypatch.setattr(preview, "READING_SECONDS", -1)

@@ -134,7 +134,10 @@ def _describe_defaults(pairs: xr.Dataset, is_default_window: bool, is_default_pr
     if is_default_proton and not pairs.attrs["protons"]:
         low, high = pairs.attrs["proton"]
         limits = f"{low:g} to {high:g} {pairs['proton_energy'].units}"
-        advice.append(f'no pulse has the energy of a Nab proton, {limits}, so pass proton="any"')
+        advice.append(
+            f"no pulse has the energy of a Nab proton, {limits}, so check the calibration and its "
+            'shift, or pass proton="any"'
+        )
     if is_default_window and pairs.attrs["by"]:
         advice.append(
             f"the window is Nab's, {WINDOW[0]} to {WINDOW[1]}, so pass one such as "

@@ -228,7 +228,9 @@ class PreviewController:
         def show(result: xr.Dataset, failed: dict[str, str], is_growing: bool) -> None:
             if generation == self._generation:
                 title = _title(file, preview, result.sizes["waveform"], is_growing)
-                self._publisher.show(file, result, None, self._device, title, settings, failed)
+                self._publisher.show(
+                    file, result, None, self._device, title, settings, failed, is_growing
+                )
 
         has_more = preview.quick < preview.total
         show(*quick.result(settings, partial(preview.result, count=preview.quick)), has_more)

@@ -106,6 +106,7 @@ class SnapshotPublisher:
         title: str,
         measured: Settings,
         failed: Mapping[str, str],
+        is_growing: bool = False,
     ) -> None:
         """Publish a new result for the chosen channel of `file`.
 
@@ -140,7 +141,8 @@ class SnapshotPublisher:
             # These are other events, so the line cannot follow the old ones.
             if old and old.file is not file:
                 self._selected_on = snapshot
-            self._energies, self._title, self._is_outdated = _energies_of(result), title, False
+            self._energies = _energies_of(result)._replace(is_growing=is_growing)
+            self._title, self._is_outdated = title, False
             self._draw_energies()
             self._publish(snapshot)
             self._say_left_out()
@@ -210,7 +212,7 @@ class SnapshotPublisher:
         energy, flags, unit = energies.energy, energies.flags, self._state.sample_unit
         if self.scale:
             energy, unit = scaled_where_held(energy, self.scale, energies.channels), "keV"
-        self._describe(self.spectrum.show(energy, flags, unit), title)
+        self._describe(self.spectrum.show(energy, flags, unit, (), energies.is_growing), title)
         some, settings = thinned(flags), self._state.settings or Settings()
         self._advise(why_flagged(some, settings, is_sample=len(some) < len(flags)))
 

@@ -41,6 +41,7 @@ class SpectrumView:
         self._count: Callable[[Window, int], Histogram] | None = None
         self._window, self._limits, self._unit = (0.0, 1.0), (0.0, 0.0), ""
         self._marks: Marks = ()
+        self._is_range_of_a_part = False
         #: The title of the x axis, if the values are not energies.
         self.title = ""
         figure = spectrum_figure(name, height, selecting=bool(on_select))
@@ -53,11 +54,16 @@ class SpectrumView:
         self._limits = (0.0, 0.0)
 
     def show(
-        self, energy: NDArray[Any], flags: NDArray[FlagBits], unit: str, marks: Marks = ()
+        self,
+        energy: NDArray[Any],
+        flags: NDArray[FlagBits],
+        unit: str,
+        marks: Marks = (),
+        is_growing: bool = False,
     ) -> Histogram:
         """Draw the energies that no flag rejects. `marks` are pairs of an energy and a label."""
         limits = natural_limits(energy, flags) if len(energy) else None
-        return self.show_counted(partial(histogram, energy, flags), limits, unit, marks)
+        return self.show_counted(partial(histogram, energy, flags), limits, unit, marks, is_growing)
 
     def show_counted(
         self,
@@ -65,10 +71,12 @@ class SpectrumView:
         limits: Window | None,
         unit: str,
         marks: Marks = (),
+        is_growing: bool = False,
     ) -> Histogram:
         """Draw the histogram that `count` makes, now and after each zoom.
 
-        `limits` is the range that the energy axis should span.
+        `limits` is the range that the energy axis should span. A spectrum that `is_growing` may
+        still lack the rare energies, so its range serves only until the whole spectrum is there.
         """
         with self._drawing:
             if unit != self._unit:
@@ -77,8 +85,11 @@ class SpectrumView:
             # The axis stays fixed while a slider moves, unless the spectrum's range changes a lot.
             width = self._limits[1] - self._limits[0]
             zoomed = width and not np.allclose(self._window, self._limits)
-            if limits and not zoomed and not 0.5 * width < limits[1] - limits[0] < 1.5 * width:
+            is_settled = width and not self._is_range_of_a_part
+            is_near = limits and 0.5 * width < limits[1] - limits[0] < 1.5 * width
+            if limits and not zoomed and not (is_settled and (is_growing or is_near)):
                 self._window = self._limits = limits
+                self._is_range_of_a_part = is_growing
                 self.widget.show({f"{self._name}_x": span(*limits)}, again=True)
             return self._draw(count)
 

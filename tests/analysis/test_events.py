@@ -235,7 +235,7 @@ def test_a_clock_that_gives_several_events_one_timestamp_is_refused():
 
 def test_a_default_that_leaves_no_pairs_is_named():
     result, sides = stamped(np.arange(10)), {"electron_channels": 0, "proton_channels": 1}
-    with pytest.warns(NabvizWarning, match='15 to 120 ADC, so pass proton="any"'):
+    with pytest.warns(NabvizWarning, match='15 to 120 ADC, so .* pass proton="any"'):
         coincidences(result, window=ANY["window"], **sides)
     with pytest.warns(NabvizWarning, match="no pairs: the window is Nab's, 10 us to 50 us"):
         coincidences(result, by="daq_event", proton="any", **sides)

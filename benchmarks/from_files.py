@@ -22,7 +22,7 @@ def from_file(path: Path | list[Path], settings: nabviz.Settings, **options) -> 
 def rates(folder: Path, gigabytes: float) -> None:
     upload = pinned_upload()
     report("A pinned upload", f"{upload:.1f} GB/s")
-    sizes = {"contiguous": gigabytes / 2, "delta-Rice": gigabytes}
+    sizes = {"contiguous": gigabytes, "delta-Rice": 2 * gigabytes}
     inputs = [(length, size, layout) for length in STANDARD for layout, size in sizes.items()]
     inputs.append((2500, gigabytes / 8, "delta-Rice"))
     with ThreadPoolExecutor() as pool:

@@ -40,6 +40,8 @@ from nabviz.settings import Settings
 #: The bytes in a batch and the number of streams, for samples that are already on the device.
 _ON_DEVICE = 1 << 30, 2
 _MOST_READERS = 16
+#: A thread reads nothing while it waits for its measurements, so such jobs have more threads.
+_MORE_TO_MEASURE = 1.5
 _LEAST_BATCH_BYTES = 2 << 20
 
 
@@ -108,15 +110,14 @@ class Slot:
             computed.record()
             lane.analyser.download(count)
             downloaded.record()
+            measured = self._measure(start, count, samples)  # Further columns, if there are any.
             downloaded.synchronize()
-            features = lane.analyser.collect(count)
+            features = lane.analyser.collect(count)._replace(measured=measured)
             # endregion
             compute = cupy.cuda.get_elapsed_time(launched, computed) / 1e3
             download = cupy.cuda.get_elapsed_time(computed, downloaded) / 1e3
-            if job.stage:
-                measuring = perf_counter()
-                features = features._replace(measured=self._measure(start, count, samples))
-                compute += perf_counter() - measuring
+            if job.stage:  # The measurements have no marks, so they get the rest of the time.
+                compute = max(compute, perf_counter() - began - read - download)
             cells = job.sweep and swept(
                 job.sweep,
                 job.plan,
@@ -129,7 +130,10 @@ class Slot:
         return Batch(start, features, Stages(read, uploading, compute, download), cells)
 
     def _measure(self, start: int, count: int, samples: Any) -> Any:
+        """Queue the measurements behind the filter, while that still runs, and wait for them."""
         job, analyser = self._job, self._lane.analyser
+        if not job.stage:
+            return {}
         rows = cupy.ndarray((count, job.plan.length), job.waves.dtype, samples.data)
         found = rows, self._device_index.view(np.int32)[:count], analyser.levels[:count]
         return job.measure(cupy, start, *found, analyser.energies(count), self._lane.store)
@@ -143,6 +147,8 @@ class CudaWorkers:
         if self._uploader:
             target, streams = self._uploader.batch_bytes, self._uploader.streams
             readers = min(job.threads_from(cpu_cores()), _MOST_READERS)
+            if job.stage:
+                readers, streams = (int(count * _MORE_TO_MEASURE) for count in (readers, streams))
         streams = job.streams or streams
         threads = max(readers, job.streams or (1 if readers else streams))
         with on_device(job.device):

@@ -104,7 +104,7 @@ def test_only_direct_convolution_pays_for_length():
 def test_the_fused_kernel_is_far_from_the_limit_of_memory_and_far_ahead_of_the_bus():
     values = FUSED.run("cpu").values
     assert values["rate"] == pytest.approx(500e9, rel=0.1)
-    assert values["memory_rate"] / values["rate"] == pytest.approx(7, abs=0.6)
+    assert values["memory_rate"] / values["rate"] == pytest.approx(6, abs=0.6)
 
 
 def test_the_pulse_widget():

@@ -47,7 +47,7 @@ ANYWHERE = {
     "slider": "slider:run",
 }
 PARTS = NEED_A_GPU | ANYWHERE
-#: What runs if no part is named, in this order. It takes four to five minutes with a GPU.
+#: What runs if no part is named, in this order. It takes five to six minutes with a GPU.
 DEFAULT = (
     "device", "spectrum", "measurements", "shape", "first", "small", "cpu", "rates", "disk",
     "headline",

@@ -67,7 +67,8 @@ def run() -> None:
     for in_kev in False, True:
         snapshot = Snapshot(
             file=file, device="cpu", result=result,
-            settings=nabviz.Settings(), all_channels=lambda: result, calibration=calibration,
+            settings=nabviz.Settings(), measured=nabviz.Settings(), failed={},
+            all_channels=lambda _: result, calibration=calibration,
             in_kev=in_kev,
         )  # fmt: skip
         _time(snapshot)

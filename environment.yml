@@ -26,7 +26,7 @@ dependencies:
   - scipy>=1.14
   - tomli-w>=1
   - typer>=0.16
-  - uproot>=5.6
+  - uproot>=5.7
   - xarray>=2025.8
   - pip
   - pip:

@@ -13,6 +13,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 import types
 import warnings
 import zlib
@@ -44,8 +45,9 @@ from tests.support import binaries, makers
 SAMPLES = makers.mixed(3, 24, baseline=3000, dtype="uint16")
 #: Going through an HDF5 file is slow, so a codec's target does that for one input in this many.
 THROUGH_HDF5 = 16
-#: Under atheris a process grows by up to 50 kB an input, so a new one takes over the corpus.
-ROUND_SECONDS = 40
+#: Under atheris a process grows by up to 400 kB an input, so a new one takes over the corpus when
+#: it has grown by this much. It ends with this status to say so.
+MOST_GROWTH, WORN_OUT = 500 << 20, 3
 
 
 def read_all(path, **options):
@@ -363,20 +365,24 @@ def instrument(atheris):
                 atheris.instrument_func(each)
 
 
+def mapped_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+
+
 def main():
     import atheris
 
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("target", choices=TARGETS)
     parser.add_argument("--seconds", type=int, default=600)
+    parser.add_argument("--round", action="store_true", help=argparse.SUPPRESS)
     given, rest = parser.parse_known_args()
-    if given.seconds > ROUND_SECONDS and all(each.startswith("-") for each in rest):
-        for begun in range(0, given.seconds, ROUND_SECONDS):
-            seconds = f"--seconds={min(ROUND_SECONDS, given.seconds - begun)}"
-            command = [sys.executable, "-m", "tests.fuzz", given.target, seconds, *rest]
-            if status := subprocess.call(command):
-                sys.exit(status)
-        return
+    if not given.round and all(each.startswith("-") for each in rest):
+        end, status = time.monotonic() + given.seconds, WORN_OUT
+        while status == WORN_OUT and (left := int(end - time.monotonic())) > 0:
+            options = given.target, "--round", f"--seconds={left}", *rest
+            status = subprocess.call([sys.executable, "-m", "tests.fuzz", *options])
+        sys.exit(0 if status == WORN_OUT else status)
     target, seeds = TARGETS[given.target]
     folder = HOME.absolute() / given.target
     corpus, work = folder / "corpus", folder / f"work-{os.getpid()}"
@@ -391,8 +397,14 @@ def main():
     instrument(atheris)
     print(f"Findings go to {folder}", file=sys.stderr)
     # libFuzzer sees only memory that is touched. This makes any large allocation a MemoryError.
-    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    mapped = mapped_bytes()
     resource.setrlimit(resource.RLIMIT_AS, (mapped + (1 << 30),) * 2)
+
+    def attempt_while_fresh(data):
+        attempt(target, data)
+        if given.round and mapped_bytes() > mapped + MOST_GROWTH:
+            os._exit(WORN_OUT)
+
     limits = ["-timeout=20", "-rss_limit_mb=1024", f"-max_len={max(4096, longest)}"]
     atheris.Setup(
         [
@@ -400,7 +412,7 @@ def main():
             "-print_final_stats=1", *(each for each in rest if each.startswith("-")),
             *(replays or [str(corpus)]),
         ],
-        partial(attempt, target),
+        attempt_while_fresh,
     )  # fmt: skip
     atheris.Fuzz()
 

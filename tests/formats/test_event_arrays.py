@@ -210,7 +210,7 @@ def test_several_trees_and_branches(trees):
 
 
 def test_vectors_of_vectors_in_an_rntuple(tmp_path):
-    uproot, ak = pytest.importorskip("uproot", "5.7"), pytest.importorskip("awkward")
+    uproot, ak = pytest.importorskip("uproot"), pytest.importorskip("awkward")
     with uproot.recreate(tmp_path / "a.root") as root:
         root.mkrntuple("t", ak.Array({"w": CUBE.tolist(), "evt": NUMBERS}))
     assert_is_the_cube(nabviz.open(tmp_path), events=NUMBERS)

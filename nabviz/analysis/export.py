@@ -49,9 +49,9 @@ def export_csv(
     """Write a result as a CSV, Parquet or ROOT file, with a row for each waveform or each pulse.
 
     The columns have the same names and units as in the result. Further columns give the flags in
-    words and the name of the input file. A column of named codes is written as the names.
-    In CSV, NaN is an empty cell. Parquet and ROOT files also
-    hold the units, the settings and the calibration, and each waveform's row lists its pulses.
+    words and the name of the input file. A column of named codes is written as the names. In CSV,
+    NaN is an empty cell. Parquet and ROOT files also hold the units, the settings and the
+    calibration, and each waveform's row lists its pulses.
 
     Parameters
     ----------

@@ -7,6 +7,7 @@ import xarray as xr
 from scipy.ndimage import spline_filter1d
 
 from nabviz import formats
+from nabviz.analysis.inputs import filters_only
 from nabviz.arrays import Floats, Integers
 from nabviz.errors import AnalysisError, SettingsError
 from nabviz.filters.flags import Flag
@@ -16,7 +17,7 @@ from nabviz.measurements.batch import filtered_batch
 from nabviz.measurements.template import autocovariance_of
 from nabviz.pipeline.job import plan_for
 from nabviz.runs import process
-from nabviz.settings import Settings, without_measurements
+from nabviz.settings import Settings
 from nabviz.wording import counted
 
 #: So many samples are searched for clean pulses, for all channels together and for each apart.
@@ -61,9 +62,7 @@ def average_pulse(
     """
     waves = formats.open(waves)
     waves = waves[: max(1, _SEARCHED_SAMPLES[bool(per_channel)] // max(waves.length, 1))]
-    if isinstance(settings, Settings):
-        settings = without_measurements(settings)
-    plan = plan_for(waves, settings, "auto")
+    plan = plan_for(waves, filters_only(settings), "auto")
     result = process(waves, plan.settings.replace(measurements={"edge": Crossing(0.5, "height")}))
     if per_channel and "channel" not in result:
         raise SettingsError("These waveforms have no channels; leave out per_channel=True")

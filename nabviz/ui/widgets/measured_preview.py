@@ -1,4 +1,4 @@
-"""A preview that makes again only the measurements that changed, and outlives one that fails."""
+"""A preview that repeats only the measurements that changed, and leaves out any that fail."""
 
 from collections.abc import Callable, Collection
 
@@ -12,7 +12,7 @@ Filter = Callable[[Settings], xr.Dataset]
 
 
 class MeasuredPreview:
-    """Serves one choice of waveforms. Each call is given the function that filters those."""
+    """Remembers the latest result of some waveforms. Every `filtered` must filter the same ones."""
 
     def __init__(self) -> None:
         #: The latest settings, their result, and the error of each measurement that failed.

@@ -36,7 +36,7 @@ def _counted(file: OpenFile, count: int) -> str:
 class _Held(NamedTuple):
     file: OpenFile
     preview: Preview
-    #: For the results of the first waveforms, and for those of all.
+    #: `quick` makes the result of the first waveforms, and `whole` makes that of all waveforms.
     quick: MeasuredPreview
     whole: MeasuredPreview
 
@@ -193,10 +193,8 @@ class PreviewController:
     def _preview(self, with_result: bool = False) -> None:
         if file := self._file:
             self._cancelled.set()
-            self._cancelled, self._gives_result = (
-                threading.Event(),
-                with_result or self._needs_result,
-            )
+            self._cancelled = threading.Event()
+            self._gives_result = with_result or self._needs_result
             make = self._make_result if self._gives_result else self._make_spectrum
             self._preview_worker.submit(
                 partial(make, file, self._settings, self._generation, self._cancelled)

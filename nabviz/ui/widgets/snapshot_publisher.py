@@ -44,7 +44,7 @@ class SnapshotPublisher:
         self._state, self._title = TunerState(), ""
         #: What the first tab's spectrum is of, unless it follows a run.
         self._energies: Energies | None = None
-        #: True if the spectrum is of newer settings than the snapshot, which no tab then gets.
+        #: True if the spectrum has newer settings than the snapshot. No tab gets such a snapshot.
         self._is_outdated = False
         self.snapshot: Snapshot | None = None
         #: The snapshot in which the line was selected. The line follows the events it had there.
@@ -148,10 +148,8 @@ class SnapshotPublisher:
             self._say_left_out()
 
     def _say_left_out(self) -> None:
-        tuning, failed = (
-            self._state.tuning,
-            self.snapshot.failed if self.snapshot and not self._is_outdated else {},
-        )
+        tuning = self._state.tuning
+        failed = self.snapshot.failed if self.snapshot and not self._is_outdated else {}
         texts = [
             f"The measurement {key} is left out, because files hold no code and its function "
             f"{name} is not loaded. To add it, run: tuner.settings = tuner.settings.replace("

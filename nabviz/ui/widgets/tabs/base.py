@@ -38,7 +38,7 @@ class Snapshot:
     #: A preview or a run's result, and its settings. Row k of the result belongs to `chosen[k]`,
     #: but the result may be shorter than `chosen`.
     result: xr.Dataset
-    #: They have no measurements, so that a tab neither makes those nor sees them change.
+    #: The settings without their measurements. Most tabs need only these.
     settings: Settings
     #: The same settings with their measurements.
     measured: Settings

@@ -71,7 +71,7 @@ def tune(tmp_path, monkeypatch):
     for tuner in made:
         tuner.close()
     assert not [
-        t for t in threading.enumerate() if t.name.startswith(("nabviz-tuner", "nabviz-watch"))
+        t for t in threading.enumerate() if t.name.startswith(("nabviz-widget", "nabviz-watcher"))
     ]
 
 

@@ -43,7 +43,9 @@ def monitor():
     for each in made:
         each.close()
         assert each.run is None or each.run.wait(0)
-    assert not [t for t in threading.enumerate() if t.name.startswith("nabviz-watch")]
+    assert not [
+        t for t in threading.enumerate() if t.name.startswith(("nabviz-widget", "nabviz-watcher"))
+    ]
 
 
 def test_it_follows_a_growing_file_and_starts_again(monitor, tmp_path):

@@ -9,10 +9,10 @@ import threading
 from collections.abc import Callable
 from time import perf_counter
 
-from nabviz.hdf5_lock import lending_h5py
 from nabviz.runs import Run
 from nabviz.ui.widgets.notice import Notice
 from nabviz.ui.widgets.parts import button, line, marked, show_only_if, styled
+from nabviz.ui.widgets.worker import Worker
 
 #: Drawing takes at most about this fraction of one core's time away from the run.
 _MOST_SHARE = 0.2
@@ -40,7 +40,7 @@ class Runner:
         """
         self._notice, self._begin, self._show, self._seconds = notice, begin, show, seconds
         self.run: Run | None = None
-        self._watcher: threading.Thread | None = None
+        self._watcher = Worker(notice.fail)
         self._could_not_show = False
         self._start = styled(button(verb, self.start, button_style="primary"), verb.lower())
         self._stop = styled(button("Stop", self.stop, disabled=True), "stop")
@@ -66,8 +66,7 @@ class Runner:
             self.run = run = self._begin()
             self._could_not_show = False
             self._start.disabled, self._stop.disabled = True, False
-            self._watcher = threading.Thread(target=self._watch, args=(run,), name="nabviz-watch")
-            self._watcher.start()
+            self._watcher.submit(lambda: self._watch(run))
 
     def stop(self) -> None:
         if self.run:
@@ -75,9 +74,7 @@ class Runner:
 
     def wait(self) -> None:
         """Wait until the run has ended and its final state is shown."""
-        if self._watcher:
-            with lending_h5py():
-                self._watcher.join()
+        self._watcher.wait()
 
     def list_problems(self, run: Run | None) -> None:
         failed = list(run.failures.values()) if run else []

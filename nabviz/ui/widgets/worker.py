@@ -18,11 +18,17 @@ class Worker:
         with self._lock:
             self._task = task
             if self._thread is None:
-                self._thread = threading.Thread(target=self._work, name="nabviz-tuner")
-                self._thread.start()
+                thread = threading.Thread(target=self._work, name="nabviz-widget")
+                thread.start()
+                self._thread = thread
 
     def wait(self) -> None:
-        while thread := self._thread:
+        """Wait until no task is running or waiting. Other threads may submit tasks meanwhile."""
+        while True:
+            with self._lock:  # Without it, a thread that `submit` is starting would be missed.
+                thread = self._thread
+            if thread is None:
+                return
             with lending_h5py():
                 thread.join()
 

@@ -18,6 +18,8 @@ DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
 SAMPLE_UNIT = "<the unit of the samples>"
 #: The attribute that names the measurement which made a column.
 MEASUREMENT = "measurement"
+#: The attribute of a column in samples that is a length of time, and so cannot time a pulse.
+DURATION = {"timing": "duration"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,12 +77,12 @@ _HEADERS = (
     Column("true_second_height", "waveform", unit="ADC"),
     Column("true_time", "waveform", unit="samples"),
     Column("true_second_time", "waveform", unit="samples"),
-    Column("true_rise", "waveform", unit="samples"),
-    Column("true_decay", "waveform", unit="samples"),
+    Column("true_rise", "waveform", unit="samples", more=DURATION),
+    Column("true_decay", "waveform", unit="samples", more=DURATION),
     Column("true_onset", "waveform", unit="samples"),
     Column("true_photoelectrons", "waveform", unit="1"),
     Column("true_particle", "waveform", description="the particle's PDG code"),
-    Column("true_drift", "waveform", unit="samples"),
+    Column("true_drift", "waveform", unit="samples", more=DURATION),
     Column("true_electron_energy", "waveform", unit="keV"),
     Column("true_electron_hits", "waveform", unit="1"),
     Column("true_proton_momentum", "waveform", unit="keV/c"),

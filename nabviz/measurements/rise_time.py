@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nabviz.arrays import Array
+from nabviz.columns import DURATION
 from nabviz.errors import SettingsError
 from nabviz.measurements.base import Measurement, Output, parameter
 from nabviz.measurements.batch import Batch
@@ -41,7 +42,7 @@ class RiseTime(Measurement):
 
     def outputs(self) -> tuple[Output, ...]:
         about = f"time from {100 * self.low:g}% to {100 * self.high:g}% of the {self.of}"
-        return (Output("samples", about),)
+        return (Output("samples", about, attributes=DURATION),)
 
     def measure(self, batch: Batch) -> Array:
         return crossings(batch, self.of, self.high, self.low)

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nabviz.arrays import Array, Floats, Integers
-from nabviz.columns import SAMPLE_UNIT
+from nabviz.columns import DURATION, SAMPLE_UNIT
 from nabviz.compiled import compiled, reduction
 from nabviz.errors import SettingsError
 from nabviz.filters.plan import TIME_TIE
@@ -105,7 +105,7 @@ class TemplateFit(Measurement):
         timing, names = {"timing": "template"}, self.template.names
         outputs = [
             Output("samples", "fitted time, from the record's start", "time", "f8", timing),
-            Output("samples", "standard error of the fitted time", "time_error"),
+            Output("samples", "standard error of the fitted time", "time_error", "f4", DURATION),
             Output(SAMPLE_UNIT, "fitted height", "height"),
             Output(SAMPLE_UNIT, "standard error of the fitted height", "height_error"),
             Output("1", "chi-squared per degree of freedom", "chi2"),

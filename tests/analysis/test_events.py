@@ -186,6 +186,19 @@ def test_refusals(decay, call, words):
         call(decay)
 
 
+def test_a_duration_is_not_taken_for_the_time_of_a_pulse():
+    m = nabviz.measurements
+    measured = {"edge": m.RiseTime(), "half": m.Crossing(0.5)}
+    measured["fit"] = m.TemplateFit(nabviz.decay_templates())
+    waves = nabviz.simulate("decay", 20, length=3500)
+    result = nabviz.process(waves, SETTINGS.replace(measurements=measured), device="cpu")
+    for column in "edge", "fit_time_error", "true_drift", "true_decay":
+        with pytest.raises(SettingsError, match=f"from the record's start, not '{column}'"):
+            events(result, time=column)
+    for column in "half", "fit_time", "true_onset":
+        assert events(result, time=column).time_column == column
+
+
 def test_the_teardrop_lies_between_the_limits_of_the_kinematics(decay):
     found = events(decay, by="daq_eventid", calibration=known_calibration(dict(enumerate(GAINS))))
     flights = flight_histograms(coincidences(found, electron_min=40))

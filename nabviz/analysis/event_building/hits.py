@@ -19,6 +19,7 @@ from nabviz.analysis.clocks import clock_of
 from nabviz.analysis.detector.channels import channels_of
 from nabviz.analysis.inputs import check_calibration, check_result
 from nabviz.arrays import Floats, Integers, Mask
+from nabviz.columns import DURATION
 from nabviz.compiled import compiled
 from nabviz.errors import AnalysisError, SettingsError
 from nabviz.units import NANOSECONDS, split_time
@@ -268,10 +269,12 @@ def _timed_pulses(
         for name, each in result.items()
         if each.dims in (("waveform",), ("pulse",))
         and each.attrs.get("units", "samples" if each.dtype.kind == "f" else "") == "samples"
+        and each.attrs.get("timing") != DURATION["timing"]
     ]
     if column != "pulse_time" and column not in times:
         raise SettingsError(
-            f"time must name a column of times in samples, not {column!r}; see {some_of(times)}"
+            f"time must name a column of times in samples from the record's start, not {column!r}; "
+            f"see {some_of(times)}"
         )
     is_per_pulse = result[column].dims == ("pulse",)
     samples = result[column].values[pulse if is_per_pulse else row].astype(float, copy=False)

@@ -80,13 +80,24 @@ def export_csv(
     check_result(result, "waveform", "pulse_waveform" if pulses else "energy")
     check_fresh(calibration, result)
     target = check_target(path, overwrite)
-    suffix = target.suffix.lower()
-    with_lists = suffix in _LIBRARIES and not pulses and "pulse_waveform" in result
-    if pulses or with_lists:
+    if has_pulses(result, target, pulses):
         warn_of(describe_mismatch(result, calibration))
+    write_table(result, target, pulses, calibration, overwrite)
+
+
+def has_pulses(result: xr.Dataset, target: Path, pulses: bool) -> bool:
+    """Whether the table holds the pulses, as its rows or as a list in each waveform's row."""
+    return pulses or (target.suffix.lower() in _LIBRARIES and "pulse_waveform" in result)
+
+
+def write_table(
+    result: xr.Dataset, target: Path, pulses: bool, calibration: Calibration | None, overwrite: bool
+) -> None:
+    """Do the work of `export_csv`, with no warnings. `target` comes from `check_target`."""
+    suffix = target.suffix.lower()
     if suffix in _CSV_SUFFIXES:
-        return write_csv(result, target, pulses, calibration, overwrite)
-    if with_lists:
+        return _write_csv(result, target, pulses, calibration, overwrite)
+    if not pulses and has_pulses(result, target, pulses):
         chunks = _chunks_with_lists(result, calibration)
     else:
         chunks = (_Chunk(_columns(part, calibration), {}) for part in _parts(result, pulses))
@@ -217,15 +228,9 @@ def _description(first: _Chunk, about: dict[str, Any]) -> str:
 # CSV.
 
 
-def write_csv(
-    result: xr.Dataset,
-    path: PathLike,
-    pulses: bool,
-    calibration: Calibration | None,
-    overwrite: bool,
+def _write_csv(
+    result: xr.Dataset, target: Path, pulses: bool, calibration: Calibration | None, overwrite: bool
 ) -> None:
-    """Do the work of `export_csv` for CSV, for a caller that shows the warnings itself."""
-    target = check_output(path, overwrite, *_CSV_SUFFIXES)
     with (
         whole_file(target, overwrite) as draft,
         draft.open("w", encoding="utf-8", errors="replace", newline="") as stream,

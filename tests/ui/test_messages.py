@@ -47,7 +47,7 @@ def test_the_notice_and_a_tabs_caption_are_both_reworded(tune, monkeypatch):
     ui["Run"].click()
     assert ui.text("notice") == IN_THE_TUNER
     ui.tab("Share")
-    monkeypatch.setattr("nabviz.ui.widgets.tabs.share.write_csv", refuse)
+    monkeypatch.setattr("nabviz.ui.widgets.tabs.share.write_table", refuse)
     ui["Export CSV"].click()
     assert ui.text("share-caption") == IN_THE_TUNER
 

@@ -405,6 +405,23 @@ def test_the_commands_refuse_in_one_line(report, cli, arguments, message):
     assert message in error
 
 
+def test_the_share_tab_writes_the_format_that_the_name_asks_for(tune, source):
+    parquet, uproot = pytest.importorskip("pyarrow.parquet"), pytest.importorskip("uproot")
+    tuner = tune(source, SETTINGS, device="cpu")
+    tuner.tab("Share")
+    for name, verb in ("r.parquet", "Export Parquet"), ("r.ROOT ", "Export ROOT"):
+        tuner["share-csv"].value = name
+        tuner[verb].click()
+        assert tuner.text("share-caption").startswith("Wrote")
+    wanted = nabviz.process(source, SETTINGS, device="cpu").energy
+    np.testing.assert_array_equal(parquet.read_table("r.parquet")["energy"], wanted)
+    with Path("r.ROOT").open("rb") as stream, uproot.open(stream) as file:
+        np.testing.assert_array_equal(file["waveforms"]["energy"].array(library="np"), wanted)
+    tuner["share-csv"].value = "r.xlsx"
+    tuner["Export CSV"].click()
+    assert "must end in .csv or .txt or .parquet or .root" in tuner.text("share-caption")
+
+
 def test_the_share_tab(tune, source, monkeypatch):
     monkeypatch.setattr("nabviz.pipeline.preview._MOST_CPU_SAMPLES", 100 * 2500)
     monkeypatch.setattr("nabviz.pipeline.preview.READING_SECONDS", -1)

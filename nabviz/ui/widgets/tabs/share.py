@@ -1,6 +1,7 @@
-"""The Share tab. It writes a report, an excerpt of the waveforms, or a CSV table."""
+"""The Share tab. It writes a report, an excerpt of the waveforms, or a table."""
 
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import Any
 
 import ipywidgets
@@ -8,7 +9,7 @@ from rich import filesize
 
 from nabviz.analysis.calibration.calibration import staleness
 from nabviz.analysis.calibration.pulse_scale import describe_mismatch
-from nabviz.analysis.export import write_csv
+from nabviz.analysis.export import check_target, has_pulses, write_table
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.peaks.search import peak_windows
 from nabviz.errors import NabvizError, OutputError
@@ -21,6 +22,7 @@ from nabviz.ui.widgets.tabs.base import Snapshot, Tab
 from nabviz.wording import in_channel, share_of
 
 _MOST_WAVEFORMS = 1_000_000
+_FORMATS = {".parquet": "Parquet", ".root": "ROOT"}
 
 
 class ShareTab(Tab):
@@ -32,18 +34,20 @@ class ShareTab(Tab):
         watch(self._most, self.request_refresh)
         self._pulses = styled(checkbox("A row for each pulse"), "share-pulses")
         watch(self._pulses, self.request_refresh)
-        self._buttons: list[Any] = []
+        self._names: dict[str, Any] = {}
+        self._buttons: dict[str, Any] = {}
         self._about: dict[str, Any] = {}
         most = label("At most"), styled(self._most, "share-most", width=90)
         self.widget = ipywidgets.VBox(
             [
                 self._part("report", "report.html", "Write report", self._report),
                 self._part("waveforms", "excerpt.h5", "Save waveforms", self._excerpt, *most),
-                self._part("csv", "result.csv", "Export CSV", self._csv, self._pulses),
+                self._part("csv", "result.csv", "Export CSV", self._table, self._pulses),
                 row(self._overwrite),
                 self.caption,
             ]
         )
+        watch(self._names["csv"], self._name_format)
         self.widget.layout.padding = "12px 0 0 12px"
         self.caption.layout.padding = "8px 0 0 2px"
 
@@ -52,11 +56,15 @@ class ShareTab(Tab):
     ) -> Any:
         box = styled(entry(value=file), f"share-{name}", width=200)
         each_button = button(verb, lambda: self._start(box.value.strip(), write))
-        self._buttons.append(each_button)
+        self._names[name], self._buttons[name] = box, each_button
         self._about[name] = line(f"share-{name}-about")
         part = ipywidgets.VBox([row(box, styled(each_button, width=140), *more), self._about[name]])
         part.layout.margin, part.layout.max_width = "0 0 20px", "680px"
         return part
+
+    def _name_format(self) -> None:
+        suffix = PurePath(self._names["csv"].value.strip()).suffix.lower()
+        self._buttons["csv"].description = f"Export {_FORMATS.get(suffix, 'CSV')}"
 
     def refresh(self, snapshot: Snapshot) -> None:
         scope = snapshot.scope
@@ -73,7 +81,8 @@ class ShareTab(Tab):
             "waveforms": f"{self._share(snapshot)}. They go with these settings"
             f"{' and the calibration' if in_kev else ''}, and are {size} before compression.",
             "csv": f"A row for each {'pulse' if self._pulses.value else 'waveform'}"
-            f"{', with keV' if in_kev else ''}. Of {scope}.",
+            f"{', with keV' if in_kev else ''}. Of {scope}. "
+            "End the name in .csv, .parquet or .root to choose the format.",
         }
         for name, text in texts.items():
             self._about[name].value = marked(text, "quiet")
@@ -114,7 +123,7 @@ class ShareTab(Tab):
         self.in_background(task, lambda: self._enable(True))
 
     def _enable(self, enabled: bool) -> None:
-        for each_button in self._buttons:
+        for each_button in self._buttons.values():
             each_button.disabled = not enabled
 
     def _chosen(self, snapshot: Snapshot) -> Waveforms:
@@ -140,15 +149,14 @@ class ShareTab(Tab):
         share = self._share(snapshot)
         return share[0].lower() + share[1:]
 
-    def _csv(self, snapshot: Snapshot, file: str) -> str:
+    def _table(self, snapshot: Snapshot, file: str) -> str:
+        pulses, overwrite = self._pulses.value, self._overwrite.value
+        target = check_target(file, overwrite)
         # This goes in the caption, because a warning from this thread would appear in another cell.
         stale = staleness(snapshot.scale, snapshot.result)
-        if self._pulses.value:
+        if has_pulses(snapshot.result, target, pulses):
             stale = stale or describe_mismatch(snapshot.result, snapshot.scale)
-        write_csv(
-            snapshot.result, file, pulses=self._pulses.value, calibration=snapshot.scale,
-            overwrite=self._overwrite.value,
-        )  # fmt: skip
+        write_table(snapshot.result, target, pulses, snapshot.scale, overwrite)
         return f"{snapshot.scope}. {stale}"
 
 

@@ -93,7 +93,8 @@ class MeasurementRow:
             options = [(title, key) for key, title in kind.options.items()]
             box = styled(ipywidgets.Dropdown(options=options), width=80)
         else:
-            box = styled(entry("none" if field.default is None else ""), "number", width=74)
+            width = 104 if isinstance(kind, Duration) else 74  # It must hold "-0.592784 ns".
+            box = styled(entry("none" if field.default is None else ""), "number", width=width)
         self._boxes[name] = styled(box, own)
         box.observe(lambda change: self._edited(name, change.new), "value")
         if kind is None:

@@ -487,6 +487,15 @@ def with_own(settings: Settings, changes: Mapping[str, Any], channel: int) -> Se
     return settings.replace(channels={**settings.channels, channel: own})
 
 
+def with_measurements_from(settings: Settings, source: Settings) -> Settings:
+    """Give `settings` the measurements of `source`, including those of single channels."""
+    settings = settings.replace(measurements=source.measurements)
+    for channel, row in source.channels.items():
+        if "measurements" in row:
+            settings = with_own(settings, {"measurements": row["measurements"]}, channel)
+    return settings
+
+
 def with_shared(
     settings: Settings, changes: Mapping[str, Any], channels: Iterable[int]
 ) -> Settings:

@@ -33,7 +33,15 @@ from nabviz.arrays import Integers, Mask
 from nabviz.errors import AnalysisError, InputError, NabvizWarning
 from nabviz.formats import Source, Waveforms
 from nabviz.runs import process
-from nabviz.settings import OFF, Settings, for_channel, with_own, with_shared, without_measurements
+from nabviz.settings import (
+    OFF,
+    Settings,
+    for_channel,
+    with_measurements_from,
+    with_own,
+    with_shared,
+    without_measurements,
+)
 from nabviz.suggestions import measured_decay
 from nabviz.units import Time
 from nabviz.wording import with_error
@@ -203,10 +211,7 @@ def optimise(
 
 def _with_measurements_of(given: Settings, best: Optimum) -> Optimum:
     """Put the measurements of `given` into the settings that `search` has found."""
-    settings = best.settings.replace(measurements=given.measurements)
-    for channel, row in given.channels.items():
-        if "measurements" in row:
-            settings = with_own(settings, {"measurements": row["measurements"]}, channel)
+    settings = with_measurements_from(best.settings, given)
     channels = {k: _with_measurements_of(given, part) for k, part in best.channels.items()}
     return dataclasses.replace(best, settings=settings, channels=channels)
 

@@ -14,8 +14,13 @@ from nabviz.analysis.resolution.wanted_lines import WantedLines, parse_peak
 from nabviz.errors import AnalysisError, SettingsError
 from nabviz.formats import Waveforms
 from nabviz.interrupts import stop_event
-from nabviz.measurements.base import measurements_of
-from nabviz.settings import Settings, for_channel, with_own, with_shared, without_measurements
+from nabviz.settings import (
+    Settings,
+    for_channel,
+    with_measurements_from,
+    with_shared,
+    without_measurements,
+)
 from nabviz.ui.plots.resolution import cell_at, map_figure, map_frame, place_frame
 from nabviz.ui.widgets.bokeh_view import BokehView
 from nabviz.ui.widgets.parts import (
@@ -180,10 +185,7 @@ class OptimiseTab(Tab):
 
 def _with_tuned(settings: Settings, tuned: dict[str, Any]) -> Settings:
     """Replace the tuned fields, and keep the measurements that single channels have."""
-    new = settings.replace(**tuned)
-    for channel, own in measurements_of(settings).items():
-        new = new if channel is None else with_own(new, {"measurements": own}, channel)
-    return new
+    return with_measurements_from(settings.replace(**tuned), settings)
 
 
 def _in_line(snapshot: Snapshot) -> Waveforms:

@@ -45,11 +45,11 @@ def free_name(name: str, taken: set[str], measurement: Measurement) -> str:
     raise SettingsError(f"There is no free name like {name}")
 
 
-def time_text(samples: float, period: float | None, unit: str = "") -> str | float:
-    """Write a number of samples as a time in `unit`, or in a unit that suits it."""
+def time_text(samples: float, period: float | None) -> str | float:
+    """Write a number of samples as a time, in a unit that suits it."""
     if not period:
         return round(samples, 9)
-    unit = unit or ("ns" if abs(samples * period) < 1e4 else "us")
+    unit = "ns" if abs(samples * period) < 1e4 else "us"
     return f"{samples * period / NANOSECONDS[unit]:.12g} {unit}"
 
 

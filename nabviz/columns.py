@@ -18,7 +18,7 @@ DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
 SAMPLE_UNIT = "<the unit of the samples>"
 #: The attribute that names the measurement which made a column.
 MEASUREMENT = "measurement"
-#: The attribute of a column in samples that is a length of time, and so cannot time a pulse.
+#: Marks a column that holds a duration, such as a rise time. It is never used as a pulse's time.
 DURATION = {"timing": "duration"}
 
 

@@ -16,6 +16,7 @@ from nabviz.filters.flags import Flag, FlagBits
 from nabviz.units import whole
 
 MAX_CELLS = 1 << 24
+_MOST_THINNED = 100_000
 _UNTRUSTED = int(Flag.UNTRUSTED)
 
 
@@ -54,7 +55,7 @@ def _count(
     return left_out
 
 
-def thinned(values: Array, most: int = 100_000) -> NDArray[Any]:
+def thinned(values: Array, most: int = _MOST_THINNED) -> NDArray[Any]:
     """Return at most so many evenly spaced values, on the host."""
     values = values[:: len(values) // most + 1]
     if not is_device_array(values):
@@ -64,14 +65,15 @@ def thinned(values: Array, most: int = 100_000) -> NDArray[Any]:
     return downloaded(values)
 
 
-def _some_trusted(values: Array, flags: Array) -> NDArray[Any]:
-    values, flags = thinned(values), thinned(flags)
+def some_trusted(values: Array, flags: Array, most: int = _MOST_THINNED) -> NDArray[Any]:
+    """Return the finite, trusted values among at most so many evenly spaced ones."""
+    values, flags = thinned(values, most), thinned(flags, most)
     return np.asarray(values[(flags & _UNTRUSTED == 0) & np.isfinite(values)])
 
 
 def natural_limits(energy: Array, flags: Array) -> Window:
     """Choose an energy range that starts at zero or below and holds all but the rarest energies."""
-    kept = _some_trusted(energy, flags)
+    kept = some_trusted(energy, flags)
     low, high = np.quantile(kept, (0.001, 0.999)).tolist() if len(kept) else (0.0, 0.0)
     low = min(low, 0.0)
     return low, high + 0.08 * (high - low) if high > low else low + 1
@@ -81,7 +83,7 @@ def column_bins(
     values: NDArray[Any], flags: NDArray[FlagBits], codes: Collection[float] = ()
 ) -> tuple[Window, int]:
     """Choose the range and the number of bins for any column, or for one that has these `codes`."""
-    kept = _some_trusted(values, flags)
+    kept = some_trusted(values, flags)
     if codes:
         return (min(codes) - 0.5, max(codes) + 0.5), round(max(codes) - min(codes)) + 1
     if not len(kept):
@@ -89,12 +91,21 @@ def column_bins(
     low = float(np.quantile(kept, 0.001, method="lower"))
     high = float(np.quantile(kept, 0.999, method="higher"))
     bins = int(np.clip(3 * len(kept) ** 0.5, 20, 300))
-    if (kept % 1 == 0).all() and max(-low, high) < 2**31:  # Uneven bins would give stripes.
-        width = math.ceil((high - low + 1) / bins)
-        bins = math.ceil((high - low + 1) / width)
-        return (low - 0.5, low - 0.5 + bins * width), bins
+    if (kept % 1 == 0).all() and max(-low, high) < 2**31:
+        return whole_number_bins((low - 0.5, high + 0.5), bins)
     margin = 0.04 * (high - low) or 0.04 * abs(high) or 1.0
     return (low - margin, high + margin), bins
+
+
+def whole_number_bins(limits: Window, bins: int) -> tuple[Window, int]:
+    """Return at most so many bins, which each hold equally many whole numbers.
+
+    Other bins would give stripes in a histogram of whole numbers.
+    """
+    low = math.floor(limits[0] + 0.5) - 0.5
+    width = math.ceil((limits[1] - low) / bins)
+    bins = math.ceil((limits[1] - low) / width)
+    return (low, low + bins * width), bins
 
 
 def bin_counts(bins: Any, axes: int) -> list[int]:

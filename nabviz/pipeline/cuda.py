@@ -40,8 +40,6 @@ from nabviz.settings import Settings
 #: The bytes in a batch and the number of streams, for samples that are already on the device.
 _ON_DEVICE = 1 << 30, 2
 _MOST_READERS = 16
-#: A thread reads nothing while it waits for its measurements, so such jobs have more threads.
-_MORE_TO_MEASURE = 1.5
 _LEAST_BATCH_BYTES = 2 << 20
 
 
@@ -147,8 +145,6 @@ class CudaWorkers:
         if self._uploader:
             target, streams = self._uploader.batch_bytes, self._uploader.streams
             readers = min(job.threads_from(cpu_cores()), _MOST_READERS)
-            if job.stage:
-                readers, streams = (int(count * _MORE_TO_MEASURE) for count in (readers, streams))
         streams = job.streams or streams
         threads = max(readers, job.streams or (1 if readers else streams))
         with on_device(job.device):

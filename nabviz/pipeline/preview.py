@@ -183,15 +183,16 @@ class Preview:
         """Make a job in a time that does not grow with the number of waveforms."""
         settings = completed(self._waves, settings).settings
         job = make_job(self._waves[:1], settings, device=self.device.name, engine="auto")
-        chunk = max(table.reader.block_rows for table in self._waves.tables)
-        rows = chunk * max(1, _CPU_BATCH_SAMPLES // (job.plan.length * chunk))
-        return dataclasses.replace(
+        job = dataclasses.replace(
             job,
             waves=self._waves[:count],
             settings_index=self._settings_index(job.plan),
             read_channels=self._read_channels,
-            most_rows=job.most_rows if self.device.is_gpu else rows,
         )
+        if self.device.is_gpu:
+            return job
+        rows = job.rows_for(_CPU_BATCH_SAMPLES * self._waves.dtype.itemsize)
+        return dataclasses.replace(job, most_rows=rows)
 
     def _settings_index(self, plan: Plan) -> NDArray[np.int32] | None:
         def made() -> NDArray[np.int32] | None:

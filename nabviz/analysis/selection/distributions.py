@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from nabviz.analysis.inputs import Window
 from nabviz.analysis.selection.conditions import column_of
+from nabviz.analysis.spectra import some_trusted, whole_number_bins
 from nabviz.arrays import Floats, Integers
 from nabviz.compiled import compiled
 from nabviz.filters.flags import Flag, FlagBits
@@ -33,9 +34,7 @@ class Quantity(NamedTuple):
 
     def natural_limits(self, flags: NDArray[FlagBits]) -> Window:
         """Choose a range that holds all but the rarest values of the trusted waveforms."""
-        step = len(flags) // _MOST_JUDGED + 1
-        values = self.values[::step]
-        values = values[(flags[::step] & _UNTRUSTED == 0) & np.isfinite(values)]
+        values = some_trusted(self.values, flags, _MOST_JUDGED)
         if not len(values):
             return 0.0, 1.0
         least, low, high, most = np.quantile(values, (0, 0.01, 0.99, 1)).tolist()
@@ -50,10 +49,7 @@ class Quantity(NamedTuple):
         """Return limits and a number of bins, such that whole numbers make no stripes."""
         if not self.is_whole or max(map(abs, limits)) > 1e15:
             return limits, bins
-        low = math.floor(limits[0] + 0.5) - 0.5
-        width = math.ceil((limits[1] - low) / bins)
-        bins = math.ceil((limits[1] - low) / width)
-        return (low, low + bins * width), bins
+        return whole_number_bins(limits, bins)
 
 
 class Distribution(NamedTuple):

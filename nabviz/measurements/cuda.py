@@ -45,7 +45,7 @@ def launch(
 def downloaded(batch: "Batch", columns: list[Array], types: list[np.dtype[Any]]) -> list[Array]:
     """Bring the columns to pinned memory, as float32 or float64. It waits for the stream.
 
-    One kernel gathers many columns, because after each launch the thread waits for Python's lock.
+    One kernel gathers many columns, because each launch delays the thread that reads the file.
     """
     columns = [each if each.dtype in ("f4", "f8") else each.astype(float) for each in columns]
     table = cupy.empty((len(columns), len(batch)))

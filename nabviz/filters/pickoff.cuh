@@ -34,6 +34,12 @@ __device__ int first_under(Trace shaped, int length, int peak, double level, flo
   return warp_find<STEP>(from, end, [&](int n) { return shaped(n) < least; });
 }
 
+// Twice the middle of the trace's top, given `first_under` on both sides. If the record ends before
+// the trace falls, the top is taken to be as wide as an ideal pulse's.
+__device__ inline int twice_middle(int left, int right, int length, const Filter& f) {
+  return left + (right < length ? right : max(right, left + f.top_width));
+}
+
 // The "midpoint" and "max" pick-offs, given where the trace peaks. `slope` is zero if it is unknown.
 template <class Trace>
 __device__ void read_at_peak(Trace shaped, double to_adc, int length, const Filter& f, int peak,
@@ -43,8 +49,9 @@ __device__ void read_at_peak(Trace shaped, double to_adc, int length, const Filt
   const int left = first_under<-1>(shaped, length, peak, level, slope, reach);
   const int right = first_under<1>(shaped, length, peak, level, slope, reach);
   if (lane() == 0) {
-    out->energy = chosen_trace(shaped, to_adc, f, f.pickoff == MAX ? peak : (left + right) / 2);
-    out->t0 = (left + right) / 2.0 - f.delay;
+    const int ends = twice_middle(left, right, length, f);
+    out->energy = chosen_trace(shaped, to_adc, f, f.pickoff == MAX ? peak : min(ends / 2, length - 1));
+    out->t0 = ends / 2.0 - f.delay;
   }
 }
 

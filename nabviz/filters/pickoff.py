@@ -50,7 +50,9 @@ def read_energy(shaped: NDArray[Any], f: Any, tallest: float) -> tuple[float, fl
             left -= 1
         while right < len(shaped) and shaped[right] >= level:
             right += 1
-        sample = peak if f.pickoff == MAX else (left + right) // 2
+        if right == len(shaped):  # The record ends before the trace falls.
+            right = max(right, left + f.top_width)
+        sample = peak if f.pickoff == MAX else min((left + right) // 2, len(shaped) - 1)
         t0 = (left + right) / 2 - f.delay
     earlier = sample - f.rise - f.flat_top
     return shaped[sample] - (shaped[earlier] if f.doubled and earlier >= 0 else 0.0), t0

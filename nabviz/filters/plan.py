@@ -1,8 +1,9 @@
 """The records that go into the kernels and come out of them. `plan.cuh` has them for CUDA."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +55,8 @@ FILTER = np.dtype(
         ("delay", "f8"),  # from a step to the middle of its shaped pulse
         *((each.name, each.record_type) for each in _IN_RECORD if each.record_type != "f8"),
         ("wake_step", "i4"),  # the samples for which each share of `wake` applies
+        # For an ideal pulse, the samples between the two places where the pick-off's walk ends.
+        ("top_width", "i4"),
         # For a GPU's fixed point: the most by which y can change within a filter, as a multiple of
         # the range of x, and the most samples that a filter adds up.
         ("most_step", "f4"),
@@ -140,16 +143,28 @@ def make_plan(
         row["wake_step"] = -(-min(fields["wake_length"] or length, 1 << 28) // shares)
         row["doubled"] = settings.filter == "double_trapezoid"
         row["is_cusp"] = settings.filter == "cusp" and engine != "fft"
-    fill_derived(filters)
+    fill_derived(filters, settings.filter)
     if settings.kernel:
         filters["delay"] = len(settings.kernel) / 2
+        filters["top_width"] = _top_width(settings.kernel, filters["pole_zero"][0])
     return Plan(settings, length, "sums" if engine == "auto" else engine, filters)
 
 
-def fill_derived(f: NDArray[Any]) -> None:
+def _top_width(kernel: Sequence[float], pole_zero: float) -> int:
+    """Return a FIR kernel's `top_width`, or 0 if its response does not fall within its length."""
+    response = np.array([*accumulate(kernel, lambda last, tap: last * (1 - pole_zero) + tap)])
+    peak = response.argmax()
+    under = np.flatnonzero(response < PICKOFF_LEVEL * TIE * response[peak])
+    later = under[under > peak]
+    return int(later[0] - under[under < peak].max(initial=-1)) if len(later) else 0
+
+
+def fill_derived(f: NDArray[Any], filter_name: str) -> None:
     """Compute the members of the FILTER records `f` that follow from the filters' lengths."""
     rise, trigger_rise = f["rise"].astype(float), f["trigger_rise"].astype(float)
     f["delay"] = rise + f["flat_top"] / 2
+    flank = (PICKOFF_LEVEL * TIE) ** (0.5 if filter_name == "cusp" else 1)
+    f["top_width"] = 2 * (rise - np.ceil(flank * rise) + 1) + f["flat_top"]
     f["per_window_sample"], f["per_rise_sample"] = 1 / f["baseline_length"], 1 / rise
     size = np.maximum(np.where(f["is_cusp"], 4, 1) * rise, 2 * trigger_rise)
     gap = np.maximum(rise + f["flat_top"], trigger_rise + f["trigger_flat_top"])

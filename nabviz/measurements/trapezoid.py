@@ -12,7 +12,7 @@ from nabviz.columns import SAMPLE_UNIT
 from nabviz.compiled import compiled
 from nabviz.errors import SettingsError
 from nabviz.filters.pickoff import read_energy
-from nabviz.filters.plan import Plan, fill_derived
+from nabviz.filters.plan import TIME_TIE, Plan, fill_derived
 from nabviz.filters.sums.cpu import extremes, running_sums, shape_near_peak
 from nabviz.measurements.base import Measurement, Output, parameter
 from nabviz.measurements.batch import Batch
@@ -24,6 +24,8 @@ from nabviz.units import Time
 @dataclasses.dataclass(frozen=True)
 class Trapezoid(Measurement):
     """A second energy: what `energy` would be with a trapezoid of this rise and flat top.
+
+    It is NaN if the record ends within `rise + flat_top / 2` after the pulse.
 
     Parameters
     ----------
@@ -64,7 +66,8 @@ class Trapezoid(Measurement):
             analyser = Analyser(plan, batch.samples.dtype, rows, False)
             batch.store[self, Analyser] = rows, analyser
         analyser.launch_filter(batch.samples, len(batch), batch.settings_index)
-        return analyser.energies(len(batch)) + 0 * batch.level("tallest")  # NaN with no pulse
+        fits = batch.level("tallest") < plan.length - float(plan.filters["delay"][0]) - TIME_TIE
+        return batch.xp.where(fits, analyser.energies(len(batch)), np.float32(np.nan))
 
     @classmethod
     def starting_name(cls, earlier: int) -> str:
@@ -96,7 +99,7 @@ class Trapezoid(Measurement):
         filters = plan.filters.copy()
         filters["rise"], filters["flat_top"] = self.rise, self.flat_top
         filters["doubled"] = filters["is_cusp"] = 0
-        fill_derived(filters)
+        fill_derived(filters, "trapezoid")
         return dataclasses.replace(plan, filters=filters, engine="sums")
 
 
@@ -112,7 +115,7 @@ def _measure(
     padded, shaped = np.zeros(2 * length + 1), np.empty(length)
     for i in range(len(samples)):
         raw, f, own = samples[i], filters[index[i]], levels[i]
-        if math.isnan(own.tallest):
+        if not own.tallest < length - f.delay - TIME_TIE:  # That time is NaN with no pulse.
             out[i] = math.nan
             continue
         running_sums(raw, f, own.zero, own.offset, padded[length:])

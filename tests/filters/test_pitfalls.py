@@ -7,6 +7,7 @@ import pytest
 
 import nabviz
 from nabviz import Flag, InputError, NabvizWarning, SettingsError
+from tests.support import reference
 from tests.support.makers import SETTINGS, assert_same, mixed, noisy, record, write_lh5
 
 
@@ -214,3 +215,44 @@ def test_a_counter_that_rolls_over_is_unwrapped(tmp_path):
     np.testing.assert_array_equal(waves.headers.timestamp, true)
     np.testing.assert_array_equal(waves[4:].headers.timestamp, true[4:])
     np.testing.assert_array_equal(waves.headers.daq_timestamp, true.astype("u4"))
+
+
+#: A trapezoid of rise 301 and flat top 10 with its pole-zero correction, as a FIR kernel.
+LONG_KERNEL = tuple(
+    reference.trapezoid(1 - math.exp(-1 / 1250) + np.eye(612)[0] * math.exp(-1 / 1250), 301, 10)
+)
+
+
+@pytest.mark.filterwarnings("ignore:.*cut_off")
+@pytest.mark.parametrize("pickoff", ["midpoint", "max", "fixed"])
+@pytest.mark.parametrize(
+    ("changes", "engine"),
+    [
+        ({}, "sums"),
+        ({}, "fft"),
+        ({"filter": "cusp"}, "sums"),
+        ({"filter": "cusp"}, "fft"),
+        ({"filter": "double_trapezoid"}, "sums"),
+        ({"filter": "fir", "kernel": LONG_KERNEL, "rise": 20}, "fft"),
+    ],
+)
+def test_a_late_pulse_is_right_or_flagged(device, changes, engine, pickoff):
+    """The shaped pulse needs 306 samples to reach its middle, and 372 to fall to 80%."""
+    starts = np.arange(2100, 2300)
+    samples = np.array([record((start, 1000)) for start in starts], np.float32)
+    settings = SETTINGS.replace(rise=301, flat_top=10, pickoff=pickoff).replace(**changes)
+    result = nabviz.process(samples, settings, device=device, engine=engine)
+    fits = starts - 1 + 306 < 2500
+    assert result.flags.values.tolist() == np.where(fits, 0, Flag.CUT_OFF).tolist()
+    np.testing.assert_allclose(result.energy[fits], 1000, atol=0.05)
+    np.testing.assert_allclose(result.t0[fits], starts[fits] - 1, atol=0.01)
+
+
+def test_a_second_trapezoid_that_does_not_fit_after_the_pulse_is_nan(device):
+    starts = np.arange(2100, 2300)
+    samples = np.array([record((start, 1000)) for start in starts], np.float32)
+    longer = {"long": nabviz.measurements.Trapezoid(301, 10)}
+    result = nabviz.process(samples, SETTINGS.replace(rise=20, measurements=longer), device=device)
+    assert not result.flags.any()
+    expected = np.where(starts - 1 + 306 < 2500, 1000, np.nan)
+    np.testing.assert_allclose(result["long"], expected, atol=0.05)

@@ -71,7 +71,8 @@ def current(p, smoothing):
 
 def trapezoid(p, rise, flat_top):
     other = p.s.replace(rise=rise, flat_top=flat_top, filter="trapezoid", kernel=None)
-    return math.nan if math.isnan(p.time) else reference.analyse(p.w, other)["energy"]
+    fits = p.time + rise + flat_top / 2 + 1e-3 < len(p.w)
+    return reference.analyse(p.w, other)["energy"] if fits else math.nan
 
 
 def window(p, trace, start, length):

@@ -90,6 +90,24 @@ def pulse_energies(y, times, s):
     return energies
 
 
+def top(trace):
+    """The first samples under 80% of the maximum on either side, or else those just outside."""
+    peak = trace.argmax()
+    below = np.flatnonzero(trace < (0.8 - 1e-9) * trace[peak])
+    return below[below < peak].max(initial=-1), below[below > peak].min(initial=len(trace))
+
+
+def ideal_width(s):
+    if s.filter == "fir":
+        pulse = np.exp(-np.arange(len(s.kernel)) / s.decay)
+        trace = np.convolve(pulse, s.kernel)[: len(pulse)]
+    else:
+        pulse = np.ones(2 * s.rise + s.flat_top + 1)
+        trace = (cusp if s.filter == "cusp" else trapezoid)(pulse, s.rise, s.flat_top)
+    left, right = top(trace)
+    return right - left if right < len(trace) else 0
+
+
 def analyse(w, s):
     """`s` is a complete Settings in samples."""
     x, y = corrected(w, s)
@@ -108,10 +126,12 @@ def analyse(w, s):
         t0 = max(pulses, key=lambda pulse: pulse[1])[0] if pulses else math.nan
         energy = shaped[math.floor(t0 + delay + 1e-3)] if t0 + delay + 1e-3 < len(y) else math.nan
     else:
-        peak = single.argmax()
-        below = np.flatnonzero(single < 0.8 * single[peak])
-        middle = (below[below < peak].max(initial=-1) + below[below > peak].min(initial=len(y))) / 2
-        t0, energy = middle - delay, shaped[peak if s.pickoff == "max" else math.floor(middle)]
+        left, right = top(single)
+        if right == len(y):
+            right = max(right, left + ideal_width(s))
+        middle = (left + right) / 2
+        sample = single.argmax() if s.pickoff == "max" else min(math.floor(middle), len(y) - 1)
+        t0, energy = middle - delay, shaped[sample]
     window = np.asarray(w[: s.baseline_length or len(w) // 10], float)
     return {
         "shaped": shaped,

@@ -44,10 +44,12 @@ multiply(int first, int bins, const int* settings_index, const float2* __restric
   }
 }
 
-// Replaces the energy, t0 and shaped trace that the sums engine wrote.
+// Replaces the energy, t0 and shaped trace that the sums engine wrote. That engine flags CUT_OFF by
+// the rise and the flat top, and a FIR kernel may be longer.
 extern "C" __global__ void __launch_bounds__(THREADS)
 read_energy(int first, int length, int size, const Filter* filters, const int* settings_index,
-            Waveform* waveforms, const Levels* levels, const float* convolved, float* traces) {
+            Waveform* waveforms, const Levels* levels, int is_fir, const float* convolved,
+            float* traces) {
   __shared__ Peak<float> warp_peaks[THREADS / 32];
   const long long row = first + blockIdx.x;
   if (waveforms[row].flags & BAD_SAMPLES) return;
@@ -67,6 +69,8 @@ read_energy(int first, int length, int size, const Filter* filters, const int* s
 
   if (warp() != 0) return;
   const int peak = warp_peaks[lane() % (THREADS / 32)].of_warp().at;
-  if (f.pickoff == FIXED) read_at_pulse(shaped, 1, length, f, levels[row].tallest, waveforms + row);
-  else read_at_peak(shaped, 1, length, f, peak, 0, waveforms + row);
+  Waveform* out = waveforms + row;
+  if (f.pickoff == FIXED) read_at_pulse(shaped, 1, length, f, levels[row].tallest, out);
+  else read_at_peak(shaped, 1, length, f, peak, 0, out);
+  if (lane() == 0 && is_fir && out->pulse_count && out->t0 + f.delay >= length) out->flags |= CUT_OFF;
 }

@@ -13,7 +13,7 @@ from nabviz.filters.pickoff import read_energy
 from nabviz.filters.plan import Features, Plan
 from nabviz.filters.sums import cpu as sums
 
-_BAD_SAMPLES = int(Flag.BAD_SAMPLES)
+_BAD_SAMPLES, _CUT_OFF = int(Flag.BAD_SAMPLES), int(Flag.CUT_OFF)
 _CACHED_SAMPLES = 1 << 16
 
 
@@ -45,7 +45,8 @@ class Convolver:
             spectrum = fft.rfft(padded)
             spectrum[: len(chosen)] *= self._spectra[chosen if len(self._spectra) > 1 else 0]
             shaped = fft.irfft(spectrum, self._size, overwrite_x=True)
-            _read(shaped, plan.length, plan.filters, chosen, levels[rows], waveforms, traces[rows])
+            found = levels[rows], waveforms, traces[rows]
+            _read(shaped, plan.length, plan.filters, chosen, not corrected, *found)
         return features, levels
 
 
@@ -84,16 +85,22 @@ def _read(
     length: int,
     filters: NDArray[Any],
     settings_index: NDArray[np.int32],
+    is_fir: bool,
     levels: NDArray[Any],
     waveforms: NDArray[Any],
     traces: NDArray[np.float32],
 ) -> None:
-    """Replace the energy, t0 and shaped trace that the sums engine wrote."""
+    """Replace the energy, t0 and shaped trace that the sums engine wrote.
+
+    That engine flags `cut_off` by the rise and the flat top, and a FIR kernel may be longer.
+    """
     for i in range(len(waveforms)):
         f, out, trace = filters[settings_index[i]], waveforms[i], shaped[i, :length]
         if out.flags & _BAD_SAMPLES:
             continue
         out.energy, out.t0 = read_energy(trace, f, levels[i].tallest)
+        if is_fir and out.pulse_count and out.t0 + f.delay >= length:
+            out.flags |= _CUT_OFF
         if len(traces):
             gap = f.rise + f.flat_top if f.doubled else length
             for n in range(length):

@@ -55,4 +55,4 @@ class Convolver(Analyser):
                 rows, _THREADS, first, size // 2 + 1, settings_index, self._kernels, self._spectra
             )
             self._inverse.fft(self._spectra, self._convolved, cufft.CUFFT_INVERSE)
-            self._read(rows, _THREADS, *batch, self._convolved, self._traces)
+            self._read(rows, _THREADS, *batch, 1 - corrected, self._convolved, self._traces)

@@ -78,8 +78,9 @@ struct Cusp {
   // The pick-offs of pickoff.cuh, for a trace that cannot be looked up.
   __device__ void read_at_peak(const Filter& f, Peak<Wide> peak, Waveform* out) const {
     const Wide level = at_least<Wide>(PICKOFF_LEVEL * TIE * peak.height);
-    const int ends = first_under<-1>(peak, level) + first_under<1>(peak, level);
-    const float energy = value_at(peak, f.pickoff == MAX ? peak.at : ends / 2);
+    const int left = first_under<-1>(peak, level), right = first_under<1>(peak, level);
+    const int ends = twice_middle(left, right, sums.length, f);
+    const float energy = value_at(peak, f.pickoff == MAX ? peak.at : min(ends / 2, sums.length - 1));
     if (lane() == 0) out->energy = energy, out->t0 = ends / 2.0 - f.delay;
   }
 

@@ -53,8 +53,13 @@ def other_type(stored: bytes) -> str:
 
 
 def _is_about_0(raw: NDArray[np.uint8]) -> bool:
-    """Return whether the samples are near 0 as int16. Clipped unsigned samples would not be."""
-    return bool(np.abs(raw.view("<i2").astype(int)).max() < 1 << 14)
+    """Return whether the samples, as int16, stay near 0 or often cross it in small steps.
+
+    Clipped unsigned samples would do neither.
+    """
+    values = raw.view("<i2").astype(int)
+    crossings = (np.diff(values < 0) != 0) & (np.abs(np.diff(values)) < 64)
+    return bool(np.abs(values).max() < 1 << 14 or crossings.mean() > 0.002)
 
 
 def _wider_type(raw: NDArray[np.uint8]) -> str:

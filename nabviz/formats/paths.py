@@ -121,6 +121,11 @@ def paths_of(
     path = user_path(source)
     if os.path.isdir(path):  # noqa: PTH112 - Path's raises for a name that is too long
         if not (files := files_in(path, suffixes)):
+            if suffixes is None and files_in(path, (".nc",)):
+                raise InputError(
+                    f"The folder {path} has nabviz results and no waveforms; read it with "
+                    "nabviz.load"
+                )
             kinds = ", ".join(suffixes or ALL_SUFFIXES)
             raise InputError(f"The folder {path} has no {kinds} files")
         return files

@@ -192,6 +192,13 @@ class ByFile(RunThread):
                 "An input's name now belongs to a file with other waveforms, so the result of the "
                 f"earlier file is kept too, and load will join it: {some_of(names)}",
             )
+        if self.store and self.store.outdated:
+            messages.insert(
+                0,
+                f"{self.options.output} still has results with the earlier settings, which load "
+                f"will refuse to join: {some_of(self.store.outdated)}; overwrite those too, or "
+                "move them away",
+            )
         if self.kept_earlier and self.options.output is not None:
             messages.insert(0, kept_caution(self.options.output))
         return messages

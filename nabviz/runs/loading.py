@@ -80,7 +80,8 @@ class Results:
             if recipe and recipe != recipes.get(path.parent, recipe):
                 raise InputError(
                     f"Cannot join {path} to the other results: its settings differ from those of "
-                    "the folder's last run, which did not reach it"
+                    "the folder's last run, which did not reach it; move it away, or run its input "
+                    "with that run's settings and pass overwrite=True"
                 )
             if recipe != "":  # Such a result is empty, and its settings were never used.
                 settings = settings or Settings.from_result(part)

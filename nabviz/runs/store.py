@@ -55,6 +55,8 @@ class ResultStore:
         #: The names of results that are not of this run's inputs. They may no longer be wanted, but
         #: `load` would join them.
         self.leftovers: list[str] = []
+        #: The names of results that an overwriting run has left with their earlier settings.
+        self.outdated: list[str] = []
         #: The new names of results that were renamed, because another file took their input's name.
         self.set_aside: list[str] = []
         #: True if a complete result was not replaced, because this run's result was incomplete.
@@ -465,8 +467,18 @@ class FolderStore(ResultStore):
             if self._folder == self._waiting:
                 with self._explaining_errors(), self._locks.held("manifest"):
                     self._replace_old_results()
+            if self._overwrite and not self.kept_earlier and self._locks.is_alone():
+                self._find_outdated()
         finally:
             self._locks.close()
+
+    def _find_outdated(self) -> None:
+        """Find the results of other inputs whose settings now differ from the folder's."""
+        for result in sorted(self._output.glob("*.nc"), key=natural_order):
+            if result.name not in self._manifest.inputs:
+                with suppress(*netcdf.UNREADABLE):
+                    if netcdf.glance(result, ["recipe"])[1][0] not in (None, "", self._recipe):
+                        self.outdated.append(result.name)
 
     def _replace_old_results(self) -> None:
         """Move the waiting results into the output, if they replace every complete old result."""

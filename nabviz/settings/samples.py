@@ -68,7 +68,10 @@ def _check_fit(fields: Mapping[str, Any], length: int) -> None:
         largest = {name: sizes[name] - math.ceil(excess / counts[name]) for name in counts}
         name = next((n for n in counts if largest[n] >= LENGTHS[n]), None)
         advice = f"the largest {name} that fits is {largest[name]}" if name else "shorten both"
-        given = " with ".join(f"{name} {size}" for name, size in sizes.items())
+        named = [each for each in counts if each in fields] or list(counts)
+        for unset in counts.keys() - named:
+            advice += f", which leaves no room for {unset}"
+        given = " with ".join(f"{each} {sizes[each]}" for each in named)
         raise SettingsError(f"{given} is too long: {rule} must fit in {length} samples; {advice}")
     if len(fields.get("kernel", ())) > length:
         raise SettingsError(f"kernel is too long: the most that fits is {length} values")

@@ -87,6 +87,11 @@ def test_settings_that_cannot_work_are_refused(changes, message):
         nabviz.process(mixed(1), SETTINGS.replace(**changes))
 
 
+def test_a_refusal_quotes_only_the_lengths_that_were_given():
+    with pytest.raises(SettingsError, match="^rise 2000 is too long.*1250, .*no room for flat_top"):
+        nabviz.process(mixed(1), nabviz.Settings(rise=2000))
+
+
 def test_uint16_does_not_wrap(device):
     high = noisy(record((1200, 30000), baseline=33000), dtype="u2")
     dip = noisy(record((1200, -30000), baseline=33000), dtype="u2")

@@ -20,7 +20,7 @@ from tests.support.binaries import (
     wavedump_ascii,
     write,
 )
-from tests.support.makers import mixed, noisy
+from tests.support.makers import mixed, noisy, record
 
 ROWS = mixed(5, 60, dtype="u2", baseline=2000)
 EVENTS = np.arange(5)
@@ -313,3 +313,10 @@ def test_bare_samples_of_another_type_are_not_read_as_uint16(tmp_path, dtype):
     with pytest.raises(InputError, match=f'dtype="{dtype}"'):
         nabviz.open(path, length=200)
     assert_array_equal(np.asarray(nabviz.open(path, length=200, dtype=dtype)), samples)
+
+
+def test_signed_samples_with_tall_pulses_are_not_read_as_uint16(tmp_path):
+    samples = noisy([record((1200, height)) for height in (30_000, 500, 20_000)])
+    samples.tofile(path := tmp_path / "w.bin")
+    with pytest.raises(InputError, match="int16"):
+        nabviz.open(path, length=2500)

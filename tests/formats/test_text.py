@@ -165,6 +165,19 @@ def test_a_sheet_that_could_be_read_either_way(opened):
     assert len(opened(grid(pulses(60, 50)))) == 60
 
 
+@pytest.mark.parametrize(("count", "length"), [(51, 1000), (300, 100), (200, 100)])
+def test_a_pulsers_timestamps_are_not_taken_for_the_times_of_samples(opened, count, length):
+    samples = pulses(count, length)
+    text = grid(np.c_[500 + 100 * np.arange(count), samples])
+    with pytest.raises(InputError, match=f'a row or a column.*table="rows" or length={length}'):
+        opened(text)
+    for choice in {"table": "rows"}, {"length": length}:
+        np.testing.assert_array_equal(opened(text, **choice).samples, samples)
+    np.testing.assert_array_equal(opened(text, table="columns").samples, samples.T)
+    timed = grid(np.c_[500 + 100 * np.arange(length), samples.T])
+    np.testing.assert_array_equal(opened(timed).samples, samples)
+
+
 def test_rows_of_several_lengths(opened):
     text = grid([WAVES[0], WAVES[0, :20], WAVES[1]])
     with pytest.raises(InputError, match=r"rows@40 \(2 × 40\), rows@20 \(1 × 20\)"):

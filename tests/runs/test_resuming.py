@@ -279,6 +279,25 @@ def test_a_bad_file_spares_the_folder_and_the_rest_is_not_done_again(folder, out
     assert nabviz.load(out).rise == 77
 
 
+def test_opening_a_folder_of_results_says_what_it_is(folder, out):
+    make_run(folder, [3, 4])
+    run(folder, out)
+    with pytest.raises(NabvizError, match="has nabviz results and no waveforms"):
+        nabviz.open(out)
+
+
+def test_overwriting_some_inputs_names_the_results_that_keep_the_old_settings(folder, out):
+    paths = make_run(folder, [3, 4, 5])
+    run(folder, out)
+    (caution,) = run(paths[:2], out, OTHER, overwrite=True).cautions()
+    assert "earlier settings" in caution
+    assert [path.stem in caution for path in paths] == [False, False, True]
+    with pytest.raises(NabvizError, match="run its input with that run's settings"):
+        nabviz.load(out)
+    assert "earlier settings" not in str(run(paths[2:], out, OTHER, overwrite=True).cautions())
+    assert_same(nabviz.load(out), nabviz.process(folder, OTHER, device="cpu"))
+
+
 def test_two_runs_overwrite_one_folder_together(folder, out):
     make_run(folder, [5] * 8)
     run(folder, out)

@@ -16,6 +16,7 @@ from nabviz.analysis import Calibration, calibrate, fit_peak, select
 from nabviz.cli import main
 from nabviz.pipeline import preview
 from nabviz.pipeline.job import Job
+from nabviz.pipeline.preview import Preview
 from nabviz.runs.one_job import OneJob
 from nabviz.runs.progress import Meter
 from nabviz.ui.widgets import preview_controller as preview_controller
@@ -99,6 +100,36 @@ def test_an_excerpt_s_settings_stay_with_it(start):
     assert ui.tuner.settings == suggested("beta.h5", Settings(flat_top=20))
     ui["path"].value = "source.h5"
     assert ui.tuner.settings == mine
+
+
+def test_the_error_of_a_failed_opening_stays_until_a_file_opens(start):
+    ui = start("beta.h5")
+    ui["path"].value = "missing.h5"
+    ui["flat_top"].value = "20"
+    ui.tuner._tabs.widget.selected_index = 1
+    assert "No file named missing.h5" in ui.text("notice")
+    ui["path"].value = "beta.h5"
+    assert ui.text("notice").startswith("90 × 2500")
+
+
+@pytest.mark.parametrize("tab", [0, 1])
+def test_a_spectrum_that_an_error_stopped_does_not_say_that_it_grows(start, monkeypatch, tab):
+    monkeypatch.setattr(Preview, "_room", lambda *_: 40)  # The other 50 are read at each change.
+    ui = start("beta.h5")
+    ui.tuner._tabs.widget.selected_index = tab
+    assert "of all 90," in ui.text("spectrum")
+    batches = Preview._batches
+
+    def failing(preview, job, *more):
+        for batch in batches(preview, job, *more):
+            yield batch
+            if len(job.waves) > 40:
+                raise nabviz.InputError("The file has changed")
+
+    monkeypatch.setattr(Preview, "_batches", failing)
+    ui["flat_top"].value = "20"
+    assert "waveforms; an error stopped it" in ui.text("spectrum")
+    assert "has changed" in ui.text("notice")
 
 
 @pytest.mark.parametrize("name", ["missing.h5", "text.h5", "empty.npy"])

@@ -61,7 +61,6 @@ def tables_of(sheet: Sheet, start: str, candidate: Candidate) -> list[Table]:
     if not kept:
         raise ValueError("it has a column of times, but no samples")
     names = [heading.names[k] for k in kept] if len(heading.names) == grid.shape[1] else []
-    is_timed = time is not None and (len(kept) < SHORTEST or is_even(grid[:, time]))
     is_asked = any((length, candidate.named, heading.times, layout, long, grid.shape[1] == 1))
     if not is_asked and not are_signals(names):
         raise ValueError(
@@ -78,7 +77,14 @@ def tables_of(sheet: Sheet, start: str, candidate: Candidate) -> list[Table]:
     else:
         bases = time_bases(grid, sorted(times), kept, heading)
         columns = partial(_by_time_base, grid, bases, heading)
-    if is_timed or len(kept) == 1:
+    is_timed = time is not None and (len(kept) < SHORTEST or is_even(grid[:, time]))
+    # A pulser's timestamps are as even as the times of samples, if nothing names the column.
+    is_bare = not (heading.times or heading.unit or heading.period or layout or long)
+    may_be_rows = is_timed and is_bare and len(kept) >= SHORTEST
+    if may_be_rows and length == len(kept) and len(grid) % length:
+        is_timed = False
+    is_doubted = may_be_rows and _only_rows_have_a_shape(samples)
+    if (is_timed and not is_doubted) or len(kept) == 1:
         return columns(length or heading.length)
     if len(grid) == 1 and length and length < len(kept) and not aside:
         return _by_column(samples.T, None, heading, [], length)
@@ -93,7 +99,7 @@ def tables_of(sheet: Sheet, start: str, candidate: Candidate) -> list[Table]:
             f"length={length} fits neither its rows of {len(kept)} nor its columns of {len(grid)}"
         )
     both = [rows, *(dataclasses.replace(t, name="columns") for t in columns(len(grid)))]
-    if layout := layout or _likely_layout(samples):
+    if not is_doubted and (layout := layout or _likely_layout(samples)):
         return [dataclasses.replace(t, is_default=t.name == layout) for t in both]
     problem = (
         "nothing says whether a waveform is a row or a column; "
@@ -130,6 +136,14 @@ def _likely_layout(samples: Floats) -> str:
         steps = (np.abs(np.diff(part, axis=axis)) for axis in (1, 0))
         along, down = (np.nan_to_num(each, posinf=0).mean() for each in steps)
     return "rows" if along <= down * (1.2 if width > height else 0.8) else ""
+
+
+def _only_rows_have_a_shape(samples: Floats) -> bool:
+    """Whether the mean row is a curve, such as a pulse, while the mean column is only noise."""
+    known = np.isfinite(samples)
+    with np.errstate(all="ignore"):
+        row, column = (_roughness(samples, known, axis) for axis in (0, 1))
+    return column > 0.5 and row < column / 2
 
 
 def _roughness(samples: Floats, known: Mask, axis: int) -> float:

@@ -71,8 +71,11 @@ class Notice:
             self.say(f"{type(error).__name__}: {first_line(error)}", "error")
 
     @contextmanager
-    def attempt(self) -> Iterator[None]:
-        """Clear the line, run the block, and show any error or warnings that the block raises."""
+    def attempt(self, *, is_lasting: bool = False) -> Iterator[None]:
+        """Clear the line, run the block, and show any error or warnings that the block raises.
+
+        With `is_lasting`, an error also replaces the default text.
+        """
         self.say("")
         try:
             with warnings.catch_warnings(record=True) as caught:
@@ -80,6 +83,8 @@ class Notice:
                 yield
         except Exception as error:
             self.fail(error)
+            if is_lasting:
+                self._default = self._message
         else:
             messages = [self.reword(w.message) for w in caught if w.category is NabvizWarning]
             if messages:

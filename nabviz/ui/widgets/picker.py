@@ -84,7 +84,7 @@ class Picker:
     @contextmanager
     def _attempt(self) -> Iterator[None]:
         """Try to open files. The plots stay faded until that succeeds, as they show older data."""
-        with self._notice.attempt():
+        with self._notice.attempt(is_lasting=True):
             self.widget.add_class("nabviz-pending")
             try:
                 yield

@@ -9,6 +9,7 @@ view it is just energies, which stay on the device. The other tabs need a whole 
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from typing import NamedTuple
@@ -196,9 +197,15 @@ class PreviewController:
             self._cancelled = threading.Event()
             self._gives_result = with_result or self._needs_result
             make = self._make_result if self._gives_result else self._make_spectrum
-            self._preview_worker.submit(
-                partial(make, file, self._settings, self._generation, self._cancelled)
-            )
+            work = partial(make, file, self._settings, self._generation, self._cancelled)
+            self._preview_worker.submit(partial(self._attempt, file, work))
+
+    def _attempt(self, file: OpenFile, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception:
+            self._publisher.show_failure(file)
+            raise
 
     def _holding(self, file: OpenFile) -> _Held:
         if not self._held or self._held.file is not file:

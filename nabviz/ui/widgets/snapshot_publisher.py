@@ -31,6 +31,7 @@ from nabviz.ui.widgets.parts import (
 from nabviz.ui.widgets.spectrum_view import SpectrumView
 from nabviz.ui.widgets.state import OpenFile, TunerState
 from nabviz.ui.widgets.tabs.base import Cut, Snapshot
+from nabviz.wording import in_channel
 
 #: The number of samples that one CPU core, or a GPU, reads and filters in about 0.5 s.
 _SAMPLES_PER_CORE, _SAMPLES_ON_A_GPU = 100_000_000, 4_000_000_000
@@ -87,6 +88,18 @@ class SnapshotPublisher:
 
     def announce(self, text: str) -> None:
         self.caption.value = marked(text, "quiet")
+
+    def show_failure(self, file: OpenFile) -> None:
+        """Say in the caption that a preview has ended with an error, which the notice shows."""
+        with self._lock:
+            if file is not self._state.file or self.is_following:
+                return
+            if self._energies:
+                count = f"{len(self._energies.flags):,} waveforms{in_channel(file.channel)}"
+                self._title = f"of {count}; an error stopped it, so it may be of earlier settings"
+                self._draw_energies()
+            else:
+                self.announce("An error stopped the spectrum")
 
     def show_energies(self, file: OpenFile, energies: Energies, title: str) -> None:
         """Draw a spectrum for which there is no result, as no tab needs one."""

@@ -70,7 +70,7 @@ class NoiseTab(Tab):
         now = float(curve_of(baselines, settings, [rise], False)["noise"][0])
         gain, unit = _scale(snapshot)
         self._curve.show(curve_frame(curve, rise, now, gain, unit))
-        text = "this rise is too long to fit before the pulses"
+        text = "the baselines are too short to measure this rise"
         if np.isfinite(now):
             text = f"σ {rounded(gain * now)} {unit} at this rise"
         if curve["noise"].notnull().any():

@@ -58,8 +58,10 @@ class Progress:
         files = ""
         if self.files_total > 1:
             files = f" in {self.files_done:,} of {self.files_total:,} files,"
+        may_be_estimated = self.inflow or self.files_done < self.files_total
+        total = f"{'about ' if may_be_estimated and self.done < self.total else ''}{self.total:,}"
         return (
-            f"{self.done:,} of {self.total:,} waveforms{files} in {rounded(self.seconds)} s on "
+            f"{self.done:,} of {total} waveforms{files} in {rounded(self.seconds)} s on "
             f"{self.device}: {self.waveforms_per_second:,.0f} waveforms/s, "
             f"{self.bytes_per_second / 1e6:,.0f} MB/s"
         )

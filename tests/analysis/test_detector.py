@@ -272,6 +272,9 @@ def test_the_flight_tab_follows_its_entries_and_the_unit(tune, nominal):
     ui.tuner.calibration = nominal
     assert ui.shown("flight_density_x_axis")["axis_label"] == "Electron energy (keV)"
     assert ui["flight-electron"].value == ""
+    assert "Your limits in ADC do not apply in keV" in ui.text("flight-scope")
+    ui["flight-electron"].value = "160"
+    assert "Your limits" not in ui.text("flight-scope")
     ui["flight-from"].value = "soon"
     assert "two times" in ui.text("flight-caption")
 

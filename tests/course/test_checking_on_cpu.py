@@ -253,6 +253,11 @@ def test_the_picture_shows_who_wrote_what_and_marks_what_is_wrong():
     ]
 
 
+def test_the_picture_counts_the_writes_past_the_end_that_it_has_no_room_for():
+    verdict = check("to_kev", edited(model("to_kev"), "if (i < n)", ""), device="cpu")
+    assert "This shows 20 of the 28 places" in verdict._repr_html_()  # 128 threads, 100 elements
+
+
 def test_the_picture_of_a_long_array_shows_its_first_wrong_element():
     source = edited(model("to_kev"), "+ offset", "+ offset + 9 * (i == 77777)")
     drawn = cells(check("to_kev", source, device="cpu"))

@@ -367,6 +367,7 @@ def test_the_explorer(device, monkeypatch):
         return explorer._finding.value + explorer._notice.widget.value
 
     assert re.search(f"Found 30 of 30.*timed here on {device}", after(k=30))
+    assert re.search(r"also gave \d+ false tones", after(decibels=-20, method="sfft"))
     assert re.search("Found 30 of 30.*Not sparse", after(decibels=40, method="sfft"))
     for method in "sfft", "sparse":
         advice = after(method=method, k=30_000)

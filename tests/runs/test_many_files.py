@@ -15,6 +15,7 @@ import xarray as xr
 import nabviz
 from nabviz import InputError, NabvizWarning, OutputError, Settings, SettingsError
 from nabviz.runs.executors import LocalExecutor
+from nabviz.runs.progress import Progress
 from nabviz.runs.store import FolderStore
 from tests.support.makers import DATA, SETTINGS, assert_same, write_lh5
 from tests.support.runs import (
@@ -376,3 +377,11 @@ def test_plain_xarray_reads_what_load_reads(paths, out):
         xr.testing.assert_equal(plain, loaded)
         assert plain.attrs.keys() == loaded.attrs.keys()
         assert plain.flags.flag_meanings == loaded.flags.flag_meanings
+
+
+def test_a_total_that_may_be_estimated_is_printed_as_such():
+    def printed(done, files_done):
+        return str(Progress(done, 90, 1, 0, 0, 0, "cpu", files_done=files_done, files_total=3))
+
+    assert printed(30, 1).startswith("30 of about 90 waveforms")
+    assert printed(90, 3).startswith("90 of 90 waveforms")

@@ -102,6 +102,17 @@ def test_an_excerpt_s_settings_stay_with_it(start):
     assert ui.tuner.settings == mine
 
 
+def test_the_zoom_stays_for_another_channel_but_not_for_another_file(start):
+    ui = start("source.h5")
+    ui.gesture("zoom", "spectrum_x", 2900, 3100)
+    ui.tuner._choose_channel(int(ui.tuner.waves.headers.channel[0]))
+    ui.settle()
+    assert ui.tuner._publisher.spectrum._window == (2900, 3100)
+    ui["path"].value = "beta.h5"
+    ui.settle()
+    assert ui.tuner._publisher.spectrum._window[0] <= 0
+
+
 def test_the_error_of_a_failed_opening_stays_until_a_file_opens(start):
     ui = start("beta.h5")
     ui["path"].value = "missing.h5"

@@ -55,10 +55,13 @@ class _Output:
             parts.append(self._row(f"row {row}" if is_matrix else str(row * width), elements))
         written = np.flatnonzero(self._writers >= 0) - self._array.margin
         sides = {"Before the start": written[written < 0], "Past the end": written[written >= size]}
-        for side, elements in ((side, list(each[:_ACROSS])) for side, each in sides.items()):
-            if elements:
-                parts.append(_note(f"{side} of {self._name}: memory that is not ours"))
-                parts.append(self._row(str(elements[0]), elements))
+        for side, outside in sides.items():
+            if len(outside):
+                text = f"{side} of {self._name}: memory that is not ours"
+                if len(outside) > _ACROSS:
+                    text += f". This shows {_ACROSS} of the {len(outside)} places that were seen"
+                parts.append(_note(text))
+                parts.append(self._row(str(outside[0]), list(outside[:_ACROSS])))
         return f'<div class="nabviz-writers" style="overflow-x: auto">{"".join(parts)}</div>'
 
     def _row(self, label: str, elements: list[int]) -> str:

@@ -18,7 +18,7 @@ from nabviz.fourier.sparse.trials import (
 from nabviz.gpu import choose_device
 from nabviz.ui.widgets.explorer import At, Control, Explorer
 from nabviz.ui.widgets.parts import marked
-from nabviz.wording import two_to
+from nabviz.wording import counted, two_to
 
 _KS = 1, 3, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000
 _DECIBELS = math.inf, 60, 40, 20, 10, 0, -10, -20
@@ -99,7 +99,9 @@ def _finding(made: Trial) -> str:
         f"{'about as fast as' if 0.9 < gain < 1.1 else pace} dense, from {result.samples_read:,} "
         f"reads ({result.samples_read / made.n:.2g} n)."
     )
-    amplitudes = marked(f"Amplitudes are within {made.worst_error:.1g}. ")
+    false = len(made.found) - (k - made.is_missed.sum())
+    also = f", and it also gave {counted(false, 'false tone')}" if false else ""
+    amplitudes = marked(f"Their amplitudes are within {made.worst_error:.1g}{also}. ")
     if result.is_sparse:
         verdict = marked(f"The tones explain all but {result.error:.0e} of the power.")
     else:

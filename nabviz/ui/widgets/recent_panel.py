@@ -70,7 +70,7 @@ class RecentPanel:
             counted = self._spectrum.show_counted(count, limits, name)
         which = in_channel(channel)
         latest, when = ("last", " before the stop") if self._ended else ("latest", "")
-        text = f"of the {latest} {counted.total:,}{which}{when}"
+        text = f"of the {latest} {counted.total:,}{which or when}"
         if len(self._menu.options) > 1:  # The menu takes the heading's place, and more.
             caption = marked(f"{text} · {counted.left_out:,} left out", "quiet")
         else:

@@ -72,6 +72,7 @@ class SnapshotPublisher:
             before, self._state = self._state, state
             if not (state.file and before.file and state.file.waves is before.file.waves):
                 self.snapshot, self._selected_on, self.is_following = None, None, False
+                self.spectrum.forget_zoom()
             if state.file is not before.file:
                 self._energies = None
             if state.scale is not before.scale:
@@ -82,7 +83,7 @@ class SnapshotPublisher:
 
     def show_loading(self) -> None:
         """Tell the user that the spectrum of other waveforms is being made."""
-        self.spectrum.forget_zoom()
+        self.spectrum.forget_range()
         self._advise("")
         self.announce("Loading waveforms for the spectrum …")
 

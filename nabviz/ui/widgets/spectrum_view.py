@@ -53,6 +53,10 @@ class SpectrumView:
     def forget_zoom(self) -> None:
         self._limits = (0.0, 0.0)
 
+    def forget_range(self) -> None:
+        """Let the next spectrum choose the axis's range, unless the user has zoomed."""
+        self._is_range_of_a_part = True
+
     def show(
         self,
         energy: NDArray[Any],

@@ -83,8 +83,16 @@ class FlightTab(Tab):
         if result.sizes["waveform"] < len(snapshot.waves) <= MOST_LOADED:
             scope += " · Run adds the rest"
         self._scope.value = marked(scope, "quiet")
-        if doubt := pairs.attrs["caution"]:
+        for doubt in filter(None, [self._unused_limits(), pairs.attrs["caution"]]):
             self._scope.value += f"<br>{self.message(doubt, 'warning')}"
+
+    def _unused_limits(self) -> str:
+        """Return a warning if an empty energy box was filled in for another unit, or else ""."""
+        for unit, typed in self._typed.items():
+            boxes = zip(self._energies, typed, strict=True)
+            if unit != self._unit and any(t.strip() and not box.value.strip() for box, t in boxes):
+                return f"Your limits in {unit} do not apply in {self._unit}; type them again"
+        return ""
 
     def _show_unit(self, unit: str) -> None:
         """Switch the energy boxes to `unit`.

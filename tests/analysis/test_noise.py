@@ -187,4 +187,4 @@ def test_the_tab_marks_the_lines_and_follows_the_rise_and_the_filter(tune):
     shaped = nabviz.shape(ui.tuner.waves, settings).shaped[:, 200:3000]
     assert ui.plotted("noise_now", "y") == pytest.approx(float(shaped.std()), rel=0.05)
     ui.tuner.settings = settings.replace(rise=3000)
-    assert "too long" in ui.text("noise-filter")
+    assert "too short to measure this rise" in ui.text("noise-filter")

@@ -72,7 +72,7 @@ def test_it_follows_a_growing_file_and_starts_again(monitor, tmp_path):
     # Five channels take turns, 4 µs apart.
     np.testing.assert_allclose(ui.plotted("detector_bars", "value"), [50e3] * 5, rtol=0.02)
     ui.gesture("tap", "channels_plot", 3.5, 1)
-    assert "last 20 in channel 3 before the stop" in ui.text("rolling")
+    assert "last 20 in channel 3 ·" in ui.text("rolling")
     ui["start"].click()
     ui.until("readout", "(1 reused)")
 

@@ -55,7 +55,7 @@ FILTER = np.dtype(
         ("delay", "f8"),  # from a step to the middle of its shaped pulse
         *((each.name, each.record_type) for each in _IN_RECORD if each.record_type != "f8"),
         ("wake_step", "i4"),  # the samples for which each share of `wake` applies
-        # For an ideal pulse, the samples between the two places where the pick-off's walk ends.
+        # The width of an ideal shaped pulse at PICKOFF_LEVEL of its height, in samples.
         ("top_width", "i4"),
         # For a GPU's fixed point: the most by which y can change within a filter, as a multiple of
         # the range of x, and the most samples that a filter adds up.
@@ -146,11 +146,11 @@ def make_plan(
     fill_derived(filters, settings.filter)
     if settings.kernel:
         filters["delay"] = len(settings.kernel) / 2
-        filters["top_width"] = _top_width(settings.kernel, filters["pole_zero"][0])
+        filters["top_width"] = _fir_top_width(settings.kernel, filters["pole_zero"][0])
     return Plan(settings, length, "sums" if engine == "auto" else engine, filters)
 
 
-def _top_width(kernel: Sequence[float], pole_zero: float) -> int:
+def _fir_top_width(kernel: Sequence[float], pole_zero: float) -> int:
     """Return a FIR kernel's `top_width`, or 0 if its response does not fall within its length."""
     response = np.array([*accumulate(kernel, lambda last, tap: last * (1 - pole_zero) + tap)])
     peak = response.argmax()
@@ -163,6 +163,7 @@ def fill_derived(f: NDArray[Any], filter_name: str) -> None:
     """Compute the members of the FILTER records `f` that follow from the filters' lengths."""
     rise, trigger_rise = f["rise"].astype(float), f["trigger_rise"].astype(float)
     f["delay"] = rise + f["flat_top"] / 2
+    # This share of a flank lies under the level. The cusp's flanks are parabolas.
     flank = (PICKOFF_LEVEL * TIE) ** (0.5 if filter_name == "cusp" else 1)
     f["top_width"] = 2 * (rise - np.ceil(flank * rise) + 1) + f["flat_top"]
     f["per_window_sample"], f["per_rise_sample"] = 1 / f["baseline_length"], 1 / rise

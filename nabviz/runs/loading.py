@@ -80,7 +80,7 @@ class Results:
             if recipe and recipe != recipes.get(path.parent, recipe):
                 raise InputError(
                     f"Cannot join {path} to the other results: its settings differ from those of "
-                    "the folder's last run, which did not reach it; move it away, or run its input "
+                    "the folder's last run, which did not reach it. Move it away, or run its input "
                     "with that run's settings and pass overwrite=True"
                 )
             if recipe != "":  # Such a result is empty, and its settings were never used.

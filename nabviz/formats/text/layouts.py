@@ -78,12 +78,11 @@ def tables_of(sheet: Sheet, start: str, candidate: Candidate) -> list[Table]:
         bases = time_bases(grid, sorted(times), kept, heading)
         columns = partial(_by_time_base, grid, bases, heading)
     is_timed = time is not None and (len(kept) < SHORTEST or is_even(grid[:, time]))
-    # A pulser's timestamps are as even as the times of samples, if nothing names the column.
-    is_bare = not (heading.times or heading.unit or heading.period or layout or long)
-    may_be_rows = is_timed and is_bare and len(kept) >= SHORTEST
-    if may_be_rows and length == len(kept) and len(grid) % length:
-        is_timed = False
-    is_doubted = may_be_rows and _only_rows_have_a_shape(samples)
+    # An even column with no name or unit may instead hold a pulser's timestamp for each row.
+    is_unnamed = not (heading.times or heading.unit or heading.period or layout or long)
+    may_be_rows = is_timed and is_unnamed and len(kept) >= SHORTEST
+    only_rows_fit = length == len(kept) and len(grid) % len(kept) != 0
+    is_doubted = may_be_rows and (only_rows_fit or _only_rows_have_a_shape(samples))
     if (is_timed and not is_doubted) or len(kept) == 1:
         return columns(length or heading.length)
     if len(grid) == 1 and length and length < len(kept) and not aside:

@@ -99,9 +99,9 @@ def _finding(made: Trial) -> str:
         f"{'about as fast as' if 0.9 < gain < 1.1 else pace} dense, from {result.samples_read:,} "
         f"reads ({result.samples_read / made.n:.2g} n)."
     )
-    false = len(made.found) - (k - made.is_missed.sum())
-    also = f", and it also gave {counted(false, 'false tone')}" if false else ""
-    amplitudes = marked(f"Their amplitudes are within {made.worst_error:.1g}{also}. ")
+    false_count = len(made.found) - (k - made.is_missed.sum())
+    also = f"It also gave {counted(false_count, 'false tone')}. " if false_count else ""
+    amplitudes = marked(f"Their amplitudes are within {made.worst_error:.1g}. {also}")
     if result.is_sparse:
         verdict = marked(f"The tones explain all but {result.error:.0e} of the power.")
     else:

@@ -41,7 +41,7 @@ class SpectrumView:
         self._count: Callable[[Window, int], Histogram] | None = None
         self._window, self._limits, self._unit = (0.0, 1.0), (0.0, 0.0), ""
         self._marks: Marks = ()
-        self._is_range_of_a_part = False
+        self._is_range_provisional = False
         #: The title of the x axis, if the values are not energies.
         self.title = ""
         figure = spectrum_figure(name, height, selecting=bool(on_select))
@@ -55,7 +55,7 @@ class SpectrumView:
 
     def forget_range(self) -> None:
         """Let the next spectrum choose the axis's range, unless the user has zoomed."""
-        self._is_range_of_a_part = True
+        self._is_range_provisional = True
 
     def show(
         self,
@@ -89,11 +89,11 @@ class SpectrumView:
             # The axis stays fixed while a slider moves, unless the spectrum's range changes a lot.
             width = self._limits[1] - self._limits[0]
             zoomed = width and not np.allclose(self._window, self._limits)
-            is_settled = width and not self._is_range_of_a_part
+            is_settled = width and not self._is_range_provisional
             is_near = limits and 0.5 * width < limits[1] - limits[0] < 1.5 * width
             if limits and not zoomed and not (is_settled and (is_growing or is_near)):
                 self._window = self._limits = limits
-                self._is_range_of_a_part = is_growing
+                self._is_range_provisional = is_growing
                 self.widget.show({f"{self._name}_x": span(*limits)}, again=True)
             return self._draw(count)
 
